@@ -1,0 +1,44 @@
+"""PTX text, and positions in it."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelled out, so that it cannot drive a terminal."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+class Position(NamedTuple):
+    """Lines and columns count from 1."""
+
+    line: int
+    column: int
+
+
+@dataclass(frozen=True)
+class Source:
+    """A module's text, with "\\n" line ends, and what to call it in messages."""
+
+    name: str
+    text: str
+    warnings: tuple[str, ...] = ()
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    def line(self, number: int) -> str:
+        return self.lines[number - 1] if 1 <= number <= len(self.lines) else ""
+
+    def excerpt(self, at: Position) -> str:
+        """The line at a position, with a caret under its column."""
+        text, margin = self.line(at.line), " " * len(str(at.line))
+        before, after = text[: at.column - 1], text[at.column - 1 :]
+        before = printable(before if len(before) <= 80 else "..." + before[-60:]).expandtabs(4)
+        after = printable(after if len(after) <= 120 else after[:117] + "...").replace("\t", " ").rstrip()
+        return f"{margin} |\n{at.line} | {before}{after}\n{margin} | {' ' * len(before)}^"
