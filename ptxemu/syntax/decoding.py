@@ -1,0 +1,103 @@
+"""From a file as people save it to clean text, with its line numbers kept."""
+
+import codecs
+import os
+import re
+
+from ptxemu.errors import AssemblyError, LaunchError
+from ptxemu.limits import MAX_SOURCE_BYTES
+from ptxemu.source import Source
+
+_FROM_BINARY = "`cuobjdump -ptx FILE` prints the PTX inside, if it has any; or compile the source with `nvcc -ptx`"
+_NOT_PTX = {
+    b"\x7fELF": ("a cubin or another ELF binary", _FROM_BINARY),
+    b"\x50\xed\x55\xba": ("a fatbin", _FROM_BINARY),
+    b"\xb1\x43\x62\x46": ("a fatbin", _FROM_BINARY),
+    b"BC\xc0\xde": ("LLVM bitcode", "`llc -march=nvptx64 FILE` compiles it to PTX"),
+    b"\x93NUMPY": ("a NumPy array", "arrays are arguments of a launch; the module is a `.ptx` file"),
+    b"\x1f\x8b": ("a gzip archive", "unpack it first"),
+    b"PK\x03\x04": ("a zip archive", "unpack it first"),
+}
+
+# UTF-32 comes first because its mark begins with UTF-16's.
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "UTF-32-LE",
+    codecs.BOM_UTF32_BE: "UTF-32-BE",
+    codecs.BOM_UTF16_LE: "UTF-16-LE",
+    codecs.BOM_UTF16_BE: "UTF-16-BE",
+}
+
+# cuobjdump puts a heading, a rule and `key = value` lines before each part of a binary.
+_BANNER = re.compile(
+    r"^(?:member [^\n]*:\n\s*+)?Fatbin \w+ code:[ \t]*\n=+[ \t]*$(?:\n(?:[A-Za-z][\w ]*+(?:=.*)?)?$)*+", re.MULTILINE
+)
+
+
+def read_source(path: str | os.PathLike[str]) -> Source:
+    name = os.fsdecode(path)
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_SOURCE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+        raise LaunchError(f"cannot read `{name[:200]}`: {reason.lower()}") from None
+    return decode_source(data, name)
+
+
+def decode_source(data: bytes | str, name: str) -> Source:
+    """The text of a module. Its warnings say what ptxas would refuse about the way that it was saved."""
+    try:
+        text, flaws = _clean_text(data)
+    except AssemblyError as error:
+        raise error._locate(Source(name, "")) from None
+    return Source(name, text, tuple(f"{flaw}, which ptxas would refuse" for flaw in flaws))
+
+
+def _clean_text(data: bytes | str) -> tuple[str, list[str]]:
+    if len(data) > MAX_SOURCE_BYTES:
+        raise AssemblyError(f"the module is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB")
+    flaws = []
+    text, encoding = (data, "UTF-8") if isinstance(data, str) else _decode(data)
+    if encoding not in ("UTF-8", "Latin-1"):
+        flaws.append(f"the file is saved as {encoding}")
+    elif text.startswith("\ufeff"):
+        flaws.append("the file starts with a byte-order mark")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+    # NVRTC hands over PTX as a C string, and its terminator is often saved with it.
+    if "\0" in text[len(text.rstrip("\0\n")) :]:
+        flaws.append("the file ends with a NUL byte")
+        text = text.rstrip("\0\n") + "\n"
+
+    if _BANNER.search(text):
+        flaws.append("the file holds cuobjdump's banner")
+        text = _BANNER.sub(lambda banner: "\n" * banner[0].count("\n"), text)
+
+    if not text.isascii() and (first := re.search(r"[^\0-\x7f]", text)):
+        line = text.count("\n", 0, first.start()) + 1
+        flaws.append(f"line {line} holds a character that is not ASCII")
+    return text, flaws
+
+
+def _decode(data: bytes) -> tuple[str, str]:
+    """The text, and the name of its encoding."""
+    for magic, (kind, hint) in _NOT_PTX.items():
+        if data.startswith(magic):
+            raise AssemblyError(f"this is {kind}, not PTX text", hint=hint)
+    if encoding := _wide_encoding(data):
+        whole_characters = data[:-1] if len(data) % 2 and data.endswith(b"\0") else data
+        return whole_characters.decode(encoding, errors="replace"), encoding
+    try:
+        return data.decode(), "UTF-8"
+    except UnicodeDecodeError:
+        mark = "\ufeff" if data.startswith(codecs.BOM_UTF8) else ""
+        return mark + data.removeprefix(codecs.BOM_UTF8).decode("latin-1"), "Latin-1"
+
+
+def _wide_encoding(data: bytes) -> str | None:
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if data.startswith(mark):
+            return encoding
+    # With no mark, look for the word that every module has. One byte on, each byte order reads as the other.
+    at = data.find(".version".encode("utf-16-le")[:-1])
+    return None if at < 0 else "UTF-16-BE" if at % 2 else "UTF-16-LE"

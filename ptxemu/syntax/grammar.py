@@ -1,0 +1,28 @@
+"""The parser that Lark builds from grammar/ptx.lark. Building it is slow, so it is kept on disk."""
+
+import functools
+import io
+import sys
+
+import lark
+
+from ptxemu import cache
+from ptxemu.resources import shipped_folder
+from ptxemu.syntax.builder import Builder
+from ptxemu.syntax.lexer import Lexer
+
+_OPTIONS = {"parser": "lalr", "lexer": "basic", "start": "module", "keep_all_tokens": True}
+
+
+@functools.cache
+def load() -> tuple[lark.Lark, Lexer]:
+    grammar = (shipped_folder("grammar") / "ptx.lark").read_text(encoding="utf-8")
+
+    def build() -> bytes:
+        saved = io.BytesIO()
+        lark.Lark(grammar, transformer=Builder(), **_OPTIONS).save(saved)
+        return saved.getvalue()
+
+    recipe = f"lark {lark.__version__}, Python {sys.version_info[:2]}, {Builder}, {_OPTIONS}\n{grammar}"
+    parser = lark.Lark.load(io.BytesIO(cache.cached(recipe, build)))
+    return parser, Lexer(parser.terminals, parser.lexer_conf.ignore)

@@ -1,0 +1,77 @@
+"""Text to tokens, by the terminals of the grammar.
+
+Lark's own lexer takes longer than the rest of the parser together, stops at a stray character, and cannot start in
+the middle of a file, which recovery from an error needs.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from lark.lexer import TerminalDef
+
+from ptxemu.source import Position, Source
+
+END = "$END"
+STRAY = "STRAY"
+
+_BLANK = r"[ \t\r\f\v]*+"
+_MAY_SPAN_LINES = frozenset({"NEWLINE", "COMMENT", "DEBUG_SECTION", "NUMBER_LIST"})
+
+
+@dataclass(slots=True)
+class Token:
+    """`type` is the name of a terminal, or END, or STRAY for text that matches none."""
+
+    type: str
+    text: str
+    line: int
+    column: int
+
+    @property
+    def at(self) -> Position:
+        return Position(self.line, self.column)
+
+    @property
+    def end(self) -> Position:
+        """The position just after the token."""
+        *earlier_lines, last_line = self.text.split("\n")
+        return Position(self.line + len(earlier_lines), len(last_line) + (1 if earlier_lines else self.column))
+
+
+class Lexer:
+    def __init__(self, terminals: Iterable[TerminalDef], ignored: Iterable[str]) -> None:
+        by_priority = sorted(terminals, key=lambda terminal: -terminal.priority)
+        self.literals = {each.pattern.value: each.name for each in by_priority if each.pattern.type == "str"}
+        self._ignored = frozenset({"NEWLINE", *ignored})
+        self._unusual = self._ignored | _MAY_SPAN_LINES
+
+        # A keyword matches as a NAME or a WORD, and one character as STRAY. Looking up the text then tells them apart.
+        operators = [re.escape(text) for text in self.literals if len(text) == 2]
+        patterns = {"SEPARATOR": "[,;]", "NEWLINE": r"\n\s*+"}
+        patterns |= {each.name: each.pattern.to_regexp() for each in by_priority if each.pattern.type == "re"}
+        patterns[STRAY] = "|".join([*operators, r"/\*", "."])
+        patterns["EOF"] = r"\Z"
+        alternatives = "|".join(f"(?P<{name}>{pattern})" for name, pattern in patterns.items())
+        self._pattern = re.compile(f"{_BLANK}(?:{alternatives})", re.ASCII)
+
+    def tokens(self, source: Source, start: Position | None = None) -> Iterator[Token]:
+        """The tokens from a position on. The last is END."""
+        line, column = start or (1, 1)
+        before_line = sum(len(text) + 1 for text in source.lines[: line - 1]) - 1 if start else -1
+        literals, unusual = self.literals, self._unusual
+        for match in self._pattern.finditer(source.text, before_line + column):
+            kind: str = match.lastgroup  # type: ignore[assignment]
+            text = match[kind]
+            offset = match.start(kind)
+            if not text:
+                yield Token(END, "", line, offset - before_line)
+                return
+            if kind not in unusual:
+                yield Token(literals.get(text, kind), text, line, offset - before_line)
+                continue
+            if kind not in self._ignored:
+                yield Token(kind, text, line, offset - before_line)
+            if newlines := text.count("\n"):
+                line += newlines
+                before_line = offset + text.rindex("\n")
