@@ -22,6 +22,20 @@ class Statements(list[Any]):
     """The statements so far of a block or module. On the parser's stack, it marks where the next one begins."""
 
 
+class LabelWithoutColonError(Exception):
+    """A lone word and the next line happen to form an instruction, but the word cannot be an opcode."""
+
+    def __init__(self, at: Position) -> None:
+        self.at = at
+
+
+class Heading(NamedTuple):
+    """A function short of its body. `at` is where the heading starts, while the function's is its name."""
+
+    at: Position
+    function: nodes.Function
+
+
 class _Qualifiers(NamedTuple):
     at: Position
     words: tuple[str, ...]
@@ -54,7 +68,7 @@ class _Lists:
         return tuple(_whole_number(number) for number in parts[::2])
 
     def strings(self, parts: Parts) -> tuple[str, ...]:
-        return tuple(_unquoted(string) for string in parts[::2])
+        return tuple(string.text[1:-1] for string in parts[::2])
 
     def no_statements(self, parts: Parts) -> Statements:
         return Statements()
@@ -88,8 +102,8 @@ class _Modules:
             )
         return int(match[1]), int(match[2])
 
-    def target(self, parts: Parts) -> nodes.Directive:
-        keyword, names = parts
+    def targets(self, parts: Parts) -> nodes.Directive:
+        *_, keyword, names = parts
         return _directive(keyword, names)
 
     def address_size(self, parts: Parts) -> int:
@@ -106,29 +120,35 @@ class _Modules:
 
     def file(self, parts: Parts) -> nodes.Directive:
         keyword, index, path, *_, time_and_size = parts
-        return _directive(keyword, (_whole_number(index), _unquoted(path), *(time_and_size or ())))
+        return _directive(keyword, (_whole_number(index), path.text[1:-1], *(time_and_size or ())))
 
 
 class _Functions:
     def function(self, parts: Parts) -> nodes.Function:
-        linkage, keyword, _attribute, function, body = parts
+        function: nodes.Function = parts[0].function
+        if isinstance(parts[1], nodes.Block):
+            function.body = parts[1]
+        return function
+
+    def heading(self, parts: Parts) -> Heading:
+        linkage, keyword, _attribute, function = parts
         function.kind = keyword.text[1:]
         function.linkage = linkage.words if linkage else ()
-        function.body = body if isinstance(body, nodes.Block) else None
         if function.kind == "entry" and function.results:
             hint = "pass a pointer and store the result through it"
             raise AssemblyError("a kernel cannot return a value", function.results[0].at, hint=hint)
-        return function  # type: ignore[no-any-return]
+        return Heading((linkage or keyword).at, function)
 
     def signature(self, parts: Parts) -> nodes.Function:
         results, name, parameters, directives = parts
         return nodes.Function(name.at, "func", name.text, (), results or (), parameters or (), directives or (), None)
 
     def prototype(self, parts: Parts) -> nodes.Function:
-        label, _, _, function, _ = parts
+        label, _, _, signature, _ = parts
+        function: nodes.Function = signature
         if function.name != "_":
             raise AssemblyError("a `.callprototype` has `_` in place of a function's name", function.at)
-        return replace(function, at=label.at, kind="callprototype", name=label.text)  # type: ignore[no-any-return]
+        return replace(function, at=label.at, kind="callprototype", name=label.text)
 
     def parameter_list(self, parts: Parts) -> tuple[nodes.Variable, ...]:
         _, parameters, _ = parts
@@ -142,8 +162,7 @@ class _Functions:
         return tuple(parts)
 
     def tuning(self, parts: Parts) -> nodes.Directive:
-        word, numbers = parts
-        return _directive(word, numbers or ())
+        return _directive(parts[0], parts[1] if len(parts) == 2 else ())
 
     def pragma(self, parts: Parts) -> nodes.Directive:
         keyword, strings, _ = parts
@@ -174,16 +193,22 @@ class _Functions:
 class _Variables:
     def declaration(self, parts: Parts) -> list[nodes.Variable]:
         qualifiers, variables, _ = parts
+        for variable in variables:
+            if variable.name == "_":
+                raise AssemblyError("`_` cannot be declared: it stands for a result that is thrown away", variable.at)
         return [_qualified(qualifiers, variable) for variable in variables]
 
     def qualifiers(self, parts: Parts) -> _Qualifiers:
         words: list[str] = []
-        align = None
+        align, is_about_pointee = None, False
         for part in parts:
-            if isinstance(part, _Alignment):
-                align = align if "ptr" in words else part.size
-            else:
-                words += part.words if isinstance(part, _Attribute) else [part.text[1:]]
+            if isinstance(part, _Attribute):
+                words += part.words
+            elif isinstance(part, Token):
+                words.append(part.text[1:])
+                is_about_pointee |= part.text == ".ptr"
+            elif not is_about_pointee:
+                align = part.size
         return _Qualifiers(parts[0].at, tuple(words), align)
 
     def alignment(self, parts: Parts) -> _Alignment:
@@ -236,20 +261,20 @@ class _Instructions:
         opcode, modifiers = _split_at_dots(token.text)
         return nodes.Instruction(Position(token.line, token.column), None, opcode, modifiers, ())
 
-    def spaced_modifier(self, parts: Parts) -> nodes.Instruction:
-        instruction: nodes.Instruction = parts[0]
-        instruction.modifiers += (parts[1].text[1:],)
-        return instruction
+    def spaced_opcode(self, parts: Parts) -> nodes.Instruction:
+        return self.opcode([replace(parts[0], text="".join(token.text for token in parts))])
 
     def instruction(self, parts: Parts) -> nodes.Instruction:
         instruction: nodes.Instruction = parts[0]
         if len(parts) == 3:
             instruction.operands = tuple(parts[1])
+            if not instruction.modifiers and parts[2].line > instruction.at.line and is_like_label(instruction.opcode):
+                raise LabelWithoutColonError(instruction.at)
         return instruction
 
     def guarded_instruction(self, parts: Parts) -> nodes.Instruction:
-        instruction: nodes.Instruction
-        _, guard, instruction, operands, _ = parts
+        _, guard, operation, operands, _ = parts
+        instruction: nodes.Instruction = operation
         instruction.guard, instruction.operands = guard, tuple(operands or ())
         return instruction
 
@@ -258,9 +283,10 @@ class _Instructions:
         return nodes.Name(Position(token.line, token.column), token.text)
 
     def selection(self, parts: Parts) -> nodes.Name:
-        (token,) = parts
-        name, _, selector = token.text.partition(".")
-        return nodes.Name(token.at, name, selector)
+        name, *selectors = "".join(token.text for token in parts).split(".")
+        if len(selectors) > 1:
+            raise AssemblyError("an operand takes one selector at most, as in `%tid.x`", parts[0].at)
+        return nodes.Name(parts[0].at, name, selectors[0])
 
     def negated(self, parts: Parts) -> nodes.Not:
         sign, name = parts
@@ -279,12 +305,13 @@ class _Instructions:
         return nodes.Indexed(array.at, _name(array), index)
 
     def brackets(self, parts: Parts) -> nodes.Brackets:
-        opening, items, _ = parts
+        # `.unified` after an address only tells a GPU's compiler where the variable lives.
+        opening, items, *_ = parts
         return nodes.Brackets(opening.at, tuple(items))
 
     def braces(self, parts: Parts) -> nodes.Braces:
         opening, items, _ = parts
-        return nodes.Braces(opening.at, tuple(items))
+        return nodes.Braces(opening.at, tuple(items or ()))
 
     def parentheses(self, parts: Parts) -> nodes.Parentheses:
         opening, items, _ = parts
@@ -327,6 +354,11 @@ class Builder(_Lists, _Modules, _Functions, _Variables, _Instructions, _Expressi
     """It holds no state, so one serves every parse and every thread."""
 
 
+def is_like_label(name: str) -> bool:
+    """Opcodes are lower-case letters and digits; most labels are not."""
+    return not (name.isalnum() and name.islower())
+
+
 @functools.lru_cache(maxsize=1024)
 def _split_at_dots(text: str) -> tuple[str, tuple[str, ...]]:
     opcode, *modifiers = text.split(".")
@@ -339,10 +371,6 @@ def _name(token: Token) -> nodes.Name:
 
 def _whole_number(token: Token) -> int:
     return constants.integer_value(constants.literal(token.text, token.at), "this number")
-
-
-def _unquoted(string: Token) -> str:
-    return re.sub(r'\\([\\"])', r"\1", string.text[1:-1])
 
 
 def _directive(keyword: Token, arguments: tuple[int | str, ...]) -> nodes.Directive:

@@ -7,7 +7,9 @@ import math
 import operator
 import re
 import struct
+import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ptxemu.errors import AssemblyError
@@ -45,6 +47,8 @@ _BITWISE: _Operations = {"&": operator.and_, "|": operator.or_, "^": operator.xo
 
 def literal(text: str, at: Position) -> Constant:
     """The value of a number as written."""
+    if text.isdigit() and text[0] != "0" and len(text) < 19:  # The usual case, which needs none of the checks below.
+        return Integer(at, int(text))
     if len(text) > MAX_NUMBER_LENGTH:
         raise AssemblyError(f"this number has {len(text):,} characters; the limit is {MAX_NUMBER_LENGTH:,}", at)
     if (match := _INTEGER.fullmatch(text)) and (base := match.lastgroup):
@@ -55,10 +59,19 @@ def literal(text: str, at: Position) -> Constant:
     if _HEX_FLOAT.fullmatch(text):
         return Float(at, int(text[2:], 16), 4 * len(text[2:]))
     if _DECIMAL_FLOAT.fullmatch(text):
-        if math.isinf(float(text)):
-            raise AssemblyError("this number is too large for a double", at, hint="infinity is `0d7FF0000000000000`")
-        return _double(at, float(text))
+        return _decimal_float(text, at)
     raise malformed_number(text, at)
+
+
+def _decimal_float(text: str, at: Position) -> Float:
+    value = float(text)
+    if math.isinf(value):
+        raise AssemblyError("this number is too large for a double", at, hint="infinity is `0d7FF0000000000000`")
+    double = _double(at, value)
+    if value < sys.float_info.min and re.match(r"[0.]*[1-9]", text):
+        hint = f"write its bits: `0d{double.bits:016X}`"
+        raise AssemblyError("this number is too small to be written in decimal", at, hint=hint)
+    return double
 
 
 def malformed_number(text: str, at: Position) -> AssemblyError:
@@ -106,12 +119,9 @@ def cast(at: Position, type_: Token, operand: Constant) -> Integer:
 
 
 def choice(condition: Constant, if_true: Constant, if_false: Constant) -> Constant:
-    """`condition ? if_true : if_false`"""
-    chosen = if_true if integer_value(condition, "a condition") else if_false
-    if isinstance(if_true, Integer) and isinstance(if_false, Integer):
-        return _wrapped(condition.at, integer_value(chosen, "a choice"), if_true.unsigned or if_false.unsigned)
-    _, _ = _float_value(if_true), _float_value(if_false)
-    return _double(condition.at, _float_value(chosen))
+    """`?:` as ptxas has it, unlike the manual: integers only, and the chosen one keeps its own signedness."""
+    truth, _, _ = (integer_value(operand, "an operand of `?:`") for operand in (condition, if_true, if_false))
+    return replace(if_true if truth else if_false, at=condition.at)
 
 
 def operator_chain(terms: Sequence[Constant], symbols: Sequence[Token]) -> Constant:

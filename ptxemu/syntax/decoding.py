@@ -40,7 +40,10 @@ def read_source(path: str | os.PathLike[str]) -> Source:
             data = file.read(MAX_SOURCE_BYTES + 1)
     except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-        raise LaunchError(f"cannot read `{name[:200]}`: {reason.lower()}") from None
+        if ".version" in name and "\n" in name:
+            hint = "`ptxemu.load` takes a path; `ptxemu.assemble` takes text"
+            raise LaunchError("this is PTX text, not the path of a file", hint=hint) from None
+        raise LaunchError(f"cannot read `{name}`: {reason.lower()}") from None
     return decode_source(data, name)
 
 
@@ -73,9 +76,9 @@ def _clean_text(data: bytes | str) -> tuple[str, list[str]]:
         flaws.append("the file holds cuobjdump's banner")
         text = _BANNER.sub(lambda banner: "\n" * banner[0].count("\n"), text)
 
-    if not text.isascii() and (first := re.search(r"[^\0-\x7f]", text)):
+    if first := re.search(r"[^\x01-\x7f]", text):
         line = text.count("\n", 0, first.start()) + 1
-        flaws.append(f"line {line} holds a character that is not ASCII")
+        flaws.append(f"line {line} holds {'a NUL byte' if ord(first[0]) == 0 else 'a character that is not ASCII'}")
     return text, flaws
 
 

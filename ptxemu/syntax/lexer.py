@@ -14,14 +14,15 @@ from ptxemu.source import Position, Source
 
 END = "$END"
 STRAY = "STRAY"
+UNCLOSED_COMMENT = "UNCLOSED_COMMENT"
 
-_BLANK = r"[ \t\r\f\v]*+"
-_MAY_SPAN_LINES = frozenset({"NEWLINE", "COMMENT", "DEBUG_SECTION", "NUMBER_LIST"})
+_BLANK = r"[ \t\r\f\x1a]*+"  # Ctrl-Z ends a file from DOS.
+_MAY_SPAN_LINES = frozenset({"NEWLINE", "COMMENT", "DEBUG_SECTION", "NUMBER_LIST", UNCLOSED_COMMENT})
 
 
 @dataclass(slots=True)
 class Token:
-    """`type` is the name of a terminal, or END, or STRAY for text that matches none."""
+    """`type` is the name of a terminal, or END, or else UNCLOSED_COMMENT or STRAY where none matches."""
 
     type: str
     text: str
@@ -31,6 +32,14 @@ class Token:
     @property
     def at(self) -> Position:
         return Position(self.line, self.column)
+
+    @property
+    def quoted(self) -> str:
+        """The token as a message names it."""
+        if self.type == END:
+            return "the end of the file"
+        shown = self.text.split("\n")[0][:40]
+        return f"`{shown}`" if shown == self.text else f"`{shown}...`"
 
     @property
     def end(self) -> Position:
@@ -48,9 +57,10 @@ class Lexer:
 
         # A keyword matches as a NAME or a WORD, and one character as STRAY. Looking up the text then tells them apart.
         operators = [re.escape(text) for text in self.literals if len(text) == 2]
-        patterns = {"SEPARATOR": "[,;]", "NEWLINE": r"\n\s*+"}
+        patterns = {"SEPARATOR": "[,;]", "NEWLINE": r"\n[\n \t]*+"}
         patterns |= {each.name: each.pattern.to_regexp() for each in by_priority if each.pattern.type == "re"}
-        patterns[STRAY] = "|".join([*operators, r"/\*", "."])
+        patterns[UNCLOSED_COMMENT] = r"/\*(?s:.*)"
+        patterns[STRAY] = "|".join([*operators, "."])
         patterns["EOF"] = r"\Z"
         alternatives = "|".join(f"(?P<{name}>{pattern})" for name, pattern in patterns.items())
         self._pattern = re.compile(f"{_BLANK}(?:{alternatives})", re.ASCII)
