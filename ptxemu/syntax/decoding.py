@@ -61,7 +61,7 @@ def _clean_text(data: bytes | str) -> tuple[str, list[str]]:
         raise AssemblyError(f"the module is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB")
     flaws = []
     text, encoding = (data, "UTF-8") if isinstance(data, str) else _decode(data)
-    if encoding not in ("UTF-8", "Latin-1"):
+    if encoding in _BYTE_ORDER_MARKS.values():
         flaws.append(f"the file is saved as {encoding}")
     elif text.startswith("\ufeff"):
         flaws.append("the file starts with a byte-order mark")
@@ -93,8 +93,9 @@ def _decode(data: bytes) -> tuple[str, str]:
     try:
         return data.decode(), "UTF-8"
     except UnicodeDecodeError:
+        # Windows-1252 is Latin-1 with curly quotes and dashes added.
         mark = "\ufeff" if data.startswith(codecs.BOM_UTF8) else ""
-        return mark + data.removeprefix(codecs.BOM_UTF8).decode("latin-1"), "Latin-1"
+        return mark + data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace"), "Windows-1252"
 
 
 def _wide_encoding(data: bytes) -> str | None:

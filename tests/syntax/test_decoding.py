@@ -73,6 +73,12 @@ def test_binaries_are_named(data, cause):
     assert "cuobjdump -ptx" in raised.value.hint
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_curly_quotes_are_recognised_in_any_encoding(encoding):
+    with pytest.raises(AssemblyError, match="curly quote"):
+        parse(decode_source(kernel(".pragma \u201cnounroll\u201d;").encode(encoding), "k.ptx"))
+
+
 def test_a_path_with_spaces(tmp_path):
     path = tmp_path / "my kernel.ptx"
     path.write_text(CLEAN)
