@@ -1,0 +1,102 @@
+"""Element-wise operations that have no Python operator."""
+
+from ptxemu.jit import target
+from ptxemu.jit.emitter import current
+from ptxemu.jit.types import F32, U32
+from ptxemu.jit.values import Operand, Value, emit, intrinsic, unify, where
+
+
+def minimum(left: Operand, right: Operand) -> Value:
+    """For floats this is `left if left < right else right`: a NaN gives `right`."""
+    a, b = unify(left, right)
+    return where(a < b, a, b) if a.type.is_float else intrinsic("smin" if a.type.is_signed else "umin", a, b)
+
+
+def maximum(left: Operand, right: Operand) -> Value:
+    a, b = unify(left, right)
+    return where(a > b, a, b) if a.type.is_float else intrinsic("smax" if a.type.is_signed else "umax", a, b)
+
+
+def clamp(value: Value, low: Operand, high: Operand) -> Value:
+    return minimum(maximum(value, low), high)
+
+
+def multiply_high(left: Value, right: Operand) -> Value:
+    """The upper half of the double-width product."""
+    a, b = unify(left, right)
+    if a.type.bits < 64:
+        wide = a.type.resized(2 * a.type.bits)
+        return (a.to(wide) * b.to(wide) >> a.type.bits).to(a.type)
+    # Vectors of 128-bit integers compile badly, so this is long multiplication on 32-bit digits.
+    (a0, a1), (b0, b1) = ((x.unsigned & 0xFFFFFFFF, x.unsigned >> 32) for x in (a, b))
+    middle = a1 * b0 + (a0 * b0 >> 32)
+    high = (a1 * b1 + (middle >> 32) + (a0 * b1 + (middle & 0xFFFFFFFF) >> 32)).to(a.type)
+    return high - where(a < 0, b, 0) - where(b < 0, a, 0) if a.type.is_signed else high
+
+
+def count_ones(value: Value) -> Value:
+    return intrinsic("ctpop", value)
+
+
+def leading_zeros(value: Value) -> Value:
+    return intrinsic("ctlz", value, flags=1)
+
+
+def trailing_zeros(value: Value) -> Value:
+    return intrinsic("cttz", value, flags=1)
+
+
+def reverse_bits(value: Value) -> Value:
+    return intrinsic("bitreverse", value)
+
+
+def fused_multiply_add(a: Operand, b: Operand, c: Operand) -> Value:
+    return intrinsic("fma", a, b, c)
+
+
+def square_root(value: Value) -> Value:
+    return intrinsic("sqrt", value)
+
+
+def copy_sign(magnitude: Operand, sign: Operand) -> Value:
+    return intrinsic("copysign", magnitude, sign)
+
+
+def floor(value: Value) -> Value:
+    return intrinsic("floor", value)
+
+
+def ceiling(value: Value) -> Value:
+    return intrinsic("ceil", value)
+
+
+def truncate(value: Value) -> Value:
+    return intrinsic("trunc", value)
+
+
+def round_to_even(value: Value) -> Value:
+    return intrinsic("rint", value)
+
+
+def is_nan(value: Value) -> Value:
+    return value != value
+
+
+def truncate_in_range(value: Value) -> Value:
+    """A float as a signed integer of its width, faster than `to`. Out of range, the result is arbitrary."""
+    whole = value.signed
+    poisonable = current().expression(f"fptosi {value.typed_ir} to {whole.ir_type}")
+    return emit(f"freeze {whole.ir_type} {poisonable}", whole.type, whole.count)
+
+
+def widen_half(bits: Value) -> Value:
+    """The f32 that equals the IEEE binary16 in a u16. A NaN keeps its sign and payload, and becomes quiet."""
+    if target.has("f16c"):
+        halves = bits.ir_type.replace("i16", "half")
+        half = current().expression(f"bitcast {bits.typed_ir} to {halves}")
+        return emit(f"fpext {halves} {half} to {F32.ir(bits.count)}", F32, bits.count)
+    # Without the instruction LLVM would call a helper that is not there to link.
+    magnitude = (bits & 0x7FFF).to(U32) << 13
+    finite = (magnitude.view(F32) * 2.0**112).unsigned
+    special = magnitude | where(magnitude > 0x7C00 << 13, 0x7FC00000, magnitude | 0x7F800000)
+    return (where(magnitude >= 0x7C00 << 13, special, finite) | (bits & 0x8000).to(U32) << 16).view(F32)

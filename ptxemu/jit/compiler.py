@@ -1,0 +1,78 @@
+"""From IR text to an address that can be called, by way of the disk cache."""
+
+import functools
+import hashlib
+import os
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from ptxemu import cache
+from ptxemu.jit import target
+
+SYMBOL = "function"
+
+# LLVM's context is not thread-safe, and a fork in the middle of a compilation would hang the child.
+lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+# Linked code is freed with its tracker, so trackers are kept for the life of the process.
+_linked: dict[str, Any] = {}
+
+
+def link(text: str, imports: Mapping[str, int], *, optimize: bool) -> tuple[str, int]:
+    """Compile a module that defines `SYMBOL`. Returns a name that stands for this code, and its address."""
+    recipe = _recipe(text, optimize)
+    name = "f" + hashlib.sha256(recipe.encode()).hexdigest()[:24]
+    with lock:
+        if name not in _linked:
+            library = llvm.JITLibraryBuilder().add_object_img(cache.cached(recipe, lambda: _compile(text, optimize)))
+            for symbol, address in imports.items():
+                library.import_symbol(symbol, address)
+            _linked[name] = library.add_current_process().export_symbol(SYMBOL).link(_engine(), name)
+        return name, _linked[name][SYMBOL]
+
+
+def is_cached(text: str, *, optimize: bool) -> bool:
+    return cache.lookup(_recipe(text, optimize)) is not None
+
+
+def _recipe(text: str, optimize: bool) -> str:
+    return f"{llvmlite.__version__} {llvm.get_process_triple()} {target.cpu()} {optimize}\n{text}"
+
+
+def _compile(text: str, optimize: bool) -> bytes:
+    machine = _machine()
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.verify()
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+        tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
+        # A pass manager cannot be run twice.
+        builder = llvm.create_pass_builder(machine, tuning)
+        if optimize:
+            passes = builder.getModulePassManager()
+        else:
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+        passes.run(module, builder)
+        return bytes(machine.emit_object(module))
+
+
+@functools.cache
+def _machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    name, features = target.cpu()
+    host = llvm.Target.from_triple(llvm.get_process_triple())
+    return host.create_target_machine(cpu=name, features=features, opt=2, reloc="pic", codemodel="small")
+
+
+@functools.cache
+def _engine() -> Any:
+    return llvm.create_lljit_compiler(_machine(), use_jit_link=True)

@@ -1,0 +1,85 @@
+"""Loads and stores through host pointers. Nothing here is checked, and nothing needs alignment but atomics."""
+
+import hashlib
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ptxemu.jit.emitter import INVARIANT, current
+from ptxemu.jit.types import BOOL, POINTER, U64, Type
+from ptxemu.jit.values import Operand, Value, coerce, constant, emit, where
+
+NULL = constant(0, POINTER)
+
+
+def load(pointer: Value, type: Type, count: int = 1, *, invariant: bool = False) -> Value:
+    """`count` consecutive elements. `invariant` promises that they never change while this function runs."""
+    return emit(f"load {type.ir(count)}, {pointer.typed_ir}, align 1{INVARIANT * invariant}", type, count)
+
+
+def store(pointer: Value, value: Value, mask: Value | None = None) -> None:
+    """Write consecutive elements; with a mask, only where it is true."""
+    if mask is None:
+        current().statement(f"store {value.typed_ir}, {pointer.typed_ir}, align 1")
+    else:
+        arguments = [(operand.ir_type, operand.ir) for operand in (value, pointer, mask)]
+        current().call(f"llvm.masked.store.{value.type.mangled(value.count)}.p0", "void", arguments)
+
+
+def gather(pointers: Value, type: Type, mask: Value | None = None) -> Value:
+    """An element from each pointer. Where the mask is false the pointer is not followed, and the element is 0."""
+    if mask is not None:
+        # A masked gather becomes a branch per element on most CPUs.
+        pointers = where(mask, pointers, table(bytes(type.size)))
+    if (count := pointers.count) == 1:
+        return load(pointers, type)
+    operands = (pointers, constant(True, BOOL, count), constant(0, type, count))
+    name = f"llvm.masked.gather.{type.mangled(count)}.{POINTER.mangled(count)}"
+    return Value(current().call(name, type.ir(count), [(each.ir_type, each.ir) for each in operands]), type, count)
+
+
+def scratch(size: int) -> Value:
+    """A pointer to `size` uninitialised bytes on the native stack."""
+    return Value(current().allocate(f"[{size} x i8]"), POINTER)
+
+
+def spill(value: Value) -> Value:
+    """A pointer to a copy of the value, for indexing it at run time."""
+    pointer = scratch(value.type.size * value.count)
+    store(pointer, value)
+    return pointer
+
+
+def table(data: bytes | NDArray[Any]) -> Value:
+    """A pointer to constant data."""
+    raw = data if isinstance(data, bytes) else data.tobytes()
+    name = "@table" + hashlib.sha256(raw).hexdigest()[:16]
+    escaped = "\\" + raw.hex("\\")
+    current().declarations[name] = f'{name} = private constant [{len(raw)} x i8] c"{escaped}", align 64'
+    return Value(name, POINTER)
+
+
+def clear(pointer: Value, size: Operand) -> None:
+    arguments = [("ptr", pointer.ir), ("i8", "0"), ("i64", _byte_count(size)), ("i1", "false")]
+    current().call("llvm.memset.p0.i64", "void", arguments)
+
+
+def copy(destination: Value, source: Value, size: Operand) -> None:
+    """The two ranges may overlap."""
+    arguments = [("ptr", destination.ir), ("ptr", source.ir), ("i64", _byte_count(size)), ("i1", "false")]
+    current().call("llvm.memmove.p0.p0.i64", "void", arguments)
+
+
+def compare_and_swap(pointer: Value, expected: Value, new: Value) -> Value:
+    """Atomic among host threads. Returns the integer that was there."""
+    text = f"cmpxchg {pointer.typed_ir}, {expected.typed_ir}, {new.typed_ir} monotonic monotonic"
+    return emit(f"extractvalue {{{new.ir_type}, i1}} {current().expression(text)}, 0", new.type)
+
+
+def fetch_and_add(pointer: Value, amount: Value) -> Value:
+    """Atomic among host threads. Returns the integer that was there."""
+    return emit(f"atomicrmw add {pointer.typed_ir}, {amount.typed_ir} monotonic", amount.type)
+
+
+def _byte_count(size: Operand) -> str:
+    return coerce(size.to(U64) if isinstance(size, Value) else size, U64).ir

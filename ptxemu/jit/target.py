@@ -1,0 +1,42 @@
+"""The CPU that code is compiled for: the host's, or the one that `PTXEMU_CPU` names."""
+
+import functools
+import os
+import platform
+
+import llvmlite.binding as llvm
+
+from ptxemu.errors import LaunchError
+
+# The features that emitting code asks about, for each level of x86-64 that can be named.
+_LEVELS = {
+    "x86-64": (),
+    "x86-64-v2": (),
+    "x86-64-v3": ("avx2", "f16c", "fma"),
+    "x86-64-v4": ("avx2", "f16c", "fma", "avx512f"),
+}
+
+
+@functools.cache
+def cpu() -> tuple[str, str]:
+    """LLVM's name for the CPU, and its feature string."""
+    host = llvm.get_host_cpu_features()
+    if not (level := os.environ.get("PTXEMU_CPU")):
+        return llvm.get_host_cpu_name(), host.flatten()
+    if not is_x86() or level not in _LEVELS or not all(host.get(feature) for feature in _LEVELS[level]):
+        raise LaunchError(f"PTXEMU_CPU is {level!r}", hint=f"name one that this CPU can run, of {', '.join(_LEVELS)}")
+    return level, ",".join(f"+{feature}" for feature in _LEVELS[level])
+
+
+@functools.cache
+def has(feature: str) -> bool:
+    return f"+{feature}" in cpu()[1].split(",")
+
+
+def is_x86() -> bool:
+    return platform.machine().lower() in ("x86_64", "amd64")
+
+
+def permute_width() -> int:
+    """How many 32-bit words one instruction can permute by run-time indices; 0 if there is no such instruction."""
+    return 16 if has("avx512f") else 8 if has("avx2") else 0

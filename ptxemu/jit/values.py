@@ -1,0 +1,299 @@
+"""Typed values whose operators emit native code.
+
+A value is a scalar or a vector. Scalars and Python numbers broadcast against vectors, so one function serves both.
+Every operation is total: no input, in any lane, is poison or a crash.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from ptxemu.jit.emitter import current
+from ptxemu.jit.types import BOOL, POINTER, S64, U32, U64, Type, signed, unsigned
+
+Operand: TypeAlias = "Value | int | float"
+
+_FLOAT_COMPARISONS = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge"}
+
+
+class Value:
+    """`count` elements of `type`. `literal` is the Python number, if it was made from one."""
+
+    __slots__ = ("count", "ir", "literal", "type")
+
+    def __init__(self, ir: str, type: Type, count: int = 1, literal: int | float | None = None) -> None:
+        self.ir = ir
+        self.type = type
+        self.count = count
+        self.literal = literal
+
+    @property
+    def ir_type(self) -> str:
+        return self.type.ir(self.count)
+
+    @property
+    def typed_ir(self) -> str:
+        return f"{self.ir_type} {self.ir}"
+
+    def __repr__(self) -> str:
+        return f"Value({self.type} x {self.count})"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a value is not known until run time: use `where` or `when`")
+
+    __hash__ = object.__hash__
+
+    # Arithmetic. Integers wrap; floats round to nearest even; a pointer plus an integer moves by bytes.
+
+    def __add__(self, other: Operand) -> Value:
+        if self.type is POINTER:
+            offset = other.to(S64) if isinstance(other, Value) else constant(other, S64)
+            text = f"getelementptr i8, {self.typed_ir}, {offset.typed_ir}"
+            return emit(text, POINTER, max(self.count, offset.count))
+        return _binary("fadd" if self.type.is_float else "add", self, other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return _binary("fsub" if self.type.is_float else "sub", self, other)
+
+    def __mul__(self, other: Operand) -> Value:
+        return _binary("fmul" if self.type.is_float else "mul", self, other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return _binary("fdiv", self, other)
+
+    def __floordiv__(self, other: Operand) -> Value:
+        """Truncates towards zero, as C does. Division by zero gives all ones."""
+        return _divide("div", self, other)
+
+    def __mod__(self, other: Operand) -> Value:
+        return _divide("rem", self, other)
+
+    def __neg__(self) -> Value:
+        return emit(f"fneg {self.typed_ir}", self.type, self.count) if self.type.is_float else 0 - self
+
+    def __abs__(self) -> Value:
+        return intrinsic("fabs", self) if self.type.is_float else where(self < 0, -self, self)
+
+    def __and__(self, other: Operand) -> Value:
+        return _binary("and", self, other)
+
+    def __or__(self, other: Operand) -> Value:
+        return _binary("or", self, other)
+
+    def __xor__(self, other: Operand) -> Value:
+        return _binary("xor", self, other)
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __lshift__(self, amount: Value | int) -> Value:
+        """The amount is any integer type, read as unsigned. A shift by the width or more empties the value."""
+        return _shift("shl", self, amount)
+
+    def __rshift__(self, amount: Value | int) -> Value:
+        return _shift("ashr" if self.type.is_signed else "lshr", self, amount)
+
+    __radd__, __rmul__, __rand__, __ror__, __rxor__ = __add__, __mul__, __and__, __or__, __xor__
+
+    def __rsub__(self, other: int | float) -> Value:
+        return constant(other, self.type) - self
+
+    def __rtruediv__(self, other: float) -> Value:
+        return constant(other, self.type) / self
+
+    def __rlshift__(self, other: int) -> Value:
+        return constant(other, self.type) << self
+
+    def __rrshift__(self, other: int) -> Value:
+        return constant(other, self.type) >> self
+
+    # Comparisons. With a NaN, all are false but `!=`.
+
+    def __eq__(self, other: Operand) -> Value:  # type: ignore[override]
+        return _compare("eq", self, other)
+
+    def __ne__(self, other: Operand) -> Value:  # type: ignore[override]
+        return _compare("ne", self, other)
+
+    def __lt__(self, other: Operand) -> Value:
+        return _compare("lt", self, other)
+
+    def __le__(self, other: Operand) -> Value:
+        return _compare("le", self, other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return _compare("gt", self, other)
+
+    def __ge__(self, other: Operand) -> Value:
+        return _compare("ge", self, other)
+
+    # Conversions
+
+    def to(self, type: Type) -> Value:
+        """The same number in another type. Integers wrap; float to integer truncates, saturates and makes NaN 0."""
+        source = self.type
+        if type == source:
+            return self
+        if type is BOOL:
+            return self != 0
+        if isinstance(self.literal, int) and type.is_integer:
+            return constant(self.literal, type, self.count)
+        if source.is_float and type.is_float:
+            return self._cast("fpext" if type.bits > source.bits else "fptrunc", type)
+        if source.is_float:
+            whole = self._cast("fptosi" if type.is_signed else "fptoui", type)
+            whole = where(self <= float(type.lowest), type.lowest, where(self != self, 0, whole))
+            return where(self >= float(type.highest + 1), type.highest, whole)
+        if type.is_float:
+            return self._cast("sitofp" if source.is_signed else "uitofp", type)
+        if type.bits == source.bits:
+            return self.view(type)
+        return self._cast("trunc" if type.bits < source.bits else "sext" if source.is_signed else "zext", type)
+
+    def view(self, type: Type) -> Value:
+        """The same bits as another type. If the widths differ, so does the count; element 0 is the low end."""
+        if type == self.type:
+            return self
+        if POINTER in (type, self.type):
+            return self._cast("inttoptr" if type is POINTER else "ptrtoint", type)
+        if type.bits == self.type.bits and type.is_integer and self.type.is_integer:
+            return Value(self.ir, type, self.count) if self.literal is None else self.to(type)
+        count = self.count * self.type.bits // type.bits
+        return emit(f"bitcast {self.typed_ir} to {type.ir(count)}", type, count)
+
+    @property
+    def unsigned(self) -> Value:
+        return self.view(unsigned(self.type.bits))
+
+    @property
+    def signed(self) -> Value:
+        return self.view(signed(self.type.bits))
+
+    def _cast(self, operation: str, type: Type) -> Value:
+        return emit(f"{operation} {self.typed_ir} to {type.ir(self.count)}", type, self.count)
+
+    # Elements
+
+    def broadcast(self, count: int) -> Value:
+        if self.count == count:
+            return self
+        if self.count != 1:
+            raise TypeError(f"{self} cannot broadcast to {count} elements")
+        if self.literal is not None:
+            return constant(self.literal, self.type, count)
+        first = emit(f"insertelement {self.type.ir(count)} poison, {self.typed_ir}, i32 0", self.type, count)
+        text = f"shufflevector {first.typed_ir}, {first.ir_type} poison, {U32.ir(count)} zeroinitializer"
+        return emit(text, self.type, count)
+
+    def __getitem__(self, index: Value | int | slice | Sequence[int]) -> Value:
+        """One element, or those of a slice or list. A run-time index wraps; a scalar is every element of itself."""
+        if self.count == 1:
+            return self
+        if isinstance(index, Value):
+            index = index.to(U32) % self.count
+            return emit(f"extractelement {self.typed_ir}, {index.typed_ir}", self.type)
+        if isinstance(index, int):
+            return emit(f"extractelement {self.typed_ir}, i32 {range(self.count)[index]}", self.type)
+        picks = range(self.count)[index] if isinstance(index, slice) else index
+        if len(picks) == 1:
+            return self[int(picks[0])]
+        text = f"shufflevector {self.typed_ir}, {self.ir_type} poison, {vector(picks, U32).typed_ir}"
+        return emit(text, self.type, len(picks))
+
+    __iter__ = None
+
+
+def emit(text: str, type: Type, count: int = 1) -> Value:
+    return Value(current().expression(text), type, count)
+
+
+def constant(number: int | float, type: Type, count: int = 1) -> Value:
+    if type.is_float:
+        number = struct.unpack("f", struct.pack("f", number))[0] if type.bits == 32 else float(number)
+        text = "0x" + struct.pack(">d", number).hex()
+    elif isinstance(number, float):
+        raise TypeError(f"{number} is not a {type}")
+    else:
+        number = (int(number) - type.lowest) % (1 << type.bits) + type.lowest
+        text = str(number) if type is not POINTER else f"inttoptr (i64 {number} to ptr)" if number else "null"
+    return Value(text if count == 1 else f"splat ({type.ir()} {text})", type, count, number)
+
+
+def vector(numbers: Sequence[int] | Sequence[float], type: Type) -> Value:
+    """A constant with the given elements."""
+    if len(numbers) == 1:
+        return constant(numbers[0], type)
+    return Value(f"<{', '.join(constant(number, type).typed_ir for number in numbers)}>", type, len(numbers))
+
+
+def coerce(operand: Operand, type: Type) -> Value:
+    """A Python number takes the type; a value must have it already."""
+    if not isinstance(operand, Value):
+        return constant(operand, type)
+    if operand.type != type:
+        raise TypeError(f"expected {type}, not {operand.type}")
+    return operand
+
+
+def unify(*operands: Operand) -> list[Value]:
+    """The operands at one type and count."""
+    values = [operand for operand in operands if isinstance(operand, Value)]
+    if not values:
+        raise TypeError("one operand must be a value, to give the type: use `constant`")
+    count = max(value.count for value in values)
+    return [coerce(operand, values[0].type).broadcast(count) for operand in operands]
+
+
+def where(condition: Value | bool, then: Operand, otherwise: Operand) -> Value:
+    """Choose element by element. Both sides are computed."""
+    a, b = unify(then, otherwise)
+    if not isinstance(condition, Value):
+        return a if condition else b
+    if coerce(condition, BOOL).count > 1:
+        a, b = a.broadcast(condition.count), b.broadcast(condition.count)
+    return emit(f"select {condition.typed_ir}, {a.typed_ir}, {b.typed_ir}", a.type, a.count)
+
+
+def intrinsic(name: str, *operands: Operand, flags: int = 0) -> Value:
+    """An element-wise LLVM intrinsic. `flags` counts its trailing "is poison" arguments, which are all false."""
+    values = unify(*operands)
+    type, count = values[0].type, values[0].count
+    arguments = [(value.ir_type, value.ir) for value in values] + [("i1", "false")] * flags
+    return Value(current().call(f"llvm.{name}.{type.mangled(count)}", type.ir(count), arguments), type, count)
+
+
+def _binary(operation: str, left: Operand, right: Operand) -> Value:
+    a, b = unify(left, right)
+    return emit(f"{operation} {a.typed_ir}, {b.ir}", a.type, a.count)
+
+
+def _compare(relation: str, left: Operand, right: Operand) -> Value:
+    a, b = unify(left, right)
+    if a.type.is_float:
+        test = f"fcmp {_FLOAT_COMPARISONS[relation]}"
+    else:
+        test = "icmp " + ("" if relation in ("eq", "ne") else "s" if a.type.is_signed else "u") + relation
+    return emit(f"{test} {a.typed_ir}, {b.ir}", BOOL, a.count)
+
+
+def _divide(operation: str, dividend: Value, divisor: Operand) -> Value:
+    operation = ("s" if dividend.type.is_signed else "u") + operation
+    divisor = coerce(divisor, dividend.type)
+    if divisor.literal is not None and divisor.literal > 0:
+        return _binary(operation, dividend, divisor)
+    traps = divisor == 0
+    if dividend.type.is_signed:
+        traps |= (dividend == dividend.type.lowest) & (divisor == -1)
+    return where(divisor == 0, -1, _binary(operation, dividend, where(traps, 1, divisor)))
+
+
+def _shift(operation: str, value: Value, amount: Value | int) -> Value:
+    width = value.type.bits
+    amount = amount.unsigned if isinstance(amount, Value) else constant(amount, U64)
+    if amount.literal is not None and amount.literal < width:
+        return _binary(operation, value, amount.to(value.type))
+    if operation == "ashr":
+        return _binary(operation, value, intrinsic("umin", amount, width - 1).to(value.type))
+    return where(amount < width, _binary(operation, value, amount.to(value.type)), 0)
