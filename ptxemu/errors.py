@@ -50,7 +50,7 @@ class Error(Exception):
 
 
 class KernelFault(Error):
-    """The kernel did something wrong. `lanes` lists the guilty threads of `warp` in `block`."""
+    """The kernel did something wrong. `lanes` are the guilty threads of `warp` in `block`; `stdout` was printed."""
 
     exit_status = 1
 
@@ -71,6 +71,7 @@ class KernelFault(Error):
         self.block = block
         self.warp = warp
         self.lanes = tuple(lanes)
+        self.stdout = ""
 
     def _heading(self) -> str:
         return f"fault[{self.kind}]"

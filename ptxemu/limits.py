@@ -8,3 +8,16 @@ MAX_NESTING = 100
 MAX_NUMBER_LENGTH = 2000
 # Errors reported for one module.
 MAX_ERRORS = 20
+
+# Names that one `%r<N>` may declare, and that one range of variables may. Only registers in use take any room.
+MAX_REGISTER_RANGE = 1 << 24
+MAX_VARIABLE_RANGE = 1 << 12
+# Bytes of one module's `.global` variables together. The other spaces have the hardware's limits.
+MAX_GLOBAL_BYTES = 16 << 30
+MAX_CONST_BYTES = 64 << 10
+MAX_STATIC_SHARED_BYTES = 227 << 10
+MAX_LOCAL_BYTES = 512 << 10
+MAX_PARAMETER_BYTES = 32764
+MAX_ALIGNMENT = 1 << 16
+# Stack for each thread of a kernel that recurses or uses `alloca`, beyond its variables. A call takes 16 bytes or more.
+STACK_BYTES = 64 << 10

@@ -1,0 +1,1 @@
+"""The GPU around the instructions: warps, divergence, scheduling, memory, barriers and asynchronous queues."""

@@ -1,0 +1,202 @@
+"""Checked loads and stores: from each lane's address to host memory."""
+
+from typing import NamedTuple
+
+from ptxemu import jit
+from ptxemu.jit import NULL, U8, U32, U64, Type, Value, Variable, when, where
+from ptxemu.machine import faults
+from ptxemu.machine.observer import WEAK, Access, Ordering, Use
+from ptxemu.machine.spaces import (
+    CONST_SLOT,
+    LOCAL_SLOT,
+    PARAM_SLOT,
+    RANK_SHIFT,
+    SHARED_SLOT,
+    SLOT_BITS,
+    WINDOW_BASES,
+    Address,
+    Space,
+)
+from ptxemu.machine.state import ALL_LANES, WARP_SIZE, WarpState
+from ptxemu.machine.warp import LANE, Lanes, Warp, fault, lane_set
+
+HALF_WARP = WARP_SIZE // 2
+
+
+class Window(NamedTuple):
+    """The addresses from `origin` on, `size` of them, lie at `host`. In local memory, each lane has its own."""
+
+    origin: Value
+    size: Value
+    host: Value
+    lane_stride: Value
+
+    def holds(self, address: Value, size: Value | int) -> Value:
+        offset = address - self.origin
+        return (offset <= self.size - size) & (self.size >= size)
+
+    def pointer(self, address: Value) -> Value:
+        return self.host + (address - self.origin)
+
+    def holds_for_all_lanes(self, address: Value, size: int, alignment: int) -> Value:
+        """Whether a scalar address starts `size` bytes that are the same memory for every lane."""
+        return self.holds(address, size) & (address & alignment - 1 == 0) & (self.lane_stride == 0)
+
+
+def window_at(state: WarpState, space: Space, address: Value, use: Use) -> Window:
+    """The only window that a scalar address could be in."""
+    launch, zero = state.launch, jit.constant(0, U32)
+
+    def allocation(slot: Value | int, origin: Value) -> Window:
+        region = launch.regions[slot]
+        size = region.readable if use is Use.LOAD else region.writable
+        return Window(origin, size.to(origin.type), region.host_address, zero)
+
+    match space:
+        case Space.GLOBAL:
+            slot = jit.minimum(address >> SLOT_BITS, launch.last_slot)
+            return allocation(slot, slot << SLOT_BITS)
+        case Space.CONST | Space.PARAM:
+            return allocation(CONST_SLOT if space is Space.CONST else PARAM_SLOT, zero)
+        case Space.LOCAL:
+            return Window(zero, launch.local_bytes, state.local, launch.local_bytes)
+        case Space.SHARED:
+            own = state.block.rank << RANK_SHIFT
+            return Window(where(address >= own, own, 0), launch.shared_bytes, state.block.shared, zero)
+        case Space.CLUSTER:
+            rank = jit.minimum(address >> RANK_SHIFT, state.cluster.block_count - 1)
+            return Window(rank << RANK_SHIFT, launch.shared_bytes, state.cluster.blocks[rank].shared, zero)
+        case Space.GENERIC:
+            window = window_at(state, Space.GLOBAL, address, use)
+            for inner, slot_number in (Space.CLUSTER, SHARED_SLOT), (Space.LOCAL, LOCAL_SLOT):
+                base, inside = WINDOW_BASES[inner], address >> SLOT_BITS == slot_number
+                origin, size, *rest = window_at(state, inner, (address - base).to(U32), use)
+                widened = origin.to(U64) + base, size.to(U64), *rest
+                window = Window(*(where(inside, new, old) for new, old in zip(widened, window, strict=True)))
+            return window
+
+
+def locate(
+    warp: Warp,
+    address: Address,
+    size: Lanes | int,
+    use: Use,
+    *,
+    alignment: int | None = None,
+    mask: Value | None = None,
+    ordering: Ordering = WEAK,
+) -> Lanes:
+    """Check an access, announce it, and return each lane's host pointer. It is aligned to its size by default."""
+    mask = warp.mask if mask is None else mask
+    if alignment is None:
+        assert isinstance(size, int)
+        alignment = size
+    pointers = _locate(warp.state, address.space, address.value, size, alignment, use, mask)
+    for observer in warp.observers:
+        observer.accessed(warp, Access(address, size, use, ordering, mask, pointers))
+    return pointers
+
+
+def load(warp: Warp, address: Address, type: Type, count: int = 1, ordering: Ordering = WEAK) -> list[Lanes]:
+    """`count` consecutive elements for each lane."""
+    space, at, size = address.space, address.value, type.size * count
+    if warp.observers:
+        locate(warp, address, size, Use.LOAD, ordering=ordering)
+    if at.count == 1 and space not in (Space.LOCAL, Space.GENERIC):
+        window = window_at(warp.state, space, at, Use.LOAD)
+        bad = where(window.holds_for_all_lanes(at, size, size), 0, warp.mask)
+        fault(faults.bad_access, warp.state, bad, space, Use.LOAD, at, size, size)
+        return [jit.load(window.pointer(at) + index * type.size, type) for index in range(count)]
+    elements = load_lanes(warp.state, space, at.broadcast(WARP_SIZE), warp.mask, jit.unsigned(type.bits), count)
+    return [element.view(type) for element in elements]
+
+
+def store(warp: Warp, address: Address, elements: list[Lanes], ordering: Ordering = WEAK) -> None:
+    """Where lanes store to the same address, the highest wins."""
+    if warp.observers:
+        locate(warp, address, elements[0].type.size * len(elements), Use.STORE, ordering=ordering)
+    raw = [element.unsigned.broadcast(WARP_SIZE) for element in elements]
+    store_lanes(warp.state, address.space, address.value.broadcast(WARP_SIZE), warp.mask, raw)
+
+
+def read_each(pointers: Lanes, mask: Value, size: int) -> Value:
+    """Copy `size` bytes for each lane into scratch memory, lane after lane, and point to that."""
+    table, rows = jit.Array(jit.spill(pointers), pointers.type), jit.scratch(WARP_SIZE * size)
+    with jit.for_each_bit(mask) as lane:
+        jit.store(rows + lane * size, jit.load(table[lane], U8, size))
+    return rows
+
+
+def write_each(pointers: Lanes, mask: Value, rows: Value, size: int) -> None:
+    """The inverse of `read_each`."""
+    table = jit.Array(jit.spill(pointers), pointers.type)
+    with jit.for_each_bit(mask) as lane:
+        jit.store(table[lane], jit.load(rows + lane * size, U8, size))
+
+
+@jit.routine
+def load_lanes(state: WarpState, space: Space, at: Lanes, mask: Value, type: Type, count: int) -> list[Lanes]:
+    size = type.size * count
+
+    def columns(rows: Value) -> list[Lanes]:
+        block = jit.load(rows, type, WARP_SIZE * count)
+        return [block[index::count] for index in range(count)]
+
+    window = window_at(state, space, at[0], Use.LOAD)
+    if size == type.size == 4:
+        # If each half warp reads within 16 words, in whatever order, it is one vector load and a permutation.
+        starts = [at[0], at[HALF_WARP]]
+        offsets = at - jit.concatenate([start.broadcast(HALF_WARP) for start in starts])
+        near = mask & lane_set(offsets & ~(4 * (HALF_WARP - 1)) != 0) == 0
+        low_fits, high_fits = (window.holds_for_all_lanes(start, 4 * HALF_WARP, 4) for start in starts)
+        with when(near & low_fits & high_fits):
+            words = offsets.to(U32) >> 2
+            low, high = (jit.load(window.pointer(start), type, HALF_WARP) for start in starts)
+            halves = jit.permute(low, words[:HALF_WARP]), jit.permute(high, words[HALF_WARP:])
+            jit.leave([jit.concatenate(halves)])
+    else:
+        in_a_row = mask & lane_set(at != at[0] + (LANE * size).to(at.type)) == 0
+        with when(in_a_row & window.holds_for_all_lanes(at[0], WARP_SIZE * size, size)):
+            jit.leave(columns(window.pointer(at[0])))
+    return columns(read_each(_locate(state, space, at, size, size, Use.LOAD, mask), mask, size))
+
+
+@jit.routine
+def store_lanes(state: WarpState, space: Space, at: Lanes, mask: Value, elements: list[Lanes]) -> None:
+    size, rows = elements[0].type.size * len(elements), jit.interleave(elements)
+    window = window_at(state, space, at[0], Use.STORE)
+    starts = [at[0], at[HALF_WARP]]
+    expected = jit.concatenate([start + jit.iota(HALF_WARP, at.type) * size for start in starts])
+    low_fits, high_fits = (window.holds_for_all_lanes(start, HALF_WARP * size, size) for start in starts)
+    with when((mask == ALL_LANES) & jit.all_of(at == expected) & low_fits & high_fits):
+        jit.store(window.pointer(starts[0]), rows[: rows.count // 2])
+        jit.store(window.pointer(starts[1]), rows[rows.count // 2 :])
+        jit.leave()
+    write_each(_locate(state, space, at, size, size, Use.STORE, mask), mask, jit.spill(rows), size)
+
+
+def _locate(
+    state: WarpState, space: Space, at: Lanes, size: Lanes | int, alignment: int, use: Use, mask: Value
+) -> Lanes:
+    # Size and alignment are passed at run time, so that one routine serves them all.
+    sizes = size.to(U32) if isinstance(size, Value) else jit.constant(size, U32)
+    return _translate(state, space, use, at.broadcast(WARP_SIZE), sizes, jit.constant(alignment, U32), mask)
+
+
+@jit.routine
+def _translate(
+    state: WarpState, space: Space, use: Use, at: Lanes, size: Lanes, alignment: Value, mask: Value
+) -> Lanes:
+    """One pass for each window that the lanes point into, which is nearly always one."""
+    pointers, pending = Variable(NULL.broadcast(WARP_SIZE)), Variable(mask)
+    bad = Variable(mask & lane_set(at.to(U32) & alignment - 1 != 0))
+    with jit.forever() as windows:
+        windows.exit_if(pending.value == 0)
+        lane = jit.trailing_zeros(pending.value)
+        window = window_at(state, space, at[lane], use)
+        inside = window.holds(at, size.to(at.type))
+        pointers.value = where(inside, window.pointer(at) + LANE * window.lane_stride, pointers.value)
+        bad.value |= 1 << lane & ~lane_set(inside)
+        pending.value &= ~(lane_set(inside) | 1 << lane)
+    fault(faults.bad_access, state, bad.value, space, use, at, size, alignment)
+    return pointers.value

@@ -1,0 +1,110 @@
+"""Calls: a frame of registers for each, and room on each thread's local stack."""
+
+from ptxemu import jit
+from ptxemu.jit import NULL, POINTER, U32, Value, Variable, otherwise, when, where
+from ptxemu.machine import faults, residents
+from ptxemu.machine.divergence import park, push_join
+from ptxemu.machine.spaces import CODE_BASE, FUNCTION_SPACING
+from ptxemu.machine.state import WARP_SIZE, Callee, Frame, WarpState
+from ptxemu.machine.warp import Lanes, Warp, fault, lane_set
+
+
+def call(warp: Warp, target: Lanes) -> None:
+    """The whole path calls, each lane the function at its own address. The arguments are on top of the stack."""
+    _call(warp.state, target.broadcast(WARP_SIZE), warp.step.join)
+    warp.reschedule()
+
+
+def return_to_caller(warp: Warp) -> None:
+    frame = warp.frame
+    warp.go_to(frame.return_pc)
+    warp.state.frame = frame.caller
+    _leave_frame(warp.state, frame, warp.mask)
+
+
+def unwind(state: WarpState, lanes: Value) -> None:
+    """These lanes of the running path will never return from the calls that they are in."""
+    frame = Variable(state.frame.pointer)
+    with jit.forever() as calls:
+        calls.exit_if(frame.value == state.kernel_frame.pointer)
+        current = Frame(frame.value)
+        frame.value = current.caller.pointer
+        _leave_frame(state, current, lanes)
+
+
+def grow_stack(warp: Warp, size: Lanes, alignment: int) -> Lanes:
+    """Reserve `size` (a u64) bytes for each lane until its function returns. Returns their local address."""
+    start = round_up(warp.frame.stack, alignment)
+    limit = warp.launch.stack_limit
+    warp.fault_if((size > limit.to(size.type)) | (start + size.to(U32) > limit), faults.stack_overflow)
+    set_stack(warp, round_up(start + size.to(U32), warp.launch.stack_alignment))
+    clear_locals(warp.state, warp.mask, start, size.to(U32))
+    return start
+
+
+def set_stack(warp: Warp, top: Lanes) -> None:
+    warp.frame.stack = where(warp.executing, top, warp.frame.stack)
+
+
+def round_up(address: Lanes, alignment: Value | int) -> Lanes:
+    return address + alignment - 1 & -alignment
+
+
+def start_frame(frame: Frame, callee: Callee) -> None:
+    jit.clear(frame.pointer + Frame.SIZE, callee.zeroed_bytes)
+
+
+def clear_locals(state: WarpState, lanes: Value, start: Lanes, size: Lanes) -> None:
+    with jit.for_each_bit(lanes) as lane:
+        jit.clear(state.local + lane * state.launch.local_bytes + start[lane], size[lane])
+
+
+@jit.routine
+def _call(state: WarpState, targets: Lanes, join_pc: Value) -> None:
+    launch, caller, everyone = state.launch, state.frame, state.active
+    state.fuel -= 1
+    with jit.forever() as each_target:
+        target = targets[jit.trailing_zeros(state.active)]
+        lanes = state.active & lane_set(targets == target)
+        index = (target - CODE_BASE) // FUNCTION_SPACING
+        unknown = (index >= launch.callee_count.to(index.type)) | (target % FUNCTION_SPACING != 0)
+        callee = launch.callees[where(unknown, 0, index)]
+        fault(faults.bad_call, state, where(unknown | (callee.frame_bytes == 0), lanes, 0), target)
+
+        base = caller.stack
+        top = base + callee.local_bytes
+        overflows = (top > launch.stack_limit) | (top < base)
+        fault(faults.stack_overflow, state, lanes & lane_set(overflows))
+        with when(callee.local_bytes > callee.argument_bytes):
+            clear_locals(state, lanes, base + callee.argument_bytes, callee.local_bytes - callee.argument_bytes)
+
+        frame = _take_frame(state, callee)
+        frame.caller, frame.callee, frame.return_pc, frame.users = caller, callee, state.pc + 1, lanes
+        frame.locals, frame.stack = base, top
+        start_frame(frame, callee)
+        with when(lanes == everyone):
+            state.pc, state.frame = callee.entry, frame
+            each_target.exit()
+        with when(state.active == everyone):
+            push_join(state, join_pc)
+        park(state, lanes, callee.entry, frame)
+        each_target.exit_if(state.active == 0)
+
+
+def _take_frame(state: WarpState, callee: Callee) -> Frame:
+    # Paths interleave, so frames are not freed in the order of a stack. Each function has a pool of them instead.
+    pools = jit.Array(state.cluster.frame_pools, POINTER)
+    frame = Variable(pools[callee.index])
+    with when(frame.value == NULL, unlikely=True):
+        frame.value = jit.call_python(residents.new_frame, state, callee.frame_bytes, returns=POINTER)
+    with otherwise():
+        pools[callee.index] = Frame(frame.value).caller.pointer
+    return Frame(frame.value)
+
+
+def _leave_frame(state: WarpState, frame: Frame, lanes: Value) -> None:
+    frame.users &= ~lanes
+    with when(frame.users == 0):
+        pools = jit.Array(state.cluster.frame_pools, POINTER)
+        frame.caller = Frame(pools[frame.callee.index])
+        pools[frame.callee.index] = frame.pointer

@@ -1,0 +1,61 @@
+"""The queue of `cp.async` copies. Each lands as late as the rules allow, so a missing wait reads stale data."""
+
+from ptxemu import jit
+from ptxemu.jit import POINTER, U8, U32, Value, Variable, otherwise, when, where
+from ptxemu.machine.state import COPY_QUEUE_LENGTH, Copy, WarpState
+from ptxemu.machine.warp import Lanes, Trait, Warp, lane_set
+
+_WIDEST = 16
+
+
+def issue(warp: Warp, destination: Lanes, source: Lanes, size: int, source_size: Lanes) -> None:
+    """Queue a copy between host pointers. Bytes past `source_size` are written as zeros."""
+    warp.traits.add(Trait.COPIES)
+    state = warp.state
+    with when(state.copy_count == COPY_QUEUE_LENGTH, unlikely=True):
+        land_all(state)
+    copy = state.copies[state.copy_count]
+    copy.lanes, copy.size, copy.pc, copy.group = warp.mask, size, warp.step.pc, state.copy_group
+    copy.destination, copy.source, copy.source_size = destination, source, source_size
+    state.copy_count += 1
+
+
+def commit_group(warp: Warp) -> None:
+    warp.state.copy_group += warp.executing.to(U32)
+
+
+def wait_groups(warp: Warp, pending: Value) -> None:
+    """Land each executing lane's committed groups, but for the newest `pending`."""
+    _land(warp.state, warp.mask, pending.to(jit.S32))
+
+
+def land_all(state: WarpState) -> None:
+    with when(state.copy_count != 0):
+        _land(state, state.threads, jit.constant(-1, jit.S32))
+
+
+@jit.routine
+def _land(state: WarpState, lanes: Value, pending: Value) -> None:
+    kept = Variable(jit.constant(0, U32))
+    with jit.for_range(state.copy_count) as index:
+        copy = state.copies[index]
+        due = copy.lanes & lanes & lane_set((state.copy_group - copy.group).signed > pending)
+        _transfer(copy, due)
+        copy.lanes &= ~due
+        with when(copy.lanes != 0):
+            with when(kept.value != index):
+                jit.copy(state.copies[kept.value].pointer, copy.pointer, Copy.SIZE)
+            kept.value += 1
+    state.copy_count = kept.value
+
+
+def _transfer(copy: Copy, lanes: Value) -> None:
+    destinations, sources = (jit.Array(copy.address_of(name), POINTER) for name in ("destination", "source"))
+    source_sizes = jit.Array(copy.address_of("source_size"), U32)
+    with jit.for_each_bit(lanes) as lane:
+        destination, source, present = destinations[lane], sources[lane], source_sizes[lane]
+        with when(present == _WIDEST):
+            jit.store(destination, jit.load(source, U8, _WIDEST))
+        with otherwise():
+            jit.copy(destination, where(present == 0, destination, source), present)
+            jit.clear(destination + present, copy.size - present)

@@ -1,0 +1,143 @@
+"""Notices that a launch can never finish, and says who waits where."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ptxemu.errors import KernelFault
+from ptxemu.jit import U64
+from ptxemu.machine.faults import call_stack, lanes_in, make_fault, spell_numbers
+from ptxemu.machine.residents import Resident
+from ptxemu.machine.state import WARP_SIZE, Block
+from ptxemu.machine.warp import Trait
+
+if TYPE_CHECKING:
+    from ptxemu.machine.execution import Execution
+
+_STEPS_PER_BYTE_HASHED = 16
+_FINGERPRINTS_KEPT = 4096
+_SHUFFLED_CHECKS = 16
+_WAITS_SHOWN = 12
+
+
+class LoopDetector:
+    """The machine is deterministic, so a cluster that comes back to a state will loop until something else acts."""
+
+    def __init__(self, resident: Resident) -> None:
+        self._resident = resident
+        self._seen: set[bytes] = set()
+        self._cluster_index = -1
+        self._checked_at = 0
+        self.looping = False
+
+    @property
+    def due_at(self) -> int:
+        """The count of steps at which another check is worth its cost."""
+        return self._checked_at + _STEPS_PER_BYTE_HASHED * self._resident.state_bytes
+
+    def worth_checking(self) -> bool:
+        """Whether the same cluster has been running since the last time that this was asked."""
+        cluster = self._resident.cluster
+        if cluster.index == self._cluster_index:
+            return True
+        self._cluster_index, self._checked_at = cluster.index, cluster.steps
+        self.forget()
+        return False
+
+    def check(self) -> None:
+        """Call this between rounds."""
+        cluster, fingerprint = self._resident.cluster, self._resident.fingerprint()
+        self._checked_at, self.looping = cluster.steps, fingerprint in self._seen
+        if len(self._seen) >= _SHUFFLED_CHECKS:
+            # Random turns could keep a loop from ever repeating a state.
+            cluster.random, cluster.preempt_at = 0, U64.highest
+        if len(self._seen) >= _FINGERPRINTS_KEPT:
+            self._seen.clear()
+        self._seen.add(fingerprint)
+
+    def forget(self) -> None:
+        self._seen.clear()
+        self.looping = False
+
+
+def global_fingerprint(execution: Execution) -> bytes:
+    digest = hashlib.sha256()
+    for allocation in list(execution.memory.allocations.values()):
+        if allocation.writable:
+            digest.update(allocation.contents.data)
+    return digest.digest()
+
+
+class Wait(NamedTuple):
+    """Lanes of one warp that are in one place for one reason. `blame` ranks how likely it is to be the cause."""
+
+    blame: int
+    lanes: int
+    pc: int
+    frame: int
+    reason: str
+
+
+def waits(execution: Execution, warp: Any) -> Iterator[Wait]:
+    """Where each live lane of a warp is, and what it waits for."""
+    groups: dict[tuple[int, int, int, str], int] = defaultdict(int)
+    for lane in lanes_in(warp.live):
+        parked = not warp.active >> lane & 1
+        pc, frame = (warp.lane_pc[lane], warp.lane_frame[lane]) if parked else (warp.pc, warp.frame)
+        if warp.blocked:
+            barrier = Block.host(warp.block).barriers[warp.barrier]
+            expected = barrier.expected or Block.host(warp.block).live_warps * WARP_SIZE
+            why = 2, warp.barrier_pc, f"at barrier {warp.barrier}, where {barrier.arrived} of {expected} threads are"
+        elif warp.at_barrier >> lane & 1:
+            why = 1, warp.barrier_pc, f"at barrier {warp.barrier}, for the rest of the warp"
+        elif warp.meeting >> lane & 1:
+            why = (
+                2,
+                pc,
+                f"for {spell_numbers('lane', lanes_in(warp.meeting_members[lane] & warp.live & ~warp.meeting))}",
+            )
+        elif (warp.joining | warp.converging) >> lane & 1:
+            why = 0, pc, "for the rest of the warp"
+        else:
+            why = 3, _loop_culprit(execution, pc), "running"
+        groups[why[0], why[1], frame, why[2]] |= 1 << lane
+    for (blame, pc, frame, reason), lanes in groups.items():
+        yield Wait(blame, lanes, pc, frame, reason)
+
+
+def report(execution: Execution, residents: Sequence[Resident], *, looping: bool) -> KernelFault:
+    residents = sorted(residents, key=lambda resident: resident.cluster.index)
+    found = [
+        (warp, wait) for each in residents[:_WAITS_SHOWN] for warp in each.warps for wait in waits(execution, warp)
+    ]
+    alike: dict[tuple[Any, ...], list[int]] = defaultdict(list)
+    for warp, wait in found:
+        line = execution.program.instructions[wait.pc].at.line
+        doing = "loop, changing nothing" if wait.reason == "running" else f"wait {wait.reason}"
+        alike[tuple(Block.host(warp.block).id), wait.lanes, line, doing].append(warp.index)
+    notes = [
+        f"line {line}: block {block}, {spell_numbers('warp', warps)}, {spell_numbers('lane', lanes_in(lanes))} {doing}"
+        for (block, lanes, line, doing), warps in alike.items()
+    ]
+    if len(notes) > _WAITS_SHOWN or len(residents) > _WAITS_SHOWN:
+        notes[_WAITS_SHOWN:] = ["and more"]
+    hint = None
+    if looping and execution.launch.next_cluster < execution.launch.cluster_limit and execution.in_order:
+        hint = "the grid has more blocks than the chip holds at once, so a block cannot wait for all the others"
+    warp, wait = max(found, key=lambda pair: pair[1].blame)
+    message = "the launch can never finish: every thread is waiting" + ", or looping in an unchanging state" * looping
+    stack = call_stack(wait.pc, wait.frame)
+    return make_fault(execution, warp, wait.lanes, "deadlock", message, notes=notes, hint=hint, stack=stack)
+
+
+def _loop_culprit(execution: Execution, pc: int) -> int:
+    """A loop is interrupted at its head. The read that it polls says more, if one follows closely."""
+    for ahead in range(pc, execution.program.function_at(pc).pcs.stop):
+        if Trait.POLLS in execution.tables.handlers[ahead].traits:
+            return ahead
+        if any(target <= pc for target in execution.program.instructions[ahead].targets):
+            break
+    return pc

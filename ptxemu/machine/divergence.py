@@ -1,0 +1,189 @@
+"""How the lanes of a warp part at a branch and come together again.
+
+As on Volta and later, every lane has its own pc. The lanes that run are one path; the others are parked. A divergent
+branch pushes its lanes and their reconvergence point on the warp's stack, and those that get there first wait for the
+rest. That wait is a courtesy: it is given up if the rest are blocked or spinning, perhaps for the lanes that wait.
+"""
+
+from ptxemu import jit
+from ptxemu.jit import BOOL, U32, Value, Variable, otherwise, when, where
+from ptxemu.machine import faults
+from ptxemu.machine.state import JOIN_STACK_DEPTH, NO_JOIN, WARP_SIZE, Frame, Join, WarpState
+from ptxemu.machine.warp import Lanes, Trait, Warp, fault, lane_set
+
+# Lanes at a join wait through this many of their siblings' turns, or only four if those are spent polling.
+_PATIENCE = 1024
+
+
+def branch(warp: Warp, target: Value) -> None:
+    """The executing lanes go to `target`, and the rest of the path goes on."""
+    with when(warp.mask == warp.state.active):
+        warp.go_to(target)
+        with when(target <= warp.step.pc):
+            _spend_fuel(warp, target)
+    with otherwise():
+        branch_each(warp, target.broadcast(WARP_SIZE))
+
+
+def branch_each(warp: Warp, targets: Lanes) -> None:
+    """Each executing lane goes to its own target."""
+    _scatter(warp.state, where(warp.executing, targets, warp.step.pc + 1), warp.step.join)
+    warp.reschedule()
+
+
+def join(warp: Warp) -> None:
+    """The path is at a reconvergence point."""
+    with warp.rarely(warp.state.join_depth != 0):
+        with when(~_arrive(warp.state)):
+            warp.suspend()
+
+
+def yield_turn(warp: Warp) -> None:
+    """After this instruction, let other paths and warps run: the path is waiting for them."""
+    warp.traits.add(Trait.POLLS)
+    warp.state.polled = True
+    warp.state.fuel = 0
+    warp.state.pc = warp.step.pc + 1
+    warp.reschedule()
+
+
+def park(state: WarpState, lanes: Value, pc: Lanes, frame: Frame | None = None) -> None:
+    """Take lanes out of the running path, to go on later at `pc`."""
+    chosen = jit.from_bitmask(lanes)
+    state.lane_pc = where(chosen, pc, state.lane_pc)
+    state.lane_frame = where(chosen, (frame or state.frame).pointer, state.lane_frame)
+    state.active &= ~lanes
+
+
+def park_waiting(state: WarpState, lanes: Value) -> None:
+    """Park `lanes` on the current instruction, and the rest of the path, whose guard was false, after it."""
+    park(state, state.active, where(jit.from_bitmask(lanes), state.pc, state.pc + 1))
+
+
+def parked_at(state: WarpState, pc: Value, frame: Value) -> Value:
+    return lane_set(state.lane_pc == pc) & lane_set(state.lane_frame == frame)
+
+
+@jit.routine
+def choose_path(state: WarpState) -> Value:
+    """Make some parked lanes the running path. Returns whether any could run."""
+
+    def ready() -> Value:
+        return state.live & ~(state.joining | state.meeting | state.converging | state.at_barrier)
+
+    with when(ready() == 0):
+        # Lanes at an aligned instruction cannot be waiting for lanes at a join: those have already gone past it.
+        with when((state.joining == 0) | (state.converging != 0) & (state.meeting | state.at_barrier == 0)):
+            fault(faults.partial_warp, state, state.converging)
+            jit.leave(jit.constant(False, BOOL))
+        _release_innermost(state)
+
+    with when(ready() & ~state.yielded == 0):
+        state.yielded = 0
+    candidates = where(state.resumed != 0, state.resumed, ready() & ~state.yielded)
+    # The lowest pc goes first, which gives lanes that are behind the chance to catch up.
+    pc = jit.reduce("min", where(jit.from_bitmask(candidates), state.lane_pc, U32.highest))
+    leader = jit.trailing_zeros(candidates & lane_set(state.lane_pc == pc))
+    frame = jit.Array(state.address_of("lane_frame"), jit.POINTER)[leader]
+    state.active = where(state.resumed != 0, state.resumed, ready()) & parked_at(state, pc, frame)
+    state.pc, state.frame = pc, Frame(frame)
+    return jit.constant(True, BOOL)
+
+
+@jit.routine
+def give_way(state: WarpState) -> None:
+    """The warp's turn ran out, so its next one goes to another path."""
+    state.impatience = where(state.joining == 0, 0, state.impatience + where(state.polled, _PATIENCE // 4, _ONE))
+    with when(state.impatience >= _PATIENCE):
+        state.impatience = 0
+        _release_innermost(state)
+    with when(state.active != state.live):
+        state.yielded |= state.active
+        park(state, state.active, state.pc)
+
+
+def push_join(state: WarpState, pc: Value) -> None:
+    """The running path is about to split, and should meet again at `pc`."""
+    pushed = Variable((pc == NO_JOIN) | (state.join_depth == JOIN_STACK_DEPTH))
+    with jit.for_range(state.join_depth) as index:
+        entry = state.joins[index]
+        # A loop's exit branch splits lanes off again and again, all bound for one place.
+        pushed.value |= (entry.pc == pc) & (entry.frame == state.frame.pointer) & (state.active & ~entry.lanes == 0)
+    with when(~pushed.value):
+        entry = state.joins[state.join_depth]
+        entry.pc, entry.frame, entry.lanes, entry.arrived = pc, state.frame.pointer, state.active, 0
+        state.join_depth += 1
+
+
+def forget(state: WarpState, lanes: Value) -> None:
+    """No join waits for these lanes any more, since they have exited."""
+    depth = state.join_depth
+    with jit.for_range(depth) as from_top:
+        index = depth - 1 - from_top
+        entry = state.joins[index]
+        entry.lanes &= ~lanes
+        with when(entry.lanes == entry.arrived):
+            _pop(state, index)
+
+
+_ONE = jit.constant(1, U32)
+
+
+def _spend_fuel(warp: Warp, target: Value) -> None:
+    warp.state.fuel -= 1
+    with when(warp.state.fuel <= 0, unlikely=True):
+        warp.state.pc = target
+        warp.reschedule()
+
+
+@jit.routine
+def _scatter(state: WarpState, targets: Lanes, join_pc: Value) -> None:
+    active = state.active
+    with when(active & lane_set(targets != targets[jit.trailing_zeros(active)]) != 0):
+        push_join(state, join_pc)
+    backward = active & lane_set(targets <= state.pc)
+    with when(backward != 0):
+        state.fuel -= 1
+        with when(state.fuel <= 0):
+            state.yielded |= backward
+    park(state, active, targets)
+
+
+@jit.routine
+def _arrive(state: WarpState) -> Value:
+    """Returns whether the path may go on, together with any lanes that were waiting for it."""
+    depth = state.join_depth
+    with jit.for_range(depth) as from_top:
+        index = depth - 1 - from_top
+        entry = state.joins[index]
+        here = state.active & entry.lanes
+        with when((here != 0) & (entry.pc == state.pc) & (entry.frame == state.frame.pointer)):
+            entry.arrived |= here
+            with when(entry.arrived != entry.lanes):
+                state.joining |= here
+                park(state, state.active, state.pc)
+                jit.leave(jit.constant(False, BOOL))
+            state.active |= entry.lanes
+            _pop(state, index)
+    return jit.constant(True, BOOL)
+
+
+def _pop(state: WarpState, index: Value) -> None:
+    entry = state.joins[index]
+    state.joining &= ~entry.arrived
+    state.join_depth -= 1
+    with when(index < state.join_depth):
+        jit.copy(entry.pointer, entry[1].pointer, (state.join_depth - index) * Join.SIZE)
+
+
+def _release_innermost(state: WarpState) -> None:
+    """Let the lanes that wait at the innermost join go on alone."""
+    index = Variable(state.join_depth)
+    with jit.forever() as search:
+        index.value -= 1
+        entry = state.joins[index.value]
+        search.continue_if(entry.arrived == 0)
+        state.joining &= ~entry.arrived
+        entry.lanes &= ~entry.arrived
+        entry.arrived = 0
+        search.exit()

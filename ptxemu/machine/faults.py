@@ -1,0 +1,186 @@
+"""The wording of faults. Native code calls these through `warp.fault`, and each raises."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from ptxemu.errors import KernelFault
+from ptxemu.machine.observer import Use
+from ptxemu.machine.program import Placed
+from ptxemu.machine.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space, to_generic
+from ptxemu.machine.state import WARP_SIZE, Block, Cluster, Frame
+
+if TYPE_CHECKING:
+    from ptxemu.machine.execution import Execution
+
+_CALLERS_SHOWN = 8
+
+
+def lanes_in(mask: int) -> list[int]:
+    return [lane for lane in range(WARP_SIZE) if mask >> lane & 1]
+
+
+def spell_numbers(noun: str, numbers: Iterable[int]) -> str:
+    """For instance "lane 3" or "lanes 0-7, 12"."""
+    numbers = list(numbers)
+    runs = [[number for _, number in run] for _, run in itertools.groupby(enumerate(numbers), lambda x: x[1] - x[0])]
+    spans = ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+    return f"{noun}{'s' * (len(numbers) != 1)} {spans}"
+
+
+def in_lane(values: Any, lane: int) -> Any:
+    """One lane's share of a vector, or the scalar that all share."""
+    return values[lane].item() if isinstance(values, np.ndarray) else values
+
+
+def call_stack(pc: int, frame_address: int) -> list[int]:
+    """A pc, and then that of each call that led to it."""
+    stack = [pc]
+    while (frame := Frame.host(frame_address)).caller:
+        stack.append(frame.return_pc - 1)
+        frame_address = frame.caller
+    return stack
+
+
+def make_fault(
+    execution: Execution,
+    warp: Any,
+    lanes: int,
+    kind: str,
+    message: str,
+    *,
+    notes: Sequence[str] = (),
+    hint: str | None = None,
+    stack: Sequence[int] | None = None,
+) -> KernelFault:
+    """A fault at the warp's current instruction, unless a `call_stack` says where."""
+    program = execution.program
+    stack = stack or call_stack(warp.pc, warp.frame)
+    pc, *callers = itertools.dropwhile(lambda pc: program.function_at(pc).supplied, stack)
+    instruction, block = program.instructions[pc], tuple(Block.host(warp.block).id)
+    context = [f"in block {block}, warp {warp.index}, {spell_numbers('lane', lanes_in(lanes))}", *notes]
+    if instruction.origin:
+        context.append(f"compiled from {instruction.origin.file}:{instruction.origin.line}")
+    for caller in callers[:_CALLERS_SHOWN]:
+        context.append(f"called from line {program.instructions[caller].at.line} in {program.function_at(caller).name}")
+    if len(callers) > _CALLERS_SHOWN:
+        context.append(f"and {len(callers) - _CALLERS_SHOWN} more calls")
+    fault = KernelFault(
+        kind, message, instruction.at, block=block, warp=warp.index, lanes=lanes_in(lanes), notes=context, hint=hint
+    )
+    return fault._locate(program.source)
+
+
+def bad_access(
+    execution: Execution, warp: Any, lanes: int, space: Space, use: Use, addresses: Any, sizes: Any, alignment: int
+) -> NoReturn:
+    lane = lanes_in(lanes)[0]
+    address, size = in_lane(addresses, lane), in_lane(sizes, lane)
+    what = f"{size}-byte {space} {use}"
+    place, missed, hint = describe_address(execution, warp, space, address, size, use)
+    notes = [f"lane {lane} uses address {address:#x}, {place}"]
+    if missed or not address % alignment:
+        raise make_fault(execution, warp, lanes, "out-of-bounds", f"{what} out of bounds", notes=notes, hint=hint)
+    message = f"{what} from an address that is not a multiple of {alignment}"
+    raise make_fault(execution, warp, lanes, "misaligned", message, notes=notes)
+
+
+def describe_address(
+    execution: Execution, warp: Any, space: Space, address: int, size: int = 1, use: Use = Use.LOAD
+) -> tuple[str, bool, str | None]:
+    """Where an address lies, whether an access there is out of bounds, and a hint if so."""
+    generic = to_generic(space, address)
+    slot, launch = generic >> SLOT_BITS, execution.launch
+    if slot in (SHARED_SLOT, LOCAL_SLOT) and space is Space.GLOBAL:
+        return "a generic address of shared or local memory", True, "leave out `.global`"
+    if slot == LOCAL_SLOT:
+        offset = _signed(generic - WINDOW_BASES[Space.LOCAL])
+        variables = execution.program.functions[0].local_variables if warp.frame == warp.kernel_frame else []
+        return *_in_window("the thread's local memory", launch.local_bytes, variables, offset, size), None
+    if slot == SHARED_SLOT:
+        offset = _signed(generic - WINDOW_BASES[Space.SHARED])
+        if 0 <= (rank := offset >> RANK_SHIFT) < Cluster.host(warp.cluster).block_count:
+            if space is Space.SHARED and rank not in (0, Block.host(warp.block).rank):
+                return f"in the shared memory of the block of rank {rank}", True, "use `.shared::cluster`"
+            offset -= rank << RANK_SHIFT
+        window = "the block's shared memory", launch.shared_bytes, execution.shared_variables
+        place, missed = _in_window(*window, offset, size)
+        return place, missed, "a generic address needs `cvta.to.shared` first" if offset >> 30 == 1 else None
+    if not (found := execution.memory.nearest(generic)):
+        if address < 1 << 10:
+            return "a null pointer" + f" plus {address}" * (address > 0), True, None
+        hint = "is it a pointer cut to 32 bits, or a shared or local address that needs `cvta`?"
+        return "which is in no allocation", True, hint if address < 1 << 32 else None
+    allocation, offset = found
+    place, missed = _relative_to(allocation.name, allocation.size, offset, size)
+    if not missed and use is not Use.LOAD and not allocation.writable:
+        return f"{place}, which is read-only", True, None
+    return place, missed, None
+
+
+def invalid_operand(execution: Execution, warp: Any, lanes: int, message: str, *values: Any) -> NoReturn:
+    """`message` has a `{}` for each value."""
+    text = message.format(*(in_lane(value, lanes_in(lanes)[0]) for value in values))
+    raise make_fault(execution, warp, lanes, "invalid-operand", text)
+
+
+def trap(execution: Execution, warp: Any, lanes: int, opcode: str) -> NoReturn:
+    raise make_fault(execution, warp, lanes, "trap", f"the kernel ran `{opcode}`")
+
+
+def partial_warp(execution: Execution, warp: Any, lanes: int) -> NoReturn:
+    leader = lanes_in(lanes)[0]
+    pc = warp.lane_pc[leader]
+    present = sum(1 << lane for lane in lanes_in(lanes) if warp.lane_pc[lane] == pc)
+    absences = {"do not exist": ~warp.threads, "have exited": warp.threads & ~warp.live}
+    absences["are on another path, or their guard is false"] = warp.live & ~present
+    notes = [f"{spell_numbers('lane', lanes_in(mask))} {why}" for why, mask in absences.items() if lanes_in(mask)]
+    message = f"`{execution.program.instructions[pc].form.opcode}` needs the whole warp, but only part of it came"
+    stack = call_stack(pc, warp.lane_frame[leader])
+    raise make_fault(execution, warp, present, "divergence", message, notes=notes, stack=stack)
+
+
+def split_between_barriers(execution: Execution, warp: Any, lanes: int, number: int) -> NoReturn:
+    line = execution.program.instructions[warp.barrier_pc].at.line
+    others = f"{spell_numbers('lane', lanes_in(warp.at_barrier))} wait at barrier {warp.barrier}, on line {line}"
+    message = f"lanes come to barrier {number} while the rest of their warp waits at a different one"
+    raise make_fault(execution, warp, lanes, "divergence", message, notes=[others])
+
+
+def bad_call(execution: Execution, warp: Any, lanes: int, target: int) -> NoReturn:
+    raise make_fault(execution, warp, lanes, "invalid-call", f"call of {target:#x}, which is no function's address")
+
+
+def undefined_function(execution: Execution, warp: Any, lanes: int) -> NoReturn:
+    name = execution.program.function_at(warp.pc).name
+    raise make_fault(execution, warp, lanes, "invalid-call", f"call of `{name}`, which is declared but never defined")
+
+
+def stack_overflow(execution: Execution, warp: Any, lanes: int) -> NoReturn:
+    message = f"the thread's stack of {execution.launch.stack_limit} bytes is full"
+    raise make_fault(execution, warp, lanes, "stack-overflow", message)
+
+
+def _signed(offset: int) -> int:
+    """A 32-bit address that wrapped below zero reads better as a negative one."""
+    return offset - (1 << 32) if offset >> 31 == 1 else offset
+
+
+def _in_window(name: str, window_size: int, variables: Sequence[Placed], offset: int, size: int) -> tuple[str, bool]:
+    place, missed = _relative_to(name, window_size, offset, size)
+    if nearest := [variable for variable in variables if variable.offset <= offset][-1:] or variables[:1]:
+        place, _ = _relative_to(f"`{nearest[0].name}`", nearest[0].size, offset - nearest[0].offset, size)
+        place += f" and outside {name}" * missed
+    return place, missed
+
+
+def _relative_to(name: str, extent: int, offset: int, size: int) -> tuple[str, bool]:
+    if offset < 0:
+        return f"{-offset} bytes before the start of {name} ({extent} bytes)", True
+    if offset + size > extent:
+        return f"offset {offset} of {name} ({extent} bytes), reaching {offset + size - extent} bytes past its end", True
+    return f"offset {offset} of {name}", False

@@ -1,0 +1,130 @@
+"""A function's control-flow graph: where diverged lanes meet again, and which registers are live."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+
+from ptxemu.machine.program import Flow, Instruction, Register
+
+_ENDS = (Flow.EXIT, Flow.RETURN, Flow.TRAP)
+
+
+class FlowGraph:
+    """Basic blocks of instructions whose branch targets are pcs. The first instruction's pc is `start`."""
+
+    def __init__(self, instructions: Sequence[Instruction], start: int = 0) -> None:
+        self._instructions, self._start = instructions, start
+        leaders = {start, start + len(instructions)}
+        for pc, instruction in enumerate(instructions, start):
+            if instruction.form.flow is Flow.BRANCH or instruction.form.flow in _ENDS:
+                leaders.update((pc + 1, *instruction.targets))
+        self.blocks = [range(first, stop) for first, stop in pairwise(sorted(leaders))]
+        self.block_at = {block.start: index for index, block in enumerate(self.blocks)}
+        self.successors = [[self.block_at[pc] for pc in self._next_pcs(block)] for block in self.blocks]
+
+    def instruction(self, pc: int) -> Instruction:
+        return self._instructions[pc - self._start]
+
+    def reconvergence_points(self) -> dict[int, int]:
+        """For the pc of each branch that can split a warp, that of its immediate post-dominator, if it has one."""
+        dominators = _immediate_post_dominators(self._lasting_successors())
+        return {
+            block[-1]: self.blocks[dominator].start
+            for block, successors, dominator in zip(self.blocks, self.successors, dominators, strict=False)
+            if len(successors) > 1 and dominator < len(self.blocks)
+        }
+
+    @cached_property
+    def register_bits(self) -> dict[Register, int]:
+        """Sets of registers are bitmasks: this is each one's bit number, in order of appearance."""
+        used = dict.fromkeys(operand.register for each in self._instructions for operand in each.operands)
+        used |= dict.fromkeys(each.guard for each in self._instructions)
+        return {register: bit for bit, register in enumerate(filter(None, used))}
+
+    @cached_property
+    def live_in(self) -> list[int]:
+        """For each block, the registers that may be read from its start on before they are written."""
+        bits, summaries = self.register_bits, []
+        for block in self.blocks:
+            read: set[Register] = set()
+            written: set[Register] = set()
+            for instruction in map(self.instruction, block):
+                read.update(register for register in instruction.reads if register not in written)
+                if not instruction.guard:
+                    written.update(instruction.writes)
+            summaries.append([sum(1 << bits[register] for register in each) for each in (read, written)])
+        live, predecessors = [0] * len(self.blocks), _reversed(self.successors)
+        pending, queued = list(range(len(live))), set(range(len(live)))
+        while pending:
+            queued.remove(index := pending.pop())
+            needed, killed = summaries[index]
+            for successor in self.successors[index]:
+                needed |= live[successor] & ~killed
+            if needed != live[index]:
+                live[index] = needed
+                pending += (fresh := [each for each in predecessors[index] if each not in queued])
+                queued.update(fresh)
+        return live
+
+    def _next_pcs(self, block: range) -> list[int]:
+        last = self.instruction(block[-1])
+        falls_through = last.guard or not (last.form.flow is Flow.BRANCH or last.form.flow in _ENDS)
+        return list(dict.fromkeys(last.targets + [block.stop] * bool(falls_through)))
+
+    def _lasting_successors(self) -> list[list[int]]:
+        """The graph without the edges on which lanes just exit or trap: nobody should wait for those."""
+        flows = [self.instruction(block[-1]).form.flow for block in self.blocks]
+        doomed = [
+            not successors and (flow is Flow.TRAP or (flow is Flow.EXIT and len(block) == 1))
+            for block, successors, flow in zip(self.blocks, self.successors, flows, strict=True)
+        ]
+        return [[each for each in successors if not doomed[each]] or successors for successors in self.successors]
+
+
+def _reversed(successors: Sequence[Sequence[int]]) -> list[list[int]]:
+    predecessors: list[list[int]] = [[] for _ in successors]
+    for node, targets in enumerate(successors):
+        for target in targets:
+            predecessors[target].append(node)
+    return predecessors
+
+
+def _immediate_post_dominators(successors: list[list[int]]) -> list[int]:
+    """Cooper, Harvey and Kennedy's algorithm on the reversed graph, to which a last node is added as the exit."""
+    end = len(successors)
+    successors = [targets or [end] for targets in successors] + [[]]
+    predecessors, seen = _reversed(successors), {end}
+    order = list(_postorder(end, predecessors, seen))[:-1]
+    for node in reversed(range(end)):
+        if node not in seen:
+            # A loop with no way out: its last block stands in for one.
+            seen.add(node)
+            successors[node] = [*successors[node], end]
+            order += _postorder(node, predecessors, seen)
+    rank = {node: position for position, node in enumerate([*order, end])}
+
+    dominators, changed = {end: end}, True
+    while changed:
+        changed = False
+        for node in reversed(order):
+            common, *others = (each for each in successors[node] if each in dominators)
+            for other in others:
+                while common != other:
+                    if rank[common] < rank[other]:
+                        common = dominators[common]
+                    else:
+                        other = dominators[other]
+            changed |= dominators.get(node) != common
+            dominators[node] = common
+    return [dominators[node] for node in range(end)]
+
+
+def _postorder(root: int, edges: Sequence[Sequence[int]], seen: set[int]) -> Iterator[int]:
+    stack = [(root, iter(edges[root]))]
+    while stack:
+        following = next((each for each in stack[-1][1] if each not in seen), None)
+        if following is None:
+            yield stack.pop()[0]
+        else:
+            seen.add(following)
+            stack.append((following, iter(edges[following])))

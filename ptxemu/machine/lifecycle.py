@@ -1,0 +1,98 @@
+"""How clusters start, and how threads end."""
+
+from ptxemu import jit
+from ptxemu.jit import U32, U64, Value, when
+from ptxemu.machine import barriers, calls, copies, divergence, rendezvous
+from ptxemu.machine.observer import Observers
+from ptxemu.machine.state import WARP_SIZE, Cluster, WarpState
+from ptxemu.machine.warp import Warp
+
+TURN_FUEL = 1024
+"""How many backward branches a warp may take before the next warp runs."""
+
+
+def start_next_cluster(cluster: Cluster, observers: Observers) -> Value:
+    """Put the next cluster of the grid in this one's place. Returns whether there was one."""
+    launch = cluster.launch
+    cluster.index += 1
+    with when(cluster.index >= cluster.batch_end):
+        cluster.index = jit.fetch_and_add(launch.address_of("next_cluster"), launch.batch)
+        cluster.batch_end = cluster.index + launch.batch
+    found = cluster.index < launch.cluster_limit
+    with when(found):
+        _start(cluster, observers)
+    return found
+
+
+def exit_lanes(warp: Warp) -> None:
+    state = warp.state
+    with warp.rarely((warp.mask != state.live) | (state.frame.pointer != state.kernel_frame.pointer)):
+        _leave_warp(state, warp.mask)
+        with when(state.live != 0):
+            warp.suspend()
+    _finish_warp(state)
+    warp.reschedule()
+
+
+def _start(cluster: Cluster, observers: Observers) -> None:
+    launch = cluster.launch
+    across, down, _ = ((launch.grid_shape[axis] // launch.cluster_shape[axis]).to(U64) for axis in range(3))
+    row = cluster.index // across
+    corner = jit.concatenate([cluster.index % across, row % down, row // down]).to(U32) * launch.cluster_shape
+    cluster.live_warps, cluster.polling_rounds = cluster.warp_count, 0
+    with jit.for_range(cluster.warp_count) as index:
+        _reset_warp(cluster.warps[index])
+    with jit.for_range(cluster.block_count) as rank:
+        block = cluster.blocks[rank]
+        block.id = corner + block.place
+        block.live_warps = cluster.warp_count // cluster.block_count
+        with jit.for_each_bit(block.busy_barriers) as number:
+            jit.clear(block.barriers[number].pointer, block.barriers.SIZE)
+        block.busy_barriers = 0
+        jit.clear(block.shared, launch.shared_bytes)
+        for observer in observers:
+            observer.block_started(launch, block)
+
+
+def _reset_warp(state: WarpState) -> None:
+    """A warp that has finished waits for nothing, so most of its state is already as it should be."""
+    kernel, frame = state.launch.kernel, state.kernel_frame
+    state.active = state.live = state.threads
+    state.pc, state.frame, state.fuel, state.polled = kernel.entry, frame, TURN_FUEL, False
+    state.join_depth = state.yielded = state.impatience = 0
+    state.clock = 0
+    with when(kernel.zeroed_bytes != 0):
+        calls.start_frame(frame, kernel)
+    with when(state.launch.local_bytes != 0):
+        frame.stack = kernel.local_bytes.broadcast(WARP_SIZE)
+        calls.clear_locals(state, state.threads, jit.constant(0, U32), kernel.local_bytes)
+
+
+@jit.routine
+def _leave_warp(state: WarpState, lanes: Value) -> None:
+    """Some lanes exit. Whoever waited for them need not any more."""
+    calls.unwind(state, lanes)
+    state.live &= ~lanes
+    state.active &= ~lanes
+    divergence.park(state, state.active, state.pc + 1)
+    divergence.forget(state, lanes)
+    state.converging = 0
+    rendezvous.resume_complete_meetings(state)
+    with when(state.at_barrier != 0):
+        barriers.arrive_if_whole(state)
+
+
+def _finish_warp(state: WarpState) -> None:
+    state.live = state.active = 0
+    block = state.block
+    block.live_warps -= 1
+    state.cluster.live_warps -= 1
+    with when(state.copy_count | block.busy_barriers != 0, unlikely=True):
+        _settle(state)
+
+
+@jit.routine
+def _settle(state: WarpState) -> None:
+    copies.land_all(state)
+    with jit.for_each_bit(state.block.busy_barriers) as number:
+        barriers.open_if_complete(state.block, number)

@@ -1,0 +1,82 @@
+"""The table of allocations behind a launch's addresses, and Python's view of them."""
+
+from __future__ import annotations
+
+import ctypes
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxemu.errors import LaunchError
+from ptxemu.machine.spaces import FIRST_GLOBAL_SLOT, SLOT_BITS
+
+Bytes = NDArray[np.uint8]
+
+
+@dataclass(slots=True)
+class Allocation:
+    """Host memory lent to the device. `owner` keeps it alive, and `name` is how messages refer to it."""
+
+    name: str
+    host: int
+    size: int
+    writable: bool
+    owner: object
+
+    @classmethod
+    def of(cls, name: str, array: NDArray[Any], *, writable: bool = True) -> Allocation:
+        return cls(name, host_address(array), array.nbytes, writable, array)
+
+    @property
+    def contents(self) -> Bytes:
+        return host_bytes(self.host, self.size)
+
+
+class Memory:
+    """Which allocation is in which slot. `regions` is the same, as native code reads it; its last row is empty."""
+
+    def __init__(self) -> None:
+        self.allocations: dict[int, Allocation] = {}
+        self.regions: NDArray[np.uint64] = np.zeros((32, 3), np.uint64)
+        self._next_slot = FIRST_GLOBAL_SLOT
+        self._launch: Any = None
+
+    def add(self, allocation: Allocation, slot: int | None = None) -> int:
+        """Put an allocation in a slot, by default a new one, and return its address."""
+        if allocation.size >> SLOT_BITS - 1:
+            raise LaunchError(f"{allocation.name} is 32 GiB or larger", limit="allocation size")
+        slot = self._next_slot if slot is None else slot
+        self._next_slot = max(self._next_slot, slot + 1)
+        if slot + 1 >= len(self.regions):
+            grown = np.zeros((2 * slot, 3), np.uint64)
+            grown[: len(self.regions)] = self.regions
+            self.regions = grown
+            self._publish()
+        self.allocations[slot] = allocation
+        self.regions[slot] = allocation.host, allocation.size, allocation.size * allocation.writable
+        return slot << SLOT_BITS
+
+    def serve(self, launch: Any) -> None:
+        """Point a `Launch` record at the table, now and whenever it moves."""
+        self._launch = launch
+        self._publish()
+
+    def nearest(self, address: int) -> tuple[Allocation, int] | None:
+        """The allocation that a generic address is in or was probably meant for, and the offset from its start."""
+        slot = address + (1 << SLOT_BITS - 1) >> SLOT_BITS
+        return (self.allocations[slot], address - (slot << SLOT_BITS)) if slot in self.allocations else None
+
+    def _publish(self) -> None:
+        if self._launch:
+            self._launch.regions, self._launch.last_slot = host_address(self.regions), len(self.regions) - 1
+
+
+def host_address(array: NDArray[Any]) -> int:
+    address: int = array.__array_interface__["data"][0]
+    return address
+
+
+def host_bytes(address: int, size: int) -> Bytes:
+    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)

@@ -1,0 +1,179 @@
+"""The warp program: what the assembler makes of a kernel, and the machine runs."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ptxemu.jit import Type, Value
+from ptxemu.machine.spaces import Space
+from ptxemu.source import Position, Source
+
+if TYPE_CHECKING:
+    from ptxemu.machine.warp import Warp
+
+
+@dataclass(eq=False, slots=True)
+class Register:
+    """`declared` is the PTX type's name, `type` how the frame holds it, and `offset` where."""
+
+    name: str
+    declared: str
+    type: Type
+    offset: int = 0
+
+
+class OperandKind(NamedTuple):
+    """What a handler must know of an operand. It is worth `register * scale + special + number`, as present."""
+
+    type: Type
+    register: Type | None = None
+    special: Callable[[Warp], Value] | None = None
+    has_number: bool = False
+    scale: int = 1
+    inverted: bool = False
+
+
+class Operand(NamedTuple):
+    """What differs between instructions of one form. Until linking, `symbol`'s address is missing from `number`."""
+
+    register: Register | None = None
+    number: int = 0
+    symbol: Hashable = None
+
+
+class Style(enum.Enum):
+    """How operands are handed to an instruction's function."""
+
+    VALUE = enum.auto()
+    LIST = enum.auto()
+    ADDRESS = enum.auto()
+    INDEXABLE = enum.auto()
+
+
+class Binding(NamedTuple):
+    """An argument or a result of an instruction's function, and which operands make it up."""
+
+    name: str
+    style: Style
+    operands: range
+    space: Space | None = None
+
+
+class Flow(enum.Enum):
+    """Where lanes go after an instruction."""
+
+    NEXT = enum.auto()
+    BRANCH = enum.auto()
+    JOIN = enum.auto()
+    CALL = enum.auto()
+    RETURN = enum.auto()
+    EXIT = enum.auto()
+    TRAP = enum.auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """An opcode with its modifiers and kinds of operand. It has one handler, whatever kernel it is in."""
+
+    opcode: str
+    modifiers: tuple[str, ...]
+    meaning: Callable[..., Any]
+    constants: tuple[tuple[str, Hashable], ...]
+    inputs: tuple[Binding, ...]
+    outputs: tuple[Binding, ...]
+    kinds: tuple[OperandKind, ...]
+    takes_warp: bool
+    flow: Flow
+
+    @property
+    def name(self) -> str:
+        return ".".join((self.opcode, *self.modifiers))
+
+
+class SourceLine(NamedTuple):
+    """Where `.loc` says an instruction came from."""
+
+    file: str
+    line: int
+
+
+@dataclass(eq=False, slots=True)
+class Instruction:
+    """`hidden` marks the steps that the assembler adds: joins, and the moves that pass arguments."""
+
+    form: Form
+    operands: tuple[Operand, ...]
+    at: Position
+    guard: Register | None = None
+    guard_inverted: bool = False
+    origin: SourceLine | None = None
+    hidden: bool = False
+    join: int | None = None
+
+    @property
+    def reads(self) -> list[Register]:
+        return self._registers(self.form.inputs) + ([self.guard] if self.guard else [])
+
+    @property
+    def writes(self) -> list[Register]:
+        return self._registers(self.form.outputs)
+
+    @property
+    def targets(self) -> list[int]:
+        """Where a linked branch may go."""
+        if self.form.flow is not Flow.BRANCH:
+            return []
+        return [self.operands[index].number for index in self.form.inputs[-1].operands]
+
+    def _registers(self, bindings: tuple[Binding, ...]) -> list[Register]:
+        operands = self.operands
+        return [register for each in bindings for index in each.operands if (register := operands[index].register)]
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A variable or parameter, and where it lies in its space."""
+
+    name: str
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function's place in a program. A `supplied` one has no text: it is the emulator's, or is never defined."""
+
+    name: str
+    index: int
+    pcs: range
+    labels: dict[str, int]
+    registers: list[Register]
+    frame_bytes: int
+    zeroed_bytes: int
+    argument_bytes: int
+    local_bytes: int
+    local_variables: list[Placed]
+    supplied: bool
+
+
+@dataclass(eq=False)
+class Program:
+    """A kernel, which is `functions[0]`, and all that it can call. An instruction's index is its pc."""
+
+    source: Source
+    instructions: list[Instruction]
+    functions: list[Function]
+    shared_variables: list[Placed]
+    static_shared_bytes: int
+    dynamic_shared_offset: int
+    local_bytes: int
+    stack_limit: int
+    stack_alignment: int
+    prepared: dict[Hashable, Any] = field(default_factory=dict)
+    """What the machine has built for it, to be used by later launches."""
+
+    def function_at(self, pc: int) -> Function:
+        return next(function for function in self.functions if pc in function.pcs)

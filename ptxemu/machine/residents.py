@@ -1,0 +1,122 @@
+"""Host memory for a resident cluster: its records, registers, and shared and local memory."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import math
+import mmap
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ptxemu.errors import LaunchError
+from ptxemu.jit import POINTER
+from ptxemu.machine import faults
+from ptxemu.machine.memory import Bytes, host_address
+from ptxemu.machine.program import Program
+from ptxemu.machine.state import COPY_QUEUE_LENGTH, WARP_SIZE, Block, Cluster, Copy, WarpState
+
+if TYPE_CHECKING:
+    from ptxemu.machine.execution import Execution
+
+Shape = tuple[int, int, int]
+
+CALL_FRAME_LIMIT = 1 << 30
+"""Bytes of registers that the calls in progress of one cluster may hold."""
+
+_CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Floorplan:
+    """What decides the size of a resident cluster."""
+
+    block: Shape
+    cluster: Shape
+    shared_bytes: int
+    has_copy_queue: bool
+
+    @property
+    def warps_per_block(self) -> int:
+        return -(-math.prod(self.block) // WARP_SIZE)
+
+
+class Resident:
+    """`cluster`, `blocks` and `warps` are the ctypes views of its records."""
+
+    def __init__(self, program: Program, plan: Floorplan, launch: Any) -> None:
+        block_count = math.prod(plan.cluster)
+        warp_count = block_count * plan.warps_per_block
+        parts = {
+            "cluster": (1, Cluster.SIZE),
+            "copies": (warp_count, COPY_QUEUE_LENGTH * Copy.SIZE * plan.has_copy_queue),
+            "pools": (1, len(program.functions) * POINTER.size),
+            "blocks": (block_count, Block.SIZE),
+            "warps": (warp_count, WarpState.SIZE),
+            "frames": (warp_count, program.functions[0].frame_bytes),
+            "shared": (block_count, _whole_lines(plan.shared_bytes)),
+            "local": (warp_count, WARP_SIZE * program.local_bytes),
+        }
+        self._buffer = zeroed_pages(sum(_whole_lines(count * size) for count, size in parts.values()))
+        at, start = {}, host_address(self._buffer)
+        for name, (count, size) in parts.items():
+            at[name] = [start + index * size for index in range(count)]
+            start += _whole_lines(count * size)
+        self.address = at["cluster"][0]
+        self._visible_state = self._buffer[at["blocks"][0] - self.address :]
+        self.call_frames: list[Bytes] = []
+        self.call_frame_bytes = 0
+
+        self.cluster = cluster = Cluster.host(self.address)
+        self.blocks = [Block.host(address) for address in at["blocks"]]
+        self.warps = [WarpState.host(address) for address in at["warps"]]
+        cluster.launch, cluster.frame_pools = ctypes.addressof(launch), at["pools"][0]
+        cluster.blocks, cluster.block_count = at["blocks"][0], block_count
+        cluster.warps, cluster.warp_count = at["warps"][0], warp_count
+        for rank, block in enumerate(self.blocks):
+            block.warps, block.shared, block.rank = at["warps"][rank * plan.warps_per_block], at["shared"][rank], rank
+            block.place[:] = np.unravel_index(rank, plan.cluster, order="F")
+        threads = np.arange(plan.warps_per_block * WARP_SIZE).reshape(-1, WARP_SIZE)
+        width, height, _ = plan.block
+        tids = [axis.tolist() for axis in (threads % width, threads // width % height, threads // (width * height))]
+        for number, warp in enumerate(self.warps):
+            rank, warp.index = divmod(number, plan.warps_per_block)
+            warp.launch, warp.cluster, warp.block = cluster.launch, self.address, at["blocks"][rank]
+            warp.kernel_frame, warp.local, warp.copies = at["frames"][number], at["local"][number], at["copies"][number]
+            warp.threads = (1 << min(WARP_SIZE, math.prod(plan.block) - warp.index * WARP_SIZE)) - 1
+            warp.tid_x[:], warp.tid_y[:], warp.tid_z[:] = (axis[warp.index] for axis in tids)
+
+    @property
+    def state_bytes(self) -> int:
+        return self._visible_state.size + self.call_frame_bytes
+
+    def fingerprint(self) -> bytes:
+        """A digest of all that decides what the cluster does next, global memory apart."""
+        digest = hashlib.sha256(self._visible_state.data)
+        for frame in self.call_frames:
+            digest.update(frame.data)
+        return digest.digest()
+
+
+def new_frame(execution: Execution, warp: Any, size: int) -> int:
+    resident = execution.residents[warp.cluster]
+    if resident.call_frame_bytes + size > CALL_FRAME_LIMIT:
+        message = f"the registers of the calls in progress take more than {CALL_FRAME_LIMIT >> 20} MiB"
+        raise faults.make_fault(execution, warp, warp.active, "stack-overflow", message)
+    resident.call_frames.append(np.zeros(size + _CACHE_LINE, np.uint8))
+    resident.call_frame_bytes += size
+    return _whole_lines(host_address(resident.call_frames[-1]))
+
+
+def zeroed_pages(size: int) -> Bytes:
+    """Page-aligned zeros that cost nothing until they are touched, and that a forked child does not share."""
+    try:
+        return np.frombuffer(mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY), np.uint8)[:size]
+    except (OSError, OverflowError) as error:
+        raise LaunchError(f"this computer cannot spare {size} bytes for the launch", limit="host memory") from error
+
+
+def _whole_lines(size: int) -> int:
+    return -(-size // _CACHE_LINE) * _CACHE_LINE

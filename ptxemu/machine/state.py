@@ -1,0 +1,207 @@
+"""All the state of a running launch, as records that native code and Python both read.
+
+Sets of lanes are bitmasks: bit i is lane i.
+"""
+
+from ptxemu.jit import BOOL, POINTER, S32, U32, U64, Field, Link, Records, Struct
+
+WARP_SIZE = 32
+ALL_LANES = (1 << WARP_SIZE) - 1
+BARRIERS_PER_BLOCK = 16
+JOIN_STACK_DEPTH = 64
+COPY_QUEUE_LENGTH = 256
+OBSERVER_SLOTS = 4
+NO_JOIN = U32.highest
+
+
+class OperandRecord(Struct):
+    register = Field(U64, fixed=True)  # its offset in the frame
+    number = Field(U64, fixed=True)  # an immediate, or an offset to add
+
+
+class Step(Struct):
+    """One row of the warp program."""
+
+    handler = Field(POINTER)
+    operands = Link(lambda: OperandRecord, fixed=True)
+    pc = Field(U32, fixed=True)
+    guard = Field(U32, fixed=True)  # the predicate's offset in the frame
+    guard_flip = Field(U32, fixed=True)  # all ones for `@!p`
+    join = Field(U32, fixed=True)  # where lanes that part here meet again
+    weight = Field(U32, fixed=True)  # 0 for a step that the assembler added, else 1
+
+
+class Frame(Struct):
+    """The head of one call's registers, which follow it. Each register holds 32 lanes side by side."""
+
+    never = Field(U32)  # a predicate that stays false: an unguarded step runs under `@!never`
+    users = Field(U32)  # lanes that have not returned yet
+    return_pc = Field(U32)
+    caller = Link(lambda: Frame)  # in a pooled frame, the next one
+    callee = Link(lambda: Callee)
+    locals = Field(U32, WARP_SIZE)  # the local address of this call's variables
+    stack = Field(U32, WARP_SIZE)  # the first free local address
+
+
+class Callee(Struct):
+    """A function. Its local variables begin with its results and parameters."""
+
+    index = Field(U32)
+    entry = Field(U32)
+    frame_bytes = Field(U32)  # 0 if this launch cannot call it
+    zeroed_bytes = Field(U32)  # the registers that may be read before they are written come first
+    argument_bytes = Field(U32)
+    local_bytes = Field(U32)
+
+
+class Region(Struct):
+    """The host memory behind one slot of the address space."""
+
+    host_address = Field(POINTER)
+    readable = Field(U64)
+    writable = Field(U64)
+
+
+class Launch(Struct):
+    steps = Link(lambda: Step, fixed=True)
+    callees = Link(lambda: Callee, fixed=True)
+    kernel = Link(lambda: Callee, fixed=True)
+    callee_count = Field(U32, fixed=True)
+    regions = Link(lambda: Region)
+    last_slot = Field(U64)  # an empty region, standing for all higher slots
+    grid_shape = Field(U32, 3, fixed=True)
+    block_shape = Field(U32, 3, fixed=True)
+    cluster_shape = Field(U32, 3, fixed=True)
+    explicit_cluster = Field(BOOL, fixed=True)
+    shared_bytes = Field(U32, fixed=True)  # reserved, static and dynamic
+    dynamic_shared_bytes = Field(U32, fixed=True)
+    local_bytes = Field(U32, fixed=True)  # for each thread
+    stack_limit = Field(U32, fixed=True)  # leaves room above it for the arguments of one more call
+    stack_alignment = Field(U32, fixed=True)
+    grid_workspace = Field(U64, fixed=True)  # for `grid.sync()`, in a cooperative launch
+    multiprocessors = Field(U32, fixed=True)
+    warps_per_multiprocessor = Field(U32, fixed=True)
+    seed = Field(U64, fixed=True)
+    observer_state = Field(POINTER, OBSERVER_SLOTS)
+    next_cluster = Field(U64)  # claimed by all host threads, `batch` at a time
+    cluster_limit = Field(U64)
+    batch = Field(U64, fixed=True)
+
+
+class Join(Struct):
+    """An entry of the divergence stack: lanes that parted, and where they meet again."""
+
+    pc = Field(U32)
+    lanes = Field(U32)
+    arrived = Field(U32)
+    frame = Field(POINTER)
+
+
+class Copy(Struct):
+    """One `cp.async`, in flight for `lanes`."""
+
+    lanes = Field(U32)
+    size = Field(U32)
+    pc = Field(U32)
+    destination = Field(POINTER, WARP_SIZE)
+    source = Field(POINTER, WARP_SIZE)
+    source_size = Field(U32, WARP_SIZE)
+    group = Field(U32, WARP_SIZE)
+
+
+class WarpState(Struct):
+    # The running path: lanes that are at one instruction of one call.
+    active = Field(U32)
+    pc = Field(U32)
+    frame = Link(lambda: Frame)
+
+    live = Field(U32)
+    blocked = Field(BOOL)  # the whole warp has arrived at a barrier, and waits for other warps
+    polled = Field(BOOL)  # in this turn it has read something that another thread may be about to change
+    fuel = Field(S32)  # backward branches left in this turn
+
+    # Why parked lanes wait. Those in none of these sets are ready to run.
+    joining = Field(U32)  # at a reconvergence point
+    meeting = Field(U32)  # at a `.sync` instruction, for the rest of their member mask
+    converging = Field(U32)  # at an `.aligned` instruction, for the whole warp
+    at_barrier = Field(U32)  # at a barrier, for the whole warp
+
+    resumed = Field(U32)  # their wait is over: they run the same instruction again, first, to collect its result
+    yielded = Field(U32)  # they used up a turn, so other paths go first
+    impatience = Field(U32)  # of the lanes that are joining
+    join_depth = Field(U32)
+    copy_count = Field(U32)
+
+    launch = Link(lambda: Launch, fixed=True)
+    cluster = Link(lambda: Cluster, fixed=True)
+    block = Link(lambda: Block, fixed=True)
+    index = Field(U32, fixed=True)  # in its block
+    threads = Field(U32, fixed=True)  # the lanes that exist
+    kernel_frame = Link(lambda: Frame, fixed=True)
+    local = Field(POINTER, fixed=True)
+    copies = Link(lambda: Copy, fixed=True)
+    clock = Field(U64)
+
+    barrier = Field(U32)  # the one that it last came to
+    barrier_votes = Field(U32)  # lanes whose predicate was true there
+    barrier_request = Field(U32)  # the thread count that it gave
+    barrier_pc = Field(U32)
+    barrier_waits = Field(BOOL)
+    barrier_repeats = Field(BOOL)
+    barrier_yes = Field(U32)  # over all warps, once the barrier completes
+    barrier_voters = Field(U32)
+
+    tid_x = Field(U32, WARP_SIZE, fixed=True)
+    tid_y = Field(U32, WARP_SIZE, fixed=True)
+    tid_z = Field(U32, WARP_SIZE, fixed=True)
+    lane_pc = Field(U32, WARP_SIZE)  # of parked lanes
+    lane_frame = Field(POINTER, WARP_SIZE)
+    meeting_members = Field(U32, WARP_SIZE)
+    meeting_topic = Field(U32, WARP_SIZE)
+    meeting_offer = Field(U64, WARP_SIZE)
+    copy_group = Field(U32, WARP_SIZE)  # how many groups each lane has committed
+    joins = Records(Join, JOIN_STACK_DEPTH)
+
+
+class Barrier(Struct):
+    arrived = Field(U32)  # threads, counted in whole warps
+    expected = Field(U32)  # 0 for all that have not exited
+    waiting = Field(U32)  # bit i is warp i
+    yes = Field(U32)
+    voters = Field(U32)
+
+
+class Block(Struct):
+    warps = Link(lambda: WarpState, fixed=True)
+    shared = Field(POINTER, fixed=True)
+    rank = Field(U32, fixed=True)
+    place = Field(U32, 3, fixed=True)  # in its cluster
+    id = Field(U32, 3)
+    live_warps = Field(U32)
+    busy_barriers = Field(U32)  # bit i: some warp has arrived at barrier i
+    barriers = Records(Barrier, BARRIERS_PER_BLOCK)
+
+
+class Cluster(Struct):
+    """Room for one cluster (one block, in most launches). When that finishes, the next takes its place."""
+
+    launch = Link(lambda: Launch, fixed=True)
+    blocks = Link(lambda: Block, fixed=True)
+    warps = Link(lambda: WarpState, fixed=True)
+    block_count = Field(U32, fixed=True)
+    warp_count = Field(U32, fixed=True)
+    frame_pools = Field(POINTER, fixed=True)  # for each function, a list of frames not in use
+
+    index = Field(U64)
+    batch_end = Field(U64)
+    live_warps = Field(U32)
+
+    cursor = Field(U32)  # the warp whose turn it is
+    steps = Field(U64)
+    pause_at = Field(U64)  # a count of steps
+    preempt_at = Field(U64)
+    random = Field(U64)  # 0 unless the order of warps is shuffled
+    ran = Field(BOOL)  # some warp could run in this round
+    polled = Field(BOOL)  # some warp polled global memory in this round
+    polling_rounds = Field(U32)
+    stop_after_round = Field(BOOL)
