@@ -1,1 +1,22 @@
 """A functional emulator of NVIDIA PTX."""
+
+from ptxemu.errors import AssemblyError, Error, KernelFault, LaunchError, UnsupportedError
+from ptxemu.launch.arrays import Pointer
+from ptxemu.launch.evaluation import evaluate
+from ptxemu.launch.kernel import Kernel, Result
+from ptxemu.launch.module import Module, assemble, load
+
+__all__ = [
+    "AssemblyError",
+    "Error",
+    "Kernel",
+    "KernelFault",
+    "LaunchError",
+    "Module",
+    "Pointer",
+    "Result",
+    "UnsupportedError",
+    "assemble",
+    "evaluate",
+    "load",
+]

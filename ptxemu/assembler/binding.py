@@ -1,0 +1,300 @@
+"""Checks an instruction's operands against a declaration, and makes its form."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from ptxemu.assembler.literals import literal_bits
+from ptxemu.assembler.matching import Candidate
+from ptxemu.assembler.operands import Group, Resolved, Term
+from ptxemu.assembler.symbols import Function, Label, Variable
+from ptxemu.assembler.targets import Target
+from ptxemu.errors import AssemblyError
+from ptxemu.isa.declaration import Since, call_by_name
+from ptxemu.isa.signature import Slot, Syntax
+from ptxemu.isa.special_registers import SPECIAL_REGISTERS, frame_base, shared_base
+from ptxemu.isa.types import TYPES, PtxType
+from ptxemu.jit import U32, U64
+from ptxemu.machine.program import Binding, Flow, Form, Operand, OperandKind, Register, Style
+from ptxemu.machine.spaces import Space
+from ptxemu.source import Position
+from ptxemu.syntax import nodes
+
+
+class Setting(NamedTuple):
+    """Where an instruction stands. Those that the assembler adds have no `target` to obey."""
+
+    target: Target | None
+    in_kernel: bool
+    carry: Register
+
+
+class WrongShape(AssemblyError):
+    """The operands are not even laid out as this candidate's, so another candidate's complaint says more."""
+
+
+def bind(
+    candidates: Sequence[Candidate], operands: Sequence[Resolved], setting: Setting, at: Position
+) -> tuple[Form, tuple[Operand, ...]]:
+    errors = []
+    for candidate in candidates:
+        try:
+            return _Binder(candidate, setting, at).bind(operands)
+        except AssemblyError as error:
+            errors.append(error)
+    best = min(errors, key=lambda error: isinstance(error, WrongShape))
+    raise AssemblyError(best.message, Position(best.line or 1, best.column or 1), hint=best.hint, notes=best.notes)
+
+
+@functools.cache
+def _form(
+    candidate: Candidate,
+    constants: tuple[tuple[str, Hashable], ...],
+    inputs: tuple[Binding, ...],
+    outputs: tuple[Binding, ...],
+    kinds: tuple[OperandKind, ...],
+) -> Form:
+    each, wanted = candidate.declaration, candidate.wanted
+    known = (*candidate.modifiers.items(), *constants)
+    constants = tuple((name, value) for name, value in known if name in wanted and name != "warp")
+    return Form(
+        each.opcode, candidate.words, each.meaning, constants, inputs, outputs, kinds, "warp" in wanted, each.flow
+    )
+
+
+class _Binder:
+    def __init__(self, candidate: Candidate, setting: Setting, at: Position) -> None:
+        self.candidate, self.setting, self.at = candidate, setting, at
+        self.constants: dict[str, Hashable] = {}
+        self.literals: dict[str, int | None] = {}
+        self.inputs: list[Binding] = []
+        self.outputs: list[Binding] = []
+        self.kinds: list[OperandKind] = []
+        self.operands: list[Operand] = []
+
+    def bind(self, operands: Sequence[Resolved]) -> tuple[Form, tuple[Operand, ...]]:
+        signature = self.candidate.signature
+        written = [slot for slot in signature if slot.syntax is not Syntax.IMPLICIT]
+        required = sum(not slot.optional for slot in written)
+        if not required <= len(operands) <= len(written):
+            count = f"{required} to {len(written)}" if required < len(written) else str(required or "no")
+            message = f"`{self.candidate.name}` takes {count} operand{'s' * (count != '1')}, not {len(operands)}"
+            raise WrongShape(message, self.at)
+        spare, remaining = len(operands) - required, iter(operands)
+        for slot in signature:
+            if slot.syntax is Syntax.IMPLICIT:
+                self._slot(slot, Term(self.at, register=self.setting.carry))
+            elif slot.optional and not spare:
+                self._absent(slot)
+            else:
+                spare -= slot.optional
+                self._slot(slot, next(remaining))
+        self._check_legality()
+        parts = tuple(self.constants.items()), tuple(self.inputs), tuple(self.outputs), tuple(self.kinds)
+        return _form(self.candidate, *parts), tuple(self.operands)
+
+    def _check_legality(self) -> None:
+        declaration, target = self.candidate.declaration, self.setting.target
+        verdict = None
+        if declaration.check:
+            verdict = call_by_name(declaration.check, self.candidate.modifiers | self.constants | self.literals)
+        if isinstance(verdict, str):
+            raise AssemblyError(f"`{self.candidate.name}`: {verdict}", self.at)
+        if target:
+            _check_target(self.candidate, verdict, target, self.at)
+
+    def _absent(self, slot: Slot) -> None:
+        if slot.is_result:
+            self.outputs.append(Binding(slot.name, Style.VALUE, range(0)))
+        else:
+            self.constants[slot.name] = None
+
+    def _slot(self, slot: Slot, operand: Resolved, *, may_sink: bool = False) -> None:
+        start, style, space = len(self.operands), Style.VALUE, None
+        if slot.syntax is Syntax.PAIR:
+            self._pair(slot, operand)
+            return
+        if slot.syntax is Syntax.CONSTANT:
+            if not isinstance(operand, Term) or not isinstance(operand.literal, nodes.Integer):
+                raise WrongShape("expected an integer constant", operand.at)
+            self.constants[slot.name] = operand.literal.value
+            return
+        if slot.syntax is Syntax.ADDRESS:
+            style, space = Style.ADDRESS, self._address(slot, operand)
+        elif slot.type is TYPES["b128"]:
+            if not isinstance(operand, Group) or operand.shape != "b128":
+                raise WrongShape("expected a `.b128` register", operand.at)
+            style = Style.LIST
+            for half in operand.items:
+                self._value(slot._replace(type=TYPES["b64"]), half)
+        elif slot.syntax in (Syntax.LIST, Syntax.INDEXABLE):
+            style = Style.LIST if slot.syntax is Syntax.LIST else Style.INDEXABLE
+            self._list(slot, operand)
+        else:
+            if isinstance(operand, Group) and operand.shape == "{}" and len(operand.items) == 1:
+                operand = operand.items[0]
+            self._value(slot, operand, may_sink=may_sink or self.candidate.declaration.takes_sink)
+            is_literal = isinstance(operand, Term) and operand.literal
+            self.literals[f"{slot.name}_literal"] = self.operands[-1].number if is_literal else None
+
+        binding = Binding(slot.name, style, range(start, len(self.operands)), space)
+        if slot.is_result:
+            self.outputs.append(binding)
+        if slot.name in self.candidate.wanted and not (slot.is_result and slot.syntax is Syntax.IMPLICIT):
+            self.inputs.append(binding)
+        if slot.syntax is Syntax.ADDRESS and isinstance(operand, Group):
+            for part, item in zip(slot.parts, operand.items[1:], strict=True):
+                self._slot(part, item)
+
+    def _pair(self, slot: Slot, operand: Resolved) -> None:
+        first, second = slot.parts
+        if isinstance(operand, Group) and operand.shape == "|":
+            self._slot(first, operand.items[0], may_sink=True)
+            self._slot(second, operand.items[1], may_sink=True)
+        elif second.optional:
+            self._slot(first, operand)
+            self._absent(second)
+        else:
+            raise WrongShape("expected two results joined by `|`", operand.at)
+
+    def _list(self, slot: Slot, operand: Resolved) -> None:
+        items = operand.items if isinstance(operand, Group) and operand.shape == "{}" else (operand,)
+        if slot.length not in (0, len(items)):
+            wanted = "one value" if slot.length == 1 else f"a list of {slot.length} in braces"
+            raise WrongShape(f"`{self.candidate.name}` needs {wanted} here, not {len(items)}", operand.at)
+        start = len(self.kinds)
+        for item in items:
+            self._value(slot, item, may_sink=len(items) > 1 and slot.syntax is Syntax.LIST)
+        kinds = self.kinds[start:]
+        if len({kind.register.bits for kind in kinds if kind.register}) > 1:
+            raise AssemblyError("the registers of a list must all have one width", operand.at)
+        if slot.syntax is Syntax.INDEXABLE and slot.type and not all(kind.register for kind in kinds):
+            raise AssemblyError("expected a list of registers", operand.at)
+        if slot.is_result and not any(kind.register for kind in kinds):
+            raise AssemblyError("at least one result must be a register", operand.at)
+
+    def _value(self, slot: Slot, term: Resolved, *, may_sink: bool = False) -> None:
+        if isinstance(term, Group):
+            hint = "only `ld` and `st` and their kin touch memory" if term.shape == "[]" else None
+            raise WrongShape("expected a register or a constant", term.at, hint=hint)
+        if slot.type is None:
+            if not isinstance(term.symbol, Label):
+                raise AssemblyError("expected a label", term.at)
+            self._add(OperandKind(U32, has_number=True), Operand(symbol=term.symbol))
+            return
+        self._decorations(slot, term)
+        type = slot.type
+        if term.is_sink:
+            if not (may_sink and slot.is_result):
+                raise AssemblyError("`_` is not allowed here", term.at)
+            self._add(OperandKind(type.lanes), Operand())
+        elif slot.is_result and (not term.register or term.offset or term.inverted or term.symbol):
+            raise AssemblyError("the result must go to a register", term.at, hint="the destination comes first")
+        elif term.literal:
+            self._add(OperandKind(type.lanes, has_number=True), Operand(number=literal_bits(term.literal, type)))
+        elif term.special:
+            self._special(type, term, slot.wider)
+        elif term.symbol or term.base:
+            if not self.candidate.declaration.takes_names:
+                raise AssemblyError("an address cannot be used here", term.at, hint="`mov` it to a register first")
+            if type.is_float or type.bits < 32:
+                raise AssemblyError(f"an address is not a `.{type}`", term.at)
+            self._sum(type, term)
+        else:
+            assert term.register
+            self._check_register(term, type, slot.wider)
+            if term.offset and type.kind not in ("b", "u", "s"):
+                raise AssemblyError(f"an integer cannot be added to a `.{type}`", term.at)
+            self._sum(type, term)
+
+    def _decorations(self, slot: Slot, term: Term) -> None:
+        for name, value, text in (("selector", term.selector, "a selector"), ("negated", term.negated, "`-`")):
+            if (key := f"{slot.name}_{name}") in self.candidate.wanted:
+                self.constants[key] = value
+            elif value:
+                raise AssemblyError(f"`{self.candidate.name}` does not allow {text} on this operand", term.at)
+        if term.inverted and slot.type is not TYPES["pred"]:
+            raise AssemblyError("`!` applies only to predicates", term.at)
+
+    def _check_register(self, term: Term, type: PtxType, wider: bool) -> None:
+        assert term.register
+        if not type.fits_in(TYPES[term.register.declared], wider=wider):
+            held = f"`{term.register.name}` is `.{term.register.declared}`"
+            raise AssemblyError(f"{held}, but `{self.candidate.name}` needs a `.{type}` here", term.at)
+
+    def _special(self, type: PtxType, term: Term, wider: bool) -> None:
+        assert term.special
+        special = SPECIAL_REGISTERS[term.special]
+        if not self.candidate.declaration.takes_names:
+            raise AssemblyError(f"`{term.special}` cannot be used here", term.at, hint="`mov` it to a register first")
+        if not type.fits_in(special.type, wider=wider or special.narrower):
+            raise AssemblyError(f"`{term.special}` is `.{special.type}`, not `.{type}`", term.at)
+        if self.setting.target:
+            self.setting.target.require(special.since, f"`{term.special}`", term.at)
+        kind = OperandKind(type.lanes, special=special.read, has_number=bool(term.offset), inverted=term.inverted)
+        self._add(kind, Operand(number=term.offset))
+
+    def _address(self, slot: Slot, operand: Resolved) -> Space:
+        assert slot.space
+        bracketed = isinstance(operand, Group) and operand.shape == "[]" and len(operand.items) == 1 + len(slot.parts)
+        term = operand.items[0] if isinstance(operand, Group) and bracketed else operand
+        if isinstance(term, Group) or not (bracketed or (term.indexed and not slot.parts)):
+            raise WrongShape("expected an address in brackets" + ", with coordinates" * bool(slot.parts), operand.at)
+        if isinstance(term.literal, nodes.Integer):
+            term = Term(term.at, offset=term.literal.value)
+        elif term.is_sink or term.literal or term.special or term.inverted or term.negated or term.selector:
+            raise AssemblyError("an address is a register, a variable or an integer, plus a constant", term.at)
+        if term.register and (not term.register.type.is_integer or term.register.declared.startswith("f")):
+            raise AssemblyError(f"`{term.register.name}` is `.{term.register.declared}`, not an address", term.at)
+        space = self._space_of(term, slot.space)
+        self._sum(TYPES["u64" if space.address_type is U64 else "u32"], term)
+        return space
+
+    def _space_of(self, term: Term, space: Space) -> Space:
+        """A variable's own space decides; the `.param` variables of calls are in local memory."""
+        variable, name = term.symbol, self.candidate.name
+        is_store = self.candidate.declaration.opcode == "st"
+        if variable is None:
+            in_kernel = "param::entry" in self.candidate.words or (self.setting.in_kernel and not is_store)
+            return Space.LOCAL if space is Space.PARAM and not in_kernel else space
+        if not isinstance(variable, Variable) or not variable.space:
+            raise AssemblyError(f"`{variable.name}` is not a variable", term.at)
+        actual = Space.LOCAL if variable.on_stack else variable.space
+        if space not in (Space.GENERIC, variable.space, actual) and (space, actual) != (Space.CLUSTER, Space.SHARED):
+            raise AssemblyError(
+                f"`{variable.name}` is in `.{variable.space}` memory, which `{name}` does not use", term.at
+            )
+        if is_store and variable.is_input and space is Space.PARAM:
+            raise AssemblyError(f"the parameter `{variable.name}` is read-only", term.at)
+        return actual
+
+    def _sum(self, type: PtxType, term: Term) -> None:
+        base, number, symbol = term.base, term.offset, term.symbol
+        if isinstance(symbol, Function):
+            symbol.address_taken |= self.candidate.declaration.flow is not Flow.CALL
+            number, symbol = number + symbol.address, None
+        elif isinstance(symbol, Variable) and symbol.space is Space.SHARED:
+            base = shared_base
+        elif isinstance(symbol, Variable):
+            in_frame = not self.setting.in_kernel and (symbol.on_stack or symbol.space is Space.LOCAL)
+            base, number, symbol = frame_base if in_frame else None, number + symbol.address, None
+        register = term.register.type if term.register else None
+        has_number = bool(number or symbol or not register)
+        kind = OperandKind(type.lanes, register, base, has_number, term.scale, term.inverted)
+        self._add(kind, Operand(term.register, number, symbol))
+
+    def _add(self, kind: OperandKind, operand: Operand) -> None:
+        self.kinds.append(kind)
+        self.operands.append(operand)
+
+
+def _check_target(candidate: Candidate, also: Since | None, target: Target, at: Position) -> None:
+    declaration = candidate.declaration
+    for since in (declaration.since, also, *map(declaration.newer.get, candidate.words)):
+        if since and not target.allows(since):
+            target.require(since, f"`{candidate.name}`", at)
+    if (removed := declaration.removed) and target.allows(removed):
+        message = f"`{candidate.name}` is gone from PTX {removed.ptx} on, for sm_{removed.sm} and later"
+        raise AssemblyError(message, at, hint="use the `.sync` form" if removed.sm == 70 else None)

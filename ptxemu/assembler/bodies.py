@@ -1,0 +1,190 @@
+"""Assembles the body of one function."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ptxemu import limits
+from ptxemu.assembler import calling, variables
+from ptxemu.assembler.binding import Setting, bind
+from ptxemu.assembler.matching import candidates, no_candidate
+from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared
+from ptxemu.assembler.symbols import Body, Function, Label, RegisterGroup, Scope, Variable, make_register
+from ptxemu.errors import AssemblyError, UnsupportedError
+from ptxemu.jit import BOOL
+from ptxemu.machine.program import Flow, Instruction, Placed, Register, SourceLine
+from ptxemu.machine.spaces import Space
+from ptxemu.source import Position
+from ptxemu.syntax import nodes
+
+if TYPE_CHECKING:
+    from ptxemu.assembler.modules import ModuleAssembler
+
+
+class BodyAssembler:
+    def __init__(self, module: ModuleAssembler, function: Function) -> None:
+        self.module, self.function = module, function
+        self.body = Body(local_bytes=0 if function.is_kernel else function.prototype.size)
+        self.scope = Scope(module.scope)
+        self._setting = Setting(module.target, function.is_kernel, Register("CC.CF", "pred", BOOL))
+        self._local_top = self.body.local_bytes
+        self._origin: SourceLine | None = None
+        self._end = Label("")
+
+    def assemble(self, block: nodes.Block) -> Body:
+        prototype = self.function.prototype
+        formals = {}
+        for variable in prototype.results + prototype.parameters:
+            with self.module.reporting():
+                formals[variable] = symbol = variable if variable.space else self._register(variable)
+                self.scope.declare(variable.name, symbol, variable.at)
+                self._reserve(variable)
+        calling.prologue(self, formals, block.at)
+        self._block(block)
+        self.place(self._end)
+        if self.function.is_kernel:
+            self.add("exit", [], block.end)
+        else:
+            calling.epilogue(self, formals, block.end)
+        return self.body
+
+    def add(self, name: str, operands: Sequence[Resolved], at: Position, *, hidden: bool = True) -> Instruction:
+        """Append an instruction that the text does not spell out."""
+        opcode, *words = name.split(".")
+        form, bound = bind(candidates(opcode, tuple(words)), operands, self._setting._replace(target=None), at)
+        self.body.instructions.append(instruction := Instruction(form, bound, at, origin=self._origin, hidden=hidden))
+        return instruction
+
+    def place(self, label: Label) -> None:
+        label.index = len(self.body.instructions)
+        self.body.labels.append(label)
+
+    def guard(self, node: nodes.Instruction) -> tuple[Register | None, bool]:
+        if node.guard is None:
+            return None, False
+        term = resolve(node.guard, self.scope)
+        if isinstance(term, Group) or not term.register or term.register.type is not BOOL or term.selector:
+            raise AssemblyError("a guard must be a predicate register", node.guard.at, hint="`setp` sets one")
+        return term.register, term.inverted
+
+    def _block(self, block: nodes.Block) -> None:
+        self._declare_labels(block)
+        top, local_count = self._local_top, len(self.body.local_variables)
+        for statement in block.statements:
+            with self.module.reporting():
+                try:
+                    self._statement(statement)
+                except UnsupportedError as error:
+                    self.body.unsupported = self.body.unsupported or error
+        # The `.param` variables of one call can share room with those of the next.
+        if len(self.body.local_variables) == local_count:
+            self._local_top = top
+
+    def _declare_labels(self, block: nodes.Block) -> None:
+        for node in block.statements:
+            if isinstance(node, nodes.Label | nodes.Function) or (isinstance(node, nodes.Directive) and node.label):
+                with self.module.reporting():
+                    name = node.label or "" if isinstance(node, nodes.Directive) else node.name
+                    if name in self.scope.labels:
+                        raise AssemblyError(f"the label `{name}` is defined twice", node.at)
+                    if isinstance(node, nodes.Function):
+                        self.scope.labels[name] = variables.lay_out(node)
+                    else:
+                        self.scope.labels[name] = node if isinstance(node, nodes.Directive) else Label(name)
+
+    def _statement(self, node: nodes.Statement) -> None:
+        match node:
+            case nodes.Instruction():
+                self._instruction(node)
+            case nodes.Label():
+                if isinstance(label := self.scope.labels[node.name], Label):
+                    self.place(label)
+            case nodes.Variable():
+                with self.module.declaring(node, self.scope):
+                    self._declare(node)
+            case nodes.Block():
+                self.scope, outer = Scope(self.scope), self.scope
+                self._block(node)
+                self.scope = outer
+            case nodes.Directive(name="loc", arguments=(int(file), int(line), *_)):
+                self._origin = SourceLine(self.module.files.get(file, f"file {file}"), line) if line else None
+            case nodes.Directive(name="branchtargets"):
+                self._target_list(node)
+            case nodes.Directive() if node.name not in ("pragma", "calltargets", "file"):
+                raise AssemblyError(f"`.{node.name}` does not belong inside a function", node.at)
+            case nodes.Function() if node.kind != "callprototype":
+                self.module.declare_function(node)
+
+    def _instruction(self, node: nodes.Instruction) -> None:
+        if not (found := candidates(node.opcode, node.modifiers)):
+            raise no_candidate(node.opcode, node.modifiers, self.module.target, node.at)
+        flow = found[0].declaration.flow
+        if flow is Flow.CALL:
+            calling.call(self, node)
+            return
+        guard, inverted = self.guard(node)
+        if flow is Flow.BRANCH and node.operands:
+            operands = [*(resolve(each, self.scope) for each in node.operands[:-1]), self._target(node.operands[-1])]
+        else:
+            operands = [resolve(each, self.scope) for each in node.operands]
+        form, bound = bind(found, operands, self._setting, node.at)
+        if node.opcode == "ret" and not self.function.is_kernel:
+            branch = self.add("bra", [Term(node.at, symbol=self._end)], node.at, hidden=False)
+            branch.guard, branch.guard_inverted = guard, inverted
+        else:
+            self.body.instructions.append(Instruction(form, bound, node.at, guard, inverted, self._origin))
+
+    def _target(self, node: nodes.Operand) -> Resolved:
+        if not isinstance(node, nodes.Name):
+            raise AssemblyError("expected a label", node.at)
+        target = self.scope.find_label(node.text)
+        if isinstance(target, Label):
+            return Term(node.at, symbol=target)
+        if isinstance(target, nodes.Directive) and target.name == "branchtargets":
+            return Group(node.at, "{}", tuple(Term(node.at, symbol=label) for label in self._target_list(target)))
+        if target is None and self.scope.find(node.text) is None:
+            raise undeclared(node, self.scope)
+        raise AssemblyError(f"`{node.text}` is not a label", node.at)
+
+    def _target_list(self, directive: nodes.Directive) -> list[Label]:
+        labels = []
+        for name in map(str, directive.arguments):
+            if not isinstance(label := self.scope.find_label(name), Label):
+                raise undeclared(nodes.Name(directive.at, name), self.scope)
+            labels.append(label)
+        return labels
+
+    def _declare(self, node: nodes.Variable) -> None:
+        variable = variables.describe(node)
+        if variable.space is None and node.range_size is not None:
+            self.scope.declare_registers(variable, node.range_size)
+        elif variable.space is None:
+            self.scope.declare(node.name, self._register(variable), node.at)
+        elif variable.space in (Space.LOCAL, Space.PARAM):
+            for each in variables.expand_range(node, variable):
+                each.address, each.on_stack = (
+                    variables.aligned(self._local_top, each.alignment),
+                    each.space is Space.PARAM,
+                )
+                self.scope.declare(each.name, each, each.at)
+                self._reserve(each)
+        else:
+            self.module.declare_variable(node, self.scope)
+
+    def _register(self, variable: Variable) -> Register | RegisterGroup:
+        return make_register(variable.name, variable.type, variable.vector)
+
+    def _reserve(self, variable: Variable) -> None:
+        if variable.space is Space.PARAM and not variable.on_stack:
+            return
+        if variable.is_unsized:
+            self.body.unsupported = UnsupportedError("a parameter array of no fixed size", variable.at)
+        end = variable.address + variable.size
+        if end > limits.MAX_LOCAL_BYTES:
+            raise AssemblyError(f"a thread has at most {limits.MAX_LOCAL_BYTES} bytes of local memory", variable.at)
+        self._local_top = max(self._local_top, end)
+        self.body.local_bytes = max(self.body.local_bytes, end)
+        self.body.local_alignment = max(self.body.local_alignment, variable.alignment)
+        if variable.space is Space.LOCAL:
+            self.body.local_variables.append(Placed(variable.name, variable.address, variable.size))

@@ -1,0 +1,163 @@
+"""The calling convention.
+
+Everything passes through local memory. The caller writes the arguments at the top of its stack, and there the callee's
+frame begins; results come back the same way. So `.reg` and `.param` can stand for each other on either side, a
+parameter's address is a local address, and a call through a wrong prototype can do no harm.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from ptxemu.assembler.matching import candidates
+from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared
+from ptxemu.assembler.symbols import Body, Function, Label, Prototype, RegisterGroup, Symbol, Variable
+from ptxemu.errors import AssemblyError
+from ptxemu.isa.special_registers import frame_base, stack_top
+from ptxemu.jit import U8
+from ptxemu.machine.program import Register
+from ptxemu.machine.spaces import Space
+from ptxemu.machine.warp import Lanes, Warp
+from ptxemu.source import Position
+from ptxemu.syntax import nodes
+
+if TYPE_CHECKING:
+    from ptxemu.assembler.bodies import BodyAssembler
+
+
+def call(assembler: BodyAssembler, node: nodes.Instruction) -> None:
+    """`call (results), target, (arguments), prototype`, where all but the target may be missing."""
+    written, at = list(node.operands), node.at
+    results = _list(assembler, written.pop(0)) if written and isinstance(written[0], nodes.Parentheses) else ()
+    if not written:
+        raise AssemblyError("`call` needs a function", at)
+    target = resolve(written.pop(0), assembler.scope)
+    arguments = _list(assembler, written.pop(0)) if written and not isinstance(written[0], nodes.Name) else ()
+    prototype = _prototype(assembler, target, written, at)
+    for kind, given, formals in ("result", results, prototype.results), ("argument", arguments, prototype.parameters):
+        if len(given) != len(formals):
+            raise AssemblyError(
+                f"the function has {len(formals)} {kind}{'s' * (len(formals) != 1)}, not {len(given)}", at
+            )
+    assembler.body.outgoing_bytes = max(assembler.body.outgoing_bytes, prototype.size)
+
+    guard, inverted = assembler.guard(node)
+    if guard:
+        skip = assembler.add("bra", [Term(at, symbol=(after := Label("")))], at)
+        skip.guard, skip.guard_inverted = guard, not inverted
+    for argument, formal in zip(arguments, prototype.parameters, strict=True):
+        _move(assembler, argument, formal, stack_top, to_stack=True)
+    assembler.add("call", [target], at, hidden=False)
+    for result, formal in zip(results, prototype.results, strict=True):
+        _move(assembler, result, formal, stack_top, to_stack=False)
+    if guard:
+        assembler.place(after)
+
+
+def prologue(assembler: BodyAssembler, formals: Mapping[Variable, Symbol], at: Position) -> None:
+    for formal in assembler.function.prototype.parameters:
+        if registers := _as_operand(formals.get(formal), at):
+            _move(assembler, registers, formal, frame_base, to_stack=False)
+
+
+def epilogue(assembler: BodyAssembler, formals: Mapping[Variable, Symbol], at: Position) -> None:
+    for formal in assembler.function.prototype.results:
+        if registers := _as_operand(formals.get(formal), at):
+            _move(assembler, registers, formal, frame_base, to_stack=True)
+    assembler.add("<return>", [], at)
+
+
+def supply(assembler: BodyAssembler) -> Body:
+    """The body of a function that the module only declares: the ISA's `<name>` if there is one, else a fault."""
+    function, at = assembler.function, assembler.function.at
+    assembler.body.supplied = True
+    if not candidates(opcode := f"<extern {function.name}>", ()):
+        assembler.add("<undefined>", [], at)
+        return assembler.body
+    formals = function.prototype.results + function.prototype.parameters
+    signature = candidates(opcode, ())[0].signature
+    if [formal.size for formal in formals] != [slot.type and slot.type.size for slot in signature]:
+        expected = ", ".join(f"{slot.name}: .{slot.type}" for slot in signature)
+        raise AssemblyError(f"`{function.name}` is declared with the wrong types", at, notes=[f"it has {expected}"])
+    registers = {each: Register(each.name, f"b{8 * each.size}", U8.resized(8 * each.size)) for each in formals}
+    prologue(assembler, registers, at)
+    assembler.add(opcode, [Term(at, register=register) for register in registers.values()], at)
+    epilogue(assembler, registers, at)
+    return assembler.body
+
+
+def _list(assembler: BodyAssembler, node: nodes.Operand) -> Sequence[Resolved]:
+    resolved = resolve(node, assembler.scope)
+    return resolved.items if isinstance(resolved, Group) and resolved.shape == "()" else (resolved,)
+
+
+def _prototype(assembler: BodyAssembler, target: Resolved, rest: Sequence[nodes.Operand], at: Position) -> Prototype:
+    scope = assembler.scope
+    if isinstance(target, Term) and isinstance(function := target.symbol, Function) and not rest:
+        if function.is_kernel:
+            raise AssemblyError(f"`{function.name}` is a kernel, which cannot be called", target.at)
+        assembler.body.callees.append(function)
+        return function.prototype
+    if len(rest) != 1 or not isinstance(name := rest[0], nodes.Name):
+        raise AssemblyError("expected a function, or a register and then a prototype or a list of targets", at)
+    assembler.body.calls_indirectly = True
+    described = scope.find_label(name.text) or scope.find(name.text)
+    if isinstance(described, Prototype):
+        return described
+    if isinstance(described, nodes.Directive) and described.name == "calltargets":
+        examples = [scope.find(str(each)) for each in described.arguments]
+    elif isinstance(described, Variable):
+        first = int.from_bytes(described.initial[:8], "little")
+        examples = [each for each in assembler.module.functions if each.address == first]
+    else:
+        raise undeclared(name, scope) if described is None else AssemblyError("expected a prototype", name.at)
+    if not examples or not isinstance(examples[0], Function):
+        raise AssemblyError(f"`{name.text}` does not list functions", name.at)
+    return examples[0].prototype
+
+
+def _as_operand(symbol: Symbol | None, at: Position) -> Resolved | None:
+    if isinstance(symbol, RegisterGroup):
+        return Group(at, "b128" if symbol.is_b128 else "{}", tuple(Term(at, register=each) for each in symbol.elements))
+    return Term(at, register=symbol) if isinstance(symbol, Register) else None
+
+
+def _move(
+    assembler: BodyAssembler, operand: Resolved, formal: Variable, base: Callable[[Warp], Lanes], *, to_stack: bool
+) -> None:
+    at = operand.at
+    place = Group(at, "[]", (Term(at, base=base, offset=formal.address),))
+    variable = operand.symbol if isinstance(operand, Term) else None
+    if isinstance(variable, Variable) and variable.space is Space.PARAM:
+        _check_size(variable.size, formal, at)
+        if not variable.on_stack:
+            raise AssemblyError("a kernel's parameter cannot be passed on as it is", at, hint="load it first")
+        ends = [place, Group(at, "[]", (operand,))][:: 1 if to_stack else -1]
+        assembler.add("<pass>", [*ends, Term(at, literal=nodes.Integer(at, formal.size))], at)
+    elif formal.type.kind == "pred":
+        byte = Term(at, register=Register("", "b16", U8.resized(16)))
+        one, zero = (Term(at, literal=nodes.Integer(at, number)) for number in (1, 0))
+        store: list[tuple[str, list[Resolved]]] = [
+            ("selp.b16", [byte, one, zero, operand]),
+            ("st.local.b8", [place, byte]),
+        ]
+        load: list[tuple[str, list[Resolved]]] = [
+            ("ld.local.u8", [byte, place]),
+            ("setp.ne.b16", [operand, byte, zero]),
+        ]
+        for name, operands in store if to_stack else load:
+            assembler.add(name, operands, at)
+    else:
+        if isinstance(operand, Term) and operand.register:
+            _check_size(operand.register.type.size, formal, at)
+        type = f"b{8 * formal.size}" if formal.dimensions else "b16" if formal.type.name == "f16" else formal.type.name
+        suffix = f"local{f'.v{formal.vector}' * (formal.vector > 1)}.{type.replace('f16x2', 'b32')}"
+        if not candidates("st", tuple(suffix.split("."))):
+            raise AssemblyError(f"`{formal.name}` is an array, so it needs a `.param` variable", at)
+        assembler.add(f"{'st' if to_stack else 'ld'}.{suffix}", [place, operand] if to_stack else [operand, place], at)
+
+
+def _check_size(size: int, formal: Variable, at: Position) -> None:
+    if size != formal.size:
+        raise AssemblyError(f"this is {size} bytes, but the function's `{formal.name}` is {formal.size}", at)

@@ -1,0 +1,73 @@
+"""The first contents of `.global` and `.const` variables."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ptxemu.assembler.literals import literal_bits, narrowed
+from ptxemu.assembler.operands import find_symbol
+from ptxemu.assembler.symbols import Function, Scope, Variable
+from ptxemu.errors import AssemblyError
+from ptxemu.isa.types import PtxType
+from ptxemu.machine.spaces import Space, to_generic
+from ptxemu.syntax import nodes
+
+
+def complete_size(variable: Variable, initializer: nodes.Operand | None) -> None:
+    """`x[] = {1, 2}` has two elements."""
+    if variable.is_unsized and isinstance(initializer, nodes.Braces):
+        variable.dimensions, variable.is_unsized = (len(initializer.items), *variable.dimensions[1:]), False
+
+
+def initial_bytes(variable: Variable, initializer: nodes.Operand, scope: Scope) -> bytes:
+    """The rest of the variable is zeros. Unlike C, ptxas does not pad a short inner list."""
+    shape = variable.dimensions + (variable.vector,) * (variable.vector > 1)
+    size = variable.type.size
+    values = (_element(leaf, variable.type, scope) for leaf in _leaves(initializer, shape))
+    return b"".join((value & (1 << 8 * size) - 1).to_bytes(size, "little") for value in values)
+
+
+def _leaves(node: nodes.Operand, shape: tuple[int, ...]) -> Iterator[nodes.Operand]:
+    if isinstance(node, nodes.Braces) != bool(shape):
+        raise AssemblyError("expected a list in braces" if shape else "expected one value, not a list", node.at)
+    if not isinstance(node, nodes.Braces):
+        yield node
+        return
+    if len(node.items) > shape[0]:
+        raise AssemblyError(f"{len(node.items)} values are given for {shape[0]} elements", node.at)
+    for item in node.items:
+        yield from _leaves(item, shape[1:])
+
+
+def _element(node: nodes.Operand, type: PtxType, scope: Scope) -> int:
+    match node:
+        case nodes.Float() if type.name == "f16":
+            return narrowed(node, np.float16)
+        case nodes.Integer() | nodes.Float():
+            return literal_bits(node, type)
+        case nodes.Apply(function=nodes.Integer(value=mask)):
+            shift = (mask & (1 << 64) - 1).bit_length() - 8
+            if shift < 0 or shift % 8 or mask >> shift & 0xFF != 0xFF or mask & (1 << shift) - 1:
+                raise AssemblyError("a mask must select one whole byte", node.at)
+            return _address(node.argument, scope) >> shift & 0xFF
+    if type.is_float or type.bits < 32:
+        raise AssemblyError(f"an address does not fit in a `.{type}`", node.at)
+    return _address(node, scope)
+
+
+def _address(node: nodes.Operand, scope: Scope, *, generic: bool = False) -> int:
+    match node:
+        case nodes.Integer():
+            return node.value
+        case nodes.Offset():
+            return _address(node.base, scope, generic=generic) + node.offset
+        case nodes.Apply(function=nodes.Name(text="generic")):
+            return _address(node.argument, scope, generic=True)
+        case nodes.Name():
+            symbol = find_symbol(node, scope)
+            if isinstance(symbol, Function):
+                symbol.address_taken = True
+                return symbol.address
+            if isinstance(symbol, Variable) and symbol.space in (Space.GLOBAL, Space.CONST):
+                return to_generic(symbol.space, symbol.address) if generic else symbol.address
+    raise AssemblyError("expected a constant, a function, or the address of a `.global` or `.const` variable", node.at)

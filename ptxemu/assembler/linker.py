@@ -1,0 +1,175 @@
+"""Makes a kernel's warp program: the functions that it can reach, end to end, with every address filled in."""
+
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from ptxemu import limits
+from ptxemu.assembler import symbols
+from ptxemu.assembler.binding import Setting, bind
+from ptxemu.assembler.matching import candidates
+from ptxemu.assembler.modules import ModuleAssembler
+from ptxemu.assembler.symbols import Body, Label, Variable
+from ptxemu.assembler.variables import aligned
+from ptxemu.errors import AssemblyError
+from ptxemu.jit import BOOL
+from ptxemu.machine.flow import FlowGraph
+from ptxemu.machine.program import Flow, Function, Instruction, Operand, Placed, Program, Register
+from ptxemu.machine.spaces import RESERVED_SHARED_BYTES, Space
+from ptxemu.machine.state import WARP_SIZE, Frame
+
+_CACHE_LINE = 64
+
+
+def reachable(module: ModuleAssembler, kernel: symbols.Function) -> dict[symbols.Function, Body]:
+    """The kernel first. An indirect call can reach any function whose address is taken."""
+    found: dict[symbols.Function, Body] = {}
+    pending = [kernel]
+    while pending:
+        function = pending.pop()
+        if function.body and function not in found:
+            found[function] = function.body
+            pending += _callees(module, function.body)
+    return found
+
+
+def lay_out_shared(
+    module: ModuleAssembler, bodies: Mapping[symbols.Function, Body]
+) -> tuple[dict[Variable, int], int, int]:
+    """Only the variables in use take room. Returns their offsets, the static size, and where dynamic memory starts."""
+    used = {operand.symbol for body in bodies.values() for each in body.instructions for operand in each.operands}
+    variables = [variable for variable in module.variables if variable.space is Space.SHARED and variable in used]
+    offsets, size = {}, RESERVED_SHARED_BYTES
+    for variable in variables:
+        if not variable.is_extern:
+            offsets[variable] = aligned(size, variable.alignment)
+            size = offsets[variable] + variable.size
+            if size - RESERVED_SHARED_BYTES > limits.MAX_STATIC_SHARED_BYTES:
+                message = (
+                    f"with `{variable.name}`, shared variables take more than {limits.MAX_STATIC_SHARED_BYTES} bytes"
+                )
+                raise AssemblyError(message, variable.at)._locate(module.source)
+    dynamic = [variable for variable in variables if variable.is_extern]
+    start = aligned(size, max([16, *(variable.alignment for variable in dynamic)]))
+    return offsets | dict.fromkeys(dynamic, start), size, start
+
+
+def link(module: ModuleAssembler, kernel: symbols.Function) -> Program:
+    bodies = reachable(module, kernel)
+    for refusal in (module.unsupported, *(body.unsupported for body in bodies.values())):
+        if refusal:
+            raise refusal._locate(module.source).with_traceback(None)
+    shared, static_bytes, dynamic_offset = lay_out_shared(module, bodies)
+    alignment = max(body.local_alignment for body in bodies.values())
+
+    instructions: list[Instruction] = []
+    functions = []
+    for function, body in bodies.items():
+        start = len(instructions)
+        linked, labels = _link_body(body, start, shared)
+        instructions += linked
+        registers, frame_bytes, zeroed_bytes = _lay_out_frame(FlowGraph(linked, start))
+        # Even a function with no variables takes room on the stack, so that endless recursion overflows it.
+        local_bytes = aligned(body.local_bytes or not function.is_kernel, alignment)
+        functions.append(
+            Function(
+                name=function.name,
+                index=function.index,
+                pcs=range(start, len(instructions)),
+                labels=labels,
+                registers=registers,
+                frame_bytes=frame_bytes,
+                zeroed_bytes=zeroed_bytes,
+                argument_bytes=0 if function.is_kernel else function.prototype.size,
+                local_bytes=local_bytes,
+                local_variables=body.local_variables,
+                supplied=body.supplied,
+            )
+        )
+
+    stack_limit = sum(function.local_bytes for function in functions)
+    if _recurses(module, bodies) or any(each.form.opcode == "alloca" for each in instructions):
+        stack_limit += limits.STACK_BYTES
+    stack_limit = min(stack_limit, limits.MAX_LOCAL_BYTES)
+    local_bytes = aligned(stack_limit + max(body.outgoing_bytes for body in bodies.values()), alignment)
+    placed = [Placed(each.name, offset, each.size) for each, offset in shared.items() if not each.is_extern]
+    return Program(
+        module.source,
+        instructions,
+        functions,
+        placed,
+        static_bytes,
+        dynamic_offset,
+        local_bytes,
+        stack_limit,
+        alignment,
+    )
+
+
+def _callees(module: ModuleAssembler, body: Body) -> list[symbols.Function]:
+    if not body.calls_indirectly:
+        return body.callees
+    return body.callees + [each for each in module.functions if each.address_taken and not each.is_kernel]
+
+
+def _recurses(module: ModuleAssembler, bodies: Mapping[symbols.Function, Body]) -> bool:
+    try:
+        TopologicalSorter({function: _callees(module, body) for function, body in bodies.items()}).prepare()
+    except CycleError:
+        return True
+    return False
+
+
+def _link_body(body: Body, start: int, shared: Mapping[Variable, int]) -> tuple[list[Instruction], dict[str, int]]:
+    """Put a join at each reconvergence point, and give labels and shared variables their addresses."""
+    draft = _resolved(body.instructions, shared, {label: label.index for label in body.labels})
+    joins = FlowGraph(draft).reconvergence_points()
+    joins |= {index: index + 1 for index, each in enumerate(draft) if each.form.flow is Flow.CALL and each.reads}
+    points = sorted(set(joins.values()))
+
+    def pc_before(index: int) -> int:
+        return start + index + bisect_left(points, index)
+
+    pcs = {label: pc_before(label.index) for label in body.labels}
+    join_form, _ = bind(candidates("<join>", ()), [], Setting(None, False, Register("", "pred", BOOL)), draft[0].at)
+    linked = []
+    for index, instruction in enumerate(_resolved(body.instructions, shared, pcs)):
+        if pc_before(index + 1) - pc_before(index) > 1:
+            linked.append(Instruction(join_form, (), instruction.at, origin=instruction.origin, hidden=True))
+        instruction.join = pc_before(joins[index]) if index in joins else None
+        linked.append(instruction)
+    return linked, {label.name: pc for label, pc in pcs.items() if label.name}
+
+
+def _resolved(
+    instructions: Sequence[Instruction], shared: Mapping[Variable, int], pcs: Mapping[Label, int]
+) -> list[Instruction]:
+    def resolved(operand: Operand) -> Operand:
+        if isinstance(operand.symbol, Variable):
+            return Operand(operand.register, operand.number + shared[operand.symbol])
+        return Operand(number=pcs[operand.symbol]) if isinstance(operand.symbol, Label) else operand
+
+    return [
+        Instruction(
+            each.form,
+            tuple(map(resolved, each.operands)),
+            each.at,
+            each.guard,
+            each.guard_inverted,
+            each.origin,
+            each.hidden,
+        )
+        for each in instructions
+    ]
+
+
+def _lay_out_frame(graph: FlowGraph) -> tuple[list[Register], int, int]:
+    """Registers that may be read unwritten go first, as only they are zeroed. Returns the frame's size and theirs."""
+    unwritten, offset, ends = graph.live_in[0], Frame.SIZE, []
+    for wanted in (1, 0):
+        group = [register for register, bit in graph.register_bits.items() if unwritten >> bit & 1 == wanted]
+        for register in sorted(group, key=lambda register: -register.type.bits):
+            register.offset = offset
+            offset += register.type.bits * WARP_SIZE // 8
+        ends.append(offset := aligned(offset, _CACHE_LINE))
+    return list(graph.register_bits), ends[1], ends[0] - Frame.SIZE

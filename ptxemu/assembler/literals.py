@@ -1,0 +1,30 @@
+"""The bits that a constant has at a type."""
+
+import struct
+
+import numpy as np
+
+from ptxemu.errors import AssemblyError
+from ptxemu.isa.types import PtxType
+from ptxemu.syntax import nodes
+
+
+def literal_bits(literal: nodes.Integer | nodes.Float, type: PtxType) -> int:
+    if type.is_float and type.name not in ("f32", "f64"):
+        hint = f"put its bits in a register first, with `mov.b{type.bits}`"
+        raise AssemblyError(f"a `.{type}` operand cannot be a constant", literal.at, hint=hint)
+    if isinstance(literal, nodes.Integer):
+        if type.is_float:
+            hint = f"write `{literal.value}.0`"
+            raise AssemblyError(f"an integer constant cannot be a `.{type}` operand", literal.at, hint=hint)
+        return int(literal.value != 0) if type.kind == "pred" else literal.value & (1 << min(type.bits, 64)) - 1
+    if type.kind not in "fb" or type.bits not in (32, 64):
+        raise AssemblyError(f"a floating-point constant cannot be a `.{type}` operand", literal.at)
+    # ptxas narrows a double, but does not widen a `0f` constant: it keeps its bits.
+    return narrowed(literal, np.float32) if literal.width > type.bits else literal.bits
+
+
+def narrowed(literal: nodes.Float, dtype: type[np.floating]) -> int:
+    value = np.frombuffer(struct.pack("<Q", literal.bits), f"f{literal.width // 8}")[:1]
+    with np.errstate(all="ignore"):
+        return int.from_bytes(value.astype(dtype).tobytes(), "little")

@@ -1,0 +1,92 @@
+"""Finds the declarations that an opcode and its modifiers can mean, or explains why there are none."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ptxemu.assembler.targets import NEWEST_KNOWN_VERSION, Target
+from ptxemu.errors import AssemblyError, Error, UnsupportedError, did_you_mean
+from ptxemu.isa.declaration import DECLARATIONS, UNSUPPORTED, Declaration, Match, parameter_names
+from ptxemu.isa.signature import Slot
+from ptxemu.source import Position
+
+# What people who know CUDA C or another assembly language write first.
+_FOREIGN_WORDS = {
+    "load": "ld", "store": "st", "jmp": "bra", "jump": "bra", "br": "bra", "cmp": "setp", "return": "ret",
+    "syncthreads": "bar.sync", "__syncthreads": "bar.sync", "syncwarp": "bar.warp.sync", "move": "mov",
+    "i16": "s16", "i32": "s32", "i64": "s64", "float": "f32", "double": "f64", "gte": "ge", "lte": "le",
+}  # fmt: skip
+_CHOICES_SHOWN = 14
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A declaration with its modifiers filled in. The operands decide between candidates."""
+
+    declaration: Declaration
+    words: tuple[str, ...]
+    modifiers: dict[str, Any]
+    signature: tuple[Slot, ...]
+    wanted: frozenset[str]
+
+    @property
+    def name(self) -> str:
+        return ".".join((self.declaration.opcode, *self.words))
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def candidates(opcode: str, words: tuple[str, ...]) -> tuple[Candidate, ...]:
+    matches = ((declaration, declaration.match(words)) for declaration in DECLARATIONS.get(opcode, ()))
+    return tuple(
+        Candidate(each, words, match.values, each.signature(match.values), frozenset(parameter_names(each.meaning)))
+        for each, match in matches
+        if not match.unknown and not match.missing
+    )
+
+
+def no_candidate(opcode: str, words: Sequence[str], target: Target, at: Position) -> Error:
+    name = ".".join((opcode, *words))
+    for refusal in UNSUPPORTED.get(opcode, ()):
+        if refusal.modifiers.issubset(words):
+            return UnsupportedError(refusal.feature, at)
+    error = _explain(opcode, words, at) if opcode in DECLARATIONS else _unknown_opcode(opcode, at)
+    if target.version > NEWEST_KNOWN_VERSION:
+        return UnsupportedError(f"`{name}`, which is not in PTX {NEWEST_KNOWN_VERSION}", at, hint=error.hint)
+    return error
+
+
+def _unknown_opcode(opcode: str, at: Position) -> AssemblyError:
+    known = [name for name in (*DECLARATIONS, *UNSUPPORTED) if not name.startswith("<")]
+    hint = f"did you mean `{_FOREIGN_WORDS[opcode]}`?" if opcode in _FOREIGN_WORDS else did_you_mean(opcode, known)
+    return AssemblyError(f"there is no instruction `{opcode}`", at, hint=hint)
+
+
+def _explain(opcode: str, words: Sequence[str], at: Position) -> AssemblyError:
+    def distance(pair: tuple[Declaration, Match]) -> tuple[int, int]:
+        return len(pair[1].unknown) + len(pair[1].missing), len(pair[1].unknown)
+
+    declarations = DECLARATIONS[opcode]
+    nearest, match = min(((each, each.match(words)) for each in declarations), key=distance)
+    name, notes = ".".join((opcode, *words)), [f"the nearest form is {nearest.pattern}"]
+    if not match.unknown:
+        return AssemblyError(f"`{name}` lacks {_one_of(match.missing[0].choices)}", at, notes=notes)
+
+    word = match.unknown[0]
+    if any(word in modifier.choices for each in declarations for modifier in each.modifiers):
+        message = f"`.{word}` does not go with the other modifiers of `{name}`"
+    else:
+        message = f"`{opcode}` has no modifier `.{word}`"
+    open_modifiers = match.missing or [each for each in nearest.modifiers if not set(each.choices) & set(words)]
+    choices = [choice for modifier in open_modifiers for choice in modifier.choices]
+    if hint := did_you_mean(_FOREIGN_WORDS.get(word, word), choices):
+        hint = hint.replace("`", f"`{opcode}.", 1)
+    if match.missing:
+        notes.append(f"it needs {_one_of(match.missing[0].choices)}")
+    column = at.column + len(".".join((opcode, *words[: len(words) - 1 - words[::-1].index(word)])))
+    return AssemblyError(message, Position(at.line, column), hint=hint, notes=notes)
+
+
+def _one_of(choices: Sequence[str]) -> str:
+    listed = " ".join(f".{choice}" for choice in choices[:_CHOICES_SHOWN]) + " ..." * (len(choices) > _CHOICES_SHOWN)
+    return f"`{listed}`" if len(choices) == 1 else f"one of {listed}"

@@ -1,0 +1,200 @@
+"""Assembles a whole module, and gathers all its independent errors."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from types import TracebackType
+
+from ptxemu import limits
+from ptxemu.assembler import calling, initializers, variables
+from ptxemu.assembler.bodies import BodyAssembler
+from ptxemu.assembler.symbols import AlreadyReported, Function, Opaque, Scope, Variable
+from ptxemu.assembler.targets import read_target
+from ptxemu.errors import AssemblyError, UnsupportedError
+from ptxemu.machine.spaces import FIRST_GLOBAL_SLOT, SLOT_BITS, Space
+from ptxemu.source import Source
+from ptxemu.syntax import nodes, parse
+
+_KERNEL_DIRECTIVES = {
+    "maxntid": 3, "reqntid": 3, "reqnctapercluster": 3, "maxnreg": 1, "minnctapersm": 1, "maxnctapersm": 1,
+    "maxclusterrank": 1, "explicitcluster": 0, "blocksareclusters": 0,
+}  # fmt: skip
+_FUNCTION_DIRECTIVES = {"noreturn": 0, "abi_preserve": 1, "abi_preserve_control": 1}
+
+
+class ModuleAssembler:
+    """Once made, it holds the module's functions and variables. If the text is invalid, making it raises."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.scope = Scope()
+        self.functions: list[Function] = []
+        self.variables: list[Variable] = []
+        self.const_bytes = 0
+        self.unsupported: UnsupportedError | None = None
+        self._global_count = self._global_bytes = 0
+        tree, self._errors = parse(source)
+        self._reporting = _Reporting(self._errors)
+        with contextlib.suppress(_TooManyErrors), self.reporting():
+            self.target = read_target(tree)
+            self._assemble(tree)
+        if self._errors:
+            first, *others = sorted((error._locate(source) for error in self._errors), key=lambda each: each.line or 0)
+            first.others = others
+            raise first
+
+    def reporting(self) -> _Reporting:
+        """A `with` block whose error is noted, after which assembly goes on."""
+        return self._reporting
+
+    @contextlib.contextmanager
+    def declaring(self, node: nodes.Variable, scope: Scope) -> Iterator[None]:
+        """If a declaration fails, the uses of its name must not fail again."""
+        try:
+            yield
+        except (AssemblyError, UnsupportedError) as error:
+            opaque = Opaque(error.feature if isinstance(error, UnsupportedError) else None)
+            count = min(node.range_size or 0, limits.MAX_VARIABLE_RANGE)
+            for name in [node.name, *(f"{node.name}{number}" for number in range(count))]:
+                scope.names.setdefault(name, opaque)
+            if isinstance(error, AssemblyError):
+                raise
+
+    def declare_variable(self, node: nodes.Variable, scope: Scope) -> None:
+        """One that lasts longer than a call: global, const or shared."""
+        described = variables.describe(node)
+        if described.space not in (Space.GLOBAL, Space.CONST, Space.SHARED):
+            raise AssemblyError(f"a `.{described.space or 'reg'}` variable belongs inside a function", node.at)
+        initializers.complete_size(described, node.initializer)
+        for variable in variables.expand_range(node, described):
+            earlier = scope.names.get(variable.name)
+            if isinstance(earlier, Variable) and earlier.space is variable.space and variable.is_extern:
+                continue
+            self._place(variable)
+            if isinstance(earlier, Variable) and earlier.space is variable.space and earlier.is_extern:
+                # Code that is already assembled holds the address of the declaration.
+                if variable.space is not Space.CONST or earlier.size == variable.size:
+                    variable.address = earlier.address
+                    self.variables.remove(earlier)
+                del scope.names[variable.name]
+            scope.declare(variable.name, variable, variable.at)
+            self.variables.append(variable)
+            if node.initializer:
+                variable.initial = initializers.initial_bytes(variable, node.initializer, scope)
+
+    def declare_function(self, node: nodes.Function) -> Function:
+        is_kernel, prototype = node.kind == "entry", variables.lay_out(node)
+        function = self.scope.names.get(node.name)
+        if not isinstance(function, Function):
+            function = Function(node.name, node.at, len(self.functions), is_kernel, prototype, {})
+            self.scope.declare(node.name, function, node.at)
+            self.functions.append(function)
+        elif function.body and node.body:
+            raise AssemblyError(f"`{node.name}` is defined twice", node.at)
+        elif function.is_kernel != is_kernel or not all(
+            map(variables.same_layout, function.prototype[:2], prototype[:2])
+        ):
+            raise AssemblyError(f"`{node.name}` does not match its declaration on line {function.at.line}", node.at)
+        if node.body:
+            function.prototype, function.at = prototype, node.at
+        for directive in node.directives:
+            with self.reporting():
+                self._tune(function, directive)
+        return function
+
+    def _assemble(self, tree: nodes.Module) -> None:
+        if tree.address_size == 32:
+            self.unsupported = UnsupportedError("32-bit addresses (`.address_size 32`)", tree.target_at)
+        directives = [node for node in tree.statements if isinstance(node, nodes.Directive)]
+        self.files = {each.arguments[0]: str(each.arguments[1]) for each in directives if each.name == "file"}
+        for node in tree.statements:
+            with self.reporting():
+                if isinstance(node, nodes.Variable):
+                    with self.declaring(node, self.scope):
+                        self.declare_variable(node, self.scope)
+                elif isinstance(node, nodes.Function):
+                    self._define(node)
+        for directive in directives:
+            with self.reporting():
+                if directive.name == "alias":
+                    self._alias(directive)
+                elif directive.name not in ("file", "pragma", "loc"):
+                    raise AssemblyError(f"`.{directive.name}` does not belong outside a function", directive.at)
+        for function in self.functions:
+            if not function.body and not function.is_kernel:
+                with self.reporting():
+                    function.body = calling.supply(BodyAssembler(self, function))
+
+    def _define(self, node: nodes.Function) -> None:
+        try:
+            function = self.declare_function(node)
+        except (AssemblyError, UnsupportedError) as error:
+            self.scope.names.setdefault(node.name, Opaque(getattr(error, "feature", None)))
+            if isinstance(error, AssemblyError):
+                raise
+            self.unsupported = self.unsupported or error
+            return
+        if node.body:
+            function.body = BodyAssembler(self, function).assemble(node.body)
+
+    def _tune(self, function: Function, directive: nodes.Directive) -> None:
+        if directive.name == "pragma":
+            return
+        allowed = _KERNEL_DIRECTIVES if function.is_kernel else _FUNCTION_DIRECTIVES
+        if directive.name not in allowed:
+            kind = "kernel" if function.is_kernel else "function"
+            raise AssemblyError(f"`.{directive.name}` does not apply to a {kind}", directive.at)
+        most, arguments = allowed[directive.name], directive.arguments
+        if not min(most, 1) <= len(arguments) <= most or not all(isinstance(n, int) and n > 0 for n in arguments):
+            raise AssemblyError(
+                f"`.{directive.name}` takes {'up to ' * (most > 1)}{most} positive numbers", directive.at
+            )
+        function.directives[directive.name] = arguments
+
+    def _alias(self, directive: nodes.Directive) -> None:
+        alias, original = (*(self.scope.find(str(name)) for name in directive.arguments), None, None)[:2]
+        if not isinstance(alias, Function) or not isinstance(original, Function) or alias.body or not original.body:
+            raise AssemblyError("`.alias` takes a function that is only declared, then a defined one", directive.at)
+        if original.is_kernel or not all(map(variables.same_layout, alias.prototype[:2], original.prototype[:2])):
+            raise AssemblyError(f"`{alias.name}` and `{original.name}` have different prototypes", directive.at)
+        alias.body = original.body
+
+    def _place(self, variable: Variable) -> None:
+        if variable.space is Space.GLOBAL:
+            variable.address = FIRST_GLOBAL_SLOT + self._global_count << SLOT_BITS
+            self._global_count += 1
+            self._global_bytes += variable.size
+            used, limit = self._global_bytes, limits.MAX_GLOBAL_BYTES
+        elif variable.space is Space.CONST:
+            variable.address = variables.aligned(self.const_bytes, variable.alignment)
+            self.const_bytes = variable.address + variable.size
+            used, limit = self.const_bytes, limits.MAX_CONST_BYTES
+        else:
+            used, limit = variable.size, limits.MAX_STATIC_SHARED_BYTES
+        if used > limit >= used - variable.size:
+            message = f"with `{variable.name}`, `.{variable.space}` variables take {used} bytes; the limit is {limit}"
+            raise AssemblyError(message, variable.at)
+
+
+class _TooManyErrors(Exception):
+    pass
+
+
+class _Reporting:
+    def __init__(self, errors: list[AssemblyError]) -> None:
+        self._errors = errors
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
+        if isinstance(error, AssemblyError):
+            # A name that is missing is missing wherever it is used: say so once.
+            if not (
+                error.message.endswith("is not declared") and any(error.message == e.message for e in self._errors)
+            ):
+                self._errors.append(error)
+            if len(self._errors) >= limits.MAX_ERRORS:
+                raise _TooManyErrors from None
+        return isinstance(error, AssemblyError | AlreadyReported)

@@ -1,0 +1,185 @@
+"""What names stand for, and the scopes that hold them."""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ptxemu.errors import AssemblyError, UnsupportedError
+from ptxemu.isa.types import TYPES, PtxType
+from ptxemu.jit import U64
+from ptxemu.machine.program import Instruction, Placed, Register
+from ptxemu.machine.spaces import CODE_BASE, FUNCTION_SPACING, Space
+from ptxemu.source import Position
+from ptxemu.syntax import nodes
+
+
+class RegisterGroup(NamedTuple):
+    """A vector register, or a b128, which is held as two halves."""
+
+    elements: tuple[Register, ...]
+    is_b128: bool = False
+
+
+def make_register(name: str, type: PtxType, vector: int = 1) -> Register | RegisterGroup:
+    if type.bits == 128:
+        return RegisterGroup(tuple(Register(f"{name}.{half}", "b64", U64) for half in ("lo", "hi")), is_b128=True)
+    if vector > 1:
+        return RegisterGroup(tuple(Register(f"{name}.{axis}", type.name, type.lanes) for axis in "xyzw"[:vector]))
+    return Register(name, type.name, type.lanes)
+
+
+@dataclass(eq=False)
+class Variable:
+    """A declared object. A `.reg` one has no space. The linker places shared ones; others know their `address`."""
+
+    name: str
+    at: Position
+    space: Space | None
+    type: PtxType = TYPES["b8"]
+    vector: int = 1
+    dimensions: tuple[int, ...] = ()
+    alignment: int = 1
+    is_extern: bool = False
+    is_unsized: bool = False
+    address: int = 0
+    initial: bytes = b""
+    on_stack: bool = False
+    """A `.param` of a call or a function, which lives in local memory."""
+    is_input: bool = False
+
+    @property
+    def element_size(self) -> int:
+        return max(self.type.size, 1) * self.vector
+
+    @property
+    def size(self) -> int:
+        size = self.element_size
+        for extent in self.dimensions:
+            size *= extent
+        return size
+
+
+@dataclass(eq=False)
+class Label:
+    """`index` is that of the instruction after it."""
+
+    name: str
+    index: int = -1
+
+
+class Prototype(NamedTuple):
+    """The results and parameters of a function, with their places in the area where a call passes them."""
+
+    results: tuple[Variable, ...]
+    parameters: tuple[Variable, ...]
+    size: int
+
+
+class Opaque(NamedTuple):
+    """A name whose use is valid but not supported, or whose declaration has already been reported as an error."""
+
+    feature: str | None
+
+
+class AlreadyReported(Exception):
+    """This statement fails only because an earlier one did."""
+
+
+@dataclass(eq=False)
+class Body:
+    """A function's instructions, not yet linked, and what they need."""
+
+    instructions: list[Instruction] = field(default_factory=list)
+    labels: list[Label] = field(default_factory=list)
+    local_variables: list[Placed] = field(default_factory=list)
+    local_bytes: int = 0
+    local_alignment: int = 16
+    outgoing_bytes: int = 0
+    callees: list[Function] = field(default_factory=list)
+    calls_indirectly: bool = False
+    unsupported: UnsupportedError | None = None
+    supplied: bool = False
+
+
+@dataclass(eq=False)
+class Function:
+    name: str
+    at: Position
+    index: int
+    is_kernel: bool
+    prototype: Prototype
+    directives: dict[str, tuple[int | str, ...]]
+    body: Body | None = None
+    address_taken: bool = False
+
+    @property
+    def address(self) -> int:
+        return CODE_BASE + self.index * FUNCTION_SPACING
+
+
+Symbol = Register | RegisterGroup | Variable | Function | Opaque
+Target = Label | Prototype | nodes.Directive
+
+
+class Scope:
+    """Labels are visible throughout their block, other names from their declaration on."""
+
+    def __init__(self, outer: Scope | None = None) -> None:
+        self.outer = outer
+        self.names: dict[str, Symbol] = {}
+        self.labels: dict[str, Target] = {}
+        self._ranges: dict[str, tuple[int, Variable]] = {}
+
+    def declare(self, name: str, symbol: Symbol, at: Position) -> None:
+        if self._find_here(name) is not None:
+            raise AssemblyError(f"`{name}` is declared twice", at)
+        self.names[name] = symbol
+
+    def declare_registers(self, stem: Variable, count: int) -> None:
+        """`%r<count>`. Each register comes to exist when it is first used."""
+        if stem.name in self._ranges:
+            raise AssemblyError(f"`{stem.name}<{count}>` is declared twice", stem.at)
+        self._ranges[stem.name] = count, stem
+
+    def find(self, name: str) -> Symbol | None:
+        scope: Scope | None = self
+        while scope:
+            if (symbol := scope._find_here(name)) is not None:
+                return symbol
+            scope = scope.outer
+        return None
+
+    def find_label(self, name: str) -> Target | None:
+        return next((scope.labels[name] for scope in self._chain() if name in scope.labels), None)
+
+    def range_of(self, name: str) -> str | None:
+        """A description of the register range that the name just misses."""
+        stem = name.rstrip(string.digits)
+        counts = (scope._ranges[stem][0] for scope in self._chain() if stem in scope._ranges)
+        return next((f"`{stem}<{count}>` declares `{stem}0` to `{stem}{count - 1}`" for count in counts), None)
+
+    def visible_names(self) -> Iterator[str]:
+        for scope in self._chain():
+            yield from (*scope.names, *scope.labels)
+            yield from (f"{stem}{n}" for stem, (count, _) in scope._ranges.items() for n in range(min(count, 100)))
+
+    def _find_here(self, name: str) -> Symbol | None:
+        if (symbol := self.names.get(name)) is not None or not self._ranges:
+            return symbol
+        stem = name.rstrip(string.digits)
+        if stem == name or stem not in self._ranges or len(name) - len(stem) > 20:
+            return None
+        (count, declared), number = self._ranges[stem], int(name[len(stem) :])
+        if number >= count:
+            return None
+        canonical = f"{stem}{number}"
+        return self.names.setdefault(canonical, make_register(canonical, declared.type, declared.vector))
+
+    def _chain(self) -> Iterator[Scope]:
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.outer

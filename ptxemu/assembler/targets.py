@@ -1,0 +1,57 @@
+"""A module's `.version` and `.target`, and what they allow."""
+
+import re
+from typing import NamedTuple
+
+from ptxemu.errors import AssemblyError, did_you_mean
+from ptxemu.isa.declaration import Since
+from ptxemu.source import Position
+from ptxemu.syntax import nodes
+
+NEWEST_KNOWN_VERSION = 9.0
+
+_FIRST_VERSIONS = {
+    "10": 1.0, "11": 1.0, "12": 1.2, "13": 1.2, "20": 2.0, "21": 2.0, "30": 3.0, "32": 4.0, "35": 3.1, "37": 4.1,
+    "50": 4.0, "52": 4.1, "53": 4.2, "60": 5.0, "61": 5.0, "62": 5.0, "70": 6.0, "72": 6.1, "75": 6.3, "80": 7.0,
+    "86": 7.1, "87": 7.4, "88": 9.0, "89": 7.8, "90": 7.8, "90a": 8.0, "100": 8.6, "100a": 8.6, "100f": 8.8,
+    "101": 8.6, "101a": 8.6, "101f": 8.8, "103": 8.8, "103a": 8.8, "103f": 8.8, "110": 9.0, "110a": 9.0, "110f": 9.0,
+    "120": 8.7, "120a": 8.7, "120f": 8.8, "121": 8.8, "121a": 8.8, "121f": 8.8,
+}  # fmt: skip
+_OPTIONS = ("texmode_unified", "texmode_independent", "debug", "map_f64_to_f32")
+_ARCHITECTURE = re.compile(r"(?:sm|compute)_(([0-9]{2,3})[af]?)")
+
+
+class Target(NamedTuple):
+    """`name` is "90a" for sm_90a, whose `architecture` is 90."""
+
+    version: float
+    name: str
+    architecture: int
+    options: frozenset[str]
+    at: Position
+
+    def require(self, since: Since, feature: str, at: Position) -> None:
+        if not self.allows(Since(since.sm)):
+            message = f"{feature} needs `.target sm_{since.sm}`{' or later' * isinstance(since.sm, int)}"
+            raise AssemblyError(message, at, notes=[f"line {self.at.line} says sm_{self.name}"])
+        if self.version < since.ptx:
+            raise AssemblyError(f"{feature} needs `.version {since.ptx}` or later, not {self.version}", at)
+
+    def allows(self, since: Since) -> bool:
+        suits = self.name == since.sm if isinstance(since.sm, str) else self.architecture >= since.sm
+        return suits and self.version >= since.ptx
+
+
+def read_target(module: nodes.Module) -> Target:
+    version, at = module.version[0] + min(module.version[1], 9) / 10, module.target_at
+    version, options = round(version, 1), frozenset(word for word in module.targets if word in _OPTIONS)
+    names = [word for word in module.targets if word not in options]
+    if len(names) != 1:
+        raise AssemblyError("`.target` names one architecture, such as sm_90", at)
+    match = _ARCHITECTURE.fullmatch(names[0])
+    if not match or (match[1] not in _FIRST_VERSIONS and version <= NEWEST_KNOWN_VERSION):
+        hint = did_you_mean(names[0], (f"sm_{name}" for name in _FIRST_VERSIONS))
+        raise AssemblyError(f"`{names[0]}` is not a target", at, hint=hint)
+    target = Target(version, match[1], int(match[2]), options, at)
+    target.require(Since(ptx=_FIRST_VERSIONS.get(target.name, version)), f"`.target {names[0]}`", at)
+    return target

@@ -1,0 +1,107 @@
+"""Checks declarations of registers, variables and parameters, and lays parameters out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ptxemu import limits
+from ptxemu.assembler.symbols import Prototype, Variable
+from ptxemu.errors import AssemblyError, UnsupportedError, did_you_mean
+from ptxemu.isa.types import DECLARABLE, TYPES
+from ptxemu.machine.spaces import Space
+from ptxemu.syntax import nodes
+
+_SPACES = {"reg": None, **{word: Space(word) for word in ("global", "shared", "local", "const", "param")}}
+_VECTORS = {"v2": 2, "v4": 4}
+_ATTRIBUTES = {"extern", "visible", "weak", "common", "managed", "unified"}
+_REFERENCES = {"tex", "texref", "samplerref", "surfref"}
+_C_TYPES = {"float": "f32", "double": "f64", "half": "f16", "int": "s32", "bool": "pred", "bf16": "b16"}
+
+
+def describe(node: nodes.Variable) -> Variable:
+    """What a declaration says, before the variable has an address or a value."""
+    words = list(node.qualifiers)
+    if "ptr" in words:
+        # What follows `.ptr` is about the memory pointed to.
+        pointer = words.index("ptr")
+        words[pointer:] = [word for word in words[pointer + 1 :] if word not in _SPACES]
+    if reference := _REFERENCES.intersection(words):
+        raise UnsupportedError(f"texture and surface references (`.{reference.pop()}`)", node.at)
+    known = DECLARABLE | _SPACES.keys() | _VECTORS.keys() | _ATTRIBUTES
+    if unknown := next((word for word in words if word not in known), None):
+        hint = did_you_mean(f".{_C_TYPES.get(unknown, unknown)}", (f".{word}" for word in known))
+        raise AssemblyError(f"`.{unknown}` is not a type or a state space that can be declared", node.at, hint=hint)
+    spaces, types, vectors = ([word for word in words if word in kind] for kind in (_SPACES, DECLARABLE, _VECTORS))
+    if len(spaces) != 1 or len(types) != 1 or len(vectors) > 1:
+        raise AssemblyError(f"`{node.name}` needs one state space and one type", node.at)
+
+    space, type, vector = _SPACES[spaces[0]], TYPES[types[0]], _VECTORS[vectors[0]] if vectors else 1
+    dimensions = tuple(extent or 0 for extent in node.dimensions)
+    variable = Variable(node.name, node.at, space, type, vector, dimensions, is_extern="extern" in words)
+    variable.is_unsized = bool(node.dimensions) and not node.dimensions[0]
+    variable.alignment = max(node.align or 1, variable.element_size)
+    if problem := _problem(node, variable):
+        raise AssemblyError(problem, node.at)
+    return variable
+
+
+def expand_range(node: nodes.Variable, variable: Variable) -> Iterator[Variable]:
+    """`.global .u32 n<3>` is three variables."""
+    if node.range_size is None:
+        yield variable
+    else:
+        yield from (replace(variable, name=f"{variable.name}{number}") for number in range(node.range_size))
+
+
+def aligned(offset: int, alignment: int) -> int:
+    return -(-offset // alignment) * alignment
+
+
+def lay_out(function: nodes.Function) -> Prototype:
+    """A kernel's parameters go in the param window; a function's results and parameters on the stack."""
+    is_kernel, size = function.kind == "entry", 0
+    results, parameters = ([describe(node) for node in side] for side in (function.results, function.parameters))
+    for variable in results + parameters:
+        _check_parameter(variable, is_kernel)
+        variable.address = aligned(size, variable.alignment)
+        variable.on_stack, variable.is_input = not is_kernel, variable in parameters
+        size = variable.address + variable.size
+    if size > (limit := limits.MAX_PARAMETER_BYTES if is_kernel else limits.MAX_LOCAL_BYTES):
+        raise AssemblyError(f"the parameters of `{function.name}` take {size} bytes; the limit is {limit}", function.at)
+    return Prototype(tuple(results), tuple(parameters), size)
+
+
+def same_layout(first: Sequence[Variable], second: Sequence[Variable]) -> bool:
+    return [(each.address, each.size) for each in first] == [(each.address, each.size) for each in second]
+
+
+def _check_parameter(variable: Variable, is_kernel: bool) -> None:
+    if variable.space is not Space.PARAM and (is_kernel or variable.space is not None):
+        raise AssemblyError(
+            f"the parameter `{variable.name}` must be `.param`{' or `.reg`' * (not is_kernel)}", variable.at
+        )
+    if variable.is_unsized and is_kernel:
+        raise AssemblyError(f"the parameter `{variable.name}` needs a size", variable.at)
+
+
+def _problem(node: nodes.Variable, variable: Variable) -> str | None:
+    name, space = f"`{node.name}`", variable.space
+    if node.align is not None and (node.align < 1 or node.align.bit_count() != 1):
+        return f"an alignment must be a power of two, not {node.align}"
+    if variable.alignment > limits.MAX_ALIGNMENT:
+        return f"the largest alignment is {limits.MAX_ALIGNMENT}"
+    if variable.type.kind == "pred" and (space or variable.vector > 1):
+        return f"{name} is a predicate, which can only be a single register"
+    if variable.element_size > (32 if variable.type.bits == 64 else 16):
+        return f"{name} is a vector of more than 128 bits"
+    if node.dimensions and not space:
+        return f"{name} is an array, which cannot be in registers"
+    if not all(node.dimensions[1:]) or any(extent < 0 for extent in variable.dimensions):
+        return f"the dimensions of {name} must be positive; only the first may be left out"
+    if node.initializer and (space not in (Space.GLOBAL, Space.CONST) or variable.is_extern):
+        return f"{name} cannot have an initialiser: only `.global` and `.const` variables defined here can"
+    if variable.is_unsized and not (variable.is_extern or node.initializer or space is Space.PARAM):
+        return f"{name} has no size, so it must be `.extern`"
+    limit = limits.MAX_VARIABLE_RANGE if space else limits.MAX_REGISTER_RANGE
+    if node.range_size is not None and node.range_size > limit:
+        return f"a range declares at most {limit} names, not {node.range_size}"
+    return None

@@ -1,0 +1,25 @@
+"""The NumPy type that holds each PTX type."""
+
+from typing import Any
+
+import numpy as np
+
+from ptxemu.isa.types import PtxType
+
+_ML_DTYPES = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
+
+
+def is_raw(type: PtxType) -> bool:
+    """Whether its values are only bit patterns to NumPy: the bit types, and pairs such as f16x2."""
+    return type.kind == "b" or type.name.endswith("x2")
+
+
+def dtype_of(type: PtxType) -> np.dtype[Any]:
+    if type.name in _ML_DTYPES:
+        import ml_dtypes  # It is slow to import, and seldom needed.
+
+        dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, _ML_DTYPES[type.name]))
+        return dtype
+    if type.kind == "pred":
+        return np.dtype(bool)
+    return np.dtype(f"{'u' if is_raw(type) else type.kind.replace('s', 'i')}{max(type.size, 1)}")

@@ -1,0 +1,69 @@
+"""`cp.async`: copies from global to shared memory that go on behind a thread's back."""
+
+from ptxemu import jit
+from ptxemu.isa.declaration import instruction
+from ptxemu.isa.load_store import NEWER, PREFETCHES, with_policy
+from ptxemu.jit import U32, where
+from ptxemu.machine import access, copies, faults
+from ptxemu.machine.observer import Use
+from ptxemu.machine.spaces import Address
+from ptxemu.machine.warp import Lanes, Warp, lane_set
+
+_PATTERN = "cp.async.level.space.global{.L2::cache_hint}{.prefetch}"
+_COPY = "[destination], [source:global], #size"
+
+
+def _check(level: str, size: int, present_literal: int | None = None) -> str | None:
+    if size not in (sizes := (16,) if level == "cg" else (4, 8, 16)):
+        return f"it copies {' or '.join(map(str, sizes))} bytes, not {size}"
+    if (present_literal or 0) > size:
+        return f"it cannot read {present_literal} bytes to copy {size}"
+    return None
+
+
+@instruction(
+    _PATTERN,
+    lambda L2__cache_hint: with_policy(f"{_COPY}, ignore:pred", L2__cache_hint),
+    level="ca cg", space="shared shared::cta", prefetch=PREFETCHES, check=_check, sm=80, ptx=7.5, newer=NEWER,
+)  # fmt: skip
+@instruction(
+    _PATTERN,
+    lambda L2__cache_hint: with_policy(f"{_COPY}, present:u32?", L2__cache_hint),
+    level="ca cg", space="shared shared::cta", prefetch=PREFETCHES, check=_check, sm=80, ptx=7.0, newer=NEWER,
+)  # fmt: skip
+def cp_async(
+    warp: Warp,
+    destination: Address,
+    source: Address,
+    size: int,
+    present: Lanes | None = None,
+    ignore: Lanes | None = None,
+) -> None:
+    """Only the first `present` bytes are read, and the rest are zeros. With none, the source may be anywhere."""
+    if present is None:
+        present = jit.constant(size, U32) if ignore is None else where(ignore, 0, jit.constant(size, U32))
+    warp.fault_if(present > size, faults.invalid_operand, f"a copy of {size} bytes cannot read {{}}", present)
+    sources = access.locate(warp, source, present, Use.LOAD, alignment=size, mask=warp.mask & lane_set(present != 0))
+    copies.issue(warp, access.locate(warp, destination, size, Use.STORE), sources, size, present)
+
+
+@instruction("cp.async.commit_group", sm=80, ptx=7.0)
+def commit_group(warp: Warp) -> None:
+    copies.commit_group(warp)
+
+
+@instruction(
+    "cp.async.wait_group",
+    "#pending",
+    check=lambda pending: "the count is negative" if pending < 0 else None,
+    sm=80,
+    ptx=7.0,
+)
+def wait_group(warp: Warp, pending: int) -> None:
+    copies.wait_groups(warp, jit.constant(min(pending, jit.S32.highest), U32))
+
+
+@instruction("cp.async.wait_all", sm=80, ptx=7.0)
+def wait_all(warp: Warp) -> None:
+    commit_group(warp)
+    wait_group(warp, 0)

@@ -1,0 +1,63 @@
+"""Branches, calls and exits. An opcode in angle brackets cannot be written in PTX: the assembler adds it."""
+
+from ptxemu import jit
+from ptxemu.isa.declaration import instruction
+from ptxemu.jit import POINTER, U32, Variable, where
+from ptxemu.machine import access, calls, divergence, faults, lifecycle
+from ptxemu.machine.handlers import Indexable
+from ptxemu.machine.observer import Use
+from ptxemu.machine.program import Flow
+from ptxemu.machine.spaces import Address
+from ptxemu.machine.state import WARP_SIZE
+from ptxemu.machine.warp import Lanes, Warp
+
+
+@instruction("bra{.uni}", "target:label", flow=Flow.BRANCH)
+def bra(warp: Warp, target: Lanes) -> None:
+    divergence.branch(warp, target)
+
+
+@instruction("brx.idx{.uni}", "index:u32, <targets:label*0>", flow=Flow.BRANCH, sm=30, ptx=6.0)
+def brx(warp: Warp, index: Lanes, targets: Indexable) -> None:
+    message = f"index {{}} is past the end of a list of {len(targets)} targets"
+    warp.fault_if(index >= len(targets), faults.invalid_operand, message, index)
+    chosen = Variable(jit.constant(0, U32, WARP_SIZE))
+    with jit.for_each_bit(warp.mask) as lane:
+        chosen.value = where(index == index[lane], targets[index[lane]], chosen.value)
+    divergence.branch_each(warp, chosen.value)
+
+
+@instruction("<join>", flow=Flow.JOIN)
+def join(warp: Warp) -> None:
+    divergence.join(warp)
+
+
+@instruction("call{.uni}", "target:u64", flow=Flow.CALL, names=True)
+def call(warp: Warp, target: Lanes) -> None:
+    """The assembler surrounds it with the moves that put arguments on the stack and take results off."""
+    calls.call(warp, target)
+
+
+@instruction("<pass>", "[destination:local], [source:local], size:u32")
+def pass_parameter(warp: Warp, destination: Address, source: Address, size: Lanes) -> None:
+    sources = jit.Array(jit.spill(access.locate(warp, source, size, Use.LOAD, alignment=1)), POINTER)
+    destinations = jit.Array(jit.spill(access.locate(warp, destination, size, Use.STORE, alignment=1)), POINTER)
+    with jit.for_each_bit(warp.mask) as lane:
+        jit.copy(destinations[lane], sources[lane], size)
+
+
+@instruction("<return>", flow=Flow.RETURN)
+def return_to_caller(warp: Warp) -> None:
+    """In a function, every `ret` is a branch to its end, where its lanes meet and then run this."""
+    calls.return_to_caller(warp)
+
+
+@instruction("<undefined>", flow=Flow.TRAP)
+def undefined_function(warp: Warp) -> None:
+    warp.fault_if(True, faults.undefined_function)
+
+
+@instruction("exit", flow=Flow.EXIT)
+@instruction("ret{.uni}", flow=Flow.EXIT)
+def exit_thread(warp: Warp) -> None:
+    lifecycle.exit_lanes(warp)

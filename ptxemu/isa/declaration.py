@@ -1,0 +1,169 @@
+"""How an instruction is declared. Checking, error hints and the list of supported instructions all derive from this.
+
+    @instruction("add{.sat}.type", "d = a, b", type="s32")
+    def add(a: Lanes, b: Lanes, sat: bool) -> Lanes: ...
+
+The pattern is the opcode and its modifiers, optional ones in braces; PTX may write them in any order. A modifier is a
+word, unnamed choices (`.ca|cg`), or a name whose choices a keyword gives. `signature.py` explains the operands.
+
+The function takes by name whichever operands and modifiers it needs, and `warp` if it needs the machine. A word is a
+bool and a choice its text, or None. But a name that ends in `type` is a `PtxType`, one that ends in `space` is a
+`Space`, and `vec` is a count. Naming `a_selector` or `a_negated` lets operand `a` be written `%r1.b0` or `-%r1`.
+It returns its results in order.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+from ptxemu.isa.signature import Slot, parse_signature
+from ptxemu.isa.types import TYPES
+from ptxemu.machine.program import Flow
+from ptxemu.machine.spaces import Space
+
+Meaning = TypeVar("Meaning", bound=Callable[..., Any])
+
+_MODIFIER = re.compile(r"(\{?)\.([\w:|]+)\}?")
+
+
+class Since(NamedTuple):
+    """The oldest target and `.version` that have a feature. A target such as "90a" means that one alone."""
+
+    sm: int | str = 0
+    ptx: float = 1.0
+
+
+class Modifier(NamedTuple):
+    name: str
+    choices: tuple[str, ...]
+    optional: bool
+
+    def value(self, word: str | None) -> Any:
+        if self.name.endswith("type"):
+            return TYPES[word] if word else None
+        if self.name.endswith("space"):
+            return Space(word if word == Space.CLUSTER else (word or "generic").partition("::")[0])
+        if self.name == "vec":
+            return int(word[1:]) if word else 1
+        return word is not None if self.choices == (self.name.replace("__", "::"),) else word
+
+
+class Match(NamedTuple):
+    """How written modifiers fit a declaration."""
+
+    values: dict[str, Any]
+    unknown: list[str]
+    missing: list[Modifier]
+
+
+@dataclass(frozen=True, eq=False)
+class Declaration:
+    pattern: str
+    operands: str | Callable[..., str]
+    choices: Mapping[str, str | Sequence[str]]
+    meaning: Callable[..., Any]
+    since: Since
+    newer: Mapping[str, Since]
+    removed: Since | None
+    check: Callable[..., str | Since | None] | None
+    flow: Flow
+    takes_names: bool
+    takes_sink: bool
+
+    @property
+    def opcode(self) -> str:
+        return re.split(r"[.{]", self.pattern, maxsplit=1)[0]
+
+    @cached_property
+    def modifiers(self) -> tuple[Modifier, ...]:
+        modifiers: list[Modifier] = []
+        for brace, word in _MODIFIER.findall(self.pattern):
+            choices = self.choices.get(word, word.split("|"))
+            has_type = "type" in self.choices or any(modifier.name == "type" for modifier in modifiers)
+            name = "type" if word in TYPES and not has_type else word.replace("::", "__")
+            modifiers.append(
+                Modifier(name, tuple(choices.split() if isinstance(choices, str) else choices), bool(brace))
+            )
+        return tuple(modifiers)
+
+    def match(self, words: Sequence[str]) -> Match:
+        """Each word fills the first free modifier that allows it, so types keep their order."""
+        free, chosen, unknown = list(self.modifiers), {}, []
+        for word in words:
+            if modifier := next((modifier for modifier in free if word in modifier.choices), None):
+                free.remove(modifier)
+                chosen[modifier.name] = word
+            else:
+                unknown.append(word)
+        values = {modifier.name: modifier.value(chosen.get(modifier.name)) for modifier in self.modifiers}
+        return Match(values, unknown, [modifier for modifier in free if not modifier.optional])
+
+    def signature(self, modifiers: Mapping[str, Any]) -> tuple[Slot, ...]:
+        text = self.operands if isinstance(self.operands, str) else call_by_name(self.operands, modifiers)
+        return parse_signature(text, modifiers)
+
+
+class Unsupported(NamedTuple):
+    """Valid PTX that ptxemu does not run: an opcode, with at least these modifiers."""
+
+    modifiers: frozenset[str]
+    feature: str
+
+
+DECLARATIONS: dict[str, list[Declaration]] = defaultdict(list)
+UNSUPPORTED: dict[str, list[Unsupported]] = defaultdict(list)
+
+
+def instruction(
+    pattern: str,
+    operands: str | Callable[..., str] = "",
+    /,
+    *,
+    sm: int | str = 0,
+    ptx: float = 1.0,
+    newer: Mapping[str, Since] | None = None,
+    removed: Since | None = None,
+    check: Callable[..., str | Since | None] | None = None,
+    flow: Flow = Flow.NEXT,
+    names: bool = False,
+    sink: bool = False,
+    **choices: str | Sequence[str],
+) -> Callable[[Meaning], Meaning]:
+    """Declare an instruction. Several declarations may share one function; the lowest that fits the operands wins.
+
+    `operands` may be a function of the modifiers. `newer` dates the modifiers (separated by spaces) that came after
+    `sm` and `ptx`. `check` takes by name modifiers, `#` operands, and `a_literal` (the bits of operand `a` if it is a
+    constant, else None). It returns why they are invalid, or a `Since` that they need, or None.
+
+    With `names`, a source may be a special register or the address of a variable.
+    With `sink`, the result may be `_`.
+    """
+
+    def declare(meaning: Meaning) -> Meaning:
+        dated = {word: since for words, since in (newer or {}).items() for word in words.split()}
+        since = Since(sm, ptx)
+        declaration = Declaration(pattern, operands, choices, meaning, since, dated, removed, check, flow, names, sink)
+        DECLARATIONS[declaration.opcode].append(declaration)
+        return meaning
+
+    return declare
+
+
+def unsupported(name: str, feature: str | None = None) -> None:
+    """Refuse an opcode by name, or, given `opcode.modifier...`, its forms that have those modifiers."""
+    opcode, *modifiers = name.split(".")
+    UNSUPPORTED[opcode].append(Unsupported(frozenset(modifiers), feature or f"`{name}`"))
+
+
+def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
+    code = function.__code__
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+
+
+def call_by_name(function: Callable[..., Any], available: Mapping[str, Any]) -> Any:
+    return function(**{name: available[name] for name in parameter_names(function) if name in available})

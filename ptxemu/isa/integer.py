@@ -1,0 +1,143 @@
+"""Integer arithmetic."""
+
+from collections.abc import Callable
+
+from ptxemu import jit
+from ptxemu.isa.declaration import Since, instruction
+from ptxemu.isa.movement import pack, unpack
+from ptxemu.isa.types import INTEGERS, SIGNED, PtxType
+from ptxemu.jit import S16, S32, U16, maximum, minimum, where
+from ptxemu.machine.warp import Lanes
+
+_PAIRS = "u16x2 s16x2"
+
+
+def _widened(a: Lanes) -> Lanes:
+    return a.to(a.type.resized(2 * a.type.bits))
+
+
+def saturated(wide: Lanes) -> Lanes:
+    """An s64 as the nearest s32."""
+    return jit.clamp(wide, S32.lowest, S32.highest).to(S32)
+
+
+def _on_halves(operation: Callable[[Lanes, Lanes], Lanes], a: Lanes, b: Lanes, type: PtxType) -> Lanes:
+    half = S16 if type.is_signed else U16
+    return pack([operation(x.view(half), y.view(half)) for x, y in zip(unpack(a, 2), unpack(b, 2), strict=True)])
+
+
+@instruction("add.type", "d = a, b", type=INTEGERS)
+@instruction("add.sat.s32", "d = a, b")
+def add(a: Lanes, b: Lanes, sat: bool = False) -> Lanes:
+    return saturated(_widened(a) + _widened(b)) if sat else a + b
+
+
+@instruction("add.type", "d = a, b", type=_PAIRS, sm=90, ptx=8.0)
+def add_pairs(a: Lanes, b: Lanes, type: PtxType) -> Lanes:
+    return _on_halves(add, a, b, type)
+
+
+@instruction("sub.type", "d = a, b", type=INTEGERS)
+@instruction("sub.sat.s32", "d = a, b")
+def sub(a: Lanes, b: Lanes, sat: bool = False) -> Lanes:
+    return saturated(_widened(a) - _widened(b)) if sat else a - b
+
+
+@instruction("mul.part.type", "d = a, b", part="lo hi", type=INTEGERS)
+@instruction("mul.part.type", "d:wide = a, b", part="wide", type="u16 u32 s16 s32")
+def mul(a: Lanes, b: Lanes, part: str) -> Lanes:
+    if part == "wide":
+        return _widened(a) * _widened(b)
+    return a * b if part == "lo" else jit.multiply_high(a, b)
+
+
+@instruction("mad.part.type", "d = a, b, c", part="lo hi", type=INTEGERS)
+@instruction("mad.part.type", "d:wide = a, b, c:wide", part="wide", type="u16 u32 s16 s32")
+@instruction("mad.part.sat.s32", "d = a, b, c", part="hi")
+def mad(a: Lanes, b: Lanes, c: Lanes, part: str, sat: bool = False) -> Lanes:
+    return add(mul(a, b, part), c, sat)
+
+
+@instruction("mul24.part.type", "d = a, b", part="lo hi", type="u32 s32")
+def mul24(a: Lanes, b: Lanes, part: str) -> Lanes:
+    product = _widened(a << 8 >> 8) * _widened(b << 8 >> 8)
+    return (product if part == "lo" else product >> 16).to(a.type)
+
+
+@instruction("mad24.part.type", "d = a, b, c", part="lo hi", type="u32 s32")
+@instruction("mad24.part.sat.s32", "d = a, b, c", part="hi")
+def mad24(a: Lanes, b: Lanes, c: Lanes, part: str, sat: bool = False) -> Lanes:
+    return add(mul24(a, b, part), c, sat)
+
+
+@instruction("sad.type", "d = a, b, c", type=INTEGERS)
+def sad(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    return c + where(a < b, b - a, a - b)
+
+
+@instruction("div.type", "d = a, b", type=INTEGERS)
+def div(a: Lanes, b: Lanes) -> Lanes:
+    """Division by zero gives all ones, on the hardware and in `Lanes` alike."""
+    return a // b
+
+
+@instruction("rem.type", "d = a, b", type=INTEGERS)
+def rem(a: Lanes, b: Lanes) -> Lanes:
+    return a % b
+
+
+@instruction("abs.type", "d = a", type=SIGNED)
+def absolute(a: Lanes) -> Lanes:
+    return abs(a)
+
+
+@instruction("neg.type", "d = a", type=SIGNED)
+def neg(a: Lanes) -> Lanes:
+    return -a
+
+
+@instruction("min.type", "d = a, b", type=f"{INTEGERS} {_PAIRS}", newer={_PAIRS: Since(90, 8.0)})
+@instruction("min.relu.type", "d = a, b", type="s32 s16x2", sm=90, ptx=8.0)
+def least(a: Lanes, b: Lanes, type: PtxType, relu: bool = False) -> Lanes:
+    return _extreme(minimum, a, b, type, relu)
+
+
+@instruction("max.type", "d = a, b", type=f"{INTEGERS} {_PAIRS}", newer={_PAIRS: Since(90, 8.0)})
+@instruction("max.relu.type", "d = a, b", type="s32 s16x2", sm=90, ptx=8.0)
+def greatest(a: Lanes, b: Lanes, type: PtxType, relu: bool = False) -> Lanes:
+    return _extreme(maximum, a, b, type, relu)
+
+
+def _extreme(choose: Callable[[Lanes, Lanes], Lanes], a: Lanes, b: Lanes, type: PtxType, relu: bool) -> Lanes:
+    def chosen(x: Lanes, y: Lanes) -> Lanes:
+        return maximum(choose(x, y), 0) if relu else choose(x, y)
+
+    return _on_halves(chosen, a, b, type) if type.name.endswith("x2") else chosen(a, b)
+
+
+@instruction("dp4a.atype.btype", "d:u32 = a:atype, b:btype, c:u32", atype="u32 s32", btype="u32 s32", sm=61, ptx=5.0)
+def dp4a(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    return _dot(_elements(a, 4), _elements(b, 4), c)
+
+
+@instruction(
+    "dp2a.part.atype.btype",
+    "d:u32 = a:atype, b:btype, c:u32",
+    part="lo hi",
+    atype="u32 s32",
+    btype="u32 s32",
+    sm=61,
+    ptx=5.0,
+)
+def dp2a(a: Lanes, b: Lanes, c: Lanes, part: str) -> Lanes:
+    return _dot(_elements(a, 2), _elements(b, 4)[slice(2) if part == "lo" else slice(2, 4)], c)
+
+
+def _elements(word: Lanes, count: int) -> list[Lanes]:
+    """The parts of a word, each extended by the word's signedness."""
+    width = 32 // count
+    return [(word << 32 - width * (index + 1) >> 32 - width).unsigned for index in range(count)]
+
+
+def _dot(left: list[Lanes], right: list[Lanes], start: Lanes) -> Lanes:
+    return sum((a * b for a, b in zip(left, right, strict=True)), start)

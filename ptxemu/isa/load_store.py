@@ -1,0 +1,185 @@
+"""Loads and stores, and the conversion of addresses between spaces."""
+
+from typing import Any
+
+from ptxemu.isa.declaration import Since, instruction
+from ptxemu.isa.types import BITS, BYTES, FLOATS, INTEGERS, PtxType
+from ptxemu.jit import U64
+from ptxemu.machine import access
+from ptxemu.machine.observer import WEAK, Ordering
+from ptxemu.machine.spaces import FIRST_GLOBAL_SLOT, PARAM_SLOT, RANK_SHIFT, SLOT_BITS, WINDOW_BASES, Address, Space
+from ptxemu.machine.warp import Lanes, Trait, Warp
+
+SCOPES = "cta cluster gpu sys"
+SHARED = "shared shared::cta shared::cluster"
+EVICTIONS = "L1::evict_normal L1::evict_unchanged L1::evict_first L1::evict_last L1::no_allocate"
+PREFETCHES = "L2::64B L2::128B L2::256B"
+
+NEWER = {
+    "weak relaxed acquire release acq_rel": Since(70, 6.0),
+    "shared::cta": Since(30, 7.8),
+    "shared::cluster cluster": Since(90, 7.8),
+    "param::entry param::func": Since(0, 8.3),
+    "b128": Since(70, 8.3),
+    "mmio": Since(70, 8.2),
+    EVICTIONS: Since(70, 7.4),
+    "L2::64B L2::128B": Since(75, 7.4),
+    "L2::256B L2::cache_hint": Since(80, 7.4),
+}
+
+_DATA = {"vec": "v2 v4", "type": f"{BYTES} {BITS} {INTEGERS} {FLOATS} b128"}
+_HINTS = "{.eviction}{.prefetch}{.L2::cache_hint}"
+
+
+def with_policy(operands: str, has_hint: bool) -> str:
+    """`.L2::cache_hint` brings one more operand."""
+    return operands + ", policy:b64" * has_hint
+
+
+def _load_operands(L2__cache_hint: bool = False) -> str:
+    return with_policy("{d:type+*vec} = [a]", L2__cache_hint)
+
+
+def _store_operands(L2__cache_hint: bool = False) -> str:
+    return with_policy("[a], {b:type+*vec}", L2__cache_hint)
+
+
+def _check(
+    type: PtxType,
+    vec: int,
+    space: Space,
+    cache: str | None = None,
+    eviction: str | None = None,
+    prefetch: str | None = None,
+    L2__cache_hint: bool = False,
+) -> str | Since | None:
+    if cache and eviction:
+        return f"`.{cache}` and `.{eviction}` exclude each other"
+    if (eviction or prefetch or L2__cache_hint) and space not in (Space.GLOBAL, Space.GENERIC):
+        return "cache hints are for global memory"
+    if type.bits * vec > 128:
+        return "a vector is at most 128 bits wide" if type.bits == 128 else Since(100, 8.8)
+    return None
+
+
+def ordering(warp: Warp, space: Space, semantics: str | None, scope: str | None) -> Ordering:
+    """An access that is not weak can see what other blocks do, and so in which order they run."""
+    if semantics in (None, "weak"):
+        return WEAK
+    if space in (Space.GLOBAL, Space.GENERIC):
+        warp.traits.add(Trait.ORDERED)
+    return Ordering("relaxed", "sys") if semantics == "volatile" else Ordering(semantics, scope)
+
+
+_LOAD: dict[str, Any] = {**_DATA, "eviction": EVICTIONS, "prefetch": PREFETCHES, "newer": NEWER, "check": _check}
+_STORE: dict[str, Any] = {**_DATA, "eviction": EVICTIONS, "newer": NEWER, "check": _check}
+
+
+@instruction(
+    f"ld{{.weak}}{{.space}}{{.cache}}{_HINTS}{{.vec}}.type",
+    _load_operands,
+    space=f"const global local param param::entry param::func {SHARED}",
+    cache="ca cg cs lu cv",
+    **_LOAD,
+)
+@instruction(
+    f"ld.space.nc{{.cache}}{_HINTS}{{.vec}}.type",
+    _load_operands,
+    space="global",
+    cache="ca cg cs",
+    sm=32,
+    ptx=3.1,
+    **_LOAD,
+)
+@instruction("ldu{.space}{.vec}.type", _load_operands, space="global", ptx=2.0, **_LOAD)
+@instruction(
+    "ld.semantics{.space}{.prefetch}{.vec}.type",
+    _load_operands,
+    semantics="volatile",
+    space=f"global local {SHARED}",
+    **_LOAD,
+)
+@instruction(
+    f"ld.semantics.scope{{.space}}{_HINTS}{{.vec}}.type",
+    _load_operands,
+    semantics="relaxed acquire",
+    scope=SCOPES,
+    space=f"global {SHARED}",
+    **_LOAD,
+)
+@instruction(
+    "ld.mmio.semantics.scope{.space}.type",
+    "{d:type+*1} = [a]",
+    semantics="relaxed",
+    scope="sys",
+    space="global",
+    type=_DATA["type"],
+    newer=NEWER,
+)
+def ld(
+    warp: Warp, a: Address, type: PtxType, vec: int = 1, semantics: str | None = None, scope: str | None = None
+) -> list[Lanes]:
+    order = ordering(warp, a.space, semantics, scope)
+    if order is not WEAK:
+        warp.poll(a.space)
+    if type.bits == 128:
+        return access.load(warp, a, U64, 2, order)
+    return access.load(warp, a, type.lanes, vec, order)
+
+
+@instruction(
+    "st{.weak}{.space}{.cache}{.eviction}{.L2::cache_hint}{.vec}.type",
+    _store_operands,
+    space=f"global local param param::func {SHARED}",
+    cache="wb cg cs wt",
+    **_STORE,
+)
+@instruction(
+    "st.semantics{.space}{.vec}.type", _store_operands, semantics="volatile", space=f"global local {SHARED}", **_STORE
+)
+@instruction(
+    "st.semantics.scope{.space}{.eviction}{.L2::cache_hint}{.vec}.type",
+    _store_operands,
+    semantics="relaxed release",
+    scope=SCOPES,
+    space=f"global {SHARED}",
+    **_STORE,
+)
+@instruction(
+    "st.mmio.semantics.scope{.space}.type",
+    "[a], {b:type+*1}",
+    semantics="relaxed",
+    scope="sys",
+    space="global",
+    type=_DATA["type"],
+    newer=NEWER,
+)
+def st(warp: Warp, a: Address, b: list[Lanes], semantics: str | None = None, scope: str | None = None) -> None:
+    access.store(warp, a, b, ordering(warp, a.space, semantics, scope))
+
+
+_WINDOWS = f"const global local param param::entry {SHARED}"
+_NEWER_WINDOWS = {**NEWER, "const": Since(20, 3.1), "param": Since(70, 7.7)}
+
+
+@instruction(
+    "cvta.space.type", "d = a", space=_WINDOWS, type="u32 u64", names=True, sm=20, ptx=2.0, newer=_NEWER_WINDOWS
+)
+def to_generic(a: Lanes, space: Space) -> Lanes:
+    return a + WINDOW_BASES[space] if space in WINDOW_BASES else a
+
+
+@instruction("cvta.to.space.type", "d = a", space=_WINDOWS, type="u32 u64", sm=20, ptx=2.0, newer=_NEWER_WINDOWS)
+def from_generic(a: Lanes, space: Space) -> Lanes:
+    return a - WINDOW_BASES[space] if space in WINDOW_BASES else a
+
+
+@instruction("isspacep.space", "p:pred = a:u64", space=_WINDOWS, sm=20, ptx=2.0, newer=_NEWER_WINDOWS)
+def isspacep(warp: Warp, a: Lanes, space: Space) -> Lanes:
+    slot = a >> SLOT_BITS
+    if space is Space.GLOBAL:
+        # Whatever is in no window is global, null included, and the hardware keeps parameters there too.
+        return (slot == 0) | (slot == PARAM_SLOT) | (slot >= FIRST_GLOBAL_SLOT)
+    if space is Space.SHARED:
+        return a - WINDOW_BASES[space] >> RANK_SHIFT == warp.block.rank.to(U64)
+    return slot == WINDOW_BASES[space] >> SLOT_BITS

@@ -1,0 +1,31 @@
+"""Traps, sleeps, and instructions that speak only to tools."""
+
+from ptxemu.isa.declaration import instruction
+from ptxemu.jit import U64, minimum, where
+from ptxemu.machine import faults
+from ptxemu.machine.program import Flow
+from ptxemu.machine.spaces import Space
+from ptxemu.machine.warp import Lanes, Warp
+
+_LONGEST_SLEEP_NANOSECONDS = 1_000_000
+
+
+@instruction("trap", flow=Flow.TRAP)
+@instruction("brkpt", flow=Flow.TRAP, sm=11)
+def trap(warp: Warp) -> None:
+    warp.fault_if(True, faults.trap, warp.form.opcode)
+
+
+@instruction("nanosleep.u32", "duration", sm=70, ptx=6.3)
+def nanosleep(warp: Warp, duration: Lanes) -> None:
+    # A clock that nobody has read stands still, so that an endless loop of sleeps is seen to change nothing.
+    clock = warp.state.clock
+    warp.state.clock = where(clock == 0, 0, clock + minimum(warp.first(duration), _LONGEST_SLEEP_NANOSECONDS).to(U64))
+    warp.poll(Space.SHARED)
+
+
+@instruction("pmevent", "#event", ptx=1.4, check=lambda event: None if 0 <= event < 16 else "events are 0 to 15")
+@instruction("pmevent.mask", "#events", sm=20, ptx=3.0)
+@instruction("griddepcontrol.launch_dependents|wait", sm=90, ptx=7.8)
+def no_effect() -> None:
+    """There is no profiler to signal, and no other grid to wait for."""

@@ -1,0 +1,64 @@
+"""Barriers among the warps of a block, and memory fences."""
+
+from ptxemu.isa.declaration import Since, instruction
+from ptxemu.isa.load_store import SCOPES
+from ptxemu.machine import barriers
+from ptxemu.machine.state import BARRIERS_PER_BLOCK, WARP_SIZE
+from ptxemu.machine.warp import Lanes, Trait, Warp
+
+_CTA = {"cta": Since(0, 7.8)}
+_OPERANDS = "number:u32, threads:u32?"
+
+
+def _check(number_literal: int | None, threads_literal: int | None = None) -> str | None:
+    if number_literal is not None and number_literal >= BARRIERS_PER_BLOCK:
+        return f"barriers are numbered 0 to {BARRIERS_PER_BLOCK - 1}"
+    if threads_literal is not None and threads_literal % WARP_SIZE:
+        return f"the count of threads must be a multiple of {WARP_SIZE}"
+    return None
+
+
+@instruction("bar{.cta}.sync", _OPERANDS, check=_check, newer=_CTA)
+@instruction("barrier{.cta}.sync{.aligned}", _OPERANDS, check=_check, sm=30, ptx=6.0, newer=_CTA)
+def sync(warp: Warp, number: Lanes, threads: Lanes | None) -> None:
+    barriers.arrive(warp, number, threads, wait=True)
+
+
+@instruction("bar{.cta}.arrive", "number:u32, threads:u32", check=_check, sm=20, ptx=2.0, newer=_CTA)
+@instruction("barrier{.cta}.arrive{.aligned}", "number:u32, threads:u32", check=_check, sm=30, ptx=6.0, newer=_CTA)
+def arrive(warp: Warp, number: Lanes, threads: Lanes) -> None:
+    barriers.arrive(warp, number, threads, wait=False)
+
+
+@instruction("bar{.cta}.red.op.u32", f"d = {_OPERANDS}, c:pred", op="popc", check=_check, sm=20, ptx=2.0, newer=_CTA)
+@instruction("bar{.cta}.red.op.pred", f"d = {_OPERANDS}, c", op="and or", check=_check, sm=20, ptx=2.0, newer=_CTA)
+@instruction(
+    "barrier{.cta}.red.op{.aligned}.u32",
+    f"d = {_OPERANDS}, c:pred",
+    op="popc",
+    check=_check,
+    sm=30,
+    ptx=6.0,
+    newer=_CTA,
+)
+@instruction(
+    "barrier{.cta}.red.op{.aligned}.pred", f"d = {_OPERANDS}, c", op="and or", check=_check, sm=30, ptx=6.0, newer=_CTA
+)
+def reduce(warp: Warp, number: Lanes, threads: Lanes | None, c: Lanes, op: str) -> Lanes:
+    yes, voters = barriers.vote(warp, number, threads, c)
+    return {"popc": yes, "and": yes == voters, "or": yes != 0}[op]
+
+
+@instruction("membar.scope", scope="cta gl sys", ptx=1.4, newer={"sys": Since(20, 2.0)})
+@instruction(
+    "fence{.semantics}.scope",
+    semantics="sc acq_rel acquire release",
+    scope=SCOPES,
+    sm=70,
+    ptx=6.0,
+    newer={"cluster": Since(90, 7.8), "acquire release": Since(90, 8.6)},
+)
+def fence(warp: Warp, scope: str) -> None:
+    """Accesses take effect at once and in order here, so there is nothing to wait for."""
+    if scope not in ("cta", "cluster"):
+        warp.traits.add(Trait.ORDERED)

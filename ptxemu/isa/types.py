@@ -1,0 +1,71 @@
+"""PTX's types, and which registers can hold them."""
+
+from dataclasses import dataclass
+
+from ptxemu import jit
+from ptxemu.jit import Type
+
+
+@dataclass(frozen=True, eq=False)
+class PtxType:
+    """`kind` is b, u, s, f or pred. Floats other than f32 and f64 are held as their raw bits."""
+
+    name: str
+    kind: str
+    bits: int
+
+    @property
+    def size(self) -> int:
+        return self.bits // 8
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "f"
+
+    @property
+    def is_signed(self) -> bool:
+        return self.kind == "s"
+
+    @property
+    def lanes(self) -> Type:
+        """The type of the `Lanes` that an instruction's function sees."""
+        special = {"pred": jit.BOOL, "f32": jit.F32, "f64": jit.F64}
+        return special.get(self.name) or (jit.signed if self.is_signed else jit.unsigned)(self.bits)
+
+    def fits_in(self, register: "PtxType", *, wider: bool = False) -> bool:
+        """Whether an operand of this type may be such a register. `ld`, `st` and `cvt` allow `wider` ones."""
+        if "pred" in (self.kind, register.kind):
+            return self.kind == register.kind
+        if register.bits != self.bits and not (wider and register.bits > self.bits):
+            return False
+        if "b" in (self.kind, register.kind):
+            return True
+        return self is register if self.is_float else not register.is_float and "x2" not in self.name
+
+    def __str__(self) -> str:
+        return self.name
+
+    __repr__ = __str__
+
+
+def _types() -> dict[str, PtxType]:
+    types = [PtxType(f"{kind}{bits}", kind, bits) for kind in "bus" for bits in (2, 4, 8, 16, 32, 64)]
+    types += [PtxType("pred", "pred", 1), PtxType("b1", "b", 1), PtxType("b128", "b", 128)]
+    types += [PtxType("u16x2", "u", 32), PtxType("s16x2", "s", 32)]
+    floats = {8: "e4m3 e5m2", 16: "f16 bf16 e4m3x2 e5m2x2", 32: "f32 tf32 f16x2 bf16x2", 64: "f64"}
+    types += [PtxType(name, "f", bits) for bits, names in floats.items() for name in names.split()]
+    return {type.name: type for type in types}
+
+
+TYPES = _types()
+
+# Lists of choices for a declaration's modifiers.
+UNSIGNED = "u16 u32 u64"
+SIGNED = "s16 s32 s64"
+INTEGERS = f"{UNSIGNED} {SIGNED}"
+BITS = "b16 b32 b64"
+FLOATS = "f32 f64"
+BYTES = "b8 u8 s8"
+
+DECLARABLE = frozenset(f"{BYTES} {BITS} {INTEGERS} {FLOATS} f16 f16x2 b128 pred".split())
+"""The types that registers and variables can have."""

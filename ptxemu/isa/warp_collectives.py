@@ -1,0 +1,94 @@
+"""Instructions by which the lanes of a warp exchange values."""
+
+from collections.abc import Callable
+
+from ptxemu import jit
+from ptxemu.isa.declaration import Since, instruction
+from ptxemu.jit import U32, Value, Variable, where
+from ptxemu.machine.rendezvous import meet
+from ptxemu.machine.state import WARP_SIZE
+from ptxemu.machine.warp import LANE, Lanes, Warp, lane_set
+
+_SHUFFLES = "up down bfly idx"
+_UNSYNCHRONISED_UNTIL = Since(70, 6.4)
+
+
+@instruction("shfl.sync.mode.b32", "d|p:pred? = a, b, c, members", mode=_SHUFFLES, sm=30, ptx=6.0)
+@instruction("shfl.mode.b32", "d|p:pred? = a, b, c", mode=_SHUFFLES, sm=30, ptx=3.0, removed=_UNSYNCHRONISED_UNTIL)
+def shfl(warp: Warp, a: Lanes, b: Lanes, c: Lanes, mode: str, members: Lanes | None = None) -> tuple[Lanes, Lanes]:
+    """c's second byte cuts the warp into segments, and its first bounds the source within each."""
+    meeting = meet(warp, members, a)
+    distance, segment = b & 31, c >> 8 & 31
+    first = LANE & segment
+    bound = first | c & 31 & ~segment
+    sources = {"up": LANE - distance, "down": LANE + distance, "bfly": LANE ^ distance}
+    source = sources[mode] if mode in sources else first | distance & ~segment
+    in_range = source.signed >= bound.signed if mode == "up" else source <= bound
+    # What a lane that takes no part would give is undefined. Here it is zero.
+    offers = where(jit.from_bitmask(meeting.present), meeting.offers, 0)
+    return jit.permute(offers, where(in_range, source, LANE)), in_range
+
+
+@instruction("vote.sync.mode.pred", "d = a, members:b32", mode="all any uni", sm=30, ptx=6.0)
+@instruction("vote.sync.mode.b32", "d = a:pred, members", mode="ballot", sm=30, ptx=6.0)
+@instruction("vote.mode.pred", "d = a", mode="all any uni", sm=12, ptx=1.2, removed=_UNSYNCHRONISED_UNTIL)
+@instruction("vote.mode.b32", "d = a:pred", mode="ballot", sm=20, ptx=2.0, removed=_UNSYNCHRONISED_UNTIL)
+def vote(warp: Warp, a: Lanes, mode: str, members: Lanes | None = None) -> Lanes:
+    meeting = meet(warp, members, a)
+    ballot = lane_set(meeting.offers) & meeting.members
+    everyone, anyone = ballot == meeting.members, ballot != 0
+    return {"ballot": ballot, "all": everyone, "any": anyone, "uni": everyone | ~anyone}[mode]
+
+
+@instruction("match.any.sync.type", "d:b32 = a, members:b32", type="b32 b64", sm=70, ptx=6.0)
+def match_any(warp: Warp, a: Lanes, members: Lanes) -> Lanes:
+    meeting = meet(warp, members, a)
+    return _for_each_value(warp, meeting.offers, U32, lambda key: lane_set(meeting.offers == key)) & meeting.members
+
+
+@instruction("match.all.sync.type", "d:b32|p:pred? = a, members:b32", type="b32 b64", sm=70, ptx=6.0, sink=True)
+def match_all(warp: Warp, a: Lanes, members: Lanes) -> tuple[Lanes, Lanes]:
+    alike = match_any(warp, a, members)
+    unanimous = alike == members & warp.state.live
+    return where(unanimous, alike, 0), unanimous
+
+
+@instruction("redux.sync.op.type", "d = a, members:b32", op="add min max", type="u32 s32", sm=80, ptx=7.0)
+@instruction("redux.sync.op.b32", "d = a, members", op="and or xor", sm=80, ptx=7.0)
+def redux(warp: Warp, a: Lanes, members: Lanes, op: str) -> Lanes:
+    meeting = meet(warp, members, a)
+    neutral = {"min": a.type.highest, "max": a.type.lowest, "and": -1}.get(op, 0)
+
+    def fold(group: Value) -> Value:
+        return jit.reduce(op, where(jit.from_bitmask(group), meeting.offers, neutral))
+
+    return _for_each_value(warp, meeting.members, a.type, fold)
+
+
+@instruction("elect.sync", "d:u32|p:pred = members:b32", sm=90, ptx=8.0)
+def elect(warp: Warp, members: Lanes) -> tuple[Lanes, Lanes]:
+    leader = jit.trailing_zeros(meet(warp, members).members)
+    return leader, leader == LANE
+
+
+@instruction("bar.warp.sync", "members:b32", sm=30, ptx=6.0)
+def warp_barrier(warp: Warp, members: Lanes) -> None:
+    meet(warp, members)
+
+
+@instruction("activemask.b32", "d =", sm=30, ptx=6.2)
+def activemask(warp: Warp) -> Lanes:
+    return warp.mask
+
+
+def _for_each_value(warp: Warp, keys: Lanes, type: jit.Type, compute: Callable[[Value], Value]) -> Lanes:
+    """Give each executing lane `compute(its key)`, which runs once for each distinct key."""
+    if keys.count == 1:
+        return compute(keys)
+    results, pending = Variable(jit.constant(0, type, WARP_SIZE)), Variable(warp.mask)
+    with jit.forever() as loop:
+        key = keys[jit.trailing_zeros(pending.value)]
+        results.value = where(keys == key, compute(key), results.value)
+        pending.value &= lane_set(keys != key)
+        loop.exit_if(pending.value == 0)
+    return results.value

@@ -1,0 +1,1 @@
+"""The library: modules, kernels, their arguments, and launches."""

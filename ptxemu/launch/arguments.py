@@ -1,0 +1,196 @@
+"""Packs a launch's arguments into the bytes of the kernel's parameters."""
+
+from __future__ import annotations
+
+import abc
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxemu.errors import LaunchError
+from ptxemu.isa.types import TYPES
+from ptxemu.launch.arrays import ArrayPlacer, Pointer, as_array
+from ptxemu.machine.memory import Allocation, Memory
+from ptxemu.machine.spaces import PARAM_SLOT
+
+_ADDRESS_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A kernel's parameter. `type` is PTX's name for its elements, of which an array or a struct has several."""
+
+    name: str
+    type: str
+    size: int
+    alignment: int
+    offset: int
+
+
+class Descriptor(abc.ABC):
+    """An argument that describes arrays to the device, such as a tensor map or a texture."""
+
+    _size: int
+    _alignment: int
+
+    @abc.abstractmethod
+    def _arrays(self) -> Sequence[NDArray[Any]]:
+        """The arrays that need device addresses."""
+
+    @abc.abstractmethod
+    def _encode(self, address_of: Callable[[NDArray[Any]], int], memory: Memory) -> bytes:
+        """Its value as a parameter."""
+
+
+class _Field(NamedTuple):
+    """Bytes that can be known only once every array has its address."""
+
+    size: int
+    alignment: int
+    encode: Callable[[], bytes]
+
+
+def pass_arguments(parameters: Sequence[Parameter], arguments: Sequence[Any], memory: Memory) -> None:
+    """Map the arrays among the arguments, and fill the param window."""
+    if not isinstance(arguments, list | tuple):
+        raise LaunchError(f"the arguments must be a list or a tuple, not {type(arguments).__name__}")
+    if len(arguments) != len(parameters):
+        listed = ", ".join(f"{each.name}: .{each.type}" for each in parameters)
+        missing = parameters[len(arguments)].name if len(arguments) < len(parameters) else None
+        message = f"the kernel takes {len(parameters)} argument{'s' * (len(parameters) != 1)}, not {len(arguments)}"
+        raise LaunchError(message, parameter=missing, notes=[f"its parameters are {listed}"] * bool(parameters))
+    packer, fields = _Packer(memory), []
+    for parameter, argument in zip(parameters, arguments, strict=True):
+        try:
+            fields.append(packer.argument(parameter, argument))
+        except LaunchError as error:
+            raise LaunchError(
+                f"parameter `{parameter.name}`: {error.message}", parameter=parameter.name, hint=error.hint
+            ) from None
+    packer.placer.place(memory)
+    window = bytearray(parameters[-1].offset + parameters[-1].size if parameters else 0)
+    for parameter, field in zip(parameters, fields, strict=True):
+        window[parameter.offset : parameter.offset + field.size] = field.encode()
+    memory.add(Allocation.of("the kernel's parameters", np.frombuffer(window, np.uint8), writable=False), PARAM_SLOT)
+
+
+class _Packer:
+    def __init__(self, memory: Memory) -> None:
+        self.memory, self.placer = memory, ArrayPlacer()
+
+    def argument(self, parameter: Parameter, value: Any) -> _Field:
+        if _is_number(value) and parameter.size == TYPES[parameter.type].size:
+            return _fixed(_convert(value, parameter.type))
+        field = self._field(value, f"`{parameter.name}`")
+        # A struct ends in more padding if it is declared with more alignment than its fields need.
+        padded = isinstance(value, tuple) and field.size + -field.size % parameter.alignment == parameter.size
+        if field.size != parameter.size and not padded:
+            what = (
+                "an address"
+                if isinstance(value, np.ndarray | Pointer | list | None)
+                else f"this {type(value).__name__}"
+            )
+            raise LaunchError(f"it is {parameter.size} bytes, but {what} is {field.size}")
+        return field
+
+    def _field(self, value: Any, name: str) -> _Field:
+        if isinstance(value, Pointer):
+            return self._address(value._array, name)
+        if (array := as_array(value)) is not None:
+            if not array.flags.c_contiguous:
+                hint = "pass a copy from `np.ascontiguousarray`, or `ptxemu.Pointer(view)` for its address as it is"
+                raise LaunchError("the array is not C-contiguous, and a kernel sees only its address", hint=hint)
+            return self._address(array, name)
+        match value:
+            case None:
+                return _fixed(bytes(_ADDRESS_BYTES))
+            case bytes() | bytearray() | memoryview():
+                return _fixed(bytes(value), alignment=1)
+            case np.generic():
+                return _fixed(value.tobytes(), alignment=np.dtype(value.dtype, align=True).alignment)
+            case bool():
+                return _fixed(bytes([value]))
+            case int() | float():
+                raise LaunchError(
+                    f"the size of {value!r} is not known here", hint="give it a type, as in `np.int32(5)`"
+                )
+            case tuple():
+                return _struct([self._field(each, f"{name}[{index}]") for index, each in enumerate(value)])
+            case list():
+                return self._table(value, name)
+            case Descriptor():
+                for array in value._arrays():
+                    self.placer.include(array, name)
+                return _Field(value._size, value._alignment, lambda: value._encode(self.placer.address, self.memory))
+        raise LaunchError(f"a {type(value).__name__} cannot be passed to a kernel")
+
+    def _address(self, array: NDArray[Any], name: str) -> _Field:
+        self.placer.include(array, name)
+        return _address_field(lambda: self.placer.address(array))
+
+    def _table(self, items: list[Any], name: str) -> _Field:
+        if any(isinstance(item, numbers.Number) for item in items):
+            raise LaunchError("a list is a table of addresses, but this one holds numbers", hint="make it an array")
+        contents = _struct([self._field(item, f"{name}[{index}]") for index, item in enumerate(items)])
+        table = np.zeros(contents.size, np.uint8)
+        field = self._address(table, f"the table {name}")
+
+        def encode() -> bytes:
+            table[:] = np.frombuffer(contents.encode(), np.uint8)
+            return field.encode()
+
+        return field._replace(encode=encode)
+
+
+def _fixed(data: bytes, alignment: int | None = None) -> _Field:
+    return _Field(len(data), alignment or len(data), lambda: data)
+
+
+def _address_field(address: Callable[[], int]) -> _Field:
+    return _Field(_ADDRESS_BYTES, _ADDRESS_BYTES, lambda: address().to_bytes(_ADDRESS_BYTES, "little"))
+
+
+def _struct(fields: Sequence[_Field]) -> _Field:
+    alignment, size, offsets = max((field.alignment for field in fields), default=1), 0, []
+    for field in fields:
+        offsets.append(size + -size % field.alignment)
+        size = offsets[-1] + field.size
+    size += -size % alignment
+
+    def encode() -> bytes:
+        data = bytearray(size)
+        for offset, field in zip(offsets, fields, strict=True):
+            data[offset : offset + field.size] = field.encode()
+        return bytes(data)
+
+    return _Field(size, alignment, encode)
+
+
+def _is_number(value: Any) -> bool:
+    """The scalars of ml_dtypes, such as bf16, are not registered as `numbers.Real`."""
+    if isinstance(value, np.generic):
+        return not isinstance(value, np.flexible | np.complexfloating)
+    return isinstance(value, numbers.Real)
+
+
+def _convert(value: Any, type_name: str) -> bytes:
+    """A number as a parameter's type. Compilers declare every integer as unsigned, so those may be negative."""
+    type = TYPES[type_name]
+    is_whole = isinstance(value, numbers.Integral | np.bool_)
+    if not is_whole and isinstance(value, np.generic) and type.kind == "b" and value.itemsize == type.size:
+        return value.tobytes()
+    if type.is_float or (type.kind == "b" and not is_whole and type.bits in (16, 32, 64)):
+        try:
+            with np.errstate(over="raise", under="ignore"):
+                return np.array(value).astype(np.float64).astype(f"f{type.size}").tobytes()
+        except (FloatingPointError, OverflowError):
+            raise LaunchError(f"{value} does not fit in a `.{type}`") from None
+    if not is_whole and not float(value).is_integer():
+        raise LaunchError(f"{value} is not a whole number, but the parameter is `.{type}`")
+    if not -(1 << type.bits - 1) <= (number := int(value)) < 1 << type.bits - type.is_signed:
+        raise LaunchError(f"{value} does not fit in a `.{type}`")
+    return (number % (1 << type.bits)).to_bytes(type.size, "little")

@@ -1,0 +1,133 @@
+"""Arrays as arguments: which host memory they cover, and the device addresses that it gets."""
+
+from __future__ import annotations
+
+import ctypes
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from ptxemu.errors import LaunchError
+from ptxemu.machine.memory import Allocation, Memory, host_address
+
+
+class Pointer:
+    """Passes the address of a view's first element, whatever its strides. The kernel may touch all that it spans."""
+
+    def __init__(self, view: Any) -> None:
+        if (array := as_array(view)) is None:
+            raise LaunchError(f"Pointer takes an array, not {type(view).__name__}")
+        self._array = array
+
+
+def as_array(value: Any) -> NDArray[Any] | None:
+    """The same memory as a NumPy array, if the value is an array or a CPU tensor."""
+    if isinstance(value, np.ndarray):
+        array = value
+    elif hasattr(value, "__dlpack__") and not isinstance(value, np.generic):
+        array = _from_dlpack(value)
+    else:
+        return None
+    if array.dtype.hasobject:
+        raise LaunchError("an array of Python objects cannot be passed to a kernel")
+    if not array.dtype.isnative:
+        raise LaunchError("the array is big-endian, and a GPU is not", hint="convert it with `astype`")
+    return array
+
+
+@dataclass(slots=True)
+class _Span:
+    low: int
+    high: int
+    writable: bool
+    names: list[str]
+    arrays: list[NDArray[Any]]
+
+
+class ArrayPlacer:
+    """Told of every array of a launch first, since those that overlap on the host must be one allocation."""
+
+    def __init__(self) -> None:
+        self._spans: list[_Span] = []
+        self._addresses: dict[int, int] = {}
+
+    def include(self, array: NDArray[Any], name: str) -> None:
+        low = host_address(array)
+        low, high = (low, low + array.nbytes) if array.flags.c_contiguous else byte_bounds(array)
+        self._spans.append(_Span(low, high, array.flags.writeable, [name], [array]))
+
+    def place(self, memory: Memory) -> None:
+        """Allocations take slots in the order of the arguments, so addresses do not depend on the host's."""
+        order = {id(span.arrays[0]): index for index, span in reversed(list(enumerate(self._spans)))}
+        writable = _merged([span for span in self._spans if span.writable])
+        read_only = []
+        for span in self._spans:
+            if not span.writable:
+                # A read-only view of memory that is also passed as writable is just another name for it.
+                cover = next((each for each in writable if each.low <= span.low and span.high <= each.high), None)
+                if cover:
+                    cover.arrays += span.arrays
+                else:
+                    read_only.append(span)
+        for span in sorted(writable + _merged(read_only), key=lambda span: min(order[id(a)] for a in span.arrays)):
+            name = " and ".join(dict.fromkeys(span.names[:3]))
+            base = memory.add(Allocation(name, span.low, span.high - span.low, span.writable, span.arrays))
+            self._addresses |= {id(array): base + host_address(array) - span.low for array in span.arrays}
+
+    def address(self, array: NDArray[Any]) -> int:
+        return self._addresses[id(array)]
+
+
+def _merged(spans: list[_Span]) -> list[_Span]:
+    merged: list[_Span] = []
+    for span in sorted(spans, key=lambda span: span.low):
+        if merged and span.low < merged[-1].high:
+            last = merged[-1]
+            last.high = max(last.high, span.high)
+            last.names += span.names
+            last.arrays += span.arrays
+        else:
+            merged.append(_Span(span.low, span.high, span.writable, [*span.names], [*span.arrays]))
+    return merged
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = [
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("type_code", ctypes.c_uint8),
+    ]
+
+
+class _AsUnsigned:
+    """A tensor of a type that NumPy lacks, such as bf16, exported as unsigned integers of its width."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._tensor = tensor
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self._tensor.__dlpack__(**options)
+        name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+        pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+            ("PyCapsule_GetPointer", ctypes.pythonapi)
+        )
+        name = name_of(capsule)
+        version_header = 32 if name == b"dltensor_versioned" else 0
+        _DLTensor.from_address(pointer_of(capsule, name) + version_header).type_code = 1
+        return capsule
+
+
+def _from_dlpack(tensor: Any) -> NDArray[Any]:
+    if getattr(tensor, "requires_grad", False):
+        tensor = tensor.detach()
+    try:
+        return np.from_dlpack(tensor)
+    except (BufferError, RuntimeError, TypeError):
+        try:
+            return np.from_dlpack(_AsUnsigned(tensor))
+        except (BufferError, RuntimeError, TypeError) as error:
+            raise LaunchError(f"the tensor's memory cannot be shared: {error}", hint="is it on the CPU?") from error

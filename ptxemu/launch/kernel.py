@@ -1,0 +1,150 @@
+"""A kernel, and launching it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ptxemu.assembler import linker
+from ptxemu.assembler.symbols import Function
+from ptxemu.chips import Chip, chip_named
+from ptxemu.errors import LaunchError
+from ptxemu.launch import shapes
+from ptxemu.launch.arguments import Parameter, pass_arguments
+from ptxemu.launch.shapes import ShapeLike
+from ptxemu.machine.execution import Configuration, Execution
+from ptxemu.machine.memory import Allocation
+from ptxemu.machine.observer import Observer
+from ptxemu.machine.program import Program
+from ptxemu.machine.spaces import RESERVED_SHARED_BYTES
+
+if TYPE_CHECKING:
+    from ptxemu.launch.module import Module
+
+_GRID_WORKSPACE_BYTES = 256
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a launch leaves, besides its changes to the arrays."""
+
+    stdout: str = ""
+    warnings: list[str] = field(default_factory=list)
+
+
+class Kernel:
+    """Made by `Module.kernel`. Call it to launch it."""
+
+    def __init__(self, module: Module, function: Function) -> None:
+        self._module, self._function = module, function
+
+    @property
+    def name(self) -> str:
+        return self._function.name
+
+    @cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        declared = self._function.prototype.parameters
+        return tuple(Parameter(each.name, each.type.name, each.size, each.alignment, each.address) for each in declared)
+
+    def __call__(
+        self,
+        grid: ShapeLike,
+        block: ShapeLike,
+        args: Sequence[Any] = (),
+        *,
+        shared_mem: int = 0,
+        cluster: ShapeLike | None = None,
+        cooperative: bool = False,
+        chip: str = "h100",
+        threads: int | None = None,
+        seed: int | None = None,
+        max_steps: int | None = None,
+    ) -> Result:
+        """Run the kernel to its end. Arrays among `args` are changed in place."""
+        with self._prepare(
+            grid,
+            block,
+            args,
+            shared_mem=shared_mem,
+            cluster=cluster,
+            cooperative=cooperative,
+            chip=chip,
+            threads=threads,
+            seed=seed,
+            max_steps=max_steps,
+        ) as execution:
+            execution.run()
+        return self._result(execution)
+
+    def _prepare(
+        self,
+        grid: ShapeLike,
+        block: ShapeLike,
+        args: Sequence[Any] = (),
+        *,
+        shared_mem: int = 0,
+        cluster: ShapeLike | None = None,
+        cooperative: bool = False,
+        chip: str = "h100",
+        threads: int | None = None,
+        seed: int | None = None,
+        max_steps: int | None = None,
+        observers: Sequence[Observer] = (),
+    ) -> Execution:
+        """Check a launch and set it up, for callers that run it in their own way."""
+        model, directives, program = chip_named(chip), self._function.directives, self._program
+        self._check_chip(model)
+        grid, block = shapes.grid_shape(grid), shapes.block_shape(block, directives)
+        shared_mem = shapes.whole_number("shared_mem", shared_mem, 0)
+        shared_bytes = program.dynamic_shared_offset + shared_mem if shared_mem else program.static_shared_bytes
+        if (needed := shared_bytes - RESERVED_SHARED_BYTES) > model.shared_bytes_per_block:
+            message = f"a block needs {needed} bytes of shared memory; the limit is {model.shared_bytes_per_block}"
+            raise LaunchError(message, limit="shared_mem")
+        if cooperative and math.prod(grid) > (most := model.resident_blocks(-(-math.prod(block) // 32), shared_bytes)):
+            message = (
+                f"a cooperative launch needs all {math.prod(grid)} blocks at once, but the {model.name} holds {most}"
+            )
+            raise LaunchError(message, limit="cooperative")
+
+        memory = self._module._storage.new_memory()
+        pass_arguments(self.parameters, args, memory)
+        workspace = np.zeros(_GRID_WORKSPACE_BYTES, np.uint8) if cooperative else None
+        configuration = Configuration(
+            grid=grid,
+            block=block,
+            cluster=shapes.cluster_shape(cluster, grid, directives, model),
+            dynamic_shared_bytes=shared_mem,
+            chip=model,
+            threads=shapes.host_threads(threads),
+            seed=None if seed is None else shapes.whole_number("seed", seed, 0),
+            max_steps=None if max_steps is None else shapes.whole_number("max_steps", max_steps, 1),
+            grid_workspace=0 if workspace is None else memory.add(Allocation.of("the grid's workspace", workspace)),
+        )
+        return Execution(program, configuration, memory, observers)
+
+    def _result(self, execution: Execution) -> Result:
+        return Result(execution.printed, execution.warnings)
+
+    def _check_chip(self, chip: Chip) -> None:
+        target = self._module._assembled.target
+        if target.architecture > chip.architecture or (
+            target.name.endswith("a") and target.architecture != chip.architecture
+        ):
+            message = f"the module is for sm_{target.name}, which the {chip.name} (sm_{chip.architecture}) cannot run"
+            raise LaunchError(message, limit="chip")
+
+    @cached_property
+    def _program(self) -> Program:
+        return linker.link(self._module._assembled, self._function)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self._module).kernel, (self._module, self.name)
+
+    def __repr__(self) -> str:
+        return f"<ptxemu.Kernel {self.name}({', '.join(each.name for each in self.parameters)})>"

@@ -1,0 +1,7 @@
+from hypothesis import HealthCheck, settings
+
+# Seeded, so that a failure repeats. No deadline, since the first example of a form compiles it.
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
