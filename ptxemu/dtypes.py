@@ -23,3 +23,8 @@ def dtype_of(type: PtxType) -> np.dtype[Any]:
     if type.kind == "pred":
         return np.dtype(bool)
     return np.dtype(f"{'u' if is_raw(type) else type.kind.replace('s', 'i')}{max(type.size, 1)}")
+
+
+def is_floating(dtype: np.dtype[Any]) -> bool:
+    """The types of ml_dtypes are not `np.floating`."""
+    return "float" in dtype.name

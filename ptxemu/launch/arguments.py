@@ -30,6 +30,13 @@ class Parameter:
     alignment: int
     offset: int
 
+    @property
+    def is_array(self) -> bool:
+        return self.size != TYPES[self.type].size
+
+    def __str__(self) -> str:
+        return f"{self.name}: .{self.type}" + f"[{self.size // TYPES[self.type].size}]" * self.is_array
+
 
 class Descriptor(abc.ABC):
     """An argument that describes arrays to the device, such as a tensor map or a texture."""
@@ -59,7 +66,7 @@ def pass_arguments(parameters: Sequence[Parameter], arguments: Sequence[Any], me
     if not isinstance(arguments, list | tuple):
         raise LaunchError(f"the arguments must be a list or a tuple, not {type(arguments).__name__}")
     if len(arguments) != len(parameters):
-        listed = ", ".join(f"{each.name}: .{each.type}" for each in parameters)
+        listed = ", ".join(map(str, parameters))
         missing = parameters[len(arguments)].name if len(arguments) < len(parameters) else None
         message = f"the kernel takes {len(parameters)} argument{'s' * (len(parameters) != 1)}, not {len(arguments)}"
         raise LaunchError(message, parameter=missing, notes=[f"its parameters are {listed}"] * bool(parameters))
@@ -83,7 +90,7 @@ class _Packer:
         self.memory, self.placer = memory, ArrayPlacer()
 
     def argument(self, parameter: Parameter, value: Any) -> _Field:
-        if _is_number(value) and parameter.size == TYPES[parameter.type].size:
+        if _is_number(value) and not parameter.is_array:
             return _fixed(_convert(value, parameter.type))
         field = self._field(value, f"`{parameter.name}`")
         # A struct ends in more padding if it is declared with more alignment than its fields need.

@@ -1,0 +1,3 @@
+from ptxemu.cli import main
+
+main(prog_name="ptxemu")

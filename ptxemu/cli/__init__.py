@@ -1,0 +1,56 @@
+"""The `ptxemu` command. Each subcommand is the function of its name in the module of its name."""
+
+import importlib
+import traceback
+from typing import Any
+
+import click
+
+from ptxemu.cli import terminal
+from ptxemu.errors import Error
+
+_COMMANDS = ["run"]
+_INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    """Imports only the command that is asked for, and turns errors into exit statuses."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except KeyboardInterrupt:
+            terminal.tell("interrupted")
+            ctx.exit(_INTERRUPTED)
+        except Error as error:
+            terminal.tell_error(error)
+            ctx.exit(error.exit_status)
+        except MemoryError:
+            terminal.tell("error: there is not enough memory")
+            ctx.exit(click.UsageError.exit_code)
+        except Exception:
+            terminal.tell(f"{traceback.format_exc()}error: this is a bug in ptxemu, not in your kernel")
+            ctx.exit(Error.exit_status)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="ptxemu", message="%(prog)s %(version)s")
+def main() -> None:
+    """Run NVIDIA PTX on the CPU, with an H100's results.
+
+    \b
+    Exit status:
+      1  the kernel faulted, or an expectation failed
+      2  the launch or the command line is wrong
+      3  the PTX is invalid
+      4  the PTX is valid, but not supported
+      5  a bug in ptxemu
+    """

@@ -1,0 +1,55 @@
+"""What the commands that launch a kernel share: the file and the launch options."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ptxemu.cli import terminal
+from ptxemu.errors import LaunchError
+from ptxemu.launch.module import Module, assemble, load
+from ptxemu.limits import MAX_SOURCE_BYTES
+from ptxemu.recipes import options
+from ptxemu.recipes.launch import Launch
+from ptxemu.recipes.recipe import Recipe, choose_recipes, read_recipes
+
+FILE = click.Path(allow_dash=True, readable=False)
+
+
+def launch_command(
+    *groups: Sequence[click.Option],
+) -> Callable[[Callable[..., None]], click.Command]:
+    """Makes a command that takes FILE, --launch and these groups of `options`. Give them all to `read_recipes_for`."""
+    choice = options.option("--launch", "Use only the Nth launch of the file's comments.", type=int, metavar="N")
+    params = [click.Argument(["file"], type=FILE), *(each for group in groups for each in group), choice]
+    return click.command(params=params)
+
+
+def load_module(file: str) -> Module:
+    """`-` is standard input."""
+    module = assemble(sys.stdin.buffer.read(MAX_SOURCE_BYTES + 1), name="<stdin>") if file == "-" else load(file)
+    for warning in module.warnings:
+        terminal.tell(f"{module._assembled.source.name}: warning: {warning}")
+    return module
+
+
+def read_recipes_for(file: str, launch: int | None = None, **flags: Any) -> tuple[Module, list[Recipe]]:
+    module = load_module(file)
+    written = read_recipes(module._assembled.source, Path(file).parent)
+    return module, choose_recipes(written, options.given(flags), launch)
+
+
+def only_recipe(recipes: Sequence[Recipe], needer: str) -> Recipe:
+    if len(recipes) > 1:
+        message = f"{needer} needs one launch, but the file has {len(recipes)}"
+        raise LaunchError(message, hint=f"pick one with `--launch N`, from 1 to {len(recipes)}")
+    return recipes[0]
+
+
+def set_up(module: Module, recipe: Recipe) -> Launch:
+    launch = Launch(module, recipe)
+    for note in launch.notes:
+        terminal.tell(f"note: {note}")
+    return launch

@@ -1,0 +1,99 @@
+"""`ptxemu run`"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxemu.cli import launching, terminal
+from ptxemu.errors import KernelFault
+from ptxemu.launch.module import Module
+from ptxemu.recipes import options
+from ptxemu.recipes.array_files import check_writable, write_array
+from ptxemu.recipes.elements import type_name
+from ptxemu.recipes.launch import Launch
+
+_ABRIDGED_ABOVE = 256
+
+
+@launching.launch_command(options.ALL)
+@click.option("--no-expect", is_flag=True, help="Ignore what the file's comments expect.")
+def run(no_expect: bool, **flags: Any) -> None:
+    """Launch a kernel of FILE, or of standard input if FILE is -.
+
+    Comments that begin `// ptxemu:` hold the file's own launches, in these same options. Flags override them.
+    With no --print or --save, the buffers that the kernel changed are shown.
+
+    \b
+    A VALUE is one of:
+      1000  2.5  0xff       a number
+      f32:16x16:random      TYPE:SHAPE[:FILL], filled with zeros, ones, arange, identity,
+                            random[:LOW..HIGH], a number or a comma list
+      x.npy  f16:x.bin      a NumPy file; TYPE:FILE for raw bytes
+      null  @x              a null pointer; the buffer of the earlier argument x
+      struct:f32:8+8:u32    a struct's fields, where a number is NUMBER:TYPE
+      table:a.npy+b.npy     a table of addresses
+    """
+    module, recipes = launching.read_recipes_for(**flags)
+    for name in sorted(options.WRITING & options.given(flags).keys()):
+        launching.only_recipe(recipes, f"`{options.flag(name)}`")
+    passed = True
+    for number, recipe in enumerate(recipes):
+        if len(recipes) > 1 and recipe.at:
+            terminal.tell(f"launch {number + 1} of {len(recipes)}, from line {recipe.at.line}:")
+        # Each launch starts from the variables' initial values, so that it means the same when run alone.
+        module = Module(module._assembled.source) if number else module
+        passed &= _run(launching.set_up(module, recipe.without("expect", "expect_fault") if no_expect else recipe))
+    if not passed:
+        sys.exit(KernelFault.exit_status)
+
+
+def _run(launch: Launch) -> bool:
+    """Whether it went as expected."""
+    recipe = launch.recipe
+    printed = {name: launch.buffer(name) for name in recipe.get("print", ())}
+    saved = [(Path(file), launch.buffer(name)) for name, file in recipe.get("save", ())]
+    for path, _ in saved:
+        check_writable(path)
+
+    fault = _execute(launch)
+    failures = launch.failures(fault)
+
+    for name, buffer in printed.items():
+        _show(name, buffer, threshold=sys.maxsize)
+    for name in launch.changed() if not (printed or saved or fault) else ():
+        _show(name, launch.buffers[name])
+    for path, buffer in saved:
+        write_array(path, buffer)
+
+    for failure in failures:
+        terminal.tell(f"failed: {failure}")
+    if failures and "arg" in recipe.flags and "expect" not in recipe.flags and "expect" in recipe.written:
+        terminal.tell("note: that is what the file expects of its own arguments; `--no-expect` ignores it")
+    if recipe.is_test and not failures:
+        met = [f"fault[{fault.kind}] on line {fault.line}"] if fault else []
+        terminal.tell(f"ok: {', '.join(met + [f'`{name}`' for name in recipe.named('expect')])} as expected")
+    return not failures
+
+
+def _execute(launch: Launch) -> KernelFault | None:
+    execution = launch.prepare()
+    try:
+        with execution, terminal.progress(launch.kernel.name) as on_progress:
+            execution.run(on_progress)
+    except KernelFault as fault:
+        return fault
+    finally:
+        terminal.show_kernel_output(execution.stdout)
+    result = launch.kernel._result(execution)
+    for warning in result.warnings:
+        terminal.tell(warning if "warning" in warning.partition("\n")[0] else f"warning: {warning}")
+    return None
+
+
+def _show(name: str, buffer: NDArray[Any], threshold: int = _ABRIDGED_ABOVE) -> None:
+    terminal.show(f"{name} = {type_name(buffer.dtype)}:{'x'.join(map(str, buffer.shape or [1]))}")
+    terminal.show(np.array2string(buffer, max_line_width=120, threshold=threshold, formatter={"all": str}))

@@ -1,0 +1,68 @@
+"""Results go to standard output, and messages to standard error."""
+
+import contextlib
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+import click
+
+from ptxemu.errors import AssemblyError, Error
+from ptxemu.source import printable
+
+_HEADING = re.compile(r"^(?:\S.*?: )??(error|unsupported|fault\[[\w-]+\]|failed|warning|note|ok)(?=: )")
+_COLORS = {"warning": "yellow", "note": "cyan", "ok": "green"}
+_QUIET_SECONDS = 1.0
+
+
+def show(text: str) -> None:
+    click.echo(printable(text))
+
+
+def show_kernel_output(output: bytes | bytearray) -> None:
+    """A pipe gets the very bytes. A terminal must not obey them."""
+    if output:
+        click.echo(printable(output.decode(errors="replace")) if sys.stdout.isatty() else bytes(output), nl=False)
+
+
+def tell(message: str) -> None:
+    message = printable(message)
+    if (heading := _HEADING.match(message)) and not os.environ.get("NO_COLOR"):
+        colored = click.style(heading[1], fg=_COLORS.get(heading[1], "red"), bold=True)
+        message = message[: heading.start(1)] + colored + message[heading.end(1) :]
+    click.echo(message, err=True)
+
+
+def tell_error(error: Error) -> None:
+    tell(str(error))
+    for other in error.others if isinstance(error, AssemblyError) else ():
+        tell("")
+        tell(str(other))
+
+
+@contextlib.contextmanager
+def progress(title: str) -> Iterator[Callable[[int, int], None] | None]:
+    """Yields what to call with the work done and the whole. A bar appears only on a terminal, after a second."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    started = time.monotonic()
+    with contextlib.ExitStack() as stack:
+        bar = None
+
+        def update(done: int, total: int) -> None:
+            nonlocal bar
+            if bar is None and time.monotonic() - started >= _QUIET_SECONDS:
+                from rich.console import Console
+                from rich.markup import escape
+                from rich.progress import Progress
+
+                bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
+                # With one block there is nothing to count, so the bar only pulses.
+                bar.add_task(escape(title[:40]), total=total if total > 1 else None)
+            if bar:
+                bar.update(bar.task_ids[0], completed=done - 1)
+
+        yield update

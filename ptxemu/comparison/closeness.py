@@ -1,0 +1,95 @@
+"""When two numbers count as the same."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxemu.dtypes import is_floating
+
+Array = NDArray[Any]
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """With no bound, bits must match, but any NaN matches any other unless `nan_bits`. With several, one is enough."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    ulps: int | None = None
+    nan_bits: bool = False
+
+    def __str__(self) -> str:
+        bounds = {"rtol": self.rtol, "atol": self.atol, "ulps": self.ulps}
+        return ", ".join(f"{name}={bound:g}" for name, bound in bounds.items() if bound is not None)
+
+    def accepts(self, actual: Array, expected: Array) -> Mask:
+        """Element by element. Where `actual` is a float of another type, exact means correctly rounded to it."""
+        if not is_number(actual.dtype) or not is_number(expected.dtype):
+            return bits(actual) == bits(expected)  # type: ignore[no-any-return]
+        with np.errstate(all="ignore"):
+            if is_floating(actual.dtype):
+                rounded = rounded_to(expected, actual.dtype)
+                same = bits(actual) == bits(rounded)
+                if not self.nan_bits:
+                    same |= np.isnan(actual) & np.isnan(rounded)
+                # fp8 has no infinity to overflow to, and its NaN must not pass for a number.
+                same &= np.isnan(actual) == np.isnan(expected)
+            else:
+                same = distance(actual, expected) == 0
+            if self.ulps is not None:
+                same |= ulps_apart(actual, expected) <= self.ulps
+            if self.rtol is not None or self.atol is not None:
+                allowed = (self.atol or 0) + (self.rtol or 0) * np.abs(expected.astype(np.float64))
+                same |= np.isfinite(apart := distance(actual, expected)) & (apart <= allowed)
+        return np.asarray(same)
+
+
+def is_number(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biu" or (is_floating(dtype) and dtype.itemsize <= 8)
+
+
+def bits(array: Array) -> Array:
+    return array.view(f"{'u' if array.itemsize in (1, 2, 4, 8) else 'V'}{array.itemsize}")
+
+
+def rounded_to(array: Array, dtype: np.dtype[Any]) -> Array:
+    if array.dtype == dtype:
+        return array
+    wide = array.astype(np.float64)
+    if issubclass(dtype.type, np.floating):
+        return wide.astype(dtype)
+    # ml_dtypes rounds by way of f32. Rounding that step to odd keeps the second rounding correct.
+    single = wide.astype(np.float32)
+    inexact = np.isfinite(wide) & (single != wide)
+    toward_zero = bits(single) - (inexact & (np.abs(single) > np.abs(wide)))
+    result: Array = (toward_zero | inexact).view(np.float32).astype(dtype)
+    return result
+
+
+def distance(actual: Array, expected: Array) -> NDArray[np.float64]:
+    """The absolute difference. A double cannot hold a 64-bit integer, so those are subtracted in halves."""
+    (high, low), (other_high, other_low) = _halves(actual), _halves(expected)
+    apart: NDArray[np.float64] = np.abs((high - other_high) + (low - other_low))
+    return apart
+
+
+def ulps_apart(actual: Array, expected: Array) -> NDArray[np.float64]:
+    """How many values of `actual`'s type lie from one to the other. Infinities and NaNs are near nothing."""
+    if not is_floating(actual.dtype):
+        return distance(actual, expected)
+    expected = rounded_to(expected, actual.dtype)
+    return np.where(np.isfinite(actual) & np.isfinite(expected), distance(_rank(actual), _rank(expected)), np.inf)
+
+
+def _rank(floats: Array) -> NDArray[np.int64]:
+    magnitude = (bits(floats) & ((1 << 8 * floats.itemsize - 1) - 1)).astype(np.int64)
+    return np.where(np.signbit(floats), -magnitude, magnitude)
+
+
+def _halves(array: Array) -> tuple[Array, Array | float]:
+    if array.dtype.kind not in "iu" or array.itemsize < 8:
+        return array.astype(np.float64), 0.0
+    return (array >> 32) * 2.0**32, (array & 0xFFFFFFFF).astype(np.float64)

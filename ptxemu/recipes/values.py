@@ -1,0 +1,86 @@
+"""The values that `--arg`, `--var` and `--expect` take. Nothing in one needs shell quoting."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxemu.errors import LaunchError, did_you_mean
+from ptxemu.recipes.array_files import is_npy, read_array
+from ptxemu.recipes.elements import converted, dtype_named, parse_number
+from ptxemu.recipes.fills import filled
+from ptxemu.recipes.options import Named
+
+_SHAPE = re.compile(r"\d{1,30}(x\d{1,30})*", re.IGNORECASE)
+_FORMS = "a value is a number, TYPE:SHAPE[:FILL] such as f32:16x16:random, a .npy file, TYPE:FILE or null"
+
+
+@dataclass
+class ValueReader:
+    """Keeps each array that it makes in `buffers`, under its label. Paths start at `folder`."""
+
+    folder: Path
+    note: Callable[[str], None]
+    buffers: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+    def read(self, text: str, label: str) -> Any:
+        """The argument that the library would take."""
+        head, colon, rest = text.partition(":")
+        if (number := parse_number(head)) is not None:
+            return converted([number], dtype_named(rest))[0] if colon else number
+        if text.lower() == "null":
+            return None
+        if text.startswith("@") and not is_npy(text):
+            if text[1:] not in self.buffers:
+                raise LaunchError(f"no earlier buffer is named `{text[1:]}`", hint=did_you_mean(text[1:], self.buffers))
+            self.buffers[label] = self.buffers[text[1:]]
+        elif colon and head.lower() in COMPOUNDS:
+            return COMPOUNDS[head.lower()](self, rest, label)
+        else:
+            self.buffers[label] = self._array(text, label)
+        return self.buffers[label]
+
+    def parts(self, text: str) -> list[Named]:
+        """`[NAME=]VALUE+[NAME=]VALUE...`. A compound among them takes all the parts after it."""
+        words, parts = re.split(r"(?<![\d.][eE])\+|\+(?!\d)", text), []
+        for index, word in enumerate(words):
+            if Named.parse(word).text.partition(":")[0].lower() in COMPOUNDS:
+                return [*parts, Named.parse("+".join(words[index:]))]
+            parts.append(Named.parse(word))
+        return parts
+
+    def _array(self, text: str, label: str) -> NDArray[Any]:
+        type, colon, rest = text.partition(":")
+        shape, _, fill = rest.partition(":")
+        if _SHAPE.fullmatch(shape):
+            return filled(dtype_named(type), tuple(map(int, shape.lower().split("x"))), fill or "zeros", label)
+        # A path may hold a colon, as after a drive's letter.
+        if is_npy(text) and not (colon and re.fullmatch(r"\.?\w\w+", type)):
+            return read_array(self.folder / text, None, self.note)
+        if not rest:
+            raise LaunchError(f"`{text}` is not a value", hint=_FORMS)
+        if re.fullmatch(r"[-\d,x*]*", shape):
+            raise LaunchError(f"`{shape}` is not a shape", hint="write it as 1000 or 16x16")
+        return read_array(self.folder / rest, dtype_named(type), self.note)
+
+
+def _fields(reader: ValueReader, text: str, label: str) -> list[Any]:
+    if label.count(".") > 16:
+        raise LaunchError("the value is nested too deeply")
+    fields = [reader.read(part.text, f"{label}.{part.name or index}") for index, part in enumerate(reader.parts(text))]
+    if untyped := [each for each in fields if isinstance(each, int | float) and not isinstance(each, np.generic)]:
+        raise LaunchError(f"the field {untyped[0]} needs a type", hint=f"write it as {untyped[0]}:s32, for example")
+    return fields
+
+
+# `WORD:REST` is read by the function of that word, from the reader, the rest and the label.
+COMPOUNDS: dict[str, Callable[[ValueReader, str, str], Any]] = {
+    "struct": lambda reader, text, label: tuple(_fields(reader, text, label)),
+    "table": _fields,
+}
