@@ -2,7 +2,7 @@
 
 from ptxemu.jit import target
 from ptxemu.jit.emitter import current
-from ptxemu.jit.types import F32, U32
+from ptxemu.jit.types import F32, U16, U32
 from ptxemu.jit.values import Operand, Value, emit, intrinsic, unify, where
 
 
@@ -100,3 +100,12 @@ def widen_half(bits: Value) -> Value:
     finite = (magnitude.view(F32) * 2.0**112).unsigned
     special = magnitude | where(magnitude > 0x7C00 << 13, 0x7FC00000, magnitude | 0x7F800000)
     return (where(magnitude >= 0x7C00 << 13, special, finite) | (bits & 0x8000).to(U32) << 16).view(F32)
+
+
+def narrow_half(value: Value) -> Value | None:
+    """The IEEE binary16 nearest to an f32, in a u16; None if the CPU has no instruction for it."""
+    if not target.has("f16c"):
+        return None
+    halves = value.ir_type.replace("float", "half")
+    half = current().expression(f"fptrunc {value.typed_ir} to {halves}")
+    return emit(f"bitcast {halves} {half} to {U16.ir(value.count)}", U16, value.count)

@@ -1,0 +1,1 @@
+"""Floating-point formats, rounding and arithmetic, with the hardware's NaNs. It knows no instructions."""

@@ -1,0 +1,141 @@
+"""The floating-point formats, and what can be done to their values without rounding.
+
+An f32 or f64 is held as a float, and anything narrower as its bits.
+"""
+
+from dataclasses import dataclass
+
+from ptxemu import jit
+from ptxemu.jit import F32, F64, U16, U32, Type, Value, where
+
+
+@dataclass(frozen=True)
+class Format:
+    """A sign, an exponent and a fraction. Without infinities, only the magnitude of all ones is not a number."""
+
+    exponent_bits: int
+    fraction_bits: int
+    has_infinity: bool = True
+
+    @property
+    def bits(self) -> int:
+        return 1 + self.exponent_bits + self.fraction_bits
+
+    @property
+    def type(self) -> Type:
+        return {32: F32, 64: F64}.get(self.bits) or jit.unsigned(self.bits)
+
+    @property
+    def bias(self) -> int:
+        return (1 << self.exponent_bits - 1) - 1
+
+    @property
+    def sign_bit(self) -> int:
+        return 1 << self.bits - 1
+
+    @property
+    def quiet_bit(self) -> int:
+        return 1 << self.fraction_bits - 1
+
+    @property
+    def exponent_mask(self) -> int:
+        """Also the bits of infinity."""
+        return self.sign_bit - (1 << self.fraction_bits)
+
+    @property
+    def one_bits(self) -> int:
+        return self.bias << self.fraction_bits
+
+    @property
+    def nan_bits(self) -> int:
+        """The canonical NaN: everything but the sign."""
+        return self.sign_bit - 1
+
+    @property
+    def smallest_normal(self) -> float:
+        return 2.0 ** (1 - self.bias)
+
+    @property
+    def largest(self) -> float:
+        ulp = 2.0**-self.fraction_bits
+        return (2 - ulp) * 2.0**self.bias if self.has_infinity else (2 - 2 * ulp) * 2.0 ** (self.bias + 1)
+
+
+DOUBLE = Format(11, 52)
+SINGLE = Format(8, 23)
+HALF = Format(5, 10)
+BFLOAT = Format(8, 7)
+E5M2 = Format(5, 2)
+E4M3 = Format(4, 3, has_infinity=False)
+
+_BY_NAME = {"f64": DOUBLE, "f32": SINGLE, "f16": HALF, "bf16": BFLOAT, "e5m2": E5M2, "e4m3": E4M3}
+
+INVALID_DOUBLE = 0xFFF8000000000000
+"""The NaN of an invalid f64 operation, such as 0 / 0."""
+
+
+def format_named(name: str) -> Format:
+    """A pair, such as f16x2, has the format of its elements."""
+    return _BY_NAME[name.removesuffix("x2")]
+
+
+def format_of(value: Value) -> Format:
+    """That of an f32 or f64."""
+    return SINGLE if value.type == F32 else DOUBLE
+
+
+def canonical(value: Value) -> Value:
+    """The only NaN that f32 arithmetic gives is 0x7FFFFFFF."""
+    return where(jit.is_nan(value), jit.constant(SINGLE.nan_bits, U32).view(F32), value)
+
+
+def with_hardware_nan(result: Value, *operands: Value) -> Value:
+    """An f32 NaN is canonical. An f64 NaN is the first of `operands` that is one, made quiet."""
+    if result.type == F32:
+        return canonical(result)
+    final = jit.Variable(result)
+    with jit.when(jit.any_of(jit.is_nan(result)), unlikely=True):
+        nan = jit.constant(INVALID_DOUBLE, jit.U64)
+        for operand in reversed(operands):
+            nan = where(jit.is_nan(operand), operand.unsigned | DOUBLE.quiet_bit, nan)
+        final.value = where(jit.is_nan(result), nan.view(F64), result)
+    return final.value
+
+
+def flush(value: Value, format: Format | None = None) -> Value:
+    """A subnormal becomes a zero of its sign. Bits need their format."""
+    if format and not value.type.is_float:
+        return where(value & format.exponent_mask == 0, value & format.sign_bit, value)
+    return where(abs(value) < format_of(value).smallest_normal, jit.copy_sign(0.0, value), value)
+
+
+def saturate(value: Value) -> Value:
+    """Clamp to [0, 1]. NaN and -0 become +0."""
+    return jit.minimum(jit.maximum(value, 0.0), 1.0)
+
+
+def rectify(value: Value) -> Value:
+    """Negative numbers and -0 become +0. A NaN stays."""
+    return where(value <= 0.0, 0.0, value)
+
+
+def widen(value: Value, format: Format) -> Value:
+    """The equal f32, for anything narrower. A NaN is some NaN."""
+    if format.bits >= 32:
+        return value
+    if format == HALF:
+        return jit.widen_half(value)
+    if format == BFLOAT:
+        return (value.to(U32) << 16).view(F32)
+    if format == E5M2:
+        return jit.widen_half(value.to(U16) << 8)
+    # Set in an f16's fields, an e4m3 is right but for the bias, subnormals included.
+    magnitude = (value & E4M3.nan_bits).to(U16)
+    half = where(magnitude == E4M3.nan_bits, HALF.nan_bits, magnitude << 7) | (value & E4M3.sign_bit).to(U16) << 8
+    return jit.widen_half(half) * 2.0 ** (HALF.bias - E4M3.bias)
+
+
+def elements(format: Format, *operands: Value) -> list[Value]:
+    """Pairs as twice as many single values, which `view` packs again. Single values stay as they are."""
+    count = max(operand.count for operand in operands)
+    return [operand.broadcast(count).view(format.type) for operand in operands]
