@@ -21,3 +21,8 @@ MAX_PARAMETER_BYTES = 32764
 MAX_ALIGNMENT = 1 << 16
 # Stack for each thread of a kernel that recurses or uses `alloca`, beyond its variables. A call takes 16 bytes or more.
 STACK_BYTES = 64 << 10
+
+# Bytes that `malloc` hands out before it returns null: the CUDA driver's default.
+HEAP_BYTES = 8 << 20
+# Bytes that one launch may print. The rest is dropped, with a warning.
+MAX_PRINTED_BYTES = 16 << 20

@@ -121,6 +121,9 @@ class _Binder:
                 raise WrongShape("expected an integer constant", operand.at)
             self.constants[slot.name] = operand.literal.value
             return
+        if slot.is_result and self.candidate.declaration.takes_sink and isinstance(operand, Term) and operand.is_sink:
+            self._absent(slot)
+            return
         if slot.syntax is Syntax.ADDRESS:
             style, space = Style.ADDRESS, self._address(slot, operand)
         elif slot.type is TYPES["b128"]:
@@ -135,7 +138,7 @@ class _Binder:
         else:
             if isinstance(operand, Group) and operand.shape == "{}" and len(operand.items) == 1:
                 operand = operand.items[0]
-            self._value(slot, operand, may_sink=may_sink or self.candidate.declaration.takes_sink)
+            self._value(slot, operand, may_sink=may_sink)
             is_literal = isinstance(operand, Term) and operand.literal
             self.literals[f"{slot.name}_literal"] = self.operands[-1].number if is_literal else None
 

@@ -13,6 +13,7 @@ from ptxemu.assembler.modules import ModuleAssembler
 from ptxemu.errors import LaunchError, did_you_mean
 from ptxemu.launch.kernel import Kernel
 from ptxemu.launch.storage import Storage
+from ptxemu.machine.heap import Heap
 from ptxemu.source import Source
 from ptxemu.syntax import decode_source, read_source
 
@@ -75,10 +76,12 @@ class Module:
         return Storage(self._assembled)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """It pickles as its text and the values of its variables."""
-        return Module, (self._assembled.source,), [contents.copy() for contents in self._storage.contents.values()]
+        """It pickles as its text, the values of its variables, and its heap."""
+        values = [contents.copy() for contents in self._storage.contents.values()]
+        return Module, (self._assembled.source,), (values, self._storage.heap)
 
-    def __setstate__(self, values: list[NDArray[np.uint8]]) -> None:
+    def __setstate__(self, state: tuple[list[NDArray[np.uint8]], Heap]) -> None:
+        values, self._storage.heap = state
         for contents, value in zip(self._storage.contents.values(), values, strict=True):
             contents[:] = value
 

@@ -1,9 +1,10 @@
-"""The memory of a module's `.global` and `.const` variables, which lasts from launch to launch."""
+"""The memory of a module's `.global` and `.const` variables, and its heap. It lasts from launch to launch."""
 
 import numpy as np
 
 from ptxemu.assembler.modules import ModuleAssembler
 from ptxemu.assembler.symbols import Variable
+from ptxemu.machine.heap import Heap
 from ptxemu.machine.memory import Allocation, Bytes, Memory
 from ptxemu.machine.residents import zeroed_pages
 from ptxemu.machine.spaces import CONST_SLOT, SLOT_BITS, Space
@@ -14,6 +15,7 @@ _LAZY_FROM_BYTES = 1 << 20
 class Storage:
     def __init__(self, module: ModuleAssembler) -> None:
         constants = np.zeros(module.const_bytes, np.uint8)
+        self.heap = Heap()
         self.contents: dict[Variable, Bytes] = {}
         self._allocations = {CONST_SLOT: Allocation.of("constant memory", constants, writable=False)}
         for variable in module.variables:
@@ -30,7 +32,7 @@ class Storage:
             self.contents[variable] = contents
 
     def new_memory(self) -> Memory:
-        memory = Memory()
-        for slot, allocation in self._allocations.items():
+        memory = Memory(self.heap)
+        for slot, allocation in (*self._allocations.items(), *self.heap.allocations()):
             memory.add(allocation, slot)
         return memory

@@ -89,6 +89,11 @@ def bad_access(
     raise make_fault(execution, warp, lanes, "misaligned", message, notes=notes)
 
 
+def misaligned_line(execution: Execution, warp: Any, lanes: int, addresses: Any, size: int) -> NoReturn:
+    message = f"{in_lane(addresses, lanes_in(lanes)[0]):#x} is not the start of a {size}-byte cache line"
+    raise make_fault(execution, warp, lanes, "misaligned", message)
+
+
 def describe_address(
     execution: Execution, warp: Any, space: Space, address: int, size: int = 1, use: Use = Use.LOAD
 ) -> tuple[str, bool, str | None]:
@@ -116,6 +121,8 @@ def describe_address(
         hint = "is it a pointer cut to 32 bits, or a shared or local address that needs `cvta`?"
         return "which is in no allocation", True, hint if address < 1 << 32 else None
     allocation, offset = found
+    if allocation.freed:
+        return f"offset {offset} of {allocation.name}", True, "memory cannot be used after `free`"
     place, missed = _relative_to(allocation.name, allocation.size, offset, size)
     if not missed and use is not Use.LOAD and not allocation.writable:
         return f"{place}, which is read-only", True, None

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.errors import LaunchError
 from ptxemu.machine.spaces import FIRST_GLOBAL_SLOT, SLOT_BITS
+
+if TYPE_CHECKING:
+    from ptxemu.machine.heap import Heap
 
 Bytes = NDArray[np.uint8]
 
@@ -24,6 +28,7 @@ class Allocation:
     size: int
     writable: bool
     owner: object
+    freed: bool = False
 
     @classmethod
     def of(cls, name: str, array: NDArray[Any], *, writable: bool = True) -> Allocation:
@@ -37,7 +42,8 @@ class Allocation:
 class Memory:
     """Which allocation is in which slot. `regions` is the same, as native code reads it; its last row is empty."""
 
-    def __init__(self) -> None:
+    def __init__(self, heap: Heap) -> None:
+        self.heap = heap
         self.allocations: dict[int, Allocation] = {}
         self.regions: NDArray[np.uint64] = np.zeros((32, 3), np.uint64)
         self._next_slot = FIRST_GLOBAL_SLOT
@@ -47,8 +53,8 @@ class Memory:
         """Put an allocation in a slot, by default a new one, and return its address."""
         if allocation.size >> SLOT_BITS - 1:
             raise LaunchError(f"{allocation.name} is 32 GiB or larger", limit="allocation size")
-        slot = self._next_slot if slot is None else slot
-        self._next_slot = max(self._next_slot, slot + 1)
+        if slot is None:
+            slot = self._next_slot = self.vacant_slot(self._next_slot)
         if slot + 1 >= len(self.regions):
             grown = np.zeros((2 * slot, 3), np.uint64)
             grown[: len(self.regions)] = self.regions
@@ -57,6 +63,9 @@ class Memory:
         self.allocations[slot] = allocation
         self.regions[slot] = allocation.host, allocation.size, allocation.size * allocation.writable
         return slot << SLOT_BITS
+
+    def vacant_slot(self, lowest: int) -> int:
+        return next(slot for slot in itertools.count(lowest) if slot not in self.allocations)
 
     def serve(self, launch: Any) -> None:
         """Point a `Launch` record at the table, now and whenever it moves."""

@@ -1,0 +1,141 @@
+"""Device `printf`. A GPU only gathers the values and the host's C library formats them, so this follows glibc."""
+
+from __future__ import annotations
+
+import math
+import re
+import struct
+from typing import NamedTuple
+
+from ptxemu import limits
+from ptxemu.machine.thread_memory import ThreadMemory
+
+_CONVERSION = re.compile(r"%([-+ #0']*+)(\*|[0-9]{1,9})?(?:\.(\*|[0-9]{0,9}))?(hh|h|ll|[lzjtL])?([diuoxXcspfFeEgGaA%])")
+_INTEGER_BITS = {"hh": 8, "h": 16, None: 32}
+_MOST_VALUES_ON_A_GPU = 32
+# A wider field would only add to what the limit on output drops.
+_WIDEST = 2 * limits.MAX_PRINTED_BYTES
+
+
+class Conversion(NamedTuple):
+    flags: str
+    width: int
+    precision: int | None
+    letter: str
+    value: int | float | str
+
+    def __str__(self) -> str:
+        """Zeros pad between a number's sign or radix and its digits, and spaces pad outside."""
+        value, zeros = self.value, "0" in self.flags and "-" not in self.flags
+        if isinstance(value, str):
+            prefix, digits, zeros = "", value, False
+        elif isinstance(value, float):
+            prefix, digits = self._float(value)
+            zeros &= math.isfinite(value)
+        else:
+            prefix, digits = self._integer(value)
+            zeros &= self.precision is None
+        text = prefix + digits.rjust((self.width - len(prefix)) * zeros, "0")
+        text = text.upper() if self.letter.isupper() else text
+        return text.ljust(self.width) if "-" in self.flags else text.rjust(self.width)
+
+    def _sign(self, negative: bool) -> str:
+        return "-" if negative else "+" if "+" in self.flags else " " * (" " in self.flags)
+
+    def _integer(self, value: int) -> tuple[str, str]:
+        radix = "x" if self.letter in "xXp" else "o" if self.letter == "o" else "d"
+        digits = format(abs(value), radix).lstrip("0").rjust(1 if self.precision is None else self.precision, "0")
+        marked = "#" in self.flags or self.letter == "p"
+        if marked and radix == "o" and not digits.startswith("0"):
+            digits = "0" + digits
+        return self._sign(value < 0) * (self.letter in "dip") + "0x" * (marked and radix == "x" and value != 0), digits
+
+    def _float(self, value: float) -> tuple[str, str]:
+        sign, point = self._sign(math.copysign(1, value) < 0), "#" in self.flags
+        if not math.isfinite(value):
+            return sign, str(abs(value))
+        if self.letter in "aA":
+            return sign + "0x", _hexadecimal(abs(value), self.precision, point)
+        return sign, format(abs(value), f"{'#' * point}.{6 if self.precision is None else self.precision}{self.letter}")
+
+
+def _hexadecimal(value: float, precision: int | None, point: bool) -> str:
+    significand, exponent = value.hex()[2:].split("p")
+    whole, fraction = significand.split(".")
+    fraction = fraction.rstrip("0")
+    if precision is not None and precision < len(fraction):
+        rounded = f"{round(float.fromhex(significand) * 16**precision):0{precision + 1}x}"
+        whole, fraction = rounded[0], rounded[1:]
+    fraction = fraction.ljust(precision or 0, "0")
+    return f"{whole}{'.' * bool(fraction or point)}{fraction}p{exponent}"
+
+
+class _Values:
+    """The caller's buffer of arguments, each aligned to its size. `count` have been taken."""
+
+    def __init__(self, memory: ThreadMemory, address: int) -> None:
+        self._memory, self._address = memory, address
+        self.count = 0
+
+    def take(self, code: str) -> int | float:
+        size = struct.calcsize(code)
+        start = self._address + -self._address % size
+        self._address, self.count = start + size, self.count + 1
+        value: int | float = struct.unpack(code, self._memory.read(start, size))[0]
+        return value
+
+
+def printf(memory: ThreadMemory, format_address: int, values_address: int, line: int) -> int:
+    """Print for one thread. As on the device, the result counts values, not characters."""
+    if not format_address:
+        return -1
+    text, values = memory.string(format_address).decode("latin-1"), _Values(memory, values_address)
+    position = 0
+    for match in _CONVERSION.finditer(text):
+        _emit(memory, text[position : match.start()])
+        _emit(memory, "%" if match[5] == "%" else _conversion(match, values, memory))
+        position = match.end()
+        if "'" in match[1] or match[3] == "*" or match[4] not in (None, "h", "l", "ll"):
+            _warn(memory, f"line {line}: a GPU's printf does not know `{match[0]}`, and would print garbage")
+    _emit(memory, text[position:])
+    if values.count > _MOST_VALUES_ON_A_GPU:
+        _warn(memory, f"line {line}: a GPU's printf prints garbage after {_MOST_VALUES_ON_A_GPU} values")
+    return values.count
+
+
+def _conversion(match: re.Match[str], values: _Values, memory: ThreadMemory) -> Conversion:
+    flags, width_text, precision_text, length, letter = match.groups()
+    width = int(values.take("i") if width_text == "*" else width_text or 0)
+    asked = -1 if precision_text is None else int(values.take("i") if precision_text == "*" else precision_text or 0)
+    precision = None if asked < 0 else min(asked, _WIDEST)
+    value: int | float | str
+    if letter == "c":
+        value = chr(int(values.take("I")) & 0xFF)
+    elif letter == "s" and (address := int(values.take("Q"))):
+        value = memory.string(address, precision).decode("latin-1")
+    elif letter == "s":
+        value = "(null)" * (precision is None or precision >= len("(null)"))
+    elif letter == "p":
+        value = values.take("Q") or "(nil)"
+    elif letter in "diuoxX":
+        bits = _INTEGER_BITS.get(length, 64)
+        bias = (letter in "di") << bits - 1
+        value = (values.take("Q" if bits == 64 else "I") + bias) % (1 << bits) - bias
+    else:
+        value = values.take("d")
+    return Conversion(flags + "-" * (width < 0), min(abs(width), _WIDEST), precision, letter, value)
+
+
+def _emit(memory: ThreadMemory, piece: str | Conversion) -> None:
+    stdout = memory.execution.stdout
+    room = limits.MAX_PRINTED_BYTES - len(stdout)
+    data = str(piece).encode("latin-1") if room else b""
+    stdout += data[:room]
+    if len(data) > room or (piece and not room):
+        _warn(memory, f"the kernel printed more than {limits.MAX_PRINTED_BYTES} bytes, and the rest was dropped")
+
+
+def _warn(memory: ThreadMemory, warning: str) -> None:
+    warnings = memory.execution.warnings
+    if warning not in warnings and len(warnings) < limits.MAX_ERRORS:
+        warnings.append(warning)
