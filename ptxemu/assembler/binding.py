@@ -142,7 +142,7 @@ class _Binder:
             is_literal = isinstance(operand, Term) and operand.literal
             self.literals[f"{slot.name}_literal"] = self.operands[-1].number if is_literal else None
 
-        binding = Binding(slot.name, style, range(start, len(self.operands)), space)
+        binding = Binding(slot.name, style, range(start, len(self.operands)), space, slot.type and slot.type.name)
         if slot.is_result:
             self.outputs.append(binding)
         if slot.name in self.candidate.wanted and not (slot.is_result and slot.syntax is Syntax.IMPLICIT):

@@ -25,16 +25,19 @@ from ptxemu.machine.spaces import RESERVED_SHARED_BYTES
 
 if TYPE_CHECKING:
     from ptxemu.launch.module import Module
+    from ptxemu.observers.profile.table import Profile
 
 _GRID_WORKSPACE_BYTES = 256
 
 
 @dataclass(frozen=True)
 class Result:
-    """What a launch leaves, besides its changes to the arrays."""
+    """What a launch leaves, besides its changes to the arrays. `counters` and `profile` need `profile=True`."""
 
     stdout: str = ""
     warnings: list[str] = field(default_factory=list)
+    counters: dict[str, int] = field(default_factory=dict)
+    profile: Profile | None = None
 
 
 class Kernel:
@@ -61,6 +64,7 @@ class Kernel:
         shared_mem: int = 0,
         cluster: ShapeLike | None = None,
         cooperative: bool = False,
+        profile: bool = False,
         chip: str = "h100",
         threads: int | None = None,
         seed: int | None = None,
@@ -74,6 +78,7 @@ class Kernel:
             shared_mem=shared_mem,
             cluster=cluster,
             cooperative=cooperative,
+            profile=profile,
             chip=chip,
             threads=threads,
             seed=seed,
@@ -91,6 +96,7 @@ class Kernel:
         shared_mem: int = 0,
         cluster: ShapeLike | None = None,
         cooperative: bool = False,
+        profile: bool = False,
         chip: str = "h100",
         threads: int | None = None,
         seed: int | None = None,
@@ -126,10 +132,15 @@ class Kernel:
             max_steps=None if max_steps is None else shapes.whole_number("max_steps", max_steps, 1),
             grid_workspace=0 if workspace is None else memory.add(Allocation.of("the grid's workspace", workspace)),
         )
+        if profile:
+            from ptxemu.observers.profile.counting import Profiler
+
+            observers = [*observers, Profiler()]
         return Execution(program, configuration, memory, observers)
 
     def _result(self, execution: Execution) -> Result:
-        return Result(execution.printed, execution.warnings)
+        profile = execution.profile
+        return Result(execution.printed, execution.warnings, profile.counters if profile else {}, profile)
 
     def _check_chip(self, chip: Chip) -> None:
         target = self._module._assembled.target

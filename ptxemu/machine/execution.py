@@ -54,6 +54,7 @@ class Execution:
         self.observer_types = tuple(map(type, observers))
         self.stdout = bytearray()
         self.warnings: list[str] = []
+        self.profile: Any = None  # the profiler leaves its table here
         if self.observer_types not in program.prepared:
             program.prepared[self.observer_types] = Tables(program, self.observer_types)
         self.tables: Tables = program.prepared[self.observer_types]

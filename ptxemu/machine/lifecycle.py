@@ -29,6 +29,9 @@ def exit_lanes(warp: Warp) -> None:
     with warp.rarely((warp.mask != state.live) | (state.frame.pointer != state.kernel_frame.pointer)):
         _leave_warp(state, warp.mask)
         with when(state.live != 0):
+            # The rest of the warp is parked, but for these lanes the instruction is over.
+            for observer in warp.observers:
+                observer.after(warp)
             warp.suspend()
     _finish_warp(state)
     warp.reschedule()

@@ -60,6 +60,8 @@ class Binding(NamedTuple):
     style: Style
     operands: range
     space: Space | None = None
+    type_name: str | None = None
+    """PTX's name for the type, which tells an f16 from a u16."""
 
 
 class Flow(enum.Enum):

@@ -10,7 +10,7 @@ ALL_LANES = (1 << WARP_SIZE) - 1
 BARRIERS_PER_BLOCK = 16
 JOIN_STACK_DEPTH = 64
 COPY_QUEUE_LENGTH = 256
-OBSERVER_SLOTS = 4
+OBSERVER_SLOTS = 6
 NO_JOIN = U32.highest
 
 
@@ -141,6 +141,8 @@ class WarpState(Struct):
     local = Field(POINTER, fixed=True)
     copies = Link(lambda: Copy, fixed=True)
     clock = Field(U64)
+    traced = Field(BOOL)
+    traced_joins = Field(U64)  # a digest of the divergence stack, as the trace last recorded it
 
     barrier = Field(U32)  # the one that it last came to
     barrier_votes = Field(U32)  # lanes whose predicate was true there

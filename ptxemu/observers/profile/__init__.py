@@ -1,0 +1,1 @@
+"""The profile: what each line of a kernel did, and what its memory accesses cost."""

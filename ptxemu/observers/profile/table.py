@@ -1,0 +1,189 @@
+"""A launch's counts by line, and how they read on a terminal."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from ptxemu.machine.faults import spell_numbers
+from ptxemu.machine.state import WARP_SIZE
+from ptxemu.observers.banks import BANK_BYTES, BANKS, KINDS
+
+COUNTERS = (
+    "warp_instructions",
+    "thread_instructions",
+    "branches",
+    "divergent_branches",
+    *(
+        f"{memory}_{kind}_{measure}"
+        for memory, unit in (("shared", "wavefronts"), ("global", "sectors"))
+        for kind in KINDS
+        for measure in ("requests", unit, f"{unit}_ideal")
+    ),
+)
+
+_LINES_SHOWN = 20
+_CONFLICTS_SHOWN = 3
+_WIDEST_INSTRUCTION = 64
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """One access to shared memory: `width` bytes at each lane's address, served `phase_lanes` lanes at a time."""
+
+    block: tuple[int, int, int]
+    warp: int
+    addresses: dict[int, int]
+    width: int
+    phase_lanes: int
+    wavefronts: int
+    ideal: int
+
+    def banks(self) -> dict[tuple[int, int], dict[int, list[int]]]:
+        """For each phase and bank in use, the words that are asked of it, and by which lanes."""
+        found: dict[tuple[int, int], dict[int, list[int]]] = defaultdict(dict)
+        for lane, address in self.addresses.items():
+            for word in range(address // BANK_BYTES, (address + self.width - 1) // BANK_BYTES + 1):
+                found[lane // self.phase_lanes, word % BANKS].setdefault(word, []).append(lane)
+        return dict(sorted(found.items()))
+
+    def __str__(self) -> str:
+        span, rows = max(self.width // BANK_BYTES, 1), []
+        for (phase, bank), words in self.banks().items():
+            if bank % span == 0:
+                lanes = sorted(lane for users in words.values() for lane in users)
+                where = spell_numbers("bank", range(bank, bank + span))
+                where = f"phase {phase}, {where}" if self.phase_lanes < WARP_SIZE else where
+                depth = f"{len(words)} address{'es' * (len(words) > 1)}"
+                rows.append(f"{where:<{20 if self.phase_lanes < WARP_SIZE else 7}}  {depth:<12}  ")
+                rows[-1] += spell_numbers("lane", lanes)
+        return "\n".join(rows)
+
+
+@dataclass(frozen=True)
+class LineProfile:
+    """What one line of PTX did. `counters` holds those that are not 0; `conflict` is its worst bank conflict."""
+
+    line: int
+    instruction: str
+    source: str | None
+    counters: dict[str, int]
+    conflict: Conflict | None
+
+    @property
+    def executions(self) -> int:
+        return self.counters["warp_instructions"]
+
+    @property
+    def occupancy(self) -> float:
+        """The share of a warp's lanes that took part, from 0 to 1."""
+        return self.counters.get("thread_instructions", 0) / (WARP_SIZE * self.executions)
+
+    @property
+    def divergent_branches(self) -> int:
+        return self.counters.get("divergent_branches", 0)
+
+    @property
+    def wavefronts(self) -> int:
+        return total(self.counters, "wavefronts")
+
+    @property
+    def ideal_wavefronts(self) -> int:
+        return total(self.counters, "wavefronts_ideal")
+
+    @property
+    def sectors(self) -> int:
+        return total(self.counters, "sectors")
+
+    @property
+    def ideal_sectors(self) -> int:
+        return total(self.counters, "sectors_ideal")
+
+    @property
+    def waste(self) -> int:
+        """Wavefronts and sectors beyond the ideal, and divergent branches."""
+        return self.wavefronts - self.ideal_wavefronts + self.sectors - self.ideal_sectors + self.divergent_branches
+
+
+class Profile(Mapping[int, LineProfile]):
+    """The lines that ran, by number. They iterate worst first, and `str` gives the table that `--profile` prints."""
+
+    def __init__(self, lines: Iterable[LineProfile]) -> None:
+        self._lines = {each.line: each for each in sorted(lines, key=_badness, reverse=True)}
+
+    def __getitem__(self, line: int) -> LineProfile:
+        return self._lines[line]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._lines)
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    @property
+    def counters(self) -> dict[str, int]:
+        """The totals over all lines."""
+        return {name: sum(each.counters.get(name, 0) for each in self.values()) for name in COUNTERS}
+
+    def __repr__(self) -> str:
+        return f"<ptxemu profile of {len(self)} lines>"
+
+    def __str__(self) -> str:
+        lines = list(self.values())
+        shown = lines[: max(_LINES_SHOWN, sum(each.waste > 0 for each in lines))]
+        paragraphs = ["\n".join(summary(self.counters)), _table(shown)]
+        if rest := len(lines) - len(shown):
+            paragraphs[-1] += f"\n... and {rest} more line{'s' * (rest > 1)} with no waste"
+        conflicts = [(each.line, each.conflict) for each in lines if each.conflict]
+        for line, conflict in conflicts[:_CONFLICTS_SHOWN]:
+            paragraphs.append(
+                f"Line {line}, at its worst (block {conflict.block}, warp {conflict.warp}), "
+                f"takes {conflict.wavefronts} wavefronts where {conflict.ideal} would do:\n  "
+                + str(conflict).replace("\n", "\n  ")
+            )
+        if len(conflicts) > _CONFLICTS_SHOWN:
+            paragraphs.append(f"`--report` draws the conflicts of all {len(conflicts)} lines.")
+        return "\n\n".join(paragraphs)
+
+
+def total(counters: Mapping[str, int], measure: str) -> int:
+    """The sum over loads, stores, atomics and copies."""
+    return sum(count for name, count in counters.items() if name.endswith(measure))
+
+
+def summary(counters: Mapping[str, int]) -> Iterator[str]:
+    steps = counters["warp_instructions"]
+    occupancy = counters["thread_instructions"] / (WARP_SIZE * steps or 1)
+    branches = f"{counters['divergent_branches']:,} of {counters['branches']:,} branches diverged"
+    yield f"{steps:,} warp instructions, with {occupancy:.0%} of their lanes in use; {branches}"
+    for memory, unit in ("shared", "wavefronts"), ("global", "sectors"):
+        for kind in KINDS:
+            if requests := counters[f"{memory}_{kind}_requests"]:
+                cost, ideal = counters[f"{memory}_{kind}_{unit}"], counters[f"{memory}_{kind}_{unit}_ideal"]
+                each = f"{cost / requests:.3g} an access"
+                yield f"{memory} {kind}: {requests:,} accesses, {cost:,} {unit} ({each}), ideally {ideal:,}"
+
+
+def _badness(line: LineProfile) -> tuple[float, ...]:
+    return line.waste, line.wavefronts + line.sectors, line.executions * (1 - line.occupancy), line.executions
+
+
+def _table(lines: list[LineProfile]) -> str:
+    rows = [["line", "runs", "lanes", "diverged", "wavefronts/ideal", "sectors/ideal", "instruction"]]
+    for each in lines:
+        text = each.instruction
+        text = text if len(text) <= _WIDEST_INSTRUCTION else text[: _WIDEST_INSTRUCTION - 3] + "..."
+        rows.append(
+            [
+                str(each.line),
+                f"{each.executions:,}",
+                f"{each.occupancy:.0%}",
+                f"{each.divergent_branches:,}" if "branches" in each.counters else "",
+                f"{each.wavefronts:,}/{each.ideal_wavefronts:,}" if each.wavefronts else "",
+                f"{each.sectors:,}/{each.ideal_sectors:,}" if each.sectors else "",
+                f"{text}  // {each.source}" if each.source else text,
+            ]
+        )
+    widths = [*(max(map(len, column)) for column in list(zip(*rows, strict=True))[:-1]), 0]
+    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)
