@@ -9,14 +9,14 @@ word, unnamed choices (`.ca|cg`), or a name whose choices a keyword gives. `sign
 The function takes by name whichever operands and modifiers it needs, and `warp` if it needs the machine. A word is a
 bool and a choice its text, or None. But a name that ends in `type` is a `PtxType`, one that ends in `space` is a
 `Space`, and `vec` is a count. Naming `a_selector` or `a_negated` lets operand `a` be written `%r1.b0` or `-%r1`.
-It returns its results in order.
+If its results depend on the GPU, it takes `chip: Chip = H100`. It returns its results in order.
 """
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -74,6 +74,7 @@ class Declaration:
     flow: Flow
     takes_names: bool
     takes_sink: bool
+    derived: Mapping[str, Callable[..., Hashable]]
 
     @property
     def opcode(self) -> str:
@@ -101,7 +102,10 @@ class Declaration:
             else:
                 unknown.append(word)
         values = {modifier.name: modifier.value(chosen.get(modifier.name)) for modifier in self.modifiers}
-        return Match(values, unknown, [modifier for modifier in free if not modifier.optional])
+        missing = [modifier for modifier in free if not modifier.optional]
+        if not unknown and not missing:
+            values |= {name: call_by_name(derive, values) for name, derive in self.derived.items()}
+        return Match(values, unknown, missing)
 
     def signature(self, modifiers: Mapping[str, Any]) -> tuple[Slot, ...]:
         text = self.operands if isinstance(self.operands, str) else call_by_name(self.operands, modifiers)
@@ -132,6 +136,7 @@ def instruction(
     flow: Flow = Flow.NEXT,
     names: bool = False,
     sink: bool = False,
+    derived: Mapping[str, Callable[..., Hashable]] | None = None,
     **choices: str | Sequence[str],
 ) -> Callable[[Meaning], Meaning]:
     """Declare an instruction. Several declarations may share one function; the lowest that fits the operands wins.
@@ -142,12 +147,15 @@ def instruction(
 
     With `names`, a source may be a special register or the address of a variable.
     With `sink`, the result may be `_`.
+    `derived` gives functions of the modifiers, whose results can then be taken by name as modifiers are.
     """
 
     def declare(meaning: Meaning) -> Meaning:
         dated = {word: since for words, since in (newer or {}).items() for word in words.split()}
         since = Since(sm, ptx)
-        declaration = Declaration(pattern, operands, choices, meaning, since, dated, removed, check, flow, names, sink)
+        declaration = Declaration(
+            pattern, operands, choices, meaning, since, dated, removed, check, flow, names, sink, derived or {}
+        )
         DECLARATIONS[declaration.opcode].append(declaration)
         return meaning
 

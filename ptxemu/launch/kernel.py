@@ -136,7 +136,7 @@ class Kernel:
             from ptxemu.observers.profile.counting import Profiler
 
             observers = [*observers, Profiler()]
-        return Execution(program, configuration, memory, observers)
+        return Execution(program.on(model), configuration, memory, observers)
 
     def _result(self, execution: Execution) -> Result:
         profile = execution.profile

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ptxemu.chips import H100, Chip
 from ptxemu.jit import Type, Value
 from ptxemu.machine.spaces import Space
 from ptxemu.source import Position, Source
@@ -94,6 +96,16 @@ class Form:
     def name(self) -> str:
         return ".".join((self.opcode, *self.modifiers))
 
+    @property
+    def depends_on_chip(self) -> bool:
+        code = self.meaning.__code__
+        return "chip" in code.co_varnames[: code.co_argcount]
+
+
+@functools.cache
+def _form_on(form: Form, chip: Chip) -> Form:
+    return replace(form, constants=(*form.constants, ("chip", chip))) if form.depends_on_chip else form
+
 
 class SourceLine(NamedTuple):
     """Where `.loc` says an instruction came from."""
@@ -176,6 +188,16 @@ class Program:
     stack_alignment: int
     prepared: dict[Hashable, Any] = field(default_factory=dict)
     """What the machine has built for it, to be used by later launches."""
+
+    def on(self, chip: Chip) -> Program:
+        """The program as a chip runs it. The assembler makes it for the H100, and few forms differ."""
+        if chip is H100:
+            return self
+        if chip not in self.prepared:
+            instructions = [replace(each, form=_form_on(each.form, chip)) for each in self.instructions]
+            self.prepared[chip] = replace(self, instructions=instructions, prepared={})
+        program: Program = self.prepared[chip]
+        return program
 
     def function_at(self, pc: int) -> Function:
         return next(function for function in self.functions if pc in function.pcs)

@@ -1,0 +1,104 @@
+"""A and B, unpacked once for all the products that each element takes part in.
+
+They arrive as *words*: what one register holds, which is neighbours along k. Element j of each word goes to *plane* j.
+Floats become f32, which holds them all exactly. Their exponents are set aside two planes at a time, 16 bits each, so
+that one addition finds the exponents of two products.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ptxemu import jit
+from ptxemu.floats.formats import SINGLE, format_named, widen
+from ptxemu.isa.types import PtxType
+from ptxemu.jit import F32, F64, S16, S32, U32, Type, Value, where
+
+ROWS = 16
+"""A vector holds one element of each of this many rows."""
+
+BIAS = SINGLE.bias
+
+# The exponents that stand for zero, and for infinity or NaN. Adding two of them keeps the more telling one.
+ABSENT, SPECIAL = -2000, 8000
+
+_IGNORED_IN_TF32 = 0x1FFF
+
+
+def exponents_of(bits: Value, type: PtxType) -> Value:
+    """Biased exponents, from the signed bits of an f32 or of its upper half. A subnormal has the type's lowest."""
+    lowest = 1 - (SINGLE if type.bits == 32 else format_named(type.name)).bias
+    magnitude = bits & bits.type.highest
+    field = magnitude >> bits.type.bits - 9
+    return where(magnitude == 0, ABSENT, where(field == 0xFF, SPECIAL, jit.maximum(field, lowest + BIAS)))
+
+
+class Packing(NamedTuple):
+    """`counts_as` is the type whose lowest exponent a subnormal has."""
+
+    type: PtxType
+    counts_as: PtxType
+
+    @property
+    def unpacked(self) -> Type:
+        return F64 if self.type.bits == 64 else F32 if self.type.is_float else S32
+
+    @property
+    def planes(self) -> int:
+        """Single bits stay packed."""
+        return 32 // self.type.bits if 1 < self.type.bits < 32 else 1
+
+    def unpack(self, words: Value, plane: int) -> Value:
+        type, bits = self.type, self.type.bits
+        if self.planes == 1:
+            return (words & ~_IGNORED_IN_TF32 if type.name == "tf32" else words).view(self.unpacked)
+        if type.is_float:
+            return widen((words >> bits * plane).to(jit.unsigned(bits)), format_named(type.name))
+        raised = words << 32 - bits * (plane + 1)
+        return ((raised.signed if type.is_signed else raised) >> 32 - bits).signed
+
+
+class Factors(NamedTuple):
+    """Unpacked words in scratch memory. Each is `width` wide: one for each row of a tile, or one that all share."""
+
+    packing: Packing
+    values: Value
+    exponents: Value
+    plane_bytes: int
+    width: int
+
+    def skipping(self, words: Value) -> Factors:
+        offset = words * (self.width * self.packing.unpacked.size)
+        return self._replace(values=self.values + offset, exponents=self.exponents + offset)
+
+    def value(self, word: Value | int, plane: Value | int) -> Value:
+        type = self.packing.unpacked
+        return jit.load(self.values + (word * (self.width * type.size) + plane * self.plane_bytes), type, self.width)
+
+    def exponent(self, word: int, plane: int) -> Value:
+        """For each row, those of an even plane and of the next, side by side."""
+        both = jit.load(self.exponents + (word * self.width * 4 + plane // 2 * self.plane_bytes), S32, self.width)
+        return both.broadcast(ROWS).view(S16 if self.packing.planes > 1 else S32)
+
+
+def unpack(packing: Packing, words: Value, count: int, width: int) -> Factors:
+    """From a pointer to `count` words, a multiple of `ROWS`."""
+    size = packing.unpacked.size
+    plane_bytes = count * size
+    values, exponents = jit.scratch(packing.planes * plane_bytes), jit.scratch(-(-packing.planes // 2) * plane_bytes)
+    with jit.for_range(plane_bytes, step=ROWS * size) as offset:
+        packed = jit.load(words + offset, jit.unsigned(8 * size), ROWS)
+        planes = [packing.unpack(packed, plane) for plane in range(packing.planes)]
+        for index, plane in enumerate(planes):
+            jit.store(values + (offset + index * plane_bytes), plane)
+        if packing.unpacked is F32:
+            for index, bits in enumerate(_in_pairs(planes)):
+                jit.store(exponents + (offset + index * plane_bytes), exponents_of(bits, packing.counts_as))
+    return Factors(packing, values, exponents, plane_bytes, width)
+
+
+def _in_pairs(planes: list[Value]) -> list[Value]:
+    if len(planes) == 1:
+        return [planes[0].signed]
+    pairs = zip(planes[::2], planes[1::2], strict=True)
+    return [(low.view(U32) >> 16 | high.view(U32) & 0xFFFF0000).view(S16) for low, high in pairs]

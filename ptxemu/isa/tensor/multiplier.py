@@ -1,0 +1,173 @@
+"""Multiplies tiles, for `mma`, `wmma` and `wgmma` alike. In memory, as words (see `factors.py`):
+
+    A     [word][row]      16 rows
+    B     [column][word]   a multiple of 8 columns
+    sums  [column][row]    C before and D after, as f32, f64 or s32
+
+So a vector is 16 rows, and an element of B is a scalar that they share.
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import NamedTuple
+
+from ptxemu import jit
+from ptxemu.chips import Chip
+from ptxemu.floats.arithmetic import multiply_add
+from ptxemu.floats.formats import canonical
+from ptxemu.floats.rounding import Rounding
+from ptxemu.isa.tensor.block_sum import Adder, Block, block_sum
+from ptxemu.isa.tensor.factors import ROWS, Factors, Packing, unpack
+from ptxemu.isa.tensor.products import Product
+from ptxemu.isa.types import TYPES, PtxType
+from ptxemu.jit import F32, S32, S64, U32, Value, Variable
+
+COLUMNS = 8
+
+
+class Method(enum.Enum):
+    BLOCKS = enum.auto()  # block sums, chained from C
+    BLOCKS_THEN_C = enum.auto()  # chained from zero, and C added afterwards
+    NO_TENSOR_CORE = enum.auto()  # ordinary f32 additions
+    FUSED = enum.auto()  # f64 multiply-adds
+    INTEGER = enum.auto()
+
+
+class Arithmetic(NamedTuple):
+    """All that decides a tile's product. `words` counts those of a row of A. `option` is a modifier, if any."""
+
+    method: Method
+    a: Packing
+    b: Packing
+    result: PtxType
+    words: int
+    is_sparse: bool
+    option: str | None
+    adder: Adder | None = None
+    blocks: tuple[Block, ...] = ()
+
+    @property
+    def b_words(self) -> int:
+        return self.words * (2 if self.is_sparse else 1)
+
+
+def arithmetic_of(product: Product, chip: Chip, option: str | None = None) -> Arithmetic:
+    """How a chip computes a product. `option` is a rounding mode, `satfinite`, `and` or `xor`."""
+    atype, btype, core = product.atype, product.btype, chip.tensor_core
+    a, b = Packing(atype, atype), Packing(btype, btype)
+    words = product.stored_k * atype.bits // max(atype.bits, 32)
+    result = product.dtype if product.dtype is product.ctype else TYPES["f32"]
+    common = result, words, product.is_sparse, option
+    if a.unpacked is not F32:
+        return Arithmetic(Method.FUSED if atype.is_float else Method.INTEGER, a, b, *common)
+    if product.batch > 1 and not core.has_quad_pairs:
+        return Arithmetic(Method.NO_TENSOR_CORE, a, b, *common)
+
+    adder = Adder(result, core.kept_bits, core.lowest_exponent_f16 if result.bits == 16 else core.lowest_exponent_f32)
+    block_words = core.block // 2
+    if atype.bits == 8 and not (core.mma_has_fp8 or product.opcode.startswith("wgmma")):
+        # The compiler widens the factors, and makes two f16 instructions of this one.
+        halves = tuple(Block(range(words), range(plane, plane + 2)) for plane in (0, 2))
+        a, b = Packing(atype, TYPES["f16"]), Packing(btype, TYPES["f16"])
+        return Arithmetic(Method.BLOCKS_THEN_C, a, b, *common, adder, halves)
+    if atype.bits == 8:
+        adder = adder._replace(kept_bits=core.kept_bits_fp8, fraction_bits=min(core.kept_bits_fp8, 23))
+    if (product.opcode, atype.name) == ("wmma", "tf32"):
+        block_words = 4  # The compiler makes two m16n8k4 of it.
+    starts = range(0, words, block_words)
+    blocks = tuple(Block(range(start, min(start + block_words, words)), range(a.planes)) for start in starts)
+    return Arithmetic(Method.BLOCKS, a, b, *common, adder, blocks)
+
+
+@jit.routine
+def multiply(arithmetic: Arithmetic, a: Value, b: Value, sums: Value, columns: Value, metadata: Value | None) -> None:
+    """`a`, `b` and `sums` are pointers. `metadata` is each row's nibbles in a u64, if A is sparse."""
+    type, words = arithmetic.a.unpacked, arithmetic.words
+    left = unpack(arithmetic.a, a, words * ROWS, ROWS)
+
+    def update(column: Value, right: Factors) -> None:
+        pointer = sums + column * (ROWS * type.size)
+        jit.store(pointer, _METHODS[arithmetic.method](arithmetic, left, right, jit.load(pointer, type, ROWS)))
+
+    column_bytes = arithmetic.b_words * type.size
+    if metadata is not None:
+        with jit.for_range(columns) as column:
+            chosen = _select(arithmetic, b + column * column_bytes, metadata)
+            update(column, unpack(arithmetic.b, chosen, words * ROWS, ROWS))
+        return
+    with jit.for_range(columns, step=COLUMNS) as first:
+        right = unpack(arithmetic.b, b + first * column_bytes, words * COLUMNS, 1)
+        with jit.for_range(COLUMNS) as column:
+            update(first + column, right.skipping(column * words))
+
+
+def _select(arithmetic: Arithmetic, column: Value, metadata: Value) -> Value:
+    """For each row, the half of a column of B that its stored elements meet. The other half is never looked at.
+
+    Two bits of metadata choose among four units: of 16 bits for wide types (half a tf32), else of 8 (two s4).
+    """
+    chosen = jit.scratch(arithmetic.words * ROWS * 4)
+    with jit.for_range(arithmetic.words) as word:
+        low, high = (jit.load(column + (word * 8 + offset), U32) for offset in (0, 4))
+        if arithmetic.a.type.bits >= 16:
+            choices = (metadata >> word * 4).to(U32)
+            picks = [jit.where(choices & 2 << at == 0, low, high) >> (choices >> at & 1) * 16 for at in (0, 2)]
+        else:
+            choices = (metadata >> word * 8).to(U32)
+            picks = [(low if at < 4 else high) >> (choices >> at & 3) * 8 for at in (0, 2, 4, 6)]
+        unit = 32 // len(picks)
+        placed = [(pick & (1 << unit) - 1) << index * unit for index, pick in enumerate(picks)]
+        jit.store(chosen + word * (ROWS * 4), sum(placed[1:], placed[0]))
+    return chosen
+
+
+def _chain_blocks(arithmetic: Arithmetic, a: Factors, b: Factors, c: Value) -> Value:
+    assert arithmetic.adder
+    for block in arithmetic.blocks:
+        c = block_sum(arithmetic.adder, block, a, b, c)
+    return c
+
+
+def _chain_blocks_then_add(arithmetic: Arithmetic, a: Factors, b: Factors, c: Value) -> Value:
+    return canonical(c + _chain_blocks(arithmetic, a, b, jit.constant(0.0, F32, ROWS)))
+
+
+def _add_as_ieee(arithmetic: Arithmetic, a: Factors, b: Factors, c: Value) -> Value:
+    p0, p1, p2, p3 = (a.value(word, plane) * b.value(word, plane) for word in (0, 1) for plane in (0, 1))
+    if arithmetic.result.bits == 16:
+        return canonical(c + (p0 + p1) + (p2 + p3))
+    return canonical(c + (p0 + 0.0 + p1 + p2 + p3))
+
+
+def _fuse(arithmetic: Arithmetic, a: Factors, b: Factors, c: Value) -> Value:
+    total = Variable(c)
+    with jit.for_range(arithmetic.words) as word:
+        total.value = multiply_add(
+            a.value(word, 0), b.value(word, 0).broadcast(ROWS), total.value, Rounding.of(arithmetic.option)
+        )
+    return total.value
+
+
+def _add_integers(arithmetic: Arithmetic, a: Factors, b: Factors, c: Value) -> Value:
+    def term(x: Value, y: Value) -> Value:
+        if arithmetic.a.type.bits == 1:
+            return jit.count_ones(x & y if arithmetic.option == "and" else x ^ y)
+        return x * y
+
+    total = Variable(jit.constant(0, S32, ROWS))
+    with jit.for_range(arithmetic.words) as word:
+        for plane in range(arithmetic.a.planes):
+            total.value += term(a.value(word, plane), b.value(word, plane))
+    if arithmetic.option == "satfinite":
+        return jit.clamp(c.to(S64) + total.value.to(S64), S32.lowest, S32.highest).to(S32)
+    return c + total.value
+
+
+_METHODS = {
+    Method.BLOCKS: _chain_blocks,
+    Method.BLOCKS_THEN_C: _chain_blocks_then_add,
+    Method.NO_TENSOR_CORE: _add_as_ieee,
+    Method.FUSED: _fuse,
+    Method.INTEGER: _add_integers,
+}

@@ -1,0 +1,44 @@
+"""What the declarations of `mma`, `wmma` and `wgmma` have in common."""
+
+from typing import Any
+
+from ptxemu.isa.declaration import Since
+from ptxemu.isa.tensor.layouts import Layout
+from ptxemu.isa.tensor.products import Family
+from ptxemu.isa.types import PtxType
+
+ORDERS = "row col"
+
+
+def register_type(type: PtxType) -> str:
+    """Narrow elements come packed in 32 bits."""
+    return type.name if type.name in ("f32", "f64", "s32") else "b32"
+
+
+def fragment(name: str, layout: Layout, type: PtxType) -> str:
+    """The operand that holds a fragment."""
+    return f"{{{name}:{register_type(type)}*{layout.registers}}}"
+
+
+def options(family: Family) -> str:
+    """The part of a pattern that gives the modifier `option`, if the family has one."""
+    return {"f64": "{.option}", "s32": ".option.popc" if family.factors == "b1" else "{.option}"}.get(
+        family.accumulators, ""
+    )
+
+
+def choices(family: Family) -> dict[str, Any]:
+    """The keywords for the declaration of a family's product."""
+    return {
+        "shape": family.shapes,
+        "a_order": ORDERS,
+        "b_order": ORDERS,
+        "atype": family.factors,
+        "btype": family.factors,
+        "ctype": family.accumulators,
+        "dtype": family.accumulators,
+        "option": {"f64": "rn rz rm rp", "b1": "and xor"}.get(family.factors, "satfinite"),
+        "sm": family.since.sm,
+        "ptx": family.since.ptx,
+        "newer": {"and": Since(80, 7.1), "sp::ordered_metadata": Since(80, 8.5)},
+    }

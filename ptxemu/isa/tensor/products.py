@@ -1,0 +1,221 @@
+"""Every matrix product that an instruction can name, D = A B + C, with the layout of each operand. It emits no code."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ptxemu.errors import LaunchError, did_you_mean
+from ptxemu.isa.declaration import Since
+from ptxemu.isa.tensor import layouts
+from ptxemu.isa.tensor.layouts import Layout
+from ptxemu.isa.types import TYPES, PtxType
+
+
+class Family(NamedTuple):
+    """Products that differ only in the choices listed here, which are separated by spaces."""
+
+    opcode: str
+    shapes: str
+    factors: str
+    accumulators: str
+    since: Since
+
+
+def _every_width(k: int, widths: range | list[int] = range(8, 257, 8)) -> str:
+    return " ".join(f"m64n{n}k{k}" for n in widths)
+
+
+_FP8, _BYTES, _NIBBLES = "e4m3 e5m2", "s8 u8", "s4 u4"
+_WMMA_SHAPES = "m16n16k16 m32n8k16 m8n32k16"
+_INTEGER_WIDTHS = [8, 16, 24, *range(32, 257, 16)]
+
+FAMILIES = [
+    Family("mma", "m8n8k4", "f16", "f32 f16", Since(70, 6.4)),
+    Family("mma", "m16n8k8", "f16", "f32 f16", Since(75, 6.5)),
+    Family("mma", "m16n8k16", "f16", "f32 f16", Since(80, 7.0)),
+    Family("mma", "m16n8k8 m16n8k16", "bf16", "f32", Since(80, 7.0)),
+    Family("mma", "m16n8k4 m16n8k8", "tf32", "f32", Since(80, 7.0)),
+    Family("mma", "m16n8k32", _FP8, "f32", Since(89, 8.4)),
+    Family("mma", "m16n8k32", _FP8, "f16", Since(89, 8.7)),
+    Family("mma", "m16n8k16", _FP8, "f32 f16", Since(89, 8.7)),
+    Family("mma", "m8n8k4", "f64", "f64", Since(80, 7.0)),
+    Family("mma", "m16n8k4 m16n8k8 m16n8k16", "f64", "f64", Since(90, 7.8)),
+    Family("mma", "m8n8k16", _BYTES, "s32", Since(75, 6.5)),
+    Family("mma", "m16n8k16 m16n8k32", _BYTES, "s32", Since(80, 7.0)),
+    Family("mma", "m8n8k32", _NIBBLES, "s32", Since(75, 6.5)),
+    Family("mma", "m16n8k32 m16n8k64", _NIBBLES, "s32", Since(80, 7.0)),
+    Family("mma", "m8n8k128", "b1", "s32", Since(75, 7.0)),
+    Family("mma", "m16n8k128 m16n8k256", "b1", "s32", Since(80, 7.0)),
+    Family("mma.sp", "m16n8k16 m16n8k32", "f16", "f32 f16", Since(80, 7.1)),
+    Family("mma.sp", "m16n8k16 m16n8k32", "bf16", "f32", Since(80, 7.1)),
+    Family("mma.sp", "m16n8k8 m16n8k16", "tf32", "f32", Since(80, 7.1)),
+    Family("mma.sp", "m16n8k64", _FP8, "f32", Since(89, 8.4)),
+    Family("mma.sp", "m16n8k32 m16n8k64", _BYTES, "s32", Since(80, 7.1)),
+    Family("mma.sp", "m16n8k64 m16n8k128", _NIBBLES, "s32", Since(80, 7.1)),
+    Family("wmma", _WMMA_SHAPES, "f16", "f32 f16", Since(70, 6.0)),
+    Family("wmma", _WMMA_SHAPES, "bf16", "f32", Since(80, 7.0)),
+    Family("wmma", "m16n16k8", "tf32", "f32", Since(80, 7.0)),
+    Family("wmma", "m8n8k4", "f64", "f64", Since(80, 7.0)),
+    Family("wmma", _WMMA_SHAPES, _BYTES, "s32", Since(72, 6.3)),
+    Family("wmma", "m8n8k32", _NIBBLES, "s32", Since(75, 6.3)),
+    Family("wmma", "m8n8k128", "b1", "s32", Since(75, 6.3)),
+    Family("wgmma", _every_width(16), "f16", "f32 f16", Since("90a", 8.0)),
+    Family("wgmma", _every_width(16), "bf16", "f32", Since("90a", 8.0)),
+    Family("wgmma", _every_width(8), "tf32", "f32", Since("90a", 8.0)),
+    Family("wgmma", _every_width(32), _FP8, "f32 f16", Since("90a", 8.0)),
+    Family("wgmma", _every_width(32, _INTEGER_WIDTHS), _BYTES, "s32", Since("90a", 8.0)),
+    Family("wgmma", _every_width(256, _INTEGER_WIDTHS), "b1", "s32", Since("90a", 8.0)),
+    Family("wgmma.sp", _every_width(32), "f16", "f32 f16", Since("90a", 8.2)),
+    Family("wgmma.sp", _every_width(32), "bf16", "f32", Since("90a", 8.2)),
+    Family("wgmma.sp", _every_width(16), "tf32", "f32", Since("90a", 8.2)),
+    Family("wgmma.sp", _every_width(64), _FP8, "f32 f16", Since("90a", 8.2)),
+    Family("wgmma.sp", _every_width(64, _INTEGER_WIDTHS), _BYTES, "s32", Since("90a", 8.2)),
+]
+
+_SHAPE = re.compile(r"m(\d+)n(\d+)k(\d+)")
+
+
+def dimensions(shape: str) -> tuple[int, int, int]:
+    """m, n and k"""
+    m, n, k = map(int, _SHAPE.findall(shape)[0])
+    return m, n, k
+
+
+@dataclass(frozen=True)
+class Product:
+    """A is m x k, B is k x n, and C and D are m x n. Only in the f16 m8n8k4 do the orders change a layout."""
+
+    opcode: str
+    m: int
+    n: int
+    k: int
+    atype: PtxType
+    btype: PtxType
+    ctype: PtxType
+    dtype: PtxType
+    a_order: str = "row"
+    b_order: str = "col"
+
+    @property
+    def name(self) -> str:
+        orders = f".{self.a_order}.{self.b_order}" * (self.batch > 1)
+        return f"{self.opcode}.m{self.m}n{self.n}k{self.k}{orders}.{self.dtype}.{self.atype}.{self.btype}.{self.ctype}"
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.opcode.endswith(".sp")
+
+    @property
+    def batch(self) -> int:
+        """How many independent products the instruction makes. In the layouts they lie one below the other."""
+        return 4 if (self.opcode, self.m, self.atype.name) == ("mma", 8, "f16") else 1
+
+    @property
+    def stored_k(self) -> int:
+        """A sparse A stores half of each row."""
+        return self.k // 2 if self.is_sparse else self.k
+
+    @property
+    def a(self) -> Layout:
+        return self.fragments["A"]
+
+    @property
+    def b(self) -> Layout:
+        return self.fragments["B"]
+
+    @property
+    def c(self) -> Layout:
+        return self.fragments["C"]
+
+    @property
+    def d(self) -> Layout:
+        return self.fragments["D"]
+
+    @property
+    def metadata(self) -> Layout:
+        return self.fragments["metadata"]
+
+    @property
+    def fragments(self) -> dict[str, Layout]:
+        """The layouts of A, B, C, D and the metadata, as far as registers can hold them: `wgmma` has none of B."""
+        return _fragments(self)
+
+
+@functools.cache
+def _fragments(product: Product) -> dict[str, Layout]:
+    n, k, bits = product.n, product.k, product.atype.bits
+    m, sums = 16 if product.m == 64 else product.m, {"C": product.ctype.bits, "D": product.dtype.bits}
+    if product.batch > 1:
+        a, b = layouts.quad_pair_left_factor(product.a_order), layouts.quad_pair_right_factor(product.b_order)
+        return {"A": a, "B": b} | {name: layouts.quad_pair_accumulator(width) for name, width in sums.items()}
+    if (m, n) == (8, 32):
+        # This is the m32n8 product of the transposes.
+        found = {"A": layouts.right_factor(bits, k, m), "B": layouts.left_factor(bits, n, k)}
+        found |= {name: layouts.accumulator(width, n, m) for name, width in sums.items()}
+        found = {name: layout.transposed() for name, layout in found.items()}
+    else:
+        found = {"A": layouts.left_factor(bits, m, product.stored_k), "B": layouts.right_factor(bits, k, n)}
+        found |= {name: layouts.accumulator(width, m, n) for name, width in sums.items()}
+    if product.is_sparse:
+        found["metadata"] = layouts.sparse_metadata(bits, k * bits // (64 if bits >= 16 else 32))
+    if product.opcode == "wmma" and product.atype.name == "f16":
+        # These fragments keep the 8 registers that they had on Volta, filled with copies.
+        found |= {name: found[name].tiled([(0, 0)] * (8 // found[name].registers)) for name in "AB"}
+    if product.opcode.startswith("wgmma"):
+        return {name: layout.for_warpgroup() for name, layout in found.items() if name != "B"}
+    return found
+
+
+def every_product() -> Iterator[Product]:
+    """One for each shape, type of factor and type of accumulator."""
+    for family in FAMILIES:
+        for shape in family.shapes.split():
+            for factor in map(TYPES.__getitem__, family.factors.split()):
+                for total in map(TYPES.__getitem__, family.accumulators.split()):
+                    yield Product(family.opcode, *dimensions(shape), factor, factor, total, total)
+
+
+def product_named(name: str) -> Product:
+    """From a whole instruction, or from as little as `mma.m16n8k16.f16`: the type of the factors is enough.
+
+    The name of a `wmma.load` or `wmma.store` gives a product that its fragment fits.
+    """
+    words = [word.partition("::")[0] for word in name.strip().partition(" ")[0].split(".")]
+    opcode = words[0] + ".sp" * ("sp" in words)
+    shape = next(filter(_SHAPE.fullmatch, words), None)
+    orders = [word for word in words if word in ("row", "col")]
+    dtype, atype, btype, ctype = _types_named(words)
+    for family in FAMILIES:
+        factors, sums = family.factors.split(), family.accumulators.split()
+        a, b = atype or factors[0], btype or factors[0]
+        c, d = ctype or sums[0], dtype or sums[0]
+        if family.opcode == opcode and shape in family.shapes.split() and {a, b} <= {*factors} and {c, d} <= {*sums}:
+            product = Product(opcode, *dimensions(shape), TYPES[a], TYPES[b], TYPES[c], TYPES[d])
+            has_orders = product.batch > 1 and len(orders) == 2
+            return replace(product, a_order=orders[0], b_order=orders[1]) if has_orders else product
+    known = sorted({f"{each.opcode}.m{each.m}n{each.n}k{each.k}.{each.atype}" for each in every_product()})
+    hint = did_you_mean(name, known) or "name an opcode, a shape and a type, as in `mma.m16n8k16.f16`"
+    raise LaunchError(f"no Tensor Core instruction is named {name!r}", hint=hint)
+
+
+def _types_named(words: list[str]) -> tuple[str | None, ...]:
+    """Those of D, A, B and C, as far as they are given."""
+    match [word for word in words if word in TYPES]:
+        case []:
+            return None, None, None, None
+        case [total] if "c" in words or "d" in words:
+            return total, None, None, total
+        case [factor]:
+            return None, factor, factor, None
+        case [d, c] if words[0] == "wmma" and {d, c} <= {"f16", "f32"}:
+            return d, "f16", "f16", c
+        case [total, factor]:
+            return total, factor, factor, total
+        case [total, a, b]:
+            return total, a, b, total
+        case types:
+            return tuple(types[:4])
