@@ -4,14 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 from ptxemu import jit
+from ptxemu.floats import arithmetic
+from ptxemu.floats.formats import DOUBLE, SINGLE, Format, format_named, widen
+from ptxemu.floats.rounding import Rounding, narrow
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.load_store import NEWER, SCOPES, SHARED, with_policy
 from ptxemu.isa.logic import BITWISE
 from ptxemu.isa.types import PtxType
-from ptxemu.jit import POINTER, Value, Variable, where
+from ptxemu.jit import BOOL, POINTER, Value, Variable, where
 from ptxemu.machine import access
 from ptxemu.machine.observer import Ordering, Use
-from ptxemu.machine.spaces import Address, Space
+from ptxemu.machine.spaces import SHARED_SLOT, SLOT_BITS, Address, Space
 from ptxemu.machine.state import WARP_SIZE
 from ptxemu.machine.warp import Lanes, Reduction, Trait, Warp
 
@@ -25,73 +28,160 @@ INTEGER_UPDATES: dict[str, Callable[[Value, Value], Value]] = {
     "exch": lambda old, b: b,
 }
 _COMMUTATIVE = ("add", "min", "max", "and", "or", "xor")
-_INTEGER_TYPES = {"and or xor": "b32 b64", "add": "u32 s32 u64", "inc dec": "u32", "min max": "u32 s32 u64 s64"}
+_SHARED_SPACES = (Space.SHARED, Space.CLUSTER)
 
-_QUALIFIERS = "{.semantics}{.scope}{.space}.op{.L2::cache_hint}"
-_COMMON: dict[str, Any] = {
-    "scope": SCOPES,
-    "space": f"global {SHARED}",
-    "newer": {**NEWER, "cta gpu sys": Since(60, 5.0), "b16": Since(70, 6.3)},
-    "sm": 11,
-    "ptx": 1.1,
-}
-_ATOM: dict[str, Any] = {**_COMMON, "semantics": "relaxed acquire release acq_rel", "sink": True}
+Operand = Lanes | list[Lanes]
+"""A vector and a b128 are lists."""
 
 
-def _hinted(operands: str) -> Callable[..., str]:
-    return lambda L2__cache_hint: with_policy(operands, L2__cache_hint)
+def float_update(op: str, old: Value, b: Value, format: Format, *, in_shared: Value) -> Value:
+    """Shared memory is updated by a loop of ordinary instructions, and global memory by the L2 cache's own adder."""
+    if format == SINGLE:
+        kept, flushed = (arithmetic.add(old, b, Rounding.NEAREST, ftz) for ftz in (False, True))
+        return where(in_shared, kept, flushed)
+    if format == DOUBLE:
+        total = arithmetic.add(b, old, Rounding.NEAREST, False)
+        # The cache passes a NaN on as it is, even a signalling one.
+        return where(in_shared, total, where(jit.is_nan(b), b, where(jit.is_nan(old), old, total)))
+    old, b = widen(old, format), widen(b, format)
+    return narrow(old + b if op == "add" else arithmetic.extreme(old, b, larger=op == "max", keep_nan=False), format)
 
 
-def atomically(
-    warp: Warp, address: Address, type: jit.Type, update: Callable[[Value, Value], Value], ordering: Ordering
-) -> Lanes:
-    """Replace each lane's word with `update(old, lane)`, and return the old ones. It is atomic on the host too."""
-    pointers = jit.Array(jit.spill(access.locate(warp, address, type.size, Use.ATOMIC, ordering=ordering)), POINTER)
-    results = jit.Array(jit.spill(jit.constant(0, type, WARP_SIZE)), type)
-    with jit.for_each_bit(warp.mask) as lane:
-        old = Variable(jit.load(pointers[lane], type))
-        if address.space in (Space.SHARED, Space.CLUSTER):
-            jit.store(pointers[lane], update(old.value, lane))
-        else:
-            with jit.forever() as retry:
-                expected = old.value.unsigned
-                found = jit.compare_and_swap(pointers[lane], expected, update(old.value, lane).unsigned)
-                old.value = found.view(type)
-                retry.exit_if(found == expected)
-        results[lane] = old.value
-    return jit.load(results.pointer, type, WARP_SIZE)
-
-
-def note_ordering(
-    warp: Warp, space: Space, semantics: str | None, scope: str | None, reduction: Reduction | None
+def _note_ordering(
+    warp: Warp, space: Space, semantics: str | None, scope: str | None, reduction: Reduction | None = None
 ) -> Ordering:
-    if space in (Space.GLOBAL, Space.GENERIC):
-        warp.traits.add(reduction if reduction and semantics in (None, "relaxed") else Trait.ORDERED)
+    if space not in _SHARED_SPACES:
+        warp.traits.add(reduction or Trait.ORDERED)
     if warp.form.opcode == "atom":
         warp.poll(space)
     return Ordering(semantics or "relaxed", scope or "gpu")
 
 
-@instruction(f"atom{_QUALIFIERS}.type", _hinted("d = [a], b"), op="exch", type="b32 b64", **_ATOM)
-def atom(warp: Warp, a: Address, b: Lanes, op: str, type: PtxType, semantics: str | None, scope: str | None) -> Lanes:
-    ordering = note_ordering(warp, a.space, semantics, scope, Reduction(op, type.name) if op in _COMMUTATIVE else None)
-    return atomically(warp, a, b.type, lambda old, lane: INTEGER_UPDATES[op](old, b[lane]), ordering)
+def _by_lane(operand: Operand) -> Callable[[Value], Value]:
+    """Gives one lane's elements as a vector."""
+    if not isinstance(operand, list):
+        return lambda lane: operand[lane]
+    rows, type = jit.spill(jit.interleave([each.broadcast(WARP_SIZE) for each in operand])), operand[0].type
+    return lambda lane: jit.load(rows + lane * (type.size * len(operand)), type, len(operand))
 
 
-def red(warp: Warp, a: Address, b: Lanes, op: str, type: PtxType, semantics: str | None, scope: str | None) -> None:
+def _in_turn(
+    warp: Warp,
+    address: Address,
+    like: Operand,
+    update: Callable[[Value, Value], Value],
+    ordering: Ordering,
+    *,
+    contended: bool = False,
+) -> Operand:
+    """Replace each lane's memory with `update(old, lane)`, and return the old values, shaped `like` an operand.
+
+    Other host threads can be at the same word only if it is `contended`: otherwise blocks run in order.
+    """
+    type, count = (like[0].type, len(like)) if isinstance(like, list) else (like.type, 1)
+    size = type.size * count
+    pointers = jit.Array(jit.spill(access.locate(warp, address, size, Use.ATOMIC, ordering=ordering)), POINTER)
+    rows = jit.spill(jit.constant(0, type, WARP_SIZE * count))
+    with jit.for_each_bit(warp.mask) as lane:
+        old = Variable(jit.load(pointers[lane], type, count))
+        if contended:
+            with jit.forever() as retry:
+                expected = old.value
+                old.value = jit.compare_and_swap(pointers[lane], expected, update(expected, lane))
+                retry.exit_if(old.value == expected)
+        else:
+            jit.store(pointers[lane], update(old.value, lane))
+        jit.store(rows + lane * size, old.value)
+    olds = jit.load(rows, type, WARP_SIZE * count)
+    return [olds[index::count] for index in range(count)] if isinstance(like, list) else olds
+
+
+def atom(
+    warp: Warp, a: Address, b: Operand, op: str, type: PtxType, semantics: str | None, scope: str | None
+) -> Operand:
+    commutes = op in _COMMUTATIVE and not type.is_float and semantics in (None, "relaxed")
+    ordering = _note_ordering(warp, a.space, semantics, scope, Reduction(op, type.name) if commutes else None)
+    operand_of = _by_lane(b)
+
+    def update(old: Value, lane: Value) -> Value:
+        if not type.is_float:
+            return INTEGER_UPDATES[op](old, operand_of(lane))
+        format, in_shared = format_named(type.name), jit.constant(a.space in _SHARED_SPACES, BOOL)
+        if a.space is Space.GENERIC:
+            in_shared = a.value[lane] >> SLOT_BITS == SHARED_SLOT
+        new = float_update(op, old.view(format.type), operand_of(lane).view(format.type), format, in_shared=in_shared)
+        return new.view(old.type)
+
+    return _in_turn(warp, a, b, update, ordering, contended=commutes and a.space not in _SHARED_SPACES)
+
+
+def red(warp: Warp, a: Address, b: Operand, op: str, type: PtxType, semantics: str | None, scope: str | None) -> None:
     atom(warp, a, b, op, type, semantics, scope)
 
 
-for _ops, _types in _INTEGER_TYPES.items():
-    instruction(f"atom{_QUALIFIERS}.type", _hinted("d = [a], b"), op=_ops, type=_types, **_ATOM)(atom)
-    instruction(
-        f"red{_QUALIFIERS}.type", _hinted("[a], b"), op=_ops, type=_types, semantics="relaxed release", **_COMMON
-    )(red)
+def _check(op: str, type: PtxType, space: Space, scope: str | None, L2__cache_hint: bool = False) -> str | Since | None:
+    if L2__cache_hint and space in _SHARED_SPACES:
+        return "cache hints are for global memory"
+    if type.bits == 128 and scope == "sys":
+        return Since(90, 8.4)
+    is_wide = type.bits == 64
+    if is_wide and op not in ("add", "exch", "cas"):
+        return Since(32, 3.1)
+    if space is Space.GENERIC or (is_wide and space is Space.SHARED):
+        return Since(20, 2.0)
+    return Since(12, 1.2) if is_wide or space is Space.SHARED else None
 
 
-@instruction("atom{.semantics}{.scope}{.space}.cas.type", "d = [a], expected, new", type="b16 b32 b64", **_ATOM)
+_NEWER = {
+    **NEWER,
+    "cta gpu sys": Since(60, 5.0),
+    "f32": Since(20, 2.0),
+    "f64": Since(60, 5.0),
+    "f16x2": Since(60, 6.2),
+    "f16 b16": Since(70, 6.3),
+    "bf16 bf16x2": Since(90, 7.8),
+    "v2 v4 v8": Since(90, 8.1),
+    "b128": Since(90, 8.3),
+}
+_COMMON: dict[str, Any] = {"scope": SCOPES, "space": f"global {SHARED}", "newer": _NEWER, "check": _check, "sm": 11}
+_ATOM: dict[str, Any] = {**_COMMON, "semantics": "relaxed acquire release acq_rel", "sink": True, "ptx": 1.1}
+_RED: dict[str, Any] = {**_COMMON, "semantics": "relaxed release", "ptx": 1.2}
+
+
+def _declare(ops: str, types: str, *, vec: str = "") -> None:
+    noftz, vector = ".noftz" * ("f16" in types), ".vec" * bool(vec)
+    modifiers = f"{{.semantics}}{{.scope}}{{.space}}.op{noftz}{{.L2::cache_hint}}{vector}.type"
+    d, b = ("{d*vec}", "{b*vec}") if vec else ("d", "b")
+    choices: dict[str, Any] = {"op": ops, "type": types} | ({"vec": vec, "space": "global"} if vec else {})
+
+    def hinted(operands: str) -> Callable[..., str]:
+        return lambda L2__cache_hint: with_policy(operands, L2__cache_hint)
+
+    instruction(f"atom{modifiers}", hinted(f"{d} = [a], {b}"), **_ATOM | choices)(atom)
+    if ops != "exch":
+        instruction(f"red{modifiers}", hinted(f"[a], {b}"), **_RED | choices)(red)
+
+
+_declare("exch", "b32 b64 b128")
+_declare("and or xor", "b32 b64")
+_declare("inc dec", "u32")
+_declare("min max", "u32 s32 u64 s64")
+_declare("add", "u32 s32 u64 f32 f64")
+_declare("add", "f16 bf16 f16x2 bf16x2")
+_declare("add", "f32", vec="v2 v4")
+_declare("add min max", "f16 bf16", vec="v2 v4 v8")
+_declare("add min max", "f16x2 bf16x2", vec="v2 v4")
+
+
+@instruction(
+    "atom{.semantics}{.scope}{.space}.op.type", "d = [a], expected, new", op="cas", type="b16 b32 b64 b128", **_ATOM
+)
 def compare_and_swap(
-    warp: Warp, a: Address, expected: Lanes, new: Lanes, semantics: str | None, scope: str | None
-) -> Lanes:
-    ordering = note_ordering(warp, a.space, semantics, scope, None)
-    return atomically(warp, a, new.type, lambda old, lane: where(old == expected[lane], new[lane], old), ordering)
+    warp: Warp, a: Address, expected: Operand, new: Operand, semantics: str | None, scope: str | None
+) -> Operand:
+    expected_of, new_of = _by_lane(expected), _by_lane(new)
+
+    def update(old: Value, lane: Value) -> Value:
+        return where(jit.reduce("or", old ^ expected_of(lane)) == 0, new_of(lane), old)
+
+    return _in_turn(warp, a, new, update, _note_ordering(warp, a.space, semantics, scope))
