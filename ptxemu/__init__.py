@@ -5,6 +5,7 @@ from ptxemu.launch.arrays import Pointer
 from ptxemu.launch.evaluation import evaluate
 from ptxemu.launch.kernel import Kernel, Result
 from ptxemu.launch.module import Module, assemble, load
+from ptxemu.launch.tensor_map import TensorMap
 
 __all__ = [
     "AssemblyError",
@@ -15,6 +16,7 @@ __all__ = [
     "Module",
     "Pointer",
     "Result",
+    "TensorMap",
     "UnsupportedError",
     "assemble",
     "evaluate",

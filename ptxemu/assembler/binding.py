@@ -141,6 +141,7 @@ class _Binder:
             self._value(slot, operand, may_sink=may_sink)
             is_literal = isinstance(operand, Term) and operand.literal
             self.literals[f"{slot.name}_literal"] = self.operands[-1].number if is_literal else None
+            self.literals[f"{slot.name}_is_sink"] = isinstance(operand, Term) and operand.is_sink
 
         binding = Binding(slot.name, style, range(start, len(self.operands)), space, slot.type and slot.type.name)
         if slot.is_result:

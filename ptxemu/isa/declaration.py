@@ -142,8 +142,8 @@ def instruction(
     """Declare an instruction. Several declarations may share one function; the lowest that fits the operands wins.
 
     `operands` may be a function of the modifiers. `newer` dates the modifiers (separated by spaces) that came after
-    `sm` and `ptx`. `check` takes by name modifiers, `#` operands, and `a_literal` (the bits of operand `a` if it is a
-    constant, else None). It returns why they are invalid, or a `Since` that they need, or None.
+    `sm` and `ptx`. `check` takes by name modifiers, `#` operands, `a_literal` (the bits of operand `a` if it is a
+    constant, else None) and `d_is_sink`. It returns why they are invalid, or a `Since` that they need, or None.
 
     With `names`, a source may be a special register or the address of a variable.
     With `sink`, the result may be `_`.

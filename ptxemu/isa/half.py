@@ -19,13 +19,11 @@ from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.isa.floating import NEWER_EXTREMES, ROUNDINGS, extreme
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import F64, where
+from ptxemu.machine.tensor_maps import NAN_FILL
 from ptxemu.machine.warp import Lanes
 
 HALVES = "f16 f16x2"
 BFLOATS = "bf16 bf16x2"
-
-_OUT_OF_BOUNDS = 0x7FF7
-"""The NaN with which a tensor copy fills what lies outside its tensor."""
 
 _ROUNDS_TO_NORMAL = HALF.smallest_normal * (1 - 2.0**-12)
 """`.ftz` rounds as if exponents had no limit, and only then flushes."""
@@ -97,7 +95,7 @@ def fma(
     result = rounded_sum(x * y, z, Rounding.ODD) if format == HALF else _wide_fma(x, y, z)
     if oob:
         a, b, _ = elements(format, a, b, c)
-        result = where((a & format.nan_bits == _OUT_OF_BOUNDS) | (b & format.nan_bits == _OUT_OF_BOUNDS), 0.0, result)
+        result = where((a & format.nan_bits == NAN_FILL) | (b & format.nan_bits == NAN_FILL), 0.0, result)
     return repack(type, rectify(result) if relu else result, ftz=ftz, sat=sat)
 
 

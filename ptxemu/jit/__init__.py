@@ -38,7 +38,7 @@ from ptxemu.jit.control import (
     when,
 )
 from ptxemu.jit.emitter import Label
-from ptxemu.jit.functions import Draft, Function, abort, call_pointer, draft, leave, routine
+from ptxemu.jit.functions import Draft, Function, abort, call_pointer, draft, leave, pointer_to, routine
 from ptxemu.jit.host import Entry, call_python
 from ptxemu.jit.memory import (
     NULL,
@@ -124,6 +124,7 @@ __all__ = [
     "otherwise",
     "permute",
     "place",
+    "pointer_to",
     "reduce",
     "reverse_bits",
     "round_to_even",

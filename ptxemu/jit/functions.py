@@ -151,6 +151,14 @@ def call(function: Function, *arguments: Value) -> Any:
     return _unpack(emitter.call(function.name, record, typed, "nounwind"), function.returns, function.may_abort)
 
 
+def pointer_to(function: Function) -> Value:
+    """Its address, for `call_pointer`. The linker fills it in, so the code stays the same from one run to the next."""
+    emitter = current()
+    emitter.imports[function.name] = function.address
+    emitter.declarations.setdefault(function.name, f"declare void @{function.name}()")
+    return Value(f"@{function.name}", POINTER)
+
+
 def call_pointer(pointer: Value, returns: object, *arguments: Value | Struct) -> Any:
     """Call the function at an address. `returns` is a type, a struct class or None."""
     shape = _as_shape(returns)

@@ -65,7 +65,8 @@ def window_at(state: WarpState, space: Space, address: Value, use: Use) -> Windo
             return Window(where(address >= own, own, 0), launch.shared_bytes, state.block.shared, zero)
         case Space.CLUSTER:
             rank = jit.minimum(address >> RANK_SHIFT, state.cluster.block_count - 1)
-            return Window(rank << RANK_SHIFT, launch.shared_bytes, state.cluster.blocks[rank].shared, zero)
+            block = state.cluster.blocks[rank]
+            return Window(rank << RANK_SHIFT, where(block.live_warps == 0, 0, launch.shared_bytes), block.shared, zero)
         case Space.GENERIC:
             window = window_at(state, Space.GLOBAL, address, use)
             for inner, slot_number in (Space.CLUSTER, SHARED_SLOT), (Space.LOCAL, LOCAL_SLOT):

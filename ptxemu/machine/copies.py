@@ -17,6 +17,8 @@ def issue(warp: Warp, destination: Lanes, source: Lanes, size: int, source_size:
     copy = state.copies[state.copy_count]
     copy.lanes, copy.size, copy.pc, copy.group = warp.mask, size, warp.step.pc, state.copy_group
     copy.destination, copy.source, copy.source_size = destination, source, source_size
+    copy.number = state.copies_issued
+    state.copies_issued += 1
     state.copy_count += 1
 
 
@@ -26,20 +28,26 @@ def commit_group(warp: Warp) -> None:
 
 def wait_groups(warp: Warp, pending: Value) -> None:
     """Land each executing lane's committed groups, but for the newest `pending`."""
-    _land(warp.state, warp.mask, pending.to(jit.S32))
+    _land(warp.state, warp.mask, pending.to(jit.S32), warp.state.copies_issued)
 
 
 def land_all(state: WarpState) -> None:
     with when(state.copy_count != 0):
-        _land(state, state.threads, jit.constant(-1, jit.S32))
+        land_earlier(state, state.threads, state.copies_issued)
+
+
+def land_earlier(state: WarpState, lanes: Value, number: Value) -> None:
+    """Land some lanes' copies, committed or not, that came before the warp's copy of this number."""
+    _land(state, lanes, jit.constant(-1, jit.S32), number)
 
 
 @jit.routine
-def _land(state: WarpState, lanes: Value, pending: Value) -> None:
+def _land(state: WarpState, lanes: Value, pending: Value, before: Value) -> None:
     kept = Variable(jit.constant(0, U32))
     with jit.for_range(state.copy_count) as index:
         copy = state.copies[index]
         due = copy.lanes & lanes & lane_set((state.copy_group - copy.group).signed > pending)
+        due = where((before - copy.number).signed > 0, due, 0)
         _transfer(copy, due)
         copy.lanes &= ~due
         with when(copy.lanes != 0):

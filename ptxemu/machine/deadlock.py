@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ptxemu.errors import KernelFault
 from ptxemu.jit import U64
+from ptxemu.machine import mbarriers
 from ptxemu.machine.faults import call_stack, lanes_in, make_fault, spell_numbers
 from ptxemu.machine.residents import Resident
 from ptxemu.machine.state import WARP_SIZE, Block
@@ -87,7 +88,11 @@ def waits(execution: Execution, warp: Any) -> Iterator[Wait]:
     for lane in lanes_in(warp.live):
         parked = not warp.active >> lane & 1
         pc, frame = (warp.lane_pc[lane], warp.lane_frame[lane]) if parked else (warp.pc, warp.frame)
-        if warp.blocked:
+        if warp.waits_for_cluster:
+            others = execution.residents[warp.cluster].warps
+            missing = sum((other.live & ~other.cluster_arrived).bit_count() for other in others)
+            why = 2, warp.barrier_pc, f"at the cluster's barrier, for {missing} more threads"
+        elif warp.blocked:
             barrier = Block.host(warp.block).barriers[warp.barrier]
             expected = barrier.expected or Block.host(warp.block).live_warps * WARP_SIZE
             why = 2, warp.barrier_pc, f"at barrier {warp.barrier}, where {barrier.arrived} of {expected} threads are"
@@ -101,6 +106,8 @@ def waits(execution: Execution, warp: Any) -> Iterator[Wait]:
             )
         elif (warp.joining | warp.converging) >> lane & 1:
             why = 0, pc, "for the rest of the warp"
+        elif warp.polled_barrier[lane] and _polls_mbarrier(execution, pc - 1):
+            why = 3, pc - 1, f"for {mbarriers.describe(execution, warp, warp.polled_barrier[lane])}"
         else:
             why = 3, _loop_culprit(execution, pc), "running"
         groups[why[0], why[1], frame, why[2]] |= 1 << lane
@@ -131,6 +138,12 @@ def report(execution: Execution, residents: Sequence[Resident], *, looping: bool
     message = "the launch can never finish: every thread is waiting" + ", or looping in an unchanging state" * looping
     stack = call_stack(wait.pc, wait.frame)
     return make_fault(execution, warp, wait.lanes, "deadlock", message, notes=notes, hint=hint, stack=stack)
+
+
+def _polls_mbarrier(execution: Execution, pc: int) -> bool:
+    """A poll that fails ends its path's turn, so lanes that wait for an mbarrier are always found just after one."""
+    is_poll = Trait.POLLS in execution.tables.handlers[pc].traits
+    return is_poll and execution.program.instructions[pc].form.opcode == "mbarrier"
 
 
 def _loop_culprit(execution: Execution, pc: int) -> int:

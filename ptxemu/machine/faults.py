@@ -111,6 +111,9 @@ def describe_address(
         if 0 <= (rank := offset >> RANK_SHIFT) < Cluster.host(warp.cluster).block_count:
             if space is Space.SHARED and rank not in (0, Block.host(warp.block).rank):
                 return f"in the shared memory of the block of rank {rank}", True, "use `.shared::cluster`"
+            if not execution.residents[warp.cluster].blocks[rank].live_warps:
+                hint = "keep every block alive until the others are done with it, as with a last `barrier.cluster`"
+                return f"in the shared memory of the block of rank {rank}, which has exited", True, hint
             offset -= rank << RANK_SHIFT
         window = "the block's shared memory", launch.shared_bytes, execution.shared_variables
         place, missed = _in_window(*window, offset, size)
@@ -156,6 +159,11 @@ def split_between_barriers(execution: Execution, warp: Any, lanes: int, number: 
     others = f"{spell_numbers('lane', lanes_in(warp.at_barrier))} wait at barrier {warp.barrier}, on line {line}"
     message = f"lanes come to barrier {number} while the rest of their warp waits at a different one"
     raise make_fault(execution, warp, lanes, "divergence", message, notes=[others])
+
+
+def cluster_barrier_misuse(execution: Execution, warp: Any, lanes: int, message: str) -> NoReturn:
+    hint = "each `barrier.cluster.arrive` is followed by one `barrier.cluster.wait`"
+    raise make_fault(execution, warp, lanes, "deadlock", message, hint=hint)
 
 
 def bad_call(execution: Execution, warp: Any, lanes: int, target: int) -> NoReturn:

@@ -2,7 +2,7 @@
 
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, when
-from ptxemu.machine import barriers, calls, copies, divergence, rendezvous
+from ptxemu.machine import barriers, calls, clusters, copies, divergence, rendezvous, transfers
 from ptxemu.machine.observer import Observers
 from ptxemu.machine.state import WARP_SIZE, Cluster, WarpState
 from ptxemu.machine.warp import Warp
@@ -62,7 +62,7 @@ def _reset_warp(state: WarpState) -> None:
     kernel, frame = state.launch.kernel, state.kernel_frame
     state.active = state.live = state.threads
     state.pc, state.frame, state.fuel, state.polled = kernel.entry, frame, TURN_FUEL, False
-    state.join_depth = state.yielded = state.impatience = 0
+    state.join_depth = state.yielded = state.impatience = state.cluster_may_wait = 0
     state.clock = 0
     with when(kernel.zeroed_bytes != 0):
         calls.start_frame(frame, kernel)
@@ -87,10 +87,11 @@ def _leave_warp(state: WarpState, lanes: Value) -> None:
 
 def _finish_warp(state: WarpState) -> None:
     state.live = state.active = 0
-    block = state.block
+    block, cluster = state.block, state.cluster
     block.live_warps -= 1
-    state.cluster.live_warps -= 1
-    with when(state.copy_count | block.busy_barriers != 0, unlikely=True):
+    cluster.live_warps -= 1
+    unsettled = state.copy_count | block.busy_barriers | cluster.transfer_count | cluster.barrier_busy.to(U32)
+    with when(unsettled != 0, unlikely=True):
         _settle(state)
 
 
@@ -99,3 +100,7 @@ def _settle(state: WarpState) -> None:
     copies.land_all(state)
     with jit.for_each_bit(state.block.busy_barriers) as number:
         barriers.open_if_complete(state.block, number)
+    with when(state.cluster.barrier_busy):
+        clusters.open_if_complete(state.cluster)
+    with when(state.cluster.live_warps == 0):
+        transfers.land_all(state.cluster)

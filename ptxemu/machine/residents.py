@@ -16,7 +16,17 @@ from ptxemu.jit import POINTER
 from ptxemu.machine import faults
 from ptxemu.machine.memory import Bytes, host_address
 from ptxemu.machine.program import Program
-from ptxemu.machine.state import COPY_QUEUE_LENGTH, WARP_SIZE, Block, Cluster, Copy, WarpState
+from ptxemu.machine.state import (
+    COPY_QUEUE_LENGTH,
+    STAGING_BYTES,
+    TRANSFER_QUEUE_LENGTH,
+    WARP_SIZE,
+    Block,
+    Cluster,
+    Copy,
+    Transfer,
+    WarpState,
+)
 
 if TYPE_CHECKING:
     from ptxemu.machine.execution import Execution
@@ -37,6 +47,7 @@ class Floorplan:
     cluster: Shape
     shared_bytes: int
     has_copy_queue: bool
+    has_transfer_queue: bool
 
     @property
     def warps_per_block(self) -> int:
@@ -52,6 +63,8 @@ class Resident:
         parts = {
             "cluster": (1, Cluster.SIZE),
             "copies": (warp_count, COPY_QUEUE_LENGTH * Copy.SIZE * plan.has_copy_queue),
+            "transfers": (1, TRANSFER_QUEUE_LENGTH * Transfer.SIZE * plan.has_transfer_queue),
+            "staging": (1, STAGING_BYTES * plan.has_transfer_queue),
             "pools": (1, len(program.functions) * POINTER.size),
             "blocks": (block_count, Block.SIZE),
             "warps": (warp_count, WarpState.SIZE),
@@ -73,6 +86,7 @@ class Resident:
         self.blocks = [Block.host(address) for address in at["blocks"]]
         self.warps = [WarpState.host(address) for address in at["warps"]]
         cluster.launch, cluster.frame_pools = ctypes.addressof(launch), at["pools"][0]
+        cluster.transfers, cluster.staging = at["transfers"][0], at["staging"][0]
         cluster.blocks, cluster.block_count = at["blocks"][0], block_count
         cluster.warps, cluster.warp_count = at["warps"][0], warp_count
         for rank, block in enumerate(self.blocks):

@@ -5,7 +5,7 @@ import functools
 
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, Variable, when, where
-from ptxemu.machine import copies, divergence, lifecycle
+from ptxemu.machine import copies, divergence, lifecycle, transfers
 from ptxemu.machine.observer import Observers
 from ptxemu.machine.state import Cluster, Step, WarpState
 
@@ -32,7 +32,8 @@ def land_pending_work() -> jit.Entry:
     """For a cluster that makes no progress: complete its asynchronous work. Returns how much there was."""
 
     def land(cluster: Cluster) -> Value:
-        pending = Variable(jit.constant(0, U32))
+        pending = Variable(cluster.transfer_count)
+        transfers.land_all(cluster)
         with jit.for_range(cluster.warp_count) as index:
             pending.value += cluster.warps[index].copy_count
             copies.land_all(cluster.warps[index])

@@ -3,13 +3,15 @@
 Sets of lanes are bitmasks: bit i is lane i.
 """
 
-from ptxemu.jit import BOOL, POINTER, S32, U32, U64, Field, Link, Records, Struct
+from ptxemu.jit import BOOL, POINTER, S32, U8, U16, U32, U64, Field, Link, Records, Struct
 
 WARP_SIZE = 32
 ALL_LANES = (1 << WARP_SIZE) - 1
 BARRIERS_PER_BLOCK = 16
 JOIN_STACK_DEPTH = 64
 COPY_QUEUE_LENGTH = 256
+TRANSFER_QUEUE_LENGTH = 1024
+STAGING_BYTES = 256 << 10  # more than any block's shared memory
 OBSERVER_SLOTS = 6
 NO_JOIN = U32.highest
 
@@ -103,10 +105,50 @@ class Copy(Struct):
     lanes = Field(U32)
     size = Field(U32)
     pc = Field(U32)
+    number = Field(U32)  # how many its warp had issued before it
     destination = Field(POINTER, WARP_SIZE)
     source = Field(POINTER, WARP_SIZE)
     source_size = Field(U32, WARP_SIZE)
     group = Field(U32, WARP_SIZE)
+
+
+class Box(Struct):
+    """The box of a tensor copy, as rows of bytes. The vectors are for the four outer dimensions."""
+
+    first = Field(POINTER)  # its first byte that is inside the tensor
+    limit = Field(POINTER)  # the end of the tensor's allocation
+    strides = Field(U64, 4)
+    rows = Field(U32, 4)
+    rows_from = Field(U32, 4)  # the range of rows that are inside the tensor
+    rows_to = Field(U32, 4)
+    row_bytes = Field(U32)
+    bytes_from = Field(U32)  # the range of each row that is inside the tensor
+    bytes_to = Field(U32)
+    size = Field(U32)  # of all rows together
+    footprint = Field(U32)  # in shared memory, where narrow rows are padded to the swizzle
+    shared_address = Field(U32)
+    swizzle = Field(U32)  # in bytes, or 0
+    fill = Field(U16)
+
+
+class Transfer(Struct):
+    """Asynchronous work in flight, other than `cp.async` and `wgmma`."""
+
+    land = Field(POINTER)  # the function that does it
+    issuer = Link(lambda: WarpState)
+    lanes = Field(U32)
+    pc = Field(U32)
+    barrier = Field(POINTER)  # the mbarrier that it reports to; without one, it belongs to a bulk group
+    group = Field(U32)
+    size = Field(U32)
+    destination = Field(POINTER)
+    source = Field(POINTER)
+    source_size = Field(U32)
+    staged = Field(BOOL)  # it has read its source, and `source` now points to a copy
+    combine = Field(POINTER)  # the function of a reduction
+    copies_issued = Field(U32)  # by its warp, for `cp.async.mbarrier.arrive`
+    payload = Field(U8, 16)  # of `st.async` and `red.async`
+    box = Records(Box)
 
 
 class WarpState(Struct):
@@ -131,6 +173,10 @@ class WarpState(Struct):
     impatience = Field(U32)  # of the lanes that are joining
     join_depth = Field(U32)
     copy_count = Field(U32)
+    copies_issued = Field(U32)
+    cluster_arrived = Field(U32)  # lanes that have arrived at the cluster's barrier in its current phase
+    cluster_may_wait = Field(U32)  # lanes that have arrived there, and not yet waited
+    waits_for_cluster = Field(BOOL)  # that is the barrier at which it is blocked
 
     launch = Link(lambda: Launch, fixed=True)
     cluster = Link(lambda: Cluster, fixed=True)
@@ -162,6 +208,8 @@ class WarpState(Struct):
     meeting_topic = Field(U32, WARP_SIZE)
     meeting_offer = Field(U64, WARP_SIZE)
     copy_group = Field(U32, WARP_SIZE)  # how many groups each lane has committed
+    bulk_group = Field(U32, WARP_SIZE)  # the same for bulk copies
+    polled_barrier = Field(POINTER, WARP_SIZE)  # the mbarrier that each lane last found incomplete
     joins = Records(Join, JOIN_STACK_DEPTH)
 
 
@@ -197,6 +245,12 @@ class Cluster(Struct):
     index = Field(U64)
     batch_end = Field(U64)
     live_warps = Field(U32)
+    barrier_busy = Field(BOOL)  # some thread has arrived at the cluster's barrier
+
+    transfers = Link(lambda: Transfer, fixed=True)
+    transfer_count = Field(U32)
+    staging = Field(POINTER, fixed=True)  # holds what bulk stores have read and not yet written
+    staged_bytes = Field(U32)
 
     cursor = Field(U32)  # the warp whose turn it is
     steps = Field(U64)

@@ -30,6 +30,7 @@ class Trait(enum.Enum):
     ORDERED = enum.auto()  # it can tell in which order blocks run
     POLLS = enum.auto()  # a spin loop could be made of it
     COPIES = enum.auto()  # it needs the queue of asynchronous copies
+    TRANSFERS = enum.auto()  # it needs the queue of bulk copies
     SCHEDULES = enum.auto()  # even in the common case it may stop its path
 
 

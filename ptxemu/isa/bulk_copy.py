@@ -1,0 +1,134 @@
+"""Bulk copies and reductions: one thread sends a whole run of bytes on its way.
+
+What goes to shared memory reports to an mbarrier. What goes to global memory is waited for in groups.
+"""
+
+from typing import Any
+
+from ptxemu import jit
+from ptxemu.isa.bulk_reductions import GLOBAL_REDUCTIONS, SHARED_REDUCTIONS, combiner
+from ptxemu.isa.clusters import COMPLETE_TX, Receiver, for_each_transfer
+from ptxemu.isa.declaration import Since, instruction, unsupported
+from ptxemu.isa.load_store import with_policy
+from ptxemu.isa.types import PtxType
+from ptxemu.machine import access, faults, transfers
+from ptxemu.machine.observer import Use
+from ptxemu.machine.spaces import Address, Space
+from ptxemu.machine.tensor_maps import GRAIN
+from ptxemu.machine.warp import Lanes, Trait, Warp
+
+HOPPER: dict[str, Any] = {"sm": 90, "ptx": 8.0}
+
+_TO_PEER = "[destination:shared::cluster], [source:shared], size:u32, [barrier:shared::cluster]"
+
+unsupported("cp.bulk.cp_mask", "a bulk copy with `.cp_mask`")
+
+
+def with_options(operands: str, multicast: bool, hint: bool) -> str:
+    return with_policy(operands + ", multicast:b16" * multicast, hint)
+
+
+def check_destination(space: Space, multicast__cluster: bool) -> str | Since | None:
+    if space is Space.CLUSTER:
+        return None
+    return "a multicast goes to `.shared::cluster`" if multicast__cluster else Since(90, 8.6)
+
+
+def _check(
+    size_literal: int | None, space: Space = Space.CLUSTER, multicast__cluster: bool = False
+) -> str | Since | None:
+    if (size_literal or 0) % GRAIN:
+        return f"the size must be a multiple of {GRAIN} bytes, not {size_literal}"
+    return check_destination(space, multicast__cluster)
+
+
+def _check_reduction(size_literal: int | None, op: str, type: PtxType, noftz: bool) -> str | Since | None:
+    if noftz != (op == "add" and type.bits == 16):
+        return "`.noftz` must be given for `.add` of `.f16` and `.bf16`, and for nothing else"
+    return _check(size_literal)
+
+
+def _load_operands(multicast__cluster: bool, L2__cache_hint: bool) -> str:
+    return with_options("[destination], [source:global], size:u32, [barrier]", multicast__cluster, L2__cache_hint)
+
+
+def _store_operands(L2__cache_hint: bool) -> str:
+    return with_policy("[destination:global], [source:shared], size:u32", L2__cache_hint)
+
+
+def _locate_source(warp: Warp, source: Address, size: Lanes) -> Lanes:
+    warp.fault_if(size % GRAIN != 0, faults.invalid_operand, "a bulk copy moves a multiple of 16 bytes, not {}", size)
+    return access.locate(warp, source, size, Use.LOAD, alignment=GRAIN)
+
+
+@instruction(
+    f"cp.async.bulk.space.global.{COMPLETE_TX}{{.multicast::cluster}}{{.L2::cache_hint}}", _load_operands,
+    space="shared::cluster shared::cta", check=_check, **HOPPER,
+)  # fmt: skip
+@instruction(f"cp.async.bulk.shared::cluster.shared::cta.{COMPLETE_TX}", _TO_PEER, check=_check, **HOPPER)
+def copy_to_shared(
+    warp: Warp,
+    destination: Address,
+    source: Address,
+    size: Lanes,
+    barrier: Address,
+    multicast: Lanes | None = None,
+    op: str | None = None,
+    type: PtxType | None = None,
+) -> None:
+    sources, receiver = _locate_source(warp, source, size), Receiver(destination, barrier, size, GRAIN)
+    use = Use.ATOMIC if op else Use.STORE
+    with for_each_transfer(warp, receiver, transfers.move_bytes, multicast, use) as (lane, transfer):
+        transfer.source = sources[lane]
+        if op and type:
+            transfer.combine = combiner(op, type)
+
+
+@instruction("cp.async.bulk.global.shared::cta.bulk_group{.L2::cache_hint}", _store_operands, check=_check, **HOPPER)
+def copy_to_global(
+    warp: Warp, destination: Address, source: Address, size: Lanes, op: str | None = None, type: PtxType | None = None
+) -> None:
+    sources = _locate_source(warp, source, size)
+    destinations = access.locate(warp, destination, size, Use.ATOMIC if op else Use.STORE, alignment=GRAIN)
+    with jit.for_each_bit(warp.mask) as lane:
+        transfer = transfers.issue(warp, 1 << lane, transfers.move_bytes, size[lane])
+        transfer.destination, transfer.source = destinations[lane], sources[lane]
+        if op and type:
+            warp.traits.add(Trait.ORDERED)
+            transfer.combine = combiner(op, type)
+
+
+for _ops, _types in SHARED_REDUCTIONS.items():
+    instruction(
+        f"cp.reduce.async.bulk.shared::cluster.shared::cta.{COMPLETE_TX}.op.type", _TO_PEER,
+        op=_ops, type=_types, check=_check, **HOPPER,
+    )(copy_to_shared)  # fmt: skip
+
+for _ops, _types in GLOBAL_REDUCTIONS.items():
+    instruction(
+        "cp.reduce.async.bulk.global.shared::cta.bulk_group{.L2::cache_hint}.op{.noftz}.type", _store_operands,
+        op=_ops, type=_types, check=_check_reduction, **HOPPER,
+    )(copy_to_global)  # fmt: skip
+
+
+@instruction(
+    "cp.async.bulk.prefetch.L2.global{.L2::cache_hint}",
+    lambda L2__cache_hint: with_policy("[source:global], size:u32", L2__cache_hint),
+    check=_check, **HOPPER,
+)  # fmt: skip
+def prefetch() -> None:
+    """There is no cache to warm."""
+
+
+@instruction("cp.async.bulk.commit_group", **HOPPER)
+def commit_group(warp: Warp) -> None:
+    transfers.commit_group(warp)
+
+
+@instruction(
+    "cp.async.bulk.wait_group{.read}", "#pending",
+    check=lambda pending: "the count is negative" if pending < 0 else None, **HOPPER,
+)  # fmt: skip
+def wait_group(warp: Warp, pending: int, read: bool) -> None:
+    wait = transfers.wait_groups_read if read else transfers.wait_groups
+    wait(warp.state, warp.mask, jit.constant(min(pending, jit.S32.highest), jit.S32))

@@ -1,0 +1,129 @@
+"""Clusters: other blocks' shared memory, the barrier across blocks, and stores that announce themselves."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from ptxemu import jit
+from ptxemu.isa import mbarrier
+from ptxemu.isa.bulk_reductions import SHARED_REDUCTIONS, combiner
+from ptxemu.isa.declaration import Since, instruction, unsupported
+from ptxemu.isa.types import PtxType
+from ptxemu.jit import U32, Value, where
+from ptxemu.machine import access, clusters, faults, mbarriers, transfers
+from ptxemu.machine.observer import Ordering, Use
+from ptxemu.machine.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
+from ptxemu.machine.state import WARP_SIZE, Transfer
+from ptxemu.machine.warp import Lanes, Warp, lane_set
+
+COMPLETE_TX = "mbarrier::complete_tx::bytes"
+
+_ADDRESSES: dict[str, Any] = {"space": "shared::cluster", "type": "u32 u64", "names": True, "sm": 90, "ptx": 7.8}
+
+
+def _window_base(space: Space) -> int:
+    return WINDOW_BASES[Space.CLUSTER] if space is Space.GENERIC else 0
+
+
+@instruction("mapa{.space}.type", "d = a, rank:u32", **_ADDRESSES)
+def mapa(a: Lanes, rank: Lanes, space: Space) -> Lanes:
+    return clusters.in_block(a, rank) + _window_base(space)
+
+
+@instruction("getctarank{.space}.type", "d:u32 = a", **_ADDRESSES)
+def getctarank(a: Lanes, space: Space) -> Lanes:
+    return (a - _window_base(space)).to(U32) >> RANK_SHIFT
+
+
+_BARRIER: dict[str, Any] = {"sm": 90, "ptx": 7.8, "newer": {"release relaxed acquire": Since(90, 8.0)}}
+
+
+@instruction("barrier.cluster.arrive{.semantics}{.aligned}", semantics="release relaxed", **_BARRIER)
+def arrive(warp: Warp) -> None:
+    clusters.arrive(warp)
+
+
+@instruction("barrier.cluster.wait{.acquire}{.aligned}", **_BARRIER)
+def wait(warp: Warp) -> None:
+    clusters.wait(warp)
+
+
+class Receiver(NamedTuple):
+    """Where a lane sends data: `size` bytes at `destination`, to be counted at `barrier` in the same block."""
+
+    destination: Address
+    barrier: Address
+    size: Lanes
+    alignment: int
+
+
+@contextmanager
+def for_each_transfer(
+    warp: Warp, receiver: Receiver, move: transfers.Move, multicast: Lanes | None = None, use: Use = Use.STORE
+) -> Iterator[tuple[Value, Transfer]]:
+    """Issue each lane's transfer, and yield the lane with it. Under `multicast` there is one for each block named."""
+    destination = clusters.in_shared(warp, receiver.destination, remote=True)
+    barrier = clusters.in_shared(warp, receiver.barrier, remote=True)
+    if multicast is None:
+        ranks = clusters.rank_of(warp, destination), clusters.rank_of(warp, barrier)
+        message = "the data goes to the block of rank {}, but its mbarrier is in the block of rank {}"
+        warp.fault_if(ranks[0] != ranks[1], faults.invalid_operand, message, *ranks)
+        with _issue_each(warp, warp.mask, receiver._replace(destination=destination, barrier=barrier), move, use) as it:
+            yield it
+        return
+    blocks, count = multicast.to(U32), warp.cluster.block_count
+    message = "the multicast mask {:#b} names a block that a cluster of {} does not have"
+    warp.fault_if(blocks >> count != 0, faults.invalid_operand, message, blocks, count)
+    with jit.for_each_bit(jit.reduce("or", where(warp.executing, blocks, 0))) as rank:
+        there = (Address(Space.CLUSTER, clusters.in_block(each.value, rank)) for each in (destination, barrier))
+        lanes = warp.mask & lane_set(blocks >> rank & 1 != 0)
+        with _issue_each(warp, lanes, Receiver(next(there), next(there), *receiver[2:]), move, use) as it:
+            yield it
+
+
+@contextmanager
+def _issue_each(
+    warp: Warp, lanes: Value, receiver: Receiver, move: transfers.Move, use: Use
+) -> Iterator[tuple[Value, Transfer]]:
+    size = receiver.size
+    destinations = access.locate(warp, receiver.destination, size, use, alignment=receiver.alignment, mask=lanes)
+    barriers = mbarrier.locate(
+        warp, receiver.barrier, Use.ATOMIC, Ordering("relaxed", "cluster"), remote=True, mask=lanes
+    )
+    with jit.for_each_bit(lanes) as lane:
+        mbarriers.require_valid(warp.state, 1 << lane, barriers[lane])
+        transfer = transfers.issue(warp, 1 << lane, move, size[lane], barriers[lane])
+        transfer.destination = destinations[lane]
+        yield lane, transfer
+
+
+def _check_store(type: PtxType, vec: int) -> str | None:
+    return "a vector is at most 128 bits wide" if type.bits * vec > 128 else None
+
+
+@instruction(
+    f"st.async{{.weak|cluster}}{{.space}}.{COMPLETE_TX}{{.vec}}.type", "[a], {b*vec}, [barrier]",
+    space="shared::cluster", vec="v2 v4", type="b32 b64 u32 u64 s32 s64 f32 f64", check=_check_store, sm=90, ptx=8.1,
+)  # fmt: skip
+def st_async(warp: Warp, a: Address, b: list[Lanes], barrier: Address, type: PtxType, op: str | None = None) -> None:
+    size = type.size * len(b)
+    payloads = jit.spill(jit.interleave([element.broadcast(WARP_SIZE) for element in b]))
+    receiver = Receiver(a, barrier, jit.constant(size, U32), size)
+    with for_each_transfer(warp, receiver, transfers.move_payload, use=Use.ATOMIC if op else Use.STORE) as (lane, sent):
+        jit.copy(sent.address_of("payload"), payloads + lane * size, size)
+        if op:
+            sent.combine = combiner(op, type)
+
+
+def red_async(warp: Warp, a: Address, b: Lanes, barrier: Address, type: PtxType, op: str) -> None:
+    st_async(warp, a, [b], barrier, type, op)
+
+
+for _ops, _types in SHARED_REDUCTIONS.items():
+    instruction(
+        f"red.async.relaxed.cluster{{.space}}.{COMPLETE_TX}.op.type", "[a], b, [barrier]",
+        space="shared::cluster", op=_ops, type=_types, sm=90, ptx=8.1,
+    )(red_async)  # fmt: skip
+
+unsupported("st.async.release", "`st.async` to global memory")
+unsupported("red.async.release", "`red.async` to global memory")

@@ -1,0 +1,191 @@
+"""`mbarrier`: barriers in shared memory, where arriving and waiting are separate steps, and copies can arrive too."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ptxemu import jit
+from ptxemu.isa.declaration import Since, instruction
+from ptxemu.isa.load_store import SHARED
+from ptxemu.jit import POINTER, U32, U64, Value, Variable, when, where
+from ptxemu.machine import access, clusters, divergence, faults, mbarriers, transfers
+from ptxemu.machine.mbarriers import MOST, Change
+from ptxemu.machine.observer import WEAK, Ordering, Use
+from ptxemu.machine.spaces import Address, Space
+from ptxemu.machine.state import WARP_SIZE, WarpState
+from ptxemu.machine.warp import Lanes, Warp, lane_set
+
+_NEWER = {
+    "shared::cta": Since(80, 7.8),
+    "shared::cluster cluster": Since(90, 8.0),
+    "cta release acquire": Since(80, 8.0),
+}
+_OWN: dict[str, Any] = {"space": "shared shared::cta", "sm": 80, "ptx": 7.0, "newer": _NEWER}
+_ORDERED = "{.semantics}{.scope}{.space}.b64"
+
+
+def _check(
+    semantics: str | None, scope: str | None, space: Space, count_literal: int | None = None, state_is_sink: bool = True
+) -> str | Since | None:
+    if (semantics is None) != (scope is None):
+        return "a scope and an ordering, such as `.release.cluster`, must be given together"
+    if space is Space.CLUSTER and not state_is_sink:
+        return "an arrival that may be at another block's barrier has no result: write `_`"
+    return _check_count(count_literal) or (Since(90, 8.0) if semantics == "relaxed" else None)
+
+
+def _check_count(count_literal: int | None) -> str | None:
+    return None if count_literal is None or 1 <= count_literal <= MOST else f"the count must be 1 to {MOST}"
+
+
+def locate(
+    warp: Warp, barrier: Address, use: Use, ordering: Ordering = WEAK, *, remote: bool, mask: Value | None = None
+) -> Lanes:
+    """The host address of each lane's barrier."""
+    barrier = clusters.in_shared(warp, barrier, remote=remote)
+    return access.locate(warp, barrier, mbarriers.SIZE, use, ordering=ordering, mask=mask)
+
+
+def _change_each(warp: Warp, barriers: Lanes, change: Change) -> Lanes:
+    """The lanes take turns, lowest first. Each gets the bits that it found, which tell what phase it arrived in."""
+    found = jit.Array(jit.spill(jit.constant(0, U64, WARP_SIZE)), U64)
+    pointers = jit.Array(jit.spill(barriers), POINTER)
+    with jit.for_each_bit(warp.mask) as lane:
+        own = Change(*(amount[lane] if isinstance(amount, Value) else amount for amount in change))
+        found[lane] = mbarriers.update(warp.state, lane, warp.step.pc, pointers[lane], own)
+    return jit.load(found.pointer, U64, WARP_SIZE)
+
+
+def _require_count(warp: Warp, count: Lanes) -> None:
+    warp.fault_if(
+        count - 1 >= MOST, faults.invalid_operand, f"an mbarrier counts 1 to {MOST} arrivals, not {{}}", count
+    )
+
+
+@instruction("mbarrier.init{.space}.b64", "[barrier], count:u32", check=_check_count, **_OWN)
+def init(warp: Warp, barrier: Address, count: Lanes) -> None:
+    _require_count(warp, count)
+    access.store(warp, clusters.in_shared(warp, barrier, remote=False), [mbarriers.fresh(count)])
+
+
+@instruction("mbarrier.inval{.space}.b64", "[barrier]", **_OWN)
+def inval(warp: Warp, barrier: Address) -> None:
+    access.store(warp, clusters.in_shared(warp, barrier, remote=False), [jit.constant(0, U64)])
+
+
+@instruction(
+    f"mbarrier.op{_ORDERED}", "[barrier], size:u32",
+    op="expect_tx complete_tx", semantics="relaxed", scope="cta cluster", space=SHARED, check=_check, sm=90, ptx=8.0,
+)  # fmt: skip
+def count_bytes(warp: Warp, barrier: Address, size: Lanes, op: str, scope: str | None) -> None:
+    barriers = locate(warp, barrier, Use.ATOMIC, Ordering("relaxed", scope or "cta"), remote=True)
+    _change_each(warp, barriers, Change(bytes=size if op == "expect_tx" else -size.to(jit.S64)))
+
+
+_ARRIVE: dict[str, Any] = {"op": "arrive arrive_drop", "check": _check, "newer": _NEWER, "sink": True}
+_ANYWHERE: dict[str, Any] = {**_ARRIVE, "semantics": "release relaxed", "scope": "cta cluster", "space": SHARED}
+
+
+@instruction(
+    f"mbarrier.op.noComplete{_ORDERED}", "state = [barrier], count:u32",
+    semantics="release", scope="cta", space="shared shared::cta", sm=80, ptx=7.0, **_ARRIVE,
+)  # fmt: skip
+@instruction(f"mbarrier.op.expect_tx{_ORDERED}", "state = [barrier], size:u32", sm=90, ptx=8.0, **_ANYWHERE)
+@instruction(f"mbarrier.op{_ORDERED}", "state = [barrier], count:u32", sm=90, ptx=7.8, **_ANYWHERE)
+@instruction(f"mbarrier.op{_ORDERED}", "state = [barrier]", sm=80, ptx=7.0, **_ANYWHERE)
+def arrive(
+    warp: Warp,
+    barrier: Address,
+    op: str,
+    semantics: str | None,
+    scope: str | None,
+    count: Lanes | None = None,
+    size: Lanes | int = 0,
+    noComplete: bool = False,
+) -> Lanes:
+    if count is None:
+        count = jit.constant(1, U32)
+    else:
+        _require_count(warp, count)
+    barriers = locate(warp, barrier, Use.ATOMIC, Ordering(semantics or "release", scope or "cta"), remote=True)
+    state = _change_each(warp, barriers, Change(count, size, drops=count if op == "arrive_drop" else 0))
+    if noComplete:
+        before = mbarriers.unpack(state)
+        completed = (before.pending == count.to(U64)) & (before.outstanding == 0)
+        warp.fault_if(completed, faults.invalid_operand, "a `.noComplete` arrival completes the mbarrier's phase")
+    return state
+
+
+@instruction("mbarrier.pending_count.b64", "count:u32 = state", sm=80, ptx=7.0)
+def pending_count(state: Lanes) -> Lanes:
+    return mbarriers.unpack(state).pending.to(U32)
+
+
+@instruction("cp.async.mbarrier.arrive{.noinc}{.space}.b64", "[barrier]", **_OWN)
+def arrive_after_copies(warp: Warp, barrier: Address, noinc: bool) -> None:
+    """Unless the barrier's count allows for this arrival (`.noinc`), the phase now waits for one more."""
+    barriers = locate(warp, barrier, Use.ATOMIC, Ordering("relaxed", "cta"), remote=False)
+    if not noinc:
+        _change_each(warp, barriers, Change(arrivals=-1))
+    with _for_each_barrier(barriers, warp.mask) as (pointer, lanes):
+        mbarriers.require_valid(warp.state, lanes, pointer)
+        transfers.issue(warp, lanes, transfers.finish_copies, 0, pointer).copies_issued = warp.state.copies_issued
+
+
+_WAIT: dict[str, Any] = {
+    "semantics": "acquire relaxed", "scope": "cta cluster", "space": "shared shared::cta",
+    "check": _check, "newer": _NEWER,
+}  # fmt: skip
+
+
+@instruction(f"mbarrier.test_wait.parity{_ORDERED}", "done:pred = [barrier], phase:u32", sm=80, ptx=7.1, **_WAIT)
+@instruction(
+    f"mbarrier.try_wait.parity{_ORDERED}", "done:pred = [barrier], phase:u32, patience:u32?", sm=90, ptx=7.8, **_WAIT
+)
+def wait_for_parity(warp: Warp, barrier: Address, phase: Lanes, semantics: str | None, scope: str | None) -> Lanes:
+    """Whether the last phase of this parity is complete. A poll that fails makes the barrier's copies land."""
+    barriers = locate(warp, barrier, Use.LOAD, Ordering(semantics or "acquire", scope or "cta"), remote=False)
+    waiting = _still_waiting(warp.state, barriers, warp.mask, lane_set(phase & 1 != 0))
+    with warp.rarely(waiting != 0), when(_hurry(warp.state, barriers, waiting)):
+        divergence.yield_turn(warp)
+    return jit.from_bitmask(~waiting)
+
+
+@instruction(f"mbarrier.test_wait{_ORDERED}", "done:pred = [barrier], state", sm=80, ptx=7.0, **_WAIT)
+@instruction(f"mbarrier.try_wait{_ORDERED}", "done:pred = [barrier], state, patience:u32?", sm=90, ptx=7.8, **_WAIT)
+def wait_for_state(warp: Warp, barrier: Address, state: Lanes, semantics: str | None, scope: str | None) -> Lanes:
+    return wait_for_parity(warp, barrier, mbarriers.unpack(state).parity, semantics, scope)
+
+
+@jit.routine
+def _still_waiting(state: WarpState, barriers: Lanes, mask: Value, odd: Value) -> Value:
+    """The lanes whose phase is the barrier's current one. Those in `odd` ask about an odd phase."""
+    waiting = Variable(jit.constant(0, U32))
+    with _for_each_barrier(barriers, mask) as (barrier, lanes):
+        mbarriers.require_valid(state, lanes, barrier)
+        waiting.value |= lanes & where(mbarriers.read(barrier).parity == 1, odd, ~odd)
+    return waiting.value
+
+
+@jit.routine
+def _hurry(state: WarpState, barriers: Lanes, waiting: Value) -> Value:
+    """Land what the barriers wait for. Returns whether any of them needs other threads to act as well."""
+    state.polled_barrier = where(jit.from_bitmask(waiting), barriers, state.polled_barrier)
+    stalled = Variable(jit.constant(False, jit.BOOL))
+    with _for_each_barrier(barriers, waiting) as (barrier, _):
+        parity = mbarriers.read(barrier).parity
+        transfers.land_until_complete(state.cluster, barrier)
+        stalled.value |= mbarriers.read(barrier).parity == parity
+    return stalled.value
+
+
+@contextmanager
+def _for_each_barrier(barriers: Lanes, mask: Value) -> Iterator[tuple[Value, Value]]:
+    """Each barrier once, with the lanes that name it. Nearly always they all name the same one."""
+    remaining = Variable(mask)
+    with jit.forever() as loop:
+        loop.exit_if(remaining.value == 0)
+        barrier = barriers[jit.trailing_zeros(remaining.value)]
+        lanes = remaining.value & lane_set(barriers == barrier)
+        remaining.value &= ~lanes
+        yield barrier, lanes

@@ -1,0 +1,157 @@
+"""TMA: copies of a box of a tensor, which a tensor map describes, and the instructions that edit such a map."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ptxemu import jit
+from ptxemu.isa.bulk_copy import HOPPER, check_destination, with_options
+from ptxemu.isa.bulk_reductions import GLOBAL_REDUCTIONS, combiner
+from ptxemu.isa.clusters import COMPLETE_TX, Receiver, for_each_transfer
+from ptxemu.isa.declaration import instruction, unsupported
+from ptxemu.isa.load_store import SCOPES, with_policy
+from ptxemu.isa.proxy_fences import check_map_size
+from ptxemu.isa.types import TYPES
+from ptxemu.jit import NULL, U32, Value, where
+from ptxemu.machine import access, boxes, faults, rendezvous, tensor_maps, transfers
+from ptxemu.machine.observer import Use
+from ptxemu.machine.spaces import Address
+from ptxemu.machine.state import Box, Transfer
+from ptxemu.machine.tensor_maps import ELEMENTS, MAX_RANK, SWIZZLES, Record
+from ptxemu.machine.warp import LANE, Lanes, Trait, Warp
+
+_TENSOR: dict[str, Any] = {"dim": "1d 2d 3d 4d 5d", **HOPPER}
+
+for _mode in ("im2col", "im2col_no_offs", "im2col::w", "im2col::w::128", "tile::gather4", "tile::scatter4"):
+    unsupported(f"cp.tensor.{_mode}", f"the `.{_mode}` mode of TMA")
+for _group in ("cta_group::1", "cta_group::2"):
+    unsupported(f"cp.tensor.{_group}", "a tensor copy with `.cta_group`")
+unsupported("tensormap.swizzle_atomicity")
+
+
+def _box(dim: str) -> str:
+    return f"[map:generic, {{corner:s32*{dim[0]}}}]"
+
+
+def _load_operands(dim: str, multicast__cluster: bool, L2__cache_hint: bool) -> str:
+    return with_options(f"[destination], {_box(dim)}, [barrier]", multicast__cluster, L2__cache_hint)
+
+
+def _store_operands(dim: str, L2__cache_hint: bool) -> str:
+    return with_policy(f"{_box(dim)}, [source:shared]", L2__cache_hint)
+
+
+def _locate_map(warp: Warp, map: Address, use: Use) -> Lanes:
+    return access.locate(warp, map, tensor_maps.SIZE, use, alignment=tensor_maps.ALIGNMENT)
+
+
+@contextmanager
+def _for_each_box(
+    warp: Warp, map: Address, corner: list[Lanes], shared: Address, use: Use
+) -> Iterator[tuple[Value, Record, Box]]:
+    """Each lane's box may have its own size, so the lanes go one by one, with `warp.mask` narrowed to each."""
+    maps, box, everyone = _locate_map(warp, map, Use.LOAD), Box(jit.scratch(Box.SIZE)), warp.mask
+    with jit.for_each_bit(everyone) as lane:
+        record = Record(maps[lane])
+        boxes.clip(warp.state, lane, record, [coordinate[lane] for coordinate in corner], use, box)
+        box.shared_address, warp.mask = shared.value[lane], 1 << lane
+        yield lane, record, box
+    warp.mask = everyone
+
+
+def _attach(transfer: Transfer, box: Box) -> None:
+    transfer.size, transfer.source_size = box.size, box.footprint
+    jit.copy(transfer.box.pointer, box.pointer, Box.SIZE)
+
+
+@instruction(
+    f"cp.async.bulk.tensor.dim.space.global{{.tile}}.{COMPLETE_TX}{{.multicast::cluster}}{{.L2::cache_hint}}",
+    _load_operands, space="shared::cluster shared::cta", check=check_destination, **_TENSOR,
+)  # fmt: skip
+def load(
+    warp: Warp,
+    destination: Address,
+    map: Address,
+    corner: list[Lanes],
+    barrier: Address,
+    multicast: Lanes | None = None,
+) -> None:
+    with _for_each_box(warp, map, corner, destination, Use.LOAD) as (_, _, box):
+        receiver = Receiver(destination, barrier, box.footprint, boxes.SHARED_ALIGNMENT)
+        with for_each_transfer(warp, receiver, boxes.load, multicast) as (_, transfer):
+            _attach(transfer, box)
+
+
+@instruction(
+    "cp.async.bulk.tensor.dim.global.shared::cta{.tile}.bulk_group{.L2::cache_hint}", _store_operands, **_TENSOR
+)
+@instruction(
+    "cp.reduce.async.bulk.tensor.dim.global.shared::cta.op{.tile}.bulk_group{.L2::cache_hint}", _store_operands,
+    op=" ".join(GLOBAL_REDUCTIONS), **_TENSOR,
+)  # fmt: skip
+def store(warp: Warp, map: Address, corner: list[Lanes], source: Address, op: str | None = None) -> None:
+    with _for_each_box(warp, map, corner, source, Use.ATOMIC if op else Use.STORE) as (lane, record, box):
+        sources = access.locate(warp, source, box.footprint, Use.LOAD, alignment=boxes.SHARED_ALIGNMENT)
+        combine = _combiner_for(warp, op, record.elemtype) if op else NULL
+        transfer = transfers.issue(warp, warp.mask, boxes.store, box.size)
+        transfer.source, transfer.combine = sources[lane], combine
+        _attach(transfer, box)
+
+
+def _combiner_for(warp: Warp, op: str, element: Value) -> Value:
+    """A reduction takes its type from the map, so which code it needs is known only as it runs."""
+    warp.traits.add(Trait.ORDERED)
+    types = next(types for ops, types in GLOBAL_REDUCTIONS.items() if op in ops.split())
+    names = ["u32", "s32", "u64", "s64"] if types == "b32 b64" else types.split()
+    combine = NULL
+    for name in names:
+        combine = where(element == ELEMENTS.index(name), combiner(op, TYPES[name]), combine)
+    message = f"a tensor reduction with `.{op}` needs elements of type {', '.join(names)}"
+    warp.fault_if(combine == NULL, faults.invalid_operand, message)
+    return combine
+
+
+@instruction(
+    "cp.async.bulk.prefetch.tensor.dim.L2.global{.tile}{.L2::cache_hint}",
+    lambda dim, L2__cache_hint: with_policy(_box(dim), L2__cache_hint),
+    **_TENSOR,
+)
+def prefetch() -> None:
+    """There is no cache to warm."""
+
+
+_CHOICES = {"elemtype": len(ELEMENTS), "interleave_layout": 3, "swizzle_mode": len(SWIZZLES), "fill_mode": 2}
+
+
+def _check_replace(field: str, value_literal: int | None, axis: int = 0) -> str | None:
+    if not 0 <= axis < (axes := MAX_RANK - (field == "global_stride")):
+        return f"`.{field}` has places 0 to {axes - 1}, not {axis}"
+    if field in _CHOICES and value_literal not in range(_CHOICES[field]):
+        return f"`.{field}` must be a constant from 0 to {_CHOICES[field] - 1}"
+    return None
+
+
+_REPLACE = "tensormap.replace.tile.field{.space}.b1024.type"
+_EDIT: dict[str, Any] = {"space": "global shared::cta", "check": _check_replace, "sm": "90a", "ptx": 8.3}
+
+
+@instruction(_REPLACE, "[map], value", field="global_address", type="b64", **_EDIT)
+@instruction(_REPLACE, "[map], value", field=["rank", *_CHOICES], type="b32", **_EDIT)
+@instruction(_REPLACE, "[map], #axis, value", field="global_stride", type="b64", **_EDIT)
+@instruction(_REPLACE, "[map], #axis, value", field=tensor_maps.COUNTS, type="b32", **_EDIT)
+def replace(warp: Warp, map: Address, value: Lanes, field: str, axis: int = 0) -> None:
+    maps, stored = _locate_map(warp, map, Use.STORE), value - int(field in tensor_maps.COUNTS)
+    with jit.for_each_bit(warp.mask) as lane:
+        jit.Array(Record(maps[lane]).address_of(field), value.type)[axis] = stored[lane]
+
+
+@instruction(
+    "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.scope.sync.aligned",
+    "[destination:global], [source:shared], #size",
+    scope=SCOPES, check=check_map_size, sm=90, ptx=8.3,
+)  # fmt: skip
+def publish(warp: Warp, destination: Address, source: Address) -> None:
+    """The warp copies one map, a word for each lane."""
+    rendezvous.converge(warp)
+    offsets = LANE * U32.size
+    access.store(warp, destination.plus(offsets), access.load(warp, source.plus(offsets), U32))

@@ -1,0 +1,180 @@
+"""TMA's tiled mode: moving a box between a tensor in global memory and rows in shared memory.
+
+When a copy is issued, its box is clipped against the tensor and checked against the allocation. What lands later is
+a plain walk over rows, which can no longer go wrong.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from ptxemu import jit
+from ptxemu.errors import UnsupportedError
+from ptxemu.jit import NULL, S64, U8, U16, U32, U64, Value, Variable, otherwise, when, where
+from ptxemu.machine import access, faults, tensor_maps, transfers
+from ptxemu.machine.observer import Use
+from ptxemu.machine.spaces import Space
+from ptxemu.machine.state import Box, Transfer, WarpState
+from ptxemu.machine.tensor_maps import ELEMENT_SIZES, ELEMENTS, GRAIN, MAX_RANK, SWIZZLES, Geometry, Record, Rule
+from ptxemu.machine.warp import fault
+
+if TYPE_CHECKING:
+    from ptxemu.machine.execution import Execution
+
+SHARED_ALIGNMENT = 128
+
+_LONGEST_ELEMENT_STRIDE = 8
+_PLAIN_ELEMENTS = sum(1 << code for code, name in enumerate(ELEMENTS) if "tf32" not in name and "ftz" not in name)
+
+
+@jit.routine
+def clip(state: WarpState, lane: Value, map: Record, corner: list[Value], use: Use, box: Box) -> None:
+    """Fill in `box` from a tensor map and the coordinates of the box's first element."""
+    geometry = _read_geometry(state, lane, map, len(corner))
+    size, corner = geometry.element_size.signed, [coordinate.to(S64) for coordinate in corner]
+    for rule in _corner_rules(corner, size, use):
+        _enforce(state, lane, rule)
+
+    strides = [size, *(stride.signed for stride in geometry.strides)]
+    first, extent, empty = map.global_address.signed, size, jit.constant(False, jit.BOOL)
+    axes = []
+    for axis, (at, stride) in enumerate(zip(corner, strides, strict=True)):
+        # Along the innermost dimension the hardware takes every element.
+        step = map.element_stride[axis].to(S64) + 1 if axis else jit.constant(1, S64)
+        count = _divide_up(geometry.box[axis].signed, step)
+        start, stop = (jit.clamp(_divide_up(edge - at, step), 0, count) for edge in (0, geometry.dims[axis].signed))
+        # Like the hardware's, this sum wraps. Some compilers rely on that, to describe ragged tensors.
+        first += (at + start * step) * stride
+        extent += (stop - start - 1) * step * stride
+        empty |= start == stop
+        axes.append((count, start, stop, step * stride))
+    counts, starts, stops, jumps = zip(*axes, strict=True)
+
+    window = access.window_at(state, Space.GLOBAL, first.unsigned, use)
+    outside = ~empty & ~window.holds(first.unsigned, extent.unsigned)
+    fault(_outside_allocation, state, outside.to(U32) << lane, use, first.unsigned, extent)
+
+    def outer(values: Sequence[Value], absent: int, type: jit.Type = U32) -> Value:
+        return jit.concatenate([*values[1:], *[jit.constant(absent, S64)] * (MAX_RANK - len(values))]).to(type)
+
+    box.first, box.limit = window.pointer(first.unsigned), window.host + window.size
+    box.rows, box.strides = outer(counts, 1), outer(jumps, 0, U64)
+    box.rows_from, box.rows_to = outer(starts, 0), where(empty, 0, outer(stops, 1))
+    box.row_bytes, box.bytes_from, box.bytes_to = ((each[0] * size).to(U32) for each in (counts, starts, stops))
+    box.swizzle = geometry.swizzle.to(U32)
+    box.fill = where(geometry.nan_fill != 0, tensor_maps.NAN_FILL, jit.constant(0, U16))
+    rows = functools.reduce(operator.mul, counts[1:], jit.constant(1, S64))
+    box.size, box.footprint = (
+        jit.minimum(rows * width.to(S64), U32.highest).to(U32) for width in (box.row_bytes, _pitch(box))
+    )
+
+
+def load(transfer: Transfer) -> None:
+    """What lies outside the tensor is filled in."""
+    box = transfer.box
+    fill = box.fill.broadcast(GRAIN // U16.size).view(U8)
+    with _for_each_row(box) as (row, start, stop, in_shared), jit.for_range(box.row_bytes, step=GRAIN) as offset:
+        piece = transfer.destination + _swizzled(box, in_shared + offset)
+        with when((offset >= start) & (offset + GRAIN <= stop)):
+            jit.store(piece, jit.load(row + offset, U8, GRAIN))
+        with otherwise():
+            jit.store(piece, fill)
+            with when((offset >= start) & (offset < stop)):
+                jit.copy(piece, row + offset, stop - offset)
+
+
+def store(transfer: Transfer) -> None:
+    """Whole pieces are written, so a row that ends within one spills over. Here it stops at the allocation's end."""
+    box = transfer.box
+    with _for_each_row(box) as (row, start, stop, in_shared), jit.for_range(stop, start=start, step=GRAIN) as offset:
+        piece = transfer.source + _swizzled(box, in_shared + offset)
+        room = box.limit.view(U64) - (row + offset).view(U64)
+        with when((transfer.combine == NULL) & (room >= GRAIN)):
+            jit.store(row + offset, jit.load(piece, U8, GRAIN))
+        with otherwise():
+            transfers.deliver(transfer, row + offset, piece, jit.minimum(room, GRAIN).to(U32))
+
+
+@contextmanager
+def _for_each_row(box: Box) -> Iterator[tuple[Value, Value, Value, Value]]:
+    """Each row's host address, the range of its bytes that are in the tensor, and its offset in shared memory."""
+    in_shared = Variable(jit.constant(0, U32))
+    row, inside = box.first + -box.bytes_from.to(S64), jit.constant(True, jit.BOOL)
+    with ExitStack() as loops:
+        for axis in reversed(range(MAX_RANK - 1)):
+            index = loops.enter_context(jit.for_range(box.rows[axis]))
+            row += (index - box.rows_from[axis]).to(U64) * box.strides[axis]
+            inside &= (index >= box.rows_from[axis]) & (index < box.rows_to[axis])
+        yield row, box.bytes_from, where(inside, box.bytes_to, 0), in_shared.value
+        in_shared.value += _pitch(box)
+
+
+def _pitch(box: Box) -> Value:
+    return jit.maximum(box.row_bytes, box.swizzle)
+
+
+def _swizzled(box: Box, offset: Value) -> Value:
+    """The number of a piece's 128-byte line in shared memory decides which piece of its row it changes places with."""
+    line = (box.shared_address + offset) // SHARED_ALIGNMENT
+    return offset ^ line * GRAIN & jit.maximum(box.swizzle, GRAIN) - 1
+
+
+def _divide_up(dividend: Value, divisor: Value) -> Value:
+    """Exact for a positive dividend, and never positive for any other."""
+    return (dividend + divisor - 1) // divisor
+
+
+def _read_geometry(state: WarpState, lane: Value, map: Record, rank: int) -> Geometry:
+    """The map is only bytes that the kernel could have written, so nothing in it is trusted."""
+    element, swizzle = map.elemtype, map.swizzle_mode
+    garbage = (element >= len(ELEMENTS)) | (swizzle >= len(SWIZZLES)) | (map.fill_mode > 1) | (map.rank >= MAX_RANK)
+    _enforce(state, lane, Rule(garbage | (map.interleave_layout > 2), "these 128 bytes are not a tensor map"))
+    exotic = (_PLAIN_ELEMENTS >> element & 1 == 0) | (map.interleave_layout != 0)
+    fault(_unsupported_map, state, exotic.to(U32) << lane, map)
+    complaint = f"the map has {{}} dimensions, but the instruction has {rank}"
+    _enforce(state, lane, Rule(map.rank + 1 != rank, complaint, (map.rank + 1,)))
+    geometry = Geometry(
+        element,
+        jit.vector(ELEMENT_SIZES, U64)[element],
+        [map.global_dim[axis].to(U64) + 1 for axis in range(rank)],
+        [map.global_stride[axis] for axis in range(rank - 1)],
+        [map.box_dim[axis].to(U64) + 1 for axis in range(rank)],
+        jit.vector(SWIZZLES, U64)[swizzle],
+        map.fill_mode,
+    )
+    for rule in (tensor_maps.address_rule(map.global_address), *tensor_maps.rules(geometry)):
+        _enforce(state, lane, rule)
+    for step in (map.element_stride[axis] for axis in range(rank)):
+        _enforce(state, lane, Rule(step >= _LONGEST_ELEMENT_STRIDE, "element strides are 1 to 8, not {}", (step + 1,)))
+    return geometry
+
+
+def _corner_rules(corner: list[Value], element_size: Value, use: Use) -> Iterator[Rule]:
+    start = corner[0] * element_size
+    yield Rule(start % GRAIN != 0, "the box must start a multiple of 16 bytes into its row, not {}", (start,))
+    if use is not Use.LOAD:
+        lowest = functools.reduce(jit.minimum, corner)
+        yield Rule(lowest < 0, "a store cannot start at a negative coordinate, such as {}", (lowest,))
+
+
+def _enforce(state: WarpState, lane: Value, rule: Rule) -> None:
+    fault(faults.invalid_operand, state, rule.broken.to(U32) << lane, f"tensor copy: {rule.complaint}", *rule.values)
+
+
+def _unsupported_map(execution: Execution, warp: Any, lanes: int, map: Any) -> NoReturn:
+    feature = "an interleaved layout" if map.interleave_layout else f"`.{ELEMENTS[map.elemtype]}` elements"
+    error = UnsupportedError(f"a tensor map with {feature}", execution.program.instructions[warp.pc].at)
+    raise error._locate(execution.program.source)
+
+
+def _outside_allocation(execution: Execution, warp: Any, lanes: int, use: Use, first: int, extent: int) -> NoReturn:
+    place, _, hint = faults.describe_address(execution, warp, Space.GLOBAL, first, extent, use)
+    notes = [f"the part of the box that is inside the tensor spans {extent} bytes from address {first:#x}, {place}"]
+    hint = hint or "a box is clipped to the `dims` of its tensor map: do those and `strides` fit the array?"
+    raise faults.make_fault(
+        execution, warp, lanes, "out-of-bounds", f"tensor {use} out of bounds", notes=notes, hint=hint
+    )

@@ -1,0 +1,72 @@
+"""What the blocks of a cluster have in common: each other's shared memory, and one barrier."""
+
+from ptxemu import jit
+from ptxemu.jit import U32, when
+from ptxemu.machine import faults, rendezvous
+from ptxemu.machine.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
+from ptxemu.machine.state import ALL_LANES, Cluster
+from ptxemu.machine.warp import Lanes, Warp
+
+_OFFSET = (1 << RANK_SHIFT) - 1
+
+
+def in_shared(warp: Warp, address: Address, *, remote: bool) -> Address:
+    """An operand that must point into the block's shared memory or, if it may be `remote`, into the cluster's."""
+    if address.space is not Space.GENERIC:
+        return address
+    inner = address.value - WINDOW_BASES[Space.CLUSTER]
+    outside = inner >> 32 != 0 if remote else inner >> RANK_SHIFT != warp.block.rank.to(inner.type)
+    message = f"the generic address {{:#x}} is not in the {'cluster' if remote else 'block'}'s shared memory"
+    warp.fault_if(outside, faults.invalid_operand, message, address.value)
+    return Address(Space.CLUSTER if remote else Space.SHARED, inner.to(U32))
+
+
+def rank_of(warp: Warp, address: Address) -> Lanes:
+    """Which block a shared address belongs to."""
+    return warp.block.rank if address.space is Space.SHARED else address.value >> RANK_SHIFT
+
+
+def in_block(address: Lanes, rank: Lanes) -> Lanes:
+    """The same place in the shared memory of another block."""
+    return address & _OFFSET | rank.to(address.type) << RANK_SHIFT
+
+
+def arrive(warp: Warp) -> None:
+    state = warp.state
+    _gather_warp(warp)
+    twice = jit.from_bitmask(state.cluster_arrived)
+    warp.fault_if(twice, faults.cluster_barrier_misuse, "a thread arrives at the cluster's barrier twice in one phase")
+    state.cluster_arrived |= warp.mask
+    state.cluster_may_wait |= warp.mask
+    warp.cluster.barrier_busy = True
+    open_if_complete(warp.cluster)
+
+
+def wait(warp: Warp) -> None:
+    state = warp.state
+    _gather_warp(warp)
+    early = jit.from_bitmask(~state.cluster_may_wait)
+    warp.fault_if(early, faults.cluster_barrier_misuse, "a thread waits at the cluster's barrier, but has not arrived")
+    state.cluster_may_wait &= ~warp.mask
+    with when(state.cluster_arrived & warp.mask != 0):
+        state.blocked = state.waits_for_cluster = True
+        state.barrier_pc, state.pc = warp.step.pc, warp.step.pc + 1
+        warp.reschedule()
+
+
+@jit.routine
+def open_if_complete(cluster: Cluster) -> None:
+    """The barrier opens once every thread has either arrived or exited."""
+    with jit.for_range(cluster.warp_count) as from_last:
+        state = cluster.warps[cluster.warp_count - 1 - from_last]
+        with when(state.live & ~state.cluster_arrived != 0):
+            jit.leave()
+    with jit.for_range(cluster.warp_count) as index:
+        state = cluster.warps[index]
+        state.blocked &= ~state.waits_for_cluster
+        state.cluster_arrived, state.waits_for_cluster = 0, False
+    cluster.barrier_busy = False
+
+
+def _gather_warp(warp: Warp) -> None:
+    rendezvous.meet(warp, jit.constant(ALL_LANES, U32))

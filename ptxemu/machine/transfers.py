@@ -1,0 +1,134 @@
+"""A cluster's queue of work that goes on behind its threads' backs: bulk copies, TMA, `st.async` and the like.
+
+A transfer reports to an mbarrier, or belongs to its thread's bulk group. It lands only when somebody waits for that,
+when the queue is full, or when the cluster can get no further without it. So a missing wait reads stale data.
+"""
+
+import functools
+from collections.abc import Callable
+
+from ptxemu import jit
+from ptxemu.jit import BOOL, NULL, U32, Value, Variable, otherwise, when
+from ptxemu.machine import copies, mbarriers
+from ptxemu.machine.mbarriers import Change
+from ptxemu.machine.state import STAGING_BYTES, TRANSFER_QUEUE_LENGTH, Cluster, Transfer, WarpState
+from ptxemu.machine.warp import Trait, Warp
+
+Move = Callable[[Transfer], None]
+"""Emits what one kind of transfer does to memory."""
+
+
+def issue(warp: Warp, lanes: Value, move: Move, size: Value | int, barrier: Value = NULL) -> Transfer:
+    """Queue a transfer of `size` bytes for some lanes, usually one. The caller fills in what `move` needs."""
+    warp.traits.add(Trait.TRANSFERS)
+    cluster = warp.cluster
+    with when(cluster.transfer_count == TRANSFER_QUEUE_LENGTH, unlikely=True):
+        land_all(cluster)
+    transfer = cluster.transfers[cluster.transfer_count]
+    cluster.transfer_count += 1
+    transfer.land = jit.pointer_to(_landing(move))
+    transfer.issuer, transfer.lanes, transfer.pc = warp.state, lanes, warp.step.pc
+    transfer.barrier, transfer.group = barrier, warp.state.bulk_group[jit.trailing_zeros(lanes)]
+    transfer.size = transfer.source_size = size
+    transfer.combine, transfer.staged = NULL, False
+    return transfer
+
+
+@functools.cache
+def _landing(move: Move) -> jit.Function:
+    def land(transfer: Transfer) -> None:
+        move(transfer)
+        # A kernel may invalidate a barrier and end, with no interest in the copies that were still under way.
+        with when(transfer.barrier != NULL), when(mbarriers.read(transfer.barrier).is_valid):
+            change = Change(arrivals=1) if move is finish_copies else Change(bytes=-transfer.size.signed)
+            with jit.for_each_bit(transfer.lanes) as lane:
+                mbarriers.update(transfer.issuer, lane, transfer.pc, transfer.barrier, change)
+
+    return jit.draft(land, [Transfer], optimize=True).compile()
+
+
+# The kinds of transfer. Those of TMA are in `boxes.py`.
+
+
+def move_bytes(transfer: Transfer) -> None:
+    deliver(transfer, transfer.destination, transfer.source, transfer.size)
+
+
+def move_payload(transfer: Transfer) -> None:
+    deliver(transfer, transfer.destination, transfer.address_of("payload"), transfer.size)
+
+
+def finish_copies(transfer: Transfer) -> None:
+    """Its lanes' earlier `cp.async` copies land, and then each lane arrives at the barrier."""
+    copies.land_earlier(transfer.issuer, transfer.lanes, transfer.copies_issued)
+
+
+def deliver(transfer: Transfer, destination: Value, source: Value, size: Value) -> None:
+    with when(transfer.combine == NULL):
+        jit.copy(destination, source, size)
+    with otherwise():
+        jit.call_pointer(transfer.combine, None, destination, source, size)
+
+
+# The ways of waiting
+
+
+@jit.routine
+def land_until_complete(cluster: Cluster, barrier: Value) -> None:
+    """Land the transfers that report to a barrier, oldest first, but none after its phase is complete."""
+    parity = mbarriers.read(barrier).parity
+    _land_those(cluster, lambda transfer: (transfer.barrier == barrier) & (mbarriers.read(barrier).parity == parity))
+
+
+def commit_group(warp: Warp) -> None:
+    warp.state.bulk_group += warp.executing.to(U32)
+
+
+@jit.routine
+def wait_groups(state: WarpState, lanes: Value, pending: Value) -> None:
+    """Land each lane's committed groups, but for the newest `pending`."""
+    _land_those(state.cluster, lambda transfer: _is_awaited(transfer, state, lanes, pending))
+
+
+@jit.routine
+def wait_groups_read(state: WarpState, lanes: Value, pending: Value) -> None:
+    """Those groups read their sources, which may then be reused. What they read stays on its way."""
+    cluster = state.cluster
+    with jit.forever() as attempts:
+        with jit.for_range(cluster.transfer_count) as index:
+            transfer = cluster.transfers[index]
+            with when(_is_awaited(transfer, state, lanes, pending) & ~transfer.staged):
+                full = cluster.staged_bytes + transfer.source_size > STAGING_BYTES
+                with when(full):
+                    _land_those(cluster, lambda each: each.staged)
+                attempts.continue_if(full)
+                staged = cluster.staging + cluster.staged_bytes
+                jit.copy(staged, transfer.source, transfer.source_size)
+                transfer.source, transfer.staged = staged, True
+                cluster.staged_bytes += transfer.source_size
+        attempts.exit()
+
+
+@jit.routine
+def land_all(cluster: Cluster) -> None:
+    _land_those(cluster, lambda _: jit.constant(True, BOOL))
+
+
+def _is_awaited(transfer: Transfer, state: WarpState, lanes: Value, pending: Value) -> Value:
+    mine = (transfer.barrier == NULL) & (transfer.issuer.pointer == state.pointer) & (transfer.lanes & lanes != 0)
+    return mine & ((state.bulk_group[jit.trailing_zeros(transfer.lanes)] - transfer.group).signed > pending)
+
+
+def _land_those(cluster: Cluster, is_due: Callable[[Transfer], Value]) -> None:
+    kept, staging_in_use = Variable(jit.constant(0, U32)), Variable(jit.constant(False, BOOL))
+    with jit.for_range(cluster.transfer_count) as index:
+        transfer = cluster.transfers[index]
+        with when(is_due(transfer)):
+            jit.call_pointer(transfer.land, None, transfer)
+        with otherwise():
+            staging_in_use.value |= transfer.staged
+            with when(kept.value != index):
+                jit.copy(cluster.transfers[kept.value].pointer, transfer.pointer, Transfer.SIZE)
+            kept.value += 1
+    cluster.transfer_count = kept.value
+    cluster.staged_bytes = jit.where(staging_in_use.value, cluster.staged_bytes, 0)
