@@ -300,5 +300,6 @@ def _check_target(candidate: Candidate, also: Since | None, target: Target, at: 
         if since and not target.allows(since):
             target.require(since, f"`{candidate.name}`", at)
     if (removed := declaration.removed) and target.allows(removed):
-        message = f"`{candidate.name}` is gone from PTX {removed.ptx} on, for sm_{removed.sm} and later"
+        message = f"`{candidate.name}` is gone from PTX {removed.ptx} on"
+        message += f", for sm_{removed.sm} and later" * bool(removed.sm)
         raise AssemblyError(message, at, hint="use the `.sync` form" if removed.sm == 70 else None)

@@ -92,6 +92,8 @@ def waits(execution: Execution, warp: Any) -> Iterator[Wait]:
             others = execution.residents[warp.cluster].warps
             missing = sum((other.live & ~other.cluster_arrived).bit_count() for other in others)
             why = 2, warp.barrier_pc, f"at the cluster's barrier, for {missing} more threads"
+        elif warp.waits_for_warpgroup:
+            why = 2, warp.barrier_pc, "for the other warps of the warpgroup"
         elif warp.blocked:
             barrier = Block.host(warp.block).barriers[warp.barrier]
             expected = barrier.expected or Block.host(warp.block).live_warps * WARP_SIZE

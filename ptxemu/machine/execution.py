@@ -62,7 +62,7 @@ class Execution:
         cluster = configuration.cluster or (1, 1, 1)
         dynamic = configuration.dynamic_shared_bytes
         shared_bytes = program.dynamic_shared_offset + dynamic if dynamic else program.static_shared_bytes
-        queues = Trait.COPIES in self.tables.traits, Trait.TRANSFERS in self.tables.traits
+        queues = (trait in self.tables.traits for trait in (Trait.COPIES, Trait.TRANSFERS, Trait.MULTIPLIES))
         self.plan = Floorplan(configuration.block, cluster, shared_bytes, *queues)
         self.cluster_count = math.prod(configuration.grid) // math.prod(cluster)
         self.watched = bool(observers) or configuration.seed is not None or configuration.max_steps is not None

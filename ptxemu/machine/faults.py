@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -152,6 +153,21 @@ def partial_warp(execution: Execution, warp: Any, lanes: int) -> NoReturn:
     message = f"`{execution.program.instructions[pc].form.opcode}` needs the whole warp, but only part of it came"
     stack = call_stack(pc, warp.lane_frame[leader])
     raise make_fault(execution, warp, present, "divergence", message, notes=notes, stack=stack)
+
+
+def partial_warpgroup(execution: Execution, warp: Any, lanes: int) -> NoReturn:
+    threads = math.prod(execution.configuration.block)
+    message = (
+        f"`wgmma` needs a whole warpgroup of 128 threads, but the block's {threads} leave this one {threads % 128}"
+    )
+    raise make_fault(execution, warp, lanes, "divergence", message)
+
+
+def uneven_warpgroup(execution: Execution, warp: Any, lanes: int, issued: Any, pc: int) -> NoReturn:
+    first = warp.index - warp.index % len(issued)
+    note = ", ".join(f"warp {first + index} issued {count}" for index, count in enumerate(issued))
+    message = "the four warps of a warpgroup must all run the same `wgmma.mma_async` instructions"
+    raise make_fault(execution, warp, lanes, "divergence", message, notes=[note], stack=[pc])
 
 
 def split_between_barriers(execution: Execution, warp: Any, lanes: int, number: int) -> NoReturn:

@@ -91,13 +91,15 @@ def _finish_warp(state: WarpState) -> None:
     block.live_warps -= 1
     cluster.live_warps -= 1
     unsettled = state.copy_count | block.busy_barriers | cluster.transfer_count | cluster.barrier_busy.to(U32)
-    with when(unsettled != 0, unlikely=True):
+    with when((unsettled != 0) | (block.leave_warpgroup != jit.NULL), unlikely=True):
         _settle(state)
 
 
 @jit.routine
 def _settle(state: WarpState) -> None:
     copies.land_all(state)
+    with when(state.block.leave_warpgroup != jit.NULL):
+        jit.call_pointer(state.block.leave_warpgroup, None, state)
     with jit.for_each_bit(state.block.busy_barriers) as number:
         barriers.open_if_complete(state.block, number)
     with when(state.cluster.barrier_busy):

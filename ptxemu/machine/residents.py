@@ -18,12 +18,14 @@ from ptxemu.machine.memory import Bytes, host_address
 from ptxemu.machine.program import Program
 from ptxemu.machine.state import (
     COPY_QUEUE_LENGTH,
+    MULTIPLICATION_QUEUE_LENGTH,
     STAGING_BYTES,
     TRANSFER_QUEUE_LENGTH,
     WARP_SIZE,
     Block,
     Cluster,
     Copy,
+    Multiplication,
     Transfer,
     WarpState,
 )
@@ -48,6 +50,7 @@ class Floorplan:
     shared_bytes: int
     has_copy_queue: bool
     has_transfer_queue: bool
+    has_multiplication_queue: bool
 
     @property
     def warps_per_block(self) -> int:
@@ -65,6 +68,7 @@ class Resident:
             "copies": (warp_count, COPY_QUEUE_LENGTH * Copy.SIZE * plan.has_copy_queue),
             "transfers": (1, TRANSFER_QUEUE_LENGTH * Transfer.SIZE * plan.has_transfer_queue),
             "staging": (1, STAGING_BYTES * plan.has_transfer_queue),
+            "products": (warp_count, MULTIPLICATION_QUEUE_LENGTH * Multiplication.SIZE * plan.has_multiplication_queue),
             "pools": (1, len(program.functions) * POINTER.size),
             "blocks": (block_count, Block.SIZE),
             "warps": (warp_count, WarpState.SIZE),
@@ -99,6 +103,7 @@ class Resident:
             rank, warp.index = divmod(number, plan.warps_per_block)
             warp.launch, warp.cluster, warp.block = cluster.launch, self.address, at["blocks"][rank]
             warp.kernel_frame, warp.local, warp.copies = at["frames"][number], at["local"][number], at["copies"][number]
+            warp.multiplication_entries = at["products"][number]
             warp.threads = (1 << min(WARP_SIZE, math.prod(plan.block) - warp.index * WARP_SIZE)) - 1
             warp.tid_x[:], warp.tid_y[:], warp.tid_z[:] = (axis[warp.index] for axis in tids)
 

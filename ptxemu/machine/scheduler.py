@@ -5,7 +5,7 @@ import functools
 
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, Variable, when, where
-from ptxemu.machine import copies, divergence, lifecycle, transfers
+from ptxemu.machine import copies, divergence, lifecycle, transfers, warpgroups
 from ptxemu.machine.observer import Observers
 from ptxemu.machine.state import Cluster, Step, WarpState
 
@@ -35,8 +35,9 @@ def land_pending_work() -> jit.Entry:
         pending = Variable(cluster.transfer_count)
         transfers.land_all(cluster)
         with jit.for_range(cluster.warp_count) as index:
-            pending.value += cluster.warps[index].copy_count
+            pending.value += cluster.warps[index].copy_count + warpgroups.in_flight(cluster.warps[index])
             copies.land_all(cluster.warps[index])
+            warpgroups.land_all(cluster.warps[index])
         return pending.value
 
     return jit.Entry(land, Cluster)

@@ -12,6 +12,7 @@ JOIN_STACK_DEPTH = 64
 COPY_QUEUE_LENGTH = 256
 TRANSFER_QUEUE_LENGTH = 1024
 STAGING_BYTES = 256 << 10  # more than any block's shared memory
+MULTIPLICATION_QUEUE_LENGTH = 64
 OBSERVER_SLOTS = 6
 NO_JOIN = U32.highest
 
@@ -151,6 +152,32 @@ class Transfer(Struct):
     box = Records(Box)
 
 
+class Multiplication(Struct):
+    """One warp's share of a `wgmma` in flight, with all that it took from registers when it was issued."""
+
+    landing = Field(POINTER)  # the code that carries it out
+    pc = Field(U32)
+    group = Field(U32)
+    frame = Link(lambda: Frame)
+    accumulators = Link(lambda: OperandRecord)
+    columns = Field(U32)
+    accumulates = Field(BOOL)
+    negation = Field(U32)  # the bits to flip in each word of A
+    a_descriptor = Field(U64)
+    b_descriptor = Field(U64)
+    a = Field(U32, 4 * WARP_SIZE)
+    metadata = Field(U64, 16)
+
+
+class MultiplicationQueue(Struct):
+    """Running counts. The entries numbered from `landed` up to `issued` are in flight, in a ring."""
+
+    issued = Field(U32)
+    landed = Field(U32)
+    committed = Field(U32)  # groups
+    awaited = Field(U32)  # groups
+
+
 class WarpState(Struct):
     # The running path: lanes that are at one instruction of one call.
     active = Field(U32)
@@ -177,6 +204,8 @@ class WarpState(Struct):
     cluster_arrived = Field(U32)  # lanes that have arrived at the cluster's barrier in its current phase
     cluster_may_wait = Field(U32)  # lanes that have arrived there, and not yet waited
     waits_for_cluster = Field(BOOL)  # that is the barrier at which it is blocked
+    multiplications = Records(MultiplicationQueue)
+    waits_for_warpgroup = Field(BOOL)  # it is `blocked` at a `wgmma.wait_group`
 
     launch = Link(lambda: Launch, fixed=True)
     cluster = Link(lambda: Cluster, fixed=True)
@@ -186,6 +215,7 @@ class WarpState(Struct):
     kernel_frame = Link(lambda: Frame, fixed=True)
     local = Field(POINTER, fixed=True)
     copies = Link(lambda: Copy, fixed=True)
+    multiplication_entries = Link(lambda: Multiplication, fixed=True)
     clock = Field(U64)
     traced = Field(BOOL)
     traced_joins = Field(U64)  # a digest of the divergence stack, as the trace last recorded it
@@ -229,6 +259,7 @@ class Block(Struct):
     id = Field(U32, 3)
     live_warps = Field(U32)
     busy_barriers = Field(U32)  # bit i: some warp has arrived at barrier i
+    leave_warpgroup = Field(POINTER)  # what a warp must call as it exits, once any has used `wgmma`
     barriers = Records(Barrier, BARRIERS_PER_BLOCK)
 
 

@@ -31,6 +31,7 @@ class Trait(enum.Enum):
     POLLS = enum.auto()  # a spin loop could be made of it
     COPIES = enum.auto()  # it needs the queue of asynchronous copies
     TRANSFERS = enum.auto()  # it needs the queue of bulk copies
+    MULTIPLIES = enum.auto()  # it needs the queue of `wgmma` products
     SCHEDULES = enum.auto()  # even in the common case it may stop its path
 
 

@@ -1,9 +1,9 @@
 """The Tensor Core instructions.
 
-`layouts` and `products` are plain data: which thread holds which element, for every shape and type. `tiles` moves
+`layouts`, `products` and `descriptors` emit no code: they say where each element of each operand is. `tiles` moves
 fragments into one common order, `multiplier` multiplies them, and `block_sum` is the floating-point arithmetic.
 """
 
-from ptxemu.isa.tensor import matrix_moves, mma
+from ptxemu.isa.tensor import matrix_moves, mma, wgmma, wmma
 
-__all__ = ["matrix_moves", "mma"]
+__all__ = ["matrix_moves", "mma", "wgmma", "wmma"]

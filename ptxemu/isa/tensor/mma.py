@@ -3,7 +3,6 @@
 from ptxemu.chips import H100, Chip
 from ptxemu.isa.declaration import instruction, unsupported
 from ptxemu.isa.tensor import notation, tiles
-from ptxemu.isa.tensor.notation import fragment
 from ptxemu.isa.tensor.products import FAMILIES, Product, dimensions
 from ptxemu.isa.types import PtxType
 from ptxemu.machine import rendezvous
@@ -23,12 +22,6 @@ def _product(
     return Product("mma.sp" if sparsity else "mma", *dimensions(shape), atype, btype, ctype, dtype, a_order, b_order)
 
 
-def _operands(product: Product) -> str:
-    factors = f"{fragment('a', product.a, product.atype)}, {fragment('b', product.b, product.btype)}"
-    dense = f"{fragment('d', product.d, product.dtype)} = {factors}, {fragment('c', product.c, product.ctype)}"
-    return dense + ", metadata:b32, #selector" * product.is_sparse
-
-
 def _check(product: Product, selector: int = 0) -> str | None:
     if product.batch > 1:
         return "an f32 C needs an f32 D" if product.ctype.bits > product.dtype.bits else None
@@ -36,9 +29,7 @@ def _check(product: Product, selector: int = 0) -> str | None:
         return "this shape is only `.row.col`"
     if product.ctype is not product.dtype:
         return "C and D must have one type"
-    if product.is_sparse and selector not in range(product.metadata.copies):
-        return f"the sparsity selector must be below {product.metadata.copies}"
-    return None
+    return notation.check_selector(product, selector) if product.is_sparse else None
 
 
 def mma(
@@ -62,7 +53,7 @@ for _family in FAMILIES:
         instruction(
             f"mma{'.sparsity' * (_family.opcode != 'mma')}.sync.aligned.shape.a_order.b_order"
             f".dtype.atype.btype.ctype{notation.options(_family)}",
-            _operands,
+            notation.fragments,
             sparsity="sp sp::ordered_metadata",
             derived={"product": _product},
             check=_check,

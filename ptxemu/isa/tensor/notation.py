@@ -4,7 +4,7 @@ from typing import Any
 
 from ptxemu.isa.declaration import Since
 from ptxemu.isa.tensor.layouts import Layout
-from ptxemu.isa.tensor.products import Family
+from ptxemu.isa.tensor.products import Family, Product
 from ptxemu.isa.types import PtxType
 
 ORDERS = "row col"
@@ -20,11 +20,23 @@ def fragment(name: str, layout: Layout, type: PtxType) -> str:
     return f"{{{name}:{register_type(type)}*{layout.registers}}}"
 
 
+def fragments(product: Product) -> str:
+    """The operands of a product that has them all in registers."""
+    factors = f"{fragment('a', product.a, product.atype)}, {fragment('b', product.b, product.btype)}"
+    dense = f"{fragment('d', product.d, product.dtype)} = {factors}, {fragment('c', product.c, product.ctype)}"
+    return dense + ", metadata:b32, #selector" * product.is_sparse
+
+
+def check_selector(product: Product, selector: int) -> str | None:
+    choices = range(product.metadata.copies)
+    return None if selector in choices else f"the sparsity selector must be {' or '.join(map(str, choices))}"
+
+
 def options(family: Family) -> str:
     """The part of a pattern that gives the modifier `option`, if the family has one."""
-    return {"f64": "{.option}", "s32": ".option.popc" if family.factors == "b1" else "{.option}"}.get(
-        family.accumulators, ""
-    )
+    if family.factors == "b1":
+        return ".option.popc"
+    return "{.option}" if family.accumulators in ("f64", "s32") else ""
 
 
 def choices(family: Family) -> dict[str, Any]:

@@ -165,7 +165,7 @@ def _fragments(product: Product) -> dict[str, Layout]:
     if product.opcode == "wmma" and product.atype.name == "f16":
         # These fragments keep the 8 registers that they had on Volta, filled with copies.
         found |= {name: found[name].tiled([(0, 0)] * (8 // found[name].registers)) for name in "AB"}
-    if product.opcode.startswith("wgmma"):
+    if product.m == 64:
         return {name: layout.for_warpgroup() for name, layout in found.items() if name != "B"}
     return found
 

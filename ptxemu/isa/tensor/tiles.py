@@ -35,9 +35,9 @@ def shuffle(words: Value, bits: int, picks: Indices) -> Value:
     return words.view(jit.unsigned(bits))[picks.ravel().tolist()].view(words.type)
 
 
-def a_tiles(layout: Layout, words: Value, height: int = ROWS, copy: int = 0) -> Value:
+def a_tiles(layout: Layout, words: Value, height: int = ROWS) -> Value:
     """[tile][word][row]. A tile of 8 rows is filled up with copies."""
-    picks = _in_tiles(layout.holders(copy), height)
+    picks = _in_tiles(layout.holders(), height)
     return shuffle(words, layout.bits, picks.reshape(len(picks), ROWS, -1, layout.per_register).swapaxes(1, 2))
 
 

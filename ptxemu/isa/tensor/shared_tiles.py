@@ -1,0 +1,80 @@
+"""Reads the operands of a `wgmma` from shared memory, 8 *lines* at a time: rows of A, or columns of B."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ptxemu import jit
+from ptxemu.isa.tensor.descriptors import CHUNK_BYTES, Descriptor
+from ptxemu.isa.tensor.factors import ROWS
+from ptxemu.isa.tensor.tiles import shuffle
+from ptxemu.jit import BOOL, U32, Value, Variable, when
+from ptxemu.machine import access
+from ptxemu.machine.observer import Use
+from ptxemu.machine.spaces import Address, Space
+from ptxemu.machine.state import WARP_SIZE, WarpState
+from ptxemu.machine.warp import Warp
+
+LINES = 8
+_CHUNK_WORDS = CHUNK_BYTES // 4
+
+
+class Source(NamedTuple):
+    """A matrix in shared memory, with `words` in a line. Only 16-bit elements can be transposed."""
+
+    words: int
+    transposed: bool
+
+    @property
+    def chunks(self) -> int:
+        return LINES * self.words // _CHUNK_WORDS
+
+    def addresses(self, descriptor: Value, first: Value) -> Value:
+        """Of each chunk of the lines from `first` on."""
+        fields = Descriptor.of(descriptor.to(U32), (descriptor >> 32).to(U32))
+        chunk, per_line = jit.iota(self.chunks), self.words // _CHUNK_WORDS
+        outer, byte = (
+            (chunk, first * 2) if self.transposed else (first + chunk // per_line, chunk % per_line * CHUNK_BYTES)
+        )
+        addresses: Value = fields.address(outer, byte, transposed=self.transposed)
+        return addresses
+
+
+def check(warp: Warp, source: Source, descriptor: Value, first: Value, count: int) -> None:
+    """Check and announce the reads of `count` lines, when they are issued. Lane i stands for chunk i of 8 lines."""
+    lines = jit.constant(count, U32)
+    has_audience = (
+        jit.constant(True, BOOL) if warp.observers else _overruns(warp.state, source, descriptor, first, lines)
+    )
+    with when(has_audience), jit.for_range(first + lines, start=first, step=LINES) as line:
+        addresses = source.addresses(descriptor, line)[[lane % source.chunks for lane in range(WARP_SIZE)]]
+        mask = jit.constant((1 << source.chunks) - 1, U32)
+        access.locate(warp, Address(Space.SHARED, addresses), CHUNK_BYTES, Use.LOAD, mask=mask)
+
+
+@jit.routine
+def _overruns(state: WarpState, source: Source, descriptor: Value, first: Value, count: Value) -> Value:
+    highest = Variable(jit.constant(0, U32, source.chunks))
+    with jit.for_range(first + count, start=first, step=LINES) as line:
+        highest.value = jit.maximum(highest.value, source.addresses(descriptor, line))
+    return jit.any_of(highest.value + CHUNK_BYTES > state.launch.shared_bytes)
+
+
+@jit.routine
+def read_lines(state: WarpState, source: Source, descriptor: Value, first: Value, count: Value, out: Value) -> None:
+    """Copy lines that have passed `check` to `out`, as [line][word]."""
+    shared = state.block.shared
+    with jit.for_range(count, step=LINES) as line:
+        addresses = jit.Array(jit.spill(source.addresses(descriptor, first + line)), U32)
+        words = jit.concatenate([jit.load(shared + addresses[at], U32, _CHUNK_WORDS) for at in range(source.chunks)])
+        if source.transposed:
+            words = shuffle(words, 16, np.arange(source.chunks * LINES).reshape(-1, LINES).T)
+        jit.store(out + line * (source.words * 4), words)
+
+
+def a_tile(state: WarpState, source: Source, descriptor: Value, first: Value) -> Value:
+    """[word][row]"""
+    count = ROWS * source.words
+    rows = jit.scratch(count * 4)
+    read_lines(state, source, descriptor, first, jit.constant(ROWS, U32), rows)
+    return shuffle(jit.load(rows, U32, count), 32, np.arange(count).reshape(ROWS, -1).T)

@@ -1,0 +1,181 @@
+"""`wgmma`: the four warps of a warpgroup multiply asynchronously, 16 rows each, with B in shared memory.
+
+An instruction only fills in an entry of the queue in `machine/warpgroups.py`. `_land` does the work, at the wait.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from ptxemu import jit
+from ptxemu.chips import H100
+from ptxemu.isa.declaration import Since, instruction
+from ptxemu.isa.tensor import notation, shared_tiles, tiles
+from ptxemu.isa.tensor.factors import ROWS
+from ptxemu.isa.tensor.multiplier import COLUMNS, arithmetic_of, multiply
+from ptxemu.isa.tensor.products import FAMILIES, Family, Product, dimensions
+from ptxemu.isa.tensor.shared_tiles import Source
+from ptxemu.isa.types import PtxType
+from ptxemu.jit import U32, Value, where
+from ptxemu.machine import rendezvous, warpgroups
+from ptxemu.machine.handlers import Indexable, read_register, write_register
+from ptxemu.machine.state import Multiplication, WarpState
+from ptxemu.machine.warp import Lanes, Warp
+
+_WIDEST = 256
+
+
+class _Plan(NamedTuple):
+    """What the code that lands a product depends on. `slice` is one warp's share of 8 columns."""
+
+    slice: Product
+    option: str | None
+    a: Source | None
+    b: Source
+
+
+def mma_async(
+    warp: Warp,
+    product: Product,
+    d: Indexable,
+    a: list[Lanes] | Lanes,
+    b: Lanes,
+    scale_d: Lanes,
+    scale_a: int = 1,
+    scale_b: int = 1,
+    trans_a: int = 0,
+    trans_b: int = 0,
+    metadata: Lanes | None = None,
+    selector: int = 0,
+    option: str | None = None,
+) -> None:
+    rendezvous.converge(warp)
+    slice = replace(product, m=ROWS, n=COLUMNS)
+    arithmetic = arithmetic_of(slice, H100)
+    a_source = None if isinstance(a, list) else Source(arithmetic.words, bool(trans_a))
+    plan = _Plan(slice, option, a_source, Source(arithmetic.b_words, bool(trans_b)))
+
+    with warpgroups.issuing(warp, _landing(plan), d.indices.start) as entry:
+        if isinstance(a, list):
+            entry.a = tiles.a_tiles(slice.a, tiles.joined(a))
+        else:
+            assert plan.a
+            entry.a_descriptor = a[0]
+            shared_tiles.check(warp, plan.a, a[0], _first_row(warp.state), ROWS)
+        entry.b_descriptor = b[0]
+        shared_tiles.check(warp, plan.b, b[0], jit.constant(0, U32), product.n)
+        if metadata is not None:
+            entry.metadata = tiles.metadata_tile(slice.metadata, metadata, selector)
+        entry.columns, entry.accumulates = product.n, scale_d[0]
+        signs = sum(1 << bit for bit in range(31, 0, -product.atype.bits))
+        entry.negation = signs if scale_a != scale_b else 0
+
+
+@functools.cache
+def _landing(plan: _Plan) -> jit.Function:
+    return jit.draft(functools.partial(_land, plan), [WarpState, Multiplication], optimize=True).compile()
+
+
+def _land(plan: _Plan, state: WarpState, entry: Multiplication) -> None:
+    layout, columns = plan.slice.d, entry.columns
+    a = shared_tiles.a_tile(state, plan.a, entry.a_descriptor, _first_row(state)) if plan.a else entry.a
+    b, sums = jit.scratch(_WIDEST * plan.b.words * 4), jit.scratch(_WIDEST * ROWS * 4)
+    shared_tiles.read_lines(state, plan.b, entry.b_descriptor, jit.constant(0, U32), columns, b)
+
+    def registers(column: Value) -> list[Value]:
+        first = column // COLUMNS * layout.registers
+        return [entry.frame.pointer + entry.accumulators[first + index].register for index in range(layout.registers)]
+
+    with jit.for_range(columns, step=COLUMNS) as column:
+        c = tiles.joined([read_register(register, U32) for register in registers(column)])
+        jit.store(sums + column * (ROWS * 4), tiles.sum_tiles(layout, where(entry.accumulates, c, 0)))
+    metadata = entry.metadata if plan.slice.is_sparse else None
+    multiply(arithmetic_of(plan.slice, H100, plan.option), jit.spill(a ^ entry.negation), b, sums, columns, metadata)
+    with jit.for_range(columns, step=COLUMNS) as column:
+        d = tiles.sum_fragments(layout, jit.load(sums + column * (ROWS * 4), U32, COLUMNS * ROWS))
+        for register, value in zip(registers(column), tiles.split(d), strict=True):
+            write_register(register, value)
+
+
+def _first_row(state: WarpState) -> Value:
+    return state.index % warpgroups.WARPS * ROWS
+
+
+def _product(shape: str, dtype: PtxType, atype: PtxType, btype: PtxType, sp: bool = False) -> Product:
+    return Product("wgmma.sp" if sp else "wgmma", *dimensions(shape), atype, btype, dtype, dtype)
+
+
+def _operands(a_in_registers: bool) -> Callable[[Product], str]:
+    def operands(product: Product) -> str:
+        d = f"<d:{notation.register_type(product.dtype)}*{product.n * product.dtype.bits // 64}>"
+        listed = ["{a:b32*4}" if a_in_registers else "a:b64", "b:b64"]
+        listed += ["metadata:b32", "#selector"] * product.is_sparse
+        listed += ["scale_d:pred"] + ["#scale_a", "#scale_b"] * product.atype.is_float
+        if product.atype.bits == 16:
+            listed += ["#trans_a"] * (not a_in_registers) + ["#trans_b"]
+        return f"{d} = {', '.join(listed)}"
+
+    return operands
+
+
+def _check(
+    product: Product, scale_a: int = 1, scale_b: int = 1, trans_a: int = 0, trans_b: int = 0, selector: int = 0
+) -> str | Since | None:
+    if not {scale_a, scale_b} <= {1, -1}:
+        return "A and B can only be scaled by 1 or -1"
+    if not {trans_a, trans_b} <= {0, 1}:
+        return "whether to transpose is 0 or 1"
+    if product.is_sparse and (complaint := notation.check_selector(replace(product, m=ROWS, n=COLUMNS), selector)):
+        return complaint
+    return Since(ptx=8.4) if product.atype.kind != product.btype.kind else None
+
+
+def _declare(family: Family) -> None:
+    sparsity = ".sp" * (family.opcode != "wgmma")
+    pattern = f"wgmma.mma_async{sparsity}.sync.aligned.shape.dtype.atype.btype{notation.options(family)}"
+    choices = notation.choices(family)
+    if family.factors == "b1":
+        choices["option"] = "and"
+    for a_in_registers in False, True:
+        instruction(pattern, _operands(a_in_registers), derived={"product": _product}, check=_check, **choices)(
+            mma_async
+        )
+
+
+for _family in FAMILIES:
+    if _family.opcode.startswith("wgmma"):
+        _declare(_family)
+
+
+@instruction("wgmma.fence.sync.aligned", sm="90a", ptx=8.0)
+def fence(warp: Warp) -> None:
+    """It orders register accesses, which are always in order here."""
+    rendezvous.converge(warp)
+
+
+@instruction("wgmma.commit_group.sync.aligned", sm="90a", ptx=8.0)
+def commit_group(warp: Warp) -> None:
+    rendezvous.converge(warp)
+    warpgroups.commit_group(warp)
+
+
+def _check_pending(pending: int) -> str | None:
+    return None if 0 <= pending <= U32.highest >> 1 else "expected a count of groups"
+
+
+@instruction("wgmma.wait_group.sync.aligned", "#pending", sm="90a", ptx=8.0, check=_check_pending)
+def wait_group(warp: Warp, pending: int) -> None:
+    rendezvous.converge(warp)
+    warpgroups.wait_groups(warp, pending)
+
+
+def _check_registers(count: int) -> str | None:
+    return None if count in range(24, 257, 8) else "the count of registers is a multiple of 8 from 24 to 256"
+
+
+@instruction("setmaxnreg.inc|dec.sync.aligned.u32", "#count", sm="100a", ptx=8.6, check=_check_registers)
+@instruction("setmaxnreg.inc|dec.sync.aligned.u32", "#count", sm="90a", ptx=8.0, check=_check_registers)
+def setmaxnreg(warp: Warp) -> None:
+    """Registers are never scarce here, so there are none to wait for."""
+    rendezvous.converge(warp)

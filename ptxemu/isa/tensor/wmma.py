@@ -1,0 +1,133 @@
+"""`wmma`: whole matrices are loaded, multiplied and stored. The manual hides the layouts; these are the H100's."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ptxemu import jit
+from ptxemu.chips import H100, Chip
+from ptxemu.isa.declaration import Since, instruction, unsupported
+from ptxemu.isa.tensor import notation, tiles
+from ptxemu.isa.tensor.layouts import Layout
+from ptxemu.isa.tensor.notation import fragment
+from ptxemu.isa.tensor.products import FAMILIES, Family, Product, dimensions, product_named
+from ptxemu.isa.types import TYPES, PtxType
+from ptxemu.jit import S64, U32
+from ptxemu.machine import access, rendezvous
+from ptxemu.machine.observer import Use
+from ptxemu.machine.spaces import Address
+from ptxemu.machine.state import ALL_LANES, WARP_SIZE
+from ptxemu.machine.warp import LANE, Lanes, Warp
+
+_WIDEST_ACCESS = 16
+_ALL = jit.constant(ALL_LANES, U32)
+_NEWER = {"m32n8k16 m8n32k16": Since(70, 6.1), "shared::cta": Since(70, 7.8)}
+
+
+def _pieces(warp: Warp, p: Address, stride: Lanes | None, stored: Layout, use: Use) -> Iterator[tuple[Lanes, int]]:
+    """The lanes take equal pieces of a row-major matrix, in one or two rounds. Yields their pointers and size."""
+    rendezvous.converge(warp)
+    rows, columns = stored.shape
+    row_bytes = columns * stored.bits // 8
+    pitch = row_bytes if stride is None else stride.to(S64) * stored.bits >> 3
+    size = min(rows * row_bytes // WARP_SIZE, _WIDEST_ACCESS)
+    for start in range(0, rows * row_bytes, WARP_SIZE * size):
+        at = (LANE * size + start).to(S64)
+        address = p.plus(at // row_bytes * pitch + at % row_bytes)
+        yield access.locate(warp, address, size, use, alignment=stored.register_bits // 8, mask=_ALL), size
+
+
+def load(warp: Warp, layout: Layout, order: str, p: Address, stride: Lanes | None) -> list[Lanes]:
+    stored, word = layout if order == "row" else layout.transposed(), jit.unsigned(layout.register_bits)
+    parts = [
+        jit.load(access.read_each(pointers, _ALL, size), word, WARP_SIZE * size // word.size)
+        for pointers, size in _pieces(warp, p, stride, stored, Use.LOAD)
+    ]
+    return tiles.split(tiles.shuffle(jit.concatenate(parts), layout.bits, stored.places))
+
+
+def store(warp: Warp, layout: Layout, order: str, p: Address, r: list[Lanes], stride: Lanes | None) -> None:
+    stored = layout if order == "row" else layout.transposed()
+    matrix = jit.spill(tiles.shuffle(tiles.joined(r), layout.bits, stored.holders()))
+    for index, (pointers, size) in enumerate(list(_pieces(warp, p, stride, stored, Use.STORE))):
+        access.write_each(pointers, _ALL, matrix + index * WARP_SIZE * size, size)
+
+
+def mma(
+    warp: Warp,
+    product: Product,
+    a: list[Lanes],
+    b: list[Lanes],
+    c: list[Lanes],
+    option: str | None = None,
+    chip: Chip = H100,
+) -> list[Lanes]:
+    """A fragment is the same whichever order it was loaded in, so `.row` and `.col` change nothing here."""
+    rendezvous.converge(warp)
+    return tiles.multiply_fragments(product, chip, option, a, b, c)
+
+
+def _layout(matrix: str, shape: str, type: PtxType) -> Layout:
+    return product_named(f"wmma.{matrix}.{shape}.{type}").fragments[matrix.upper()]
+
+
+def _product(
+    shape: str, dtype: PtxType, ctype: PtxType, atype: PtxType = TYPES["f16"], btype: PtxType = TYPES["f16"]
+) -> Product:
+    return Product("wmma", *dimensions(shape), atype, btype, ctype, dtype)
+
+
+def _check_load(matrix: str, order: str, type: PtxType) -> str | None:
+    needed = "row" if matrix == "a" else "col"
+    return f"a matrix of `.{type}` can only be `.{needed}`" if type.bits < 8 and order != needed else None
+
+
+def _check_mma(product: Product, a_order: str, b_order: str) -> str | None:
+    if product.atype.bits < 8 and (a_order, b_order) != ("row", "col"):
+        return "this shape is only `.row.col`"
+    return None if product.atype is product.btype else "A and B must have one type"
+
+
+def _declare(meaning: Callable[..., Any], pattern: str, operands: Callable[..., str], **keywords: Any) -> None:
+    keywords["newer"] = _NEWER | keywords.get("newer", {})
+    instruction(pattern, operands, **keywords)(meaning)
+    if keywords["ptx"] < 6.3:
+        instruction(pattern.replace(".aligned", ""), operands, removed=Since(ptx=6.3), **keywords)(meaning)
+
+
+def _declare_moves(family: Family, matrices: str, types: str) -> None:
+    pattern = ".matrix.sync.aligned.order.shape{.space}.type"
+    common: dict[str, Any] = {
+        "order": notation.ORDERS,
+        "shape": family.shapes,
+        "space": "global shared shared::cta",
+        "type": types,
+    }
+    common |= {"derived": {"layout": _layout}, **family.since._asdict()}
+
+    def load_operands(layout: Layout, type: PtxType) -> str:
+        return f"{fragment('r', layout, type)} = [p], stride:s32?"
+
+    def store_operands(layout: Layout, type: PtxType) -> str:
+        return f"[p], {fragment('r', layout, type)}, stride:s32?"
+
+    _declare(load, f"wmma.load{pattern}", load_operands, matrix=matrices, check=_check_load, **common)
+    if matrices == "c":
+        _declare(store, f"wmma.store{pattern}", store_operands, matrix="d", **common)
+
+
+for _family in (each for each in FAMILIES if each.opcode == "wmma"):
+    _declare_moves(_family, "a b", _family.factors)
+    if _family.factors != "bf16":  # Its accumulators are those of f16.
+        _declare_moves(_family, "c", _family.accumulators)
+    _declare(
+        mma,
+        f"wmma.mma.sync.aligned.a_order.b_order.shape.dtype{'.atype.btype' * (_family.factors != 'f16')}.ctype"
+        + notation.options(_family),
+        notation.fragments,
+        derived={"product": _product},
+        check=_check_mma,
+        **notation.choices(_family),
+    )
+
+for _type in "f16", "f32":
+    unsupported(f"wmma.satfinite.{_type}", "`.satfinite` on a floating-point `wmma.mma`, which PTX 6.5 removed")
