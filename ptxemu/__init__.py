@@ -1,11 +1,21 @@
 """A functional emulator of NVIDIA PTX."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from ptxemu.errors import AssemblyError, Error, KernelFault, LaunchError, UnsupportedError
 from ptxemu.launch.arrays import Pointer
 from ptxemu.launch.evaluation import evaluate
 from ptxemu.launch.kernel import Kernel, Result
 from ptxemu.launch.module import Module, assemble, load
 from ptxemu.launch.tensor_map import TensorMap
+from ptxemu.observers.trace.request import Trace
+
+if TYPE_CHECKING:
+    from ptxemu.observers.trace.files import read_trace
+
+# These are imported when first used, which keeps `import ptxemu` quick.
+_LAZY = {"read_trace": "ptxemu.observers.trace.files"}
 
 __all__ = [
     "AssemblyError",
@@ -17,8 +27,16 @@ __all__ = [
     "Pointer",
     "Result",
     "TensorMap",
+    "Trace",
     "UnsupportedError",
     "assemble",
     "evaluate",
     "load",
+    "read_trace",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)

@@ -143,7 +143,9 @@ class _Binder:
             self.literals[f"{slot.name}_literal"] = self.operands[-1].number if is_literal else None
             self.literals[f"{slot.name}_is_sink"] = isinstance(operand, Term) and operand.is_sink
 
-        binding = Binding(slot.name, style, range(start, len(self.operands)), space, slot.type and slot.type.name)
+        binding = Binding(
+            slot.name, style, range(start, len(self.operands)), space, slot.type.name if slot.type else None
+        )
         if slot.is_result:
             self.outputs.append(binding)
         if slot.name in self.candidate.wanted and not (slot.is_result and slot.syntax is Syntax.IMPLICIT):

@@ -9,7 +9,7 @@ import click
 from ptxemu.cli import terminal
 from ptxemu.errors import Error
 
-_COMMANDS = ["run"]
+_COMMANDS = ["run", "diff"]
 _INTERRUPTED = 130
 
 

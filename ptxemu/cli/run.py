@@ -8,7 +8,7 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxemu.cli import launching, terminal
+from ptxemu.cli import launching, observing, terminal
 from ptxemu.errors import KernelFault
 from ptxemu.launch.module import Module
 from ptxemu.recipes import options
@@ -19,7 +19,7 @@ from ptxemu.recipes.launch import Launch
 _ABRIDGED_ABOVE = 256
 
 
-@launching.launch_command(options.ALL)
+@launching.launch_command(options.ALL, observing.OPTIONS)
 @click.option("--no-expect", is_flag=True, help="Ignore what the file's comments expect.")
 def run(no_expect: bool, **flags: Any) -> None:
     """Launch a kernel of FILE, or of standard input if FILE is -.
@@ -80,14 +80,17 @@ def _run(launch: Launch) -> bool:
 
 
 def _execute(launch: Launch) -> KernelFault | None:
-    execution = launch.prepare()
+    observation = observing.Observation(launch)
+    execution = launch.prepare(**observation.keywords)
     try:
         with execution, terminal.progress(launch.kernel.name) as on_progress:
             execution.run(on_progress)
     except KernelFault as fault:
+        observation.present(execution, fault)
         return fault
     finally:
         terminal.show_kernel_output(execution.stdout)
+    observation.present(execution)
     result = launch.kernel._result(execution)
     for warning in result.warnings:
         terminal.tell(warning if "warning" in warning.partition("\n")[0] else f"warning: {warning}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -26,6 +27,7 @@ from ptxemu.machine.spaces import RESERVED_SHARED_BYTES
 if TYPE_CHECKING:
     from ptxemu.launch.module import Module
     from ptxemu.observers.profile.table import Profile
+    from ptxemu.observers.trace.request import Trace
 
 _GRID_WORKSPACE_BYTES = 256
 
@@ -65,6 +67,7 @@ class Kernel:
         cluster: ShapeLike | None = None,
         cooperative: bool = False,
         profile: bool = False,
+        trace: Trace | str | os.PathLike[str] | None = None,
         chip: str = "h100",
         threads: int | None = None,
         seed: int | None = None,
@@ -79,6 +82,7 @@ class Kernel:
             cluster=cluster,
             cooperative=cooperative,
             profile=profile,
+            trace=trace,
             chip=chip,
             threads=threads,
             seed=seed,
@@ -97,6 +101,7 @@ class Kernel:
         cluster: ShapeLike | None = None,
         cooperative: bool = False,
         profile: bool = False,
+        trace: Trace | str | os.PathLike[str] | None = None,
         chip: str = "h100",
         threads: int | None = None,
         seed: int | None = None,
@@ -132,6 +137,10 @@ class Kernel:
             max_steps=None if max_steps is None else shapes.whole_number("max_steps", max_steps, 1),
             grid_workspace=0 if workspace is None else memory.add(Allocation.of("the grid's workspace", workspace)),
         )
+        if trace is not None:
+            from ptxemu.observers.trace.tracer import Tracer
+
+            observers = [*observers, Tracer(trace)]
         if profile:
             from ptxemu.observers.profile.counting import Profiler
 

@@ -60,13 +60,17 @@ def write_array(path: Path, array: NDArray[Any]) -> None:
         np.save(contents, array.view(f"V{array.itemsize}"))  # The format has no name for bf16 or fp8.
     else:
         np.save(contents, array)
+    write_file(path, contents.getbuffer())
+
+
+def write_file(path: Path, contents: bytes | memoryview) -> None:
     try:
-        _replace(path, contents.getbuffer())
+        _replace(path, contents)
     except OSError as error:
         raise LaunchError(f"cannot write `{path}`: {_reason(error)}") from None
 
 
-def _replace(path: Path, contents: memoryview) -> None:
+def _replace(path: Path, contents: bytes | memoryview) -> None:
     """An existing file stays whole until the new one is."""
     if not path.is_file():
         path.write_bytes(contents)

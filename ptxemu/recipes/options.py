@@ -62,6 +62,7 @@ KEYWORDS = [
     option("--shared-mem", "Bytes of dynamic shared memory for each block.", type=int, metavar="BYTES"),
     option("--cluster", "Blocks in a cluster.", type=_ShapeType()),
     option("--cooperative", "Keep all blocks resident, so that the grid can synchronize.", is_flag=True),
+    option("--profile", "Count executions, divergence, bank conflicts and sectors by line.", is_flag=True),
     option("--chip", "The GPU to be; h100 by default.", metavar="NAME"),
     option("--threads", "Use at most this many host threads.", type=int, metavar="N"),
     option("--seed", "Pick another legal order of warps.", type=int, metavar="N"),

@@ -1,0 +1,43 @@
+"""`ptxemu diff`"""
+
+import sys
+
+import click
+
+from ptxemu.cli import terminal
+from ptxemu.errors import LaunchError
+from ptxemu.observers.trace.files import read_trace
+from ptxemu.observers.trace.parting import Parting, compare
+from ptxemu.observers.trace.text import to_text
+
+_DIFFERENT = 1
+
+
+@click.command()
+@click.argument("first")
+@click.argument("second")
+def diff(first: str, second: str) -> None:
+    """Show the first step at which two traces part.
+
+    They may be in different formats. The exit status is 0 if they are alike, and 1 if not.
+    """
+    parting = compare(read_trace(first), read_trace(second))
+    if not parting.first and not parting.second:
+        terminal.show(f"the traces are alike: {parting.agreed:,} records")
+        return
+    try:
+        terminal.show("\n".join(_describe(parting, first, second)))
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise LaunchError(f"the traces part at record {parting.agreed + 1}, which is malformed in one") from None
+    sys.exit(_DIFFERENT)
+
+
+def _describe(parting: Parting, first: str, second: str) -> list[str]:
+    record = parting.first or parting.second or {}
+    lines = [
+        f"the traces part at step {record['step']}, on line {record['line']}, after {parting.agreed:,} alike records"
+    ]
+    lines += [f"  {to_text(each)}" for each in parting.before]
+    for sign, name, each in ("-", first, parting.first), ("+", second, parting.second):
+        lines.append(f"{sign} {to_text(each) if each else f'({name} ends here)'}")
+    return lines + list(parting.differences() if parting.first and parting.second else ())

@@ -1,0 +1,95 @@
+"""The flags that look inside a launch: `--trace` and its filters, `--profile` and `--report`."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ptxemu.cli import terminal
+from ptxemu.errors import KernelFault, LaunchError
+from ptxemu.machine.execution import Execution
+from ptxemu.observers.trace.request import Trace
+from ptxemu.recipes.array_files import check_writable, write_file
+from ptxemu.recipes.launch import Launch
+from ptxemu.recipes.options import flag, option
+
+if TYPE_CHECKING:
+    from ptxemu.observers.report.timeline import Timeline
+
+
+class _Numbers(click.ParamType[list[range]]):
+    name = "N[-M][,...]"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> list[range]:
+        spans = [re.fullmatch(r"(\d{1,20})(?:(?:-|\.\.|:)(\d{1,20}))?", part) for part in value.split(",")]
+        ranges = [range(int(span[1]), int(span[2] or span[1]) + 1) for span in spans if span]
+        if len(ranges) < len(spans) or not all(ranges):
+            self.fail(f"`{value}` is not a list of numbers and rising ranges, such as 3 or 0-7,12", param, ctx)
+        return ranges
+
+
+class _Coordinates(click.ParamType[tuple[int, ...]]):
+    name = "X[,Y[,Z]]"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[int, ...]:
+        if not re.fullmatch(r"\d{1,20}(,\d{1,20}){0,2}", value):
+            self.fail(f"`{value}` is not one to three coordinates, such as 3 or 1,2", param, ctx)
+        return tuple(map(int, value.split(",")))
+
+
+OPTIONS = [
+    option("--trace", "Record every step: - for the terminal, .jsonl for JSON Lines, .gz to compress.", metavar="FILE"),
+    option("--trace-block", "Trace only this block; may be repeated.", type=_Coordinates(), multiple=True),
+    option("--trace-warp", "Trace only these warps of each block.", type=_Numbers()),
+    option("--trace-lane", "Trace only what these lanes do.", type=_Numbers()),
+    option("--trace-line", "Trace only these lines.", type=_Numbers()),
+    option("--trace-register", "Trace only the steps that write these.", multiple=True, metavar="NAME[,...]"),
+    option("--trace-limit", "End the trace after this many records.", type=click.IntRange(1), metavar="N"),
+    option("--report", "Write the profile as a web page, with pictures.", metavar="FILE.html"),
+    option("--report-block", "The block whose divergence the report draws; 0 by default.", type=_Coordinates()),
+]
+
+
+class Observation:
+    """What the flags ask to see of one launch. Give `keywords` to the library, and call `present` at the end."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._recipe = recipe = launch.recipe
+        self.keywords: dict[str, Any] = {}
+        self._timeline: Timeline | None = None
+        for name in recipe.flags:
+            if (needed := name.partition("_")[0]) in ("trace", "report") and needed not in recipe.flags:
+                raise LaunchError(f"`{flag(name)}` needs `{flag(needed)} FILE`")
+        if "trace" in recipe.flags:
+            self.keywords["trace"] = Trace(
+                recipe.get("trace"),
+                blocks=list(recipe.get("trace_block", ())) or None,
+                warps=recipe.get("trace_warp"),
+                lanes=recipe.get("trace_lane"),
+                lines=recipe.get("trace_line"),
+                registers=[name for names in recipe.get("trace_register", ()) for name in names.split(",")] or None,
+                limit=recipe.get("trace_limit"),
+            )
+        if "report" in recipe.flags:
+            from ptxemu.observers.report.timeline import Timeline
+
+            self._check_report(Path(recipe.get("report")), Path(launch.module._assembled.source.name))
+            self._timeline = Timeline(recipe.get("report_block", 0))
+            self.keywords |= {"profile": True, "observers": [self._timeline]}
+
+    def present(self, execution: Execution, fault: KernelFault | None = None) -> None:
+        if self._recipe.get("profile"):
+            terminal.show(str(execution.profile))
+        if self._timeline:
+            from ptxemu.observers.report.page import render
+
+            write_file(Path(self._recipe.get("report")), render(execution, self._timeline, fault).encode())
+
+    def _check_report(self, path: Path, source: Path) -> None:
+        check_writable(path)
+        for other, what in (source, "the kernel's own file"), (Path(self._recipe.get("trace", "-")), "the trace"):
+            if path.resolve() == other.resolve():
+                raise LaunchError(f"cannot write the report to `{path}`: it is {what}")

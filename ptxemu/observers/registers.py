@@ -1,0 +1,63 @@
+"""Which type a register's bits are meant as, and the numbers that they stand for."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxemu.dtypes import dtype_of
+from ptxemu.isa.types import TYPES, PtxType
+from ptxemu.jit import BOOL
+from ptxemu.machine.program import Binding, Instruction, Program, Register
+from ptxemu.machine.state import WARP_SIZE
+
+
+class RegisterTypes:
+    """Compilers declare most registers as plain bits, so their types are taken from the instructions that use them."""
+
+    def __init__(self, program: Program) -> None:
+        self._uses: dict[Register, set[PtxType]] = defaultdict(set)
+        for instruction in program.instructions:
+            for register, type in _typed(instruction, instruction.form.inputs + instruction.form.outputs):
+                if type.kind != "b":
+                    self._uses[register].add(type)
+
+    def of(self, register: Register) -> PtxType:
+        """As it is declared, unless that is as bits and every instruction that gives it a type gives the same one."""
+        declared, uses = TYPES[register.declared], self._uses[register]
+        return next(iter(uses)) if declared.kind == "b" and len(uses) == 1 else declared
+
+    def written_by(self, instruction: Instruction) -> dict[Register, PtxType]:
+        results = _typed(instruction, instruction.form.outputs)
+        return {register: self.of(register) if type.kind == "b" else type for register, type in results}
+
+
+def frame_bytes(register: Register) -> int:
+    """What all its lanes take in a frame. A predicate is one bit for each."""
+    return register.type.bits * WARP_SIZE // 8
+
+
+def element_of(type: PtxType) -> PtxType:
+    """The type of each half of a pair such as f16x2. A tf32 is an f32 with fewer of its bits in use."""
+    return TYPES[type.name.removesuffix("x2").replace("tf32", "f32")]
+
+
+def lane_values(raw: bytes, register: Register, type: PtxType) -> NDArray[Any]:
+    """A register's bytes as one value for each lane, or as a row of them if the type's elements are narrower."""
+    if register.type is BOOL:
+        return np.unpackbits(np.frombuffer(raw, np.uint8), bitorder="little").view(bool)
+    values = np.frombuffer(raw, dtype_of(element_of(type)))
+    return values if values.size == WARP_SIZE else values.reshape(WARP_SIZE, -1)
+
+
+def _typed(instruction: Instruction, bindings: Sequence[Binding]) -> Iterator[tuple[Register, PtxType]]:
+    for binding in bindings:
+        for index in binding.operands:
+            if register := instruction.operands[index].register:
+                bits, type = register.type.bits, TYPES[binding.type_name or register.declared]
+                if type.bits != bits:
+                    # A narrow integer fills a wider register by its sign.
+                    type = TYPES[f"{type.kind if type.kind in 'su' else 'b'}{bits}"]
+                yield register, type

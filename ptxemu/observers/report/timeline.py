@@ -1,0 +1,101 @@
+"""The observer that notes which lanes ran when, for each warp of one block."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import TYPE_CHECKING, NamedTuple
+
+from ptxemu import jit
+from ptxemu.jit import U32, U64, Field, Link, Records, Struct, when
+from ptxemu.machine.observer import Observer
+from ptxemu.machine.state import Step, WarpState
+from ptxemu.machine.warp import Warp
+from ptxemu.observers.steps import BlockLike, block_in
+
+if TYPE_CHECKING:
+    from ptxemu.machine.execution import Execution
+
+_STRETCHES_KEPT = 1000
+
+
+class StretchRecord(Struct):
+    steps = Field(U64)
+    active = Field(U32)
+    live = Field(U32)
+    first_pc = Field(U32)
+    last_pc = Field(U32)
+
+
+class WarpRecord(Struct):
+    count = Field(U32)
+    steps_left_out = Field(U64)
+    stretches = Records(StretchRecord, _STRETCHES_KEPT)
+
+
+class BlockRecord(Struct):
+    id = Field(U32, 3, fixed=True)
+    warps = Link(lambda: WarpRecord, fixed=True)
+
+
+class Stretch(NamedTuple):
+    """Consecutive steps of one set of lanes. `live` are those that had not exited."""
+
+    steps: int
+    active: int
+    live: int
+    first_line: int
+    last_line: int
+
+
+class History(NamedTuple):
+    warp: int
+    stretches: list[Stretch]
+    steps_left_out: int
+
+
+class Timeline(Observer):
+    """Once the launch has ended, `histories` has an entry for each warp of `block`."""
+
+    slot = 4
+
+    def __init__(self, block: BlockLike = 0) -> None:
+        self._wanted = block
+        self.histories: list[History] = []
+
+    def start(self, execution: Execution) -> int:
+        self.block = block_in(execution.configuration.grid, self._wanted, "report")
+        self._warps = (WarpRecord.ctype * execution.plan.warps_per_block)()
+        self._record = BlockRecord.ctype()
+        self._record.id[:], self._record.warps = self.block, ctypes.addressof(self._warps)
+        return ctypes.addressof(self._record)
+
+    def finish(self, execution: Execution) -> None:
+        lines = [instruction.at.line for instruction in execution.program.instructions]
+        for index, warp in enumerate(self._warps):
+            stretches = [
+                Stretch(each.steps, each.active, each.live, lines[each.first_pc], lines[each.last_pc])
+                for each in warp.stretches[: warp.count]
+            ]
+            self.histories.append(History(index, stretches, warp.steps_left_out))
+
+    @classmethod
+    def before(cls, warp: Warp) -> None:
+        _note_step(BlockRecord(cls.native_state(warp.launch)), warp.state, warp.step)
+
+
+@jit.routine
+def _note_step(block: BlockRecord, state: WarpState, step: Step) -> None:
+    with when((step.weight == 0) | (jit.reduce("or", state.block.id ^ block.id) != 0)):
+        jit.leave()
+    warp = block.warps[state.index]
+    last = warp.stretches[jit.maximum(warp.count, 1) - 1]
+    with when((last.active != state.active) | (last.live != state.live) | (warp.steps_left_out != 0)):
+        with when(warp.count == _STRETCHES_KEPT):
+            warp.steps_left_out += 1
+            jit.leave()
+        new = warp.stretches[warp.count]
+        new.active, new.live, new.first_pc = state.active, state.live, step.pc
+        warp.count += 1
+    current = warp.stretches[warp.count - 1]
+    current.steps += 1
+    current.last_pc = step.pc

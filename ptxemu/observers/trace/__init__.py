@@ -1,0 +1,1 @@
+"""The trace: a record of each warp instruction, as text or as JSON Lines. docs/trace-format.md specifies both."""

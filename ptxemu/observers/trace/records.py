@@ -1,0 +1,156 @@
+"""Turns the native buffer's items into records, which are the objects of a JSON Lines trace."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ptxemu.isa.types import PtxType
+from ptxemu.machine.program import Flow, Instruction, Program, Register
+from ptxemu.machine.state import ALL_LANES, Join
+from ptxemu.observers.listing import Listing
+from ptxemu.observers.registers import RegisterTypes, frame_bytes, lane_values
+from ptxemu.observers.trace.buffer import SAME_JOINS, SPACES, USES, AccessItem, StepItem
+from ptxemu.observers.trace.request import Filter
+from ptxemu.observers.values import as_list
+
+Record = dict[str, Any]
+
+
+class Entry(NamedTuple):
+    """A record, and which of its registers are plain bits: text shows those in hexadecimal."""
+
+    record: Record
+    bits: frozenset[str]
+
+
+class _Site(NamedTuple):
+    """What all the records of one pc have in common."""
+
+    line: int
+    text: str
+    source: str | None
+    is_conditional_branch: bool
+    results: list[tuple[Register, PtxType, int]]
+    bits: frozenset[str]
+
+
+class Decoder:
+    def __init__(self, program: Program, wanted: Filter) -> None:
+        self._program, self._wanted = program, wanted
+        self._listing, self._types = Listing(program.source), RegisterTypes(program)
+        self._site = functools.cache(self._describe)
+        self._accesses: list[Record] = []
+        self._accessing_step = 0
+        # By the address of each resident warp: the block that it last ran for, and its divergence stack.
+        self._stacks: dict[int, tuple[list[int], list[tuple[int, int]]]] = {}
+
+    def results_of(self, instruction: Instruction) -> dict[Register, PtxType]:
+        written = self._types.written_by(instruction)
+        return {register: type for register, type in written.items() if self._wanted.shows(register)}
+
+    def decode(self, address: int, size: int) -> Iterator[Entry]:
+        end, step_at = address + size, StepItem.ctype.from_address
+        while address < end:
+            item = step_at(address)
+            if item.is_access:
+                self._note_access(AccessItem.host(address))
+                address += AccessItem.SIZE
+                continue
+            if item.kept:
+                yield self._entry(item, address)
+            else:
+                self._stack_changes(item, address + StepItem.SIZE)
+            address += item.size
+
+    def unfinished(self, item: Any) -> Entry:
+        """The step that the launch ended in."""
+        site = self._site(item.pc)
+        return Entry(self._head(item, site) | {"unfinished": True} | _source(site), site.bits)
+
+    def _entry(self, item: Any, address: int) -> Entry:
+        site, address = self._site(item.pc), address + StepItem.SIZE
+        record, shown, registers = self._head(item, site), item.mask & self._wanted.lanes, {}
+        for register, type, size in site.results:
+            registers[register.name] = _only(
+                shown, as_list(lane_values(ctypes.string_at(address, size), register, type))
+            )
+            address += size
+        if shown and registers:
+            record["registers"] = registers
+        if item.number == self._accessing_step:
+            record["memory"] = self._accesses
+        if item.join_depth != SAME_JOINS:
+            record |= self._stack_changes(item, address)
+        return Entry(record | _source(site) if site.source else record, site.bits)
+
+    def _head(self, item: Any, site: _Site) -> Record:
+        record = {
+            "step": item.number,
+            "block": item.block[:],
+            "warp": item.warp,
+            "line": site.line,
+            "instruction": site.text,
+            "mask": item.mask,
+        }
+        if site.is_conditional_branch:
+            record["taken"] = item.guarded
+        elif item.active != item.mask:
+            record["active"] = item.active
+        return record
+
+    def _note_access(self, item: Any) -> None:
+        if item.number != self._accessing_step:
+            self._accesses, self._accessing_step = [], item.number
+        addresses = _only(item.mask & self._wanted.lanes, item.addresses[:])
+        access = {"space": SPACES[item.space].value, "use": USES[item.use].value, "bytes": item.width}
+        access["addresses"] = addresses
+        if item.wavefronts:
+            access["wavefronts"], access["ideal_wavefronts"] = item.wavefronts, item.ideal_wavefronts
+        if item.sectors:
+            access["sectors"], access["ideal_sectors"] = item.sectors, item.ideal_sectors
+        self._accesses.append(access)
+
+    def _stack_changes(self, item: Any, address: int) -> Record:
+        block, old = self._stacks.get(item.warp_state, (None, []))
+        old = old if block == item.block[:] else []
+        kept, pushed = [], []
+        for join in (Join.ctype * item.join_depth).from_address(address):
+            # Entries stay in order, and one that loses lanes is still the same entry.
+            same = next((each for each in old if each[0] == join.pc and not join.lanes & ~each[1]), None)
+            if same:
+                old.remove(same)
+                kept.append(same)
+            else:
+                pushed.append((join.pc, join.lanes))
+        self._stacks[item.warp_state] = item.block[:], kept + pushed
+        changes = {"pops": old[::-1], "pushes": pushed}
+        return {
+            name: [{"line": self._program.instructions[pc].at.line, "mask": lanes} for pc, lanes in joins]
+            for name, joins in changes.items()
+            if joins
+        }
+
+    def _describe(self, pc: int) -> _Site:
+        instruction = self._program.instructions[pc]
+        results = self.results_of(instruction)
+        return _Site(
+            instruction.at.line,
+            self._listing.instruction(instruction),
+            self._listing.origin(instruction.origin),
+            instruction.form.flow is Flow.BRANCH and instruction.guard is not None,
+            [(register, type, frame_bytes(register)) for register, type in results.items()],
+            frozenset(register.name for register, type in results.items() if type.kind == "b"),
+        )
+
+
+def _source(site: _Site) -> Record:
+    return {"source": site.source} if site.source else {}
+
+
+def _only(lanes: int, values: list[Any]) -> list[Any]:
+    if lanes == ALL_LANES:
+        return values
+    return [value if lanes >> lane & 1 else None for lane, value in enumerate(values)]
