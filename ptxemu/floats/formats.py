@@ -86,7 +86,7 @@ def format_of(value: Value) -> Format:
 
 def canonical(value: Value) -> Value:
     """The only NaN that f32 arithmetic gives is 0x7FFFFFFF."""
-    return where(jit.is_nan(value), jit.constant(SINGLE.nan_bits, U32).view(F32), value)
+    return jit.replace_nan(value, jit.constant(SINGLE.nan_bits, U32).view(F32))
 
 
 def with_hardware_nan(result: Value, *operands: Value) -> Value:

@@ -120,11 +120,10 @@ def ld(
     warp: Warp, a: Address, type: PtxType, vec: int = 1, semantics: str | None = None, scope: str | None = None
 ) -> list[Lanes]:
     order = ordering(warp, a.space, semantics, scope)
+    values = access.load(warp, a, U64, 2, order) if type.bits == 128 else access.load(warp, a, type.lanes, vec, order)
     if order is not WEAK:
         warp.poll(a.space)
-    if type.bits == 128:
-        return access.load(warp, a, U64, 2, order)
-    return access.load(warp, a, type.lanes, vec, order)
+    return values
 
 
 @instruction(

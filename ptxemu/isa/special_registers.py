@@ -8,7 +8,7 @@ from ptxemu.isa.declaration import Since
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import U32, U64, Value
 from ptxemu.machine.spaces import RANK_SHIFT, RESERVED_SHARED_BYTES
-from ptxemu.machine.warp import LANE, LANE_BIT, Lanes, Warp
+from ptxemu.machine.warp import LANE_BIT, Lanes, Warp
 
 Reader = Callable[[Warp], Lanes]
 
@@ -56,11 +56,11 @@ def _multiprocessor(warp: Warp) -> Value:
     return block.to(U32) % warp.launch.multiprocessors
 
 
-_declare_vector("%tid", lambda warp, axis: getattr(warp.state, f"tid_{'xyz'[axis]}"))
+_declare_vector("%tid", lambda warp, axis: warp.thread_index(axis))
 _declare_vector("%ntid", lambda warp, axis: warp.launch.block_shape[axis])
 _declare_vector("%ctaid", lambda warp, axis: warp.block.id[axis])
 _declare_vector("%nctaid", lambda warp, axis: warp.launch.grid_shape[axis])
-_declare("%laneid", lambda warp: LANE, Since(ptx=1.3))
+_declare("%laneid", lambda warp: warp.lane, Since(ptx=1.3))
 _declare("%warpid", lambda warp: warp.state.index, Since(ptx=1.3))
 _declare("%nwarpid", lambda warp: warp.launch.warps_per_multiprocessor, _FERMI)
 _declare("%smid", _multiprocessor, Since(ptx=1.3))

@@ -3,6 +3,7 @@
 Running a function written in it does not compute anything: it emits the code that will.
 """
 
+from ptxemu.jit.affine import Affine, affine, assuming
 from ptxemu.jit.arithmetic import (
     ceiling,
     clamp,
@@ -37,6 +38,7 @@ from ptxemu.jit.control import (
     switch,
     when,
 )
+from ptxemu.jit.deferred import replace_nan
 from ptxemu.jit.emitter import Label
 from ptxemu.jit.functions import Draft, Function, abort, call_pointer, draft, leave, pointer_to, routine
 from ptxemu.jit.host import Entry, call_python
@@ -54,6 +56,7 @@ from ptxemu.jit.memory import (
     table,
 )
 from ptxemu.jit.structs import Array, Field, Link, Records, Struct
+from ptxemu.jit.target import has_masked_stores
 from ptxemu.jit.types import BOOL, F32, F64, POINTER, S8, S16, S32, S64, U8, U16, U32, U64, Type, signed, unsigned
 from ptxemu.jit.values import Operand, Value, constant, vector, where
 from ptxemu.jit.vectors import all_of, any_of, concatenate, from_bitmask, interleave, iota, permute, reduce, to_bitmask
@@ -72,6 +75,7 @@ __all__ = [
     "U16",
     "U32",
     "U64",
+    "Affine",
     "Array",
     "Draft",
     "Entry",
@@ -87,8 +91,10 @@ __all__ = [
     "Value",
     "Variable",
     "abort",
+    "affine",
     "all_of",
     "any_of",
+    "assuming",
     "call_pointer",
     "call_python",
     "ceiling",
@@ -109,6 +115,7 @@ __all__ = [
     "from_bitmask",
     "fused_multiply_add",
     "gather",
+    "has_masked_stores",
     "interleave",
     "iota",
     "is_nan",
@@ -126,6 +133,7 @@ __all__ = [
     "place",
     "pointer_to",
     "reduce",
+    "replace_nan",
     "reverse_bits",
     "round_to_even",
     "routine",

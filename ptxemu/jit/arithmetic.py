@@ -51,7 +51,7 @@ def reverse_bits(value: Value) -> Value:
 
 
 def fused_multiply_add(a: Operand, b: Operand, c: Operand) -> Value:
-    return intrinsic("fma", a, b, c)
+    return intrinsic("fma", *(value.any_nan for value in unify(a, b, c)))
 
 
 def square_root(value: Value) -> Value:

@@ -9,8 +9,9 @@ from __future__ import annotations
 import contextlib
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(eq=False)
@@ -35,6 +36,7 @@ class Emitter:
         self.aborted = self.label("aborted")
         self.may_abort = False
         self.results: list[object] | None = None
+        self.assume: Callable[[Any], None] | None = None
         self.last_if: tuple[Label, Label] | None = None
 
     def fresh(self, stem: str = "%v") -> str:

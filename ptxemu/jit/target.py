@@ -13,7 +13,7 @@ _LEVELS = {
     "x86-64": (),
     "x86-64-v2": (),
     "x86-64-v3": ("avx2", "f16c", "fma"),
-    "x86-64-v4": ("avx2", "f16c", "fma", "avx512f"),
+    "x86-64-v4": ("avx2", "f16c", "fma", "avx512f", "avx512bw"),
 }
 
 
@@ -35,6 +35,11 @@ def has(feature: str) -> bool:
 
 def is_x86() -> bool:
     return platform.machine().lower() in ("x86_64", "amd64")
+
+
+def has_masked_stores() -> bool:
+    """AVX2 has some too, but they are slow on AMD's CPUs."""
+    return has("avx512bw")
 
 
 def permute_width() -> int:

@@ -37,6 +37,11 @@ class Value:
     def typed_ir(self) -> str:
         return f"{self.ir_type} {self.ir}"
 
+    @property
+    def any_nan(self) -> Value:
+        """The same value, for a use that cannot tell one NaN from another."""
+        return self
+
     def __repr__(self) -> str:
         return f"Value({self.type} x {self.count})"
 
@@ -265,12 +270,12 @@ def intrinsic(name: str, *operands: Operand, flags: int = 0) -> Value:
 
 
 def _binary(operation: str, left: Operand, right: Operand) -> Value:
-    a, b = unify(left, right)
+    a, b = (value.any_nan for value in unify(left, right))
     return emit(f"{operation} {a.typed_ir}, {b.ir}", a.type, a.count)
 
 
 def _compare(relation: str, left: Operand, right: Operand) -> Value:
-    a, b = unify(left, right)
+    a, b = (value.any_nan for value in unify(left, right))
     if a.type.is_float:
         test = f"fcmp {_FLOAT_COMPARISONS[relation]}"
     else:

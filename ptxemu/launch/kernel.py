@@ -15,6 +15,7 @@ from ptxemu.assembler import linker
 from ptxemu.assembler.symbols import Function
 from ptxemu.chips import Chip, chip_named
 from ptxemu.errors import LaunchError
+from ptxemu.fusion.fuser import fuser_for
 from ptxemu.launch import shapes
 from ptxemu.launch.arguments import Parameter, pass_arguments
 from ptxemu.launch.shapes import ShapeLike
@@ -145,7 +146,9 @@ class Kernel:
             from ptxemu.observers.profile.counting import Profiler
 
             observers = [*observers, Profiler()]
-        return Execution(program.on(model), configuration, memory, observers)
+        execution = Execution(program.on(model), configuration, memory, observers)
+        execution.tuner = fuser_for(execution)
+        return execution
 
     def _result(self, execution: Execution) -> Result:
         profile = execution.profile

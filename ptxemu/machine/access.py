@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from ptxemu import jit
-from ptxemu.jit import NULL, U8, U32, U64, Type, Value, Variable, when, where
-from ptxemu.machine import faults
+from ptxemu.jit import NULL, U8, U32, U64, Type, Value, Variable, otherwise, when, where
+from ptxemu.machine import faults, patterns
 from ptxemu.machine.observer import WEAK, Access, Ordering, Use
 from ptxemu.machine.spaces import (
     CONST_SLOT,
@@ -108,16 +108,47 @@ def load(warp: Warp, address: Address, type: Type, count: int = 1, ordering: Ord
         bad = where(window.holds_for_all_lanes(at, size, size), 0, warp.mask)
         fault(faults.bad_access, warp.state, bad, space, Use.LOAD, at, size, size)
         return [jit.load(window.pointer(at) + index * type.size, type) for index in range(count)]
-    elements = load_lanes(warp.state, space, at.broadcast(WARP_SIZE), warp.mask, jit.unsigned(type.bits), count)
-    return [element.view(type) for element in elements]
+    raw = jit.unsigned(type.bits)
+    if not (pattern := _pattern(warp, address, size)):
+        return [
+            each.view(type) for each in load_lanes(warp.state, space, at.broadcast(WARP_SIZE), warp.mask, raw, count)
+        ]
+    window = window_at(warp.state, space, pattern.start, Use.LOAD)
+    results = [Variable(jit.constant(0, raw, WARP_SIZE)) for _ in range(count)]
+
+    def keep(values: list[Lanes]) -> None:
+        for result, value in zip(results, values, strict=True):
+            result.value = value
+
+    with warp.rarely(~window.holds_for_all_lanes(pattern.start, pattern.span, size)):
+        keep(load_lanes(warp.state, space, at.broadcast(WARP_SIZE), warp.mask, raw, count))
+    with otherwise():
+        keep(patterns.read(window.pointer(pattern.start), pattern, raw))
+    return [result.value.view(type) for result in results]
 
 
 def store(warp: Warp, address: Address, elements: list[Lanes], ordering: Ordering = WEAK) -> None:
     """Where lanes store to the same address, the highest wins."""
+    size = elements[0].type.size * len(elements)
     if warp.observers:
-        locate(warp, address, elements[0].type.size * len(elements), Use.STORE, ordering=ordering)
+        locate(warp, address, size, Use.STORE, ordering=ordering)
     raw = [element.unsigned.broadcast(WARP_SIZE) for element in elements]
-    store_lanes(warp.state, address.space, address.value.broadcast(WARP_SIZE), warp.mask, raw)
+    arguments = warp.state, address.space, address.value.broadcast(WARP_SIZE), warp.mask, raw
+    if not (pattern := _pattern(warp, address, size)) or not patterns.can_write(pattern, warp.mask):
+        store_lanes(*arguments)
+        return
+    window = window_at(warp.state, address.space, pattern.start, Use.STORE)
+    with warp.rarely(~window.holds_for_all_lanes(pattern.start, pattern.span, size)):
+        store_lanes(*arguments)
+    with otherwise():
+        patterns.write(window.pointer(pattern.start), pattern, raw, warp.mask)
+
+
+def _pattern(warp: Warp, address: Address, size: int) -> patterns.Pattern | None:
+    """In local memory, which a generic address may point into, each lane's address means different bytes."""
+    if not warp.is_fused or address.space in (Space.LOCAL, Space.GENERIC):
+        return None
+    return patterns.pattern_of(address.value, size)
 
 
 def read_each(pointers: Lanes, mask: Value, size: int) -> Value:

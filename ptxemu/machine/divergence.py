@@ -33,8 +33,11 @@ def branch_each(warp: Warp, targets: Lanes) -> None:
 
 def join(warp: Warp) -> None:
     """The path is at a reconvergence point."""
-    with warp.rarely(warp.state.join_depth != 0):
-        with when(~_arrive(warp.state)):
+    state, expected = warp.state, Variable(jit.constant(False, BOOL))
+    with jit.for_range(state.join_depth) as index:
+        expected.value |= state.joins[index].pc == warp.step.pc
+    with warp.rarely(expected.value):
+        with when(~_arrive(state)):
             warp.suspend()
 
 
@@ -87,6 +90,7 @@ def choose_path(state: WarpState) -> Value:
     frame = jit.Array(state.address_of("lane_frame"), jit.POINTER)[leader]
     state.active = where(state.resumed != 0, state.resumed, ready()) & parked_at(state, pc, frame)
     state.pc, state.frame = pc, Frame(frame)
+    state.yielded &= ~state.active
     return jit.constant(True, BOOL)
 
 

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from ptxemu.chips import Chip
 from ptxemu.errors import KernelFault
@@ -44,6 +44,11 @@ class Configuration:
     grid_workspace: int = 0
 
 
+class Tuner(Protocol):
+    def review(self, execution: Execution, steps: int) -> None:
+        """A chance to make the program faster, after the first worker has run so many more steps."""
+
+
 class Execution:
     """Use it in a `with` block, which starts and finishes the observers. Then `run` it, or `advance` its `worker`."""
 
@@ -54,6 +59,7 @@ class Execution:
         self.observer_types = tuple(map(type, observers))
         self.stdout = bytearray()
         self.warnings: list[str] = []
+        self.tuner: Tuner | None = None
         self.profile: Any = None  # the profiler leaves its table here
         if self.observer_types not in program.prepared:
             program.prepared[self.observer_types] = Tables(program, self.observer_types)
@@ -114,8 +120,14 @@ class Execution:
         self.residents[resident.address] = resident
         return resident
 
+    def use_steps(self, steps: Any) -> None:
+        """Run from another table of steps, which has the same effects."""
+        self.launch.steps = ctypes.addressof(steps)
+
     def run(self, on_progress: Callable[[int, int], None] | None = None) -> None:
         """Run to the end. `on_progress(started, all)` is called now and then with counts of clusters."""
+        if self.tuner:
+            self.tuner.review(self, 0)
         # Most launches end before threads would have started.
         if not self._advance(self.worker, _FIRST_SLICE_STEPS):
             return
@@ -159,13 +171,15 @@ class Execution:
             launch.cluster_limit = min(index for index, _ in failures)
 
     def _advance(self, worker: Worker, steps: int) -> bool:
-        limit = self.configuration.max_steps
+        limit, before = self.configuration.max_steps, worker.steps
         unfinished = worker.advance(steps if limit is None else min(steps, limit - worker.steps))
         if unfinished and limit is not None and worker.steps >= limit:
             resident = worker.residents[0]
             warp = resident.warps[resident.cluster.cursor]
             message = f"the launch did not finish in {limit} warp instructions"
             raise faults.make_fault(self, warp, warp.active, "step-limit", message)
+        if self.tuner and worker is self.worker:
+            self.tuner.review(self, worker.steps - before)
         return unfinished
 
     def _describe_launch(self) -> None:

@@ -1,5 +1,6 @@
 """A function's control-flow graph: where diverged lanes meet again, and which registers are live."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -24,6 +25,9 @@ class FlowGraph:
 
     def instruction(self, pc: int) -> Instruction:
         return self._instructions[pc - self._start]
+
+    def block_of(self, pc: int) -> int:
+        return bisect_right(self.blocks, pc, key=lambda block: block.start) - 1
 
     def reconvergence_points(self) -> dict[int, int]:
         """For the pc of each branch that can split a warp, that of its immediate post-dominator, if it has one."""
@@ -94,13 +98,13 @@ def _immediate_post_dominators(successors: list[list[int]]) -> list[int]:
     end = len(successors)
     successors = [targets or [end] for targets in successors] + [[]]
     predecessors, seen = _reversed(successors), {end}
-    order = list(_postorder(end, predecessors, seen))[:-1]
+    order = list(postorder(end, predecessors, seen))[:-1]
     for node in reversed(range(end)):
         if node not in seen:
             # A loop with no way out: its last block stands in for one.
             seen.add(node)
             successors[node] = [*successors[node], end]
-            order += _postorder(node, predecessors, seen)
+            order += postorder(node, predecessors, seen)
     rank = {node: position for position, node in enumerate([*order, end])}
 
     dominators, changed = {end: end}, True
@@ -119,7 +123,7 @@ def _immediate_post_dominators(successors: list[list[int]]) -> list[int]:
     return [dominators[node] for node in range(end)]
 
 
-def _postorder(root: int, edges: Sequence[Sequence[int]], seen: set[int]) -> Iterator[int]:
+def postorder(root: int, edges: Sequence[Sequence[int]], seen: set[int]) -> Iterator[int]:
     stack = [(root, iter(edges[root]))]
     while stack:
         following = next((each for each in stack[-1][1] if each not in seen), None)

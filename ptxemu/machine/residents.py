@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ptxemu.errors import LaunchError
-from ptxemu.jit import POINTER
+from ptxemu.jit import POINTER, U64
 from ptxemu.machine import faults
-from ptxemu.machine.memory import Bytes, host_address
+from ptxemu.machine.memory import Bytes, host_address, host_bytes
 from ptxemu.machine.program import Program
 from ptxemu.machine.state import (
     COPY_QUEUE_LENGTH,
@@ -69,6 +69,7 @@ class Resident:
             "transfers": (1, TRANSFER_QUEUE_LENGTH * Transfer.SIZE * plan.has_transfer_queue),
             "staging": (1, STAGING_BYTES * plan.has_transfer_queue),
             "products": (warp_count, MULTIPLICATION_QUEUE_LENGTH * Multiplication.SIZE * plan.has_multiplication_queue),
+            "visits": (1, len(program.instructions) * 2 * U64.size),
             "pools": (1, len(program.functions) * POINTER.size),
             "blocks": (block_count, Block.SIZE),
             "warps": (warp_count, WarpState.SIZE),
@@ -91,6 +92,8 @@ class Resident:
         self.warps = [WarpState.host(address) for address in at["warps"]]
         cluster.launch, cluster.frame_pools = ctypes.addressof(launch), at["pools"][0]
         cluster.transfers, cluster.staging = at["transfers"][0], at["staging"][0]
+        cluster.visits = at["visits"][0]
+        self.visits = host_bytes(cluster.visits, parts["visits"][1]).view(np.int64).reshape(-1, 2)
         cluster.blocks, cluster.block_count = at["blocks"][0], block_count
         cluster.warps, cluster.warp_count = at["warps"][0], warp_count
         for rank, block in enumerate(self.blocks):

@@ -26,6 +26,8 @@ class Step(Struct):
     """One row of the warp program."""
 
     handler = Field(POINTER)
+    plain_handler = Field(POINTER, fixed=True)  # where fusion has replaced it
+    fused = Field(POINTER, 2)  # the regions that start here: for part of a warp, and for all of it
     operands = Link(lambda: OperandRecord, fixed=True)
     pc = Field(U32, fixed=True)
     guard = Field(U32, fixed=True)  # the predicate's offset in the frame
@@ -272,6 +274,7 @@ class Cluster(Struct):
     block_count = Field(U32, fixed=True)
     warp_count = Field(U32, fixed=True)
     frame_pools = Field(POINTER, fixed=True)  # for each function, a list of frames not in use
+    visits = Field(POINTER, fixed=True)  # two counts for each pc, like `Step.fused`
 
     index = Field(U64)
     batch_end = Field(U64)

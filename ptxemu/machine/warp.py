@@ -21,7 +21,7 @@ LANE = jit.iota(WARP_SIZE)
 LANE_BIT = jit.vector([1 << lane for lane in range(WARP_SIZE)], U32)
 
 # A turn of polling is 32 times shorter than a turn of computing.
-_POLL_FUEL = 32
+POLL_FUEL = 32
 
 
 class Trait(enum.Enum):
@@ -32,6 +32,7 @@ class Trait(enum.Enum):
     COPIES = enum.auto()  # it needs the queue of asynchronous copies
     TRANSFERS = enum.auto()  # it needs the queue of bulk copies
     MULTIPLIES = enum.auto()  # it needs the queue of `wgmma` products
+    MAY_WAIT = enum.auto()  # in rare cases it stops its path
     SCHEDULES = enum.auto()  # even in the common case it may stop its path
 
 
@@ -56,6 +57,8 @@ def fault(report: Callable[..., NoReturn], state: WarpState, lanes: Value, *deta
 
 class Warp:
     """`mask` is the lanes that execute the instruction: those of the running path whose guard is true."""
+
+    is_fused = False
 
     def __init__(
         self, state: WarpState, frame: Frame, step: Step, mask: Value, form: Form, observers: Observers
@@ -87,6 +90,13 @@ class Warp:
         """`mask`, as a predicate."""
         return jit.from_bitmask(self.mask)
 
+    @property
+    def lane(self) -> Lanes:
+        return LANE
+
+    def thread_index(self, axis: int) -> Lanes:
+        return (self.state.tid_x, self.state.tid_y, self.state.tid_z)[axis]
+
     def first(self, value: Lanes) -> Value:
         """The value in the lowest executing lane."""
         return value[jit.trailing_zeros(self.mask)]
@@ -99,7 +109,7 @@ class Warp:
     def poll(self, space: Space) -> None:
         """Note a read that a spin loop could be made of. A warp that keeps polling soon lets others run."""
         self.traits.add(Trait.POLLS)
-        self.state.fuel -= _POLL_FUEL
+        self.state.fuel -= POLL_FUEL
         self.state.polled = True
         if space in (Space.GLOBAL, Space.GENERIC):
             self.cluster.polled = True
@@ -107,6 +117,7 @@ class Warp:
     @contextmanager
     def rarely(self, condition: Value) -> Iterator[None]:
         """`when`, for the uncommon case of an instruction that has changed nothing yet. Fused code leaves it out."""
+        self.traits.add(Trait.MAY_WAIT)
         self._in_rare_case = True
         with when(condition, unlikely=True):
             yield

@@ -23,6 +23,7 @@ class Worker:
         self.residents: deque[Resident] = deque()
         self.steps = 0
         self._admit()
+        self.first_resident = self.residents[0]
 
     def advance(self, steps: int) -> bool:
         """Run up to `steps` warp instructions. Returns whether any are left; the first resident is then paused."""

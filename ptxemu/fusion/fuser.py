@@ -1,0 +1,140 @@
+"""Decides what to fuse, and when: only once the time spent on a region has passed the cost of compiling it."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from typing import Any
+
+import numpy as np
+
+from ptxemu import jit
+from ptxemu.errors import LaunchError
+from ptxemu.fusion.context import Row, row_length
+from ptxemu.fusion.planning import Outline
+from ptxemu.fusion.regions import draft_region
+from ptxemu.jit import NULL, POINTER, U64, when
+from ptxemu.machine.execution import Execution
+from ptxemu.machine.loader import Tables
+from ptxemu.machine.program import Program
+from ptxemu.machine.residents import Resident
+from ptxemu.machine.state import ALL_LANES, Step, WarpState
+
+# Costs, in the time of one unfused step. Ratios between them hold better from machine to machine than seconds do.
+_EMITTING = 200_000, 40_000  # for a region, and for each of its instructions
+_COMPILING = 2_000_000, 150_000
+_STEPS_BETWEEN_REVIEWS = 500_000
+_FEWEST_VISITS = 100
+
+PARTIAL, WHOLE = 0, 1
+
+
+def fuser_for(execution: Execution) -> Fuser | None:
+    """None for a launch that counts its steps. `PTXEMU_FUSE` can make fusion happen `always` or `never`."""
+    if (mode := os.environ.get("PTXEMU_FUSE") or "auto") not in ("auto", "always", "never"):
+        raise LaunchError(f"PTXEMU_FUSE is {mode!r}", hint="it can be auto, always or never")
+    if mode == "never" or execution.watched:
+        return None
+    program, row = execution.program, row_length(execution.configuration.block)
+    if (key := (execution.tables, row, mode)) not in program.prepared:
+        program.prepared[key] = Fuser(program, execution.tables, row, at_once=mode == "always")
+    fuser: Fuser = program.prepared[key]
+    return fuser
+
+
+class Fuser:
+    """In its copy of the steps each segment starts with a gate, which leads to its region or else counts the visit."""
+
+    def __init__(self, program: Program, tables: Tables, row: Row, *, at_once: bool) -> None:
+        self._program, self._tables, self._row, self._at_once = program, tables, row, at_once
+        self.steps: Any = None
+        self._outlines: dict[int, Outline] = {}
+        self._visits = np.zeros((len(program.instructions), 2), np.int64)
+        self._has_run = np.zeros(len(program.instructions), bool)
+        self._drafts: dict[tuple[int, int], tuple[list[int], jit.Draft]] = {}
+        self._unreviewed_steps = 0
+        self._lock = threading.Lock()
+
+    def review(self, execution: Execution, steps: int) -> None:
+        self._unreviewed_steps += steps
+        due = self.steps is None if self._at_once else self._unreviewed_steps >= _STEPS_BETWEEN_REVIEWS
+        if due and self._lock.acquire(blocking=False):
+            try:
+                self._unreviewed_steps = 0
+                if self.steps is None:
+                    self._add_gates()
+                self._fuse_hot_regions(execution.worker.first_resident)
+            finally:
+                self._lock.release()
+        if self.steps is not None:
+            execution.use_steps(self.steps)
+
+    def fuse_now(self, entry: int, version: int) -> None:
+        outline = self._outlines[entry]
+        self._install(
+            entry, version, draft_region(outline, outline.region(entry, lambda _: True), whole_warp=bool(version))
+        )
+
+    def _add_gates(self) -> None:
+        for function in self._program.functions:
+            outline = Outline(self._program, function, self._tables.handlers, self._row)
+            self._outlines |= dict.fromkeys(outline.segments, outline)
+        steps = type(self._tables.steps).from_buffer_copy(self._tables.steps)
+        for pc, step in enumerate(steps):
+            step.plain_handler = step.handler
+            if pc in self._outlines:
+                step.handler = _gate(self._at_once).address
+        self.steps = steps
+
+    def _fuse_hot_regions(self, resident: Resident) -> None:
+        self._visits += resident.visits
+        resident.visits[:] = 0
+        self._has_run |= self._visits.any(axis=1)
+        for version in (WHOLE, PARTIAL):
+            for entry in np.flatnonzero(self._visits[:, version]).tolist():
+                self._consider(entry, version)
+
+    def _consider(self, entry: int, version: int) -> None:
+        outline, visits = self._outlines[entry], self._visits[:, version]
+        if self.steps[entry].fused[version] or visits[entry] < _FEWEST_VISITS:
+            return
+        region = outline.region(entry, lambda start: self._has_run[start])
+        lengths = np.array([len(outline.segments[start]) for start in region])
+        spent, size = int(visits[region] @ lengths), int(lengths.sum())
+        if spent < _EMITTING[0] + _EMITTING[1] * size:
+            return
+        drafted, draft = self._drafts.get((entry, version), ([], None))
+        if draft is None or drafted != region:
+            draft = draft_region(outline, region, whole_warp=bool(version))
+            self._drafts[entry, version] = region, draft
+        if spent >= _COMPILING[0] + _COMPILING[1] * size or draft.is_cached():
+            self._install(entry, version, draft)
+            del self._drafts[entry, version]
+            visits[region] = 0
+
+    def _install(self, entry: int, version: int, draft: jit.Draft) -> None:
+        self.steps[entry].fused[version] = draft.compile().address
+
+
+@functools.cache
+def _gate(at_once: bool) -> jit.Function:
+    def gate(state: WarpState, step: Step) -> Step:
+        version = (state.active == ALL_LANES).to(U64)
+        regions = jit.Array(step.address_of("fused"), POINTER)
+        with when(regions[version] == NULL):
+            if at_once:
+                jit.call_python(_fuse_now, step.pc, version)
+            else:
+                visits = jit.Array(state.cluster.visits, U64)
+                visits[step.pc.to(U64) * 2 + version] += 1
+                jit.leave(jit.call_pointer(step.plain_handler, Step, state, step))
+        following: Step = jit.call_pointer(regions[version], Step, state, step)
+        return following
+
+    return jit.draft(gate, [WarpState, Step], optimize=True).compile()
+
+
+def _fuse_now(execution: Execution, entry: int, version: int) -> None:
+    assert isinstance(execution.tuner, Fuser)
+    execution.tuner.fuse_now(entry, version)

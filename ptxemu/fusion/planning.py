@@ -1,0 +1,110 @@
+"""Cuts a function into segments, and chooses the ones that make up a region."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+
+from ptxemu.fusion import regularity
+from ptxemu.fusion.context import Row
+from ptxemu.fusion.registers import IsLive
+from ptxemu.machine.flow import FlowGraph, postorder
+from ptxemu.machine.handlers import Handler
+from ptxemu.machine.program import Flow, Function, Instruction, Program, Register
+from ptxemu.machine.warp import Trait
+
+# LLVM's time grows faster than a function's length.
+_LONGEST_SEGMENT = 400
+_LONGEST_REGION = 1000
+_LONGEST_DETOUR = 120
+
+
+class Outline:
+    """A segment is straight-line code, named by its first pc. A region can start at any of them."""
+
+    def __init__(self, program: Program, function: Function, handlers: Sequence[Handler], row: Row) -> None:
+        self.instructions, self.row, self._handlers, self._function = program.instructions, row, handlers, function
+        self._graph = FlowGraph(program.instructions[function.pcs.start : function.pcs.stop], function.pcs.start)
+        starts = {pc for block in self._graph.blocks for pc in block[::_LONGEST_SEGMENT]}
+        starts |= {pc + 1 for pc in function.pcs if self.stops(pc) or self.instructions[pc].form.flow is Flow.JOIN}
+        self.segments = {first: range(first, stop) for first, stop in pairwise(sorted({*starts, function.pcs.stop}))}
+        self._live: dict[int, int] = {}
+
+    @cached_property
+    def predictions(self) -> dict[Register, regularity.Regular]:
+        return regularity.predict(self._graph, self.row)
+
+    def stops(self, pc: int) -> bool:
+        """Whether a region ends where this instruction runs."""
+        instruction = self.instructions[pc]
+        if instruction.form.flow in (Flow.NEXT, Flow.JOIN):
+            return Trait.SCHEDULES in self._handlers[pc].traits
+        return not is_jump(instruction)
+
+    def successors(self, start: int) -> list[int]:
+        pc = self.segments[start][-1]
+        last = self.instructions[pc]
+        goes_on = last.guard or not (self.stops(pc) or is_jump(last))
+        return [pc + 1] * bool(goes_on) + last.targets * is_jump(last)
+
+    def region(self, entry: int, has_run: Callable[[int], bool]) -> list[int]:
+        """The segments that follow from an entry, each after those that lead to it, loops apart."""
+        chosen, size = {entry: 0}, 0
+        for start in (queue := [entry]):
+            size += len(self.segments[start])
+            for following in self.successors(start):
+                fits = size + len(self.segments[following]) <= _LONGEST_REGION
+                if following not in chosen and fits and has_run(following):
+                    chosen[following] = len(chosen)
+                    queue.append(following)
+        edges = [[chosen[each] for each in reversed(self.successors(start)) if each in chosen] for start in queue]
+        return [queue[index] for index in postorder(0, edges, {0})][::-1]
+
+    def detour(self, pc: int) -> range | None:
+        """The code between a branch and its join, if lanes can simply be masked off through it, in order."""
+        join = self.instructions[pc].join
+        if join is None or not pc < join <= pc + _LONGEST_DETOUR:
+            return None
+        for each in range(pc, join):
+            instruction = self.instructions[each]
+            waits = instruction.form.flow is Flow.NEXT and Trait.MAY_WAIT in self._handlers[each].traits
+            if waits or self.stops(each) or not all(each < target <= join for target in instruction.targets):
+                return None
+        return range(pc + 1, join)
+
+    def polls(self, pcs: range) -> int:
+        return sum(Trait.POLLS in self._handlers[pc].traits for pc in pcs)
+
+    def live_before(self, pc: int) -> IsLive:
+        graph, bits = self._graph, self._graph.register_bits
+        if pc not in self._live:
+            live, block = 0, graph.block_of(pc)
+            for successor in graph.successors[block]:
+                live |= graph.live_in[successor]
+            for each in reversed(graph.blocks[block]):
+                instruction = self.instructions[each]
+                for register in () if instruction.guard else instruction.writes:
+                    live &= ~(1 << bits[register])
+                for register in instruction.reads:
+                    live |= 1 << bits[register]
+                self._live[each] = live
+        found = self._live[pc]
+        return lambda register: bool(found >> bits[register] & 1)
+
+    def loop(self, head: int, region: Sequence[int]) -> Iterator[Instruction]:
+        """The instructions of a region that lie on a way from `head` back to it."""
+        later = region[region.index(head) :]
+        body, grew = set[int](), True
+        while grew:
+            found = {
+                start
+                for start in later
+                if any(each == head or each in body - {head} for each in self.successors(start))
+            }
+            body, grew = found, found != body
+        return (self.instructions[pc] for start in later if start in body for pc in self.segments[start])
+
+
+def is_jump(instruction: Instruction) -> bool:
+    return instruction.form.opcode == "bra"

@@ -1,0 +1,46 @@
+"""Values that are computed only where something needs their bits."""
+
+from __future__ import annotations
+
+import abc
+
+from ptxemu.jit.emitter import Label, current
+from ptxemu.jit.types import Type
+from ptxemu.jit.values import Value, where
+
+
+class Deferred(Value, abc.ABC):
+    def __init__(self, type: Type, count: int) -> None:
+        self.type, self.count, self.literal = type, count, None
+        self._computed: tuple[Label, str] | None = None
+
+    @property
+    def ir(self) -> str:  # type: ignore[override]
+        # A name from another block may not be available in this one.
+        if not self._computed or self._computed[0] is not current().block:
+            self._computed = current().block, self._compute().ir
+        return self._computed[1]
+
+    @abc.abstractmethod
+    def _compute(self) -> Value: ...
+
+
+class _WithNan(Deferred):
+    def __init__(self, number: Value, nan: Value, type: Type) -> None:
+        super().__init__(type, number.count)
+        self._number, self._nan = number, nan
+
+    def _compute(self) -> Value:
+        return where(self._number != self._number, self._nan, self._number).view(self.type)
+
+    @property
+    def any_nan(self) -> Value:
+        return self._number if self.type.is_float else self
+
+    def view(self, type: Type) -> Value:
+        return _WithNan(self._number, self._nan, type) if type.bits == self.type.bits else super().view(type)
+
+
+def replace_nan(number: Value, nan: Value) -> Value:
+    """`nan` wherever the float is a NaN. It costs nothing if the result only feeds more arithmetic."""
+    return _WithNan(number.any_nan, nan, number.type)

@@ -1,0 +1,73 @@
+"""Accesses whose lanes lie at known distances from each other: one range check, and a few plain vector moves."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ptxemu import jit
+from ptxemu.jit import Type, Value
+from ptxemu.machine.state import ALL_LANES, WARP_SIZE
+from ptxemu.machine.warp import Lanes
+
+_VECTOR_BYTES = 64
+_MASKED_STORES = 2
+
+
+class Pattern(NamedTuple):
+    """Lane i touches `size` bytes at `start + offsets[i]`. The least offset is 0."""
+
+    start: Value
+    offsets: tuple[int, ...]
+    size: int
+
+    @property
+    def span(self) -> int:
+        return max(self.offsets) + self.size
+
+    def runs(self) -> Iterator[range]:
+        """The stretches of lanes that touch consecutive bytes."""
+        first = 0
+        for lane in range(1, WARP_SIZE + 1):
+            if lane == WARP_SIZE or self.offsets[lane] != self.offsets[lane - 1] + self.size:
+                yield range(first, lane)
+                first = lane
+
+
+def pattern_of(address: Lanes, size: int) -> Pattern | None:
+    """Only if all lanes are aligned whenever one is."""
+    if address.count == 1:
+        return Pattern(address, (0,) * WARP_SIZE, size)
+    if not isinstance(address, jit.Affine) or any(offset % size or abs(offset) >> 29 for offset in address.offsets):
+        return None
+    least = min(address.offsets)
+    return Pattern(address.base + least, tuple(offset - least for offset in address.offsets), size)
+
+
+def read(pointer: Value, pattern: Pattern, type: Type) -> list[Lanes]:
+    """Every lane reads, active or not."""
+    elements = pattern.span // type.size
+
+    def pick(indices: Sequence[int]) -> Value:
+        low, high = min(indices), max(indices)
+        width = 1 << (high - low).bit_length()
+        if width > min(elements, 4 * len(indices)) or len(indices) * type.size > _VECTOR_BYTES:
+            return jit.concatenate([pick(indices[: len(indices) // 2]), pick(indices[len(indices) // 2 :])])
+        low = min(low, elements - width)
+        block = jit.load(pointer + low * type.size, type, width)
+        return block[[index - low for index in indices]].broadcast(len(indices))
+
+    return [
+        pick([offset // type.size + column for offset in pattern.offsets])
+        for column in range(pattern.size // type.size)
+    ]
+
+
+def can_write(pattern: Pattern, mask: Value) -> bool:
+    return mask.literal == ALL_LANES or (jit.has_masked_stores() and len(list(pattern.runs())) <= _MASKED_STORES)
+
+
+def write(pointer: Value, pattern: Pattern, elements: list[Lanes], mask: Value) -> None:
+    rows, count = jit.interleave(elements), len(elements)
+    for run in pattern.runs():
+        lanes = [lane for lane in run for _ in elements]
+        chosen = None if mask.literal == ALL_LANES else jit.from_bitmask(mask)[lanes]
+        jit.store(pointer + pattern.offsets[run.start], rows[run.start * count : run.stop * count], chosen)
