@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 # These are imported when first used, which keeps `import ptxemu` quick.
 _LAZY = {"read_trace": "ptxemu.observers.trace.files"}
 
+__version__ = "0.1.0"
+
 __all__ = [
     "AssemblyError",
     "Error",

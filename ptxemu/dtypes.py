@@ -25,6 +25,11 @@ def dtype_of(type: PtxType) -> np.dtype[Any]:
     return np.dtype(f"{'u' if is_raw(type) else type.kind.replace('s', 'i')}{max(type.size, 1)}")
 
 
+def dtype_of_variable(type: PtxType) -> np.dtype[Any]:
+    """NumPy has no b128, so that is two elements."""
+    return dtype_of(type) if type.bits <= 64 else np.dtype(np.uint64)
+
+
 def is_floating(dtype: np.dtype[Any]) -> bool:
     """The types of ml_dtypes are not `np.floating`."""
     return "float" in dtype.name

@@ -6,10 +6,11 @@ from typing import Any
 
 import click
 
+from ptxemu import __version__
 from ptxemu.cli import terminal
 from ptxemu.errors import Error
 
-_COMMANDS = ["run", "diff"]
+_COMMANDS = ["run", "test", "check", "disasm", "diff", "isa", "examples"]
 _INTERRUPTED = 130
 
 
@@ -42,7 +43,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
-@click.version_option(package_name="ptxemu", message="%(prog)s %(version)s")
+@click.version_option(__version__, message="%(prog)s %(version)s")
 def main() -> None:
     """Run NVIDIA PTX on the CPU, with an H100's results.
 

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from ptxemu.cli import launching, observing, terminal
 from ptxemu.errors import KernelFault
+from ptxemu.files import check_writable
 from ptxemu.launch.module import Module
 from ptxemu.recipes import options
-from ptxemu.recipes.array_files import check_writable, write_array
+from ptxemu.recipes.array_files import write_array
 from ptxemu.recipes.elements import type_name
 from ptxemu.recipes.launch import Launch
 
@@ -92,8 +93,7 @@ def _execute(launch: Launch) -> KernelFault | None:
         terminal.show_kernel_output(execution.stdout)
     observation.present(execution)
     result = launch.kernel._result(execution)
-    for warning in result.warnings:
-        terminal.tell(warning if "warning" in warning.partition("\n")[0] else f"warning: {warning}")
+    terminal.tell_warnings(result.warnings)
     return None
 
 

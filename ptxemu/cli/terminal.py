@@ -5,14 +5,14 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import click
 
 from ptxemu.errors import AssemblyError, Error
 from ptxemu.source import printable
 
-_HEADING = re.compile(r"^(?:\S.*?: )??(error|unsupported|fault\[[\w-]+\]|failed|warning|note|ok)(?=: )")
+_HEADING = re.compile(r"^(?:\S.*?: )??(error|unsupported|fault\[[\w-]+\]|failed|warning(?:\[[\w-]+\])?|note|ok)(?=: )")
 _COLORS = {"warning": "yellow", "note": "cyan", "ok": "green"}
 _QUIET_SECONDS = 1.0
 
@@ -30,9 +30,14 @@ def show_kernel_output(output: bytes | bytearray) -> None:
 def tell(message: str) -> None:
     message = printable(message)
     if (heading := _HEADING.match(message)) and not os.environ.get("NO_COLOR"):
-        colored = click.style(heading[1], fg=_COLORS.get(heading[1], "red"), bold=True)
+        colored = click.style(heading[1], fg=_COLORS.get(heading[1].partition("[")[0], "red"), bold=True)
         message = message[: heading.start(1)] + colored + message[heading.end(1) :]
     click.echo(message, err=True)
+
+
+def tell_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        tell(warning if _HEADING.match(warning) else f"warning: {warning}")
 
 
 def tell_error(error: Error) -> None:

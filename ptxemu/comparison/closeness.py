@@ -81,10 +81,11 @@ def ulps_apart(actual: Array, expected: Array) -> NDArray[np.float64]:
     if not is_floating(actual.dtype):
         return distance(actual, expected)
     expected = rounded_to(expected, actual.dtype)
-    return np.where(np.isfinite(actual) & np.isfinite(expected), distance(_rank(actual), _rank(expected)), np.inf)
+    return np.where(np.isfinite(actual) & np.isfinite(expected), distance(ranks(actual), ranks(expected)), np.inf)
 
 
-def _rank(floats: Array) -> NDArray[np.int64]:
+def ranks(floats: Array) -> NDArray[np.int64]:
+    """Each float's place in the order of its type, with both zeros at 0."""
     magnitude = (bits(floats) & ((1 << 8 * floats.itemsize - 1) - 1)).astype(np.int64)
     return np.where(np.signbit(floats), -magnitude, magnitude)
 

@@ -44,7 +44,7 @@ def _never_written(actual: Array, wrong: Mask, before: Array | None) -> str | No
 def _ragged_edge(wrong: Mask) -> str | None:
     """All that is wrong lies past the last whole tile, for the largest tile that fits so."""
     axes = ["element"] if wrong.ndim == 1 else ["row", "column"]
-    wrong = wrong.reshape(-1, *wrong.shape[-2:]).any(axis=0) if wrong.ndim > 1 else wrong
+    wrong = np.asarray(wrong.any(axis=tuple(range(wrong.ndim - 2))))
     indices = np.nonzero(wrong)
     choices = [[None, *_last_tiles(extent)] for extent in wrong.shape] + [[None]] * (wrong.ndim == 1)
     best: tuple[int, str] | None = None

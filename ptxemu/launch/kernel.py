@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -31,6 +31,9 @@ if TYPE_CHECKING:
     from ptxemu.observers.trace.request import Trace
 
 _GRID_WORKSPACE_BYTES = 256
+
+ONLOOKERS: list[Callable[[Kernel], Sequence[Observer]]] = []
+"""Each adds its observers to every launch in the process, as measuring coverage must."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +145,8 @@ class Kernel:
             from ptxemu.observers.trace.tracer import Tracer
 
             observers = [*observers, Tracer(trace)]
+        for onlooker in ONLOOKERS:
+            observers = [*observers, *onlooker(self)]
         if profile:
             from ptxemu.observers.profile.counting import Profiler
 

@@ -1,9 +1,6 @@
 """Arrays in files: NumPy's format, or raw bytes."""
 
 import io
-import os
-import stat
-import tempfile
 import tokenize
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +11,7 @@ from numpy.typing import NDArray
 
 from ptxemu.dtypes import is_floating
 from ptxemu.errors import LaunchError
+from ptxemu.files import reason_for, replace_file
 from ptxemu.recipes.elements import type_name
 
 
@@ -28,7 +26,7 @@ def read_array(path: Path, dtype: np.dtype[Any] | None, note: Callable[[str], No
             raise LaunchError(f"`{path}` is a device, not a file")
         data = path.read_bytes()
     except (OSError, ValueError) as error:
-        raise LaunchError(f"cannot read `{path}`: {_reason(error)}") from None
+        raise LaunchError(f"cannot read `{path}`: {reason_for(error)}") from None
     if dtype is not None and not is_npy(path):
         if len(data) % dtype.itemsize:
             raise LaunchError(f"`{path}` has {len(data)} bytes, which is not a whole number of {type_name(dtype)}")
@@ -40,16 +38,6 @@ def read_array(path: Path, dtype: np.dtype[Any] | None, note: Callable[[str], No
     if dtype is not None and (array.itemsize != dtype.itemsize):
         raise LaunchError(f"`{path}` holds {type_name(array.dtype)}, whose bits cannot be read as {type_name(dtype)}")
     return array if dtype is None else array.view(dtype)
-
-
-def check_writable(path: Path) -> None:
-    """So that a long launch is not wasted on a mistyped folder."""
-    if os.path.isdir(path):
-        raise LaunchError(f"cannot write `{path}`: it is a folder")
-    if not os.path.isdir(path.parent):
-        raise LaunchError(f"cannot write `{path}`: there is no folder `{path.parent}`")
-    if not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
-        raise LaunchError(f"cannot write `{path}`: permission denied")
 
 
 def write_array(path: Path, array: NDArray[Any]) -> None:
@@ -64,23 +52,7 @@ def write_array(path: Path, array: NDArray[Any]) -> None:
 
 
 def write_file(path: Path, contents: bytes | memoryview) -> None:
-    try:
-        _replace(path, contents)
-    except OSError as error:
-        raise LaunchError(f"cannot write `{path}`: {_reason(error)}") from None
-
-
-def _replace(path: Path, contents: bytes | memoryview) -> None:
-    """An existing file stays whole until the new one is."""
-    if not path.is_file():
-        path.write_bytes(contents)
-        return
-    path = path.resolve()
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        draft.write_bytes(contents)
-        draft.chmod(stat.S_IMODE(path.stat().st_mode))
-        draft.replace(path)
+    replace_file(path, contents.getbuffer())
 
 
 def _parse_npy(data: bytes, path: Path) -> NDArray[Any]:
@@ -95,7 +67,3 @@ def _parse_npy(data: bytes, path: Path) -> NDArray[Any]:
             message = f"`{path}` holds pickled Python objects, and loading them could run code"
             raise LaunchError(message, hint="save an array of numbers") from None
         raise LaunchError(f"`{path}` is damaged: {error}") from None
-
-
-def _reason(error: Exception) -> str:
-    return str(getattr(error, "strerror", None) or error).lower()

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.comparison import Tolerance, describe_mismatch
-from ptxemu.dtypes import dtype_of
+from ptxemu.dtypes import dtype_of_variable
 from ptxemu.errors import KernelFault, LaunchError, did_you_mean
 from ptxemu.launch.arguments import Parameter
 from ptxemu.launch.kernel import Kernel
@@ -70,8 +70,7 @@ class Launch:
             known = [*self.buffers, *variables]
             notes = [f"the buffers are {', '.join(self.buffers)}"] * bool(self.buffers)
             raise LaunchError(f"no buffer or variable is named `{name}`", hint=did_you_mean(name, known), notes=notes)
-        type = variables[name].type
-        return self.module.variable(name, dtype_of(type) if type.bits <= 64 else np.uint64)
+        return self.module.variable(name, dtype_of_variable(variables[name].type))
 
     def changed(self) -> list[str]:
         return [name for name, before in self.before.items() if not _same_bytes(before, self.buffers[name])]

@@ -48,7 +48,8 @@ class ValueReader:
 
     def parts(self, text: str) -> list[Named]:
         """`[NAME=]VALUE+[NAME=]VALUE...`. A compound among them takes all the parts after it."""
-        words, parts = re.split(r"(?<![\d.][eE])\+|\+(?!\d)", text), []
+        words = re.split(r"(?<![\d.][eE])\+|\+(?!\d)", text)  # not the sign of an exponent
+        parts: list[Named] = []
         for index, word in enumerate(words):
             if Named.parse(word).text.partition(":")[0].lower() in COMPOUNDS:
                 return [*parts, Named.parse("+".join(words[index:]))]

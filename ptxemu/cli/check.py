@@ -1,0 +1,55 @@
+"""`ptxemu check`"""
+
+import sys
+
+import click
+
+from ptxemu.cli import launching, terminal
+from ptxemu.errors import Error, UnsupportedError
+from ptxemu.launch.kernel import Kernel
+from ptxemu.machine.spaces import RESERVED_SHARED_BYTES
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, type=launching.FILE, metavar="FILE...")
+def check(files: tuple[str, ...]) -> None:
+    """Assemble files without running them.
+
+    Reports every error, or else lists the kernels with their parameters and shared memory.
+    """
+    statuses = [error.exit_status for file in files for error in _check(file)]
+    # A file that is missing or invalid matters more than one that is only unsupported.
+    sys.exit(min(statuses, default=0))
+
+
+def _check(file: str) -> list[Error]:
+    try:
+        module = launching.load_module(file)
+    except Error as error:
+        terminal.tell_error(error)
+        return [error]
+    assembled, count = module._assembled, len(module.kernels)
+    terminal.show(f"{assembled.source.name}: sm_{assembled.target.name}, {count} kernel{'s' * (count != 1)}")
+    errors: list[Error] = [assembled.unsupported._locate(assembled.source)] if assembled.unsupported else []
+    for kernel in map(module.kernel, module.kernels):
+        terminal.show(f"  {kernel.name}({', '.join(map(str, kernel.parameters))})")
+        try:
+            facts = _facts(kernel)
+        except Error as error:
+            errors.append(error)
+            facts = [f"needs {error.feature}" if isinstance(error, UnsupportedError) else error.message]
+        terminal.show("\n".join(f"    {fact}" for fact in facts))
+    for report in dict.fromkeys(map(str, errors)):
+        terminal.tell(report)
+    return errors
+
+
+def _facts(kernel: Kernel) -> list[str]:
+    program = kernel._program
+    variables = ", ".join(f"{each.name}: {each.size}" for each in program.shared_variables)
+    shared = f"shared memory: {program.static_shared_bytes - RESERVED_SHARED_BYTES} bytes"
+    directives = kernel._function.directives.items()
+    return [
+        shared + f" ({variables})" * bool(variables),
+        *(f".{name} {', '.join(map(str, arguments))}".rstrip() for name, arguments in directives),
+    ]

@@ -1,0 +1,57 @@
+"""`ptxemu disasm`"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import click
+
+from ptxemu.cli import launching, terminal
+from ptxemu.machine.program import Flow, Instruction, Program
+from ptxemu.observers.listing import Listing
+
+
+@click.command()
+@click.argument("file", type=launching.FILE)
+@click.option("--kernel", metavar="NAME", help="Only this kernel.")
+def disasm(file: str, kernel: str | None) -> None:
+    """Print each kernel's warp program, with its reconvergence points.
+
+    Steps in angle brackets are the assembler's own. At a <join>, lanes that parted at a branch wait for each other.
+    """
+    module = launching.load_module(file)
+    kernels = [module.kernel(name) for name in ([kernel] if kernel else module.kernels)] or [module.kernel()]
+    terminal.show("\n\n".join("\n".join(_lines(each._program)) for each in kernels))
+
+
+def _lines(program: Program) -> Iterator[str]:
+    listing = Listing(program.source)
+    parted_at = defaultdict(list)
+    for pc, instruction in enumerate(program.instructions):
+        parted_at[instruction.join].append(pc)
+    for function in program.functions:
+        kind = "function" if function is not program.functions[0] else "kernel"
+        yield f"{kind} {function.name}: {len(function.pcs)} steps, {len(function.registers)} registers"
+        yield "   pc  line"
+        labels = defaultdict(list)
+        for name, pc in function.labels.items():
+            labels[pc].append(name)
+        for pc in function.pcs:
+            instruction = program.instructions[pc]
+            yield from (f"{'':13}{name}:" for name in labels[pc])
+            line = "" if instruction.hidden else instruction.at.line
+            remark = _remark(instruction, parted_at[pc])
+            yield f"{pc:5} {line:>5}    {_text(listing, instruction):40} {remark and '// '}{remark}".rstrip()
+
+
+def _text(listing: Listing, instruction: Instruction) -> str:
+    if instruction.hidden:
+        registers = ", ".join(each.name for each in instruction.writes + instruction.reads if each.name)
+        return f"<{instruction.form.name.strip('<>')}{registers and ' '}{registers}>"
+    return listing.instruction(instruction)
+
+
+def _remark(instruction: Instruction, parted_at: list[int]) -> str:
+    if instruction.form.flow is Flow.JOIN:
+        return f"reconvergence point of {', '.join(map(str, parted_at))}"
+    remarks = [f"to {', '.join(map(str, instruction.targets))}"] * bool(instruction.targets)
+    return "; ".join(remarks + [f"reconverges at {instruction.join}"] * (instruction.join is not None))

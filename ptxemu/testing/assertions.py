@@ -1,0 +1,51 @@
+"""Assertions on arrays, whose failures map the wrong elements and name their pattern."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxemu.comparison import Tolerance, describe_mismatch
+from ptxemu.launch.arrays import as_array
+from ptxemu.recipes.elements import dtype_named
+
+
+def assert_equal(actual: Any, expected: Any, *, nan_bits: bool = False, message: str = "") -> None:
+    """The same bits, so 0.0 is not -0.0. Any NaN matches any other, unless `nan_bits`.
+
+    If `expected` has another type, it is first rounded to `actual`'s; integers are compared by value.
+    """
+    __tracebackhide__ = True
+    _assert(actual, expected, Tolerance(nan_bits=nan_bits), message)
+
+
+def assert_close(
+    actual: Any,
+    expected: Any,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    ulps: int | None = None,
+    message: str = "",
+) -> None:
+    """Each element is within `ulps` values of `actual`'s type, or within `atol + rtol * abs(expected)`.
+
+    With no bound given, it is one ulp.
+    """
+    __tracebackhide__ = True
+    _assert(actual, expected, Tolerance(rtol, atol, 1 if (rtol, atol, ulps) == (None,) * 3 else ulps), message)
+
+
+def _assert(actual: Any, expected: Any, tolerance: Tolerance, message: str) -> None:
+    __tracebackhide__ = True
+    if mismatch := describe_mismatch(_values(actual), _values(expected), tolerance):
+        raise AssertionError(f"{message}: {mismatch}" if message else mismatch)
+
+
+def _values(given: Any) -> NDArray[Any]:
+    if isinstance(given, np.ndarray | np.generic) or (shared := as_array(given)) is None:
+        array = np.asarray(given)
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+    # A tensor of bf16 or fp8 arrives as unsigned integers, and must not be compared as such.
+    declared = str(getattr(given, "dtype", "")).rpartition(".")[2]
+    return shared.view(dtype_named(declared)) if shared.dtype.kind == "u" and "float" in declared else shared

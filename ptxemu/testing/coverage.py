@@ -1,0 +1,174 @@
+"""Which lines of PTX ran, and which guards were never true."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ptxemu.jit import U64, Field, Struct
+from ptxemu.launch.kernel import ONLOOKERS, Kernel
+from ptxemu.machine.memory import host_address
+from ptxemu.machine.observer import Observer
+from ptxemu.machine.program import Instruction
+from ptxemu.machine.warp import Warp
+from ptxemu.source import Source, printable
+
+if TYPE_CHECKING:
+    from ptxemu.machine.execution import Execution
+
+
+class Tally(Struct):
+    """How often a warp came to an instruction, and found its guard true in some lane, and false in some lane."""
+
+    reached = Field(U64)
+    true = Field(U64)
+    false = Field(U64)
+
+
+class _Point(NamedTuple):
+    """A field of an instruction's `Tally`. `checksum` tells apart the texts that have no file."""
+
+    file: str
+    checksum: int
+    line: int
+    column: int
+    field: str
+
+
+class _File(NamedTuple):
+    name: str
+    lines: dict[int, int]
+    guards: dict[tuple[int, int], dict[str, int]]
+
+
+class Coverage:
+    """The sum of any number of launches."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[_Point] = Counter()
+        self._lock = threading.Lock()
+        self._files: dict[Source, tuple[str, int]] = {}
+
+    @contextlib.contextmanager
+    def measuring(self) -> Iterator[None]:
+        """Count every launch that this process makes meanwhile."""
+        ONLOOKERS.append(self._observers_for)
+        try:
+            yield
+        finally:
+            ONLOOKERS.remove(self._observers_for)
+
+    def rows(self) -> list[tuple[Any, ...]]:
+        """Plain data, for `merge` in another process."""
+        return [(*point, count) for point, count in self._counts.items()]
+
+    def merge(self, rows: Iterable[tuple[Any, ...]]) -> None:
+        with self._lock:
+            for *point, count in rows:
+                self._counts[_Point(*point)] += count
+
+    def table(self) -> str:
+        rows = [("File", "Lines", "Run", "Cover", "Never run", "Guard never true")]
+        for name, lines, guards in self._by_file():
+            run = sum(map(bool, lines.values()))
+            never_true = {line for (line, _), guard in guards.items() if guard["false"] and not guard["true"]}
+            missed = _ranges(lines, {line for line, count in lines.items() if not count})
+            figures = str(len(lines)), str(run), f"{100 * run // len(lines)}%"
+            rows.append((printable(_relative(name)), *figures, missed, _ranges(lines, never_true)))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        cells = (zip(row, "<>>><<", widths, strict=True) for row in rows)
+        return "\n".join("  ".join(f"{cell:{side}{width}}" for cell, side, width in row).rstrip() for row in cells)
+
+    def lcov(self) -> str:
+        """A guard is a branch with two ways: true, then false. Text that has no file is left out."""
+        records = []
+        for name, lines, guards in self._by_file():
+            if not os.path.isfile(name):
+                continue
+            records.append(f"SF:{_relative(name)}")
+            for (line, column), guard in guards.items():
+                counts = [guard["true"], guard["false"]]
+                records += [f"BRDA:{line},{column},{way},{counts[way] if any(counts) else '-'}" for way in (0, 1)]
+            taken = sum(bool(count) for guard in guards.values() for count in guard.values())
+            records += [f"BRF:{2 * len(guards)}", f"BRH:{taken}"]
+            records += [f"DA:{line},{count}" for line, count in lines.items()]
+            records += [f"LF:{len(lines)}", f"LH:{sum(map(bool, lines.values()))}", "end_of_record"]
+        return "".join(f"{record}\n" for record in records)
+
+    def _by_file(self) -> list[_File]:
+        files: dict[tuple[str, int], _File] = {}
+        for (name, checksum, line, column, field), count in sorted(self._counts.items()):
+            file = files.setdefault((name, checksum), _File(name, {}, defaultdict(dict)))
+            if field == "reached":
+                file.lines[line] = max(file.lines.get(line, 0), count)
+            else:
+                file.guards[line, column][field] = count
+        return list(files.values())
+
+    def _observers_for(self, kernel: Kernel) -> list[Observer]:
+        module = kernel._module._assembled
+        source = module.source
+        if source.name == "<code>":  # `evaluate` wraps it in a kernel that nobody wrote.
+            return []
+        if source not in self._files:
+            name = os.path.abspath(source.name) if os.path.isfile(source.name) else source.name
+            self._files[source] = file = name, zlib.crc32(source.text.encode(errors="replace"))
+            # Functions that no launch reaches count too, as never run.
+            bodies = (function.body for function in module.functions if function.body)
+            self.merge(row for body in bodies for each in body.instructions for row in _rows(file, each, 0, 0, 0))
+        return [_Counter(self, self._files[source])]
+
+
+class _Counter(Observer):
+    slot = 3
+
+    def __init__(self, coverage: Coverage, file: tuple[str, int]) -> None:
+        self._coverage, self._file = coverage, file
+
+    def start(self, execution: Execution) -> int:
+        self._tallies = np.zeros((len(execution.program.instructions), Tally.SIZE // U64.size), np.uint64)
+        return host_address(self._tallies)
+
+    def finish(self, execution: Execution) -> None:
+        pairs = zip(execution.program.instructions, self._tallies.tolist(), strict=True)
+        self._coverage.merge(row for each, tally in pairs if tally[0] for row in _rows(self._file, each, *tally[:3]))
+
+    @classmethod
+    def before(cls, warp: Warp) -> None:
+        tally = Tally(cls.native_state(warp.launch))[warp.step.pc]
+        tally.reached += 1
+        tally.true += (warp.mask != 0).to(U64)
+        tally.false += (warp.mask != warp.state.active).to(U64)
+
+
+def _rows(
+    file: tuple[str, int], instruction: Instruction, reached: int, true: int, false: int
+) -> list[tuple[Any, ...]]:
+    if instruction.hidden:
+        # A guarded call is assembled as a branch around it, with the opposite guard.
+        counts = {"reached": reached - false, "true": false, "false": true} if instruction.guard else {}
+    else:
+        counts = {"reached": reached} | ({"true": true, "false": false} if instruction.guard else {})
+    return [(*file, *instruction.at, field, count) for field, count in counts.items()]
+
+
+def _ranges(lines: Iterable[int], chosen: set[int]) -> str:
+    """Lines with no instruction do not break a range."""
+    runs: list[list[int]] = [[]]
+    for line in lines:
+        if line in chosen:
+            runs[-1].append(line)
+        elif runs[-1]:
+            runs.append([])
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs if run)
+
+
+def _relative(name: str) -> str:
+    return name.removeprefix(os.path.join(os.getcwd(), ""))

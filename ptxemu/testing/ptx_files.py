@@ -1,0 +1,57 @@
+"""A PTX file as tests: one for each launch of its comments that expects something."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ptxemu.errors import AssemblyError, Error, KernelFault
+from ptxemu.launch.module import Module
+from ptxemu.recipes.launch import Launch
+from ptxemu.recipes.recipe import Recipe, read_recipes
+from ptxemu.source import Source, printable
+from ptxemu.syntax import read_source
+
+
+class Verdict(NamedTuple):
+    """`status` is as the command line's, so 0 if the test passed. `report` says why not."""
+
+    status: int
+    report: str
+    stdout: str
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class PtxTest:
+    name: str
+    line: int
+    source: Source
+    recipe: Recipe
+
+    def run(self) -> Verdict:
+        stdout, warnings = "", []
+        try:
+            launch, fault = Launch(Module(self.source), self.recipe), None
+            execution = launch.prepare()
+            try:
+                with execution:
+                    execution.run()
+            except KernelFault as raised:
+                fault = raised
+            stdout, warnings = printable(execution.printed), [*launch.notes, *execution.warnings]
+            failures = [f"{self.source.name}:{self.line}: failed: {each}" for each in launch.failures(fault)]
+        except Error as error:
+            others = error.others if isinstance(error, AssemblyError) else ()
+            return Verdict(error.exit_status, "\n\n".join(map(str, [error, *others])), stdout, warnings)
+        return Verdict(KernelFault.exit_status if failures else 0, printable("\n".join(failures)), stdout, warnings)
+
+
+def read_tests(path: Path, flags: Mapping[str, Any]) -> list[PtxTest]:
+    """Tests are named by their kernel, if they give it, and their place among the file's launches."""
+    source, tests = read_source(path), []
+    for number, recipe in enumerate(read_recipes(source, path.absolute().parent), 1):
+        if recipe.is_test and recipe.at:
+            recipe = replace(recipe, flags=flags)
+            tests.append(PtxTest(f"{recipe.get('kernel', 'launch')}-{number}", recipe.at.line, source, recipe))
+    return tests

@@ -1,0 +1,165 @@
+"""Hypothesis strategies that favour what breaks kernels. Values shrink towards zero, and shapes towards one."""
+
+import functools
+import math
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ptxemu.comparison.closeness import bits, ranks
+from ptxemu.dtypes import is_floating
+from ptxemu.errors import LaunchError
+from ptxemu.isa.types import TYPES
+from ptxemu.recipes.elements import dtype_named
+
+try:
+    from hypothesis import strategies as st
+except ImportError as error:
+    raise ImportError("ptxemu.testing.strategies needs Hypothesis: pip install 'ptxemu[testing]'") from error
+
+__all__ = ["arrays", "blocks", "grids", "sizes", "values"]
+
+Shape = tuple[int, ...]
+
+_PALETTE = 12
+_TF32_MASK = 0xFFFFE000
+
+
+def values(
+    type: DTypeLike, *, min_value: float | None = None, max_value: float | None = None, finite: bool = False
+) -> st.SearchStrategy[Any]:
+    """NumPy scalars of a PTX or NumPy type. Floats include NaNs and infinities, unless bounded or `finite`.
+
+    A pair such as f16x2 is an unsigned integer that holds two such values.
+    """
+    name = type.lower().removeprefix(".") if isinstance(type, str) else ""
+    dtype = dtype_named(name) if name else np.dtype(type)
+    if name.endswith("x2"):
+        half = values(name.removesuffix("x2"), min_value=min_value, max_value=max_value, finite=finite)
+        return st.tuples(half, half).map(lambda halves: np.array(halves).view(dtype)[0])
+    if not is_floating(dtype):
+        return _integers(dtype, min_value, max_value)
+    floats = _floats(dtype, min_value, max_value, finite)
+    if TYPES.get(name) is not TYPES["tf32"]:
+        return floats
+    # Dropping bits moves a value towards zero, and perhaps out of bounds.
+    lowest, highest = -math.inf if min_value is None else min_value, math.inf if max_value is None else max_value
+    shortened = floats.map(lambda value: (value.view(np.uint32) & _TF32_MASK).view(np.float32))
+    return shortened.filter(lambda value: not (float(value) < lowest or float(value) > highest))
+
+
+def arrays(
+    type: DTypeLike,
+    shape: int | Shape | st.SearchStrategy[int | Shape],
+    *,
+    min_value: float | None = None,
+    max_value: float | None = None,
+    finite: bool = False,
+) -> st.SearchStrategy[NDArray[Any]]:
+    """Arrays of `values`. A large one costs Hypothesis no more choices than a small one."""
+    elements = values(type, min_value=min_value, max_value=max_value, finite=finite)
+    return _arrays(elements, shape if isinstance(shape, st.SearchStrategy) else st.just(shape))
+
+
+def sizes(max_value: int = 1024, *, min_value: int = 1, multiple_of: int = 1) -> st.SearchStrategy[int]:
+    """Lengths, often at or just beside a power of two or a multiple of the warp's size."""
+    if multiple_of < 1 or (low := -(-min_value // multiple_of)) > (high := max_value // multiple_of):
+        raise LaunchError(f"no multiple of {multiple_of} lies from {min_value} to {max_value}")
+    round_sizes = [1 << shift for shift in range(high.bit_length() + 1)] + [24, 96, 160, 192, 384, 768, high]
+    edges = {size + step for size in round_sizes for step in (-1, 0, 1)} | {low}
+    counts = st.integers(low, high) | st.sampled_from(sorted(size for size in edges if low <= size <= high))
+    return counts.map(lambda count: count * multiple_of)
+
+
+def blocks(max_threads: int = 1024, *, dimensions: int = 1, whole_warps: bool = False) -> st.SearchStrategy[Shape]:
+    """Legal shapes of a block. Most end in a partial warp, unless `whole_warps`."""
+    return _shapes(min(max_threads, 1024), _first((1024, 1024, 64), dimensions), 32 if whole_warps else 1)
+
+
+def grids(max_blocks: int = 16, *, dimensions: int = 1) -> st.SearchStrategy[Shape]:
+    """Legal shapes of a grid."""
+    return _shapes(max_blocks, _first(((1 << 31) - 1, 65535, 65535), dimensions), 1)
+
+
+def _first(limits: Shape, dimensions: int) -> Shape:
+    if not 1 <= dimensions <= len(limits):
+        raise LaunchError(f"a shape has 1 to {len(limits)} dimensions, not {dimensions}")
+    return limits[:dimensions]
+
+
+@st.composite
+def _shapes(draw: st.DrawFn, most: int, limits: Shape, x_multiple: int) -> Shape:
+    shape: Shape = ()
+    for limit in limits:
+        shape += (draw(sizes(min(limit, most // math.prod(shape)), multiple_of=1 if shape else x_multiple)),)
+    return shape
+
+
+@st.composite
+def _arrays(draw: st.DrawFn, elements: st.SearchStrategy[Any], shapes: st.SearchStrategy[int | Shape]) -> NDArray[Any]:
+    """A few values scattered everywhere, so that a wrong index shows, and a few more in places of their own."""
+    shape = draw(shapes)
+    palette = np.array(draw(st.lists(elements, min_size=1, max_size=_PALETTE)))
+    array = palette[np.random.default_rng(draw(st.integers(0, 255))).integers(len(palette), size=shape)]
+    array = np.array(array, palette.dtype)
+    if array.size:
+        for index, value in draw(st.lists(st.tuples(st.integers(0, array.size - 1), elements), max_size=_PALETTE)):
+            array.reshape(-1)[index] = value
+    return array
+
+
+@functools.cache
+def _integers(dtype: np.dtype[Any], min_value: float | None, max_value: float | None) -> st.SearchStrategy[Any]:
+    low, high = (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+    low = low if min_value is None or min_value < low else math.ceil(min_value)
+    high = high if max_value is None or max_value > high else math.floor(max_value)
+    if low > high:
+        raise LaunchError(f"no {dtype} lies from {min_value} to {max_value}")
+    powers = {sign * (1 << shift) + step for sign in (1, -1) for shift in range(65) for step in (-1, 0, 1)}
+    near_powers = sorted((each for each in powers | {low} if low <= each <= high), key=abs)
+    return (st.integers(low, high) | st.sampled_from(near_powers) | st.sampled_from([low, high])).map(dtype.type)
+
+
+@functools.cache
+def _floats(
+    dtype: np.dtype[Any], min_value: float | None, max_value: float | None, finite: bool
+) -> st.SearchStrategy[Any]:
+    info = ml_dtypes.finfo(dtype)
+    low = _nearest_inside(-math.inf if min_value is None else min_value, dtype, inward=1)
+    high = _nearest_inside(math.inf if max_value is None else max_value, dtype, inward=-1)
+    if not float(low) <= float(high):
+        raise LaunchError(f"no {dtype} lies from {min_value} to {max_value}")
+
+    def among(numbers: list[float]) -> st.SearchStrategy[Any]:
+        signed = (sign * number for number in numbers for sign in (1, -1))
+        inside = [dtype.type(each) for each in signed if float(low) <= each <= float(high)]
+        return st.sampled_from(inside or [low])
+
+    eps, tiny, least = float(info.eps), float(info.smallest_normal), float(info.smallest_subnormal)
+    small = among([0.0, 1, 2, 3, 4, 0.5, 1.5, 2.5, 0.25, 7, 8])
+    edges = among([0.0, least, tiny - least, tiny, eps / 2, eps, 1 - eps / 2, 1 + eps, 1 / eps, 2 / eps])
+    ordinary = st.floats(max(float(low), min(-16.0, float(high))), min(float(high), max(16.0, float(low))))
+    anything = st.integers(_rank(low), _rank(high)).map(lambda rank: _from_rank(rank, dtype))
+    choices = [small, ordinary.map(dtype.type), edges, anything, st.sampled_from([low, high])]
+    if not finite and min_value is None and max_value is None:
+        all_ones = _from_rank((1 << info.bits - 1) - 1, dtype)
+        choices.append(st.sampled_from([*map(dtype.type, (math.inf, -math.inf, math.nan)), all_ones]))
+    return st.one_of(choices)
+
+
+def _nearest_inside(bound: float, dtype: np.dtype[Any], inward: int) -> Any:
+    largest = float(ml_dtypes.finfo(dtype).max)
+    rounded = dtype.type(bound := min(max(bound, -largest), largest))
+    return rounded if (float(rounded) - bound) * inward >= 0 else _from_rank(_rank(rounded) + inward, dtype)
+
+
+def _rank(value: Any) -> int:
+    return int(ranks(np.array([value]))[0])
+
+
+def _from_rank(rank: int, dtype: np.dtype[Any]) -> Any:
+    value = np.zeros(1, dtype)
+    bits(value)[0] = abs(rank) | (rank < 0) << 8 * dtype.itemsize - 1
+    return value[0]

@@ -1,0 +1,49 @@
+"""The hooks of ptxemu's pytest plugin.
+
+pytest loads this in every project of an environment, so it lies outside the package and imports it only at need.
+"""
+
+import fnmatch
+import sys
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("ptxemu")
+    group.addoption("--ptx-cov", action="store_true", help="Show which lines of PTX the tests ran.")
+    group.addoption("--ptx-lcov", metavar="FILE", help="Write the coverage of PTX as LCOV.")
+    group.addoption("--ptx-no-sanitize", action="store_true", help="Run test_*.ptx files without the sanitizer.")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("ptx_cov") or config.getoption("ptx_lcov"):
+        from ptxemu.testing.plugin import CoveragePlugin
+
+        config.pluginmanager.register(CoveragePlugin(config))
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    is_named = file_path.suffix == ".ptx" and parent.session.isinitpath(file_path)
+    if not is_named and not fnmatch.fnmatch(file_path.name, "test_*.ptx"):
+        return None
+    # Dropping NULs lets UTF-16 through.
+    if b"ptxemu:" not in file_path.read_bytes().replace(b"\0", b""):
+        return None
+    from ptxemu.testing.plugin import PtxFile
+
+    return PtxFile.from_parent(parent, path=file_path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed and call.excinfo and "ptxemu" in sys.modules and not item.config.getoption("fulltrace"):
+        from ptxemu.testing.plugin import reword
+
+        reword(report, call.excinfo)
+    return report
