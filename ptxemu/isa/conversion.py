@@ -25,7 +25,6 @@ from ptxemu.machine.warp import Lanes
 _WHOLE = f"u8 s8 {INTEGERS}"
 _REAL = "f16 bf16 f32 f64"
 _BYTE_PAIRS = "e4m3x2 e5m2x2"
-_OPERANDS = "d:dtype+ = a:atype+"
 _TO_INTEGRAL = {"rni": jit.round_to_even, "rzi": jit.truncate, "rmi": jit.floor, "rpi": jit.ceiling}
 _NEWER = {"relu bf16 bf16x2 f16x2": Since(80, 7.0), "satfinite": Since(70, 8.1)}
 _TF32_DROPPED = 13
@@ -33,6 +32,12 @@ _TF32_DROPPED = 13
 unsupported("cvt.rs", "stochastic rounding")
 for _name in ("e2m1x2", "e2m3x2", "e3m2x2", "ue8m0x2", "rn.satfinite.tf32", "rz.satfinite.tf32"):
     unsupported(f"cvt.{_name}")
+
+
+def _operands(dtype: PtxType, atype: PtxType) -> str:
+    """The registers may be wider than the types, unless one of those is bf16."""
+    wider = "+" * ("bf16" not in (dtype.name, atype.name))
+    return f"d:dtype{wider} = a:atype{wider}"
 
 
 def _check_range(dtype: PtxType, atype: PtxType, sat: bool) -> str | None:
@@ -48,8 +53,6 @@ def _check_floats(dtype: PtxType, atype: PtxType, ftz: bool, sat: bool) -> str |
         return Since(13) if "f64" in names else None
     if sat:
         return "`.sat` does not go with `.bf16`"
-    if min(dtype.bits, atype.bits) == 8:
-        return "there is no conversion between `.bf16` and 8-bit integers"
     if names == ("bf16", "f32"):
         return Since(80, 7.0)
     return Since(80, 7.1) if names == ("f32", "bf16") and not ftz else Since(90, 7.8)
@@ -66,7 +69,7 @@ def _check_rounding(dtype: PtxType, atype: PtxType, rnd: str | None, ftz: bool, 
     return _check_floats(dtype, atype, ftz, sat)
 
 
-@instruction("cvt{.sat}.dtype.atype", _OPERANDS, dtype=_WHOLE, atype=_WHOLE, check=_check_range, names=True)
+@instruction("cvt{.sat}.dtype.atype", _operands, dtype=_WHOLE, atype=_WHOLE, check=_check_range, names=True)
 def integer_to_integer(a: Lanes, dtype: PtxType, sat: bool) -> Lanes:
     if sat:
         a = jit.clamp(a, max(dtype.lanes.lowest, a.type.lowest), min(dtype.lanes.highest, a.type.highest))
@@ -75,19 +78,18 @@ def integer_to_integer(a: Lanes, dtype: PtxType, sat: bool) -> Lanes:
 
 @instruction(
     "cvt.rnd{.ftz}{.sat}.dtype.atype",
-    _OPERANDS,
+    _operands,
     rnd=ROUNDINGS,
     dtype=_REAL,
     atype=_WHOLE,
-    check=_check_floats,
-    names=True,
+    check=_check_floats
 )
 def integer_to_float(a: Lanes, dtype: PtxType, rnd: str, sat: bool) -> Lanes:
     return from_integer(jit.clamp(a, 0, 1) if sat else a, format_named(dtype.name), Rounding.of(rnd))
 
 
 @instruction(
-    "cvt.rnd{.ftz}{.sat}.dtype.atype", _OPERANDS, rnd=list(_TO_INTEGRAL), dtype=_WHOLE, atype=_REAL, check=_check_floats
+    "cvt.rnd{.ftz}{.sat}.dtype.atype", _operands, rnd=list(_TO_INTEGRAL), dtype=_WHOLE, atype=_REAL, check=_check_floats
 )
 def float_to_integer(a: Lanes, dtype: PtxType, atype: PtxType, rnd: str, ftz: bool) -> Lanes:
     """It saturates with or without `.sat`. NaN gives 0, but only the top bit if either type has 64."""
@@ -98,7 +100,7 @@ def float_to_integer(a: Lanes, dtype: PtxType, atype: PtxType, rnd: str, ftz: bo
 
 @instruction(
     "cvt{.rnd}{.ftz}{.sat}.dtype.atype",
-    _OPERANDS,
+    _operands,
     rnd=[*ROUNDINGS.split(), *_TO_INTEGRAL],
     dtype=_REAL,
     atype=_REAL,
@@ -136,15 +138,16 @@ def _converted_nan(nan: Lanes, source: Format, target: Format) -> Lanes:
     return (sign | payload | target.exponent_mask | target.quiet_bit).to(jit.unsigned(target.bits)).view(target.type)
 
 
-@instruction("cvt.rnd.relu{.satfinite}.dtype.f32", "d:dtype+ = a", rnd="rn rz", dtype="f16 bf16", newer=_NEWER)
-@instruction("cvt.rnd.satfinite.dtype.f32", "d:dtype+ = a", rnd="rn rz", dtype="f16 bf16", newer=_NEWER)
+@instruction("cvt.rnd.relu{.satfinite}.dtype.atype", _operands, rnd="rn rz", dtype="f16 bf16", atype="f32", newer=_NEWER)
+@instruction("cvt.rnd.satfinite.dtype.atype", _operands, rnd="rn rz", dtype="f16 bf16", atype="f32", newer=_NEWER)
 def narrow_clamped(a: Lanes, dtype: PtxType, rnd: str, satfinite: bool, relu: bool = False) -> Lanes:
     format = format_named(dtype.name)
     a = rectify(a) if relu else a
     return narrow(limit_to_finite(a, format) if satfinite else a, format, Rounding.of(rnd))
 
 
-@instruction("cvt.rnd{.relu}{.satfinite}.dtype.f32", "d:dtype = a, b", rnd="rn rz", dtype="f16x2 bf16x2", newer=_NEWER)
+@instruction("cvt.rnd{.relu}{.satfinite}.dtype.f32", "d:dtype+ = a, b", rnd="rn rz", dtype="f16x2", newer=_NEWER)
+@instruction("cvt.rnd{.relu}{.satfinite}.dtype.f32", "d:dtype = a, b", rnd="rn rz", dtype="bf16x2", newer=_NEWER)
 @instruction("cvt.rnd{.relu}.satfinite.dtype.f32", "d:dtype = a, b", rnd="rn", dtype=_BYTE_PAIRS, sm=89, ptx=7.8)
 def narrow_two(a: Lanes, b: Lanes, dtype: PtxType, rnd: str, satfinite: bool, relu: bool) -> Lanes:
     """The first operand goes in the upper half."""

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ptxemu.jit import target
 from ptxemu.jit.emitter import current
-from ptxemu.jit.memory import gather, spill
+from ptxemu.jit.memory import gather, spill, table as constant_data
 from ptxemu.jit.types import BOOL, U32, Type, unsigned
 from ptxemu.jit.values import Value, constant, emit, vector, where
 
@@ -72,6 +74,18 @@ def permute(table: Value, indices: Value) -> Value:
         return gather(spill(table) + indices % table.count * table.type.size, table.type)
     pieces = [_permute_words(table.unsigned, indices[at : at + width]) for at in range(0, indices.count, width)]
     return concatenate(pieces).view(table.type)
+
+
+def look_up(numbers: Sequence[int], indices: Value, type: Type) -> Value:
+    """`numbers[i]` for each run-time index i. Out of range, the result is arbitrary."""
+    width = target.permute_width()
+    padded = np.resize(np.array(numbers, type.dtype), max(1 << (len(numbers) - 1).bit_length(), width))
+    indices = indices.to(U32)
+    if type.bits != 32 or len(padded) > 8 * width or indices.count < width:
+        return gather(constant_data(padded) + indices % len(padded) * type.size, type)
+    words = vector(padded.tolist(), type).unsigned
+    pieces = [_permute_words(words, indices[at : at + width]) for at in range(0, indices.count, width)]
+    return concatenate(pieces).view(type)
 
 
 def _permute_words(table: Value, indices: Value) -> Value:
