@@ -10,6 +10,7 @@ from ptxemu.assembler import calling, variables
 from ptxemu.assembler.binding import Setting, bind
 from ptxemu.assembler.matching import candidates, no_candidate
 from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared
+from ptxemu.assembler.propagation import mark_constants
 from ptxemu.assembler.symbols import Body, Function, Label, RegisterGroup, Scope, Variable, make_register
 from ptxemu.errors import AssemblyError, UnsupportedError
 from ptxemu.jit import BOOL
@@ -47,6 +48,7 @@ class BodyAssembler:
             self.add("exit", [], block.end)
         else:
             calling.epilogue(self, formals, block.end)
+        mark_constants(self.body.instructions)
         return self.body
 
     def add(self, name: str, operands: Sequence[Resolved], at: Position, *, hidden: bool = True) -> Instruction:

@@ -42,7 +42,9 @@ def reciprocal_square_root(a: Value, format: Format = SINGLE) -> Value:
     sign, exponent, fraction = _fields(a, format)
     position = _root_position(exponent, fraction)
     result = _pack(where(position == 0, 2.0**PLACES, interpolate("rsqrt", position)), -(exponent >> 1), format)
-    return _with_special_cases(a, result, format, of_zero=sign | format.exponent_mask, of_infinity=0, only_positive=True)
+    return _with_special_cases(
+        a, result, format, of_zero=sign | format.exponent_mask, of_infinity=0, only_positive=True
+    )
 
 
 @jit.routine

@@ -4,6 +4,7 @@ The unit has no subnormals, so the forms without `.ftz` move its argument into r
 """
 
 import math
+from collections.abc import Callable
 
 from ptxemu import jit
 from ptxemu.floats import special_functions as unit
@@ -22,7 +23,8 @@ _LIFT = 24
 _HUGE = 2.0**126
 """The reciprocal of anything larger is subnormal."""
 
-_FUNCTIONS = {
+_Function = Callable[[Lanes], Lanes]
+_FUNCTIONS: dict[str, tuple[_Function, _Function]] = {
     "rcp": (unit.reciprocal, lambda x: 1.0 / x),
     "sqrt": (unit.square_root, jit.square_root),
     "rsqrt": (unit.reciprocal_square_root, lambda x: 1.0 / jit.square_root(x)),

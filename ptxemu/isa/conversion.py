@@ -77,12 +77,7 @@ def integer_to_integer(a: Lanes, dtype: PtxType, sat: bool) -> Lanes:
 
 
 @instruction(
-    "cvt.rnd{.ftz}{.sat}.dtype.atype",
-    _operands,
-    rnd=ROUNDINGS,
-    dtype=_REAL,
-    atype=_WHOLE,
-    check=_check_floats
+    "cvt.rnd{.ftz}{.sat}.dtype.atype", _operands, rnd=ROUNDINGS, dtype=_REAL, atype=_WHOLE, check=_check_floats
 )
 def integer_to_float(a: Lanes, dtype: PtxType, rnd: str, sat: bool) -> Lanes:
     return from_integer(jit.clamp(a, 0, 1) if sat else a, format_named(dtype.name), Rounding.of(rnd))
@@ -138,7 +133,9 @@ def _converted_nan(nan: Lanes, source: Format, target: Format) -> Lanes:
     return (sign | payload | target.exponent_mask | target.quiet_bit).to(jit.unsigned(target.bits)).view(target.type)
 
 
-@instruction("cvt.rnd.relu{.satfinite}.dtype.atype", _operands, rnd="rn rz", dtype="f16 bf16", atype="f32", newer=_NEWER)
+@instruction(
+    "cvt.rnd.relu{.satfinite}.dtype.atype", _operands, rnd="rn rz", dtype="f16 bf16", atype="f32", newer=_NEWER
+)
 @instruction("cvt.rnd.satfinite.dtype.atype", _operands, rnd="rn rz", dtype="f16 bf16", atype="f32", newer=_NEWER)
 def narrow_clamped(a: Lanes, dtype: PtxType, rnd: str, satfinite: bool, relu: bool = False) -> Lanes:
     format = format_named(dtype.name)

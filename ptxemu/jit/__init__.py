@@ -9,6 +9,7 @@ from ptxemu.jit.arithmetic import (
     clamp,
     copy_sign,
     count_ones,
+    elementary,
     floor,
     fused_multiply_add,
     is_nan,
@@ -59,7 +60,18 @@ from ptxemu.jit.structs import Array, Field, Link, Records, Struct
 from ptxemu.jit.target import has_masked_stores
 from ptxemu.jit.types import BOOL, F32, F64, POINTER, S8, S16, S32, S64, U8, U16, U32, U64, Type, signed, unsigned
 from ptxemu.jit.values import Operand, Value, constant, vector, where
-from ptxemu.jit.vectors import look_up, all_of, any_of, concatenate, from_bitmask, interleave, iota, permute, reduce, to_bitmask
+from ptxemu.jit.vectors import (
+    all_of,
+    any_of,
+    concatenate,
+    from_bitmask,
+    interleave,
+    iota,
+    look_up,
+    permute,
+    reduce,
+    to_bitmask,
+)
 
 __all__ = [
     "BOOL",
@@ -107,6 +119,7 @@ __all__ = [
     "copy_sign",
     "count_ones",
     "draft",
+    "elementary",
     "fetch_and_add",
     "floor",
     "for_each_bit",

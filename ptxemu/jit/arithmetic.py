@@ -58,6 +58,11 @@ def square_root(value: Value) -> Value:
     return intrinsic("sqrt", value)
 
 
+def elementary(name: str, value: Value) -> Value:
+    """`sin`, `cos`, `exp2` or `log2` from the C library: slow, and its last bit may depend on the host."""
+    return intrinsic(name, value)
+
+
 def copy_sign(magnitude: Operand, sign: Operand) -> Value:
     return intrinsic("copysign", magnitude, sign)
 

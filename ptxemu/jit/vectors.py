@@ -6,7 +6,8 @@ import numpy as np
 
 from ptxemu.jit import target
 from ptxemu.jit.emitter import current
-from ptxemu.jit.memory import gather, spill, table as constant_data
+from ptxemu.jit.memory import gather, spill
+from ptxemu.jit.memory import table as constant_data
 from ptxemu.jit.types import BOOL, U32, Type, unsigned
 from ptxemu.jit.values import Value, constant, emit, vector, where
 
