@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import ptxemu
@@ -23,7 +23,7 @@ def check_against_numpy(ptx):
     kernel = ptxemu.assemble(ptx).kernel()
 
     # There is no deadline, since the very first launch compiles the instructions.
-    @settings(deadline=None, derandomize=True, max_examples=100)
+    @settings(deadline=None, derandomize=True, phases=[Phase.generate, Phase.shrink])
     @given(operands())
     def check(operands):
         a, b = operands

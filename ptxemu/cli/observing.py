@@ -10,9 +10,9 @@ import click
 
 from ptxemu.cli import terminal
 from ptxemu.errors import KernelFault, LaunchError
+from ptxemu.files import check_writable, replace_file
 from ptxemu.machine.execution import Execution
 from ptxemu.observers.trace.request import Trace
-from ptxemu.recipes.array_files import check_writable, write_file
 from ptxemu.recipes.launch import Launch
 from ptxemu.recipes.options import flag, option
 
@@ -86,7 +86,7 @@ class Observation:
         if self._timeline:
             from ptxemu.observers.report.page import render
 
-            write_file(Path(self._recipe.get("report")), render(execution, self._timeline, fault).encode())
+            replace_file(Path(self._recipe.get("report")), render(execution, self._timeline, fault).encode())
 
     def _check_report(self, path: Path, source: Path) -> None:
         check_writable(path)

@@ -1,5 +1,7 @@
 """Words a mismatch: how many elements, the first few, a map of them all, and their pattern."""
 
+from typing import Any
+
 import numpy as np
 
 from ptxemu.comparison.closeness import Array, Mask, Tolerance, bits, distance, is_number, ulps_apart
@@ -38,15 +40,18 @@ def describe_mismatch(
     for flat in np.flatnonzero(wrong)[:_LISTED]:
         index = np.unravel_index(flat, shape)
         place = ", ".join(map(str, index))
-        lines.append(f"[{place}] is {_element(actual, index)}, expected {_element(expected, index)}")
+        found, wanted = (_element(each, index, actual.dtype) for each in (actual, expected))
+        lines.append(f"[{place}] is {found}, expected {wanted}")
     if is_number(actual.dtype):
         lines += _largest_error(actual[wrong], expected[wrong])
     return "\n  ".join(lines + (_map(wrong) if wrong.size > _LISTED else []))
 
 
-def _element(array: Array, index: tuple[np.intp, ...]) -> str:
-    pattern = f" ({int(bits(array)[index]):#0{2 + 2 * array.itemsize}x})" if is_floating(array.dtype) else ""
-    return f"{array[index]!s}{pattern}"
+def _element(array: Array, index: tuple[np.intp, ...], dtype: np.dtype[Any]) -> str:
+    """A float of the result's own type comes with its bits."""
+    if not is_floating(dtype) or array.dtype != dtype:
+        return str(array[index])
+    return f"{array[index]!s} ({int(bits(array)[index]):#0{2 + 2 * array.itemsize}x})"
 
 
 def _largest_error(actual: Array, expected: Array) -> list[str]:

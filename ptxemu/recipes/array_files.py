@@ -48,10 +48,6 @@ def write_array(path: Path, array: NDArray[Any]) -> None:
         np.save(contents, array.view(f"V{array.itemsize}"))  # The format has no name for bf16 or fp8.
     else:
         np.save(contents, array)
-    write_file(path, contents.getbuffer())
-
-
-def write_file(path: Path, contents: bytes | memoryview) -> None:
     replace_file(path, contents.getbuffer())
 
 

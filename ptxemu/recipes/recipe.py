@@ -85,13 +85,19 @@ def _parse(command: click.Command, text: str) -> dict[str, Any]:
     try:
         values = options.given(command.make_context("ptxemu", list(words)).params)
     except click.UsageError as error:
+        if isinstance(error, click.NoSuchOption) and (name := error.option_name.removeprefix("--")) in options.WRITING:
+            raise _writes_a_file(name) from None
         raise LaunchError(f"in a launch comment: {error.format_message()}") from None
     except ValueError:
         raise LaunchError("in a launch comment: a quote is not closed") from None
     if writing := sorted(options.WRITING & values.keys()):
-        message = f"a launch comment cannot use `{options.flag(writing[0])}`, which writes a file"
-        raise LaunchError(message, hint="give it on the command line")
+        raise _writes_a_file(writing[0])
     return values
+
+
+def _writes_a_file(name: str) -> LaunchError:
+    message = f"a launch comment cannot use `{options.flag(name)}`, which writes a file"
+    return LaunchError(message, hint="give it on the command line")
 
 
 def _joined(recipes: Iterable[Recipe]) -> list[Recipe]:

@@ -52,6 +52,6 @@ def read_tests(path: Path, flags: Mapping[str, Any]) -> list[PtxTest]:
     source, tests = read_source(path), []
     for number, recipe in enumerate(read_recipes(source, path.absolute().parent), 1):
         if recipe.is_test and recipe.at:
-            recipe = replace(recipe, flags=flags)
-            tests.append(PtxTest(f"{recipe.get('kernel', 'launch')}-{number}", recipe.at.line, source, recipe))
+            name = f"{recipe.get('kernel', 'launch')}-{number}"
+            tests.append(PtxTest(name, recipe.at.line, source, replace(recipe, flags=flags)))
     return tests

@@ -11,7 +11,6 @@ from numpy.typing import DTypeLike, NDArray
 from ptxemu.comparison.closeness import bits, ranks
 from ptxemu.dtypes import is_floating
 from ptxemu.errors import LaunchError
-from ptxemu.isa.types import TYPES
 from ptxemu.recipes.elements import dtype_named
 
 try:
@@ -24,6 +23,7 @@ __all__ = ["arrays", "blocks", "grids", "sizes", "values"]
 Shape = tuple[int, ...]
 
 _PALETTE = 12
+_TILE = 8
 _TF32_MASK = 0xFFFFE000
 
 
@@ -42,7 +42,7 @@ def values(
     if not is_floating(dtype):
         return _integers(dtype, min_value, max_value)
     floats = _floats(dtype, min_value, max_value, finite)
-    if TYPES.get(name) is not TYPES["tf32"]:
+    if name != "tf32":
         return floats
     # Dropping bits moves a value towards zero, and perhaps out of bounds.
     lowest, highest = -math.inf if min_value is None else min_value, math.inf if max_value is None else max_value
@@ -64,13 +64,15 @@ def arrays(
 
 
 def sizes(max_value: int = 1024, *, min_value: int = 1, multiple_of: int = 1) -> st.SearchStrategy[int]:
-    """Lengths, often at or just beside a power of two or a multiple of the warp's size."""
+    """Lengths, often at or just beside a power of two or a multiple of 8."""
     if multiple_of < 1 or (low := -(-min_value // multiple_of)) > (high := max_value // multiple_of):
         raise LaunchError(f"no multiple of {multiple_of} lies from {min_value} to {max_value}")
-    round_sizes = [1 << shift for shift in range(high.bit_length() + 1)] + [24, 96, 160, 192, 384, 768, high]
-    edges = {size + step for size in round_sizes for step in (-1, 0, 1)} | {low}
-    counts = st.integers(low, high) | st.sampled_from(sorted(size for size in edges if low <= size <= high))
-    return counts.map(lambda count: count * multiple_of)
+    # Drawn as whole tiles and a remainder, so that a bug at one remainder shrinks to the fewest tiles that show it.
+    fewest, most = low // _TILE, -(-high // _TILE)
+    powers = [1 << shift for shift in range(most.bit_length()) if 1 << shift > fewest]
+    tiles = st.integers(fewest, most) | st.sampled_from([*powers, most])
+    remainders = st.sampled_from([0, 1, -1]) | st.integers(1 - _TILE // 2, _TILE // 2)
+    return st.tuples(tiles, remainders).map(lambda pair: min(max(_TILE * pair[0] + pair[1], low), high) * multiple_of)
 
 
 def blocks(max_threads: int = 1024, *, dimensions: int = 1, whole_warps: bool = False) -> st.SearchStrategy[Shape]:
@@ -126,7 +128,7 @@ def _integers(dtype: np.dtype[Any], min_value: float | None, max_value: float | 
 def _floats(
     dtype: np.dtype[Any], min_value: float | None, max_value: float | None, finite: bool
 ) -> st.SearchStrategy[Any]:
-    info = ml_dtypes.finfo(dtype)
+    info = _limits(dtype)
     low = _nearest_inside(-math.inf if min_value is None else min_value, dtype, inward=1)
     high = _nearest_inside(math.inf if max_value is None else max_value, dtype, inward=-1)
     if not float(low) <= float(high):
@@ -150,9 +152,13 @@ def _floats(
 
 
 def _nearest_inside(bound: float, dtype: np.dtype[Any], inward: int) -> Any:
-    largest = float(ml_dtypes.finfo(dtype).max)
+    largest = float(_limits(dtype).max)
     rounded = dtype.type(bound := min(max(bound, -largest), largest))
     return rounded if (float(rounded) - bound) * inward >= 0 else _from_rank(_rank(rounded) + inward, dtype)
+
+
+def _limits(dtype: np.dtype[Any]) -> Any:
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def _rank(value: Any) -> int:
