@@ -4,7 +4,7 @@
 2. Each term is truncated towards zero to a multiple of 2^(E - `kept_bits`), and these integers are added exactly.
 3. An f32 result is truncated, and an f16 one rounded to nearest even.
 
-`_in_f64` states this for all inputs. `_in_f32` is the same in half the width, for when that provably loses nothing.
+`_in_f64` states this for all inputs. The usual way is the same in half the width, when that provably loses nothing.
 """
 
 from typing import NamedTuple
@@ -12,9 +12,9 @@ from typing import NamedTuple
 from ptxemu import jit
 from ptxemu.floats.formats import HALF, SINGLE, canonical, widen
 from ptxemu.floats.rounding import Rounding, narrow
-from ptxemu.isa.tensor.factors import ABSENT, BIAS, Factors, exponents_of
+from ptxemu.isa.tensor.factors import ABSENT, BIAS, COLUMNS, ROWS, Columns, Factors, exponents_of
 from ptxemu.isa.types import PtxType
-from ptxemu.jit import F32, F64, S16, S32, U32, U64, Value, Variable, when, where
+from ptxemu.jit import F32, F64, S16, S32, U32, U64, Value, Variable, otherwise, when, where
 
 # With E between these, no product overflows f32, one that underflows is too small to count, and the result is normal.
 _LOWEST_IN_F32, _HIGHEST_IN_F32 = -100, 119
@@ -36,17 +36,29 @@ class Adder(NamedTuple):
     fraction_bits: int = 23
 
 
-def block_sum(adder: Adder, block: Block, a: Factors, b: Factors, c: Value) -> Value:
-    """C plus the block's products, for each row."""
-    largest = _largest_exponent(adder, block, a, b, c)
-    exponent = jit.maximum(largest, adder.lowest_exponent)
-    result, is_exact = _in_f32(adder, block, a, b, c, exponent)
-    all_zero = largest < ABSENT // 2
-    in_range = (exponent - _LOWEST_IN_F32).unsigned <= _HIGHEST_IN_F32 - _LOWEST_IN_F32
-    total = Variable(result)
-    with when(~jit.all_of(is_exact & (in_range | all_zero)), unlikely=True):
-        total.value = _in_f64(adder, block, a, b, c, exponent)
-    return total.value
+def add_block(adder: Adder, block: Block, a: Factors, b: Factors, sums: Columns) -> None:
+    """Add the block's products to a tile. Each stage has its own loop, so that the CPU can overlap columns."""
+    exponents, totals = Columns.scratch(S32), Columns.scratch(S32)
+    highest, lowest, fullest = (Variable(jit.constant(start, U32, ROWS)) for start in (0, U32.highest, 0))
+    with jit.for_range(COLUMNS) as column:
+        largest = _largest_exponent(adder, block, a, b.column(column), sums.at(column))
+        exponents.put(column, jit.maximum(largest, adder.lowest_exponent))
+        # Counted from here, the exponent of a block of zeros wraps round, and is neither too high nor too low.
+        lowest.value = jit.minimum(lowest.value, (largest - ABSENT // 2).unsigned)
+        highest.value = jit.maximum(highest.value.signed, largest).unsigned
+    with jit.for_range(COLUMNS) as column:
+        total = _aligned_products(adder, block, a, b.column(column), exponents.at(column))
+        totals.put(column, total)
+        fullest.value = jit.maximum(fullest.value, abs(total).unsigned)
+
+    # Aligned, a product is below 4 << kept_bits, so that 16 of them fit 32 bits. C is below 2 << kept_bits.
+    assert len(block.words) * len(block.planes) * 4 << adder.kept_bits <= 1 << 31
+    overflows = fullest.value > S32.highest - (2 << adder.kept_bits)
+    out_of_range = (lowest.value < _LOWEST_IN_F32 - ABSENT // 2) | (highest.value > _HIGHEST_IN_F32)
+    with when(jit.any_of(overflows | out_of_range), unlikely=True), jit.for_range(COLUMNS) as column:
+        sums.put(column, _in_f64(adder, block, a, b.column(column), sums.at(column), exponents.at(column)))
+    with otherwise(), jit.for_range(COLUMNS) as column:
+        sums.put(column, _result(adder, totals.at(column), sums.at(column), exponents.at(column)))
 
 
 def _largest_exponent(adder: Adder, block: Block, a: Factors, b: Factors, c: Value) -> Value:
@@ -76,28 +88,32 @@ def _in_f64(adder: Adder, block: Block, a: Factors, b: Factors, c: Value, expone
     return canonical(_shortened(adder, exact) + 0.0)
 
 
-def _in_f32(adder: Adder, block: Block, a: Factors, b: Factors, c: Value, exponent: Value) -> tuple[Value, Value]:
-    """The result if E is in range, and whether the sum fitted 32 bits. A product has 22 bits at most, so is exact."""
+def _scales(adder: Adder, exponent: Value) -> tuple[Value, Value]:
+    """The f32 that aligns a term, and its inverse. Only a block of zeros gets here with too low an exponent."""
     shift = adder.kept_bits - jit.maximum(exponent, _LOWEST_IN_F32)
-    scale, unit = ((power + BIAS << 23).view(F32) for power in (shift, -shift))
+    return (BIAS + shift << 23).view(F32), (BIAS - shift << 23).view(F32)
+
+
+def _aligned_products(adder: Adder, block: Block, a: Factors, b: Factors, exponent: Value) -> Value:
+    """A product has 22 bits at most, so it is exact in f32."""
+    scale, _ = _scales(adder, exponent)
     products = [a.value(word, plane) * b.value(word, plane) for word in block.words for plane in block.planes]
     terms = [jit.truncate_in_range(product * scale) for product in products]
-    total = sum(terms[1:], terms[0])
+    return sum(terms[1:], terms[0])
 
-    # Scaled, a product is below 4 << kept_bits and C below 2 << kept_bits.
-    bound, room = len(terms) * 4 << adder.kept_bits, S32.highest - (2 << adder.kept_bits)
-    fits = abs(total) <= room if room < bound <= 1 << 31 else jit.constant(bound <= room, jit.BOOL)
-    total += jit.truncate_in_range(c * scale)
 
+def _result(adder: Adder, products: Value, c: Value, exponent: Value) -> Value:
+    scale, unit = _scales(adder, exponent)
+    total = products + jit.truncate_in_range(c * scale)
     # The conversion rounds to nearest. With the bit below the 24 that it keeps cleared, that is down.
     magnitude = abs(total)
     lowered = (magnitude & ~(magnitude >> 24)).to(F32)
     truncated = (lowered.signed | total & S32.lowest).view(F32) * unit
     if adder.type.bits == 32:
-        return _shortened(adder, truncated), fits
+        return _shortened(adder, truncated)
     # A lowest bit that stands for all that were lost keeps the second rounding honest.
     is_inexact = jit.truncate_in_range(lowered) != magnitude
-    return _shortened(adder, (truncated.unsigned | is_inexact.to(U32)).view(F32)) + 0.0, fits
+    return _shortened(adder, (truncated.unsigned | is_inexact.to(U32)).view(F32)) + 0.0
 
 
 def _shortened(adder: Adder, value: Value) -> Value:

@@ -12,10 +12,10 @@ from typing import NamedTuple
 from ptxemu import jit
 from ptxemu.floats.formats import SINGLE, format_named, widen
 from ptxemu.isa.types import PtxType
-from ptxemu.jit import F32, F64, S16, S32, U32, Type, Value, where
+from ptxemu.jit import F32, F64, S16, S32, U32, U64, Type, Value, where
 
-ROWS = 16
-"""A vector holds one element of each of this many rows."""
+ROWS, COLUMNS = 16, 8
+"""The size of a tile. A vector holds one element of each row."""
 
 BIAS = SINGLE.bias
 
@@ -31,6 +31,26 @@ def exponents_of(bits: Value, type: PtxType) -> Value:
     magnitude = bits & bits.type.highest
     field = magnitude >> bits.type.bits - 9
     return where(magnitude == 0, ABSENT, where(field == 0xFF, SPECIAL, jit.maximum(field, lowest + BIAS)))
+
+
+class Columns(NamedTuple):
+    """A tile in memory, as one vector for each column."""
+
+    pointer: Value
+    type: Type
+
+    @staticmethod
+    def scratch(type: Type) -> Columns:
+        return Columns(jit.scratch(COLUMNS * ROWS * type.size), type)
+
+    def at(self, column: Value) -> Value:
+        return jit.load(self._start(column), self.type, ROWS)
+
+    def put(self, column: Value, value: Value) -> None:
+        jit.store(self._start(column), value.broadcast(ROWS))
+
+    def _start(self, column: Value) -> Value:
+        return self.pointer + column.to(U64) * (ROWS * self.type.size)
 
 
 class Packing(NamedTuple):
@@ -67,8 +87,9 @@ class Factors(NamedTuple):
     plane_bytes: int
     width: int
 
-    def skipping(self, words: Value) -> Factors:
-        offset = words * (self.width * self.packing.unpacked.size)
+    def column(self, index: Value) -> Factors:
+        """Of a tile of B."""
+        offset = index.to(U64) * (self.plane_bytes // COLUMNS)
         return self._replace(values=self.values + offset, exponents=self.exponents + offset)
 
     def value(self, word: Value | int, plane: Value | int) -> Value:

@@ -10,6 +10,7 @@ So a vector is 16 rows, and an element of B is a scalar that they share.
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ptxemu import jit
@@ -17,13 +18,11 @@ from ptxemu.chips import Chip
 from ptxemu.floats.arithmetic import multiply_add
 from ptxemu.floats.formats import canonical
 from ptxemu.floats.rounding import Rounding
-from ptxemu.isa.tensor.block_sum import Adder, Block, block_sum
-from ptxemu.isa.tensor.factors import ROWS, Factors, Packing, unpack
+from ptxemu.isa.tensor.block_sum import Adder, Block, add_block
+from ptxemu.isa.tensor.factors import COLUMNS, ROWS, Columns, Factors, Packing, unpack
 from ptxemu.isa.tensor.products import Product
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import F32, S32, S64, U32, Value, Variable
-
-COLUMNS = 8
 
 
 class Method(enum.Enum):
@@ -86,30 +85,25 @@ def multiply(arithmetic: Arithmetic, a: Value, b: Value, sums: Value, columns: V
     type, words = arithmetic.a.unpacked, arithmetic.words
     left = unpack(arithmetic.a, a, words * ROWS, ROWS)
 
-    def update(column: Value, right: Factors) -> None:
-        pointer = sums + column * (ROWS * type.size)
-        jit.store(pointer, _METHODS[arithmetic.method](arithmetic, left, right, jit.load(pointer, type, ROWS)))
-
-    column_bytes = arithmetic.b_words * type.size
-    if metadata is not None:
-        with jit.for_range(columns) as column:
-            chosen = _select(arithmetic, b + column * column_bytes, metadata)
-            update(column, unpack(arithmetic.b, chosen, words * ROWS, ROWS))
-        return
     with jit.for_range(columns, step=COLUMNS) as first:
-        right = unpack(arithmetic.b, b + first * column_bytes, words * COLUMNS, 1)
-        with jit.for_range(COLUMNS) as column:
-            update(first + column, right.skipping(column * words))
+        tile = b + first * (arithmetic.b_words * type.size)
+        if metadata is None:
+            right = unpack(arithmetic.b, tile, COLUMNS * words, 1)
+        else:
+            right = unpack(arithmetic.b, _select(arithmetic, tile, metadata), COLUMNS * words * ROWS, ROWS)
+        _METHODS[arithmetic.method](arithmetic, left, right, Columns(sums + first * (ROWS * type.size), type))
 
 
-def _select(arithmetic: Arithmetic, column: Value, metadata: Value) -> Value:
-    """For each row, the half of a column of B that its stored elements meet. The other half is never looked at.
+def _select(arithmetic: Arithmetic, tile: Value, metadata: Value) -> Value:
+    """For each row, the half of B that its stored elements meet: [column][word][row]. The rest is never looked at.
 
     Two bits of metadata choose among four units: of 16 bits for wide types (half a tf32), else of 8 (two s4).
+    So each word of A draws on two words of B.
     """
-    chosen = jit.scratch(arithmetic.words * ROWS * 4)
-    with jit.for_range(arithmetic.words) as word:
-        low, high = (jit.load(column + (word * 8 + offset), U32) for offset in (0, 4))
+    chosen = jit.scratch(COLUMNS * arithmetic.words * ROWS * 4)
+    with jit.for_range(arithmetic.words) as word, jit.for_range(COLUMNS) as column:
+        index = column * arithmetic.words + word
+        low, high = (jit.load(tile + (index * 8 + offset), U32) for offset in (0, 4))
         if arithmetic.a.type.bits >= 16:
             choices = (metadata >> word * 4).to(U32)
             picks = [jit.where(choices & 2 << at == 0, low, high) >> (choices >> at & 1) * 16 for at in (0, 2)]
@@ -118,19 +112,32 @@ def _select(arithmetic: Arithmetic, column: Value, metadata: Value) -> Value:
             picks = [(low if at < 4 else high) >> (choices >> at & 3) * 8 for at in (0, 2, 4, 6)]
         unit = 32 // len(picks)
         placed = [(pick & (1 << unit) - 1) << index * unit for index, pick in enumerate(picks)]
-        jit.store(chosen + word * (ROWS * 4), sum(placed[1:], placed[0]))
+        jit.store(chosen + index * (ROWS * 4), sum(placed[1:], placed[0]))
     return chosen
 
 
-def _chain_blocks(arithmetic: Arithmetic, a: Factors, b: Factors, c: Value) -> Value:
+def _chain_blocks(arithmetic: Arithmetic, a: Factors, b: Factors, sums: Columns) -> None:
     assert arithmetic.adder
     for block in arithmetic.blocks:
-        c = block_sum(arithmetic.adder, block, a, b, c)
-    return c
+        add_block(arithmetic.adder, block, a, b, sums)
 
 
-def _chain_blocks_then_add(arithmetic: Arithmetic, a: Factors, b: Factors, c: Value) -> Value:
-    return canonical(c + _chain_blocks(arithmetic, a, b, jit.constant(0.0, F32, ROWS)))
+def _chain_blocks_then_add(arithmetic: Arithmetic, a: Factors, b: Factors, sums: Columns) -> None:
+    products = Columns.scratch(F32)
+    jit.clear(products.pointer, COLUMNS * ROWS * F32.size)
+    _chain_blocks(arithmetic, a, b, products)
+    with jit.for_range(COLUMNS) as column:
+        sums.put(column, canonical(sums.at(column) + products.at(column)))
+
+
+def _by_columns(
+    add: Callable[[Arithmetic, Factors, Factors, Value], Value],
+) -> Callable[[Arithmetic, Factors, Factors, Columns], None]:
+    def add_to_tile(arithmetic: Arithmetic, a: Factors, b: Factors, sums: Columns) -> None:
+        with jit.for_range(COLUMNS) as column:
+            sums.put(column, add(arithmetic, a, b.column(column), sums.at(column)))
+
+    return add_to_tile
 
 
 def _add_as_ieee(arithmetic: Arithmetic, a: Factors, b: Factors, c: Value) -> Value:
@@ -167,7 +174,7 @@ def _add_integers(arithmetic: Arithmetic, a: Factors, b: Factors, c: Value) -> V
 _METHODS = {
     Method.BLOCKS: _chain_blocks,
     Method.BLOCKS_THEN_C: _chain_blocks_then_add,
-    Method.NO_TENSOR_CORE: _add_as_ieee,
-    Method.FUSED: _fuse,
-    Method.INTEGER: _add_integers,
+    Method.NO_TENSOR_CORE: _by_columns(_add_as_ieee),
+    Method.FUSED: _by_columns(_fuse),
+    Method.INTEGER: _by_columns(_add_integers),
 }

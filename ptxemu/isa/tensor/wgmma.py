@@ -12,8 +12,8 @@ from ptxemu import jit
 from ptxemu.chips import H100
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.tensor import notation, shared_tiles, tiles
-from ptxemu.isa.tensor.factors import ROWS
-from ptxemu.isa.tensor.multiplier import COLUMNS, arithmetic_of, multiply
+from ptxemu.isa.tensor.factors import COLUMNS, ROWS
+from ptxemu.isa.tensor.multiplier import arithmetic_of, multiply
 from ptxemu.isa.tensor.products import FAMILIES, Family, Product, dimensions
 from ptxemu.isa.tensor.shared_tiles import Source
 from ptxemu.isa.types import PtxType
