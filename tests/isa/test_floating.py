@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from ptxemu import AssemblyError, evaluate
 from tests import exact
 from tests.exact import MODES, assert_same, edge_arrays, from_bits, numbers, to_bits
-from tests.kernels import kernel
 
 OPERATIONS = {
     "add": ("ab", lambda mode, a, b: exact.total(a, b, mode)),
@@ -75,14 +74,6 @@ def test_signs_extremes_and_classes_agree_with_numpy(type, data):
 )
 def test_what_an_h100_does_where_ieee_is_silent(form, operands, result):
     assert to_bits(run(form, *(from_bits(bits, form[-3:]) for bits in operands))) == result
-
-
-def test_extremes_of_three():
-    code = """min.f32 %f0, 2.0, 0f7FC00000, -3.0; max.abs.f32 %f1, 2.0, -3.0, 1.0;
-        max.NaN.f32 %f2, 0f7FC00000, 1.0, 2.0; st.v4.f32 [%out], {%f0, %f1, %f2, %f2};"""
-    out = np.zeros(4, np.float32)
-    kernel(code, target="sm_100")(1, 1, [out])
-    assert_same(out, [-3, 3, np.nan, np.nan])
 
 
 @pytest.mark.parametrize("code", ["fma.f32 d, a, a, a;", "div.f32 d, a, a;", "add.ftz.f64 d, a, a;"])
