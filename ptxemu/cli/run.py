@@ -37,6 +37,7 @@ def run(no_expect: bool, **flags: Any) -> None:
       null  @x              a null pointer; the buffer of the earlier argument x
       struct:f32:8+8:u32    a struct's fields, where a number is NUMBER:TYPE
       table:a.npy+b.npy     a table of addresses
+      tensormap:x.npy+box=64,8+swizzle=128   a TMA descriptor, with the keywords of ptxemu.TensorMap
     """
     module, recipes = launching.read_recipes_for(**flags)
     for name in sorted(options.WRITING & options.given(flags).keys()):

@@ -3,8 +3,8 @@
 import functools
 
 from ptxemu import jit
-from ptxemu.isa import floating, half
-from ptxemu.isa.atomics import INTEGER_UPDATES
+from ptxemu.floats.formats import format_named
+from ptxemu.isa.atomics import INTEGER_UPDATES, float_update
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import POINTER, U32, Value, otherwise, when
 
@@ -41,11 +41,7 @@ def _compile(op: str, type: PtxType) -> jit.Function:
 
 
 def _reduce(op: str, type: PtxType, old: Value, new: Value) -> Value:
-    """Unlike `atom.add.f32`, these keep subnormals."""
     if not type.is_float:
         return INTEGER_UPDATES[op](old, new)
-    if type.bits > 16:
-        return floating.add(old, new, None)
-    if op == "add":
-        return half.add(old, new, type)
-    return (half.minimum if op == "min" else half.maximum)(old, new, type, NaN=False)
+    # Unlike `atom`, an f32 sum keeps subnormals in global memory too.
+    return float_update(op, old, new, format_named(type.name), in_shared=jit.constant(type.name == "f32", jit.BOOL))

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.errors import LaunchError, did_you_mean
+from ptxemu.launch.tensor_map import TensorMap
 from ptxemu.recipes.array_files import is_npy, read_array
 from ptxemu.recipes.elements import converted, dtype_named, parse_number
 from ptxemu.recipes.fills import filled
@@ -80,8 +81,42 @@ def _fields(reader: ValueReader, text: str, label: str) -> list[Any]:
     return fields
 
 
+def _tensor_map(reader: ValueReader, text: str, label: str) -> TensorMap:
+    """`ARRAY+box=64,128+...`, with the keywords of `TensorMap`. The array is a buffer under the argument's label."""
+    array, *settings = reader.parts(text)
+    if array.name or array.text.partition(":")[0].lower() in COMPOUNDS:
+        raise LaunchError("a tensor map starts with its array", hint=_TENSOR_MAP)
+    keywords: dict[str, Any] = {}
+    for name, value in settings:
+        if name not in _TENSOR_MAP_SETTINGS:
+            hint = did_you_mean(name or value, _TENSOR_MAP_SETTINGS) if name else None
+            raise LaunchError(f"`{name or value}` is not a setting of a tensor map", hint=hint or _TENSOR_MAP)
+        if name in keywords:
+            raise LaunchError(f"`{name}` is given twice")
+        try:
+            keywords[name] = _TENSOR_MAP_SETTINGS[name](value)
+        except (ValueError, KeyError):
+            raise LaunchError(f"`{value}` is not a value for `{name}`", hint=_TENSOR_MAP) from None
+    if "box" not in keywords:
+        raise LaunchError("a tensor map needs a box", hint=_TENSOR_MAP)
+    return TensorMap(reader.read(array.text, label), **keywords)
+
+
+def _comma_list(text: str) -> list[int]:
+    return [int(word) for word in text.split(",")]
+
+
+_TENSOR_MAP = "write it as tensormap:f16:512x256:random+box=64,128+swizzle=128+nan_fill=1, innermost side first"
+_TENSOR_MAP_SETTINGS: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(("box", "dims", "strides"), _comma_list),
+    "element": str.lower,
+    "swizzle": int,
+    "nan_fill": {"0": False, "1": True}.__getitem__,
+}
+
 # `WORD:REST` is read by the function of that word, from the reader, the rest and the label.
 COMPOUNDS: dict[str, Callable[[ValueReader, str, str], Any]] = {
     "struct": lambda reader, text, label: tuple(_fields(reader, text, label)),
     "table": _fields,
+    "tensormap": _tensor_map,
 }
