@@ -19,16 +19,16 @@ GLOBAL_REDUCTIONS = {
 _CHUNK = 16
 
 
-def combiner(op: str, type: PtxType) -> Value:
+def combiner(op: str, type: PtxType, *, ftz: bool = False) -> Value:
     """A pointer to native code that takes a destination, a source and a count of bytes."""
-    return jit.pointer_to(_compile(op, type))
+    return jit.pointer_to(_compile(op, type, ftz))
 
 
 @functools.cache
-def _compile(op: str, type: PtxType) -> jit.Function:
+def _compile(op: str, type: PtxType, ftz: bool) -> jit.Function:
     def combine_one(destination: Value, source: Value, count: int) -> None:
         old, new = (jit.load(pointer, type.lanes, count) for pointer in (destination, source))
-        jit.store(destination, _reduce(op, type, old, new))
+        jit.store(destination, _reduce(op, type, ftz, old, new))
 
     def combine(destination: Value, source: Value, size: Value) -> None:
         with jit.for_range(size, step=_CHUNK) as start:
@@ -40,8 +40,9 @@ def _compile(op: str, type: PtxType) -> jit.Function:
     return jit.draft(combine, [POINTER, POINTER, U32]).compile()
 
 
-def _reduce(op: str, type: PtxType, old: Value, new: Value) -> Value:
+def _reduce(op: str, type: PtxType, ftz: bool, old: Value, new: Value) -> Value:
     if not type.is_float:
         return INTEGER_UPDATES[op](old, new)
-    # Unlike `atom`, an f32 sum keeps subnormals in global memory too.
-    return float_update(op, old, new, format_named(type.name), in_shared=jit.constant(type.name == "f32", jit.BOOL))
+    # Unless told to flush, an f32 sum keeps subnormals, which `atom` does only in shared memory.
+    in_shared = jit.constant(type.name == "f32" and not ftz, jit.BOOL)
+    return float_update(op, old, new, format_named(type.name), in_shared=in_shared)

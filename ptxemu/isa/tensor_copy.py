@@ -102,11 +102,12 @@ def _combiner_for(warp: Warp, op: str, element: Value) -> Value:
     """A reduction takes its type from the map, so which code it needs is known only as it runs."""
     warp.traits.add(Trait.ORDERED)
     types = next(types for ops, types in GLOBAL_REDUCTIONS.items() if op in ops.split())
-    names = ["u32", "s32", "u64", "s64"] if types == "b32 b64" else types.split()
+    allowed = types.replace("b32 b64", "u32 s32 u64").split()
     combine = NULL
-    for name in names:
-        combine = where(element == ELEMENTS.index(name), combiner(op, TYPES[name]), combine)
-    message = f"a tensor reduction with `.{op}` needs elements of type {', '.join(names)}"
+    for code, name in enumerate(ELEMENTS):
+        if (type := name.removesuffix(".ftz").replace("tf32", "f32")) in allowed:
+            combine = where(element == code, combiner(op, TYPES[type], ftz=name.endswith(".ftz")), combine)
+    message = f"a tensor reduction with `.{op}` needs elements of type {', '.join(allowed)}"
     warp.fault_if(combine == NULL, faults.invalid_operand, message)
     return combine
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -19,7 +20,7 @@ from ptxemu.machine import tensor_maps
 from ptxemu.machine.memory import Memory
 from ptxemu.machine.tensor_maps import ELEMENT_SIZES, ELEMENTS, MAX_RANK, SWIZZLES, Geometry, Record, Rule
 
-_ELEMENTS = [name for name in ELEMENTS if "tf32" not in name and "ftz" not in name]
+_LARGEST_BOX = 228 << 10
 _BY_DTYPE = {"int32": "s32", "int64": "s64", "float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
 
 
@@ -61,6 +62,8 @@ class TensorMap(Descriptor):
             raise _error(f"the swizzle must be 0, 32, 64 or 128 bytes, not {swizzle!r}")
         self._geometry = Geometry(code, size, dims, strides, box, int(swizzle), bool(nan_fill))
         _enforce(tensor_maps.rules(self._geometry))
+        if (box_bytes := math.prod(box) * size) > _LARGEST_BOX:
+            raise _error(f"the box is {box_bytes} bytes, but a multiprocessor has {_LARGEST_BOX} of shared memory")
         self._memory = _span(tensor)
 
     def _arrays(self) -> Sequence[NDArray[Any]]:
@@ -103,9 +106,9 @@ def _element_code(tensor: NDArray[Any], element: str | None) -> int:
     """TMA has no narrow signed or 8-bit floating types: it moves those as unsigned bits."""
     if element is None:
         element = _BY_DTYPE.get(tensor.dtype.name, f"u{8 * tensor.itemsize}")
-    if not isinstance(element, str) or element not in _ELEMENTS:
-        message = f"the element must be one of {', '.join(_ELEMENTS)}, not {element!r}"
-        raise _error(message, did_you_mean(str(element), _ELEMENTS))
+    if not isinstance(element, str) or element not in ELEMENTS:
+        message = f"the element must be one of {', '.join(ELEMENTS)}, not {element!r}"
+        raise _error(message, did_you_mean(str(element), ELEMENTS))
     return ELEMENTS.index(element)
 
 

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from ptxemu import jit
 from ptxemu.errors import UnsupportedError
-from ptxemu.jit import NULL, S64, U8, U16, U32, U64, Value, Variable, otherwise, when, where
+from ptxemu.floats.rounding import round_off
+from ptxemu.jit import F32, NULL, S64, U8, U16, U32, U64, Value, Variable, otherwise, when, where
 from ptxemu.machine import access, faults, tensor_maps, transfers
 from ptxemu.machine.observer import Use
 from ptxemu.machine.spaces import Space
@@ -28,7 +29,8 @@ if TYPE_CHECKING:
 SHARED_ALIGNMENT = 128
 
 _LONGEST_ELEMENT_STRIDE = 8
-_PLAIN_ELEMENTS = sum(1 << code for code, name in enumerate(ELEMENTS) if "tf32" not in name and "ftz" not in name)
+_TF32_DROPS = 13
+_TF32_NAN = 0x7FFFE000
 
 
 @jit.routine
@@ -67,6 +69,7 @@ def clip(state: WarpState, lane: Value, map: Record, corner: list[Value], use: U
     box.row_bytes, box.bytes_from, box.bytes_to = ((each[0] * size).to(U32) for each in (counts, starts, stops))
     box.swizzle = geometry.swizzle.to(U32)
     box.fill = where(geometry.nan_fill != 0, tensor_maps.NAN_FILL, jit.constant(0, U16))
+    box.rounds = geometry.element >= ELEMENTS.index("tf32")
     rows = functools.reduce(operator.mul, counts[1:], jit.constant(1, S64))
     box.size, box.footprint = (
         jit.minimum(rows * width.to(S64), U32.highest).to(U32) for width in (box.row_bytes, _pitch(box))
@@ -85,6 +88,17 @@ def load(transfer: Transfer) -> None:
             jit.store(piece, fill)
             with when((offset >= start) & (offset < stop)):
                 jit.copy(piece, row + offset, stop - offset)
+        with (
+            when(box.rounds & (offset >= start)),
+            jit.for_range(jit.minimum(stop, offset + GRAIN), start=offset, step=4) as at,
+        ):
+            _round_to_tf32(piece + (at - offset))
+
+
+def _round_to_tf32(element: Value) -> None:
+    """To nearest even, where `wgmma` alone would truncate."""
+    bits = jit.load(element, U32)
+    jit.store(element, where(jit.is_nan(bits.view(F32)), _TF32_NAN, round_off(bits, _TF32_DROPS) << _TF32_DROPS))
 
 
 def store(transfer: Transfer) -> None:
@@ -133,9 +147,8 @@ def _read_geometry(state: WarpState, lane: Value, map: Record, rank: int) -> Geo
     element, swizzle = map.elemtype, map.swizzle_mode
     garbage = (element >= len(ELEMENTS)) | (swizzle >= len(SWIZZLES)) | (map.fill_mode > 1) | (map.rank >= MAX_RANK)
     _enforce(state, lane, Rule(garbage | (map.interleave_layout > 2), "these 128 bytes are not a tensor map"))
-    exotic = (_PLAIN_ELEMENTS >> element & 1 == 0) | (map.interleave_layout != 0)
-    fault(_unsupported_map, state, exotic.to(U32) << lane, map)
-    complaint = f"the map has {{}} dimensions, but the instruction has {rank}"
+    fault(_interleaved, state, (map.interleave_layout != 0).to(U32) << lane)
+    complaint = f"the map is {{}}-dimensional, but the instruction is `.{rank}d`"
     _enforce(state, lane, Rule(map.rank + 1 != rank, complaint, (map.rank + 1,)))
     geometry = Geometry(
         element,
@@ -165,9 +178,8 @@ def _enforce(state: WarpState, lane: Value, rule: Rule) -> None:
     fault(faults.invalid_operand, state, rule.broken.to(U32) << lane, f"tensor copy: {rule.complaint}", *rule.values)
 
 
-def _unsupported_map(execution: Execution, warp: Any, lanes: int, map: Any) -> NoReturn:
-    feature = "an interleaved layout" if map.interleave_layout else f"`.{ELEMENTS[map.elemtype]}` elements"
-    error = UnsupportedError(f"a tensor map with {feature}", execution.program.instructions[warp.pc].at)
+def _interleaved(execution: Execution, warp: Any, lanes: int) -> NoReturn:
+    error = UnsupportedError("a tensor map with an interleaved layout", execution.program.instructions[warp.pc].at)
     raise error._locate(execution.program.source)
 
 

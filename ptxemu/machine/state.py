@@ -132,6 +132,7 @@ class Box(Struct):
     shared_address = Field(U32)
     swizzle = Field(U32)  # in bytes, or 0
     fill = Field(U16)
+    rounds = Field(BOOL)  # it loads f32 as tf32
 
 
 class Transfer(Struct):
