@@ -35,6 +35,16 @@ class Outline:
     def predictions(self) -> dict[Register, regularity.Regular]:
         return regularity.predict(self._graph, self.row)
 
+    @cached_property
+    def _meeting_points(self) -> set[int | None]:
+        """Joins where paths are likely to wait for each other. Regions end there, so that they overlap little."""
+
+        def may_part(pc: int) -> bool:
+            forms = (self.predictions.get(register) for register in self.instructions[pc].reads)
+            return not all(form and form.is_uniform for form in forms) and self.detour(pc) is None
+
+        return {self.instructions[pc].join for pc in self._function.pcs if self.instructions[pc].join and may_part(pc)}
+
     def stops(self, pc: int) -> bool:
         """Whether a region ends where this instruction runs."""
         instruction = self.instructions[pc]
@@ -50,13 +60,13 @@ class Outline:
 
     def region(self, entry: int, has_run: Callable[[int], bool]) -> list[int]:
         """The segments that follow from an entry, each after those that lead to it, loops apart."""
-        chosen, size = {entry: 0}, 0
+        chosen, size = {entry: 0}, len(self.segments[entry])
         for start in (queue := [entry]):
-            size += len(self.segments[start])
             for following in self.successors(start):
                 fits = size + len(self.segments[following]) <= _LONGEST_REGION
-                if following not in chosen and fits and has_run(following):
+                if following not in chosen and fits and has_run(following) and following not in self._meeting_points:
                     chosen[following] = len(chosen)
+                    size += len(self.segments[following])
                     queue.append(following)
         edges = [[chosen[each] for each in reversed(self.successors(start)) if each in chosen] for start in queue]
         return [queue[index] for index in postorder(0, edges, {0})][::-1]

@@ -7,9 +7,7 @@ from ptxemu.jit import NULL, U8, U32, U64, Type, Value, Variable, otherwise, whe
 from ptxemu.machine import faults, patterns
 from ptxemu.machine.observer import WEAK, Access, Ordering, Use
 from ptxemu.machine.spaces import (
-    CONST_SLOT,
     LOCAL_SLOT,
-    PARAM_SLOT,
     RANK_SHIFT,
     SHARED_SLOT,
     SLOT_BITS,
@@ -47,17 +45,15 @@ def window_at(state: WarpState, space: Space, address: Value, use: Use) -> Windo
     """The only window that a scalar address could be in."""
     launch, zero = state.launch, jit.constant(0, U32)
 
-    def allocation(slot: Value | int, origin: Value) -> Window:
-        region = launch.regions[slot]
-        size = region.readable if use is Use.LOAD else region.writable
-        return Window(origin, size.to(origin.type), region.host_address, zero)
-
     match space:
         case Space.GLOBAL:
             slot = jit.minimum(address >> SLOT_BITS, launch.last_slot)
-            return allocation(slot, slot << SLOT_BITS)
+            allocation = launch.regions[slot]
+            extent = allocation.readable if use is Use.LOAD else allocation.writable
+            return Window(slot << SLOT_BITS, extent, allocation.host_address, zero)
         case Space.CONST | Space.PARAM:
-            return allocation(CONST_SLOT if space is Space.CONST else PARAM_SLOT, zero)
+            region = launch.const_window if space is Space.CONST else launch.param_window
+            return Window(zero, region.size if use is Use.LOAD else zero, region.host_address, zero)
         case Space.LOCAL:
             return Window(zero, launch.local_bytes, state.local, launch.local_bytes)
         case Space.SHARED:

@@ -1,7 +1,7 @@
 """A block's sixteen named barriers. Lanes first wait for their own warp, which then arrives as 32 threads."""
 
 from ptxemu import jit
-from ptxemu.jit import BOOL, U32, Value, otherwise, when, where
+from ptxemu.jit import BOOL, U32, Value, when, where
 from ptxemu.machine import faults, rendezvous
 from ptxemu.machine.divergence import park
 from ptxemu.machine.state import BARRIERS_PER_BLOCK, WARP_SIZE, Block, WarpState
@@ -57,10 +57,10 @@ def _come_to(warp: Warp, number: Lanes, threads: Lanes | None, votes: Value, *, 
         warp.fault_if(bad_count, faults.invalid_operand, "a barrier counts whole warps, not {} threads", threads)
     count = jit.constant(0, U32) if threads is None else warp.first(threads)
     flags = jit.constant(wait, BOOL), jit.constant(repeat, BOOL)
-    _gather(warp.state, warp.mask, warp.first(number), count, votes, *flags)
+    gather = _gather if warp.is_fused else _gather_out_of_line
+    gather(warp.state, warp.mask, warp.first(number), count, votes, *flags)
 
 
-@jit.routine
 def _gather(
     state: WarpState, lanes: Value, number: Value, threads: Value, votes: Value, wait: Value, repeat: Value
 ) -> None:
@@ -74,8 +74,10 @@ def _gather(
     state.barrier_pc = state.pc
     state.at_barrier |= lanes
     resume_at = state.pc + (~repeat).to(U32)
-    with when(lanes == state.live):
-        state.pc = resume_at
-    with otherwise():
+    with when(lanes != state.live, unlikely=True):
         park(state, state.active, where(jit.from_bitmask(lanes), resume_at, state.pc + 1))
+    state.pc = resume_at
     arrive_if_whole(state)
+
+
+_gather_out_of_line = jit.routine(_gather)

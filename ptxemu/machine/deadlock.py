@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ptxemu.machine.execution import Execution
 
 _STEPS_PER_BYTE_HASHED = 16
+_FEWEST_STEPS_BETWEEN_CHECKS = 2_000_000
 _FINGERPRINTS_KEPT = 4096
 _SHUFFLED_CHECKS = 16
 _WAITS_SHOWN = 12
@@ -37,7 +38,7 @@ class LoopDetector:
     @property
     def due_at(self) -> int:
         """The count of steps at which another check is worth its cost."""
-        return self._checked_at + _STEPS_PER_BYTE_HASHED * self._resident.state_bytes
+        return self._checked_at + max(_FEWEST_STEPS_BETWEEN_CHECKS, _STEPS_PER_BYTE_HASHED * self._resident.state_bytes)
 
     def worth_checking(self) -> bool:
         """Whether the same cluster has been running since the last time that this was asked."""

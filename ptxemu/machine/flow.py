@@ -31,10 +31,11 @@ class FlowGraph:
 
     def reconvergence_points(self) -> dict[int, int]:
         """For the pc of each branch that can split a warp, that of its immediate post-dominator, if it has one."""
-        dominators = _immediate_post_dominators(self._lasting_successors())
+        lasting = self._lasting_successors()
+        dominators = _immediate_post_dominators(lasting)
         return {
             block[-1]: self.blocks[dominator].start
-            for block, successors, dominator in zip(self.blocks, self.successors, dominators, strict=False)
+            for block, successors, dominator in zip(self.blocks, lasting, dominators, strict=True)
             if len(successors) > 1 and dominator < len(self.blocks)
         }
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.errors import LaunchError
-from ptxemu.machine.spaces import FIRST_GLOBAL_SLOT, SLOT_BITS
+from ptxemu.machine.spaces import CONST_SLOT, FIRST_GLOBAL_SLOT, PARAM_SLOT, SLOT_BITS
 
 if TYPE_CHECKING:
     from ptxemu.machine.heap import Heap
@@ -70,6 +70,8 @@ class Memory:
     def serve(self, launch: Any) -> None:
         """Point a `Launch` record at the table, now and whenever it moves."""
         self._launch = launch
+        for window, slot in (launch.const_window, CONST_SLOT), (launch.param_window, PARAM_SLOT):
+            window.host_address, window.size = self.allocations[slot].host, self.allocations[slot].size
         self._publish()
 
     def nearest(self, address: int) -> tuple[Allocation, int] | None:

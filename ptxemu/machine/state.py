@@ -67,6 +67,13 @@ class Region(Struct):
     writable = Field(U64)
 
 
+class FixedWindow(Struct):
+    """A read-only region that stays put for a whole launch, so that fused code need look it up only once."""
+
+    host_address = Field(POINTER, fixed=True)
+    size = Field(U32, fixed=True)
+
+
 class Launch(Struct):
     steps = Link(lambda: Step, fixed=True)
     callees = Link(lambda: Callee, fixed=True)
@@ -74,6 +81,8 @@ class Launch(Struct):
     callee_count = Field(U32, fixed=True)
     regions = Link(lambda: Region)
     last_slot = Field(U64)  # an empty region, standing for all higher slots
+    const_window = Records(FixedWindow)
+    param_window = Records(FixedWindow)
     grid_shape = Field(U32, 3, fixed=True)
     block_shape = Field(U32, 3, fixed=True)
     cluster_shape = Field(U32, 3, fixed=True)

@@ -21,7 +21,7 @@ from ptxemu.jit import U32, Value, where
 from ptxemu.machine import rendezvous, warpgroups
 from ptxemu.machine.handlers import Indexable, read_register, write_register
 from ptxemu.machine.state import Multiplication, WarpState
-from ptxemu.machine.warp import Lanes, Warp
+from ptxemu.machine.warp import Lanes, Trait, Warp
 
 _WIDEST = 256
 
@@ -168,6 +168,7 @@ def _check_pending(pending: int) -> str | None:
 def wait_group(warp: Warp, pending: int) -> None:
     rendezvous.converge(warp)
     warpgroups.wait_groups(warp, pending)
+    warp.traits.add(Trait.SCHEDULES)  # It writes registers that are not its operands, so fused code must end here.
 
 
 def _check_registers(count: int) -> str | None:
