@@ -77,13 +77,6 @@ def integer_to_integer(a: Lanes, dtype: PtxType, sat: bool) -> Lanes:
 
 
 @instruction(
-    "cvt.rnd{.ftz}{.sat}.dtype.atype", _operands, rnd=ROUNDINGS, dtype=_REAL, atype=_WHOLE, check=_check_floats
-)
-def integer_to_float(a: Lanes, dtype: PtxType, rnd: str, sat: bool) -> Lanes:
-    return from_integer(jit.clamp(a, 0, 1) if sat else a, format_named(dtype.name), Rounding.of(rnd))
-
-
-@instruction(
     "cvt.rnd{.ftz}{.sat}.dtype.atype", _operands, rnd=list(_TO_INTEGRAL), dtype=_WHOLE, atype=_REAL, check=_check_floats
 )
 def float_to_integer(a: Lanes, dtype: PtxType, atype: PtxType, rnd: str, ftz: bool) -> Lanes:
@@ -91,6 +84,13 @@ def float_to_integer(a: Lanes, dtype: PtxType, atype: PtxType, rnd: str, ftz: bo
     value = widen(flush(a) if ftz else a, format_named(atype.name))
     whole = (value if rnd == "rzi" else _TO_INTEGRAL[rnd](value)).to(dtype.lanes)
     return where(jit.is_nan(value), 1 << dtype.bits - 1, whole) if 64 in (dtype.bits, atype.bits) else whole
+
+
+@instruction(
+    "cvt.rnd{.ftz}{.sat}.dtype.atype", _operands, rnd=ROUNDINGS, dtype=_REAL, atype=_WHOLE, check=_check_floats
+)
+def integer_to_float(a: Lanes, dtype: PtxType, rnd: str, sat: bool) -> Lanes:
+    return from_integer(jit.clamp(a, 0, 1) if sat else a, format_named(dtype.name), Rounding.of(rnd))
 
 
 @instruction(

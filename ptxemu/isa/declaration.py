@@ -94,11 +94,14 @@ class Declaration:
         return tuple(modifiers)
 
     def match(self, words: Sequence[str]) -> Match:
-        """Each word fills the first free modifier that allows it, so types keep their order."""
-        free, chosen, unknown = list(self.modifiers), {}, []
+        """Each word fills the first free modifier that allows it. Only types must come in the pattern's order."""
+        free, chosen, unknown, after_last_type = list(self.modifiers), {}, [], 0
         for word in words:
-            if modifier := next((modifier for modifier in free if word in modifier.choices), None):
+            eligible = self.modifiers[after_last_type if word in TYPES else 0 :]
+            if modifier := next((each for each in eligible if word in each.choices and each in free), None):
                 free.remove(modifier)
+                if word in TYPES:
+                    after_last_type = self.modifiers.index(modifier) + 1
                 chosen[modifier.name] = word
             else:
                 unknown.append(word)

@@ -123,6 +123,8 @@ def test_packing_saturates_and_shifts_in_the_third_operand():
         ("cvt.f16.f32", "narrowing needs"),
         ("cvt.rn.f32.f16", "is exact"),
         ("cvt.rni.f16.f32", "whole number"),
+        ("cvt.rn.s32.f32", "`.rn` does not go with"),
+        ("cvt.rni.f32.s32", "does not go with"),
         ("cvt.sat.s32.u16", "fits in"),
         ("cvt.rn.ftz.f16.s32", "needs one of the types"),
     ],

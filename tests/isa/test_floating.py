@@ -41,8 +41,7 @@ def test_arithmetic_is_exact_then_rounded_once(opcode, mode, suffix, data):
 @given(data=st.data())
 def test_signs_extremes_and_classes_agree_with_numpy(type, data):
     a, b = data.draw(edge_arrays(type, 2))
-    with np.errstate(invalid="ignore"):
-        quiet_a, quiet_b = a + 0 * np.isnan(a), b + 0 * np.isnan(b)
+    quiet_a, quiet_b = (np.where(np.isnan(each), np.nan, each) for each in (a, b))
     assert_same(run(f"neg.{type}", a), -a)
     assert_same(run(f"abs.{type}", a), abs(a))
     assert to_bits(run(f"copysign.{type}", a, b)) == to_bits(np.copysign(b, a))
