@@ -84,7 +84,7 @@ class Fuser:
         for pc, step in enumerate(steps):
             step.plain_handler = step.handler
             if pc in self._outlines:
-                step.handler = _gate(self._at_once).address
+                step.handler = step.gate = _gate(self._at_once).address
         self.steps = steps
 
     def _fuse_hot_regions(self, resident: Resident) -> None:
@@ -114,7 +114,10 @@ class Fuser:
             visits[region] = 0
 
     def _install(self, entry: int, version: int, draft: jit.Draft) -> None:
-        self.steps[entry].fused[version] = draft.compile().address
+        step = self.steps[entry]
+        step.fused[version] = draft.compile().address
+        # The version for a whole warp sends any other back to the gate.
+        step.handler = step.fused[WHOLE] or step.gate
 
 
 @functools.cache

@@ -73,7 +73,9 @@ class Outline:
 
     def detour(self, pc: int) -> range | None:
         """The code between a branch and its join, if lanes can simply be masked off through it, in order."""
-        join = self.instructions[pc].join
+        join, target = self.instructions[pc].join, max(self.instructions[pc].targets, default=pc)
+        if join is None and self.instructions[target].form.flow is Flow.EXIT and not self.instructions[target].guard:
+            join = target
         if join is None or not pc < join <= pc + _LONGEST_DETOUR:
             return None
         for each in range(pc, join):

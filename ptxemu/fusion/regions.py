@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -58,6 +58,9 @@ class _Emitter:
         self._position = -1
 
     def emit(self) -> Step:
+        if self._active.literal is not None:
+            with when(self._state.active != ALL_LANES):
+                jit.leave(jit.call_pointer(self._entry_step.gate, Step, self._state, self._entry_step))
         self._go(self._region[0], Registers(self._frame, self._active, self._outline.predictions))
         for start in self._region:
             if start in self._edges:
@@ -111,14 +114,19 @@ class _Emitter:
         registers = self._merge(start, edges, set())
         if loop:
             written = dict.fromkeys(register for each in loop for register in each.writes if live(register))
-            for register in dict.fromkeys(register for each in loop for register in each.reads):
-                if live(register) and register in registers.predictions:
-                    registers.read(register, self._assumption(start, registers))
+            self._prefetch(start, loop, registers, ())
             jit.jump((edge := _Edge(jit.label("preheader"), registers)).label)
             registers = self._merge(start, [edge], written)
         return registers
 
-    def _merge(self, start: int, edges: Sequence[_Edge], changing: dict[Register, None] | set[Register]) -> Registers:
+    def _prefetch(self, pc: int, code: Iterable[Instruction], registers: Registers, but: Container[Register]) -> None:
+        """Check the predictions that some code will rely on, once, before it."""
+        live = self._outline.live_before(pc)
+        for register in dict.fromkeys(register for instruction in code for register in instruction.reads):
+            if register in registers.predictions and live(register) and register not in but:
+                registers.read(register, self._assumption(pc, registers))
+
+    def _merge(self, start: int, edges: Sequence[_Edge], changing: Collection[Register]) -> Registers:
         """Bring ways in together. A loop's back edges, which change the `changing` registers, connect later."""
         first, predictions = edges[0].registers, self._outline.predictions
         shared = {
@@ -264,6 +272,7 @@ class _Emitter:
         written = {register for each in detour for register in outline.instructions[each].writes}
         registers.save(lambda register: register in written)
         registers.drop(lambda register: register in written)
+        self._prefetch(pc, (outline.instructions[each] for each in detour), registers, written)
 
         arriving: dict[int, Value] = defaultdict(lambda: jit.constant(0, U32))
         arriving[pc + 1] = self._active & ~taken

@@ -22,6 +22,7 @@ def store(pointer: Value, value: Value, mask: Value | None = None) -> None:
     if mask is None:
         current().statement(f"store {value.typed_ir}, {pointer.typed_ir}, align 1")
     else:
+        assert value.count > 1
         arguments = [(operand.ir_type, operand.ir) for operand in (value, pointer, mask)]
         current().call(f"llvm.masked.store.{value.type.mangled(value.count)}.p0", "void", arguments)
 

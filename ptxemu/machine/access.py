@@ -130,7 +130,7 @@ def store(warp: Warp, address: Address, elements: list[Lanes], ordering: Orderin
         locate(warp, address, size, Use.STORE, ordering=ordering)
     raw = [element.unsigned.broadcast(WARP_SIZE) for element in elements]
     arguments = warp.state, address.space, address.value.broadcast(WARP_SIZE), warp.mask, raw
-    if not (pattern := _pattern(warp, address, size)) or not patterns.can_write(pattern, warp.mask):
+    if not (pattern := _pattern(warp, address, size)):
         store_lanes(*arguments)
         return
     window = window_at(warp.state, address.space, pattern.start, Use.STORE)

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from ptxemu import jit
-from ptxemu.jit import Type, Value
+from ptxemu.jit import U32, Type, Value
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE
 from ptxemu.machine.warp import Lanes
 
@@ -61,13 +63,18 @@ def read(pointer: Value, pattern: Pattern, type: Type) -> list[Lanes]:
     ]
 
 
-def can_write(pattern: Pattern, mask: Value) -> bool:
-    return mask.literal == ALL_LANES or (jit.has_masked_stores() and len(list(pattern.runs())) <= _MASKED_STORES)
-
-
 def write(pointer: Value, pattern: Pattern, elements: list[Lanes], mask: Value) -> None:
-    rows, count = jit.interleave(elements), len(elements)
-    for run in pattern.runs():
-        lanes = [lane for lane in run for _ in elements]
-        chosen = None if mask.literal == ALL_LANES else jit.from_bitmask(mask)[lanes]
-        jit.store(pointer + pattern.offsets[run.start], rows[run.start * count : run.stop * count], chosen)
+    """Only the lanes of the mask write, lowest first."""
+    rows, count, runs = jit.interleave(elements), len(elements), list(pattern.runs())
+    is_whole = mask.literal == ALL_LANES
+    if not any(pattern.offsets):
+        last = WARP_SIZE - 1 - jit.leading_zeros(mask)
+        jit.store(pointer, jit.concatenate([element[last] for element in elements]))
+    elif is_whole or (jit.has_masked_stores() and len(runs) <= _MASKED_STORES and min(map(len, runs)) > 1):
+        for run in runs:
+            chosen = None if is_whole else jit.from_bitmask(mask)[[lane for lane in run for _ in elements]]
+            jit.store(pointer + pattern.offsets[run.start], rows[run.start * count : run.stop * count], chosen)
+    else:
+        offsets, values = jit.Array(jit.table(np.array(pattern.offsets, np.uint32)), U32), jit.spill(rows)
+        with jit.for_each_bit(mask) as lane:
+            jit.store(pointer + offsets[lane], jit.load(values + lane * pattern.size, rows.type, count))

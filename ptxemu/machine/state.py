@@ -27,6 +27,7 @@ class Step(Struct):
 
     handler = Field(POINTER)
     plain_handler = Field(POINTER, fixed=True)  # where fusion has replaced it
+    gate = Field(POINTER, fixed=True)
     fused = Field(POINTER, 2)  # the regions that start here: for part of a warp, and for all of it
     operands = Link(lambda: OperandRecord, fixed=True)
     pc = Field(U32, fixed=True)
