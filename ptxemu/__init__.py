@@ -9,6 +9,7 @@ from ptxemu.launch.evaluation import evaluate
 from ptxemu.launch.kernel import Kernel, Result
 from ptxemu.launch.module import Module, assemble, load
 from ptxemu.launch.tensor_map import TensorMap
+from ptxemu.launch.textures import Surface, Texture
 from ptxemu.observers.trace.request import Trace
 
 if TYPE_CHECKING:
@@ -28,7 +29,9 @@ __all__ = [
     "Module",
     "Pointer",
     "Result",
+    "Surface",
     "TensorMap",
+    "Texture",
     "Trace",
     "UnsupportedError",
     "assemble",

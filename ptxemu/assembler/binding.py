@@ -11,8 +11,8 @@ from ptxemu.assembler.matching import Candidate
 from ptxemu.assembler.operands import Group, Resolved, Term
 from ptxemu.assembler.symbols import Function, Label, Variable
 from ptxemu.assembler.targets import Target
-from ptxemu.errors import AssemblyError
-from ptxemu.isa.declaration import Since, call_by_name
+from ptxemu.errors import AssemblyError, UnsupportedError
+from ptxemu.isa.declaration import Since, Unsupported, call_by_name
 from ptxemu.isa.signature import Slot, Syntax
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS, frame_base, shared_base
 from ptxemu.isa.types import TYPES, PtxType
@@ -102,6 +102,8 @@ class _Binder:
             verdict = call_by_name(declaration.check, self.candidate.modifiers | self.constants | self.literals)
         if isinstance(verdict, str):
             raise AssemblyError(f"`{self.candidate.name}`: {verdict}", self.at)
+        if isinstance(verdict, Unsupported):
+            raise UnsupportedError(verdict.feature, self.at)
         if target:
             _check_target(self.candidate, verdict, target, self.at)
 
@@ -135,6 +137,7 @@ class _Binder:
         elif slot.syntax in (Syntax.LIST, Syntax.INDEXABLE):
             style = Style.LIST if slot.syntax is Syntax.LIST else Style.INDEXABLE
             self._list(slot, operand)
+            self.literals[f"{slot.name}_length"] = len(self.operands) - start
         else:
             if isinstance(operand, Group) and operand.shape == "{}" and len(operand.items) == 1:
                 operand = operand.items[0]

@@ -38,6 +38,8 @@ def run(no_expect: bool, **flags: Any) -> None:
       struct:f32:8+8:u32    a struct's fields, where a number is NUMBER:TYPE
       table:a.npy+b.npy     a table of addresses
       tensormap:x.npy+box=64,8+swizzle=128   a TMA descriptor, with the keywords of ptxemu.TensorMap
+      texture:a.npy+filter=linear            a texture object, with the keywords of ptxemu.Texture
+      surface:u8:64x64x4+channels=4          a surface object
     """
     module, recipes = launching.read_recipes_for(**flags)
     for name in sorted(options.WRITING & options.given(flags).keys()):

@@ -71,7 +71,7 @@ class Declaration:
     since: Since
     newer: Mapping[str, Since]
     removed: Since | None
-    check: Callable[..., str | Since | None] | None
+    check: Callable[..., str | Since | Unsupported | None] | None
     flow: Flow
     takes_names: bool
     takes_sink: bool
@@ -136,7 +136,7 @@ def instruction(
     ptx: float = 1.0,
     newer: Mapping[str, Since] | None = None,
     removed: Since | None = None,
-    check: Callable[..., str | Since | None] | None = None,
+    check: Callable[..., str | Since | Unsupported | None] | None = None,
     flow: Flow = Flow.NEXT,
     names: bool = False,
     sink: bool = False,
@@ -147,7 +147,8 @@ def instruction(
 
     `operands` may be a function of the modifiers. `newer` dates the modifiers (separated by spaces) that came after
     `sm` and `ptx`. `check` takes by name modifiers, `#` operands, `a_literal` (the bits of operand `a` if it is a
-    constant, else None) and `d_is_sink`. It returns why they are invalid, or a `Since` that they need, or None.
+    constant, else None), `a_length` (of a list) and `d_is_sink`. It returns why they are invalid, a `Since` that they
+    need, `Unsupported`, or None.
 
     With `names`, a source may be a special register or the address of a variable.
     With `sink`, the result may be `_`.

@@ -46,6 +46,7 @@ class Memory:
         self.heap = heap
         self.allocations: dict[int, Allocation] = {}
         self.regions: NDArray[np.uint64] = np.zeros((32, 3), np.uint64)
+        self.images: list[ctypes.Structure] = []
         self._next_slot = FIRST_GLOBAL_SLOT
         self._launch: Any = None
 
@@ -67,12 +68,19 @@ class Memory:
     def vacant_slot(self, lowest: int) -> int:
         return next(slot for slot in itertools.count(lowest) if slot not in self.allocations)
 
+    def add_image(self, record: ctypes.Structure) -> int:
+        """Keep the record of a texture or surface, where no address reaches it. Returns its number."""
+        self.images.append(record)
+        return len(self.images) - 1
+
     def serve(self, launch: Any) -> None:
         """Point a `Launch` record at the table, now and whenever it moves."""
         self._launch = launch
         for window, slot in (launch.const_window, CONST_SLOT), (launch.param_window, PARAM_SLOT):
             window.host_address, window.size = self.allocations[slot].host, self.allocations[slot].size
         self._publish()
+        self._image_table = (ctypes.c_void_p * len(self.images))(*map(ctypes.addressof, self.images))
+        launch.images, launch.image_count = ctypes.addressof(self._image_table), len(self.images)
 
     def nearest(self, address: int) -> tuple[Allocation, int] | None:
         """The allocation that a generic address is in or was probably meant for, and the offset from its start."""

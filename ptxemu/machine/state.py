@@ -84,6 +84,8 @@ class Launch(Struct):
     last_slot = Field(U64)  # an empty region, standing for all higher slots
     const_window = Records(FixedWindow)
     param_window = Records(FixedWindow)
+    images = Field(POINTER, fixed=True)  # a pointer to the record of each texture and surface
+    image_count = Field(U64, fixed=True)
     grid_shape = Field(U32, 3, fixed=True)
     block_shape = Field(U32, 3, fixed=True)
     cluster_shape = Field(U32, 3, fixed=True)

@@ -16,6 +16,7 @@ from ptxemu.launch.tensor_map import TensorMap
 from ptxemu.recipes.array_files import is_npy, read_array
 from ptxemu.recipes.elements import converted, dtype_named, parse_number
 from ptxemu.recipes.fills import filled
+from ptxemu.recipes.images import read_surface, read_texture
 from ptxemu.recipes.options import Named
 
 _SHAPE = re.compile(r"\d{1,30}(x\d{1,30})*", re.IGNORECASE)
@@ -37,12 +38,15 @@ class ValueReader:
             return converted([number], dtype_named(rest))[0] if colon else number
         if text.lower() == "null":
             return None
+        if colon and head.lower() in COMPOUNDS:
+            return COMPOUNDS[head.lower()](self, rest, label)
+        return self.buffer(text, label)
+
+    def buffer(self, text: str, label: str) -> NDArray[Any]:
         if text.startswith("@") and not is_npy(text):
             if text[1:] not in self.buffers:
                 raise LaunchError(f"no earlier buffer is named `{text[1:]}`", hint=did_you_mean(text[1:], self.buffers))
             self.buffers[label] = self.buffers[text[1:]]
-        elif colon and head.lower() in COMPOUNDS:
-            return COMPOUNDS[head.lower()](self, rest, label)
         else:
             self.buffers[label] = self._array(text, label)
         return self.buffers[label]
@@ -119,4 +123,6 @@ COMPOUNDS: dict[str, Callable[[ValueReader, str, str], Any]] = {
     "struct": lambda reader, text, label: tuple(_fields(reader, text, label)),
     "table": _fields,
     "tensormap": _tensor_map,
+    "texture": read_texture,
+    "surface": read_surface,
 }

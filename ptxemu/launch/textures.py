@@ -1,0 +1,240 @@
+"""Texture and surface objects, as arguments of a launch."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxemu.errors import LaunchError, did_you_mean
+from ptxemu.launch.arguments import Descriptor
+from ptxemu.launch.arrays import as_array
+from ptxemu.machine.memory import Memory, host_address
+from ptxemu.machine.texture_unit.images import (
+    AXES,
+    CHANNELS,
+    FIRST_HANDLE,
+    MAX_FILTERED_WIDTH,
+    Addressing,
+    Geometry,
+    Image,
+)
+
+_FORMATS = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float16", "float32")
+_FILTERS = ("point", "linear")
+_MAX_TEXELS = 2**31 - 1
+
+# An H100's limits: width, then height, then depth or layers. A row wider than `MAX_FILTERED_WIDTH` is plain memory.
+_LARGEST = {
+    Geometry.TEXTURE_1D: (1 << 28,),
+    Geometry.TEXTURE_2D: (MAX_FILTERED_WIDTH, 65536),
+    Geometry.TEXTURE_3D: (16384, 16384, 16384),
+    Geometry.TEXTURE_A1D: (32768, 2048),
+    Geometry.TEXTURE_A2D: (32768, 32768, 2048),
+    Geometry.SURFACE_1D: (32768,),
+    Geometry.SURFACE_2D: (131072, 65536),
+    Geometry.SURFACE_3D: (16384, 16384, 16384),
+}
+
+
+class _ImageArgument(Descriptor):
+    """Arrays of texels, which are used where they lie. The kernel receives a 64-bit handle."""
+
+    _size = _alignment = 8
+    _levels: list[NDArray[Any]]
+    _channels: int
+    _layered: bool
+    _dimensions: int
+    _geometry: Geometry
+
+    def __init__(self, kind: str, levels: Sequence[Any], channels: int, layered: bool) -> None:
+        if not isinstance(channels, numbers.Integral) or channels not in (1, 2, 4):
+            raise LaunchError(f"a {kind} has 1, 2 or 4 channels, not {channels!r}")
+        self._levels = [_texel_array(kind, level, channels) for level in levels]
+        self._channels, self._layered = int(channels), layered
+        self._dimensions = len(self._extents) - layered
+        if not 1 <= self._dimensions <= AXES - layered:
+            axes = f"{'layers, ' if layered else '[depth,] '}[height,] width{', channels' * (channels > 1)}"
+            raise LaunchError(f"a {kind}'s texels are shaped ({axes}), not {self._levels[0].shape}")
+        self._geometry = Geometry.of(kind, f"{'a' * layered}{self._dimensions}d")
+        largest = _LARGEST[self._geometry]
+        if any(extent > limit for extent, limit in zip(self._extents, largest, strict=True)):
+            message = f"a {self._geometry} is at most {_spell(largest)} texels, not {_spell(self._extents)}"
+            raise LaunchError(message, limit=f"{kind} size")
+        if math.prod(self._extents) > _MAX_TEXELS:
+            raise LaunchError(f"a {kind} has at most {_MAX_TEXELS} texels", limit=f"{kind} size")
+
+    @property
+    def _extents(self) -> tuple[int, ...]:
+        """Of level 0, x first."""
+        return self._levels[0].shape[::-1][self._channels > 1 :]
+
+    def _arrays(self) -> Sequence[NDArray[Any]]:
+        return self._levels
+
+    def _encode(self, address_of: Callable[[NDArray[Any]], int], memory: Memory) -> bytes:
+        image, dtype = Image.ctype(), self._levels[0].dtype
+        image.geometry, image.dimensions = self._geometry, self._dimensions
+        image.size[:] = (*self._extents[: self._dimensions], 1, 1)[:AXES]
+        image.layers, image.level_count = self._extents[-1] * self._layered, len(self._levels)
+        image.levels[: len(self._levels)] = [host_address(level) for level in self._levels]
+        image.address = address_of(self._levels[0])
+        image.channels, image.channel_bytes = self._channels, dtype.itemsize
+        image.is_float, image.is_signed = dtype.kind == "f", dtype.kind == "i"
+        self._describe(image)
+        return (FIRST_HANDLE + memory.add_image(image)).to_bytes(self._size, "little")
+
+    def _describe(self, image: Any) -> None:
+        """Fill in what textures and surfaces do not share."""
+
+    def __repr__(self) -> str:
+        texel = f"{self._levels[0].dtype}{f' x {self._channels}' * (self._channels > 1)}"
+        return f"<ptxemu.{type(self).__name__} {_spell(self._extents)} of {texel}>"
+
+
+class Surface(_ImageArgument):
+    """A surface object over an array shaped `([depth,] [height,] width[, channels])`, which `sust` changes in place."""
+
+    def __init__(self, array: Any, *, channels: int = 1) -> None:
+        super().__init__("surface", [array], channels, layered=False)
+
+    def _describe(self, image: Any) -> None:
+        image.is_surface = True
+
+
+class Texture(_ImageArgument):
+    """A texture object. `texels` is shaped `([layers or depth,] [height,] width[, channels])`, or lists mip levels.
+
+    `filter` and `mip_filter` are "point" or "linear". `address` is "clamp", "border", "wrap" or "mirror", or one of
+    those for each dimension, x first. With `normalized`, coordinates run from 0 to 1. With `read="normalized"`, 8- and
+    16-bit integers are read as floats from 0 or -1 to 1.
+    """
+
+    def __init__(
+        self,
+        texels: Any,
+        *,
+        channels: int = 1,
+        filter: str = "point",
+        address: str | Sequence[str] = "clamp",
+        normalized: bool = False,
+        read: str = "element",
+        border: Sequence[float] = (0, 0, 0, 0),
+        layered: bool = False,
+        mip_filter: str = "point",
+    ) -> None:
+        levels = texels if isinstance(texels, list | tuple) else [texels]
+        if not levels:
+            raise LaunchError("a texture needs at least one mip level")
+        super().__init__("texture", levels, channels, _flag("layered", layered))
+        self._check_levels()
+        self._normalized = _flag("normalized", normalized)
+        self._filters_texels = _choice("filter", filter, _FILTERS) == "linear"
+        self._filters_levels = _choice("mip_filter", mip_filter, _FILTERS) == "linear" and len(levels) > 1
+        self._normalized_reads = _choice("read", read, ("element", "normalized")) == "normalized"
+        self._addressing = self._address_modes(address)
+
+        dtype = self._levels[0].dtype
+        can_normalize = dtype.kind != "f" and dtype.itemsize <= 2
+        if self._normalized_reads and not can_normalize:
+            raise LaunchError(f"only 8- and 16-bit integers can be read as normalized, not {dtype}")
+        if (self._filters_texels or self._filters_levels) and not (dtype.kind == "f" or self._normalized_reads):
+            hint = 'add `read="normalized"`' if can_normalize else "convert the texels to float32"
+            raise LaunchError(f"linear filtering gives floats, but this texture is read as {dtype}", hint=hint)
+        self._border = _border_texel(border, dtype, self._normalized_reads)
+
+    def _check_levels(self) -> None:
+        first, sizes = self._levels[0], self._extents[: self._dimensions]
+        if len(self._levels) > (most := max(sizes).bit_length() if sizes[0] <= MAX_FILTERED_WIDTH else 1):
+            raise LaunchError(f"a texture of {_spell(sizes)} has at most {most} mip levels, not {len(self._levels)}")
+        for number, level in enumerate(self._levels):
+            halved = [max(size >> number, 1) for size in reversed(sizes)]
+            shape = (*first.shape[: self._layered], *halved, *[self._channels] * (self._channels > 1))
+            if (level.shape, level.dtype) != (shape, first.dtype):
+                wanted, found = f"{first.dtype} shaped {shape}", f"{level.dtype} shaped {level.shape}"
+                raise LaunchError(f"mip level {number} must be {wanted}, not {found}")
+
+    def _address_modes(self, address: str | Sequence[str]) -> list[Addressing]:
+        names = address if isinstance(address, list | tuple) else [address] * self._dimensions
+        if len(names) != self._dimensions:
+            raise LaunchError(f"`address` lists {len(names)} modes, but this is a {self._geometry}")
+        known = {mode.name.lower(): mode for mode in Addressing}
+        modes = [known[_choice("address", name, list(known))] for name in names]
+        # A texture repeats only under normalised coordinates.
+        return [mode if self._normalized or mode is Addressing.BORDER else Addressing.CLAMP for mode in modes]
+
+    def _describe(self, image: Any) -> None:
+        # A mipmap's coordinates are normalised whatever was asked for, though it repeats only if that was.
+        image.normalized_coordinates = self._normalized or len(self._levels) > 1
+        image.normalized_reads = self._normalized_reads
+        image.filters_texels, image.filters_levels = self._filters_texels, self._filters_levels
+        image.addressing[: self._dimensions], image.border[:] = self._addressing, self._border
+
+
+def _texel_array(kind: str, value: Any, channels: int) -> NDArray[Any]:
+    if (array := as_array(value)) is None:
+        raise LaunchError(f"a {kind}'s texels must be an array, not {type(value).__name__}")
+    if array.dtype.name not in _FORMATS:
+        raise LaunchError(f"a {kind}'s texels cannot be {array.dtype}", hint=f"use one of {', '.join(_FORMATS)}")
+    if not array.flags.c_contiguous:
+        raise LaunchError(f"the {kind}'s array is not C-contiguous", hint="pass a copy from `np.ascontiguousarray`")
+    if not array.size:
+        raise LaunchError(f"the {kind}'s array is empty")
+    if channels > 1 and array.shape[-1:] != (channels,):
+        raise LaunchError(f"with {channels} channels the last axis must be {channels}, but the shape is {array.shape}")
+    # A view of its own keeps the shape that was checked.
+    return np.asarray(array).view()
+
+
+def _border_texel(colour: Any, dtype: np.dtype[Any], normalized: bool) -> list[int]:
+    """The border colour is stored as a texel is, and then filtered like one."""
+    values = colour.tolist() if isinstance(colour, np.ndarray) else colour
+    is_list = isinstance(values, list | tuple) and len(values) == CHANNELS
+    if not is_list or not all(isinstance(value, numbers.Real) for value in values):
+        raise LaunchError(f"`border` must be {CHANNELS} numbers, not {colour!r}")
+    mask = (1 << 8 * dtype.itemsize) - 1
+    if dtype.kind != "f" and not normalized:
+        if not all(-(2**31) <= value < 2**32 and value == int(value) for value in values):
+            raise LaunchError(f"`border` must be 32-bit integers for a texture read as {dtype}, not {colour!r}")
+        return [int(value) & mask for value in values]
+    try:
+        with np.errstate(over="raise", under="ignore"):
+            floats = np.array(values, np.float64).astype(np.float32)
+    except (FloatingPointError, OverflowError):
+        raise LaunchError(f"`border` does not fit in float32: {colour!r}") from None
+    if normalized:
+        return [_denormalize(value, dtype) & mask for value in floats.tolist()]
+    with np.errstate(all="ignore"):
+        nearest = floats.astype(dtype)
+    toward_zero: list[int] = (nearest.view(f"u{dtype.itemsize}") - (abs(nearest) > abs(floats))).tolist()
+    return toward_zero
+
+
+def _denormalize(value: float, dtype: np.dtype[Any]) -> int:
+    """Cut to four more bits than the texel has, scale, and round with ties toward zero."""
+    largest = int(np.iinfo(dtype).max)
+    steps = 16 * (largest + 1)
+    value = 0.0 if math.isnan(value) else min(max(value, -1.0 if dtype.kind == "i" else 0.0), 1.0)
+    magnitude = (int(abs(value) * steps) * largest + steps // 2 - 1) // steps
+    return -magnitude if value < 0 else magnitude
+
+
+def _choice(name: str, value: Any, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        message = f"`{name}` must be {', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}, not {value!r}"
+        raise LaunchError(message, hint=did_you_mean(str(value), choices))
+    return value
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+        raise LaunchError(f"`{name}` must be True or False, not {value!r}")
+    return bool(value)
+
+
+def _spell(extents: Sequence[int]) -> str:
+    return " x ".join(map(str, extents))
