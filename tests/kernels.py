@@ -1,5 +1,8 @@
 """Small kernels without their boilerplate."""
 
+import numpy as np
+import pytest
+
 import ptxemu
 
 _REGISTERS = ".reg .pred %p<16>; .reg .b16 %h<16>; .reg .b32 %r<64>, %t; .reg .f32 %f<64>; .reg .b64 %d<16>;"
@@ -19,3 +22,24 @@ def kernel_text(body, parameters="out", *, before="", target="sm_90a"):
 
 def kernel(body, parameters="out", **options):
     return ptxemu.assemble(kernel_text(body, parameters, **options)).kernel()
+
+
+def per_thread(body, threads=32, *, before="", **launch):
+    """What each thread of one block leaves in %r0, as a list."""
+    out = np.zeros(threads, np.uint32)
+    keep = "mad.wide.u32 %d15, %t, 4, %out; st.global.u32 [%d15], %r0;"
+    kernel(f"{body}\n{keep}", before=before)(1, threads, [out], **launch)
+    return out.tolist()
+
+
+def fault_of(launch, *arguments, **options):
+    with pytest.raises(ptxemu.KernelFault) as caught:
+        launch(*arguments, **options)
+    return caught.value
+
+
+def refusal_of(body, **options):
+    """Why the assembler refuses a kernel."""
+    with pytest.raises(ptxemu.AssemblyError) as caught:
+        kernel(body, **options)
+    return caught.value.message
