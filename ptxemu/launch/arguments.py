@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ptxemu import limits
 from ptxemu.errors import LaunchError
 from ptxemu.isa.types import TYPES
 from ptxemu.launch.arrays import ArrayPlacer, Pointer, as_array
@@ -92,19 +93,21 @@ class _Packer:
     def argument(self, parameter: Parameter, value: Any) -> _Field:
         if _is_number(value) and not parameter.is_array:
             return _fixed(_convert(value, parameter.type))
+        is_address = isinstance(value, np.ndarray | Pointer | list | None) or hasattr(value, "__dlpack__")
+        if is_address and TYPES[parameter.type].is_float:
+            hint = "an array is passed by address; `.item()` gives its one element"
+            raise LaunchError(f"a `.{parameter.type}` takes a number, not an address", hint=hint)
         field = self._field(value, f"`{parameter.name}`")
         # A struct ends in more padding if it is declared with more alignment than its fields need.
         padded = isinstance(value, tuple) and field.size + -field.size % parameter.alignment == parameter.size
         if field.size != parameter.size and not padded:
-            what = (
-                "an address"
-                if isinstance(value, np.ndarray | Pointer | list | None)
-                else f"this {type(value).__name__}"
-            )
+            what = "an address" if is_address else f"this {type(value).__name__}"
             raise LaunchError(f"it is {parameter.size} bytes, but {what} is {field.size}")
         return field
 
     def _field(self, value: Any, name: str) -> _Field:
+        if name.count("[") > limits.MAX_NESTING:
+            raise LaunchError(f"its lists and tuples are nested more than {limits.MAX_NESTING} deep")
         if isinstance(value, Pointer):
             return self._address(value._array, name)
         if (array := as_array(value)) is not None:
@@ -117,7 +120,7 @@ class _Packer:
                 return _fixed(bytes(_ADDRESS_BYTES))
             case bytes() | bytearray() | memoryview():
                 return _fixed(bytes(value), alignment=1)
-            case np.generic():
+            case np.generic() if not isinstance(value, np.str_) and not value.dtype.hasobject:
                 return _fixed(value.tobytes(), alignment=np.dtype(value.dtype, align=True).alignment)
             case bool():
                 return _fixed(bytes([value]))
@@ -188,8 +191,10 @@ def _convert(value: Any, type_name: str) -> bytes:
     """A number as a parameter's type. Compilers declare every integer as unsigned, so those may be negative."""
     type = TYPES[type_name]
     is_whole = isinstance(value, numbers.Integral | np.bool_)
-    if not is_whole and isinstance(value, np.generic) and type.kind == "b" and value.itemsize == type.size:
-        return value.tobytes()
+    if not is_whole and isinstance(value, np.generic) and value.itemsize == type.size:
+        # A conversion would quieten a signalling NaN.
+        if type.kind == "b" or (type.is_float and isinstance(value, np.floating)):
+            return value.tobytes()
     if type.is_float or (type.kind == "b" and not is_whole and type.bits in (16, 32, 64)):
         try:
             with np.errstate(over="raise", under="ignore"):

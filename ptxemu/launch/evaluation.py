@@ -147,8 +147,15 @@ def _converted(name: str, value: ArrayLike, type: PtxType) -> NDArray[Any]:
     if is_raw(type) and array.itemsize == dtype.itemsize and isinstance(value, np.ndarray | np.generic):
         return array.view(dtype)
     if not type.is_float or is_raw(type):
+        whole = array.dtype.kind in "biu"
+        if not whole:
+            # NumPy reads a list as floats if some of its integers need a u64 and others do not.
+            array = np.array(value, object)
+            whole = all(isinstance(item, int | np.integer) for item in array.flat)
         lowest = 0 if type.kind == "pred" else -(1 << type.bits - 1)
-        if array.size and (array.dtype.kind not in "biu" or array.min() < lowest or int(array.max()) >> type.bits > 0):
+        if array.size and (not whole or array.min() < lowest or int(array.max()) >> type.bits > 0):
             raise LaunchError(f"the values of `{name}` are not all `.{type}` integers", parameter=name)
+        if array.dtype.hasobject:
+            array = np.array([int(item) % (1 << 64) for item in array.flat], np.uint64).reshape(array.shape)
     with np.errstate(all="ignore"):
         return array.astype(dtype, copy=False)

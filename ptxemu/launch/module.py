@@ -65,10 +65,12 @@ class Module:
             raise LaunchError(
                 f"there is no `.global` or `.const` variable named `{name}`", hint=did_you_mean(name, by_name)
             )
-        if np.dtype(dtype).hasobject or by_name[name].size % (np.dtype(dtype).itemsize or np.inf):
-            raise LaunchError(
-                f"`{name}` is {by_name[name].size} bytes, which is not a whole number of {np.dtype(dtype)}"
-            )
+        try:
+            dtype = np.dtype(dtype)
+        except (TypeError, ValueError):
+            raise LaunchError(f"{dtype!r} is not a NumPy type", hint="give one such as `np.uint32`") from None
+        if dtype.hasobject or by_name[name].size % (dtype.itemsize or np.inf):
+            raise LaunchError(f"`{name}` is {by_name[name].size} bytes, which is not a whole number of {dtype}")
         return by_name[name].view(dtype)
 
     @cached_property

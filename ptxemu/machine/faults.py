@@ -86,7 +86,8 @@ def bad_access(
     notes = [f"lane {lane} uses address {address:#x}, {place}"]
     if missed or not address % alignment:
         raise make_fault(execution, warp, lanes, "out-of-bounds", f"{what} out of bounds", notes=notes, hint=hint)
-    message = f"{what} from an address that is not a multiple of {alignment}"
+    preposition = {Use.LOAD: "from", Use.STORE: "to"}.get(use, "on")
+    message = f"{what} {preposition} an address that is not a multiple of {alignment}"
     raise make_fault(execution, warp, lanes, "misaligned", message, notes=notes)
 
 

@@ -38,7 +38,7 @@ def received(declaration, size, value):
         (".u64 p", None, bytes(8)),
         (".f32 p", b"abcd", b"abcd"),
         (".align 2 .b8 p[2]", np.float16(1), struct.pack("e", 1)),
-        (".align 8 .b8 p[24]", (np.int8(1), (np.int16(2), 2.0 * np.float64(1)), ), struct.pack("b7xhd", 1, 2, 2)),
+        (".align 8 .b8 p[24]", (np.int8(1), (np.int16(2), np.float64(2))), struct.pack("b7xhd", 1, 2, 2)),
         (".align 16 .b8 p[16]", (np.int32(1), True), struct.pack("i?11x", 1, True)),
     ],
 )  # fmt: skip

@@ -8,7 +8,8 @@ from tests.kernels import fault_of, kernel
 
 TEXT = """.version 8.0 .target sm_80 .address_size 64
     .global .u32 total = 5; .const .u32 steps[2] = {1, 2}; .global .u64 where = total;
-    .entry add() { .reg .u32 r; .reg .u64 at; ld.const.u32 r, [steps+4]; ld.global.u64 at, [where]; red.add.u32 [at], r; }
+    .entry add() { .reg .u32 r; .reg .u64 at;
+        ld.const.u32 r, [steps+4]; ld.global.u64 at, [where]; red.add.u32 [at], r; }
     .entry reset() { st.global.u32 [total], 0; }"""
 
 
