@@ -191,10 +191,9 @@ def _convert(value: Any, type_name: str) -> bytes:
     """A number as a parameter's type. Compilers declare every integer as unsigned, so those may be negative."""
     type = TYPES[type_name]
     is_whole = isinstance(value, numbers.Integral | np.bool_)
-    if not is_whole and isinstance(value, np.generic) and value.itemsize == type.size:
-        # A conversion would quieten a signalling NaN.
-        if type.kind == "b" or (type.is_float and isinstance(value, np.floating)):
-            return value.tobytes()
+    keeps_bits = not is_whole if type.kind == "b" else type.is_float and isinstance(value, np.floating)
+    if keeps_bits and isinstance(value, np.generic) and value.itemsize == type.size:
+        return value.tobytes()
     if type.is_float or (type.kind == "b" and not is_whole and type.bits in (16, 32, 64)):
         try:
             with np.errstate(over="raise", under="ignore"):

@@ -150,10 +150,9 @@ def _polls_mbarrier(execution: Execution, pc: int) -> bool:
 
 
 def _loop_culprit(execution: Execution, pc: int) -> int:
-    """A loop is interrupted at its head. The read that it polls says more, if one follows closely."""
-    for ahead in range(pc, execution.program.function_at(pc).pcs.stop):
-        if Trait.POLLS in execution.tables.handlers[ahead].traits:
-            return ahead
-        if any(target <= pc for target in execution.program.instructions[ahead].targets):
-            break
+    """A loop can be interrupted anywhere. The read that it polls says more, if it has one."""
+    for end in range(pc, execution.program.function_at(pc).pcs.stop):
+        if heads := [target for target in execution.program.instructions[end].targets if target <= pc]:
+            loop = range(max(heads), end + 1)
+            return next((each for each in loop if Trait.POLLS in execution.tables.handlers[each].traits), loop.start)
     return pc
