@@ -12,9 +12,9 @@ from ptxemu.isa.load_store import NEWER, SCOPES, SHARED, with_policy
 from ptxemu.isa.logic import BITWISE
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import BOOL, POINTER, Value, Variable, where
-from ptxemu.machine import access
+from ptxemu.machine import access, faults
 from ptxemu.machine.observer import Ordering, Use
-from ptxemu.machine.spaces import SHARED_SLOT, SLOT_BITS, Address, Space
+from ptxemu.machine.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, Address, Space
 from ptxemu.machine.state import WARP_SIZE
 from ptxemu.machine.warp import Lanes, Reduction, Trait, Warp
 
@@ -80,6 +80,9 @@ def _in_turn(
     """
     type, count = (like[0].type, len(like)) if isinstance(like, list) else (like.type, 1)
     size = type.size * count
+    if address.space is Space.GENERIC:
+        message = "an atomic needs global or shared memory, but {:#x} is a local address"
+        warp.fault_if(address.value >> SLOT_BITS == LOCAL_SLOT, faults.invalid_operand, message, address.value)
     pointers = jit.Array(jit.spill(access.locate(warp, address, size, Use.ATOMIC, ordering=ordering)), POINTER)
     rows = jit.spill(jit.constant(0, type, WARP_SIZE * count))
     with jit.for_each_bit(warp.mask) as lane:

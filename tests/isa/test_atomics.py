@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import ptxemu
 from tests.integers import read_as, values, width
-from tests.kernels import kernel, kernel_text, per_thread, refusal_of
+from tests.kernels import fault_of, kernel, kernel_text, per_thread, refusal_of
 
 
 def private_cells(name, space, old, operand, count=1):
@@ -79,6 +79,11 @@ def test_a_b128_swap_compares_both_halves(start, end):
     kernel(""".reg .b128 old, new; mov.b128 old, {1, 2}; mov.b128 new, {3, 4};
         atom.cas.b128 _, [%out], old, new;""")(1, 1, [cell])
     assert cell.tolist() == end
+
+
+def test_a_generic_address_may_not_be_local():
+    fault = fault_of(per_thread, ".local .u32 l; cvta.local.u64 %d0, l; red.add.u32 [%d0], 1;")
+    assert fault.kind == "invalid-operand" and "local address" in fault.message
 
 
 def test_no_update_is_lost_between_host_threads():
