@@ -99,7 +99,8 @@ class _Binder:
         declaration, target = self.candidate.declaration, self.setting.target
         verdict = None
         if declaration.check:
-            verdict = call_by_name(declaration.check, self.candidate.modifiers | self.constants | self.literals)
+            known = self.candidate.modifiers | self.constants | self.literals
+            verdict = call_by_name(declaration.check, known | {"words": self.candidate.words})
         if isinstance(verdict, str):
             raise AssemblyError(f"`{self.candidate.name}`: {verdict}", self.at)
         if isinstance(verdict, Unsupported):

@@ -13,7 +13,7 @@ from ptxemu.isa.load_store import with_policy
 from ptxemu.isa.types import PtxType
 from ptxemu.machine import access, faults, transfers
 from ptxemu.machine.observer import Use
-from ptxemu.machine.spaces import Address, Space
+from ptxemu.machine.spaces import Address
 from ptxemu.machine.tensor_maps import GRAIN
 from ptxemu.machine.warp import Lanes, Trait, Warp
 
@@ -28,24 +28,30 @@ def with_options(operands: str, multicast: bool, hint: bool) -> str:
     return with_policy(operands + ", multicast:b16" * multicast, hint)
 
 
-def check_destination(space: Space, multicast__cluster: bool) -> str | Since | None:
-    if space is Space.CLUSTER:
+def check_route(words: tuple[str, ...]) -> str | Since | None:
+    """Modifiers may stand in any order, but of the two spaces the first is the destination."""
+    route = [word for word in words if word in ("global", "shared::cta", "shared::cluster")]
+    if "bulk_group" in words and route[0] != "global":
+        return "a copy to shared memory reports to an mbarrier, not to a `.bulk_group`"
+    if COMPLETE_TX not in words or route[0] == "shared::cluster":
         return None
-    return "a multicast goes to `.shared::cluster`" if multicast__cluster else Since(90, 8.6)
+    if route != ["shared::cta", "global"]:
+        return f"a copy from `.{route[1]}` to `.{route[0]}` cannot report to an mbarrier"
+    return "a multicast goes to `.shared::cluster`" if "multicast::cluster" in words else Since(90, 8.6)
 
 
-def _check(
-    size_literal: int | None, space: Space = Space.CLUSTER, multicast__cluster: bool = False
-) -> str | Since | None:
+def _check(words: tuple[str, ...], size_literal: int | None) -> str | Since | None:
     if (size_literal or 0) % GRAIN:
         return f"the size must be a multiple of {GRAIN} bytes, not {size_literal}"
-    return check_destination(space, multicast__cluster)
+    return check_route(words)
 
 
-def _check_reduction(size_literal: int | None, op: str, type: PtxType, noftz: bool) -> str | Since | None:
+def _check_reduction(
+    words: tuple[str, ...], size_literal: int | None, op: str, type: PtxType, noftz: bool
+) -> str | Since | None:
     if noftz != (op == "add" and type.bits == 16):
         return "`.noftz` must be given for `.add` of `.f16` and `.bf16`, and for nothing else"
-    return _check(size_literal)
+    return _check(words, size_literal)
 
 
 def _load_operands(multicast__cluster: bool, L2__cache_hint: bool) -> str:

@@ -103,7 +103,8 @@ def _check_store(type: PtxType, vec: int) -> str | None:
 
 @instruction(
     f"st.async{{.weak|cluster}}{{.space}}.{COMPLETE_TX}{{.vec}}.type", "[a], {b*vec}, [barrier]",
-    space="shared::cluster", vec="v2 v4", type="b32 b64 u32 u64 s32 s64 f32 f64", check=_check_store, sm=90, ptx=8.1,
+    space="shared::cluster shared::cta", vec="v2 v4", type="b32 b64 u32 u64 s32 s64 f32 f64",
+    check=_check_store, sm=90, ptx=8.1,
 )  # fmt: skip
 def st_async(warp: Warp, a: Address, b: list[Lanes], barrier: Address, type: PtxType, op: str | None = None) -> None:
     size = type.size * len(b)
@@ -119,7 +120,7 @@ def red_async(warp: Warp, a: Address, b: Lanes, barrier: Address, type: PtxType,
     st_async(warp, a, [b], barrier, type, op)
 
 
-for _ops, _types in SHARED_REDUCTIONS.items():
+for _ops, _types in (SHARED_REDUCTIONS | {"add": "u32 s32 u64 s64"}).items():
     instruction(
         f"red.async.relaxed.cluster{{.space}}.{COMPLETE_TX}.op.type", "[a], b, [barrier]",
         space="shared::cluster", op=_ops, type=_types, sm=90, ptx=8.1,

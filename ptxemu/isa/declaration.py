@@ -147,8 +147,8 @@ def instruction(
 
     `operands` may be a function of the modifiers. `newer` dates the modifiers (separated by spaces) that came after
     `sm` and `ptx`. `check` takes by name modifiers, `#` operands, `a_literal` (the bits of operand `a` if it is a
-    constant, else None), `a_length` (of a list) and `d_is_sink`. It returns why they are invalid, a `Since` that they
-    need, `Unsupported`, or None.
+    constant, else None), `a_length` (of a list), `d_is_sink`, and `words` (the modifiers as written). It returns why
+    they are invalid, a `Since` that they need, `Unsupported`, or None.
 
     With `names`, a source may be a special register or the address of a variable.
     With `sink`, the result may be `_`.

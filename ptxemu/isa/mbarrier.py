@@ -25,17 +25,22 @@ _ORDERED = "{.semantics}{.scope}{.space}.b64"
 
 
 def _check(
-    semantics: str | None, scope: str | None, space: Space, count_literal: int | None = None, state_is_sink: bool = True
+    semantics: str | None,
+    scope: str | None,
+    space: Space,
+    count_literal: int | None = None,
+    phase_literal: int | None = None,
+    state_is_sink: bool = True,
 ) -> str | Since | None:
     if (semantics is None) != (scope is None):
         return "a scope and an ordering, such as `.release.cluster`, must be given together"
     if space is Space.CLUSTER and not state_is_sink:
         return "an arrival that may be at another block's barrier has no result: write `_`"
-    return _check_count(count_literal) or (Since(90, 8.0) if semantics == "relaxed" else None)
-
-
-def _check_count(count_literal: int | None) -> str | None:
-    return None if count_literal is None or 1 <= count_literal <= MOST else f"the count must be 1 to {MOST}"
+    if count_literal is not None and not 1 <= count_literal <= MOST:
+        return f"the count must be 1 to {MOST}"
+    if phase_literal not in (None, 0, 1):
+        return "a parity is 0 or 1"
+    return Since(90, 8.0) if semantics == "relaxed" else None
 
 
 def locate(
@@ -62,7 +67,7 @@ def _require_count(warp: Warp, count: Lanes) -> None:
     )
 
 
-@instruction("mbarrier.init{.space}.b64", "[barrier], count:u32", check=_check_count, **_OWN)
+@instruction("mbarrier.init{.space}.b64", "[barrier], count:u32", **_OWN)
 def init(warp: Warp, barrier: Address, count: Lanes) -> None:
     _require_count(warp, count)
     access.store(warp, clusters.in_shared(warp, barrier, remote=False), [mbarriers.fresh(count)])

@@ -14,7 +14,6 @@ def check_map_size(size: int) -> str | None:
 
 @instruction("membar.proxy.alias", sm=60, ptx=7.5)
 @instruction("fence.proxy.alias", sm=70, ptx=7.5)
-@instruction("membar.proxy.async{.space}", space="global shared::cta shared::cluster", sm=90, ptx=8.0)
 @instruction("fence.proxy.async{.space}", space="global shared::cta shared::cluster", sm=90, ptx=8.0)
 @instruction("fence.proxy.async::generic.acquire.sync_restrict::shared::cluster.cluster", sm=90, ptx=8.6)
 @instruction("fence.proxy.async::generic.release.sync_restrict::shared::cta.cluster", sm=90, ptx=8.6)

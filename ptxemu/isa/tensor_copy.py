@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ptxemu import jit
-from ptxemu.isa.bulk_copy import HOPPER, check_destination, with_options
+from ptxemu.isa.bulk_copy import HOPPER, check_route, with_options
 from ptxemu.isa.bulk_reductions import GLOBAL_REDUCTIONS, combiner
 from ptxemu.isa.clusters import COMPLETE_TX, Receiver, for_each_transfer
 from ptxemu.isa.declaration import instruction, unsupported
@@ -20,7 +20,7 @@ from ptxemu.machine.state import Box, Transfer
 from ptxemu.machine.tensor_maps import ELEMENTS, MAX_RANK, SWIZZLES, Record
 from ptxemu.machine.warp import LANE, Lanes, Trait, Warp
 
-_TENSOR: dict[str, Any] = {"dim": "1d 2d 3d 4d 5d", **HOPPER}
+_TENSOR: dict[str, Any] = {"dim": "1d 2d 3d 4d 5d", "check": check_route, **HOPPER}
 
 for _mode in ("im2col", "im2col_no_offs", "im2col::w", "im2col::w::128", "tile::gather4", "tile::scatter4"):
     unsupported(f"cp.tensor.{_mode}", f"the `.{_mode}` mode of TMA")
@@ -66,7 +66,7 @@ def _attach(transfer: Transfer, box: Box) -> None:
 
 @instruction(
     f"cp.async.bulk.tensor.dim.space.global{{.tile}}.{COMPLETE_TX}{{.multicast::cluster}}{{.L2::cache_hint}}",
-    _load_operands, space="shared::cluster shared::cta", check=check_destination, **_TENSOR,
+    _load_operands, space="shared::cluster shared::cta", **_TENSOR,
 )  # fmt: skip
 def load(
     warp: Warp,
@@ -125,8 +125,8 @@ _CHOICES = {"elemtype": len(ELEMENTS), "interleave_layout": 3, "swizzle_mode": l
 
 
 def _check_replace(field: str, value_literal: int | None, axis: int = 0) -> str | None:
-    if not 0 <= axis < (axes := MAX_RANK - (field == "global_stride")):
-        return f"`.{field}` has places 0 to {axes - 1}, not {axis}"
+    if not 0 <= axis < MAX_RANK:
+        return f"`.{field}` has places 0 to {MAX_RANK - 1}, not {axis}"
     if field in _CHOICES and value_literal not in range(_CHOICES[field]):
         return f"`.{field}` must be a constant from 0 to {_CHOICES[field] - 1}"
     return None

@@ -36,6 +36,8 @@ _TF32_NAN = 0x7FFFE000
 @jit.routine
 def clip(state: WarpState, lane: Value, map: Record, corner: list[Value], use: Use, box: Box) -> None:
     """Fill in `box` from a tensor map and the coordinates of the box's first element."""
+    # A copy, so that a block on another host thread cannot change the map between its check and its use.
+    map = Record(jit.spill(jit.load(map.pointer, U8, tensor_maps.SIZE)))
     geometry = _read_geometry(state, lane, map, len(corner))
     size, corner = geometry.element_size.signed, [coordinate.to(S64) for coordinate in corner]
     for rule in _corner_rules(corner, size, use):

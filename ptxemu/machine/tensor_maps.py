@@ -26,7 +26,7 @@ class Record(Struct):
     """The fields are named as in `tensormap.replace`, and those in `COUNTS` hold one less than they mean."""
 
     global_address = Field(U64)
-    global_stride = Field(U64, MAX_RANK - 1)
+    global_stride = Field(U64, MAX_RANK)  # the last is never used
     global_dim = Field(U32, MAX_RANK)
     box_dim = Field(U32, MAX_RANK)
     element_stride = Field(U32, MAX_RANK)
