@@ -5,6 +5,7 @@ It is done in f32, which has more than twice their precision: rounding a sum or 
 
 from ptxemu import jit
 from ptxemu.floats.formats import (
+    BFLOAT,
     HALF,
     SINGLE,
     elements,
@@ -90,18 +91,26 @@ def fma(
 ) -> Lanes:
     """ptxas takes any rounding for bf16x2, but the hardware has only one."""
     format = format_named(type.name)
-    x, y, z = unpack(type, a, b, c, ftz=ftz)
-    # The product is exact. The sum is not, and is rounded to odd so that it is in effect rounded only once.
-    result = rounded_sum(x * y, z, Rounding.ODD) if format == HALF else _wide_fma(x, y, z)
+    result = _odd_fma(*unpack(type, a, b, c, ftz=ftz), may_leave_range=format == BFLOAT)
     if oob:
         a, b, _ = elements(format, a, b, c)
         result = where((a & format.nan_bits == NAN_FILL) | (b & format.nan_bits == NAN_FILL), 0.0, result)
     return repack(type, rectify(result) if relu else result, ftz=ftz, sat=sat)
 
 
+def _odd_fma(a: Lanes, b: Lanes, c: Lanes, *, may_leave_range: bool) -> Lanes:
+    """Rounded to odd, so that it is in effect rounded only once. The product is exact, within the range of f32."""
+    product = a * b
+    result = jit.Variable(rounded_sum(product, c, Rounding.ODD))
+    if may_leave_range:
+        underflowed = (abs(product) < SINGLE.smallest_normal) & (a != 0.0) & (b != 0.0)
+        with jit.when(jit.any_of(underflowed | (abs(product) > SINGLE.largest)), unlikely=True):
+            result.value = _wide_fma(a, b, c)
+    return result.value
+
+
 @jit.routine
 def _wide_fma(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-    """A product of two bf16 can lie outside the range of f32."""
     return narrow(rounded_sum(a.to(F64) * b.to(F64), c.to(F64), Rounding.ODD), SINGLE, Rounding.ODD)
 
 

@@ -31,6 +31,15 @@ def test_the_smallest_addend_breaks_a_tie_of_the_product(type):
     assert float(result) == 64 * (1.5 + 5 * ulp)
 
 
+@given(operands=edge_arrays("bf16", 3, size=16))
+def test_a_bf16_fma_is_right_alone_in_its_warp(operands):
+    """Beside other edge values, some lane nearly always sends the warp down the slow path."""
+    expected = [
+        exact.rounded(OPERATIONS["fma"][1]("rn", *row), "bf16") for row in zip(*map(numbers, operands), strict=True)
+    ]
+    assert_same(run("fma.rn.bf16", *(array.repeat(32) for array in operands))[::32], expected, *operands)
+
+
 @pytest.mark.parametrize(
     ("form", "operands", "result"),
     [
