@@ -79,11 +79,31 @@ class Outline:
         if join is None or not pc < join <= pc + _LONGEST_DETOUR:
             return None
         for each in range(pc, join):
-            instruction = self.instructions[each]
-            waits = instruction.form.flow is Flow.NEXT and Trait.MAY_WAIT in self._handlers[each].traits
-            if waits or self.stops(each) or not all(each < target <= join for target in instruction.targets):
+            is_plain = self.instructions[each].form.flow is Flow.NEXT
+            if self.stops(each) or (is_plain and Trait.MAY_WAIT in self._handlers[each].traits):
                 return None
-        return range(pc + 1, join)
+        return range(pc + 1, join) if self._is_nested(range(pc, join), join) else None
+
+    def _is_nested(self, pcs: range, end: int) -> bool:
+        """Whether code that leads to `end` is only `if` and `else`, which the scheduler runs in the order written."""
+        pc = pcs.start
+        while pc < pcs.stop:
+            branch = self.instructions[pc]
+            if branch.targets in ([], [end]):
+                pc += 1
+                continue
+            (target,), join = branch.targets, branch.join
+            if join is None or not pc < target <= join or (join > pcs.stop and join != end) or target > pcs.stop:
+                return False
+            last = self.instructions[target - 1]
+            if target < join and (last.guard or last.targets != [join]):
+                return False
+            if not all(
+                self._is_nested(arm, join) for arm in (range(pc + 1, target), range(target, min(join, pcs.stop)))
+            ):
+                return False
+            pc = join
+        return True
 
     def polls(self, pcs: range) -> int:
         return sum(Trait.POLLS in self._handlers[pc].traits for pc in pcs)

@@ -1,5 +1,7 @@
 """Checked loads and stores: from each lane's address to host memory."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from ptxemu import jit
@@ -186,6 +188,10 @@ def load_lanes(state: WarpState, space: Space, at: Lanes, mask: Value, type: Typ
         in_a_row = mask & lane_set(at != at[0] + (LANE * size).to(at.type)) == 0
         with when(in_a_row & window.holds_for_all_lanes(at[0], WARP_SIZE * size, size)):
             jit.leave(columns(window.pointer(at[0])))
+    with _in_one_window(state, space, Use.LOAD, at, size, mask) as pointer_of:
+        rows = jit.scratch(WARP_SIZE * size)
+        _for_each_lane(mask, lambda lane: jit.store(rows + lane * size, jit.load(pointer_of(lane), U8, size)))
+        jit.leave(columns(rows))
     return columns(read_each(_locate(state, space, at, size, size, Use.LOAD, mask), mask, size))
 
 
@@ -200,7 +206,31 @@ def store_lanes(state: WarpState, space: Space, at: Lanes, mask: Value, elements
         jit.store(window.pointer(starts[0]), rows[: rows.count // 2])
         jit.store(window.pointer(starts[1]), rows[rows.count // 2 :])
         jit.leave()
-    write_each(_locate(state, space, at, size, size, Use.STORE, mask), mask, jit.spill(rows), size)
+    source = jit.spill(rows)
+    with _in_one_window(state, space, Use.STORE, at, size, mask) as pointer_of:
+        _for_each_lane(mask, lambda lane: jit.store(pointer_of(lane), jit.load(source + lane * size, U8, size)))
+        jit.leave()
+    write_each(_locate(state, space, at, size, size, Use.STORE, mask), mask, source, size)
+
+
+@contextmanager
+def _in_one_window(
+    state: WarpState, space: Space, use: Use, at: Lanes, size: int, mask: Value
+) -> Iterator[Callable[[Value], Value]]:
+    """A block that runs if every lane's access is good and in the same window. It gets each lane's host pointer."""
+    window = window_at(state, space, at[jit.trailing_zeros(mask)], use)
+    with when(mask & ~lane_set(window.holds(at, size) & (at & size - 1 == 0)) == 0):
+        offsets = jit.Array(jit.spill(at - window.origin + (LANE * window.lane_stride).to(at.type)), at.type)
+        yield lambda lane: window.host + offsets[lane]
+
+
+def _for_each_lane(mask: Value, body: Callable[[Value], None]) -> None:
+    with when(mask == ALL_LANES):
+        for each in range(WARP_SIZE):
+            body(jit.constant(each, U32))
+    with otherwise():
+        with jit.for_each_bit(mask) as lane:
+            body(lane)
 
 
 def _locate(
