@@ -23,13 +23,15 @@ _FEWEST_STEPS_BETWEEN_CHECKS = 2_000_000
 _FINGERPRINTS_KEPT = 4096
 _SHUFFLED_CHECKS = 16
 _WAITS_SHOWN = 12
+_LONGEST_WAIT_NANOSECONDS = 60 * 10**9
 
 
 class LoopDetector:
     """The machine is deterministic, so a cluster that comes back to a state will loop until something else acts."""
 
-    def __init__(self, resident: Resident) -> None:
-        self._resident = resident
+    def __init__(self, execution: Execution, resident: Resident) -> None:
+        self._execution, self._resident = execution, resident
+        self._quiet_since: tuple[int, list[int]] | None = None
         self._seen: set[bytes] = set()
         self._cluster_index = -1
         self._checked_at = 0
@@ -52,7 +54,7 @@ class LoopDetector:
     def check(self) -> None:
         """Call this between rounds."""
         cluster, fingerprint = self._resident.cluster, self._resident.fingerprint()
-        self._checked_at, self.looping = cluster.steps, fingerprint in self._seen
+        self._checked_at, self.looping = cluster.steps, fingerprint in self._seen or self._has_overslept()
         if len(self._seen) >= _SHUFFLED_CHECKS:
             # Random turns could keep a loop from ever repeating a state.
             cluster.random, cluster.preempt_at = 0, U64.highest
@@ -62,7 +64,24 @@ class LoopDetector:
 
     def forget(self) -> None:
         self._seen.clear()
-        self.looping = False
+        self.looping, self._quiet_since = False, None
+
+    def _has_overslept(self) -> bool:
+        """`cuda::barrier` reads the clock as it waits, so it never repeats a state. A minute of that counts as looping.
+
+        No mbarrier may have changed in that minute, and whoever is not blocked must have spent it polling one.
+        """
+        changes, warps = self._resident.cluster.mbarrier_changes, self._resident.warps
+        if not self._quiet_since or self._quiet_since[0] != changes:
+            self._quiet_since = changes, [warp.clock for warp in warps]
+        awake = [
+            (warp, then)
+            for warp, then in zip(warps, self._quiet_since[1], strict=True)
+            if warp.live and not warp.blocked
+        ]
+        if not awake or any(warp.clock - then < _LONGEST_WAIT_NANOSECONDS for warp, then in awake):
+            return False
+        return all(wait.reason != "running" for warp, _ in awake for wait in waits(self._execution, warp))
 
 
 def global_fingerprint(execution: Execution) -> bytes:

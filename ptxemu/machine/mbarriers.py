@@ -91,6 +91,7 @@ def _update(
     expected, complete = old.expected - drops.unsigned, (pending == 0) & (outstanding == 0)
     parity = old.parity ^ complete.to(U64)
     jit.store(barrier, _pack(Contents(where(complete, expected, pending), expected, outstanding, parity, old.tag)))
+    state.cluster.mbarrier_changes += 1
     return word
 
 

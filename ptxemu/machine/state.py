@@ -294,6 +294,7 @@ class Cluster(Struct):
     live_warps = Field(U32)
     barrier_busy = Field(BOOL)  # some thread has arrived at the cluster's barrier
 
+    mbarrier_changes = Field(U64)
     transfers = Link(lambda: Transfer, fixed=True)
     transfer_count = Field(U32)
     staging = Field(POINTER, fixed=True)  # holds what bulk stores have read and not yet written

@@ -54,7 +54,7 @@ class Worker:
 
     def _admit(self) -> None:
         self.residents.append(resident := self._execution.new_resident())
-        self._detectors[resident] = LoopDetector(resident)
+        self._detectors[resident] = LoopDetector(self._execution, resident)
 
     def _let_others_run(self, resident: Resident, detector: LoopDetector) -> None:
         execution, cluster = self._execution, resident.cluster

@@ -107,6 +107,21 @@ def test_a_wait_that_cannot_end_reports_the_barrier():
     assert "parity 0, with 2 of 3 arrivals pending and 16 bytes outstanding" in str(caught.value)
 
 
+def backing_off(limit):
+    """Polls as `cuda::barrier` does, sleeping and reading the clock, but gives up after `limit` nanoseconds."""
+    return kernel(f"""{SHARED} mbarrier.init.shared.b64 [bar], 1;
+        poll: mbarrier.test_wait.parity.shared.b64 %p0, [bar], 0; nanosleep.u32 1000000; mov.u64 %d1, %globaltimer;
+        setp.gt.or.u64 %p0, %d1, {limit}, %p0; @!%p0 bra poll; st.u64 [%out], %d1;""")
+
+
+def test_a_wait_that_reads_the_clock_may_time_out_but_not_go_on_forever():
+    out = np.zeros(1, np.uint64)
+    backing_off(30 * 10**9)(1, 1, [out])
+    assert out[0] > 30 * 10**9
+    with pytest.raises(ptxemu.KernelFault, match="1 of 1 arrivals pending"):
+        backing_off(2**63)(1, 1, [out])
+
+
 @pytest.mark.parametrize(
     ("misuse", "kind", "message"),
     [
