@@ -1,0 +1,20 @@
+from ptxemu.isa.declaration import DECLARATIONS
+from tests.commands import command
+
+
+def test_the_page_holds_every_form_that_can_be_written():
+    lines = set(command("isa --markdown").stdout.splitlines())
+    patterns = {each.pattern for declarations in DECLARATIONS.values() for each in declarations}
+    assert {pattern for pattern in patterns if pattern not in lines} == {each for each in patterns if each[0] == "<"}
+
+
+def test_the_overview_names_opcodes():
+    assert {"ldmatrix", "shfl", "%laneid", "vprintf"} <= set(command("isa").stdout.split())
+
+
+def test_a_word_is_an_opcode_or_a_modifier():
+    assert "type: u16 u32 u64 s16 s32 s64" in command("isa sad").stdout
+    assert "mad" not in command("isa sad").stdout
+    assert "  shfl" in command("isa .bfly").stdout
+    assert "not supported" in command("isa tcgen05").stdout
+    assert "did you mean `ldmatrix`" in command("isa ldmatrx", 2).stderr

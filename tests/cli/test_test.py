@@ -1,0 +1,33 @@
+from tests.commands import BARE_SAXPY, SAXPY, command, write
+
+LAUNCH = "// ptxemu: --block 4 --arg 4 --arg 2 --arg f32:4:ones --arg f32:4:ones"
+
+
+def test_folders_are_searched_and_every_launch_reported(scratch):
+    write("a/test_good.ptx", f"{LAUNCH} --expect y=3\n{LAUNCH}\n{BARE_SAXPY}")
+    write("b/test_bad.ptx", f"{LAUNCH} --expect y=4\n{LAUNCH} --expect y=3\n{BARE_SAXPY}")
+    write(".venv/test_other.ptx", f"{LAUNCH} --expect y=4\n{BARE_SAXPY}")
+    result = command("test", 1)
+    assert result.stdout.splitlines() == [
+        "passed a/test_good.ptx::launch-1",
+        "FAILED b/test_bad.ptx::launch-1",
+        "passed b/test_bad.ptx::launch-2",
+        "2 passed, 1 failed",
+    ]
+    assert "b/test_bad.ptx:1: failed: `y` is not as expected: 4 of 4" in result.stderr
+
+
+def test_coverage(scratch):
+    write("test_a.ptx", f"{LAUNCH} --expect y=3\n{BARE_SAXPY}")
+    assert "100%" in command("test --coverage --lcov lcov.info").stdout
+    assert (scratch / "lcov.info").read_text().startswith("SF:test_a.ptx\n")
+
+
+def test_having_nothing_to_test_is_no_pass(scratch):
+    command("test", 2)
+    assert "holds no test" in command(f"test {write('saxpy.ptx', SAXPY)}", 2).stderr
+
+
+def test_invalid_ptx_fails(scratch):
+    write("test_a.ptx", f"{LAUNCH} --expect-fault trap\n{BARE_SAXPY.replace('fma.', 'fmaa.')}")
+    assert "no instruction `fmaa`" in command("test", 3).stderr

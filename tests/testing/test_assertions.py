@@ -1,0 +1,107 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+from ptxemu.testing import assert_close, assert_equal
+
+FLOATS = [np.float64, np.float32, np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
+MATRIX = np.arange(1, 1 + 35 * 37, dtype=np.float32).reshape(35, 37)
+
+
+def failure(actual, expected, assertion=assert_equal, **options):
+    with pytest.raises(AssertionError) as raised:
+        assertion(actual, expected, **options)
+    return str(raised.value)
+
+
+def spoiled(*places, by=-1, matrix=MATRIX):
+    copy = matrix.copy()
+    for place in places:
+        copy[place] = by
+    return copy
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_ulps_count_the_values_between(dtype):
+    expected = np.array([1, -1.5, 0], dtype)
+    actual = (expected.view(f"u{expected.itemsize}") + 2).view(dtype)
+    assert_close(actual, expected, ulps=2)
+    assert "3 of 3 elements differ by more than ulps=1" in failure(actual, expected, assert_close)
+    assert_close(actual[2:], -actual[2:], ulps=4)
+    failure(actual[2:], -actual[2:], assert_close, ulps=3)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_zeros_and_nans(dtype):
+    zero, nan = np.array([0.0], dtype), np.array([np.nan], dtype)
+    other_nan = (nan.view(f"u{nan.itemsize}") ^ 1 << 8 * nan.itemsize - 1).view(dtype)
+    failure(zero, -zero)
+    assert_close(zero, -zero, ulps=0)
+    assert_equal(nan, other_nan)
+    failure(nan, other_nan, nan_bits=True)
+    failure(nan, zero, assert_close, atol=np.inf, ulps=2**70)
+    failure(nan, [1e30])
+
+
+def test_infinity_is_close_only_to_itself():
+    assert_close([np.inf], [np.inf], rtol=1)
+    failure([1.0], [np.inf], assert_close, rtol=1)
+    failure(np.float16([np.inf]), np.float16([65504]), assert_close, ulps=5)
+
+
+def test_a_wider_reference_is_rounded_once():
+    assert_equal(np.float32([0.1]), [0.1])
+    # Just above a tie: going by way of f32 would round it down to 1.
+    assert_equal(np.array([1 + 2**-7], ml_dtypes.bfloat16), [1 + 2**-8 + 2**-40])
+
+
+def test_integers_are_compared_by_value_to_the_last_bit():
+    assert_equal(np.uint8([3]), [3.0])
+    failure(np.uint64([2**64 - 1]), np.uint64([2**64 - 2]))
+    failure(np.uint32([2**32 - 1]), [-1])
+    assert_close(np.int64([2**62]), np.uint64([2**62 + 3]), atol=3)
+    failure(np.int32([5]), [6], assert_close)
+
+
+def test_shapes():
+    assert_equal(MATRIX.ravel(), MATRIX)
+    assert_equal(MATRIX.T, MATRIX.astype(">f4").T)
+    assert_equal(np.ones((2, 2)), 1)
+    assert "the shape is (35, 37), but (37,) is expected" in failure(MATRIX, MATRIX[0])
+    assert "it is transposed" in failure(MATRIX.T, MATRIX)
+
+
+@pytest.mark.parametrize(
+    ("actual", "patterns"),
+    [
+        (MATRIX.T.reshape(35, 37), ["transposed"]),
+        (spoiled(np.s_[16:32, 8:16]), ["one tile: only the 16x8 at [16:32, 8:16]"]),
+        (spoiled(np.s_[:, 32:]), ["the ragged edge: only columns from 32 on"]),
+        (spoiled(np.s_[32:], np.s_[:, 32:]), ["the ragged edge: only rows from 32 on and columns from 32 on"]),
+        (spoiled(np.s_[32:], by=0), ["never written", "the ragged edge: only rows from 32 on,"]),
+        (spoiled(np.s_[::3], by=np.nan), ["never written"]),
+        (spoiled(np.s_[::5, ::7]), []),
+        (spoiled((3, 3)), []),
+        (MATRIX + 1, []),
+    ],
+)
+def test_patterns_are_named_and_never_invented(actual, patterns):
+    named = [line.removeprefix("  pattern: ") for line in failure(actual, MATRIX).splitlines() if "pattern" in line]
+    assert len(named) == len(patterns), named
+    assert all(map(str.startswith, named, patterns)), named
+
+
+def test_the_edge_of_a_flat_array():
+    flat = np.ones(1000)
+    assert "only elements from 768 on" in failure(spoiled(np.s_[768:], matrix=flat), flat)
+
+
+def test_the_map():
+    ones = np.ones((4, 128))
+    assert failure(spoiled(np.s_[1, :5], matrix=ones), ones, message="c").splitlines()[-5:] == [
+        "  map, 1x2 elements to a character (# wrong, + partly wrong, . right):",
+        "    0 " + "." * 64,
+        "    1 ##+" + "." * 61,
+        "    2 " + "." * 64,
+        "    3 " + "." * 64,
+    ]

@@ -1,0 +1,62 @@
+"""A user's project, under a real pytest."""
+
+from tests.commands import BARE_SAXPY, start_python, write
+
+TEST_PTX = f"""\
+// ptxemu: --block 32 --arg n=3 --arg a=2 --arg x=f32:3:arange --arg y=f32:3:ones --expect y=f32:3:1,3,5
+// ptxemu: --block 32 --arg n=4 --arg a=2 --arg x=f32:3 --arg y=f32:3 --expect-fault out-of-bounds
+{BARE_SAXPY}"""
+
+TEST_PY = """
+import numpy as np
+from hypothesis import given, settings
+
+import ptxemu
+from ptxemu.testing import assert_equal, strategies
+
+saxpy = ptxemu.load("test_saxpy.ptx").kernel()
+
+
+@settings(deadline=None, derandomize=True, database=None, max_examples=20, phases=["generate", "shrink"])
+@given(strategies.arrays("f32", strategies.sizes(100), min_value=-99, max_value=99))
+def test_doubling(x):
+    y = x.copy()
+    saxpy(4, 32, [len(x), 1, x, y])
+    assert_equal(y, x + x)
+"""
+
+
+def run_pytest(*arguments):
+    # The plugin is named, so that it is the same whether or not ptxemu is installed.
+    environment = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
+    child = start_python("-m", "pytest", "-p", "pytest_ptxemu", *arguments, environment=environment)
+    return child.communicate()[0]
+
+
+def test_a_project_passes_under_xdist_with_coverage_from_all_workers(scratch):
+    write("test_saxpy.ptx", TEST_PTX)
+    write("test_saxpy.py", TEST_PY)
+    output = run_pytest("-p", "xdist.plugin", "-n", "2", "--ptx-cov", "--ptx-lcov", "lcov.info")
+    assert "3 passed" in output, output
+    assert "test_saxpy.ptx     19   19   100%" in output
+    first_line = TEST_PTX[: TEST_PTX.index("mov.u32")].count("\n") + 1
+    assert f"DA:{first_line},{2 + 20 * 4}\n" in (scratch / "lcov.info").read_text()
+
+
+def test_a_broken_kernel_fails_with_its_report_and_no_traceback(scratch):
+    write("test_saxpy.ptx", TEST_PTX.replace("setp.ge", "setp.gt"))
+    write("test_saxpy.py", TEST_PY)
+    write("test_typo.ptx", "// ptxemu: --expct y=1")
+    output = run_pytest("--continue-on-collection-errors")
+    assert "2 failed, 1 passed, 1 error" in output, output
+    assert output.count("|     ld.global.f32 %xi, [%x];") >= 2
+    assert "from test_saxpy.py:15, in test_doubling" in output
+    assert "x=array([0.], dtype=float32)" in output
+    assert "test_typo.ptx:1:1: error: in a launch comment" in output
+    assert "execution.py" not in output
+
+
+def test_it_is_inert_elsewhere(scratch):
+    write("test_fixture.ptx", "some other tool's file")
+    write("test_other.py", "import sys\ndef test(): assert not {'ptxemu', 'numpy'} & set(sys.modules)")
+    assert "1 passed in" in run_pytest()
