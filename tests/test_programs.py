@@ -59,6 +59,8 @@ def test_histogram():
 
 def test_mma_gemm():
     # Sums of small integers are exact in any order.
-    a, b = (RANDOM(rows).integers(-9, 9, (rows, columns)).astype(np.float16) for rows, columns in ((96, 160), (160, 64)))
+    a, b = (
+        RANDOM(rows).integers(-9, 9, (rows, columns)).astype(np.float16) for rows, columns in ((96, 160), (160, 64))
+    )
     launch("mma_gemm", (2, 3), 128, [64, 160, a, b, c := np.zeros((96, 64), np.float32)])
     assert (c == a.astype(float) @ b.astype(float)).all()

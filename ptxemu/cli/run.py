@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.cli import launching, observing, terminal
-from ptxemu.errors import KernelFault
+from ptxemu.errors import KernelFault, LaunchError
 from ptxemu.files import check_writable
 from ptxemu.launch.module import Module
 from ptxemu.recipes import options
@@ -62,9 +62,15 @@ def _run(launch: Launch) -> bool:
     saved = [(Path(file), launch.buffer(name)) for name, file in recipe.get("save", ())]
     for path, _ in saved:
         check_writable(path)
+        if path.resolve() == Path(launch.module._assembled.source.name).resolve():
+            raise LaunchError(f"cannot save to `{path}`: it is the kernel's own file")
 
     fault = _execute(launch)
-    failures = launch.failures(fault)
+    try:
+        failures = launch.failures(fault)
+    except KernelFault as unexpected:
+        terminal.tell_error(unexpected)
+        return False
 
     for name, buffer in printed.items():
         _show(name, buffer, threshold=sys.maxsize)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.dtypes import is_floating
+from ptxemu.errors import LaunchError
 
 Array = NDArray[Any]
 Mask = NDArray[np.bool_]
@@ -21,9 +22,18 @@ class Tolerance:
     ulps: int | None = None
     nan_bits: bool = False
 
+    def __post_init__(self) -> None:
+        for name, bound in self._bounds.items():
+            if not bound >= 0:
+                raise LaunchError(f"{name} must be at least 0, not {bound}", limit=name)
+
     def __str__(self) -> str:
+        return ", ".join(f"{name}={bound:g}" for name, bound in self._bounds.items())
+
+    @property
+    def _bounds(self) -> dict[str, float]:
         bounds = {"rtol": self.rtol, "atol": self.atol, "ulps": self.ulps}
-        return ", ".join(f"{name}={bound:g}" for name, bound in bounds.items() if bound is not None)
+        return {name: bound for name, bound in bounds.items() if bound is not None}
 
     def accepts(self, actual: Array, expected: Array) -> Mask:
         """Element by element. Where `actual` is a float of another type, exact means correctly rounded to it."""

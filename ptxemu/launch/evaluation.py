@@ -1,7 +1,9 @@
 """Runs a few instructions over arrays, a thread for each element, with no kernel to write."""
 
+import contextlib
 import functools
 import itertools
+import string
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,9 +13,10 @@ from numpy.typing import ArrayLike, NDArray
 from ptxemu.assembler.matching import candidates
 from ptxemu.assembler.targets import NEWEST_KNOWN_VERSION
 from ptxemu.chips import chip_named
-from ptxemu.dtypes import dtype_of, is_raw
-from ptxemu.errors import LaunchError
+from ptxemu.dtypes import dtype_of, is_floating, is_raw
+from ptxemu.errors import Error, LaunchError
 from ptxemu.isa.signature import Slot, Syntax
+from ptxemu.isa.special_registers import SPECIAL_REGISTERS
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.launch.kernel import Kernel
 from ptxemu.launch.module import assemble
@@ -21,6 +24,7 @@ from ptxemu.source import Source
 from ptxemu.syntax import nodes, parse
 
 _BLOCK = 256
+SOURCE_NAME = "<code>"
 
 
 class Snippet(NamedTuple):
@@ -36,7 +40,7 @@ def evaluate(code: str, /, *, chip: str = "h100", **inputs: ArrayLike) -> Any:
 
     Registers need no declaration: each has the type of its first use. Inputs are broadcast and converted to it; for a
     bit type or a pair, any array of its width passes its bits. The results are the registers that are written and not
-    read afterwards: an array if there is one, else a dict of them.
+    read afterwards: an array if there is one, else a dict of them. A register `%a` is named `a` here.
     """
     architecture = chip_named(chip).architecture
     snippet, kernel = _compiled(code, tuple(inputs), f"sm_{architecture}{'a' * (architecture >= 90)}")
@@ -48,22 +52,25 @@ def evaluate(code: str, /, *, chip: str = "h100", **inputs: ArrayLike) -> Any:
     results = {name: np.zeros(shape, dtype_of(type)) for name, type in snippet.results.items()}
     if count := int(np.prod(shape)):
         arguments = [count, *(np.array(array, order="C") for array in arrays), *results.values()]
-        kernel(-(-count // _BLOCK), _BLOCK, arguments, chip=chip)
+        with _pointing_into(code, snippet.text):
+            kernel(-(-count // _BLOCK), _BLOCK, arguments, chip=chip)
     return next(iter(results.values())) if len(results) == 1 else results
 
 
 def wrap(code: str, given: Sequence[str], target: str) -> Snippet:
     """All that is added goes on the code's first and last lines, so that its line numbers stay right."""
     header = f".version {NEWEST_KNOWN_VERSION} .target {target} .address_size 64 .visible .entry evaluate"
-    tree, _ = parse(Source("<code>", f"{header} {{ {code}\n}}"))
+    with _pointing_into(code, bare := f"{header} {{ {code}\n}}"):
+        tree, errors = parse(Source(SOURCE_NAME, bare))
+        if errors:
+            raise errors[0]
     function = tree.statements[0]
     assert isinstance(function, nodes.Function) and function.body
-    declared = {node.name for node in function.body.statements if isinstance(node, nodes.Variable)}
     types: dict[str, PtxType] = {}
     results: dict[str, PtxType] = {}
     needed = []
     for name, slot in _uses(function.body):
-        if name.rstrip("0123456789") in declared or name in declared or not slot.type:
+        if not slot.type:
             continue
         if not slot.is_result and name not in types:
             needed.append(name)
@@ -71,9 +78,8 @@ def wrap(code: str, given: Sequence[str], target: str) -> Snippet:
         results.pop(name, None)
         if slot.is_result:
             results[name] = slot.type
-    if missing := [name for name in needed if name not in given]:
-        raise LaunchError(f"`{missing[0]}` is read, but no value is given for it", parameter=missing[0])
-    inputs = {name: types[name] for name in given if name in types}
+    inputs = {name: type for name, type in types.items() if name in needed or _key(name) in given}
+    inputs = dict(sorted(inputs.items(), key=lambda item: [*given, _key(item[0])].index(_key(item[0]))))
 
     transfers = [*inputs.items(), *results.items()]
     parameters = "".join(f", .param .u64 $p{index}" for index in range(len(transfers)))
@@ -85,20 +91,54 @@ def wrap(code: str, given: Sequence[str], target: str) -> Snippet:
         "ld.param.u32 $j, [$n]; setp.ge.u32 $q, $i, $j; @$q exit;",
         *moves[: len(inputs)],
     ]
-    return Snippet(f"{' '.join(opening)} {code}\n{' '.join(moves[len(inputs) :])} }}\n", inputs, results)
+    text = f"{' '.join(opening)} {code}\n{' '.join(moves[len(inputs) :])} }}\n"
+    return Snippet(text, *({_key(name): type for name, type in each.items()} for each in (inputs, results)))
 
 
 @functools.lru_cache(maxsize=1024)
 def _compiled(code: str, given: tuple[str, ...], target: str) -> tuple[Snippet, Kernel]:
     snippet = wrap(code, given, target)
-    kernel = assemble(snippet.text, name="<code>").kernel()
+    with _pointing_into(code, snippet.text):
+        kernel = assemble(snippet.text, name=SOURCE_NAME).kernel()
+        kernel._program  # noqa: B018 (an unsupported instruction leaves its operands' types unknown)
+    if missing := [name for name in snippet.inputs if name not in given]:
+        raise LaunchError(f"`{missing[0]}` is read, but no value is given for it", parameter=missing[0])
     if unused := [name for name in given if name not in snippet.inputs]:
         raise LaunchError(f"the code has no undeclared register `{unused[0]}`", parameter=unused[0])
     return snippet, kernel
 
 
+@contextlib.contextmanager
+def _pointing_into(code: str, text: str) -> Iterator[None]:
+    """Errors show the code as it was written, without the rest of `text` around it."""
+    try:
+        yield
+    except Error as error:
+        source = Source(SOURCE_NAME, code)
+        if error.line and error.line > len(source.lines):
+            error.line, error.column = len(source.lines), len(source.lines[-1]) + 1
+        elif error.line == 1 and error.column:
+            error.column = max(1, error.column - text.find(f" {code}\n") - 1)
+        error.file = None
+        error._locate(source)
+        raise
+
+
+def _key(register: str) -> str:
+    return register.removeprefix("%")
+
+
 def _uses(block: nodes.Block) -> Iterator[tuple[str, Slot]]:
-    """Each use of a register, an instruction's reads before its writes."""
+    """Each use of a register that is not declared, an instruction's reads before its writes."""
+    variables = [node for node in block.statements if isinstance(node, nodes.Variable)]
+    names = {each.name for each in variables if each.range_size is None} | {*SPECIAL_REGISTERS, "WARP_SZ"}
+    ranges = {each.name for each in variables if each.range_size is not None}
+    for name, slot in _all_uses(block):
+        if name not in names and not (name[-1].isdigit() and name.rstrip(string.digits) in ranges):
+            yield name, slot
+
+
+def _all_uses(block: nodes.Block) -> Iterator[tuple[str, Slot]]:
     for node in block.statements:
         if isinstance(node, nodes.Block):
             yield from _uses(node)
@@ -129,7 +169,7 @@ def _names(operand: nodes.Operand, slot: Slot) -> Iterator[tuple[str, Slot]]:
                 yield from _names(item, slot)
         case nodes.Not() | nodes.Minus():
             yield from _names(operand.operand, slot)
-        case nodes.Name() if operand.text.isidentifier() and operand.text != "_":
+        case nodes.Name() if _key(operand.text).isidentifier() and operand.text != "_":
             yield operand.text, slot
 
 
@@ -157,5 +197,7 @@ def _converted(name: str, value: ArrayLike, type: PtxType) -> NDArray[Any]:
             raise LaunchError(f"the values of `{name}` are not all `.{type}` integers", parameter=name)
         if array.dtype.hasobject:
             array = np.array([int(item) % (1 << 64) for item in array.flat], np.uint64).reshape(array.shape)
+    elif array.dtype.kind not in "biu" and not is_floating(array.dtype):
+        raise LaunchError(f"the values of `{name}` are not all numbers", parameter=name)
     with np.errstate(all="ignore"):
         return array.astype(dtype, copy=False)

@@ -72,9 +72,9 @@ KEYWORDS = [
 # What should come of the launch.
 EXPECTATIONS = [
     _pairs("--expect", "Fail unless a buffer or variable ends with this value."),
-    option("--rtol", "Let --expect allow this relative error.", type=click.FloatRange(0), metavar="X"),
-    option("--atol", "Let --expect allow this absolute error.", type=click.FloatRange(0), metavar="X"),
-    option("--ulps", "Let --expect allow this many units in the last place.", type=click.IntRange(0), metavar="N"),
+    option("--rtol", "Let --expect allow this relative error.", type=float, metavar="X"),
+    option("--atol", "Let --expect allow this absolute error.", type=float, metavar="X"),
+    option("--ulps", "Let --expect allow this many units in the last place.", type=int, metavar="N"),
     option("--expect-fault", "Fail unless the kernel faults in this way, such as out-of-bounds.", metavar="KIND"),
 ]
 

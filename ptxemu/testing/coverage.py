@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ptxemu.jit import U64, Field, Struct
+from ptxemu.launch import evaluation
 from ptxemu.launch.kernel import ONLOOKERS, Kernel
 from ptxemu.machine.memory import host_address
 from ptxemu.machine.observer import Observer
@@ -115,7 +116,7 @@ class Coverage:
     def _observers_for(self, kernel: Kernel) -> list[Observer]:
         module = kernel._module._assembled
         source = module.source
-        if source.name == "<code>":  # `evaluate` wraps it in a kernel that nobody wrote.
+        if source.name == evaluation.SOURCE_NAME:  # `evaluate` wraps it in a kernel that nobody wrote.
             return []
         if source not in self._files:
             name = os.path.abspath(source.name) if os.path.isfile(source.name) else source.name

@@ -11,4 +11,7 @@ def test_branches_reconverge_where_their_sides_meet():
 
 
 def test_called_functions_are_listed():
-    assert "function warp_sum" in command("disasm - --kernel reduce", input=(PROGRAMS / "reduction.ptx").read_text()).stdout
+    assert (
+        "function warp_sum"
+        in command("disasm - --kernel reduce", input=(PROGRAMS / "reduction.ptx").read_text()).stdout
+    )

@@ -16,5 +16,5 @@ def test_a_word_is_an_opcode_or_a_modifier():
     assert "type: u16 u32 u64 s16 s32 s64" in command("isa sad").stdout
     assert "mad" not in command("isa sad").stdout
     assert "  shfl" in command("isa .bfly").stdout
-    assert "not supported" in command("isa tcgen05").stdout
+    assert "not supported" in command("isa f32x2").stdout
     assert "did you mean `ldmatrix`" in command("isa ldmatrx", 2).stderr

@@ -17,7 +17,7 @@ def test_every_command_has_help():
 
 
 def test_a_misspelt_command_gets_a_hint():
-    assert "Did you mean 'run'" in command("rnu", 2).stderr
+    assert "did you mean `run`" in command("rnu", 2).stderr
 
 
 @pytest.mark.parametrize(("typed", "offered"), [("ptxemu disa", "plain,disasm"), ("ptxemu run --gri", "plain,--grid")])
