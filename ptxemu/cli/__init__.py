@@ -8,7 +8,7 @@ import click
 
 from ptxemu import __version__
 from ptxemu.cli import terminal
-from ptxemu.errors import Error
+from ptxemu.errors import Error, did_you_mean
 
 _COMMANDS = ["run", "test", "check", "disasm", "diff", "isa", "examples"]
 _INTERRUPTED = 130
@@ -23,10 +23,22 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            hint = did_you_mean(args[0], _COMMANDS) or "to launch a kernel, use `ptxemu run FILE`"
+            ctx.fail(f"there is no command `{args[0]}`; {hint}")
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+        except click.UsageError as error:
+            terminal.tell(f"error: {error.format_message()}")
+            terminal.tell(f" = hint: see `{(error.ctx or ctx).command_path} --help`")
+            ctx.exit(error.exit_code)
+        except (click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except KeyboardInterrupt:
             terminal.tell("interrupted")

@@ -64,9 +64,11 @@ def progress(title: str) -> Iterator[Callable[[int, int], None] | None]:
                 from rich.markup import escape
                 from rich.progress import Progress
 
-                bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
+                bar = Progress(console=Console(stderr=True), transient=True)
+                stack.callback(bar.stop)  # before it starts, or Ctrl-C could leave the cursor hidden
                 # With one block there is nothing to count, so the bar only pulses.
                 bar.add_task(escape(title[:40]), total=total if total > 1 else None)
+                bar.start()
             if bar:
                 bar.update(bar.task_ids[0], completed=done - 1)
 

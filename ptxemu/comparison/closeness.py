@@ -49,7 +49,7 @@ class Tolerance:
                 same &= np.isnan(actual) == np.isnan(expected)
             else:
                 same = distance(actual, expected) == 0
-            if self.ulps is not None:
+            if self.ulps is not None and is_floating(actual.dtype):
                 same |= ulps_apart(actual, expected) <= self.ulps
             if self.rtol is not None or self.atol is not None:
                 allowed = (self.atol or 0) + (self.rtol or 0) * np.abs(expected.astype(np.float64))
@@ -87,9 +87,7 @@ def distance(actual: Array, expected: Array) -> NDArray[np.float64]:
 
 
 def ulps_apart(actual: Array, expected: Array) -> NDArray[np.float64]:
-    """How many values of `actual`'s type lie from one to the other. Infinities and NaNs are near nothing."""
-    if not is_floating(actual.dtype):
-        return distance(actual, expected)
+    """How many floats of `actual`'s type lie from one to the other. Infinities and NaNs are near nothing."""
     expected = rounded_to(expected, actual.dtype)
     return np.where(np.isfinite(actual) & np.isfinite(expected), distance(ranks(actual), ranks(expected)), np.inf)
 

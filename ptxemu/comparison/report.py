@@ -56,10 +56,11 @@ def _element(array: Array, index: tuple[np.intp, ...], dtype: np.dtype[Any]) -> 
 
 def _largest_error(actual: Array, expected: Array) -> list[str]:
     with np.errstate(all="ignore"):
-        apart, ulps = distance(actual, expected), ulps_apart(actual, expected)
-    if not (finite := np.isfinite(apart) & np.isfinite(ulps)).any():
+        apart = distance(actual, expected)
+        ulps = ulps_apart(actual, expected) if is_floating(actual.dtype) else None
+    if not (finite := np.isfinite(apart if ulps is None else apart + ulps)).any():
         return []
-    in_ulps = f", and {ulps[finite].max():.0f} in ulps" if is_floating(actual.dtype) else ""
+    in_ulps = "" if ulps is None else f", and {ulps[finite].max():.0f} in ulps"
     return [f"the largest error is {apart[finite].max():.6g}{in_ulps}"]
 
 

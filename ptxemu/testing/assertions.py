@@ -28,7 +28,7 @@ def assert_close(
     ulps: int | None = None,
     message: str = "",
 ) -> None:
-    """Each element is within `ulps` values of `actual`'s type, or within `atol + rtol * abs(expected)`.
+    """Each element is within `ulps` floats of `actual`'s type, or within `atol + rtol * abs(expected)`.
 
     With no bound given, it is one ulp.
     """

@@ -153,7 +153,7 @@ def _floats(
 
 def _nearest_inside(bound: float, dtype: np.dtype[Any], inward: int) -> Any:
     largest = float(_limits(dtype).max)
-    rounded = dtype.type(bound := min(max(bound, -largest), largest))
+    rounded = dtype.type(min(max(bound, -largest), largest))
     return rounded if (float(rounded) - bound) * inward >= 0 else _from_rank(_rank(rounded) + inward, dtype)
 
 

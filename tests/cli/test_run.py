@@ -1,6 +1,7 @@
 import os
 import pickle
 import re
+import select
 import signal
 import sys
 
@@ -146,21 +147,27 @@ def test_a_fault_does_not_stop_later_launches():
     assert command("run two.ptx", 1).stdout == "y = f32:4\n[1.0 3.0 5.0 7.0]\n"
 
 
+def read_until(terminal, wanted):
+    shown = b""
+    while wanted not in shown:
+        assert select.select([terminal], [], [], 120)[0], shown
+        shown += os.read(terminal, 1000)
+    return shown
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_a_long_launch_shows_a_bar_and_ctrl_c_stops_it():
     write("long.ptx", kernel_text("L: add.u64 %d1, %d1, 1; setp.ne.u64 %p1, %d1, 0; @%p1 bra L;", ""))
     ours, theirs = os.openpty()
-    terminal = {"TERM": "xterm", "NO_COLOR": "1"}
+    terminal = {"TERM": "xterm", "PYTHONIOENCODING": "utf-8", "NO_COLOR": ""}
     with start_python("-m", "ptxemu", "run", "long.ptx", "--block", "1", stderr=theirs, environment=terminal) as child:
         os.close(theirs)
         try:
-            assert b"\x1b[?25l" in os.read(ours, 100)  # The bar hides the cursor.
+            read_until(ours, "━".encode())
             child.send_signal(signal.SIGINT)
-            shown = b""
-            while b"interrupted" not in shown:
-                shown += os.read(ours, 1000)
+            shown = read_until(ours, b"interrupted")
             assert child.wait() == 130
-            assert b"\x1b[?25h" in shown
+            assert b"\x1b[?25h" in shown  # The cursor is back.
         finally:
             child.kill()
             os.close(ours)

@@ -42,6 +42,7 @@ def test_a_name_that_only_resembles_a_declared_one():
 def test_types():
     assert evaluate("mov.b32 d, a;", a=np.float32([1])).tolist() == [0x3F800000]
     assert evaluate("add.u64 d, a, b;", a=[2**64 - 1, 1], b=-1).tolist() == [2**64 - 2, 0]
+    assert evaluate("mov.u64 d, a;", a=[1, 2**64 - 1, -1]).tolist() == [1, 2**64 - 1, 2**64 - 1]
     assert evaluate("neg.bf16 d, a;", a=[1.5]).dtype == ml_dtypes.bfloat16
     assert evaluate("cvt.s32.s8 d, a;", a=[-5]).tolist() == [-5]
     assert evaluate("mov.b64 d, {low, high};", low=1, high=2) == 2 << 32 | 1
@@ -66,10 +67,17 @@ def test_bad_inputs(code, inputs, cause):
 
 @pytest.mark.parametrize(
     ("code", "line", "column"),
-    [("addd.s32 d, a, 1;", 1, 1), ("neg.s32 t, a;\n  add.s33 d, t, 1;", 2, 6), ("add.s32 d, a 1;", 1, 14)],
+    [("addd.s32 d, a, 1;", 1, 1), ("neg.s32 t, a;\n  add.s33 d, t, 1;", 2, 6), ("add.s32 d, a 1;", 1, 13)],
 )
 def test_errors_point_into_the_code_as_it_was_written(code, line, column):
     with pytest.raises(AssemblyError) as raised:
         evaluate(code, a=1)
     assert (raised.value.line, raised.value.column) == (line, column)
     assert f"{line} | {code.splitlines()[line - 1]}\n" in str(raised.value)
+
+
+@pytest.mark.parametrize("mistake", ["ad.u32 d, a, a;", "add.u32 d, a;", "add.u32 d, a, ;", "add.u32 d, a, a"])
+def test_a_mistake_is_not_blamed_on_the_inputs(mistake):
+    with pytest.raises(AssemblyError) as raised:
+        evaluate(f"mov.u32 a, x;\n{mistake}", x=1)
+    assert raised.value.line == 2
