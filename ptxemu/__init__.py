@@ -13,15 +13,17 @@ from ptxemu.launch.textures import Surface, Texture
 from ptxemu.observers.trace.request import Trace
 
 if TYPE_CHECKING:
+    from ptxemu.debugger.session import Debugger
     from ptxemu.observers.trace.files import read_trace
 
 # These are imported when first used, which keeps `import ptxemu` quick.
-_LAZY = {"read_trace": "ptxemu.observers.trace.files"}
+_LAZY = {"Debugger": "ptxemu.debugger.session", "read_trace": "ptxemu.observers.trace.files"}
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AssemblyError",
+    "Debugger",
     "Error",
     "Kernel",
     "KernelFault",

@@ -50,43 +50,49 @@ def run(no_expect: bool, **flags: Any) -> None:
             terminal.tell(f"launch {number + 1} of {len(recipes)}, from line {recipe.at.line}:")
         # Each launch starts from the variables' initial values, so that it means the same when run alone.
         module = Module(module._assembled.source) if number else module
-        passed &= _run(launching.set_up(module, recipe.without("expect", "expect_fault") if no_expect else recipe))
+        launch = launching.set_up(module, recipe.without("expect", "expect_fault") if no_expect else recipe)
+        ending = Ending(launch)
+        passed &= ending.conclude(_execute(launch))
     if not passed:
         sys.exit(KernelFault.exit_status)
 
 
-def _run(launch: Launch) -> bool:
-    """Whether it went as expected."""
-    recipe = launch.recipe
-    printed = {name: launch.buffer(name) for name in recipe.get("print", ())}
-    saved = [(Path(file), launch.buffer(name)) for name, file in recipe.get("save", ())]
-    for path, _ in saved:
-        check_writable(path)
-        if path.resolve() == Path(launch.module._assembled.source.name).resolve():
-            raise LaunchError(f"cannot save to `{path}`: it is the kernel's own file")
+class Ending:
+    """What to show, save and check after a launch. Making it refuses bad names and paths beforehand."""
 
-    fault = _execute(launch)
-    try:
-        failures = launch.failures(fault)
-    except KernelFault as unexpected:
-        terminal.tell_error(unexpected)
-        return False
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._printed = {name: launch.buffer(name) for name in launch.recipe.get("print", ())}
+        self._saved = [(Path(file), launch.buffer(name)) for name, file in launch.recipe.get("save", ())]
+        for path, _ in self._saved:
+            check_writable(path)
+            if path.resolve() == Path(launch.module._assembled.source.name).resolve():
+                raise LaunchError(f"cannot save to `{path}`: it is the kernel's own file")
 
-    for name, buffer in printed.items():
-        _show(name, buffer, threshold=sys.maxsize)
-    for name in launch.changed() if not (printed or saved or fault) else ():
-        _show(name, launch.buffers[name])
-    for path, buffer in saved:
-        write_array(path, buffer)
+    def conclude(self, fault: KernelFault | None) -> bool:
+        """Whether it went as expected."""
+        launch, recipe, printed, saved = self._launch, self._launch.recipe, self._printed, self._saved
+        try:
+            failures = launch.failures(fault)
+        except KernelFault as unexpected:
+            terminal.tell_error(unexpected)
+            return False
 
-    for failure in failures:
-        terminal.tell(f"failed: {failure}")
-    if failures and "arg" in recipe.flags and "expect" not in recipe.flags and "expect" in recipe.written:
-        terminal.tell("note: that is what the file expects of its own arguments; `--no-expect` ignores it")
-    if recipe.is_test and not failures:
-        met = [f"fault[{fault.kind}] on line {fault.line}"] if fault else []
-        terminal.tell(f"ok: {', '.join(met + [f'`{name}`' for name in recipe.named('expect')])} as expected")
-    return not failures
+        for name, buffer in printed.items():
+            _show(name, buffer, threshold=sys.maxsize)
+        for name in launch.changed() if not (printed or saved or fault) else ():
+            _show(name, launch.buffers[name])
+        for path, buffer in saved:
+            write_array(path, buffer)
+
+        for failure in failures:
+            terminal.tell(f"failed: {failure}")
+        if failures and "arg" in recipe.flags and "expect" not in recipe.flags and "expect" in recipe.written:
+            terminal.tell("note: that is what the file expects of its own arguments; `--no-expect` ignores it")
+        if recipe.is_test and not failures:
+            met = [f"fault[{fault.kind}] on line {fault.line}"] if fault else []
+            terminal.tell(f"ok: {', '.join(met + [f'`{name}`' for name in recipe.named('expect')])} as expected")
+        return not failures
 
 
 def _execute(launch: Launch) -> KernelFault | None:

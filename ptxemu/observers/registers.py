@@ -1,5 +1,6 @@
 """Which type a register's bits are meant as, and the numbers that they stand for."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -48,8 +49,13 @@ def lane_values(raw: bytes, register: Register, type: PtxType) -> NDArray[Any]:
     """A register's bytes as one value for each lane, or as a row of them if the type's elements are narrower."""
     if register.type is BOOL:
         return np.unpackbits(np.frombuffer(raw, np.uint8), bitorder="little").view(bool)
-    values = np.frombuffer(raw, dtype_of(element_of(type)))
+    values = np.frombuffer(raw, _element_dtype(type))
     return values if values.size == WARP_SIZE else values.reshape(WARP_SIZE, -1)
+
+
+@functools.cache
+def _element_dtype(type: PtxType) -> np.dtype[Any]:
+    return dtype_of(element_of(type))
 
 
 def _typed(instruction: Instruction, bindings: Sequence[Binding]) -> Iterator[tuple[Register, PtxType]]:

@@ -1,13 +1,21 @@
 """The values of a warp's lanes as JSON holds them, and folded into short text such as `0..31` or `1 x16, 0 x16`."""
 
+import functools
+import itertools
+import math
+import operator
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from ptxemu.machine.state import WARP_SIZE
+
 _SHORTEST_RUN = 4
+_ADDRESSES_FROM = 1 << 32  # Integers too large for 32 bits are nearly always addresses, so they are in hexadecimal.
 _EXACT_WHOLE_FLOATS = 1 << 24
 _RUN = re.compile(r"(\S+?)(?:\.\.(\S+)(?: by (-?\d+))?| x(\d\d?))?")
 
@@ -17,20 +25,38 @@ def as_list(values: NDArray[Any]) -> list[Any]:
     if values.dtype.kind in "iub":
         whole: list[Any] = (values.view(np.uint8) if values.dtype.kind == "b" else values).tolist()
         return whole
-    wide = values if values.itemsize >= 4 else values.astype(np.float32)
-    text = orjson.dumps(np.ascontiguousarray(wide), option=orjson.OPT_SERIALIZE_NUMPY)
-    numbers: list[Any] = orjson.loads(text)
-    if b"null" in text:
-        bits = values.view(f"u{values.itemsize}")
-        for index in zip(*np.nonzero(~np.isfinite(wide)), strict=True):
-            row = numbers[index[0]] if values.ndim > 1 else numbers
-            row[index[-1]] = f"nan:{int(bits[index]):#x}" if np.isnan(wide[index]) else str(wide[index])
-    return numbers
+    if values.itemsize >= 4:
+        text = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
+        numbers: list[Any] = orjson.loads(text)
+        if b"null" not in text:
+            return numbers
+    if values.ndim > 1:
+        flat, width = as_list(values.ravel()), values.shape[1]
+        return [flat[at : at + width] for at in range(0, len(flat), width)]
+    return list(map(_reader(values.dtype), values.view(f"u{values.itemsize}").tolist()))
+
+
+@functools.cache
+def _reader(dtype: np.dtype[Any]) -> Callable[[int], float | str]:
+    """From bits to a value, for the floats that orjson cannot print: narrow ones, and those that are not finite."""
+
+    @functools.lru_cache(1 << 16)
+    def read(bits: int) -> float | str:
+        number = np.array(bits, f"u{dtype.itemsize}").view(dtype)[()]
+        with np.errstate(all="ignore"):
+            if not math.isfinite(exact := float(number)):
+                return f"nan:{bits:#x}" if math.isnan(exact) else str(exact)
+            if exact.is_integer() and abs(exact) < _EXACT_WHOLE_FLOATS:
+                return exact
+            rounded = (float(f"{exact:.{digits}g}") for digits in itertools.count(1))
+            return next(each for each in rounded if dtype.type(each) == number)
+
+    return read
 
 
 def spell(values: list[Any], *, hexadecimal: bool = False) -> list[str]:
-    """Each value's text. Integers too large for 32 bits are nearly always addresses, so they are in hexadecimal."""
-    if type(values[0]) is int and (hexadecimal or values[0] >= 1 << 32):
+    """Each value's text."""
+    if type(values[0]) is int and (hexadecimal or values[0] >= _ADDRESSES_FROM):
         return list(map(hex, values))
     text = orjson.dumps(values).decode()[1:-1].replace('"', "")
     return text.replace("],", "] ").split() if type(values[0]) is list else text.split(",")
@@ -38,20 +64,16 @@ def spell(values: list[Any], *, hexadecimal: bool = False) -> list[str]:
 
 def fold(values: list[Any], *, hexadecimal: bool = False) -> str:
     """Runs of equal or evenly spaced values are folded, if the values begin or end with one."""
-    words = spell(values, hexadecimal=hexadecimal)
-    if words.count(words[0]) == len(words):
-        return words[0]
+    if type(values[0]) is int:
+        style = ":#x" if hexadecimal or values[0] >= _ADDRESSES_FROM else ""
+        return _template(tuple(map(operator.sub, values[1:], values)), style).format(*values)
+    words = spell(values)
     # To Python -0.0 equals 0.0, so it must not hide in a range.
-    ranges_allowed = type(values[0]) is int or "-0.0" not in words
-    last_run = max(len(words) - _SHORTEST_RUN, 0)
-    if not _run_at(0, values, words, ranges_allowed) and not _run_at(last_run, values, words, ranges_allowed):
+    if _is_whole(values[-1]) and all(map(_is_whole, values)) and "-0.0" not in words:
+        return _template(tuple(map(operator.sub, values[1:], values)), "").format(*words)
+    if len(words) > 1 and words[0] != words[1] and words[-1] != words[-2]:
         return ", ".join(words)
-    pieces, start = [], 0
-    while start < len(words):
-        length, text = _run_at(start, values, words, ranges_allowed) or (1, words[start])
-        pieces.append(text)
-        start += length
-    return ", ".join(pieces)
+    return _template(tuple([0 if same else None for same in map(operator.eq, words[1:], words)]), "").format(*words)
 
 
 def unfold(text: str, count: int) -> list[Any]:
@@ -71,27 +93,37 @@ def unfold(text: str, count: int) -> list[Any]:
     return values * (count // len(values))
 
 
-def _run_at(start: int, values: list[Any], words: list[str], ranges_allowed: bool) -> tuple[int, str] | None:
-    """The length and the text of the run that starts there, if one does."""
-    if start + _SHORTEST_RUN > len(words):
-        return None
-    first, second, end = values[start], values[start + 1], start + 2
-    if words[start] == words[start + 1]:
-        while end < len(words) and words[end] == words[start]:
-            end += 1
-        text = f"{words[start]} x{end - start}"
-    elif ranges_allowed and _is_whole(first) and _is_whole(second):
-        stride = second - first
-        while end < len(words) and values[end] == values[end - 1] + stride:
-            end += 1
-        text = f"{words[start]}..{words[end - 1]}" + (f" by {int(stride)}" if stride != 1 else "")
-    else:
-        return None
-    return (end - start, text) if end - start >= _SHORTEST_RUN else None
+@functools.lru_cache(1 << 12)
+def _template(strides: tuple[float | None, ...], style: str) -> str:
+    """A format for all values that are this far apart. None is a stride that no run may have."""
+    if strides.count(0) == len(strides):
+        return f"{{0{style}}}"
+    fields = _fields(style)
+    if len(set(strides[: _SHORTEST_RUN - 1])) > 1 and len(set(strides[1 - _SHORTEST_RUN :])) > 1:
+        return ", ".join(fields[: len(strides) + 1])
+    pieces, start = [], 0
+    while start <= len(strides):
+        stride, last = strides[start] if start < len(strides) else None, start
+        while stride is not None and last < len(strides) and strides[last] == stride:
+            last += 1
+        if stride is None or last - start + 1 < _SHORTEST_RUN:
+            last, ending = start, ""
+        elif stride == 0:
+            ending = f" x{last - start + 1}"
+        else:
+            ending = f"..{fields[last]}" + f" by {int(stride)}" * (stride != 1)
+        pieces.append(fields[start] + ending)
+        start = last + 1
+    return ", ".join(pieces)
+
+
+@functools.cache
+def _fields(style: str) -> list[str]:
+    return [f"{{{lane}{style}}}" for lane in range(WARP_SIZE)]
 
 
 def _is_whole(value: Any) -> bool:
-    return type(value) is int or (type(value) is float and value.is_integer() and abs(value) < _EXACT_WHOLE_FLOATS)
+    return type(value) is float and value.is_integer() and abs(value) < _EXACT_WHOLE_FLOATS
 
 
 def _value(word: str) -> Any:

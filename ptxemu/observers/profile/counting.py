@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Field, Link, Records, Struct, Value, when, where
 from ptxemu.machine.faults import lanes_in
+from ptxemu.machine.handlers import FrameOperands
 from ptxemu.machine.memory import host_address
-from ptxemu.machine.observer import Access, Observer
+from ptxemu.machine.observer import Access, Observer, Use
 from ptxemu.machine.program import Flow, Form
 from ptxemu.machine.residents import zeroed_pages
 from ptxemu.machine.state import WARP_SIZE, WarpState
@@ -31,6 +32,8 @@ class Runs(Struct):
     executions = Field(U64)
     lanes = Field(U64)
     divergent = Field(U64)
+    failed_polls = Field(U64)
+    tile_bytes = Field(U64)  # of shared memory, for a bulk copy or a `wgmma`
 
 
 class Traffic(Struct):
@@ -107,6 +110,10 @@ class Profiler(Observer):
         counters = {"warp_instructions": runs.executions, "thread_instructions": runs.lanes}
         if form.flow is Flow.BRANCH:
             counters |= {"branches": runs.executions, "divergent_branches": runs.divergent}
+        if _is_poll(form):
+            counters |= {"mbarrier_polls": runs.executions, "mbarrier_failed_polls": runs.failed_polls}
+        if runs.tile_bytes:
+            counters["wgmma_shared_bytes" if form.opcode == "wgmma" else "bulk_copy_bytes"] = runs.tile_bytes
         if kind := banks.kind_of(form):
             accesses = self._accesses_at(pc)
             for memory, unit, each in (
@@ -125,6 +132,10 @@ class Profiler(Observer):
 
     @classmethod
     def accessed(cls, warp: Warp, access: Access) -> None:
+        if _moves_tile(warp.form, access):
+            size = access.size if isinstance(access.size, Value) else jit.constant(access.size, U32)
+            moved = jit.reduce("add", where(jit.from_bitmask(access.mask), size.to(U64), 0))
+            Counts(cls.native_state(warp.launch)).runs[warp.step.pc].tile_bytes += moved
         if not banks.kind_of(warp.form):
             return
         accesses = Counts(cls.native_state(warp.launch)).accesses[warp.step.pc]
@@ -140,12 +151,28 @@ class Profiler(Observer):
         runs, is_branch = counts.runs[warp.step.pc], warp.form.flow is Flow.BRANCH
         runs.executions += 1
         runs.lanes += jit.count_ones(counts.path if is_branch else warp.mask).to(U64)
+        if _is_poll(warp.form):
+            done = jit.load(FrameOperands(warp).pointer(0), U32)
+            runs.failed_polls += (warp.mask & ~done != 0).to(U64)
         if is_branch:
             # Lanes that may have parted are parked, each at its own target.
             with when(warp.state.active == 0, unlikely=True):
                 targets = warp.state.lane_pc
                 elsewhere = counts.path & lane_set(targets != targets[jit.trailing_zeros(counts.path)])
                 runs.divergent += (elsewhere != 0).to(U64)
+
+
+def _is_poll(form: Form) -> bool:
+    return form.opcode == "mbarrier" and bool({"try_wait", "test_wait"}.intersection(form.modifiers))
+
+
+def _moves_tile(form: Form, access: Access) -> bool:
+    """A bulk copy is measured at its end in shared memory, or at its destination if both are there."""
+    if form.opcode == "wgmma":
+        return True
+    is_data = "bulk" in form.modifiers and isinstance(access.size, Value)  # Barriers and maps have fixed sizes.
+    reads_shared = "bulk_group" in form.modifiers
+    return is_data and (access.use is Use.LOAD) == reads_shared
 
 
 @jit.routine

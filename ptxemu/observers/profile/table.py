@@ -15,6 +15,10 @@ COUNTERS = (
     "thread_instructions",
     "branches",
     "divergent_branches",
+    "bulk_copy_bytes",
+    "wgmma_shared_bytes",
+    "mbarrier_polls",
+    "mbarrier_failed_polls",
     *(
         f"{memory}_{kind}_{measure}"
         for memory, unit in (("shared", "wavefronts"), ("global", "sectors"))
@@ -101,6 +105,11 @@ class LineProfile:
         return total(self.counters, "sectors_ideal")
 
     @property
+    def remark(self) -> str:
+        """Its asynchronous work, and the line that it was compiled from."""
+        return "; ".join([*_asynchronous_work(self.counters), *filter(None, [self.source])])
+
+    @property
     def waste(self) -> int:
         """Wavefronts and sectors beyond the ideal, and divergent branches."""
         return self.wavefronts - self.ideal_wavefronts + self.sectors - self.ideal_sectors + self.divergent_branches
@@ -163,10 +172,21 @@ def summary(counters: Mapping[str, int]) -> Iterator[str]:
                 cost, ideal = counters[f"{memory}_{kind}_{unit}"], counters[f"{memory}_{kind}_{unit}_ideal"]
                 each = f"{cost / requests:.3g} an access"
                 yield f"{memory} {kind}: {requests:,} accesses, {cost:,} {unit} ({each}), ideally {ideal:,}"
+    yield from _asynchronous_work(counters)
+
+
+def _asynchronous_work(counters: Mapping[str, int]) -> Iterator[str]:
+    if moved := counters.get("bulk_copy_bytes"):
+        yield f"{moved:,} bytes copied in bulk"
+    if read := counters.get("wgmma_shared_bytes"):
+        yield f"{read:,} bytes of shared memory read by wgmma"
+    if polls := counters.get("mbarrier_polls"):
+        yield f"{counters.get('mbarrier_failed_polls', 0):,} of {polls:,} mbarrier polls failed"
 
 
 def _badness(line: LineProfile) -> tuple[float, ...]:
-    return line.waste, line.wavefronts + line.sectors, line.executions * (1 - line.occupancy), line.executions
+    traffic = line.wavefronts + line.sectors + any(_asynchronous_work(line.counters)) * line.executions
+    return line.waste, traffic, line.executions * (1 - line.occupancy), line.executions
 
 
 def _table(lines: list[LineProfile]) -> str:
@@ -182,7 +202,7 @@ def _table(lines: list[LineProfile]) -> str:
                 f"{each.divergent_branches:,}" if "branches" in each.counters else "",
                 f"{each.wavefronts:,}/{each.ideal_wavefronts:,}" if each.wavefronts else "",
                 f"{each.sectors:,}/{each.ideal_sectors:,}" if each.sectors else "",
-                f"{text}  // {each.source}" if each.source else text,
+                f"{text}  // {each.remark}" if each.remark else text,
             ]
         )
     widths = [*(max(map(len, column)) for column in list(zip(*rows, strict=True))[:-1]), 0]

@@ -60,7 +60,6 @@ class Timeline(Observer):
 
     def __init__(self, block: BlockLike = 0) -> None:
         self._wanted = block
-        self.histories: list[History] = []
 
     def start(self, execution: Execution) -> int:
         self.block = block_in(execution.configuration.grid, self._wanted, "report")
@@ -71,6 +70,7 @@ class Timeline(Observer):
 
     def finish(self, execution: Execution) -> None:
         lines = [instruction.at.line for instruction in execution.program.instructions]
+        self.histories: list[History] = []
         for index, warp in enumerate(self._warps):
             stretches = [
                 Stretch(each.steps, each.active, each.live, lines[each.first_pc], lines[each.last_pc])

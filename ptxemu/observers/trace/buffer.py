@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ptxemu import jit
-from ptxemu.jit import BOOL, POINTER, U32, U64, Field, Link, Records, Struct, Value, Variable, when, where
+from ptxemu.jit import BOOL, NULL, POINTER, U32, U64, Field, Link, Records, Struct, Value, Variable, when, where
+from ptxemu.machine import warpgroups
 from ptxemu.machine.observer import Use
 from ptxemu.machine.spaces import Space
 from ptxemu.machine.state import JOIN_STACK_DEPTH, WARP_SIZE, Block, Frame, Join, Step, WarpState
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 SPACES, USES = list(Space), list(Use)
 SAME_JOINS = U32.highest
+QUEUES = "copies", "transfers", "products"
 
 
 class Span(Struct):
@@ -47,6 +49,9 @@ class StepItem(Struct):
     guarded = Field(U32)  # those of `active` whose guard is true
     mask = Field(U32)
     join_depth = Field(U32)  # or SAME_JOINS
+    in_flight = Field(U32, len(QUEUES))
+    mbarrier = Field(POINTER)  # the one that its first lane used, if any
+    mbarrier_bits = Field(U64)
 
 
 class AccessItem(Struct):
@@ -103,7 +108,7 @@ def begin_step(buffer: Buffer, state: WarpState, step: Step, guarded: Value, mas
         wanted = buffer.plans[step.pc].kept & (state.active & buffer.lanes != 0)
         item.kept = wanted & (buffer.remaining != 0)
         item.warp_state, item.pc, item.block, item.warp = state.pointer, step.pc, state.block.id, state.index
-        item.active, item.guarded, item.mask = state.active, guarded, mask
+        item.active, item.guarded, item.mask, item.mbarrier = state.active, guarded, mask, NULL
 
 
 def new_access(buffer: Buffer) -> AccessItem:
@@ -130,6 +135,9 @@ def end_step(buffer: Buffer, state: WarpState, frame: Frame, step: Step) -> None
         plan = buffer.plans[step.pc]
         with jit.for_range(where(kept, plan.span_count, 0)) as index:
             append(frame.pointer + plan.spans[index].offset, plan.spans[index].size)
+        item.in_flight = jit.concatenate([state.copy_count, state.cluster.transfer_count, warpgroups.in_flight(state)])
+        with when(item.mbarrier != NULL):
+            item.mbarrier_bits = jit.load(item.mbarrier, U64)
         item.join_depth = SAME_JOINS
         with when(joins != state.traced_joins):
             item.join_depth, state.traced_joins = state.join_depth, joins

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ptxemu.isa.types import PtxType
+from ptxemu.machine import mbarriers
 from ptxemu.machine.program import Flow, Instruction, Program, Register
 from ptxemu.machine.state import ALL_LANES, Join
 from ptxemu.observers.listing import Listing
 from ptxemu.observers.registers import RegisterTypes, frame_bytes, lane_values
-from ptxemu.observers.trace.buffer import SAME_JOINS, SPACES, USES, AccessItem, StepItem
+from ptxemu.observers.trace.buffer import QUEUES, SAME_JOINS, SPACES, USES, AccessItem, StepItem
 from ptxemu.observers.trace.request import Filter
 from ptxemu.observers.values import as_list
 
@@ -33,6 +34,7 @@ class _Site(NamedTuple):
     text: str
     source: str | None
     is_conditional_branch: bool
+    is_asynchronous: bool
     results: list[tuple[Register, PtxType, int]]
     bits: frozenset[str]
 
@@ -48,7 +50,8 @@ class Decoder:
         self._stacks: dict[int, tuple[list[int], list[tuple[int, int]]]] = {}
 
     def results_of(self, instruction: Instruction) -> dict[Register, PtxType]:
-        written = self._types.written_by(instruction)
+        # The accumulators of a `wgmma` change when it lands, which may be during another warp's step.
+        written = {} if instruction.form.opcode == "wgmma" else self._types.written_by(instruction)
         return {register: type for register, type in written.items() if self._wanted.shows(register)}
 
     def decode(self, address: int, size: int) -> Iterator[Entry]:
@@ -82,6 +85,8 @@ class Decoder:
             record["registers"] = registers
         if item.number == self._accessing_step:
             record["memory"] = self._accesses
+        if site.is_asynchronous:
+            record |= _asynchronous_state(item)
         if item.join_depth != SAME_JOINS:
             record |= self._stack_changes(item, address)
         return Entry(record | _source(site) if site.source else record, site.bits)
@@ -141,9 +146,19 @@ class Decoder:
             self._listing.instruction(instruction),
             self._listing.origin(instruction.origin),
             instruction.form.flow is Flow.BRANCH and instruction.guard is not None,
+            instruction.form.opcode in ("cp", "mbarrier", "wgmma") or "async" in instruction.form.modifiers,
             [(register, type, frame_bytes(register)) for register, type in results.items()],
             frozenset(register.name for register, type in results.items() if type.kind == "b"),
         )
+
+
+def _asynchronous_state(item: Any) -> Record:
+    state, barrier = {}, mbarriers.unpack(item.mbarrier_bits)
+    if item.mbarrier and barrier.is_valid:
+        state["mbarrier"] = {"parity": barrier.parity, "pending": barrier.pending, "bytes": barrier.outstanding}
+    if in_flight := {name: count for name, count in zip(QUEUES, item.in_flight, strict=True) if count}:
+        state["in_flight"] = in_flight
+    return state
 
 
 def _source(site: _Site) -> Record:

@@ -13,6 +13,7 @@ _ACCESS = re.compile(
     r"(\S+) (\w+) (\d+)B(?: lanes (\w{8}))? at (.+?)(?: wavefronts (\d+)/(\d+))?(?: sectors (\d+)/(\d+))?"
 )
 _JOIN = re.compile(r"(pop|push) L(\d+) (\w{8})")
+_COUNTS = "mbarrier", "in_flight"
 _STACK_CHANGES = {"pop": "pops", "push": "pushes"}
 _LARGEST_DECIMAL_BITS = 0xFFFF
 
@@ -30,6 +31,9 @@ def to_text(record: Record, lanes: int = ALL_LANES, bits: Container[str] = ()) -
         parts.append(f"{name} = {fold(values, hexadecimal=name in bits and max(values) > _LARGEST_DECIMAL_BITS)}")
     for access in record.get("memory", ()):
         parts.append(_access_text(access, mask & lanes))
+    for name in _COUNTS:
+        if name in record:
+            parts.append(" ".join([name, *(f"{key}={count}" for key, count in record[name].items())]))
     for word, name in _STACK_CHANGES.items():
         if name in record:
             parts += [f"{word} L{join['line']} {join['mask']:08x}" for join in record[name]]
@@ -55,6 +59,8 @@ def from_text(line: str, lanes: int = ALL_LANES) -> Record:
             record.setdefault("registers", {})[word] = _spread(rest[2:], shown)
         elif word in ("taken", "active"):
             record[word] = int(rest, 16)
+        elif word in _COUNTS:
+            record[word] = {key: int(count) for key, count in (each.split("=") for each in rest.split())}
         elif match := _JOIN.fullmatch(part):
             record.setdefault(_STACK_CHANGES[word], []).append({"line": int(match[2]), "mask": int(match[3], 16)})
         elif match := _ACCESS.fullmatch(part):

@@ -93,6 +93,8 @@ class Tracer(Observer):
             item = native.new_access(buffer)
             item.space, item.use = native.SPACES.index(access.address.space), native.USES.index(access.use)
             item.mask, item.addresses = access.mask, access.address.value.to(U64)
+            if form.opcode == "mbarrier":
+                buffer.current.mbarrier = access.pointers[jit.trailing_zeros(access.mask)]
             if not banks.kind_of(form):
                 size = access.size
                 item.width = size[jit.trailing_zeros(access.mask)].to(U32) if isinstance(size, Value) else size

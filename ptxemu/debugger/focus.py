@@ -1,0 +1,154 @@
+"""What a stopped launch looks like from one lane of one warp, in one of its calls."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ptxemu.debugger import matrices, places, warps
+from ptxemu.debugger.warps import Path, WarpView
+from ptxemu.dtypes import dtype_of
+from ptxemu.errors import LaunchError, did_you_mean
+from ptxemu.isa.types import TYPES, PtxType
+from ptxemu.jit import BOOL
+from ptxemu.launch.shapes import whole_number
+from ptxemu.machine.faults import describe_address, lanes_in
+from ptxemu.machine.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, Space
+from ptxemu.machine.thread_memory import ThreadMemory
+from ptxemu.observers.registers import RegisterTypes, element_of, lane_values
+
+if TYPE_CHECKING:
+    from ptxemu.launch.kernel import Kernel
+    from ptxemu.machine.execution import Execution
+
+
+class Held(NamedTuple):
+    """A register's values. Only those of `lanes` mean anything."""
+
+    name: str
+    type: PtxType
+    values: NDArray[Any]
+    lanes: int
+
+
+def type_named(name: str) -> PtxType:
+    whole_bytes = {each: type for each, type in TYPES.items() if 8 <= type.bits <= 64}
+    if (type := whole_bytes.get(name.removeprefix("."))) is None:
+        raise LaunchError(f"values cannot be shown as `{name}`", hint=did_you_mean(name, whole_bytes))
+    return type
+
+
+class Focus:
+    """`view` is None once the launch has finished. `level` counts calls outwards, from 0 for the innermost."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        execution: Execution,
+        types: RegisterTypes,
+        aliases: Mapping[str, str],
+        view: WarpView | None,
+        lane: int | None,
+    ) -> None:
+        self._kernel, self._execution, self._types, self._aliases = kernel, execution, types, aliases
+        self.view, self.level = view, 0
+        alive = lanes_in(view.state.live) if view else []
+        self.lane = lane if lane in alive else lanes_in(view.paths()[0].lanes)[0] if view and alive else 0
+
+    @property
+    def warp(self) -> WarpView:
+        if not self.view:
+            raise LaunchError("the launch has finished, so no warp is running", hint="`reverse-step` goes back into it")
+        self.view.calls(self.lane)  # This refuses a warp that has exited.
+        return self.view
+
+    @property
+    def path(self) -> Path:
+        return next(path for path in self.warp.paths() if path.lanes >> self.lane & 1)
+
+    @property
+    def calls(self) -> list[tuple[int, int]]:
+        return self.warp.calls(self.lane)
+
+    @property
+    def depth(self) -> int:
+        """How many calls deep the selected one is."""
+        return len(self.calls) - 1 - self.level if self.view else 0
+
+    @property
+    def pc(self) -> int:
+        return self.calls[self.level][0]
+
+    @property
+    def frame(self) -> int:
+        return self.calls[self.level][1]
+
+    def registers(self, name: str, type_name: str | None = None) -> list[Held]:
+        """One register, or the elements of a vector."""
+        warp, wanted = self.warp, type_named(type_name) if type_name else None
+        if (special := warp.special_registers().get("%" + name.removeprefix("%"))) is not None:
+            return [Held(name, TYPES["u32"], special, warp.state.live)]
+        found = []
+        for register in warps.registers_named(self._execution, self.pc, name):
+            type = wanted or warps.type_at(self._execution, self._types, self.pc, register)
+            if register.type is not BOOL and type.bits > register.type.bits:
+                raise LaunchError(f"`{register.name}` is {register.type.bits} bits wide, so it is not a `.{type}`")
+            values = lane_values(warps.register_bytes(self.frame, register), register, type)
+            found.append(Held(register.name, type, values, warp.lanes_using(self.frame)))
+        return found
+
+    def results_of(self, pc: int, frame: int, lanes: int) -> list[Held]:
+        """What the instruction that `lanes` have just run wrote, if they are still in its call and did not wait."""
+        instruction, state = self._execution.program.instructions[pc], self.warp.state
+        if instruction.form.opcode == "wgmma" or frame != self.frame:
+            return []
+        lanes &= sum(path.lanes for path in self.warp.paths() if path.pc != pc) & state.live
+        return [
+            Held(register.name, type, lane_values(warps.register_bytes(frame, register), register, type), lanes)
+            for register, type in self._types.written_by(instruction).items()
+            if lanes and register.name
+        ]
+
+    def names(self) -> dict[str, places.Place]:
+        """All that names memory here."""
+        running = self.view if self.view and self.view.state.live else None
+        names = places.memory_names(
+            self._kernel, self._execution, running, *(self.calls[self.level] if running else (0, 0))
+        )
+        return names | {alias: names[name] for alias, name in self._aliases.items()}
+
+    def memory(
+        self, where: str, dtype: DTypeLike | None = None, count: int | None = None, *, most: int | None = None
+    ) -> tuple[int, NDArray[Any]]:
+        """An address and a copy of what is there. With no `count`: all that a name holds or one element, or `most`."""
+        if isinstance(dtype, str):
+            dtype = dtype_of(element_of(type_named(dtype)))
+        wanted = None if dtype is None else np.dtype(dtype)
+        address, element, size = places.find_memory(where, self.names(), self._address_in, wanted)
+        is_private = address >> SLOT_BITS in (SHARED_SLOT, LOCAL_SLOT)
+        state = self.warp.state if is_private else None
+        rest = ThreadMemory(self._execution, state, self.lane)._from(address)
+        if count is None:
+            whole = max((size if size is not None else len(rest) if most else 0) // element.itemsize, 1)
+            count = min(whole, most or whole)
+        if len(rest) < (needed := whole_number("count", count, 1) * element.itemsize):
+            place, _, hint = describe_address(self._execution, state, Space.GENERIC, address, needed)
+            raise LaunchError(f"cannot read {needed} bytes at {address:#x}, {place}", hint=hint)
+        return address, rest[:needed].copy().view(element)
+
+    def matrices(self, which: str | None, type_name: str | None = None) -> list[tuple[matrices.Fragment, NDArray[Any]]]:
+        is_letter = not which or which.upper() in ("A", "B", "C", "D")
+        wanted = which and (which.upper() if is_letter else warps.registers_named(self._execution, self.pc, which)[0])
+        fragments = matrices.find_fragments(self._execution.program, self.pc, wanted)
+        type = type_named(type_name) if type_name else None
+        return [(fragment, matrices.collect(self.warp, self.frame, fragment, type)) for fragment in fragments]
+
+    def _address_in(self, name: str) -> tuple[int, int]:
+        register = warps.registers_named(self._execution, self.pc, name)[0]
+        if register.type.bits < 32:
+            raise LaunchError(f"`{register.name}` is too narrow to hold an address")
+        values = np.frombuffer(warps.register_bytes(self.frame, register), f"u{register.type.size}")
+        return int(values[self.lane]), register.type.size

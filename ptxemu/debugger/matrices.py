@@ -1,0 +1,113 @@
+"""Puts the fragments in a warp's registers back together as the matrices that they hold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxemu.debugger.warps import WarpView, register_bytes
+from ptxemu.dtypes import dtype_of
+from ptxemu.errors import LaunchError
+from ptxemu.isa.tensor.layouts import MOVED_MATRIX, Layout
+from ptxemu.isa.tensor.products import Product
+from ptxemu.isa.types import TYPES, PtxType
+from ptxemu.machine.program import Instruction, Operand, Program, Register, Style
+from ptxemu.machine.state import WARP_SIZE, Block, WarpState
+from ptxemu.observers.registers import element_of
+
+
+class Fragment(NamedTuple):
+    """A matrix operand of an instruction."""
+
+    name: str
+    layout: Layout
+    type: PtxType
+    operands: Sequence[Operand]
+    instruction: Instruction
+    is_result: bool
+
+
+def fragments_of(instruction: Instruction) -> list[Fragment]:
+    form, constants = instruction.form, dict(instruction.form.constants)
+    found = []
+    for binding in dict.fromkeys(form.inputs + form.outputs):
+        name, operands = binding.name.upper(), [instruction.operands[index] for index in binding.operands]
+        product, layout = constants.get("product"), constants.get("layout")
+        if binding.style not in (Style.LIST, Style.INDEXABLE):
+            continue
+        if isinstance(product, Product):
+            layout, type = product.fragments[name], getattr(product, f"{binding.name}type")
+        elif isinstance(layout, Layout):
+            name = next(word.upper() for word in form.modifiers if word in ("a", "b", "c", "d"))
+            type = next(TYPES[word] for word in form.modifiers if word in TYPES)
+        elif form.opcode in ("ldmatrix", "stmatrix"):
+            # Their 8 x 8 matrices go one below the other. The instruction does not say what the elements are.
+            name, layout, type = "M", MOVED_MATRIX.tiled([(8 * at, 0) for at in range(len(operands))]), TYPES["f16"]
+        else:
+            continue
+        found.append(Fragment(name, layout, type, operands, instruction, binding in form.outputs))
+    return found
+
+
+def find_fragments(program: Program, pc: int, which: str | Register | None) -> list[Fragment]:
+    """One operand by its letter or by one of its registers, or else all that the next product reads.
+
+    D is taken from the last product above `pc`, and the other letters from the next one at or below it.
+    """
+    pcs = program.function_at(pc).pcs
+    ahead, behind = range(pc, pcs.stop), range(pc - 1, pcs.start - 1, -1)
+    order = [*behind, *ahead] if which == "D" else [*ahead, *behind]
+    # A product knows more about a register than the move that loaded it does.
+    for products_only in True, False:
+        for instruction in map(program.instructions.__getitem__, order):
+            if products_only != ("product" in dict(instruction.form.constants)):
+                continue
+            fragments = fragments_of(instruction)
+            if isinstance(which, Register):
+                chosen = [each for each in fragments if which in (operand.register for operand in each.operands)][:1]
+            elif which:
+                chosen = [each for each in fragments if each.name == which]
+            else:
+                chosen = [each for each in fragments if each.name != "D" or instruction.form.opcode == "wgmma"]
+            if chosen:
+                return chosen
+    what = f"`{which.name}`" if isinstance(which, Register) else f"a matrix {which or ''}".strip()
+    raise LaunchError(f"no Tensor Core instruction of this function has {what} among its registers")
+
+
+def collect(warp: WarpView, frame: int, fragment: Fragment, type: PtxType | None = None) -> NDArray[Any]:
+    layout, type = fragment.layout, element_of(type or fragment.type)
+    if type.bits != layout.bits:
+        raise LaunchError(f"the elements of {fragment.name} are {layout.bits} bits wide, so they are not `.{type}`")
+    word = np.dtype(f"u{layout.register_bits // 8}")
+
+    def words(frame: int, operand: Operand) -> NDArray[Any]:
+        if operand.register:
+            return np.frombuffer(register_bytes(frame, operand.register), word)
+        return np.full(WARP_SIZE, operand.number % (1 << layout.register_bits), word)
+
+    frames = [frame] if layout.threads == WARP_SIZE else _warpgroup_frames(warp, frame, layout.threads // WARP_SIZE)
+    held = np.vstack([np.column_stack([words(each, operand) for operand in fragment.operands]) for each in frames])
+    if type.bits >= 8:
+        return layout.collect(held.view(dtype_of(type)))
+    elements = (held[..., None] >> np.arange(0, 32, type.bits) & (1 << type.bits) - 1).reshape(len(held), -1)
+    if type.is_signed:
+        elements -= elements >> type.bits - 1 << type.bits
+    return layout.collect(elements.astype(np.int8))
+
+
+def _warpgroup_frames(warp: WarpView, frame: int, count: int) -> list[int]:
+    first, function_at = warp.state.index // count * count, warp.execution.program.function_at
+    if first + count > warp.execution.plan.warps_per_block:
+        raise LaunchError("this warp is not part of a whole warpgroup")
+    members = [
+        WarpState.host(Block.host(warp.state.block).warps + (first + at) * WarpState.SIZE) for at in range(count)
+    ]
+    if frame == warp.state.kernel_frame:
+        return [member.kernel_frame for member in members]
+    if any(not member.live or function_at(member.pc) is not function_at(warp.state.pc) for member in members):
+        raise LaunchError("the other warps of the warpgroup are not in this function now")
+    return [member.frame for member in members]
