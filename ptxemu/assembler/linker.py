@@ -1,12 +1,18 @@
 """Makes a kernel's warp program: the functions that it can reach, end to end, with every address filled in."""
 
+import functools
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from itertools import accumulate
+from typing import NamedTuple
 
 from ptxemu import limits
 from ptxemu.assembler import symbols
 from ptxemu.assembler.binding import Setting, bind
+from ptxemu.assembler.contraction.rewriting import replacements
+from ptxemu.assembler.contraction.rule import Contraction, find_contractions
 from ptxemu.assembler.matching import candidates
 from ptxemu.assembler.modules import ModuleAssembler
 from ptxemu.assembler.symbols import Body, Label, Variable
@@ -19,6 +25,13 @@ from ptxemu.machine.spaces import RESERVED_SHARED_BYTES, Space
 from ptxemu.machine.state import WARP_SIZE, Frame
 
 _CACHE_LINE = 64
+
+
+class _Code(NamedTuple):
+    """A function's instructions, and the index of the one after each label."""
+
+    instructions: Sequence[Instruction]
+    labels: dict[Label, int]
 
 
 def reachable(module: ModuleAssembler, kernel: symbols.Function) -> dict[symbols.Function, Body]:
@@ -54,7 +67,7 @@ def lay_out_shared(
     return offsets | dict.fromkeys(dynamic, start), size, start
 
 
-def link(module: ModuleAssembler, kernel: symbols.Function) -> Program:
+def link(module: ModuleAssembler, kernel: symbols.Function, *, fmad: bool = False) -> Program:
     bodies = reachable(module, kernel)
     for refusal in (module.unsupported, *(body.unsupported for body in bodies.values())):
         if refusal:
@@ -66,7 +79,8 @@ def link(module: ModuleAssembler, kernel: symbols.Function) -> Program:
     functions = []
     for function, body in bodies.items():
         start = len(instructions)
-        linked, labels = _link_body(body, start, shared)
+        code = _contracted(module, body, shared) if fmad else _as_written(body)
+        linked, labels = _link_body(code, start, shared)
         instructions += linked
         registers, frame_bytes, zeroed_bytes = _lay_out_frame(FlowGraph(linked, start))
         # Even a function with no variables takes room on the stack, so that endless recursion overflows it.
@@ -120,9 +134,41 @@ def _recurses(module: ModuleAssembler, bodies: Mapping[symbols.Function, Body]) 
     return False
 
 
-def _link_body(body: Body, start: int, shared: Mapping[Variable, int]) -> tuple[list[Instruction], dict[str, int]]:
+def contractions(module: ModuleAssembler, kernel: symbols.Function) -> list[Contraction]:
+    """Those that `fmad` makes in a kernel and in all that it can call."""
+    bodies = reachable(module, kernel)
+    shared = lay_out_shared(module, bodies)[0]
+    drafts = (_resolved(body.instructions, shared, _as_written(body).labels) for body in bodies.values())
+    return [each for draft in drafts for each in _contractions_in(module, draft)]
+
+
+def _contractions_in(module: ModuleAssembler, draft: Sequence[Instruction]) -> list[Contraction]:
+    return [] if "debug" in module.target.options else find_contractions(FlowGraph(draft))
+
+
+def _as_written(body: Body) -> _Code:
+    return _Code(body.instructions, {label: label.index for label in body.labels})
+
+
+def _contracted(module: ModuleAssembler, body: Body, shared: Mapping[Variable, int]) -> _Code:
+    # The frame will be laid out differently, so it cannot share registers with the program as written.
+    own = functools.cache(lambda register: register and replace(register))
+    instructions = [
+        replace(
+            each, operands=tuple(x._replace(register=own(x.register)) for x in each.operands), guard=own(each.guard)
+        )
+        for each in body.instructions
+    ]
+    draft = _resolved(instructions, shared, _as_written(body).labels)
+    replaced = replacements(_contractions_in(module, draft))
+    groups = [replaced.get(drafted, [each]) for drafted, each in zip(draft, instructions, strict=True)]
+    starts = [0, *accumulate(map(len, groups))]
+    return _Code([each for group in groups for each in group], {label: starts[label.index] for label in body.labels})
+
+
+def _link_body(code: _Code, start: int, shared: Mapping[Variable, int]) -> tuple[list[Instruction], dict[str, int]]:
     """Put a join at each reconvergence point, and give labels and shared variables their addresses."""
-    draft = _resolved(body.instructions, shared, {label: label.index for label in body.labels})
+    draft = _resolved(code.instructions, shared, code.labels)
     joins = FlowGraph(draft).reconvergence_points()
     joins |= {index: index + 1 for index, each in enumerate(draft) if each.form.flow is Flow.CALL and each.reads}
     points = sorted(set(joins.values()))
@@ -130,10 +176,10 @@ def _link_body(body: Body, start: int, shared: Mapping[Variable, int]) -> tuple[
     def pc_before(index: int) -> int:
         return start + index + bisect_left(points, index)
 
-    pcs = {label: pc_before(label.index) for label in body.labels}
+    pcs = {label: pc_before(index) for label, index in code.labels.items()}
     join_form, _ = bind(candidates("<join>", ()), [], Setting(None, False, Register("", "pred", BOOL)), draft[0].at)
     linked = []
-    for index, instruction in enumerate(_resolved(body.instructions, shared, pcs)):
+    for index, instruction in enumerate(_resolved(code.instructions, shared, pcs)):
         if pc_before(index + 1) - pc_before(index) > 1:
             linked.append(Instruction(join_form, (), instruction.at, origin=instruction.origin, hidden=True))
         instruction.join = pc_before(joins[index]) if index in joins else None

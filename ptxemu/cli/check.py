@@ -4,6 +4,7 @@ import sys
 
 import click
 
+from ptxemu.assembler import linker
 from ptxemu.cli import launching, terminal
 from ptxemu.errors import Error, UnsupportedError
 from ptxemu.launch.kernel import Kernel
@@ -12,17 +13,18 @@ from ptxemu.machine.spaces import RESERVED_SHARED_BYTES
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=launching.FILE, metavar="FILE...")
-def check(files: tuple[str, ...]) -> None:
+@click.option("--fmad", is_flag=True, help="List the lines whose bits depend on contraction into fma.")
+def check(files: tuple[str, ...], fmad: bool) -> None:
     """Assemble files without running them.
 
     Reports every error, or else lists the kernels with their parameters and shared memory.
     """
-    statuses = [error.exit_status for file in files for error in _check(file)]
+    statuses = [error.exit_status for file in files for error in _check(file, fmad)]
     # A file that is missing or invalid matters more than one that is only unsupported.
     sys.exit(min(statuses, default=0))
 
 
-def _check(file: str) -> list[Error]:
+def _check(file: str, fmad: bool) -> list[Error]:
     try:
         module = launching.load_module(file)
     except Error as error:
@@ -34,7 +36,7 @@ def _check(file: str) -> list[Error]:
     for kernel in map(module.kernel, module.kernels):
         terminal.show(f"  {kernel.name}({', '.join(map(str, kernel.parameters))})")
         try:
-            facts = _facts(kernel)
+            facts = _facts(kernel) + (_contractions(kernel) if fmad else [])
         except Error as error:
             errors.append(error)
             facts = [f"needs {error.feature}" if isinstance(error, UnsupportedError) else error.message]
@@ -53,3 +55,12 @@ def _facts(kernel: Kernel) -> list[str]:
         shared + f" ({variables})" * bool(variables),
         *(f".{name} {', '.join(map(str, arguments))}".rstrip() for name, arguments in directives),
     ]
+
+
+def _contractions(kernel: Kernel) -> list[str]:
+    found = linker.contractions(kernel._module._assembled, kernel._function)
+    lines = [
+        f"line {total.at.line}: `{total.form.name}` contracts with `{product.form.name}` of line {product.at.line}"
+        for total, _, product, _ in sorted(found, key=lambda each: each.sum.at)
+    ]
+    return lines or ["no line depends on contraction"]

@@ -65,15 +65,22 @@ def rcp(a: Lanes, ftz: bool, a_is_constant: bool = False) -> Lanes:
 @instruction("div.approx{.ftz}.f32", "d = a, b", ptx=1.4)
 def div_approx(a: Lanes, b: Lanes, ftz: bool, b_is_constant: bool = False) -> Lanes:
     """The quotient by a huge divisor is zero."""
-    if not ftz:
-        a, b = (_scaled(each, _is_tiny(b), _LIFT) for each in (a, b))
-    return multiply(a, _apply("rcp", b, b_is_constant), ftz=ftz)
+    return multiply(*quotient_factors(a, b, full=False, ftz=ftz, constant=b_is_constant), ftz=ftz)
 
 
 @instruction("div.full{.ftz}.f32", "d = a, b", ptx=1.4)
 def div_full(a: Lanes, b: Lanes, ftz: bool, b_is_constant: bool = False) -> Lanes:
-    huge = abs(b) > _HUGE
-    return div_approx(_scaled(a, huge, -2), _scaled(b, huge, -2), ftz, b_is_constant)
+    return multiply(*quotient_factors(a, b, full=True, ftz=ftz, constant=b_is_constant), ftz=ftz)
+
+
+@instruction("<factors>{.full}{.ftz}{.constant}.f32", "numerator, reciprocal = a, b")
+def quotient_factors(a: Lanes, b: Lanes, full: bool, ftz: bool, constant: bool) -> tuple[Lanes, Lanes]:
+    """An approximate division ends in a multiplication, which contraction can join to a sum."""
+    if full:
+        a, b = (_scaled(each, abs(b) > _HUGE, -2) for each in (a, b))
+    if not ftz:
+        a, b = (_scaled(each, _is_tiny(b), _LIFT) for each in (a, b))
+    return a, _apply("rcp", b, constant)
 
 
 @instruction("sqrt.approx{.ftz}.f32", "d = a", ptx=1.4)

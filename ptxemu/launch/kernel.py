@@ -73,6 +73,7 @@ class Kernel:
         profile: bool = False,
         trace: Trace | str | os.PathLike[str] | None = None,
         chip: str = "h100",
+        fmad: bool = False,
         threads: int | None = None,
         seed: int | None = None,
         max_steps: int | None = None,
@@ -88,6 +89,7 @@ class Kernel:
             profile=profile,
             trace=trace,
             chip=chip,
+            fmad=fmad,
             threads=threads,
             seed=seed,
             max_steps=max_steps,
@@ -107,13 +109,15 @@ class Kernel:
         profile: bool = False,
         trace: Trace | str | os.PathLike[str] | None = None,
         chip: str = "h100",
+        fmad: bool = False,
         threads: int | None = None,
         seed: int | None = None,
         max_steps: int | None = None,
         observers: Sequence[Observer] = (),
     ) -> Execution:
         """Check a launch and set it up, for callers that run it in their own way."""
-        model, directives, program = chip_named(chip), self._function.directives, self._program
+        model, directives = chip_named(chip), self._function.directives
+        program = self._contracted_program if fmad else self._program
         self._check_chip(model)
         grid, block = shapes.grid_shape(grid), shapes.block_shape(block, directives)
         shared_mem = shapes.whole_number("shared_mem", shared_mem, 0)
@@ -170,6 +174,10 @@ class Kernel:
     @cached_property
     def _program(self) -> Program:
         return linker.link(self._module._assembled, self._function)
+
+    @cached_property
+    def _contracted_program(self) -> Program:
+        return linker.link(self._module._assembled, self._function, fmad=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self._module).kernel, (self._module, self.name)

@@ -64,6 +64,7 @@ KEYWORDS = [
     option("--cooperative", "Keep all blocks resident, so that the grid can synchronize.", is_flag=True),
     option("--profile", "Count executions, divergence, bank conflicts and sectors by line.", is_flag=True),
     option("--chip", "The GPU to be; h100 by default.", metavar="NAME"),
+    option("--fmad", "Contract mul and add into fma, as ptxas does by default.", is_flag=True),
     option("--threads", "Use at most this many host threads.", type=int, metavar="N"),
     option("--seed", "Pick another legal order of warps.", type=int, metavar="N"),
     option("--max-steps", "Fault after this many warp instructions.", type=int, metavar="N"),

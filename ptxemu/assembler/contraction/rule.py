@@ -1,0 +1,227 @@
+"""Which products ptxas contracts with the sums that use them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ptxemu.assembler.contraction.dataflow import find_writers
+from ptxemu.floats.formats import format_named
+from ptxemu.machine.flow import FlowGraph
+from ptxemu.machine.program import Flow, Instruction, Operand, Style
+from ptxemu.machine.spaces import Space
+
+_ROUNDINGS = {"rn", "rz", "rm", "rp"}
+_SCALARS = {"f16", "bf16", "f32", "f64"}
+_PAIRS = {"f16x2", "bf16x2"}
+_FOLDED = {"neg", "abs", "min", "max", "add", "sub", "mul", "fma"}
+
+
+class Contraction(NamedTuple):
+    """`sum` is an `add` or `sub`. Its operand number `side` (0 or 1) is the result of `product`, perhaps negated.
+
+    A product is a `mul`, or an approximate `div` or `rcp`, whose last step is a multiplication.
+    """
+
+    sum: Instruction
+    side: int
+    product: Instruction
+    negated: bool
+
+
+def find_contractions(graph: FlowGraph) -> list[Contraction]:
+    return _Function(graph).contractions()
+
+
+def sources(instruction: Instruction) -> list[Operand]:
+    return [instruction.operands[index] for binding in instruction.form.inputs for index in binding.operands]
+
+
+def type_of(instruction: Instruction) -> str:
+    """That of its result."""
+    return next((binding.type_name or "" for binding in instruction.form.outputs), "")
+
+
+def flushes(instruction: Instruction) -> bool:
+    return "ftz" in instruction.form.modifiers
+
+
+@dataclass(eq=False)
+class _Product:
+    instruction: Instruction
+    has_fixed_factor: bool
+    uses: int = 0
+    must_round: bool = False
+    """Something needs the rounded product, so the multiplication stays, and ptxas sees no gain in fusing it."""
+
+
+class _Term(NamedTuple):
+    product: _Product
+    negated: bool = False
+
+
+class _Constant(NamedTuple):
+    """A value that ptxas knows. `bits` is None where it was computed, which is not repeated here."""
+
+    bits: int | None
+
+
+class _Parameter:
+    """A value in constant memory, which an instruction can read without a register."""
+
+
+_Value = _Term | _Constant | _Parameter | None
+
+
+class _Function:
+    def __init__(self, graph: FlowGraph) -> None:
+        self._writers = find_writers(graph)
+        # A region is what ptxas sees as one basic block.
+        self._region: dict[Instruction, int] = {}
+        for block in graph.blocks:
+            region = block.start
+            for pc in block:
+                self._region[graph.instruction(pc)] = region
+                if _hides_a_branch(graph.instruction(pc)):
+                    region = pc + 1
+        self._results: dict[Instruction | None, _Value] = defaultdict(lambda: None)
+        for instruction in self._writers:
+            if instruction.guard is None and (len(instruction.writes) == 1 or _loads_parameter(instruction)):
+                self._results[instruction] = self._evaluate(instruction)
+
+    def contractions(self) -> list[Contraction]:
+        """Scalar products with one use go first. Of two products in a sum, the one with fewer uses, or the left."""
+        sums = {instruction: terms for instruction in self._live() if (terms := self._count_uses(instruction))}
+        contractions: dict[Instruction, Contraction] = {}
+        for first_round in (True, False):
+            for instruction, terms in sums.items():
+                sides = [
+                    side
+                    for side, (product, _) in terms.items()
+                    if not product.must_round
+                    and not (first_round and (product.uses > 1 or type_of(instruction) in _PAIRS))
+                ]
+                if sides and instruction not in contractions:
+                    side = min(sides, key=lambda side: terms[side].product.uses)
+                    contractions[instruction] = Contraction(
+                        instruction, side, terms[side].product.instruction, terms[side].negated
+                    )
+                    if 1 - side in terms:
+                        terms[1 - side].product.must_round = True
+        return list(contractions.values())
+
+    def _value(self, instruction: Instruction, operand: Operand) -> _Value:
+        if operand.register is None:
+            is_special = any(kind.special for kind in instruction.form.kinds)
+            return None if is_special else _Constant(operand.number)
+        first, *others = self._writers[instruction][operand.register]
+        return None if others else self._results[first]
+
+    def _evaluate(self, instruction: Instruction) -> _Value:
+        opcode, modifiers, type_ = instruction.form.opcode, set(instruction.form.modifiers), type_of(instruction)
+        values = [self._value(instruction, operand) for operand in sources(instruction)]
+        if _loads_parameter(instruction):
+            return _Parameter()
+        if opcode == "mov" and len(values) == 1 and instruction.form.outputs[0].style is Style.VALUE:
+            return values[0]
+        if type_ not in _SCALARS | _PAIRS:
+            return None
+        if opcode in _FOLDED and type_ in ("f32", "f64") and all(isinstance(each, _Constant) for each in values):
+            return _Constant(None)
+        if opcode == "neg":
+            # These forms stay instructions of their own. The others become a sign on the next one's operand.
+            stays = type_ == "bf16x2" or ("ftz" in modifiers and type_ != "f32")
+            return None if stays else _passed_on(instruction, values[0], negated=True)
+        if opcode == "mul" and modifiers.isdisjoint({"sat", "rz", "rm", "rp"}):
+            for value, factor in (values, values[::-1]) if type_ in _SCALARS else ():
+                if factor in (_one(type_), _one(type_, negative=True)):
+                    return _passed_on(instruction, value, negated=factor != _one(type_))
+            if "rn" not in modifiers:
+                return _Term(_Product(instruction, any(isinstance(each, _Constant | _Parameter) for each in values)))
+        if (
+            type_ == "f32"
+            and modifiers & {"approx", "full"}
+            and not all(isinstance(each, _Constant) for each in values)
+        ):
+            # A flushing reciprocal is one step of the special function unit, with nothing to multiply.
+            is_reciprocal = opcode == "rcp" or values[0] == _one(type_)
+            if opcode in ("div", "rcp") and not (is_reciprocal and {"approx", "ftz"} <= modifiers):
+                return _Term(_Product(instruction, isinstance(values[-1], _Constant)))
+        return None
+
+    def _live(self) -> list[Instruction]:
+        """Leaves out what only computes a value that nothing needs."""
+        waiting = [instruction for instruction in self._writers if _has_effect(instruction)]
+        live = set(waiting)
+        while waiting:
+            for writers in self._writers[waiting.pop()].values():
+                found = {writer for writer in writers if writer} - live
+                live |= found
+                waiting += found
+        return [instruction for instruction in self._writers if instruction in live]
+
+    def _count_uses(self, instruction: Instruction) -> dict[int, _Term]:
+        """Notes the products that an instruction reads. Returns those that it could fuse, by operand."""
+        result = self._results[instruction]
+        if isinstance(result, _Term) and result.product.instruction is not instruction:
+            return {}  # a copy: its own readers are the uses
+        terms: dict[int, _Term] = {}
+        for side, operand in enumerate(sources(instruction)):
+            writers = self._writers[instruction][operand.register] if operand.register else frozenset()
+            for term in (self._results[writer] for writer in writers):
+                if isinstance(term, _Term):
+                    term.product.uses += 1
+                    is_repeated = any(other.product is term.product for other in terms.values())
+                    if len(writers) == 1 and not is_repeated and self._can_fuse(term.product, instruction):
+                        terms[side] = term
+                    else:
+                        term.product.must_round = True
+        return terms
+
+    def _can_fuse(self, product: _Product, user: Instruction) -> bool:
+        return (
+            user.form.opcode in ("add", "sub")
+            and _ROUNDINGS.isdisjoint(user.form.modifiers)
+            and (type_of(user), flushes(user)) == (type_of(product.instruction), flushes(product.instruction))
+            # Across a branch, two factors would stay alive instead of one product, unless one needs no register.
+            and (self._region[user] == self._region[product.instruction] or product.has_fixed_factor)
+        )
+
+
+def _passed_on(instruction: Instruction, value: _Value, *, negated: bool) -> _Term | None:
+    """The result of an instruction that at most changes a sign."""
+    if not isinstance(value, _Term):
+        return None
+    origin = value.product.instruction
+    if type_of(instruction) != type_of(origin) or (flushes(instruction) and not flushes(origin)):
+        return None
+    return _Term(value.product, value.negated != negated)
+
+
+def _one(type_: str, *, negative: bool = False) -> _Constant:
+    format = format_named(type_)
+    return _Constant(format.one_bits | format.sign_bit * negative)
+
+
+def _loads_parameter(instruction: Instruction) -> bool:
+    form = instruction.form
+    return form.opcode == "ld" and form.inputs[0].space in (Space.PARAM, Space.CONST) and not instruction.reads
+
+
+def _has_effect(instruction: Instruction) -> bool:
+    form = instruction.form
+    touches_memory = any(binding.style is Style.ADDRESS for binding in form.inputs)
+    return touches_memory or not instruction.writes or form.flow is not Flow.NEXT or "sync" in form.modifiers
+
+
+def _hides_a_branch(instruction: Instruction) -> bool:
+    """Whether ptxas has turned the instruction into branches or a call by the time that it fuses."""
+    form = instruction.form
+    if form.flow is Flow.CALL or (instruction.guard and _has_effect(instruction)):
+        return True
+    if form.opcode in ("div", "rem", "rcp", "sqrt"):
+        return type_of(instruction) != "u32" and {"approx", "full"}.isdisjoint(form.modifiers)
+    if form.opcode in ("membar", "fence"):
+        return {"proxy", "mbarrier_init"}.isdisjoint(form.modifiers)
+    return form.name == "rsqrt.approx.f64"

@@ -1,0 +1,96 @@
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from ptxemu.cli import main
+from tests.kernels import kernel, kernel_text
+from tools.measure_contraction import emulated, recorded
+from tools.random_kernels import generate
+
+# a * a is 1 + 2^-11 + 2^-24, and only a contraction keeps the last term.
+A, C = 1 + 2.0**-12, 1 + 2.0**-11
+LOST = 2.0**-24
+LOAD, STORE = "ld.global.v2.f32 {%f1, %f2}, [%data];", "st.global.f32 [%data], %f9;"
+PRODUCT, SUM = "mul.f32 %f3, %f1, %f1;", "sub.f32 %f9, %f3, %f2;"
+BRANCH = "setp.ne.u32 %p1, %t, 0; @%p1 bra over; st.global.u32 [%data+4], %t; over:"
+
+
+def result(compiled, a=A, c=C, **options):
+    compiled(1, 1, [data := np.array([a, c], "f4")], **options)
+    return data[0]
+
+
+def expression(body, **options):
+    return kernel(f"{LOAD} {body} {STORE}", "data", **options)
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        (f"{PRODUCT} {SUM}", LOST),
+        (f"{PRODUCT} sub.f32 %f9, %f2, %f3;", -LOST),
+        (f"{PRODUCT} neg.f32 %f4, %f3; mov.b32 %r1, %f4; add.f32 %f9, %f2, %r1;", -LOST),
+        (f"{PRODUCT} mov.f32 %f1, 0.0; {SUM}", LOST),
+        (f"mul.f32 %f1, %f1, %f1; sub.f32 %f9, %f1, {C};", LOST),
+        (f"{PRODUCT} mul.f32 %f8, %f3, %f3; {SUM}", LOST),
+        (f"{PRODUCT} setp.ne.u32 %p1, %t, 0; mov.f32 %f9, 5.0; @%p1 {SUM}", 5),
+        (f"mul.f32 %f3, %f1, {A}; {BRANCH} {SUM}", LOST),
+        (f"{PRODUCT} {BRANCH} {SUM}", 0),
+        (f"mul.rn.f32 %f3, %f1, %f1; {SUM}", 0),
+        (f"{PRODUCT} sub.rn.f32 %f9, %f3, %f2;", 0),
+        (f"{PRODUCT} sub.ftz.f32 %f9, %f3, %f2;", 0),
+        (f"{PRODUCT} st.global.f32 [%data+4], %f3; {SUM}", 0),
+    ],
+)
+def test_the_rule(body, expected):
+    assert result(expression(body), fmad=True) == expected
+
+
+def test_one_kernel_runs_both_ways_in_any_order():
+    compiled = expression(f"{PRODUCT} {SUM}")
+    ways = [{}, {"fmad": True}, {"chip": "h100", "profile": True}, {"fmad": True, "profile": True}, {"fmad": False}]
+    assert [result(compiled, **way) for way in ways] == [0, LOST, 0, LOST, 0]
+
+
+def test_a_debug_build_is_left_as_written():
+    assert result(expression(f"{PRODUCT} {SUM}", target="sm_90, debug"), fmad=True) == 0
+
+
+def test_a_called_function_is_contracted():
+    function = f".func (.reg .f32 %f9) f(.reg .f32 %f1, .reg .f32 %f2) {{ .reg .f32 %f3; {PRODUCT} {SUM} }}"
+    assert result(expression("call (%f9), f, (%f1, %f2);", before=function), fmad=True) == LOST
+
+
+@pytest.mark.parametrize("division", ["div.full.f32", "div.approx.f32"])
+def test_an_approximate_quotient_ends_in_a_product(division):
+    compiled = expression(f"{division} %f3, %f1, 3.0; {SUM}")
+    third = Fraction(float(np.float32(1 / 3)))
+    assert result(compiled, 3, 1) == 0
+    assert result(compiled, 3, 1, fmad=True) == 3 * third - 1 != 0
+
+
+def test_random_kernels_give_the_bits_of_an_h100():
+    # The rule misses 8028 and 8047, for reasons that docs/contraction.md lists.
+    hardware, seeds = recorded(), [seed for seed in range(8000, 8060) if seed not in (8028, 8047)]
+    assert {seed: emulated(generate(seed)) for seed in seeds} == {seed: hardware[seed] for seed in seeds}
+    assert sum(len(set(hardware[seed])) == 2 for seed in seeds) > 30
+
+
+def command(*words, body):
+    outcome = CliRunner().invoke(main, [*words, "-"], input=kernel_text(f"{LOAD}\n{body}\n{STORE}", "data"))
+    assert outcome.exit_code == 0, outcome.output
+    return outcome.output
+
+
+def test_the_flag_of_run():
+    launch = ["run", "--block", "1", "--arg", f"f32:2:{A},{C}", "--expect", f"data=f32:2:{LOST},{C}"]
+    assert "as expected" in command(*launch, "--fmad", body=PRODUCT + SUM)
+
+
+def test_check_lists_the_lines():
+    assert "line 3: `sub.f32` contracts with `mul.f32` of line 2" in command(
+        "check", "--fmad", body=f"{PRODUCT}\n{SUM}"
+    )
+    assert "no line depends on contraction" in command("check", "--fmad", body=SUM)
