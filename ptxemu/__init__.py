@@ -10,6 +10,7 @@ from ptxemu.launch.kernel import Kernel, Result
 from ptxemu.launch.module import Module, assemble, load
 from ptxemu.launch.tensor_map import TensorMap
 from ptxemu.launch.textures import Surface, Texture
+from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.observers.trace.request import Trace
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AssemblyError",
+    "Checks",
     "Debugger",
     "Error",
     "Kernel",

@@ -53,6 +53,10 @@ class KernelFault(Error):
     """The kernel did something wrong. `lanes` are the guilty threads of `warp` in `block`; `stdout` was printed."""
 
     exit_status = 1
+    others: Sequence["KernelFault"] = ()
+    """The later faults of a launch that was told to keep going."""
+    other_line: int | None = None
+    """The other access of a race or hazard, or where an uninitialised value came from."""
 
     def __init__(
         self,

@@ -17,7 +17,7 @@ from ptxemu.isa.signature import Slot, Syntax
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS, frame_base, shared_base
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import U32, U64
-from ptxemu.machine.program import Binding, Flow, Form, Operand, OperandKind, Register, Style
+from ptxemu.machine.program import Binding, Flow, Form, Named, Operand, OperandKind, Register, Style
 from ptxemu.machine.spaces import Space
 from ptxemu.source import Position
 from ptxemu.syntax import nodes
@@ -281,7 +281,7 @@ class _Binder:
         return actual
 
     def _sum(self, type: PtxType, term: Term) -> None:
-        base, number, symbol = term.base, term.offset, term.symbol
+        base, number, symbol, named = term.base, term.offset, term.symbol, None
         if isinstance(symbol, Function):
             symbol.address_taken |= self.candidate.declaration.flow is not Flow.CALL
             number, symbol = number + symbol.address, None
@@ -289,11 +289,14 @@ class _Binder:
             base = shared_base
         elif isinstance(symbol, Variable):
             in_frame = not self.setting.in_kernel and (symbol.on_stack or symbol.space is Space.LOCAL)
+            named = (
+                Named(Space.LOCAL, symbol.name, symbol.address, symbol.size) if symbol.space is Space.LOCAL else None
+            )
             base, number, symbol = frame_base if in_frame else None, number + symbol.address, None
         register = term.register.type if term.register else None
         has_number = bool(number or symbol or not register)
         kind = OperandKind(type.lanes, register, base, has_number, term.scale, term.inverted)
-        self._add(kind, Operand(term.register, number, symbol))
+        self._add(kind, Operand(term.register, number, symbol, named))
 
     def _add(self, kind: OperandKind, operand: Operand) -> None:
         self.kinds.append(kind)

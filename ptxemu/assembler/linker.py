@@ -20,7 +20,7 @@ from ptxemu.assembler.variables import aligned
 from ptxemu.errors import AssemblyError
 from ptxemu.jit import BOOL
 from ptxemu.machine.flow import FlowGraph
-from ptxemu.machine.program import Flow, Function, Instruction, Operand, Placed, Program, Register
+from ptxemu.machine.program import Flow, Function, Instruction, Named, Operand, Placed, Program, Register
 from ptxemu.machine.spaces import RESERVED_SHARED_BYTES, Space
 from ptxemu.machine.state import WARP_SIZE, Frame
 
@@ -191,8 +191,9 @@ def _resolved(
     instructions: Sequence[Instruction], shared: Mapping[Variable, int], pcs: Mapping[Label, int]
 ) -> list[Instruction]:
     def resolved(operand: Operand) -> Operand:
-        if isinstance(operand.symbol, Variable):
-            return Operand(operand.register, operand.number + shared[operand.symbol])
+        if isinstance(variable := operand.symbol, Variable):
+            named = Named(Space.SHARED, variable.name, shared[variable], None if variable.is_extern else variable.size)
+            return Operand(operand.register, operand.number + named.offset, variable=named)
         return Operand(number=pcs[operand.symbol]) if isinstance(operand.symbol, Label) else operand
 
     return [

@@ -5,7 +5,7 @@ from ptxemu.isa.declaration import instruction
 from ptxemu.isa.load_store import NEWER, PREFETCHES, with_policy
 from ptxemu.jit import U32, where
 from ptxemu.machine import access, copies, faults
-from ptxemu.machine.observer import Use
+from ptxemu.machine.observer import Queue, Use
 from ptxemu.machine.spaces import Address
 from ptxemu.machine.warp import Lanes, Warp, lane_set
 
@@ -44,12 +44,15 @@ def cp_async(
         present = jit.constant(size, U32) if ignore is None else where(ignore, 0, jit.constant(size, U32))
     warp.fault_if(present > size, faults.invalid_operand, f"a copy of {size} bytes cannot read {{}}", present)
     sources = access.locate(warp, source, present, Use.LOAD, alignment=size, mask=warp.mask & lane_set(present != 0))
-    copies.issue(warp, access.locate(warp, destination, size, Use.STORE), sources, size, present)
+    data = copies.preview(sources, warp.mask, size, present) if warp.observers else None
+    copies.issue(warp, access.locate(warp, destination, size, Use.STORE, data=data), sources, size, present)
 
 
 @instruction("cp.async.commit_group", sm=80, ptx=7.0)
 def commit_group(warp: Warp) -> None:
     copies.commit_group(warp)
+    for observer in warp.observers:
+        observer.group_committed(warp, Queue.COPIES)
 
 
 @instruction(
@@ -61,6 +64,8 @@ def commit_group(warp: Warp) -> None:
 )
 def wait_group(warp: Warp, pending: int) -> None:
     copies.wait_groups(warp, jit.constant(min(pending, jit.S32.highest), U32))
+    for observer in warp.observers:
+        observer.groups_awaited(warp, Queue.COPIES, pending)
 
 
 @instruction("cp.async.wait_all", sm=80, ptx=7.0)

@@ -12,7 +12,7 @@ from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.isa.load_store import with_policy
 from ptxemu.isa.types import PtxType
 from ptxemu.machine import access, faults, transfers
-from ptxemu.machine.observer import Use
+from ptxemu.machine.observer import Queue, Use
 from ptxemu.machine.spaces import Address
 from ptxemu.machine.tensor_maps import GRAIN
 from ptxemu.machine.warp import Lanes, Trait, Warp
@@ -95,7 +95,8 @@ def copy_to_global(
     warp: Warp, destination: Address, source: Address, size: Lanes, op: str | None = None, type: PtxType | None = None
 ) -> None:
     sources = _locate_source(warp, source, size)
-    destinations = access.locate(warp, destination, size, Use.ATOMIC if op else Use.STORE, alignment=GRAIN)
+    use = Use.ATOMIC if op else Use.STORE
+    destinations = access.locate(warp, destination, size, use, alignment=GRAIN, data=sources)
     with jit.for_each_bit(warp.mask) as lane:
         transfer = transfers.issue(warp, 1 << lane, transfers.move_bytes, size[lane])
         transfer.destination, transfer.source = destinations[lane], sources[lane]
@@ -129,6 +130,8 @@ def prefetch() -> None:
 @instruction("cp.async.bulk.commit_group", **HOPPER)
 def commit_group(warp: Warp) -> None:
     transfers.commit_group(warp)
+    for observer in warp.observers:
+        observer.group_committed(warp, Queue.BULK_COPIES)
 
 
 @instruction(
@@ -138,3 +141,5 @@ def commit_group(warp: Warp) -> None:
 def wait_group(warp: Warp, pending: int, read: bool) -> None:
     wait = transfers.wait_groups_read if read else transfers.wait_groups
     wait(warp.state, warp.mask, jit.constant(min(pending, jit.S32.highest), jit.S32))
+    for observer in warp.observers:
+        observer.groups_awaited(warp, Queue.BULK_SOURCES if read else Queue.BULK_COPIES, pending)

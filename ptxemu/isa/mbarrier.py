@@ -57,7 +57,7 @@ def _change_each(warp: Warp, barriers: Lanes, change: Change) -> Lanes:
     pointers = jit.Array(jit.spill(barriers), POINTER)
     with jit.for_each_bit(warp.mask) as lane:
         own = Change(*(amount[lane] if isinstance(amount, Value) else amount for amount in change))
-        found[lane] = mbarriers.update(warp.state, lane, warp.step.pc, pointers[lane], own)
+        found[lane] = mbarriers.update(warp.state, lane, warp.step.pc, pointers[lane], own, warp.observers)
     return jit.load(found.pointer, U64, WARP_SIZE)
 
 
@@ -149,8 +149,11 @@ _WAIT: dict[str, Any] = {
 )
 def wait_for_parity(warp: Warp, barrier: Address, phase: Lanes, semantics: str | None, scope: str | None) -> Lanes:
     """Whether the last phase of this parity is complete. A poll that fails makes the barrier's copies land."""
-    barriers = locate(warp, barrier, Use.LOAD, Ordering(semantics or "acquire", scope or "cta"), remote=False)
+    ordering = Ordering(semantics or "acquire", scope or "cta")
+    barriers = locate(warp, barrier, Use.LOAD, ordering, remote=False)
     waiting = _still_waiting(warp.state, barriers, warp.mask, lane_set(phase & 1 != 0))
+    for observer in warp.observers:
+        observer.phase_seen(warp, warp.mask & ~waiting, barriers, ordering)
     with warp.rarely(waiting != 0), when(_hurry(warp.state, barriers, waiting)):
         divergence.yield_turn(warp)
     return jit.from_bitmask(~waiting)

@@ -60,8 +60,11 @@ def _serve(execution: Execution, warp: Any, lanes: int, name: str, *columns: NDA
 
 
 def _malloc(thread: ThreadMemory, size: int, line: int) -> int:
-    memory = thread.execution.memory
-    return memory.heap.allocate(memory, size, line)
+    execution = thread.execution
+    if address := execution.memory.heap.allocate(execution.memory, size, line):
+        for observer in execution.observers:
+            observer.allocated(execution, address)
+    return address
 
 
 def _free(thread: ThreadMemory, address: int, line: int) -> int:

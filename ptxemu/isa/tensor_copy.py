@@ -56,6 +56,8 @@ def _for_each_box(
         boxes.clip(warp.state, lane, record, [coordinate[lane] for coordinate in corner], use, box)
         box.shared_address, warp.mask = shared.value[lane], 1 << lane
         yield lane, record, box
+        for observer in warp.observers:
+            observer.box_accessed(warp, record.global_address, box, use)
     warp.mask = everyone
 
 

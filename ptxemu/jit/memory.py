@@ -60,8 +60,8 @@ def table(data: bytes | NDArray[Any]) -> Value:
     return Value(name, POINTER)
 
 
-def clear(pointer: Value, size: Operand) -> None:
-    arguments = [("ptr", pointer.ir), ("i8", "0"), ("i64", _byte_count(size)), ("i1", "false")]
+def clear(pointer: Value, size: Operand, byte: int = 0) -> None:
+    arguments = [("ptr", pointer.ir), ("i8", str(byte)), ("i64", _byte_count(size)), ("i1", "false")]
     current().call("llvm.memset.p0.i64", "void", arguments)
 
 

@@ -24,6 +24,7 @@ from ptxemu.machine.memory import Allocation
 from ptxemu.machine.observer import Observer
 from ptxemu.machine.program import Program
 from ptxemu.machine.spaces import RESERVED_SHARED_BYTES
+from ptxemu.observers.sanitizer.options import Checks
 
 if TYPE_CHECKING:
     from ptxemu.launch.module import Module
@@ -70,6 +71,7 @@ class Kernel:
         shared_mem: int = 0,
         cluster: ShapeLike | None = None,
         cooperative: bool = False,
+        sanitize: bool | Checks = False,
         profile: bool = False,
         trace: Trace | str | os.PathLike[str] | None = None,
         chip: str = "h100",
@@ -86,6 +88,7 @@ class Kernel:
             shared_mem=shared_mem,
             cluster=cluster,
             cooperative=cooperative,
+            sanitize=sanitize,
             profile=profile,
             trace=trace,
             chip=chip,
@@ -106,6 +109,7 @@ class Kernel:
         shared_mem: int = 0,
         cluster: ShapeLike | None = None,
         cooperative: bool = False,
+        sanitize: bool | Checks = False,
         profile: bool = False,
         trace: Trace | str | os.PathLike[str] | None = None,
         chip: str = "h100",
@@ -151,6 +155,12 @@ class Kernel:
             observers = [*observers, Tracer(trace)]
         for onlooker in ONLOOKERS:
             observers = [*observers, *onlooker(self)]
+        if sanitize:
+            from ptxemu.observers.sanitizer.observer import Sanitizer
+
+            if not isinstance(sanitize, Checks | bool):
+                raise LaunchError(f"`sanitize` is a bool or `ptxemu.Checks`, not {sanitize!r}", parameter="sanitize")
+            observers = [*observers, Sanitizer(sanitize if isinstance(sanitize, Checks) else Checks())]
         if profile:
             from ptxemu.observers.profile.counting import Profiler
 

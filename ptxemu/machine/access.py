@@ -84,6 +84,7 @@ def locate(
     alignment: int | None = None,
     mask: Value | None = None,
     ordering: Ordering = WEAK,
+    data: Lanes | None = None,
 ) -> Lanes:
     """Check an access, announce it, and return each lane's host pointer. It is aligned to its size by default."""
     mask = warp.mask if mask is None else mask
@@ -92,7 +93,7 @@ def locate(
         alignment = size
     pointers = _locate(warp.state, address.space, address.value, size, alignment, use, mask)
     for observer in warp.observers:
-        observer.accessed(warp, Access(address, size, use, ordering, mask, pointers))
+        observer.accessed(warp, Access(address, size, use, ordering, mask, pointers, data))
     return pointers
 
 
@@ -129,7 +130,8 @@ def store(warp: Warp, address: Address, elements: list[Lanes], ordering: Orderin
     """Where lanes store to the same address, the highest wins."""
     size = elements[0].type.size * len(elements)
     if warp.observers:
-        locate(warp, address, size, Use.STORE, ordering=ordering)
+        rows = jit.spill(jit.interleave([element.broadcast(WARP_SIZE) for element in elements]))
+        locate(warp, address, size, Use.STORE, ordering=ordering, data=rows + LANE * size)
     raw = [element.unsigned.broadcast(WARP_SIZE) for element in elements]
     arguments = warp.state, address.space, address.value.broadcast(WARP_SIZE), warp.mask, raw
     if not (pattern := _pattern(warp, address, size)):

@@ -82,7 +82,7 @@ def load(transfer: Transfer) -> None:
     """What lies outside the tensor is filled in."""
     box = transfer.box
     fill = box.fill.broadcast(GRAIN // U16.size).view(U8)
-    with _for_each_row(box) as (row, start, stop, in_shared), jit.for_range(box.row_bytes, step=GRAIN) as offset:
+    with for_each_row(box) as (row, start, stop, in_shared), jit.for_range(box.row_bytes, step=GRAIN) as offset:
         piece = transfer.destination + _swizzled(box, in_shared + offset)
         with when((offset >= start) & (offset + GRAIN <= stop)):
             jit.store(piece, jit.load(row + offset, U8, GRAIN))
@@ -106,17 +106,23 @@ def _round_to_tf32(element: Value) -> None:
 def store(transfer: Transfer) -> None:
     """Whole pieces are written, so a row that ends within one spills over. Here it stops at the allocation's end."""
     box = transfer.box
-    with _for_each_row(box) as (row, start, stop, in_shared), jit.for_range(stop, start=start, step=GRAIN) as offset:
-        piece = transfer.source + _swizzled(box, in_shared + offset)
-        room = box.limit.view(U64) - (row + offset).view(U64)
+    with for_each_stored_piece(box) as (place, offset):
+        piece, room = transfer.source + offset, box.limit.view(U64) - place.view(U64)
         with when((transfer.combine == NULL) & (room >= GRAIN)):
-            jit.store(row + offset, jit.load(piece, U8, GRAIN))
+            jit.store(place, jit.load(piece, U8, GRAIN))
         with otherwise():
-            transfers.deliver(transfer, row + offset, piece, jit.minimum(room, GRAIN).to(U32))
+            transfers.deliver(transfer, place, piece, jit.minimum(room, GRAIN).to(U32))
 
 
 @contextmanager
-def _for_each_row(box: Box) -> Iterator[tuple[Value, Value, Value, Value]]:
+def for_each_stored_piece(box: Box) -> Iterator[tuple[Value, Value]]:
+    """Its host address in the tensor, and its offset in shared memory."""
+    with for_each_row(box) as (row, start, stop, in_shared), jit.for_range(stop, start=start, step=GRAIN) as offset:
+        yield row + offset, _swizzled(box, in_shared + offset)
+
+
+@contextmanager
+def for_each_row(box: Box) -> Iterator[tuple[Value, Value, Value, Value]]:
     """Each row's host address, the range of its bytes that are in the tensor, and its offset in shared memory."""
     in_shared = Variable(jit.constant(0, U32))
     row, inside = box.first + -box.bytes_from.to(S64), jit.constant(True, jit.BOOL)

@@ -4,6 +4,7 @@ from ptxemu import jit
 from ptxemu.jit import NULL, POINTER, U32, Value, Variable, otherwise, when, where
 from ptxemu.machine import faults, residents
 from ptxemu.machine.divergence import park, push_join
+from ptxemu.machine.observer import Observers
 from ptxemu.machine.spaces import CODE_BASE, FUNCTION_SPACING
 from ptxemu.machine.state import WARP_SIZE, Callee, Frame, WarpState
 from ptxemu.machine.warp import Lanes, Warp, fault, lane_set
@@ -11,7 +12,7 @@ from ptxemu.machine.warp import Lanes, Warp, fault, lane_set
 
 def call(warp: Warp, target: Lanes) -> None:
     """The whole path calls, each lane the function at its own address. The arguments are on top of the stack."""
-    _call(warp.state, target.broadcast(WARP_SIZE), warp.step.join)
+    _call(warp.state, target.broadcast(WARP_SIZE), warp.step.join, warp.observers)
     warp.reschedule()
 
 
@@ -39,6 +40,8 @@ def grow_stack(warp: Warp, size: Lanes, alignment: int) -> Lanes:
     warp.fault_if((size > limit.to(size.type)) | (start + size.to(U32) > limit), faults.stack_overflow)
     set_stack(warp, round_up(start + size.to(U32), warp.launch.stack_alignment))
     clear_locals(warp.state, warp.mask, start, size.to(U32))
+    for observer in warp.observers:
+        observer.stack_grew(warp, start, size.to(U32))
     return start
 
 
@@ -60,7 +63,7 @@ def clear_locals(state: WarpState, lanes: Value, start: Lanes, size: Lanes) -> N
 
 
 @jit.routine
-def _call(state: WarpState, targets: Lanes, join_pc: Value) -> None:
+def _call(state: WarpState, targets: Lanes, join_pc: Value, observers: Observers) -> None:
     launch, caller, everyone = state.launch, state.frame, state.active
     state.fuel -= 1
     with jit.forever() as each_target:
@@ -82,6 +85,8 @@ def _call(state: WarpState, targets: Lanes, join_pc: Value) -> None:
         frame.caller, frame.callee, frame.return_pc, frame.users = caller, callee, state.pc + 1, lanes
         frame.locals, frame.stack = base, top
         start_frame(frame, callee)
+        for observer in observers:
+            observer.frame_started(state, lanes, frame, callee)
         with when(lanes == everyone):
             state.pc, state.frame = callee.entry, frame
             each_target.exit()

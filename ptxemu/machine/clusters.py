@@ -3,6 +3,7 @@
 from ptxemu import jit
 from ptxemu.jit import U32, when
 from ptxemu.machine import faults, rendezvous
+from ptxemu.machine.observer import Observers
 from ptxemu.machine.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
 from ptxemu.machine.state import ALL_LANES, Cluster
 from ptxemu.machine.warp import Lanes, Warp
@@ -39,7 +40,9 @@ def arrive(warp: Warp) -> None:
     state.cluster_arrived |= warp.mask
     state.cluster_may_wait |= warp.mask
     warp.cluster.barrier_busy = True
-    open_if_complete(warp.cluster)
+    for observer in warp.observers:
+        observer.cluster_barrier_reached(warp)
+    open_if_complete(warp.cluster, warp.observers)
 
 
 def wait(warp: Warp) -> None:
@@ -52,15 +55,20 @@ def wait(warp: Warp) -> None:
         state.blocked = state.waits_for_cluster = True
         state.barrier_pc, state.pc = warp.step.pc, warp.step.pc + 1
         warp.reschedule()
+    with jit.otherwise():
+        for observer in warp.observers:
+            observer.cluster_barrier_passed(warp)
 
 
 @jit.routine
-def open_if_complete(cluster: Cluster) -> None:
+def open_if_complete(cluster: Cluster, observers: Observers) -> None:
     """The barrier opens once every thread has either arrived or exited."""
     with jit.for_range(cluster.warp_count) as from_last:
         state = cluster.warps[cluster.warp_count - 1 - from_last]
         with when(state.live & ~state.cluster_arrived != 0):
             jit.leave()
+    for observer in observers:
+        observer.cluster_barrier_opened(cluster)
     with jit.for_range(cluster.warp_count) as index:
         state = cluster.warps[index]
         state.blocked &= ~state.waits_for_cluster

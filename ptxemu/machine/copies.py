@@ -2,8 +2,8 @@
 
 from ptxemu import jit
 from ptxemu.jit import POINTER, U8, U32, Value, Variable, otherwise, when, where
-from ptxemu.machine.state import COPY_QUEUE_LENGTH, Copy, WarpState
-from ptxemu.machine.warp import Lanes, Trait, Warp, lane_set
+from ptxemu.machine.state import COPY_QUEUE_LENGTH, WARP_SIZE, Copy, WarpState
+from ptxemu.machine.warp import LANE, Lanes, Trait, Warp, lane_set
 
 _WIDEST = 16
 
@@ -20,6 +20,16 @@ def issue(warp: Warp, destination: Lanes, source: Lanes, size: int, source_size:
     copy.number = state.copies_issued
     state.copies_issued += 1
     state.copy_count += 1
+
+
+def preview(source: Lanes, lanes: Value, size: int, source_size: Lanes) -> Lanes:
+    """Pointers to the bytes that each lane would write if its copy landed now."""
+    rows = jit.scratch(WARP_SIZE * size)
+    jit.clear(rows, WARP_SIZE * size)
+    sources, sizes = jit.Array(jit.spill(source), POINTER), source_size.broadcast(WARP_SIZE)
+    with jit.for_each_bit(lanes & lane_set(sizes != 0)) as lane:
+        jit.copy(rows + lane * size, sources[lane], sizes[lane])
+    return rows + LANE * size
 
 
 def commit_group(warp: Warp) -> None:

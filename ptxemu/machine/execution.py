@@ -59,6 +59,7 @@ class Execution:
         self.observer_types = tuple(map(type, observers))
         self.stdout = bytearray()
         self.warnings: list[str] = []
+        self.deferred_faults: list[KernelFault] = []  # found by an observer that lets the launch go on
         self.tuner: Tuner | None = None
         self.profile: Any = None  # the profiler leaves its table here
         if self.observer_types not in program.prepared:
@@ -95,6 +96,10 @@ class Execution:
             error.stdout = self.printed
         if error is None and not self.worker.residents:
             self.program.prepared[Resident] = self.plan, self.launch, [*self.residents.values()][: self._threads]
+        if self.deferred_faults and isinstance(error, KernelFault | None):
+            first, *others = self.deferred_faults
+            first.others, first.stdout = others + ([error] if error else []), self.printed
+            raise first from None
 
     @property
     def printed(self) -> str:

@@ -128,7 +128,7 @@ def describe_address(
     allocation, offset = found
     if allocation.freed:
         return f"offset {offset} of {allocation.name}", True, "memory cannot be used after `free`"
-    place, missed = _relative_to(allocation.name, allocation.size, offset, size)
+    place, missed = relative_to(allocation.name, allocation.size, offset, size)
     if not missed and use is not Use.LOAD and not allocation.writable:
         return f"{place}, which is read-only", True, None
     return place, missed, None
@@ -203,14 +203,14 @@ def _signed(offset: int) -> int:
 
 
 def _in_window(name: str, window_size: int, variables: Sequence[Placed], offset: int, size: int) -> tuple[str, bool]:
-    place, missed = _relative_to(name, window_size, offset, size)
+    place, missed = relative_to(name, window_size, offset, size)
     if nearest := [variable for variable in variables if variable.offset <= offset][-1:] or variables[:1]:
-        place, _ = _relative_to(f"`{nearest[0].name}`", nearest[0].size, offset - nearest[0].offset, size)
+        place, _ = relative_to(f"`{nearest[0].name}`", nearest[0].size, offset - nearest[0].offset, size)
         place += f" and outside {name}" * missed
     return place, missed
 
 
-def _relative_to(name: str, extent: int, offset: int, size: int) -> tuple[str, bool]:
+def relative_to(name: str, extent: int, offset: int, size: int) -> tuple[str, bool]:
     if offset < 0:
         return f"{-offset} bytes before the start of {name} ({extent} bytes)", True
     if offset + size > extent:

@@ -27,13 +27,13 @@ def start_next_cluster(cluster: Cluster, observers: Observers) -> Value:
 def exit_lanes(warp: Warp) -> None:
     state = warp.state
     with warp.rarely((warp.mask != state.live) | (state.frame.pointer != state.kernel_frame.pointer)):
-        _leave_warp(state, warp.mask)
+        _leave_warp(state, warp.mask, warp.observers)
         with when(state.live != 0):
             # The rest of the warp is parked, but for these lanes the instruction is over.
             for observer in warp.observers:
                 observer.after(warp)
             warp.suspend()
-    _finish_warp(state)
+    _finish_warp(state, warp.observers)
     warp.reschedule()
 
 
@@ -72,7 +72,7 @@ def _reset_warp(state: WarpState) -> None:
 
 
 @jit.routine
-def _leave_warp(state: WarpState, lanes: Value) -> None:
+def _leave_warp(state: WarpState, lanes: Value, observers: Observers) -> None:
     """Some lanes exit. Whoever waited for them need not any more."""
     calls.unwind(state, lanes)
     state.live &= ~lanes
@@ -82,27 +82,27 @@ def _leave_warp(state: WarpState, lanes: Value) -> None:
     state.converging = 0
     rendezvous.resume_complete_meetings(state)
     with when(state.at_barrier != 0):
-        barriers.arrive_if_whole(state)
+        barriers.arrive_if_whole(state, observers)
 
 
-def _finish_warp(state: WarpState) -> None:
+def _finish_warp(state: WarpState, observers: Observers) -> None:
     state.live = state.active = 0
     block, cluster = state.block, state.cluster
     block.live_warps -= 1
     cluster.live_warps -= 1
     unsettled = state.copy_count | block.busy_barriers | cluster.transfer_count | cluster.barrier_busy.to(U32)
     with when((unsettled != 0) | (block.leave_warpgroup != jit.NULL), unlikely=True):
-        _settle(state)
+        _settle(state, observers)
 
 
 @jit.routine
-def _settle(state: WarpState) -> None:
+def _settle(state: WarpState, observers: Observers) -> None:
     copies.land_all(state)
     with when(state.block.leave_warpgroup != jit.NULL):
         jit.call_pointer(state.block.leave_warpgroup, None, state)
     with jit.for_each_bit(state.block.busy_barriers) as number:
-        barriers.open_if_complete(state.block, number)
+        barriers.open_if_complete(state.block, number, observers)
     with when(state.cluster.barrier_busy):
-        clusters.open_if_complete(state.cluster)
+        clusters.open_if_complete(state.cluster, observers)
     with when(state.cluster.live_warps == 0):
         transfers.land_all(state.cluster)

@@ -12,6 +12,7 @@ from ptxemu import jit
 from ptxemu.jit import U64, Value, where
 from ptxemu.machine import faults
 from ptxemu.machine.memory import host_bytes
+from ptxemu.machine.observer import Observers
 from ptxemu.machine.spaces import RANK_SHIFT, Space
 from ptxemu.machine.state import Block, WarpState
 from ptxemu.machine.warp import fault
@@ -72,10 +73,14 @@ class Change(NamedTuple):
     drops: Value | int = 0
 
 
-def update(state: WarpState, lane: Value, pc: Value, barrier: Value, change: Change) -> Value:
+def update(state: WarpState, lane: Value, pc: Value, barrier: Value, change: Change, observers: Observers) -> Value:
     """Apply a change for the instruction at `pc`, and return the bits that the barrier had before."""
     amounts = (each.to(jit.S64) if isinstance(each, Value) else jit.constant(each, jit.S64) for each in change)
-    return _update(state, lane, pc, barrier, *amounts)
+    before = _update(state, lane, pc, barrier, *amounts)
+    for observer in observers:
+        with jit.when(read(barrier).parity != unpack(before).parity):
+            observer.phase_completed(state, barrier)
+    return before
 
 
 @jit.routine

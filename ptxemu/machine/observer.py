@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 from ptxemu import jit
 from ptxemu.jit import POINTER, Value
 from ptxemu.machine.spaces import Address
-from ptxemu.machine.state import Block, Launch
+from ptxemu.machine.state import Block, Box, Callee, Cluster, Frame, Launch, Transfer, WarpState
 
 if TYPE_CHECKING:
     from ptxemu.machine.execution import Execution
@@ -33,6 +33,15 @@ class Ordering(NamedTuple):
 WEAK = Ordering()
 
 
+class Queue(enum.Enum):
+    """A kind of asynchronous work that is committed and waited for in groups."""
+
+    COPIES = enum.auto()
+    BULK_COPIES = enum.auto()
+    BULK_SOURCES = enum.auto()  # a wait for bulk copies only to have read
+    MULTIPLICATIONS = enum.auto()
+
+
 class Access(NamedTuple):
     """A warp's access, already checked. `pointers` are host addresses, valid in the lanes of `mask`."""
 
@@ -42,6 +51,7 @@ class Access(NamedTuple):
     ordering: Ordering
     mask: Value
     pointers: Value
+    data: Value | None = None  # where each lane's bytes are, for a store that has them at hand
 
 
 class Observer:
@@ -60,6 +70,9 @@ class Observer:
 
     def finish(self, execution: Execution) -> None:
         """After the last step, however the launch ended."""
+
+    def allocated(self, execution: Execution, address: int) -> None:
+        """`malloc` is about to return a block."""
 
     @classmethod
     def native_state(cls, launch: Launch) -> Value:
@@ -80,6 +93,70 @@ class Observer:
     @classmethod
     def after(cls, warp: Warp) -> None:
         """The instruction has written its results. Lanes that must wait to run it again do not get here."""
+
+    @classmethod
+    def frame_started(cls, state: WarpState, lanes: Value, frame: Frame, callee: Callee) -> None:
+        """Some lanes are about to enter a function that they called."""
+
+    @classmethod
+    def stack_grew(cls, warp: Warp, start: Value, size: Value) -> None:
+        """Each lane has reserved bytes at a local address."""
+
+    # Synchronization
+
+    @classmethod
+    def met(cls, warp: Warp, members: Value) -> None:
+        """All the live lanes of each lane's member mask have come, and none has gone on."""
+
+    @classmethod
+    def barrier_reached(cls, state: WarpState) -> None:
+        """A whole warp arrives at `state.barrier`, which has not counted it yet."""
+
+    @classmethod
+    def barrier_opened(cls, block: Block, number: Value) -> None:
+        """Its record still says who waited."""
+
+    @classmethod
+    def cluster_barrier_reached(cls, warp: Warp) -> None:
+        """The lanes arrive."""
+
+    @classmethod
+    def cluster_barrier_opened(cls, cluster: Cluster) -> None:
+        """The warps that waited still say so."""
+
+    @classmethod
+    def cluster_barrier_passed(cls, warp: Warp) -> None:
+        """The lanes need not wait, since it has opened already."""
+
+    @classmethod
+    def phase_completed(cls, state: WarpState, barrier: Value) -> None:
+        """Of the mbarrier at a host address."""
+
+    @classmethod
+    def phase_seen(cls, warp: Warp, lanes: Value, barriers: Value, ordering: Ordering) -> None:
+        """These lanes find that their mbarrier's phase is complete."""
+
+    # Asynchronous work
+
+    @classmethod
+    def group_committed(cls, warp: Warp, queue: Queue) -> None:
+        """The lanes close a group."""
+
+    @classmethod
+    def groups_awaited(cls, warp: Warp, queue: Queue, pending: int) -> None:
+        """The lanes go on only when all their groups are complete, but for the newest `pending`."""
+
+    @classmethod
+    def box_accessed(cls, warp: Warp, tensor: Value, box: Box, use: Use) -> None:
+        """One lane's tensor copy will touch a box of the allocation that holds the global address `tensor`."""
+
+    @classmethod
+    def transfer_issued(cls, warp: Warp, transfer: Transfer) -> None:
+        """Its accesses have been announced."""
+
+    @classmethod
+    def transfer_landed(cls, transfer: Transfer) -> None:
+        """It is about to report to its mbarrier."""
 
 
 Observers = tuple[type[Observer], ...]

@@ -38,12 +38,22 @@ class OperandKind(NamedTuple):
     inverted: bool = False
 
 
+class Named(NamedTuple):
+    """A shared or local variable whose address an operand takes. A size of None is all dynamic shared memory."""
+
+    space: Space
+    name: str
+    offset: int
+    size: int | None
+
+
 class Operand(NamedTuple):
     """What differs between instructions of one form. Until linking, `symbol`'s address is missing from `number`."""
 
     register: Register | None = None
     number: int = 0
     symbol: Hashable = None
+    variable: Named | None = None
 
 
 class Style(enum.Enum):

@@ -29,6 +29,9 @@ def meet(warp: Warp, member_mask: Lanes | None, offer: Lanes | None = None) -> M
     offer = (jit.constant(0, U32) if offer is None else offer).broadcast(WARP_SIZE)
     offers, present = Variable(offer), Variable(warp.mask)
     absent = warp.mask & lane_set(members & ~warp.mask != 0)
+    for observer in warp.observers:
+        with when((absent == 0) | (state.resumed != 0)):
+            observer.met(warp, members)
     with warp.rarely(absent | state.resumed != 0):
         with when(state.resumed == 0):
             topic = jit.constant(zlib.crc32(warp.form.opcode.encode()), U32)

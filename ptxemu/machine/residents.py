@@ -83,6 +83,7 @@ class Resident:
             at[name] = [start + index * size for index in range(count)]
             start += _whole_lines(count * size)
         self.address = at["cluster"][0]
+        self.size = self._buffer.size
         self._visible_state = self._buffer[at["blocks"][0] - self.address :]
         self.call_frames: list[Bytes] = []
         self.call_frame_bytes = 0

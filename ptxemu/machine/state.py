@@ -45,6 +45,7 @@ class Frame(Struct):
     return_pc = Field(U32)
     caller = Link(lambda: Frame)  # in a pooled frame, the next one
     callee = Link(lambda: Callee)
+    shadow = Field(POINTER)  # the sanitizer's record of these registers
     locals = Field(U32, WARP_SIZE)  # the local address of this call's variables
     stack = Field(U32, WARP_SIZE)  # the first free local address
 
@@ -163,6 +164,7 @@ class Transfer(Struct):
     staged = Field(BOOL)  # it has read its source, and `source` now points to a copy
     combine = Field(POINTER)  # the function of a reduction
     copies_issued = Field(U32)  # by its warp, for `cp.async.mbarrier.arrive`
+    stamp = Field(U32, 2)  # the sanitizer's note of when it was issued
     payload = Field(U8, 16)  # of `st.async` and `red.async`
     box = Records(Box)
 
@@ -232,6 +234,7 @@ class WarpState(Struct):
     copies = Link(lambda: Copy, fixed=True)
     multiplication_entries = Link(lambda: Multiplication, fixed=True)
     clock = Field(U64)
+    observer_state = Field(POINTER, OBSERVER_SLOTS)
     traced = Field(BOOL)
     traced_joins = Field(U64)  # a digest of the divergence stack, as the trace last recorded it
 

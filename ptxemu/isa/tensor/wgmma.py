@@ -20,6 +20,7 @@ from ptxemu.isa.types import PtxType
 from ptxemu.jit import U32, Value, where
 from ptxemu.machine import rendezvous, warpgroups
 from ptxemu.machine.handlers import Indexable, read_register, write_register
+from ptxemu.machine.observer import Queue
 from ptxemu.machine.state import Multiplication, WarpState
 from ptxemu.machine.warp import Lanes, Trait, Warp
 
@@ -167,6 +168,8 @@ def _check_pending(pending: int) -> str | None:
 @instruction("wgmma.wait_group.sync.aligned", "#pending", sm="90a", ptx=8.0, check=_check_pending)
 def wait_group(warp: Warp, pending: int) -> None:
     rendezvous.converge(warp)
+    for observer in warp.observers:
+        observer.groups_awaited(warp, Queue.MULTIPLICATIONS, pending)
     warpgroups.wait_groups(warp, pending)
     warp.traits.add(Trait.SCHEDULES)  # It writes registers that are not its operands, so fused code must end here.
 

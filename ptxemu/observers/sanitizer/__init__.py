@@ -1,0 +1,1 @@
+"""Finds races, uninitialised values, asynchronous hazards and misuse of convergence. Start at `observer.py`."""

@@ -1,0 +1,166 @@
+"""Sends each announced access to the checks that apply to it."""
+
+from ptxemu import jit
+from ptxemu.jit import BOOL, U8, U32, U64, Value, when, where
+from ptxemu.machine import boxes, handlers
+from ptxemu.machine.observer import WEAK, Access, Use
+from ptxemu.machine.program import Form, Style
+from ptxemu.machine.spaces import RANK_SHIFT, SLOT_BITS, WINDOW_BASES, Space
+from ptxemu.machine.state import WARP_SIZE, Box
+from ptxemu.machine.warp import Lanes, Warp, lane_set
+from ptxemu.observers.sanitizer import asynchronous, contents, ordering, plans, races, registers, repeats, reports
+from ptxemu.observers.sanitizer.state import Effect, Engine, Reach, WarpWatch, watch_of
+
+_EFFECTS = {Use.LOAD: Effect.READ, Use.STORE: Effect.WRITE, Use.ATOMIC: Effect.UPDATE}
+
+
+def operand_named(warp: Warp, name: str) -> Lanes | None:
+    binding = next((each for each in warp.form.inputs if each.name == name), None)
+    return handlers.fetch(warp, handlers.FrameOperands(warp), binding.operands[0]) if binding else None
+
+
+def engine_of(warp: Warp, use: Use) -> Value:
+    """Of the data that an instruction moves."""
+    words = warp.form.modifiers
+    if plans.is_product(warp.form):
+        engine = Engine.WGMMA
+    elif "async" not in words:
+        engine = Engine.THREAD
+    elif "bulk_group" in words:
+        engine = Engine.BULK_READ if use is Use.LOAD else Engine.BULK_WRITE
+    elif "mbarrier" not in words and (barrier := operand_named(warp, "barrier")) is not None:
+        return asynchronous.engine_for(warp.first(barrier))
+    else:
+        engine = Engine.COPY
+    return jit.constant(engine, U32)
+
+
+def check(warp: Warp, access: Access) -> None:
+    space, form, watch = access.address.space, warp.form, watch_of(warp.state)
+    if space in (Space.CONST, Space.PARAM):
+        return
+    touch, sizes = watch.common.touch, _sizes(access.size)
+    touch.addresses, touch.memory = access.address.value.to(U64) + WINDOW_BASES.get(space, 0), access.pointers
+    if _is_first_address(form, access):
+        with when(watch.common.sites[warp.step.pc].has_variable):
+            _check_variable(watch, access.mask, sizes)
+    if space is not Space.LOCAL:
+        _check_order(warp, watch, access, sizes)
+    _follow_contents(warp, watch, access, sizes)
+
+
+def check_box(warp: Warp, tensor: Value, box: Box, use: Use) -> None:
+    watch, lane = watch_of(warp.state), jit.trailing_zeros(warp.mask)
+    _describe(warp, watch, engine_of(warp, use), use, Reach.GRID if use is Use.ATOMIC else Reach.WEAK, fenced=True)
+    if use is not Use.LOAD:
+        contents.send_box(watch, lane, box)
+        watch.common.touch.repeats = repeats.box_store_repeats(warp.state, box)
+    _check_rows(watch, warp.mask, tensor >> SLOT_BITS, box)
+
+
+def _sizes(size: Value | int) -> Lanes:
+    return (size.to(U32) if isinstance(size, Value) else jit.constant(size, U32)).broadcast(WARP_SIZE)
+
+
+def _is_mbarrier(form: Form, access: Access) -> bool:
+    return access.ordering is not WEAK and any(each.name == "barrier" for each in form.inputs)
+
+
+def _is_tensor_map(form: Form, access: Access) -> bool:
+    return "tensor" in form.modifiers and isinstance(access.size, int) and access.ordering is WEAK
+
+
+def _is_first_address(form: Form, access: Access) -> bool:
+    """Whether it goes through the operand that `provenance.py` traces."""
+    addresses = [each for each in form.inputs if each.style is Style.ADDRESS and each.space is not Space.GLOBAL]
+    names = [each.name for each in addresses if each.name != "map"]
+    if access.address.space is Space.GLOBAL or not names or _is_tensor_map(form, access):
+        return False
+    if _is_mbarrier(form, access):
+        return names[0] == "barrier"
+    return not ("source" in names[1:] and access.use is Use.LOAD)
+
+
+@jit.routine
+def _check_variable(watch: WarpWatch, lanes: Value, sizes: Lanes) -> None:
+    state = watch.state
+    site = watch.common.sites[state.pc]
+    start = site.variable_start + where(site.variable_is_local, state.frame.locals, 0)
+    offsets = watch.common.touch.addresses.to(U32) % (1 << RANK_SHIFT) - start
+    outside = lanes & lane_set((offsets > site.variable_size) | (offsets + sizes > site.variable_size))
+    reports.overrun(watch, outside, offsets.signed, sizes)
+
+
+def _describe(warp: Warp, watch: WarpWatch, engine: Value, use: Use, reach: Reach, *, fenced: bool) -> None:
+    """Fill in `Common.touch`. An access through the async proxy sees only writes that have been `fenced`."""
+    touch = watch.common.touch
+    entry = touch.entry
+    entry.agent, entry.pc, entry.engine = watch.agent, warp.step.pc, engine.to(U8)
+    entry.effect, entry.reach = _EFFECTS[use], reach
+    entry.time = warp.state.multiplications.committed if plans.is_product(warp.form) else watch.common.clock
+    touch.fence = Engine.FENCED_SHARED if fenced else Engine.THREAD
+    touch.has_data = touch.repeats = touch.communicates = False
+
+
+def _check_order(warp: Warp, watch: WarpWatch, access: Access, sizes: Lanes) -> None:
+    form, touch, (semantics, scope) = warp.form, watch.common.touch, access.ordering
+    # Lanes wait for each other at a matrix load or store, which is then one access by the whole warp.
+    collective = form.opcode in ("ldmatrix", "stmatrix", "wmma", "wgmma") or "cp_fenceproxy" in form.modifiers
+    if collective:
+        ordering.synchronize_lanes(watch, warp.mask, warp.mask.broadcast(WARP_SIZE))
+
+    if _is_mbarrier(form, access):
+        _describe(warp, watch, jit.constant(Engine.THREAD, U32), access.use, Reach.GRID, fenced=False)
+    elif _is_tensor_map(form, access):
+        _describe(warp, watch, jit.constant(Engine.THREAD, U32), access.use, Reach.WEAK, fenced=False)
+    else:
+        reach = Reach.GRID if access.use is Use.ATOMIC and not scope else Reach.of(scope)
+        through_async_proxy = "bulk" in form.modifiers or plans.is_product(form)
+        _describe(warp, watch, engine_of(warp, access.use), access.use, reach, fenced=through_async_proxy)
+        touch.communicates = access.ordering is not WEAK
+        touch.acquires, touch.releases = semantics in ("acquire", "acq_rel"), semantics in ("release", "acq_rel")
+    if form.opcode == "atom":
+        used = watch.common.sites[warp.step.pc].result_is_used
+        touch.entry.effect = where(used, jit.constant(Effect.EXCHANGE, U8), Effect.UPDATE)
+    if access.data is not None and "bulk" in form.modifiers:
+        ends = (warp.first(each) for each in (access.pointers, access.data, sizes))
+        touch.repeats = (jit.count_ones(access.mask) == 1) & repeats.bulk_store_repeats(warp.state, *ends)
+    elif access.data is not None:
+        touch.has_data, touch.data = True, access.data
+    races.check(watch, access.mask, sizes)
+
+    if collective and not plans.is_product(form):
+        ordering.synchronize_lanes(watch, warp.mask, warp.mask.broadcast(WARP_SIZE))
+    if form.opcode == "mbarrier" and {"arrive", "arrive_drop"} & set(form.modifiers):
+        asynchronous.arrive(watch, access.mask, access.pointers, jit.constant(semantics == "release", BOOL))
+
+
+@jit.routine
+def _check_rows(watch: WarpWatch, lanes: Value, slot: Value, box: Box) -> None:
+    touch, region = watch.common.touch, watch.state.launch.regions[jit.minimum(slot, watch.state.launch.last_slot)]
+    with boxes.for_each_row(box) as (row, start, stop, _), when(start < stop):
+        touch.addresses = (slot << SLOT_BITS) + (row + start).view(U64) - region.host_address.view(U64)
+        races.check(watch, lanes, (stop - start).broadcast(WARP_SIZE))
+
+
+def _follow_contents(warp: Warp, watch: WarpWatch, access: Access, sizes: Lanes) -> None:
+    form, lanes, size = warp.form, access.mask, access.size
+    if plans.is_plain_load(form):
+        assert isinstance(size, int)
+        contents.load(watch, lanes, size, warp.mask)
+    elif plans.is_plain_store(form):
+        assert isinstance(size, int)
+        contents.store(watch, lanes, size, warp.mask, registers.any_marked(warp.frame, warp.step, len(form.kinds)))
+    elif plans.is_atomic(form):
+        marked = registers.any_marked(warp.frame, warp.step, len(form.kinds))
+        contents.update(watch, lanes, sizes, jit.constant("exch" in form.modifiers, BOOL), marked)
+    elif plans.is_product(form):
+        assert isinstance(size, int)
+        contents.multiply(watch, lanes, size)
+    elif form.opcode == "<pass>":
+        if access.use is Use.STORE:
+            contents.pass_parameter(watch, lanes)
+    elif access.use is Use.STORE:
+        contents.overwrite(watch, lanes, sizes)
+    elif access.use is Use.LOAD and "bulk_group" in form.modifiers and "tensor" not in form.modifiers:
+        contents.send(watch, lanes, sizes)

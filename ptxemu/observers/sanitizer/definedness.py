@@ -1,0 +1,85 @@
+"""Follows undefined bits from register to register, and reports those that steer a thread.
+
+Correct compiler output computes with garbage that it never uses, so reading it is no fault. It becomes one in an
+address, a branch or the like, here, or when it is stored to global memory, in `contents.py`.
+"""
+
+from ptxemu import jit
+from ptxemu.jit import U32, U64, Value, Variable, when, where
+from ptxemu.machine.state import WARP_SIZE
+from ptxemu.machine.warp import lane_set
+from ptxemu.observers.sanitizer import origins, probes, registers, reports
+from ptxemu.observers.sanitizer.plans import Role, Rule
+from ptxemu.observers.sanitizer.registers import OWNED, for_each_register, mark_at
+from ptxemu.observers.sanitizer.state import Plan, Sink, WarpWatch
+
+
+@jit.routine
+def inspect(watch: WarpWatch, lanes: Value) -> None:
+    """Some operand has a mark, and these lanes are about to execute the instruction."""
+    state, frame = watch.state, watch.state.frame
+    plan = registers.plan_of(watch, state.pc)
+    doubtful = state.active & lane_set(registers.undefined_bits(frame, plan.guard) != 0)
+    guard_origin = registers.origin_of(frame, plan.guard, state.pc)
+    with when(plan.has_effects):
+        reports.undefined(watch, jit.constant(Sink.GUARD, U32), doubtful, guard_origin)
+    with when(lanes != 0):
+        _check_operands(watch, plan, lanes)
+        _propagate(watch, plan, lanes)
+    registers.spoil_results(state, plan, doubtful, guard_origin)
+
+
+@jit.routine
+def inspect_sources(watch: WarpWatch, lanes: Value, offer: Value) -> None:
+    """A shuffle with less than the whole warp. `inspect` has dealt with its operands."""
+    state = watch.state
+    plan = registers.plan_of(watch, state.pc)
+    with when((state.resumed == 0) & (plan.operands[offer].register != 0)):
+        lost = probes.lanes_given_nothing(watch, plan, lanes, offer)
+        origin = origins.at(state.pc, origins.ABSENT_LANE)
+        registers.set_undefined(state, plan.operands[0], lost, jit.constant(-1, U64, WARP_SIZE), origin)
+
+
+@jit.routine
+def claim_accumulators(watch: WarpWatch, accumulates: Value) -> None:
+    """A `wgmma` owns them until its group has been waited for. With scale-d off, it does not read them."""
+    state = watch.state
+    with for_each_register(registers.plan_of(watch, state.pc), Role.RESULT) as operand:
+        mark = mark_at(state.frame, operand.register)
+        mark.origin = where(accumulates, registers.origin_of(state.frame, operand, state.pc), 0) | OWNED
+        mark.agent, mark.group, mark.pc = watch.agent, state.multiplications.committed, state.pc
+
+
+def _check_operands(watch: WarpWatch, plan: Plan, lanes: Value) -> None:
+    state, frame = watch.state, watch.state.frame
+    with for_each_register(plan) as operand:
+        mark = mark_at(frame, operand.register)
+        with when((mark.origin & OWNED != 0) & ((plan.rule != Rule.ACCUMULATE) | (operand.role != Role.RESULT))):
+            with when((mark.agent == watch.agent) & (mark.group >= state.multiplications.awaited)):
+                reports.owned_register(watch, lanes, operand, mark.pc)
+            with jit.otherwise():
+                mark.origin &= ~OWNED
+        with when((operand.role == Role.ADDRESS) | (operand.role == Role.CONTROL)):
+            guilty = lanes & lane_set(registers.undefined_bits(frame, operand) != 0)
+            sink = where(operand.role == Role.ADDRESS, jit.constant(Sink.ADDRESS, U32), Sink.OPERAND)
+            reports.undefined(watch, sink, guilty, registers.origin_of(frame, operand, state.pc))
+
+
+def _propagate(watch: WarpWatch, plan: Plan, lanes: Value) -> None:
+    state, rule = watch.state, plan.rule
+    inputs, origin = registers.undefined_data(state.frame, plan, lanes)
+    with when(rule == Rule.ACCUMULATE):
+        registers.spoil_results(state, plan, lanes & lane_set(inputs != 0), origin)
+    with jit.otherwise():
+        probed = (rule == Rule.PRODUCT) | (rule == Rule.PROBE) | (rule == Rule.SHUFFLE)
+        # Lanes that have waited for others at another instruction cannot be probed, and get the benefit of the doubt.
+        spoilt = (origin != 0) & (rule != Rule.MEMORY) & ~(probed & (state.resumed != 0))
+        with when(spoilt & probed):
+            probes.find_dependence(watch, plan, lanes)
+        upwards = inputs | -inputs
+        with for_each_register(plan, Role.RESULT) as operand:
+            bits = Variable(where(rule == Rule.CARRY, upwards, where(inputs != 0, jit.constant(-1, U64), 0)))
+            with when(spoilt & probed):
+                changing = probes.result(watch, plan, operand)
+                bits.value = where(rule == Rule.PRODUCT, where(changing != 0, upwards, 0), changing)
+            registers.set_undefined(state, operand, lanes, where(spoilt, bits.value, 0), origin)

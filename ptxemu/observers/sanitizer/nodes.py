@@ -1,0 +1,53 @@
+"""The memory that views are made of, and its garbage collector."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxemu.machine.memory import host_address
+
+NODE = 1 << 31
+DIGIT_BITS = 5
+BRANCHES = 1 << DIGIT_BITS
+
+_FIRST_CAPACITY = 1 << 14
+
+
+class Nodes:
+    """Serves a `Knowledge` record."""
+
+    def __init__(self, record: Any, block_count: int) -> None:
+        self._record = record
+        self._nodes: NDArray[np.uint32] = np.empty((_FIRST_CAPACITY, BRANCHES), np.uint32)
+        record.block_digits = -(-(block_count - 1).bit_length() // DIGIT_BITS)
+        self._offer(np.arange(_FIRST_CAPACITY))
+
+    def grow(self) -> None:
+        count = len(self._nodes)
+        free = self._free[: self._record.free_count]
+        self._nodes, old = np.empty((2 * count, BRANCHES), np.uint32), self._nodes
+        self._nodes[:count] = old
+        self._offer(np.concatenate([free, np.arange(count, 2 * count)]))
+
+    def collect(self, records: Iterable[NDArray[np.uint8]]) -> None:
+        """Any word of these records that looks like a view keeps its nodes. That is cautious, and so safe."""
+        free = np.zeros(len(self._nodes), bool)
+        free[self._free[: self._record.free_count]] = True
+        unreached = ~free
+        found = np.concatenate([each.view(np.uint32) for each in records])
+        cost = found.size // BRANCHES
+        while found.size:
+            numbers = found[(found >= NODE) & (found < NODE + len(free))] - NODE
+            numbers = np.unique(numbers[unreached[numbers]])
+            unreached[numbers] = False
+            found = self._nodes[numbers].ravel()
+        self._offer(np.flatnonzero(free | unreached))
+        if self._record.free_count < max(len(free) // 2, cost):
+            self.grow()
+
+    def _offer(self, numbers: NDArray[Any]) -> None:
+        self._free = numbers[::-1].astype(np.uint32)
+        record = self._record
+        record.nodes, record.free, record.free_count = host_address(self._nodes), host_address(self._free), len(numbers)

@@ -1,0 +1,223 @@
+"""The sanitizer as the machine sees it: which check each event goes to."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ptxemu import jit
+from ptxemu.errors import KernelFault
+from ptxemu.jit import BOOL, U32, Value, when
+from ptxemu.machine.observer import Access, Observer, Ordering, Queue, Use
+from ptxemu.machine.program import Form
+from ptxemu.machine.spaces import RESERVED_SHARED_BYTES, SLOT_BITS
+from ptxemu.machine.state import ALL_LANES, WARP_SIZE, Block, Box, Callee, Cluster, Frame, Launch, Transfer, WarpState
+from ptxemu.machine.warp import Warp
+from ptxemu.observers.sanitizer import (
+    accesses,
+    asynchronous,
+    contents,
+    convergence,
+    definedness,
+    history,
+    knowledge,
+    ordering,
+    plans,
+    registers,
+    shadows,
+)
+from ptxemu.observers.sanitizer.options import Checks
+from ptxemu.observers.sanitizer.state import SLOT, Engine, Reach, exists, watch_of
+
+if TYPE_CHECKING:
+    from ptxemu.machine.execution import Execution
+
+_MOST_REPORTS = 1000
+
+# These wait for other lanes first, so what they compute is followed when the wait is over.
+_MEETING = frozenset({"shfl", "vote", "match", "redux", "elect"})
+_CONVERGING = frozenset({"mma", "wmma", "movmatrix", "wgmma"})
+
+
+class Sanitizer(Observer):
+    slot = SLOT
+
+    def __init__(self, checks: Checks) -> None:
+        self._checks = checks
+        self._seen: set[tuple[object, ...]] = set()
+
+    def start(self, execution: Execution) -> int:
+        self.shadows = shadows.Shadows(execution)
+        self.shadows.common.knowledge.join = knowledge.merge_function()
+        return self.shadows.address
+
+    def finish(self, execution: Execution) -> None:
+        self.shadows.release()
+
+    def allocated(self, execution: Execution, address: int) -> None:
+        shadows.shadow_allocation(execution, address >> SLOT_BITS, undefined=True)
+
+    def submit(self, execution: Execution, fault: KernelFault, *, warning: bool) -> None:
+        """Raise a finding, keep it for the end, or drop it. Those of one kind on the same lines count as one."""
+        checks, lines = self._checks, frozenset({fault.line, fault.other_line})
+        identity = fault.kind, warning, lines
+        if fault.kind not in checks.kinds or not lines.isdisjoint(checks.ignore_lines) or identity in self._seen:
+            return
+        self._seen.add(identity)
+        if warning:
+            execution.warnings.append(str(fault).replace(f"fault[{fault.kind}]", "warning", 1))
+        elif checks.keep_going and len(execution.deferred_faults) < _MOST_REPORTS - 1:
+            execution.deferred_faults.append(fault)
+        else:
+            raise fault
+
+    @classmethod
+    def block_started(cls, launch: Launch, block: Block) -> None:
+        _start_block(block)
+
+    @classmethod
+    def frame_started(cls, state: WarpState, lanes: Value, frame: Frame, callee: Callee) -> None:
+        registers.start_frame(frame, callee)
+        size = (callee.local_bytes - callee.argument_bytes).broadcast(WARP_SIZE)
+        contents.undefine_locals(watch_of(state), lanes, frame.locals + callee.argument_bytes, size)
+
+    @classmethod
+    def stack_grew(cls, warp: Warp, start: Value, size: Value) -> None:
+        contents.undefine_locals(watch_of(warp.state), warp.mask, start, size.broadcast(WARP_SIZE))
+
+    @classmethod
+    def before(cls, warp: Warp) -> None:
+        form = warp.form
+        if form.opcode in _CONVERGING:
+            with when(warp.mask == ALL_LANES):
+                if (scale_d := accesses.operand_named(warp, "scale_d")) is not None:
+                    definedness.claim_accumulators(watch_of(warp.state), scale_d[0])
+                _inspect(warp, warp.mask)
+        else:
+            _inspect(warp, jit.constant(0, U32) if form.opcode in _MEETING else warp.mask)
+        if convergence.is_aligned_barrier(form):
+            convergence.check_alignment(watch_of(warp.state), warp.mask)
+        if form.opcode in ("fence", "membar"):
+            with when(warp.mask != 0):
+                _fence(warp)
+
+    @classmethod
+    def accessed(cls, warp: Warp, access: Access) -> None:
+        accesses.check(warp, access)
+
+    @classmethod
+    def box_accessed(cls, warp: Warp, tensor: Value, box: Box, use: Use) -> None:
+        accesses.check_box(warp, tensor, box, use)
+
+    @classmethod
+    def met(cls, warp: Warp, members: Value) -> None:
+        form, watch, members = warp.form, watch_of(warp.state), members.broadcast(WARP_SIZE)
+        with when(~jit.all_of(members == warp.state.live)):
+            convergence.check_members(watch, warp.mask, members)
+        if form.opcode == "bar":
+            ordering.synchronize_lanes(watch, warp.mask, members)
+        elif form.opcode in _MEETING:
+            _inspect(warp, warp.mask)
+        if plans.rule_of(form) is plans.Rule.SHUFFLE:
+            with when(warp.mask != ALL_LANES):
+                definedness.inspect_sources(watch, warp.mask, jit.constant(form.inputs[0].operands[0], U32))
+
+    @classmethod
+    def barrier_reached(cls, state: WarpState) -> None:
+        convergence.check_thread_count(state)
+        ordering.arrive_at_barrier(state)
+
+    @classmethod
+    def barrier_opened(cls, block: Block, number: Value) -> None:
+        ordering.open_barrier(block, number)
+
+    @classmethod
+    def cluster_barrier_reached(cls, warp: Warp) -> None:
+        releases = jit.constant("relaxed" not in warp.form.modifiers, BOOL)
+        asynchronous.arrive_in_cluster(watch_of(warp.state), warp.mask, releases)
+
+    @classmethod
+    def cluster_barrier_opened(cls, cluster: Cluster) -> None:
+        asynchronous.open_cluster_barrier(cluster)
+
+    @classmethod
+    def cluster_barrier_passed(cls, warp: Warp) -> None:
+        watch = watch_of(warp.state)
+        ordering.acquire(watch, warp.mask, watch.cluster.completed)
+
+    @classmethod
+    def phase_completed(cls, state: WarpState, barrier: Value) -> None:
+        asynchronous.complete_phase(watch_of(state), barrier)
+
+    @classmethod
+    def phase_seen(cls, warp: Warp, lanes: Value, barriers: Value, ordering: Ordering) -> None:
+        acquires = jit.constant(ordering.semantics == "acquire", BOOL)
+        asynchronous.see_phase(watch_of(warp.state), lanes, barriers, acquires)
+
+    @classmethod
+    def group_committed(cls, warp: Warp, queue: Queue) -> None:
+        watch = watch_of(warp.state)
+        asynchronous.commit(watch, watch.copies if queue is Queue.COPIES else watch.bulk_copies, warp.mask)
+
+    @classmethod
+    def groups_awaited(cls, warp: Warp, queue: Queue, pending: int) -> None:
+        watch, count = watch_of(warp.state), jit.constant(min(pending, U32.highest), U32)
+        if queue is Queue.MULTIPLICATIONS:
+            asynchronous.await_products(watch, count)
+        elif queue is Queue.COPIES:
+            asynchronous.await_groups(watch, watch.copies, warp.mask, count, _set_of(Engine.COPY))
+        else:
+            engines = [Engine.BULK_READ] + [Engine.BULK_WRITE] * (queue is Queue.BULK_COPIES)
+            asynchronous.await_groups(watch, watch.bulk_copies, warp.mask, count, _set_of(*engines))
+
+    @classmethod
+    def transfer_issued(cls, warp: Warp, transfer: Transfer) -> None:
+        if "bulk_group" not in warp.form.modifiers:
+            asynchronous.note_issue(watch_of(warp.state), transfer, accesses.engine_of(warp, Use.STORE))
+
+    @classmethod
+    def transfer_landed(cls, transfer: Transfer) -> None:
+        asynchronous.land(transfer)
+
+
+@jit.routine
+def _start_block(block: Block) -> None:
+    launch = block.warps.launch
+    with when(~exists(watch_of(block.warps)), unlikely=True):
+        jit.call_python(shadows.watch_cluster, block.warps.cluster.pointer)
+    first = watch_of(block.warps)
+    ordering.start_block(block)
+    history.forget(first.common, block.shared + first.cluster.to_lines, launch.shared_bytes)
+    contents.undefine(first, block.shared, launch.shared_bytes)
+    # The system's part starts as zeros, which cooperative groups rely on.
+    jit.clear(block.shared + first.cluster.to_undefined, RESERVED_SHARED_BYTES)
+    with jit.for_range(block.live_warps) as index:
+        state = block.warps[index]
+        registers.start_frame(state.kernel_frame, launch.kernel)
+        with when(launch.kernel.local_bytes != 0):
+            start, size = jit.constant(0, U32, WARP_SIZE), launch.kernel.local_bytes.broadcast(WARP_SIZE)
+            contents.undefine_locals(first[index], state.threads, start, size)
+
+
+def _inspect(warp: Warp, lanes: Value) -> None:
+    with when(registers.any_marked(warp.frame, warp.step, len(warp.form.kinds)), unlikely=True):
+        definedness.inspect(watch_of(warp.state), lanes)
+
+
+def _set_of(*engines: Engine) -> Value:
+    return jit.constant(sum(1 << engine for engine in engines), U32)
+
+
+def _fence(warp: Warp) -> None:
+    """A fence that is restricted to some memory counts as a whole one."""
+    watch, words = watch_of(warp.state), warp.form.modifiers
+    if "async" in words or "async::generic" in words:
+        engines = [Engine.FENCED_SHARED] * ("global" not in words)
+        engines += [Engine.FENCED_GLOBAL] * (not any("shared" in word for word in words))
+        asynchronous.proxy_fence(watch, warp.mask, _set_of(*engines))
+    elif "proxy" not in words:
+        acquires, releases = (jit.constant(opposite not in words, BOOL) for opposite in ("release", "acquire"))
+        ordering.fence(watch, warp.mask, jit.constant(_reach_of(warp.form), U32), acquires, releases)
+
+
+def _reach_of(fence: Form) -> Reach:
+    return Reach.of(next(word for word in fence.modifiers if word in ("cta", "cluster", "gl", "gpu", "sys")))

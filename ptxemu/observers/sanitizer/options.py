@@ -1,0 +1,34 @@
+"""What a user can choose about the sanitizer."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from ptxemu.errors import LaunchError, did_you_mean
+
+KINDS = ("race", "uninitialized", "async-hazard", "divergence", "out-of-bounds")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checks:
+    """Give it as `sanitize` to choose what is reported.
+
+    Only these `kinds` are, and nothing that involves one of `ignore_lines`. With `keep_going`, the launch runs on,
+    and then raises its first fault with the rest in `others`. Faults that need no sanitizer always end a launch.
+    """
+
+    kinds: Collection[str] = KINDS
+    ignore_lines: Collection[int] = ()
+    keep_going: bool = False
+
+    def __post_init__(self) -> None:
+        for name in "kinds", "ignore_lines":
+            if isinstance(value := getattr(self, name), str) or not isinstance(value, Collection):
+                raise LaunchError(f"`{name}` must be a list, not {value!r}", parameter=name)
+            object.__setattr__(self, name, tuple(value))
+        for kind in self.kinds:
+            if kind not in KINDS:
+                hint, notes = did_you_mean(str(kind), KINDS), [f"the checks are {', '.join(KINDS)}"]
+                raise LaunchError(f"there is no check named `{kind}`", parameter="kinds", hint=hint, notes=notes)
+        for line in self.ignore_lines:
+            if not hasattr(line, "__index__") or line < 1:
+                raise LaunchError(f"{line!r} is not a line number", parameter="ignore_lines")

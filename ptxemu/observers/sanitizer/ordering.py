@@ -1,0 +1,141 @@
+"""Who follows whom: the causality order of the PTX memory model, kept as a view for each thread.
+
+Every access is stamped with the launch's clock. To *release* is to pack a thread's past into a view, and to *acquire*
+is to join one to its own. Only synchronization does either, so the order in which warps happen to run orders nothing.
+The two commonest cases, a barrier of the whole block or of the whole warp, need no view: each just raises a floor.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ptxemu import jit
+from ptxemu.jit import U32, U64, Value, Variable, otherwise, when, where
+from ptxemu.machine.state import WARP_SIZE, Block, WarpState
+from ptxemu.machine.warp import Lanes, lane_set
+from ptxemu.observers.sanitizer import knowledge, shadows
+from ptxemu.observers.sanitizer.knowledge import join
+from ptxemu.observers.sanitizer.nodes import NODE
+from ptxemu.observers.sanitizer.state import SCOPES, WARP_BITS, Common, Engine, Reach, WarpWatch, watch_of, words
+
+_THREAD = jit.constant(Engine.THREAD, U32)
+
+
+def tick(common: Common) -> Value:
+    """A time after every access so far, and after none to come."""
+    common.clock += 1
+    with when(common.clock == NODE, unlikely=True):
+        jit.call_python(shadows.out_of_time)
+    return common.clock
+
+
+def distance(common: Common, agent: Value, other: Value) -> Value:
+    """The narrowest scope that holds both."""
+    block, other_block = agent >> WARP_BITS, other >> WARP_BITS
+    same_cluster = block // common.blocks_per_cluster == other_block // common.blocks_per_cluster
+    return where(block == other_block, Reach.BLOCK, where(same_cluster, jit.constant(Reach.CLUSTER, U32), Reach.GRID))
+
+
+@contextmanager
+def for_each_value(values: Lanes, lanes: Value) -> Iterator[tuple[Value, Value]]:
+    """Each distinct value among some lanes, with the lanes that have it."""
+    pending = Variable(lanes)
+    with jit.forever() as loop:
+        loop.exit_if(pending.value == 0)
+        value = values[jit.trailing_zeros(pending.value)]
+        alike = pending.value & lane_set(values == value)
+        pending.value &= ~alike
+        yield value, alike
+
+
+def by_scope(watch: WarpWatch, field: str, scope: Value | int) -> Value:
+    """A pointer to each lane's view for one scope."""
+    return watch.address_of(field) + (scope - Reach.BLOCK) * (WARP_SIZE * U32.size)
+
+
+@jit.routine
+def joined(watch: WarpWatch, views: Lanes, lanes: Value, start: Value) -> Value:
+    result = Variable(start)
+    with for_each_value(views, lanes) as (view, _):
+        result.value = join(watch.common.knowledge, result.value, view)
+    return result.value
+
+
+@jit.routine
+def release(watch: WarpWatch, lanes: Value) -> Value:
+    """All that these lanes have done, and all that they follow."""
+    floor = watch.block.floor
+    times = where(jit.from_bitmask(lanes), tick(watch.common), jit.maximum(watch.floor, floor))
+    own = knowledge.of_block(watch.common.knowledge, _THREAD, watch.agent, times, floor)
+    return joined(watch, watch.views, lanes, own)
+
+
+@jit.routine
+def acquire(watch: WarpWatch, lanes: Value, view: Value) -> None:
+    with for_each_value(watch.views, lanes) as (old, alike):
+        watch.views = where(jit.from_bitmask(alike), join(watch.common.knowledge, old, view), watch.views)
+
+
+@jit.routine
+def start_block(block: Block) -> None:
+    cluster, first = block.warps.cluster, watch_of(block.warps)
+    number = (cluster.index * cluster.block_count.to(U64)).to(U32) + block.rank
+    first.block.floor = first.block.barriers = 0
+    first.cluster.arrivals = first.cluster.completed = 0
+    with jit.for_range(block.live_warps) as index:
+        watch = first[index]
+        watch.agent, watch.floor = number << WARP_BITS | index, 0
+        watch.views = watch.released = watch.observed = 0
+        watch.copies.committed = watch.bulk_copies.committed = 0
+
+
+@jit.routine
+def synchronize_lanes(watch: WarpWatch, lanes: Value, members: Lanes) -> None:
+    """Each of `lanes` follows its members from now on."""
+    knowledge.tidy(watch.common.knowledge)
+    with when(lanes & lane_set(members == watch.state.live) == watch.state.live):
+        watch.views = joined(watch, watch.views, lanes, jit.constant(0, U32))
+        watch.floor = tick(watch.common)
+        jit.leave()
+    with for_each_value(members, lanes) as (group, alike):
+        acquire(watch, alike, release(watch, group))
+
+
+@jit.routine
+def arrive_at_barrier(state: WarpState) -> None:
+    watch = watch_of(state)
+    with when(state.barrier_request != 0):
+        knowledge.tidy(watch.common.knowledge)
+        arrivals = words(watch.block, "barriers")
+        arrivals[state.barrier] = join(watch.common.knowledge, arrivals[state.barrier], release(watch, state.threads))
+
+
+@jit.routine
+def open_barrier(block: Block, number: Value) -> None:
+    """A thread that has exited counts as having arrived."""
+    first, barrier, cluster = watch_of(block.warps), block.barriers[number], block.warps.cluster
+    knowledge.tidy(first.common.knowledge)
+    arrivals = words(first.block, "barriers")
+    view = Variable(arrivals[number])
+    arrivals[number] = 0
+    with when((jit.count_ones(barrier.waiting) == block.live_warps) | (barrier.expected == 0)):
+        with jit.for_range(cluster.warp_count // cluster.block_count) as index:
+            view.value = joined(first, first[index].views, block.warps[index].threads, view.value)
+        first.block.floor = tick(first.common)
+        with jit.for_each_bit(barrier.waiting) as index:
+            first[index].views = view.value
+    with otherwise():
+        with jit.for_each_bit(barrier.waiting) as index:
+            acquire(first[index], block.warps[index].live, view.value)
+
+
+@jit.routine
+def fence(watch: WarpWatch, lanes: Value, reach: Value, acquires: Value, releases: Value) -> None:
+    """A fence orders nothing by itself. It completes an acquire that a strong read began, or begins a release."""
+    knowledge.tidy(watch.common.knowledge)
+    with when(acquires), jit.for_range(reach + 1, start=SCOPES[0]) as scope:
+        with for_each_value(jit.load(by_scope(watch, "observed", scope), U32, WARP_SIZE), lanes) as (view, alike):
+            acquire(watch, alike, view)
+    with when(releases), jit.for_each_bit(lanes) as lane:
+        past = release(watch, 1 << lane)
+        with jit.for_range(reach + 1, start=SCOPES[0]) as scope:
+            jit.Array(by_scope(watch, "released", scope), U32)[lane] = past

@@ -1,0 +1,18 @@
+"""Where an undefined value came from, in 31 bits: a pc, and which operand or other cause. 0 is none."""
+
+from ptxemu.jit import Value
+
+NEVER_WRITTEN = 0x7F7F7F7F
+"""Of a register that nothing has read yet."""
+
+ABSENT_LANE, MEMORY = 0xFE, 0xFF
+_CAUSE_BITS = 8
+
+
+def at(pc: Value, cause: Value | int) -> Value:
+    return pc + 1 << _CAUSE_BITS | cause
+
+
+def unpack(origin: int) -> tuple[int, int]:
+    pc, cause = divmod(origin, 1 << _CAUSE_BITS)
+    return pc - 1, cause

@@ -1,0 +1,43 @@
+"""How native code reports a finding. Python hears of each kind only once for each pair of instructions."""
+
+import zlib
+from collections.abc import Callable
+
+from ptxemu import jit
+from ptxemu.jit import U32, U64, Value, when
+from ptxemu.machine.warp import Lanes
+from ptxemu.observers.sanitizer import wording
+from ptxemu.observers.sanitizer.state import REPORTS_REMEMBERED, Conflict, Entry, OperandPlan, WarpWatch
+
+
+def once(watch: WarpWatch, word: Callable[..., None], lanes: Value, other: Value, *details: object) -> None:
+    """If there are any `lanes`, call `word(execution, warp, lanes, other, *details)`, which may raise.
+
+    The u32 `other` tells the finding from others at this instruction.
+    """
+    with when(lanes != 0, unlikely=True):
+        key = (watch.state.pc.to(U64) << 32 | other.to(U64)) ^ (zlib.crc32(word.__name__.encode()) | 1 << 31) << 32
+        table = jit.Array(watch.common.address_of("reported"), U64)
+        index = (key * 0x9E3779B97F4A7C15 >> 32) % REPORTS_REMEMBERED
+        with when(table[index] != key):
+            table[index] = key
+            jit.call_python(word, watch.state, lanes, other, *details)
+
+
+@jit.routine
+def conflict(watch: WarpWatch, kind: Value, lane: Value, earlier: Entry, earlier_lanes: Value) -> None:
+    other = earlier.pc * len(Conflict) + kind
+    once(watch, wording.conflict, 1 << lane, other, watch.common.touch, earlier, earlier_lanes)
+
+
+@jit.routine
+def undefined(watch: WarpWatch, sink: Value, lanes: Value, origin: Value) -> None:
+    once(watch, wording.undefined, lanes, origin, sink)
+
+
+def owned_register(watch: WarpWatch, lanes: Value, operand: OperandPlan, owner_pc: Value) -> None:
+    once(watch, wording.owned_register, lanes, owner_pc, operand)
+
+
+def overrun(watch: WarpWatch, lanes: Value, offsets: Lanes, sizes: Lanes) -> None:
+    once(watch, wording.overrun, lanes, jit.constant(0, U32), offsets, sizes)

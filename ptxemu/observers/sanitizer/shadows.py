@@ -1,0 +1,169 @@
+"""The host memory behind the sanitizer's records. Native code asks for each piece when it first needs it."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from ptxemu import jit
+from ptxemu.errors import LaunchError
+from ptxemu.jit import NULL, POINTER, Struct, Value, Variable, otherwise, when
+from ptxemu.machine.memory import Bytes, host_address
+from ptxemu.machine.residents import zeroed_pages
+from ptxemu.machine.state import Frame
+from ptxemu.observers.sanitizer import plans, provenance
+from ptxemu.observers.sanitizer.nodes import Nodes
+from ptxemu.observers.sanitizer.state import (
+    LINE_BYTES,
+    SLOT,
+    Allocation,
+    BlockWatch,
+    ClusterWatch,
+    Common,
+    Pool,
+    Signal,
+    WarpWatch,
+    sanitizer_of,
+)
+
+if TYPE_CHECKING:
+    from ptxemu.machine.execution import Execution
+
+_MOST_BLOCKS = 1 << 25
+_SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 16, 1 << 24
+_PAGES_FROM_BYTES = 1 << 16
+
+
+class Shadows:
+    """Large pieces are mapped lazily, so they cost memory only where the kernel touches what they stand for."""
+
+    def __init__(self, execution: Execution) -> None:
+        if (blocks := math.prod(execution.configuration.grid)) > _MOST_BLOCKS:
+            raise LaunchError(f"the sanitizer follows at most {_MOST_BLOCKS} blocks, not {blocks}", limit="sanitize")
+        self._kept: list[object] = []
+        self._pool_bytes = 0
+        self._frames: list[Any] = []
+        self._warps: list[Any] = []
+        self._allocations = np.zeros(0, np.uint8)
+        self._by_slot: dict[int, list[Bytes]] = {}
+        self.holders_of_views: list[Bytes] = []
+        self.address = self.reserve(Common.SIZE)
+        self.common = common = Common.host(self.address)
+        self.nodes = Nodes(common.knowledge, blocks)
+        common.clock, common.blocks_per_cluster = 1, math.prod(execution.plan.cluster)
+        self._sites = provenance.sites(execution)
+        common.sites = ctypes.addressof(self._sites)
+        common.probe_frame = self.reserve(plans.probe_frame_bytes(execution.program))
+
+    @staticmethod
+    def of(execution: Execution) -> Shadows:
+        return sanitizer_of(execution).shadows
+
+    def reserve(self, size: int, *, holds_views: bool = False) -> int:
+        """The address of zeros that start on a line."""
+        self._kept.append(memory := _zeroed_lines(size))
+        if holds_views:
+            self.holders_of_views.append(memory[:size])
+        return host_address(memory)
+
+    def release(self) -> None:
+        """Residents outlive the launch, and must not point here when the next one starts."""
+        for frame in self._frames:
+            frame.shadow = 0
+        for warp in self._warps:
+            warp.observer_state[SLOT] = 0
+        self._kept, self._by_slot, self.holders_of_views = [], {}, []
+
+
+def watch_cluster(execution: Execution, address: int) -> None:
+    shadows, resident = Shadows.of(execution), execution.residents[address]
+    cluster = ClusterWatch.host(shadows.reserve(ClusterWatch.SIZE, holds_views=True))
+    cluster.to_lines, cluster.to_undefined, cluster.to_origins = (
+        shadows.reserve(resident.size) - address for _ in range(3)
+    )
+    blocks = shadows.reserve(len(resident.blocks) * BlockWatch.SIZE, holds_views=True)
+    warps = shadows.reserve(len(resident.warps) * WarpWatch.SIZE, holds_views=True)
+    for number, state in enumerate(resident.warps):
+        state.observer_state[SLOT] = warps + number * WarpWatch.SIZE
+        watch = WarpWatch.host(state.observer_state[SLOT])
+        watch.common, watch.cluster, watch.state = shadows.address, ctypes.addressof(cluster), ctypes.addressof(state)
+        watch.block = blocks + number // execution.plan.warps_per_block * BlockWatch.SIZE
+        if state.index == 0:
+            BlockWatch.host(watch.block).warps = ctypes.addressof(watch)
+    shadows._warps += resident.warps
+
+
+def shadow_frame(execution: Execution, address: int, size: int) -> None:
+    shadows, frame = Shadows.of(execution), Frame.host(address)
+    frame.shadow = shadows.reserve(size)
+    shadows._frames.append(frame)
+
+
+def shadow_allocation(execution: Execution, slot: int, *, undefined: bool = False) -> None:
+    shadows = Shadows.of(execution)
+    common = shadows.common
+    if slot >= common.allocation_count:
+        table = np.zeros(2 * slot * Allocation.SIZE, np.uint8)
+        table[: shadows._allocations.size] = shadows._allocations
+        shadows._allocations, common.allocations, common.allocation_count = table, host_address(table), 2 * slot
+    record = Allocation.host(common.allocations + slot * Allocation.SIZE)
+    allocation = execution.memory.allocations[slot]
+    shadows._by_slot[slot] = planes = [_zeroed_lines(allocation.size) for _ in range(3 if undefined else 1)]
+    record.lines = host_address(planes[0])
+    if undefined:
+        planes[1][:] = 0xFF
+        record.to_undefined, record.to_origins = (host_address(each) - allocation.host for each in planes[1:])
+
+
+def make_plan(execution: Execution, pc: int) -> None:
+    shadows = Shadows.of(execution)
+    shadows._kept.append(records := plans.plan(execution.program.instructions[pc], pc))
+    shadows._sites[pc].plan = ctypes.addressof(records[0])
+
+
+def collect_nodes(execution: Execution) -> None:
+    shadows = Shadows.of(execution)
+    shadows.nodes.collect(shadows.holders_of_views)
+
+
+def add_nodes(execution: Execution) -> None:
+    Shadows.of(execution).nodes.grow()
+
+
+def out_of_time(execution: Execution) -> NoReturn:
+    raise LaunchError("the launch synchronizes more often than the sanitizer can count", limit="sanitize")
+
+
+def take(pool: Pool, record: type[Struct]) -> Value:
+    """A pointer to a record with arbitrary contents."""
+    taken = Variable(pool.free)
+    with when(taken.value != NULL):
+        pool.free = jit.load(taken.value, POINTER)
+    with otherwise():
+        with when(pool.fresh == pool.end, unlikely=True):
+            jit.call_python(_refill, pool, record.SIZE, record is Signal)
+        taken.value = pool.fresh
+        pool.fresh += record.SIZE
+    return taken.value
+
+
+def give_back(pool: Pool, record: Struct) -> None:
+    jit.store(record.pointer, pool.free)
+    pool.free = record.pointer
+
+
+def _zeroed_lines(size: int) -> Bytes:
+    padded = size + 2 * LINE_BYTES
+    memory = zeroed_pages(padded) if size >= _PAGES_FROM_BYTES else np.zeros(padded, np.uint8)
+    return memory[-host_address(memory) % LINE_BYTES :]
+
+
+def _refill(execution: Execution, pool: Any, record_size: int, holds_views: bool) -> None:
+    shadows = Shadows.of(execution)
+    size = min(max(shadows._pool_bytes // 4, _SMALLEST_CHUNK), _LARGEST_CHUNK) // record_size * record_size
+    shadows._pool_bytes += size
+    pool.fresh = shadows.reserve(size, holds_views=holds_views)
+    pool.end = pool.fresh + size

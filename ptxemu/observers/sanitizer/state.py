@@ -1,0 +1,261 @@
+"""The sanitizer's records, which native code and Python both read."""
+
+from __future__ import annotations
+
+import enum
+from typing import TYPE_CHECKING, cast
+
+from ptxemu import jit
+from ptxemu.jit import BOOL, POINTER, S32, U8, U32, U64, Field, Link, Records, Struct, Value
+from ptxemu.machine.state import BARRIERS_PER_BLOCK, WARP_SIZE, Step, WarpState
+
+if TYPE_CHECKING:
+    from ptxemu.machine.execution import Execution
+    from ptxemu.observers.sanitizer.observer import Sanitizer
+
+SLOT = 2
+LINE_BYTES = 64
+GROUPS_REMEMBERED = 32
+REPORTS_REMEMBERED = 1024
+WARP_BITS = 5
+"""An *agent* is a warp, numbered through the launch: its block's number above this many bits of index."""
+
+ABSENT = 0xFF
+"""The offset of a lane that takes no part in an access."""
+
+
+class Engine(enum.IntEnum):
+    """Who performs an access. Asynchronous work counts as other threads, which nobody follows until they wait."""
+
+    THREAD = 0
+    COPY = enum.auto()  # cp.async
+    BULK_READ = enum.auto()  # the source side of a bulk group
+    BULK_WRITE = enum.auto()
+    WGMMA = enum.auto()
+    # These perform nothing. They hold the part of THREAD's past that has gone through a proxy fence.
+    FENCED_SHARED = enum.auto()
+    FENCED_GLOBAL = enum.auto()
+    # Work that completes on an mbarrier takes one of the remaining numbers, by the barrier's address.
+    TRANSACTION = enum.auto()
+
+
+class Reach(enum.IntEnum):
+    """The scope of a strong operation, and equally the distance between two threads."""
+
+    WEAK = 0
+    BLOCK = enum.auto()
+    CLUSTER = enum.auto()
+    GRID = enum.auto()
+
+    @classmethod
+    def of(cls, scope: str | None) -> Reach:
+        return {None: cls.WEAK, "cta": cls.BLOCK, "cluster": cls.CLUSTER}.get(scope, cls.GRID)
+
+
+SCOPES = (Reach.BLOCK, Reach.CLUSTER, Reach.GRID)
+
+
+class Effect(enum.IntEnum):
+    READ = 0
+    WRITE = enum.auto()
+    UPDATE = enum.auto()  # an atomic whose result is never used
+    EXCHANGE = enum.auto()  # an atomic that observes what it replaces
+
+
+class Conflict(enum.IntEnum):
+    UNORDERED = 0
+    SAME_VALUE = enum.auto()
+    UNFENCED = enum.auto()  # ordered, but with no proxy fence on the way
+
+
+class Sink(enum.IntEnum):
+    """Where an undefined value starts to matter."""
+
+    STORE = 0
+    ADDRESS = enum.auto()
+    GUARD = enum.auto()
+    OPERAND = enum.auto()
+
+
+class Pool(Struct):
+    """Records of one size. Those given back are linked through their first word."""
+
+    free = Field(POINTER)
+    fresh = Field(POINTER)
+    end = Field(POINTER)
+
+
+class Entry(Struct):
+    """What one instruction of one warp did to one line of memory."""
+
+    next = Link(lambda: Entry)
+    bytes = Field(U64)  # bit i: byte i of the line, unless a later write has taken over
+    agent = Field(U32)
+    time = Field(U32)
+    pc = Field(U32)
+    engine = Field(U8)
+    effect = Field(U8)
+    reach = Field(U8)
+    size = Field(U8)
+    offsets = Field(U8, WARP_SIZE)
+
+
+class History(Struct):
+    """A list of entries, newest first."""
+
+    first = Link(lambda: Entry)
+    growth = Field(S32)  # when this gets large, the list is thinned
+    narrow = Field(BOOL)  # it may hold an entry that does not reach the whole grid
+
+
+class Signal(Struct):
+    """What has been released through one address, as a view for each scope. See `ordering.py`."""
+
+    next = Link(lambda: Signal)
+    offset = Field(U32)
+    writer = Field(U32)  # the agent that last released
+    views = Field(U32, len(SCOPES))
+    arrivals = Field(U32)  # of an mbarrier: all so far, and those of its completed phases
+    completed = Field(U32)
+
+
+class Line(Struct):
+    """The past of `LINE_BYTES` of memory. It is as large as they are, so it lies at a fixed distance from them."""
+
+    reads = Records(History)
+    weak_writes = Records(History)
+    strong_writes = Records(History)
+    signals = Link(lambda: Signal)
+    _padding = Field(U64)
+
+
+class Touch(Struct):
+    """The access being checked. `entry` describes its share of the current line."""
+
+    entry = Records(Entry)
+    communicates = Field(BOOL)  # it can release or acquire through its address
+    acquires = Field(BOOL)
+    releases = Field(BOOL)
+    fence = Field(U32)  # the engine that must know a thread's write, or THREAD if no proxy fence is needed
+    has_data = Field(BOOL)
+    repeats = Field(BOOL)  # it is a bulk store of the bytes that are there already, or on their way
+    addresses = Field(U64, WARP_SIZE)  # generic
+    memory = Field(POINTER, WARP_SIZE)
+    data = Field(POINTER, WARP_SIZE)  # what a store is about to write
+
+
+class Groups(Struct):
+    """When each lane committed its latest groups of one kind of asynchronous work."""
+
+    committed = Field(U32, WARP_SIZE)
+    times = Field(U32, GROUPS_REMEMBERED * WARP_SIZE)
+
+
+class ClusterWatch(Struct):
+    """Each byte of the cluster's host memory has three shadows, at these distances."""
+
+    to_lines = Field(U64)
+    to_undefined = Field(U64)
+    to_origins = Field(U64)
+    arrivals = Field(U32)  # at the cluster barrier: all so far, and those of its completed phases
+    completed = Field(U32)
+
+
+class BlockWatch(Struct):
+    warps = Link(lambda: WarpWatch)
+    floor = Field(U32)  # all its threads follow all that they did before this time
+    barriers = Field(U32, BARRIERS_PER_BLOCK)  # the view that has arrived at each
+
+
+class WarpWatch(Struct):
+    common = Link(lambda: Common, fixed=True)
+    cluster = Link(lambda: ClusterWatch, fixed=True)
+    block = Link(lambda: BlockWatch, fixed=True)
+    state = Link(lambda: WarpState, fixed=True)
+    agent = Field(U32)
+    floor = Field(U32)  # as the block's, among its own lanes
+    views = Field(U32, WARP_SIZE)  # what else each lane follows
+    released = Field(U32, len(SCOPES) * WARP_SIZE)  # each lane's past at its last fence of each scope
+    observed = Field(U32, len(SCOPES) * WARP_SIZE)  # what its next fence of each scope acquires
+    copies = Records(Groups)
+    bulk_copies = Records(Groups)
+
+
+class Knowledge(Struct):
+    """The nodes that views are made of. See `knowledge.py`."""
+
+    nodes = Field(POINTER)
+    free = Field(POINTER)  # a stack of node numbers
+    free_count = Field(U32)
+    block_digits = Field(U32)
+    join = Field(POINTER)
+
+
+class OperandPlan(Struct):
+    register = Field(U64)  # its offset in the frame, or 0
+    used_bits = Field(U64)
+    size = Field(U32)  # bytes for each lane, or 0 for a predicate
+    role = Field(U32)
+    twin = Field(U32)  # the first input that is the same register
+    index = Field(U32)
+
+
+class Plan(Struct):
+    """How undefined bits pass through one instruction. `step` runs it, unobserved, in the probe's frame."""
+
+    step = Records(Step)
+    operands = Link(lambda: OperandPlan)
+    count = Field(U32)
+    rule = Field(U32)
+    has_effects = Field(BOOL)
+    guard = Records(OperandPlan)
+
+
+class Site(Struct):
+    """What is known of the instruction at one pc."""
+
+    plan = Link(lambda: Plan)  # made when first needed
+    variable_start = Field(U32)
+    variable_size = Field(U32)
+    has_variable = Field(BOOL)  # its address comes from one
+    variable_is_local = Field(BOOL)
+    result_is_used = Field(BOOL)
+
+
+class Allocation(Struct):
+    """The shadows of one slot of the address space. The distances are 0 unless `malloc` made it in this launch."""
+
+    lines = Field(POINTER)
+    to_undefined = Field(U64)
+    to_origins = Field(U64)
+
+
+class Common(Struct):
+    knowledge = Records(Knowledge)
+    clock = Field(U32)
+    blocks_per_cluster = Field(U32)
+    entries = Records(Pool)
+    signals = Records(Pool)
+    sites = Link(lambda: Site)
+    allocations = Link(lambda: Allocation)
+    allocation_count = Field(U64)
+    probe_frame = Field(POINTER)
+    touch = Records(Touch)
+    reported = Field(U64, REPORTS_REMEMBERED)
+
+
+def sanitizer_of(execution: Execution) -> Sanitizer:
+    return cast("Sanitizer", next(each for each in execution.observers if each.slot == SLOT))
+
+
+def watch_of(state: WarpState) -> WarpWatch:
+    return WarpWatch(jit.load(state.address_of("observer_state") + SLOT * POINTER.size, POINTER))
+
+
+def words(record: Struct, field: str) -> jit.Array:
+    """A vector of u32, to be indexed at run time."""
+    return jit.Array(record.address_of(field), U32)
+
+
+def exists(record: Struct) -> Value:
+    return record.pointer != jit.NULL

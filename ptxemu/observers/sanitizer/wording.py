@@ -1,0 +1,192 @@
+"""The wording of findings. Native code calls these through `reports.py`, and each passes its fault to `submit`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ptxemu.machine import faults
+from ptxemu.machine.faults import in_lane, lanes_in, spell_numbers
+from ptxemu.machine.program import Flow, Instruction
+from ptxemu.machine.spaces import SHARED_SLOT, SLOT_BITS, Space
+from ptxemu.observers.sanitizer import origins, plans, provenance
+from ptxemu.observers.sanitizer.state import (
+    LINE_BYTES,
+    WARP_BITS,
+    Conflict,
+    Effect,
+    Engine,
+    Reach,
+    Sink,
+    sanitizer_of,
+)
+
+if TYPE_CHECKING:
+    from ptxemu.machine.execution import Execution
+
+_NOUNS = {Effect.READ: "read", Effect.WRITE: "write", Effect.UPDATE: "atomic", Effect.EXCHANGE: "atomic"}
+_WAITS = {
+    Engine.COPY: "`cp.async.wait_group`",
+    Engine.BULK_READ: "`cp.async.bulk.wait_group.read`",
+    Engine.BULK_WRITE: "`cp.async.bulk.wait_group`",
+    Engine.WGMMA: "`wgmma.wait_group`",
+}
+
+
+def submit(
+    execution: Execution,
+    warp: Any,
+    lanes: int,
+    kind: str,
+    message: str,
+    notes: Sequence[str] = (),
+    hint: str | None = None,
+    *,
+    other_pc: int | None = None,
+    warning: bool = False,
+) -> None:
+    fault = faults.make_fault(execution, warp, lanes, kind, message, notes=notes, hint=hint)
+    fault.other_line = None if other_pc is None else execution.program.instructions[other_pc].at.line
+    sanitizer_of(execution).submit(execution, fault, warning=warning)
+
+
+def conflict(
+    execution: Execution, warp: Any, lanes: int, other: int, touch: Any, earlier: Any, earlier_lanes: int
+) -> None:
+    conflict, access, lane = Conflict(other % len(Conflict)), touch.entry, lanes_in(lanes)[0]
+    this, that = _NOUNS[access.effect], _NOUNS[earlier.effect]
+    line = execution.program.instructions[earlier.pc].at.line
+    address = touch.addresses[lane]
+    address += (access.offsets[lane] - address) % LINE_BYTES
+    memory = "shared" if address >> SLOT_BITS == SHARED_SLOT else "global"
+    place, _, _ = faults.describe_address(execution, warp, Space.GENERIC, address)
+    block, index = _block_id(execution, earlier.agent >> WARP_BITS), earlier.agent % (1 << WARP_BITS)
+    who = f"block {block}, warp {index}, {spell_numbers('lane', lanes_in(earlier_lanes))}"
+    notes = [f"both touch {place}", f"the other {that} is by {who}, {_quote(execution, earlier.pc)}"]
+
+    kind, message = "race", f"this {this} of {memory} memory races with the {that} on line {line}"
+    hint = _missing_order(execution, access, earlier)
+    if conflict is Conflict.SAME_VALUE:
+        message = f"this write and the one on line {line} race, but store the same value"
+    elif conflict is Conflict.UNFENCED:
+        kind, message = "async-hazard", f"the async proxy may not see the write to {memory} memory on line {line}"
+        hint = "put `fence.proxy.async` between the two, in the thread that writes or the one that copies"
+    elif earlier.engine != Engine.THREAD:
+        kind, message = "async-hazard", f"this {this} may overlap with the asynchronous {that} on line {line}"
+        if earlier.engine in _WAITS:
+            hint = f"the threads that issued it must wait for its group with {_WAITS[earlier.engine]}"
+            hint += ", and then synchronize with any others that use the memory"
+        else:
+            hint = "wait for its mbarrier's phase, which must expect all of its bytes"
+    elif access.engine != Engine.THREAD:
+        kind, message = "async-hazard", f"this asynchronous {this} may overlap with the {that} on line {line}"
+    is_warning = conflict is Conflict.SAME_VALUE
+    submit(execution, warp, lanes, kind, message, notes, hint, other_pc=earlier.pc, warning=is_warning)
+
+
+def undefined(execution: Execution, warp: Any, lanes: int, origin: int, sink: int) -> None:
+    form = execution.program.instructions[warp.pc].form
+    branches = form.flow is not Flow.NEXT
+    message = {
+        Sink.STORE: "an uninitialised value is stored to global memory",
+        Sink.ADDRESS: "an address depends on an uninitialised value",
+        Sink.GUARD: f"{'a branch' if branches else 'whether this runs'} depends on an uninitialised value",
+        Sink.OPERAND: f"{'a branch' if branches else f'what `{form.opcode}` does'} depends on an uninitialised value",
+    }[Sink(sink)]
+    pc, cause = origins.unpack(origin)
+    source = execution.program.instructions[pc]
+    if cause == origins.MEMORY:
+        variable = provenance.variables_addressed(execution.program).get(pc)
+        spaces = (each.space for each in source.form.inputs if each.space in (Space.SHARED, Space.LOCAL))
+        memory = f"a part of `{variable.name}`" if variable else f"{next(spaces, '')} memory".lstrip()
+        what = f"{memory} that was never written"
+    elif cause == origins.ABSENT_LANE:
+        what = "a lane that takes no part in the shuffle"
+    else:
+        what = f"{_register_name(source, cause)}, which was never written"
+    notes = [f"it comes from {what}, read {_quote(execution, pc)}"]
+    submit(execution, warp, lanes, "uninitialized", message, notes, other_pc=pc)
+
+
+def owned_register(execution: Execution, warp: Any, lanes: int, owner_pc: int, operand: Any) -> None:
+    name = _register_name(execution.program.instructions[warp.pc], operand.index)
+    verb = "written" if operand.role == plans.Role.RESULT else "read"
+    message = f"{name} is {verb} while a `wgmma` may still be accumulating in it"
+    notes, hint = [f"that was issued {_quote(execution, owner_pc)}"], "commit its group, and `wgmma.wait_group` for it"
+    submit(execution, warp, lanes, "async-hazard", message, notes, hint, other_pc=owner_pc)
+
+
+def overrun(execution: Execution, warp: Any, lanes: int, _: int, offsets: Any, sizes: Any) -> None:
+    variable, lane = provenance.variables_addressed(execution.program)[warp.pc], lanes_in(lanes)[0]
+    extent, size = provenance.size_of(execution, variable), in_lane(sizes, lane)
+    place, _ = faults.relative_to(f"`{variable.name}`", extent, in_lane(offsets, lane), size)
+    message = f"{size}-byte {variable.space} access outside `{variable.name}`, which its address comes from"
+    submit(execution, warp, lanes, "out-of-bounds", message, [f"lane {lane} is at {place}"])
+
+
+def split_barrier(execution: Execution, warp: Any, lanes: int, other_pc: int) -> None:
+    message = "the lanes of a warp come to an aligned barrier by different instructions"
+    notes = [f"{spell_numbers('lane', lanes_in(warp.at_barrier))} wait {_quote(execution, other_pc)}"]
+    hint = "move the barrier out of the branch, or use `barrier.sync`, which is not aligned"
+    submit(execution, warp, lanes, "divergence", message, notes, hint, other_pc=other_pc)
+
+
+def mismatched_counts(execution: Execution, warp: Any, lanes: int, _: int, expected: int) -> None:
+    message = f"barrier {warp.barrier} is given {warp.barrier_request} threads here, but {expected} by another warp"
+    submit(execution, warp, lanes, "divergence", message)
+
+
+def not_a_member(execution: Execution, warp: Any, lanes: int, _: int, members: Any) -> None:
+    lane = lanes_in(lanes)[0]
+    notes = [f"the mask of lane {lane} names {_members(in_lane(members, lane))}"]
+    submit(execution, warp, lanes, "divergence", "a lane is not in its own member mask", notes)
+
+
+def different_masks(execution: Execution, warp: Any, lanes: int, _: int, members: Any, group: int) -> None:
+    lane = lanes_in(lanes)[0]
+    notes = [f"lane {lane} names {_members(in_lane(members, lane))}, but is named among {_members(group)}"]
+    submit(execution, warp, lanes, "divergence", "lanes that meet give different member masks", notes)
+
+
+def _members(mask: int) -> str:
+    return spell_numbers("lane", lanes_in(mask)) if mask else "no live lane"
+
+
+def _missing_order(execution: Execution, access: Any, earlier: Any) -> str:
+    block, other_block = access.agent >> WARP_BITS, earlier.agent >> WARP_BITS
+    blocks_per_cluster = math.prod(execution.plan.cluster)
+    if Reach.WEAK not in (access.reach, earlier.reach):
+        return "both are strong, but the scope of one leaves out the other's thread: widen it"
+    if (access.agent, access.pc, access.time) == (earlier.agent, earlier.pc, earlier.time):
+        return "the lanes of one store have no order: let one of them write, or use an atomic"
+    if access.agent == earlier.agent:
+        return "lanes of a warp are ordered only by `bar.warp.sync`, or by a barrier"
+    if block == other_block:
+        return "no barrier lies between them: add `bar.sync`, or make both atomic"
+    if block // blocks_per_cluster == other_block // blocks_per_cluster:
+        return "blocks of a cluster are ordered by `barrier.cluster`, or by an mbarrier"
+    return "blocks are ordered only by a release and an acquire at `.gpu` scope: add those, or make both atomic"
+
+
+def _block_id(execution: Execution, number: int) -> tuple[int, ...]:
+    shape = np.array(execution.plan.cluster)
+    index, rank = divmod(number, int(shape.prod()))
+    corner = np.unravel_index(index, np.array(execution.configuration.grid) // shape, order="F")
+    return tuple((corner * shape + np.unravel_index(rank, shape, order="F")).tolist())
+
+
+def _quote(execution: Execution, pc: int) -> str:
+    instruction = execution.program.instructions[pc]
+    line, column = instruction.at
+    statement = " ".join(execution.program.source.line(line)[column - 1 :].partition(";")[0].split())
+    statement = statement if len(statement) <= 100 else statement[:97] + "..."
+    origin = f" ({instruction.origin.file}:{instruction.origin.line})" if instruction.origin else ""
+    return f"on line {line}{origin}:\n{statement}"
+
+
+def _register_name(instruction: Instruction, index: int) -> str:
+    register = instruction.guard if index == plans.GUARD else instruction.operands[index].register
+    return f"`{register.name}`" if register and register.name else "a register"
