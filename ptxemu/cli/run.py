@@ -8,7 +8,7 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxemu.cli import launching, observing, terminal
+from ptxemu.cli import findings, launching, observing, terminal
 from ptxemu.errors import KernelFault, LaunchError
 from ptxemu.files import check_writable
 from ptxemu.launch.module import Module
@@ -22,7 +22,8 @@ _ABRIDGED_ABOVE = 256
 
 @launching.launch_command(options.ALL, observing.OPTIONS)
 @click.option("--no-expect", is_flag=True, help="Ignore what the file's comments expect.")
-def run(no_expect: bool, **flags: Any) -> None:
+@click.option("--json", "as_json", is_flag=True, help="Print a launch's faults, warnings and output as JSON.")
+def run(no_expect: bool, as_json: bool, **flags: Any) -> None:
     """Launch a kernel of FILE, or of standard input if FILE is -.
 
     Comments that begin `// ptxemu:` hold the file's own launches, in these same options. Flags override them.
@@ -44,15 +45,18 @@ def run(no_expect: bool, **flags: Any) -> None:
     module, recipes = launching.read_recipes_for(**flags)
     for name in sorted(options.WRITING & options.given(flags).keys()):
         launching.only_recipe(recipes, f"`{options.flag(name)}`")
+    if as_json and (flags["print"] or flags["profile"] or flags["trace"] == "-"):
+        raise LaunchError("`--json` cannot share standard output with `--print`, `--profile` or `--trace -`")
     passed = True
     for number, recipe in enumerate(recipes):
         if len(recipes) > 1 and recipe.at:
             terminal.tell(f"launch {number + 1} of {len(recipes)}, from line {recipe.at.line}:")
         # Each launch starts from the variables' initial values, so that it means the same when run alone.
         module = Module(module._assembled.source) if number else module
-        launch = launching.set_up(module, recipe.without("expect", "expect_fault") if no_expect else recipe)
+        recipe = recipe.without("expect", "expect_fault") if no_expect else recipe
+        launch = launching.set_up(module, recipe.without("print", "profile") if as_json else recipe)
         ending = Ending(launch)
-        passed &= ending.conclude(_execute(launch))
+        passed &= ending.conclude(_execute(launch, as_json), show_changes=not as_json)
     if not passed:
         sys.exit(KernelFault.exit_status)
 
@@ -69,7 +73,7 @@ class Ending:
             if path.resolve() == Path(launch.module._assembled.source.name).resolve():
                 raise LaunchError(f"cannot save to `{path}`: it is the kernel's own file")
 
-    def conclude(self, fault: KernelFault | None) -> bool:
+    def conclude(self, fault: KernelFault | None, *, show_changes: bool = True) -> bool:
         """Whether it went as expected."""
         launch, recipe, printed, saved = self._launch, self._launch.recipe, self._printed, self._saved
         try:
@@ -80,7 +84,7 @@ class Ending:
 
         for name, buffer in printed.items():
             _show(name, buffer, threshold=sys.maxsize)
-        for name in launch.changed() if not (printed or saved or fault) else ():
+        for name in launch.changed() if show_changes and not (printed or saved or fault) else ():
             _show(name, launch.buffers[name])
         for path, buffer in saved:
             write_array(path, buffer)
@@ -95,21 +99,22 @@ class Ending:
         return not failures
 
 
-def _execute(launch: Launch) -> KernelFault | None:
-    observation = observing.Observation(launch)
+def _execute(launch: Launch, as_json: bool) -> KernelFault | None:
+    observation, fault = observing.Observation(launch), None
     execution = launch.prepare(**observation.keywords)
     try:
         with execution, terminal.progress(launch.kernel.name) as on_progress:
             execution.run(on_progress)
-    except KernelFault as fault:
-        observation.present(execution, fault)
-        return fault
+    except KernelFault as error:
+        fault = error
     finally:
-        terminal.show_kernel_output(execution.stdout)
-    observation.present(execution)
-    result = launch.kernel._result(execution)
-    terminal.tell_warnings(result.warnings)
-    return None
+        if not as_json:
+            terminal.show_kernel_output(execution.stdout)
+    observation.present(execution, fault)
+    terminal.tell_warnings(execution.warnings if fault else launch.kernel._result(execution).warnings)
+    if as_json:
+        findings.show(launch, execution, fault)
+    return fault
 
 
 def _show(name: str, buffer: NDArray[Any], threshold: int = _ABRIDGED_ABOVE) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import click
 
-from ptxemu.errors import AssemblyError, Error
+from ptxemu.errors import AssemblyError, Error, KernelFault
 from ptxemu.source import printable
 
 _HEADING = re.compile(r"^(?:\S.*?: )??(error|unsupported|fault\[[\w-]+\]|failed|warning(?:\[[\w-]+\])?|note|ok)(?=: )")
@@ -42,7 +42,7 @@ def tell_warnings(warnings: Iterable[str]) -> None:
 
 def tell_error(error: Error) -> None:
     tell(str(error))
-    for other in error.others if isinstance(error, AssemblyError) else ():
+    for other in error.others if isinstance(error, AssemblyError | KernelFault) else ():
         tell("")
         tell(str(other))
 

@@ -27,7 +27,7 @@ def issue(warp: Warp, lanes: Value, move: Move, size: Value | int, barrier: Valu
         land_all(cluster)
     transfer = cluster.transfers[cluster.transfer_count]
     cluster.transfer_count += 1
-    transfer.land = jit.pointer_to(_landing(move, warp.observers))
+    transfer.land = jit.pointer_to(_landing(move, warp.observers))  # type: ignore[arg-type]
     transfer.issuer, transfer.lanes, transfer.pc = warp.state, lanes, warp.step.pc
     transfer.barrier, transfer.group = barrier, warp.state.bulk_group[jit.trailing_zeros(lanes)]
     transfer.size = transfer.source_size = size

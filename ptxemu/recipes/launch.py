@@ -18,6 +18,7 @@ from ptxemu.launch.arguments import Parameter
 from ptxemu.launch.kernel import Kernel
 from ptxemu.launch.module import Module
 from ptxemu.machine.execution import Execution
+from ptxemu.observers.sanitizer.options import KINDS, Checks
 from ptxemu.recipes import options
 from ptxemu.recipes.elements import converted
 from ptxemu.recipes.recipe import Recipe
@@ -55,7 +56,13 @@ class Launch:
     @property
     def keywords(self) -> dict[str, Any]:
         """The options for the library."""
-        return options.given({each.name: self.recipe.get(each.name) for each in options.KEYWORDS})
+        get = self.recipe.get
+        keywords = options.given({each.name: get(each.name) for each in options.KEYWORDS})
+        if any(get(each.name) for each in options.CHECKS):
+            keywords["sanitize"] = Checks(
+                kinds=get("check", KINDS), ignore_lines=get("ignore_line", ()), keep_going=get("keep_going", False)
+            )
+        return keywords
 
     def prepare(self, **keywords: Any) -> Execution:
         """`keywords` are added to the recipe's."""

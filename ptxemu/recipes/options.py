@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import click
 
+from ptxemu.observers.sanitizer.options import KINDS
+
 
 class Named(NamedTuple):
     """`NAME=TEXT`. The name is empty if it was left out."""
@@ -70,6 +72,20 @@ KEYWORDS = [
     option("--max-steps", "Fault after this many warp instructions.", type=int, metavar="N"),
 ]
 
+# Any of these turns the sanitizer on.
+CHECKS = [
+    option("--sanitize", "Find races, uninitialised values and asynchronous hazards.", is_flag=True),
+    option("--check", "Sanitize for only this kind; may be repeated.", type=click.Choice(KINDS), multiple=True),
+    option(
+        "--ignore-line",
+        "Sanitize, but report nothing that involves this line; may be repeated.",
+        type=click.IntRange(1),
+        multiple=True,
+        metavar="N",
+    ),
+    option("--keep-going", "Sanitize, and list every distinct fault at the end.", is_flag=True),
+]
+
 # What should come of the launch.
 EXPECTATIONS = [
     _pairs("--expect", "Fail unless a buffer or variable ends with this value."),
@@ -84,7 +100,7 @@ OUTPUTS = [
     _pairs("--save", "Write a buffer or variable: as NumPy's format if FILE ends in .npy, else raw.", "NAME=FILE"),
 ]
 
-ALL = [*SUBJECT, *KEYWORDS, *EXPECTATIONS, *OUTPUTS]
+ALL = [*SUBJECT, *KEYWORDS, *CHECKS, *EXPECTATIONS, *OUTPUTS]
 
 # These name files to write, so a comment may not give them.
 WRITING = frozenset({"save", "trace", "report"})

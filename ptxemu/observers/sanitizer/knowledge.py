@@ -23,7 +23,8 @@ def join(knowledge: Knowledge, a: Value, b: Value) -> Value:
     result = Variable(jit.maximum(a, b))
     with when(_need_merging(a, b)):
         result.value = jit.call_pointer(knowledge.join, U32, knowledge, a, b)
-    return result.value
+    merged: Value = result.value
+    return merged
 
 
 @jit.routine

@@ -118,5 +118,5 @@ def plan(instruction: Instruction, pc: int) -> tuple[Any, ...]:
     step.operands, step.pc, step.guard_flip = ctypes.addressof(probed), pc, ALL_LANES
     replayed = is_plain_load(form) or is_plain_store(form) or form.opcode == "<pass>"
     if replayed or record.rule in (Rule.PRODUCT, Rule.PROBE, Rule.SHUFFLE):
-        step.handler = handler(form, ()).address  # type: ignore[arg-type]
+        step.handler = handler(form, ()).address
     return record, operands, probed

@@ -27,11 +27,12 @@ _KEEP_POINTER = frozenset({"mov", "cvt", "cvta", "add", "and", "or", "xor", "lop
 def variables_addressed(program: Program) -> dict[int, Named]:
     """By pc, for the instructions whose first address outside global memory comes from one variable on every path."""
     if __name__ not in program.prepared:
-        program.prepared[__name__] = found = {}
+        found: dict[int, Named] = {}
         for function in program.functions:
             body = program.instructions[function.pcs.start : function.pcs.stop]
             if any(operand.variable for each in body for operand in each.operands):
                 found |= _trace(FlowGraph(body, function.pcs.start))
+        program.prepared[__name__] = found
     variables: dict[int, Named] = program.prepared[__name__]
     return variables
 

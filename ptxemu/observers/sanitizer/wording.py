@@ -175,7 +175,7 @@ def _block_id(execution: Execution, number: int) -> tuple[int, ...]:
     shape = np.array(execution.plan.cluster)
     index, rank = divmod(number, int(shape.prod()))
     corner = np.unravel_index(index, np.array(execution.configuration.grid) // shape, order="F")
-    return tuple((corner * shape + np.unravel_index(rank, shape, order="F")).tolist())
+    return tuple(map(int, shape * corner + np.unravel_index(rank, shape, order="F")))
 
 
 def _quote(execution: Execution, pc: int) -> str:

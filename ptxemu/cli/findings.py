@@ -1,0 +1,25 @@
+"""`--json`: how a launch went, as one line of JSON for a program to read."""
+
+import json
+from typing import Any
+
+import click
+
+from ptxemu.errors import KernelFault
+from ptxemu.machine.execution import Execution
+from ptxemu.recipes.launch import Launch
+
+
+def show(launch: Launch, execution: Execution, fault: KernelFault | None) -> None:
+    record = {
+        "kernel": launch.kernel.name,
+        "faults": [_describe(each) for each in ([fault, *fault.others] if fault else [])],
+        "warnings": execution.warnings,
+        "stdout": execution.printed,
+    }
+    click.echo(json.dumps(record))
+
+
+def _describe(fault: KernelFault) -> dict[str, Any]:
+    names = "kind", "message", "file", "line", "column", "other_line", "block", "warp", "lanes", "notes", "hint"
+    return {name: getattr(fault, name) for name in names}
