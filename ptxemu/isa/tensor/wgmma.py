@@ -149,13 +149,13 @@ for _family in FAMILIES:
         _declare(_family)
 
 
-@instruction("wgmma.fence.sync.aligned", sm="90a", ptx=8.0)
+@instruction("wgmma.fence.sync{.aligned}", sm="90a", ptx=8.0)
 def fence(warp: Warp) -> None:
     """It orders register accesses, which are always in order here."""
     rendezvous.converge(warp)
 
 
-@instruction("wgmma.commit_group.sync.aligned", sm="90a", ptx=8.0)
+@instruction("wgmma.commit_group.sync{.aligned}", sm="90a", ptx=8.0)
 def commit_group(warp: Warp) -> None:
     rendezvous.converge(warp)
     warpgroups.commit_group(warp)
@@ -165,7 +165,7 @@ def _check_pending(pending: int) -> str | None:
     return None if 0 <= pending <= U32.highest >> 1 else "expected a count of groups"
 
 
-@instruction("wgmma.wait_group.sync.aligned", "#pending", sm="90a", ptx=8.0, check=_check_pending)
+@instruction("wgmma.wait_group.sync{.aligned}", "#pending", sm="90a", ptx=8.0, check=_check_pending)
 def wait_group(warp: Warp, pending: int) -> None:
     rendezvous.converge(warp)
     for observer in warp.observers:

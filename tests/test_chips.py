@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+import ptxemu
+from tests.kernels import kernel
+
+EIGHT = "{%r0, %r0, %r0, %r0, %r0, %r0, %r0, %r0}"
+SUMS = "{%f0, %f1, %f2, %f3, %f4, %f5, %f6, %f7}"
+
+
+def test_one_kernel_gives_each_chips_own_sum():
+    """1 plus 16 products of 1.75 * 2^-23, of which a chip keeps one, two or three bits."""
+    body = f"""mov.b32 %r0, 0x0F000F00; mov.b32 %r1, 0x10001000; mov.f32 %f0, 1.0;
+        wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32 {SUMS}, {EIGHT}, {EIGHT.replace("r0", "r1")}, {SUMS};
+        st.f32 [%out], %f0;"""
+    product, out, gains = kernel(body, target="sm_70"), np.zeros(1, np.float32), {}
+    for chip in "v100", "h100", "a100", "b200", "ada", "h100":
+        product(1, 32, [out], chip=chip)
+        gains[chip] = (float(out[0]) - 1) * 2**23
+    assert gains == {"v100": 16, "a100": 24, "ada": 24, "h100": 28, "b200": 28}
+
+
+@pytest.mark.parametrize(
+    ("target", "chip"), [("sm_80", "v100"), ("sm_89", "a100"), ("sm_90", "ada"), ("sm_90a", "b200")]
+)
+def test_ptx_for_a_newer_or_other_chip_is_refused(target, chip):
+    with pytest.raises(ptxemu.LaunchError, match=f"{target}, which the {chip}"):
+        kernel("", target=target)(1, 1, [None], chip=chip)
+
+
+@pytest.mark.parametrize(
+    ("chip", "kibibytes"), [("v100", 96), ("a100", 163), ("ada", 99), ("h100", 227), ("b200", 227)]
+)
+def test_shared_memory_limits(chip, kibibytes):
+    empty = kernel("", target="sm_70")
+    empty(1, 1, [None], chip=chip, shared_mem=kibibytes * 1024)
+    with pytest.raises(ptxemu.LaunchError, match=f"the limit is {kibibytes * 1024}"):
+        empty(1, 1, [None], chip=chip, shared_mem=kibibytes * 1024 + 1)
+
+
+def test_an_unknown_chip_gets_a_hint():
+    with pytest.raises(ptxemu.LaunchError, match="did you mean `a100`"):
+        kernel("")(1, 1, [None], chip="a10")
