@@ -35,6 +35,10 @@ class WrongShape(AssemblyError):
     """The operands are not even laid out as this candidate's, so another candidate's complaint says more."""
 
 
+class WrongCount(WrongShape):
+    """There are not even as many."""
+
+
 def bind(
     candidates: Sequence[Candidate], operands: Sequence[Resolved], setting: Setting, at: Position
 ) -> tuple[Form, tuple[Operand, ...]]:
@@ -44,7 +48,7 @@ def bind(
             return _Binder(candidate, setting, at).bind(operands)
         except AssemblyError as error:
             errors.append(error)
-    best = min(errors, key=lambda error: isinstance(error, WrongShape))
+    best = min(errors, key=lambda error: (isinstance(error, WrongShape), isinstance(error, WrongCount)))
     raise AssemblyError(best.message, Position(best.line or 1, best.column or 1), hint=best.hint, notes=best.notes)
 
 
@@ -81,7 +85,7 @@ class _Binder:
         if not required <= len(operands) <= len(written):
             count = f"{required} to {len(written)}" if required < len(written) else str(required or "no")
             message = f"`{self.candidate.name}` takes {count} operand{'s' * (count != '1')}, not {len(operands)}"
-            raise WrongShape(message, self.at)
+            raise WrongCount(message, self.at)
         spare, remaining = len(operands) - required, iter(operands)
         for slot in signature:
             if slot.syntax is Syntax.IMPLICIT:

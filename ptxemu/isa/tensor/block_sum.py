@@ -39,17 +39,18 @@ class Adder(NamedTuple):
 def add_block(adder: Adder, block: Block, a: Factors, b: Factors, sums: Columns) -> None:
     """Add the block's products to a tile. Each stage has its own loop, so that the CPU can overlap columns."""
     exponents, totals = Columns.scratch(S32), Columns.scratch(S32)
-    highest, lowest, fullest = (Variable(jit.constant(start, U32, ROWS)) for start in (0, U32.highest, 0))
+    highest, fullest = (Variable(jit.constant(0, S32, ROWS)) for _ in range(2))
+    lowest = Variable(jit.constant(U32.highest, U32, ROWS))
     with jit.for_range(COLUMNS) as column:
         largest = _largest_exponent(adder, block, a, b.column(column), sums.at(column))
         exponents.put(column, jit.maximum(largest, adder.lowest_exponent))
         # Counted from here, the exponent of a block of zeros wraps round, and is neither too high nor too low.
         lowest.value = jit.minimum(lowest.value, (largest - ABSENT // 2).unsigned)
-        highest.value = jit.maximum(highest.value.signed, largest).unsigned
+        highest.value = jit.maximum(highest.value, largest)
     with jit.for_range(COLUMNS) as column:
         total = _aligned_products(adder, block, a, b.column(column), exponents.at(column))
         totals.put(column, total)
-        fullest.value = jit.maximum(fullest.value, abs(total).unsigned)
+        fullest.value = jit.maximum(fullest.value, abs(total))
 
     # Aligned, a product is below 4 << kept_bits, so that 16 of them fit 32 bits. C is below 2 << kept_bits.
     assert len(block.words) * len(block.planes) * 4 << adder.kept_bits <= 1 << 31

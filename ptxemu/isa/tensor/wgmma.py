@@ -13,7 +13,7 @@ from ptxemu.chips import H100
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.tensor import notation, shared_tiles, tiles
 from ptxemu.isa.tensor.factors import COLUMNS, ROWS
-from ptxemu.isa.tensor.multiplier import arithmetic_of, multiply
+from ptxemu.isa.tensor.multiplier import Arithmetic, arithmetic_of, multiply
 from ptxemu.isa.tensor.products import FAMILIES, Family, Product, dimensions
 from ptxemu.isa.tensor.shared_tiles import Source
 from ptxemu.isa.types import PtxType
@@ -28,10 +28,10 @@ _WIDEST = 256
 
 
 class _Plan(NamedTuple):
-    """What the code that lands a product depends on. `slice` is one warp's share of 8 columns."""
+    """What the code that lands a product depends on. `part` is one warp's share of 8 columns."""
 
-    slice: Product
-    option: str | None
+    part: Product
+    arithmetic: Arithmetic
     a: Source | None
     b: Source
 
@@ -52,14 +52,14 @@ def mma_async(
     option: str | None = None,
 ) -> None:
     rendezvous.converge(warp)
-    slice = replace(product, m=ROWS, n=COLUMNS)
-    arithmetic = arithmetic_of(slice, H100)
+    part = replace(product, m=ROWS, n=COLUMNS)
+    arithmetic = arithmetic_of(part, H100, option)  # No other chip has this instruction.
     a_source = None if isinstance(a, list) else Source(arithmetic.words, bool(trans_a))
-    plan = _Plan(slice, option, a_source, Source(arithmetic.b_words, bool(trans_b)))
+    plan = _Plan(part, arithmetic, a_source, Source(arithmetic.b_words, bool(trans_b)))
 
     with warpgroups.issuing(warp, _landing(plan), d.indices.start) as entry:
         if isinstance(a, list):
-            entry.a = tiles.a_tiles(slice.a, tiles.joined(a))
+            entry.a = tiles.a_tiles(part.a, tiles.joined(a))
         else:
             assert plan.a
             entry.a_descriptor = a[0]
@@ -67,7 +67,7 @@ def mma_async(
         entry.b_descriptor = b[0]
         shared_tiles.check(warp, plan.b, b[0], jit.constant(0, U32), product.n)
         if metadata is not None:
-            entry.metadata = tiles.metadata_tile(slice.metadata, metadata, selector)
+            entry.metadata = tiles.metadata_tile(part.metadata, metadata, selector)
         entry.columns, entry.accumulates = product.n, scale_d[0]
         signs = sum(1 << bit for bit in range(31, 0, -product.atype.bits))
         entry.negation = signs if scale_a != scale_b else 0
@@ -79,7 +79,7 @@ def _landing(plan: _Plan) -> jit.Function:
 
 
 def _land(plan: _Plan, state: WarpState, entry: Multiplication) -> None:
-    layout, columns = plan.slice.d, entry.columns
+    layout, columns = plan.part.d, entry.columns
     a = shared_tiles.a_tile(state, plan.a, entry.a_descriptor, _first_row(state)) if plan.a else entry.a
     b, sums = jit.scratch(_WIDEST * plan.b.words * 4), jit.scratch(_WIDEST * ROWS * 4)
     shared_tiles.read_lines(state, plan.b, entry.b_descriptor, jit.constant(0, U32), columns, b)
@@ -91,8 +91,8 @@ def _land(plan: _Plan, state: WarpState, entry: Multiplication) -> None:
     with jit.for_range(columns, step=COLUMNS) as column:
         c = tiles.joined([read_register(register, U32) for register in registers(column)])
         jit.store(sums + column * (ROWS * 4), tiles.sum_tiles(layout, where(entry.accumulates, c, 0)))
-    metadata = entry.metadata if plan.slice.is_sparse else None
-    multiply(arithmetic_of(plan.slice, H100, plan.option), jit.spill(a ^ entry.negation), b, sums, columns, metadata)
+    metadata = entry.metadata if plan.part.is_sparse else None
+    multiply(plan.arithmetic, jit.spill(a ^ entry.negation), b, sums, columns, metadata)
     with jit.for_range(columns, step=COLUMNS) as column:
         d = tiles.sum_fragments(layout, jit.load(sums + column * (ROWS * 4), U32, COLUMNS * ROWS))
         for register, value in zip(registers(column), tiles.split(d), strict=True):

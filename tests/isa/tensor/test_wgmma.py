@@ -44,9 +44,9 @@ def product_kernel(form, way, selector):
     operands += [f"%e_0, {selector}"] * form.sparse + ["%p1"] + [*map(str, way.signs)] * (form.dtype != "s32")
     operands += [str(int(each == "t")) for each in way[:2] if each != "r" and model.BITS[form.atype] == 16]
     loads = "".join(text for name, size in (("a", 4), ("z", count), ("e", 1)) for text in declare_and_move(name, size))
-    body = f""".shared .align 1024 .b8 tile[{SHARED_BYTES}]; mul.lo.u32 %r0, %t, 16;
+    body = f""".shared .align 1024 .b8 tile[{SHARED_BYTES}]; mov.u32 %r1, tile; mul.lo.u32 %r0, %t, 16;
         COPY: cvt.u64.u32 %d1, %r0; add.u64 %d1, %d1, %shared; ld.v2.b64 {{%d2, %d3}}, [%d1];
-        st.shared.v2.b64 [%r0 + {START_OF_SHARED}], {{%d2, %d3}};
+        add.u32 %r2, %r1, %r0; st.shared.v2.b64 [%r2], {{%d2, %d3}};
         add.u32 %r0, %r0, 2048; setp.lt.u32 %p0, %r0, {SHARED_BYTES}; @%p0 bra COPY;
         {loads} setp.ne.u64 %p1, %accumulate, 0; bar.sync 0; wgmma.fence.sync.aligned;
         {form} {", ".join(operands)}; {FINISH} {declare_and_move("z", count, store=True)[1]}"""
@@ -98,8 +98,8 @@ COMMIT = "wgmma.commit_group.sync.aligned;"
 
 
 def add_16(first=0):
-    accumulators = ", ".join(f"%f{first + index}" for index in range(4))
-    return f"wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {{{accumulators}}}, {{%r0, %r0, %r0, %r0}}, %d1, 1, 1, 1, 0;"
+    d = ", ".join(f"%f{first + index}" for index in range(4))
+    return f"wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {{{d}}}, {{%r0, %r0, %r0, %r0}}, %d1, 1, 1, 1, 0;"
 
 
 def wait(pending):
