@@ -62,3 +62,4 @@ for _family in FAMILIES:
 
 for _word in "kind::f8f6f4", "block_scale":
     unsupported(f"mma.{_word}", f"`mma` with `.{_word}`, of sm_120")
+unsupported("tcgen05", "`tcgen05`, the Tensor Core instructions of sm_100a")
