@@ -26,3 +26,8 @@ STACK_BYTES = 64 << 10
 HEAP_BYTES = 8 << 20
 # Bytes that one launch may print. The rest is dropped, with a warning.
 MAX_PRINTED_BYTES = 16 << 20
+
+# Registers that one function uses. Each takes up to 256 bytes in every resident warp.
+MAX_REGISTERS_IN_USE = 1 << 17
+# The disk cache. The entries that were used longest ago make way.
+MAX_CACHE_BYTES = 256 << 20

@@ -48,6 +48,12 @@ class BodyAssembler:
             self.add("exit", [], block.end)
         else:
             calling.epilogue(self, formals, block.end)
+        used = len(
+            {operand.register for each in self.body.instructions for operand in each.operands if operand.register}
+        )
+        if used > limits.MAX_REGISTERS_IN_USE:
+            message = f"`{self.function.name}` uses {used} registers; the limit is {limits.MAX_REGISTERS_IN_USE}"
+            raise AssemblyError(message, self.function.at)
         mark_constants(self.body.instructions)
         return self.body
 

@@ -190,11 +190,7 @@ class _Reporting:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
         if isinstance(error, AssemblyError):
-            # A name that is missing is missing wherever it is used: say so once.
-            if not (
-                error.message.endswith("is not declared") and any(error.message == e.message for e in self._errors)
-            ):
-                self._errors.append(error)
+            self._errors.append(error)
             if len(self._errors) >= limits.MAX_ERRORS:
                 raise _TooManyErrors from None
         return isinstance(error, AssemblyError | AlreadyReported)

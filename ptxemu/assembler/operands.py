@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 from ptxemu.assembler.symbols import AlreadyReported, Function, Label, Opaque, RegisterGroup, Scope, Symbol, Variable
@@ -14,6 +15,7 @@ from ptxemu.machine.warp import Lanes, Warp
 from ptxemu.source import Position
 from ptxemu.syntax import nodes
 
+_NAMES_COMPARED = 2000
 _COMPONENTS = {name: index for names in ("xyzw", "rgba") for index, name in enumerate(names)}
 _CUDA_NAMES = {"threadIdx": "%tid", "blockDim": "%ntid", "blockIdx": "%ctaid", "gridDim": "%nctaid"}
 
@@ -89,10 +91,16 @@ def find_symbol(name: nodes.Name, scope: Scope) -> Symbol:
     return symbol
 
 
-def undeclared(name: nodes.Name, scope: Scope) -> AssemblyError:
+def undeclared(name: nodes.Name, scope: Scope) -> Exception:
+    """A name that is missing is missing wherever it is used, so only its first use is reported."""
+    if name.text in scope.reported:
+        return AlreadyReported()
     written = name.text + (f".{name.selector}" if name.selector else "")
     guess = written.replace(name.text, _CUDA_NAMES.get(name.text.lstrip("%"), name.text))
-    hint = scope.range_of(name.text) or did_you_mean(guess, [*scope.visible_names(), *SPECIAL_REGISTERS])
+    hint = scope.range_of(name.text) or did_you_mean(
+        guess, [*SPECIAL_REGISTERS, *islice(scope.visible_names(), _NAMES_COMPARED)]
+    )
+    scope.reported.add(name.text)
     return AssemblyError(f"`{name.text}` is not declared", name.at, hint=hint)
 
 

@@ -131,6 +131,7 @@ class Scope:
         self.outer = outer
         self.names: dict[str, Symbol] = {}
         self.labels: dict[str, Target] = {}
+        self.reported: set[str] = outer.reported if outer else set()
         self._ranges: dict[str, tuple[int, Variable]] = {}
 
     def declare(self, name: str, symbol: Symbol, at: Position) -> None:

@@ -60,10 +60,10 @@ def lay_out(function: nodes.Function) -> Prototype:
     """A kernel's parameters go in the param window; a function's results and parameters on the stack."""
     is_kernel, size = function.kind == "entry", 0
     results, parameters = ([describe(node) for node in side] for side in (function.results, function.parameters))
-    for variable in results + parameters:
+    for position, variable in enumerate(results + parameters):
         _check_parameter(variable, is_kernel)
         variable.address = aligned(size, variable.alignment)
-        variable.on_stack, variable.is_input = not is_kernel, variable in parameters
+        variable.on_stack, variable.is_input = not is_kernel, position >= len(results)
         size = variable.address + variable.size
     if size > (limit := limits.MAX_PARAMETER_BYTES if is_kernel else limits.MAX_LOCAL_BYTES):
         raise AssemblyError(f"the parameters of `{function.name}` take {size} bytes; the limit is {limit}", function.at)

@@ -58,17 +58,21 @@ class FlowGraph:
                 if not instruction.guard:
                     written.update(instruction.writes)
             summaries.append([sum(1 << bits[register] for register in each) for each in (read, written)])
-        live, predecessors = [0] * len(self.blocks), _reversed(self.successors)
-        pending, queued = list(range(len(live))), set(range(len(live)))
-        while pending:
-            queued.remove(index := pending.pop())
-            needed, killed = summaries[index]
-            for successor in self.successors[index]:
-                needed |= live[successor] & ~killed
-            if needed != live[index]:
+        seen: set[int] = set()
+        order: list[int] = []
+        for root in range(len(self.blocks)):
+            if root not in seen:
+                seen.add(root)
+                order += postorder(root, self.successors, seen)
+        live, changed = [0] * len(self.blocks), True
+        while changed:
+            changed = False
+            for index in order:
+                needed, killed = summaries[index]
+                for successor in self.successors[index]:
+                    needed |= live[successor] & ~killed
+                changed |= needed != live[index]
                 live[index] = needed
-                pending += (fresh := [each for each in predecessors[index] if each not in queued])
-                queued.update(fresh)
         return live
 
     def _next_pcs(self, block: range) -> list[int]:
