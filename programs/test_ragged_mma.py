@@ -19,11 +19,11 @@ def operands(draw):
     return [draw(strategies.arrays("f16", (rows, k), min_value=-4, max_value=4)) for rows in (16, 8)]
 
 
-def check_against_numpy(ptx):
+def check_against_numpy(ptx, examples):
     kernel = ptxemu.assemble(ptx).kernel()
 
     # There is no deadline, since the very first launch compiles the instructions.
-    @settings(deadline=None, derandomize=True, phases=[Phase.generate, Phase.shrink])
+    @settings(deadline=None, derandomize=True, max_examples=examples, phases=[Phase.generate, Phase.shrink])
     @given(operands())
     def check(operands):
         a, b = operands
@@ -36,12 +36,12 @@ def check_against_numpy(ptx):
 
 
 def test_the_kernel_matches_numpy():
-    check_against_numpy(PTX)
+    check_against_numpy(PTX, examples=100)
 
 
 def test_hypothesis_finds_and_shrinks_a_planted_bug():
     # The loop now stops with one column left, which happens only if k is 9, 17, 25...
     broken = PTX.replace("setp.gt.s32 %more, %k_left, 0;", "setp.gt.s32 %more, %k_left, 1;")
     with pytest.raises(AssertionError, match="k=9:") as failure:
-        check_against_numpy(broken)
+        check_against_numpy(broken, examples=2000)
     print(failure.value)

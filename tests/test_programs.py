@@ -16,7 +16,7 @@ def launch(name, *arguments):
 @pytest.mark.parametrize("name", sorted(path.name for path in PROGRAMS.glob("*.ptx")))
 def test_each_runs_as_it_is_and_is_described(name, monkeypatch):
     monkeypatch.chdir(PROGRAMS)
-    assert command(f"run {name}").stdout
+    assert command(f"run {name} --sanitize").stdout
     assert f"`{name}`" in (PROGRAMS / "README.md").read_text()
 
 

@@ -84,8 +84,8 @@ class Ending:
 
         for name, buffer in printed.items():
             _show(name, buffer, threshold=sys.maxsize)
-        for name in launch.changed() if show_changes and not (printed or saved or fault) else ():
-            _show(name, launch.buffers[name])
+        if show_changes and not (printed or saved or fault):
+            _show_changes(launch)
         for path, buffer in saved:
             write_array(path, buffer)
 
@@ -115,6 +115,13 @@ def _execute(launch: Launch, as_json: bool) -> KernelFault | None:
     if as_json:
         findings.show(launch, execution, fault)
     return fault
+
+
+def _show_changes(launch: Launch) -> None:
+    for name in (changed := launch.changed()):
+        _show(name, launch.buffers[name])
+    if launch.buffers and not changed:
+        terminal.tell("note: the kernel changed no buffer")
 
 
 def _show(name: str, buffer: NDArray[Any], threshold: int = _ABRIDGED_ABOVE) -> None:

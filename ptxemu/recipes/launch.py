@@ -58,7 +58,7 @@ class Launch:
         """The options for the library."""
         get = self.recipe.get
         keywords = options.given({each.name: get(each.name) for each in options.KEYWORDS})
-        if any(get(each.name) for each in options.CHECKS):
+        if get("sanitize", any(get(each.name) for each in options.CHECKS)):
             keywords["sanitize"] = Checks(
                 kinds=get("check", KINDS), ignore_lines=get("ignore_line", ()), keep_going=get("keep_going", False)
             )

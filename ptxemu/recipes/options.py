@@ -72,9 +72,11 @@ KEYWORDS = [
     option("--max-steps", "Fault after this many warp instructions.", type=int, metavar="N"),
 ]
 
-# Any of these turns the sanitizer on.
+SANITIZE = option("--sanitize/--no-sanitize", "Find races, uninitialised values and asynchronous hazards.")
+
+# Any of these turns the sanitizer on, unless `--no-sanitize` is given.
 CHECKS = [
-    option("--sanitize", "Find races, uninitialised values and asynchronous hazards.", is_flag=True),
+    SANITIZE,
     option("--check", "Sanitize for only this kind; may be repeated.", type=click.Choice(KINDS), multiple=True),
     option(
         "--ignore-line",

@@ -42,7 +42,7 @@ class PtxTest:
             stdout, warnings = printable(execution.printed), [*launch.notes, *execution.warnings]
             failures = [f"{self.source.name}:{self.line}: failed: {each}" for each in launch.failures(fault)]
         except Error as error:
-            others = error.others if isinstance(error, AssemblyError) else ()
+            others = error.others if isinstance(error, AssemblyError | KernelFault) else ()
             return Verdict(error.exit_status, "\n\n".join(map(str, [error, *others])), stdout, warnings)
         return Verdict(KernelFault.exit_status if failures else 0, printable("\n".join(failures)), stdout, warnings)
 
@@ -53,5 +53,6 @@ def read_tests(path: Path, flags: Mapping[str, Any]) -> list[PtxTest]:
     for number, recipe in enumerate(read_recipes(source, path.absolute().parent), 1):
         if recipe.is_test and recipe.at:
             name = f"{recipe.get('kernel', 'launch')}-{number}"
-            tests.append(PtxTest(name, recipe.at.line, source, replace(recipe, flags=flags)))
+            written = {"sanitize": True, **recipe.written}
+            tests.append(PtxTest(name, recipe.at.line, source, replace(recipe, written=written, flags=flags)))
     return tests

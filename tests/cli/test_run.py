@@ -42,6 +42,10 @@ def test_only_changed_buffers_are_shown_and_abridged():
     assert command("run saxpy.ptx").stdout == "y = f32:1000\n[1.0 3.0 5.0 ... 1995.0 1997.0 1999.0]\n"
 
 
+def test_a_launch_that_changes_nothing_says_so():
+    assert command("run saxpy.ptx --arg n=0").stderr == "note: the kernel changed no buffer\n"
+
+
 def test_ptx_on_standard_input():
     assert command("run -", input=SAXPY).stdout == command("run saxpy.ptx").stdout
 

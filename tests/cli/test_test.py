@@ -1,4 +1,5 @@
 from tests.commands import BARE_SAXPY, SAXPY, command, write
+from tests.kernels import kernel_text
 
 LAUNCH = "// ptxemu: --block 4 --arg 4 --arg 2 --arg f32:4:ones --arg f32:4:ones"
 
@@ -15,6 +16,15 @@ def test_folders_are_searched_and_every_launch_reported(scratch):
         "2 passed, 1 failed",
     ]
     assert "b/test_bad.ptx:1: failed: `y` is not as expected: 4 of 4" in result.stderr
+
+
+def test_the_sanitizer_is_on_unless_it_is_turned_off(scratch):
+    launch = "// ptxemu: --block 64 --arg u32:1 --expect out=0 --atol 64"
+    write("test_race.ptx", f"{launch}\n{launch} --no-sanitize\n{kernel_text('st.u32 [%out], %t;')}")
+    result = command("test", 1)
+    assert "FAILED test_race.ptx::launch-1\npassed test_race.ptx::launch-2" in result.stdout
+    assert "fault[race]" in result.stderr
+    command("test --no-sanitize")
 
 
 def test_coverage(scratch):

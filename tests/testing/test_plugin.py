@@ -1,6 +1,7 @@
 """A user's project, under a real pytest."""
 
 from tests.commands import BARE_SAXPY, start_python, write
+from tests.kernels import kernel_text
 
 TEST_PTX = f"""\
 // ptxemu: --block 32 --arg n=3 --arg a=2 --arg x=f32:3:arange --arg y=f32:3:ones --expect y=f32:3:1,3,5
@@ -47,8 +48,10 @@ def test_a_broken_kernel_fails_with_its_report_and_no_traceback(scratch):
     write("test_saxpy.ptx", TEST_PTX.replace("setp.ge", "setp.gt"))
     write("test_saxpy.py", TEST_PY)
     write("test_typo.ptx", "// ptxemu: --expct y=1")
+    write("test_race.ptx", "// ptxemu: --block 64 --arg u32:1 --expect out=0\n" + kernel_text("st.u32 [%out], %t;"))
     output = run_pytest("--continue-on-collection-errors")
-    assert "2 failed, 1 passed, 1 error" in output, output
+    assert "3 failed, 1 passed, 1 error" in output, output
+    assert "fault[race]" in output
     assert output.count("|     ld.global.f32 %xi, [%x];") >= 2
     assert "from test_saxpy.py:15, in test_doubling" in output
     assert "x=array([0.], dtype=float32)" in output
