@@ -1,6 +1,7 @@
 """A function's control-flow graph: where diverged lanes meet again, and which registers are live."""
 
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -99,33 +100,48 @@ def _reversed(successors: Sequence[Sequence[int]]) -> list[list[int]]:
 
 
 def _immediate_post_dominators(successors: list[list[int]]) -> list[int]:
-    """Cooper, Harvey and Kennedy's algorithm on the reversed graph, to which a last node is added as the exit."""
+    """Lengauer and Tarjan's algorithm on the reversed graph, to which a last node is added as the exit."""
     end = len(successors)
     successors = [targets or [end] for targets in successors] + [[]]
-    predecessors, seen = _reversed(successors), {end}
-    order = list(postorder(end, predecessors, seen))[:-1]
-    for node in reversed(range(end)):
-        if node not in seen:
+    predecessors = _reversed(successors)
+    parent: dict[int, int] = {}  # in a depth-first search, in the order of discovery
+    for root in (end, *reversed(range(end))):
+        if root not in parent and root != end:
             # A loop with no way out: its last block stands in for one.
-            seen.add(node)
-            successors[node] = [*successors[node], end]
-            order += postorder(node, predecessors, seen)
-    rank = {node: position for position, node in enumerate([*order, end])}
+            successors[root] = [*successors[root], end]
+        stack = [(root, end)]
+        while stack:
+            node, came_from = stack.pop()
+            if node not in parent:
+                parent[node] = came_from
+                stack += ((each, node) for each in predecessors[node])
+    order = list(parent)
+    semi = {node: number for number, node in enumerate(order)}
+    ancestor: dict[int, int] = {}
+    least = {node: node for node in order}
 
-    dominators, changed = {end: end}, True
-    while changed:
-        changed = False
-        for node in reversed(order):
-            common, *others = (each for each in successors[node] if each in dominators)
-            for other in others:
-                while common != other:
-                    if rank[common] < rank[other]:
-                        common = dominators[common]
-                    else:
-                        other = dominators[other]
-            changed |= dominators.get(node) != common
-            dominators[node] = common
-    return [dominators[node] for node in range(end)]
+    def least_on_path(node: int) -> int:
+        """The node of lowest semidominator between this one and the root of its tree so far."""
+        path = [node]
+        while ancestor.get(path[-1]) in ancestor:
+            path.append(ancestor[path[-1]])
+        for above, below in pairwise(reversed(path)):
+            least[below], ancestor[below] = min(least[below], least[above], key=semi.__getitem__), ancestor[above]
+        return least[node]
+
+    dominators = [end] * (end + 1)
+    waiting: dict[int, list[int]] = defaultdict(list)
+    for node in reversed(order[1:]):
+        semi[node] = min(semi[least_on_path(each)] for each in successors[node])
+        waiting[order[semi[node]]].append(node)
+        ancestor[node] = parent[node]
+        for each in waiting.pop(parent[node], ()):
+            rival = least_on_path(each)
+            dominators[each] = rival if semi[rival] < semi[each] else parent[node]
+    for node in order[1:]:
+        if dominators[node] != order[semi[node]]:
+            dominators[node] = dominators[dominators[node]]
+    return dominators[:end]
 
 
 def postorder(root: int, edges: Sequence[Sequence[int]], seen: set[int]) -> Iterator[int]:
