@@ -1,0 +1,102 @@
+"""The measurements. Each is meant to run in a fresh process."""
+
+import importlib
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+import ptxemu
+from ptxemu.resources import shipped_folder
+from tools.benchmark.workloads import WORKLOADS, Array, Run, Workload
+
+_BY_NAME = {workload.name: workload for workload in WORKLOADS}
+_WARM_UP_SECONDS = 3
+_ROUNDS = 5
+
+
+class Emulated(NamedTuple):
+    seconds: float
+    gain_from_cores: float
+    extra_bytes: int
+
+
+def emulated(name: str, scale: int) -> Emulated:
+    """CPU time on one thread once hot code is fused, and peak memory beyond that of the process with its arrays."""
+    workload = _BY_NAME[name]
+    arrays, kernel = workload.arrays(workload.size * scale), workload.kernel()
+    arrays[-1].fill(0)
+    before = _resident_bytes()
+    one, every = (workload.launch(kernel, *arrays, threads=threads) for threads in (1, None))
+    stop = time.process_time() + _WARM_UP_SECONDS
+    while time.process_time() < stop:
+        one()
+    walls = [min(_timed(run, arrays, time.perf_counter) for _ in range(_ROUNDS)) for run in (one, every)]
+    extra = _resident_bytes() - before
+    return Emulated(_median(workload, one, arrays, _ROUNDS), walls[0] / walls[1], extra)
+
+
+def peer(module: str, name: str, shrink: int) -> float | str:
+    """CPU time, scaled up from a run `shrink` times smaller, or why there is none."""
+    workload = _BY_NAME[name]
+    size = max(workload.size // shrink, 32)
+    arrays = [array.astype(np.float32) if array.dtype == np.float16 else array for array in workload.arrays(size)]
+    try:
+        run = importlib.import_module(f"{__package__}.{module}").prepare(workload.algorithm, arrays)
+    except (ImportError, OSError) as error:
+        return str(error)
+    if shrink == 1:
+        run()
+    return _median(workload, run, arrays, _ROUNDS if shrink == 1 else 1) * workload.size / size
+
+
+def overheads() -> dict[str, str]:
+    saxpy, x, y = _BY_NAME["saxpy"].kernel(), np.zeros(32, np.float32), np.zeros(32, np.float32)
+    launch = statistics.median(_timed(lambda: saxpy(1, 32, [32, 2.0, x, y]), [y]) for _ in range(5000))
+
+    body = "".join(f"mad.lo.u32 %r{line + 1}, %r{line}, %r{line // 2}, {line};\n" for line in range(10_000))
+    text = f".version 8.0 .target sm_90 .address_size 64 .entry k() {{ .reg .u32 %r<10001>;\n{body}}}"
+    assembly = statistics.median(_timed(lambda: ptxemu.assemble(text), [y]) for _ in range(3))
+
+    def command(*arguments: str, **environment: str) -> float:
+        start = time.perf_counter()
+        subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=os.environ | environment)
+        return time.perf_counter() - start
+
+    def cold() -> float:
+        with tempfile.TemporaryDirectory() as empty:
+            return command(*run, PTXEMU_CACHE_DIR=empty)
+
+    run = "-m", "ptxemu", "run", str(shipped_folder("programs") / "saxpy.ptx")
+    rounds = [(command("-c", "import numpy, lark, click, llvmlite.binding"), command(*run), cold()) for _ in range(7)]
+    imports, warm, empty = map(statistics.median, zip(*rounds, strict=True))
+    return {
+        "A warm launch of one warp": f"{launch * 1e6:.0f} µs",
+        "Assembling 10,000 lines": f"{assembly:.2f} s",
+        "Importing numpy, lark, click and llvmlite": f"{imports:.2f} s",
+        "`ptxemu run programs/saxpy.ptx`": f"{warm:.2f} s ({warm / imports:.2f} times the imports)",
+        "The same with an empty cache": f"{empty:.2f} s",
+    }
+
+
+def _timed(run: Run, arrays: list[Array], clock=time.process_time) -> float:
+    arrays[-1].fill(0)
+    start = clock()
+    run()
+    return clock() - start
+
+
+def _median(workload: Workload, run: Run, arrays: list[Array], rounds: int) -> float:
+    seconds = statistics.median(_timed(run, arrays) for _ in range(rounds))
+    np.testing.assert_array_equal(arrays[-1], workload.answer(*arrays[:-1]), err_msg=workload.name)
+    return seconds
+
+
+def _resident_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
