@@ -71,6 +71,8 @@ def _free(thread: ThreadMemory, address: int, line: int) -> int:
     execution, warp, lane = thread
     if execution.memory.heap.is_allocated(address):
         execution.memory.heap.free(execution.memory, address, line)
+        for observer in execution.observers:
+            observer.freed(execution, address)
     elif address:
         nearest = execution.memory.nearest(address)
         twice = nearest and nearest[0].freed and nearest[1] == 0

@@ -74,6 +74,9 @@ class Observer:
     def allocated(self, execution: Execution, address: int) -> None:
         """`malloc` is about to return a block."""
 
+    def freed(self, execution: Execution, address: int) -> None:
+        """`free` has taken a block back."""
+
     @classmethod
     def native_state(cls, launch: Launch) -> Value:
         return jit.load(launch.address_of("observer_state") + cls.slot * POINTER.size, POINTER, invariant=True)

@@ -31,7 +31,7 @@ def meet(warp: Warp, member_mask: Lanes | None, offer: Lanes | None = None) -> M
     absent = warp.mask & lane_set(members & ~warp.mask != 0)
     for observer in warp.observers:
         with when((absent == 0) | (state.resumed != 0)):
-            observer.met(warp, members)
+            observer.met(warp, members if member_mask is None else member_mask.unsigned)
     with warp.rarely(absent | state.resumed != 0):
         with when(state.resumed == 0):
             topic = jit.constant(zlib.crc32(warp.form.opcode.encode()), U32)

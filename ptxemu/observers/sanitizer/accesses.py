@@ -5,12 +5,13 @@ from ptxemu.jit import BOOL, U8, U32, U64, Value, when, where
 from ptxemu.machine import boxes, handlers
 from ptxemu.machine.observer import WEAK, Access, Use
 from ptxemu.machine.program import Form, Style
-from ptxemu.machine.spaces import RANK_SHIFT, SLOT_BITS, WINDOW_BASES, Space
+from ptxemu.machine.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.machine.state import WARP_SIZE, Box
 from ptxemu.machine.warp import Lanes, Warp, lane_set
 from ptxemu.observers.sanitizer import asynchronous, contents, ordering, plans, races, registers, repeats, reports
 from ptxemu.observers.sanitizer.state import Effect, Engine, Reach, WarpWatch, watch_of
 
+_LOCAL_SLOT = jit.constant(LOCAL_SLOT, U64)
 _EFFECTS = {Use.LOAD: Effect.READ, Use.STORE: Effect.WRITE, Use.ATOMIC: Effect.UPDATE}
 
 
@@ -87,8 +88,11 @@ def _check_variable(watch: WarpWatch, lanes: Value, sizes: Lanes) -> None:
     site = watch.common.sites[state.pc]
     start = site.variable_start + where(site.variable_is_local, state.frame.locals, 0)
     offsets = watch.common.touch.addresses.to(U32) % (1 << RANK_SHIFT) - start
-    outside = lanes & lane_set((offsets > site.variable_size) | (offsets + sizes > site.variable_size))
-    reports.overrun(watch, outside, offsets.signed, sizes)
+    in_window = watch.common.touch.addresses >> SLOT_BITS == where(site.variable_is_local, _LOCAL_SLOT, SHARED_SLOT)
+    outside = (
+        lanes & lane_set(in_window) & lane_set((offsets > site.variable_size) | (offsets + sizes > site.variable_size))
+    )
+    reports.overrun(watch, lanes & lane_set(in_window & outside), offsets.signed, sizes)
 
 
 def _describe(warp: Warp, watch: WarpWatch, engine: Value, use: Use, reach: Reach, *, fenced: bool) -> None:

@@ -1,26 +1,50 @@
 """Misuse of convergence that the machine can run all the same. What it cannot run is a fault of its own."""
 
 from ptxemu import jit
-from ptxemu.jit import Value, when
-from ptxemu.machine.program import Form
+from ptxemu.jit import BOOL, Value, when
 from ptxemu.machine.state import WarpState
-from ptxemu.machine.warp import LANE_BIT, Lanes, lane_set
+from ptxemu.machine.warp import LANE_BIT, Lanes, Warp, lane_set
 from ptxemu.observers.sanitizer import reports, wording
 from ptxemu.observers.sanitizer.ordering import for_each_value
 from ptxemu.observers.sanitizer.state import WarpWatch, watch_of
 
 
-def is_aligned_barrier(form: Form) -> bool:
-    words = form.modifiers
-    aligned = form.opcode == "bar" or (form.opcode == "barrier" and "aligned" in words)
-    return aligned and "warp" not in words and "cluster" not in words
+def check_barrier(warp: Warp) -> None:
+    """All live lanes of a warp must come to an aligned barrier, and by way of the same instruction."""
+    state, watch, words = warp.state, watch_of(warp.state), warp.form.modifiers
+    if "warp" in words or "cluster" in words:
+        return
+    aligned = warp.form.opcode == "bar" or "aligned" in words
+    with when((warp.mask != state.live) & (warp.mask != 0) & (state.resumed == 0), unlikely=True):
+        _check_part(watch, warp.mask, jit.constant(aligned, BOOL))
 
 
-def check_alignment(watch: WarpWatch, lanes: Value) -> None:
-    """All lanes of a warp must come to an aligned barrier by way of the same instruction."""
+@jit.routine
+def _check_part(watch: WarpWatch, lanes: Value, aligned: Value) -> None:
     state = watch.state
-    with when((state.at_barrier != 0) & (state.barrier_pc != state.pc), unlikely=True):
-        reports.once(watch, wording.split_barrier, lanes, state.barrier_pc)
+    elsewhere = (state.at_barrier != 0) & (state.barrier_pc != state.pc)
+    with when(elsewhere & (aligned | (state.barrier_pc == watch.aligned_barrier))):
+        reports.once(watch, wording.split_barrier, lanes, state.barrier_pc, state.at_barrier)
+    with when(aligned):
+        watch.aligned_barrier = state.pc
+        reports.once(watch, wording.skipped_barrier, state.active & ~lanes, state.pc, lanes)
+
+
+@jit.routine
+def check_join(watch: WarpWatch) -> None:
+    """The path has gone past a reconvergence point. Were some of the lanes that belong there left at a barrier?"""
+    state = watch.state
+    with when(state.barrier_pc == watch.aligned_barrier), jit.for_range(state.join_depth) as index:
+        join = state.joins[index]
+        with when((join.pc == state.pc) & (join.frame == state.frame.pointer) & (join.lanes & state.at_barrier != 0)):
+            reports.once(watch, wording.skipped_barrier, state.active, state.barrier_pc, state.at_barrier)
+
+
+def check_aligned_meeting(watch: WarpWatch, lanes: Value) -> None:
+    state = watch.state
+    others = state.resumed & lane_set(state.lane_pc != state.pc)
+    with when(others != 0, unlikely=True):
+        reports.once(watch, wording.split_barrier, lanes, state.lane_pc[jit.trailing_zeros(others)], others)
 
 
 def check_thread_count(state: WarpState) -> None:

@@ -22,9 +22,9 @@ def join(knowledge: Knowledge, a: Value, b: Value) -> Value:
     """The later time for each thread."""
     result = Variable(jit.maximum(a, b))
     with when(_need_merging(a, b)):
-        result.value = jit.call_pointer(knowledge.join, U32, knowledge, a, b)
-    merged: Value = result.value
-    return merged
+        merged: Value = jit.call_pointer(knowledge.join, U32, knowledge, a, b)
+        result.value = merged
+    return result.value
 
 
 @jit.routine

@@ -8,7 +8,7 @@ from ptxemu import jit
 from ptxemu.errors import KernelFault
 from ptxemu.jit import BOOL, U32, Value, when
 from ptxemu.machine.observer import Access, Observer, Ordering, Queue, Use
-from ptxemu.machine.program import Form
+from ptxemu.machine.program import Flow, Form
 from ptxemu.machine.spaces import RESERVED_SHARED_BYTES, SLOT_BITS
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE, Block, Box, Callee, Cluster, Frame, Launch, Transfer, WarpState
 from ptxemu.machine.warp import Warp
@@ -56,6 +56,9 @@ class Sanitizer(Observer):
     def allocated(self, execution: Execution, address: int) -> None:
         shadows.shadow_allocation(execution, address >> SLOT_BITS, undefined=True)
 
+    def freed(self, execution: Execution, address: int) -> None:
+        self.shadows.drop_allocation(address >> SLOT_BITS)
+
     def submit(self, execution: Execution, fault: KernelFault, *, warning: bool) -> None:
         """Raise a finding, keep it for the end, or drop it. Those of one kind on the same lines count as one."""
         checks, lines = self._checks, frozenset({fault.line, fault.other_line})
@@ -94,11 +97,17 @@ class Sanitizer(Observer):
                 _inspect(warp, warp.mask)
         else:
             _inspect(warp, jit.constant(0, U32) if form.opcode in _MEETING else warp.mask)
-        if convergence.is_aligned_barrier(form):
-            convergence.check_alignment(watch_of(warp.state), warp.mask)
+        if form.opcode in ("bar", "barrier"):
+            convergence.check_barrier(warp)
         if form.opcode in ("fence", "membar"):
             with when(warp.mask != 0):
                 _fence(warp)
+
+    @classmethod
+    def after(cls, warp: Warp) -> None:
+        if warp.form.flow is Flow.JOIN:
+            with when(warp.state.at_barrier != 0, unlikely=True):
+                convergence.check_join(watch_of(warp.state))
 
     @classmethod
     def accessed(cls, warp: Warp, access: Access) -> None:
@@ -111,8 +120,10 @@ class Sanitizer(Observer):
     @classmethod
     def met(cls, warp: Warp, members: Value) -> None:
         form, watch, members = warp.form, watch_of(warp.state), members.broadcast(WARP_SIZE)
-        with when(~jit.all_of(members == warp.state.live)):
-            convergence.check_members(watch, warp.mask, members)
+        with when(~jit.all_of(members == ALL_LANES)):
+            convergence.check_members(watch, warp.mask, members & warp.state.live)
+        if "aligned" in form.modifiers:
+            convergence.check_aligned_meeting(watch, warp.mask)
         if form.opcode == "bar":
             ordering.synchronize_lanes(watch, warp.mask, members)
         elif form.opcode in _MEETING:

@@ -84,6 +84,7 @@ def start_block(block: Block) -> None:
     with jit.for_range(block.live_warps) as index:
         watch = first[index]
         watch.agent, watch.floor = number << WARP_BITS | index, 0
+        watch.aligned_barrier = U32.highest
         watch.views = watch.released = watch.observed = 0
         watch.copies.committed = watch.bulk_copies.committed = 0
 
@@ -92,12 +93,13 @@ def start_block(block: Block) -> None:
 def synchronize_lanes(watch: WarpWatch, lanes: Value, members: Lanes) -> None:
     """Each of `lanes` follows its members from now on."""
     knowledge.tidy(watch.common.knowledge)
-    with when(lanes & lane_set(members == watch.state.live) == watch.state.live):
-        watch.views = joined(watch, watch.views, lanes, jit.constant(0, U32))
+    threads = watch.state.threads
+    with when(lanes & lane_set(members & threads == threads) == watch.state.live):
+        watch.views = joined(watch, watch.views, threads, jit.constant(0, U32))
         watch.floor = tick(watch.common)
         jit.leave()
     with for_each_value(members, lanes) as (group, alike):
-        acquire(watch, alike, release(watch, group))
+        acquire(watch, alike, release(watch, group & threads))
 
 
 @jit.routine
@@ -111,14 +113,15 @@ def arrive_at_barrier(state: WarpState) -> None:
 
 @jit.routine
 def open_barrier(block: Block, number: Value) -> None:
-    """A thread that has exited counts as having arrived."""
+    """A barrier with no count waits for each thread to arrive or exit, so it follows those that have exited too."""
     first, barrier, cluster = watch_of(block.warps), block.barriers[number], block.warps.cluster
     knowledge.tidy(first.common.knowledge)
     arrivals = words(first.block, "barriers")
     view = Variable(arrivals[number])
     arrivals[number] = 0
-    with when((jit.count_ones(barrier.waiting) == block.live_warps) | (barrier.expected == 0)):
-        with jit.for_range(cluster.warp_count // cluster.block_count) as index:
+    warp_count = cluster.warp_count // cluster.block_count
+    with when((jit.count_ones(barrier.waiting) == warp_count) | (barrier.expected == 0)):
+        with jit.for_range(warp_count) as index:
             view.value = joined(first, first[index].views, block.warps[index].threads, view.value)
         first.block.floor = tick(first.common)
         with jit.for_each_bit(barrier.waiting) as index:

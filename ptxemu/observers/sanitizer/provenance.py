@@ -22,6 +22,7 @@ Source = Named | Unknown | None
 """None is a plain number, or a pointer that came through memory."""
 
 _KEEP_POINTER = frozenset({"mov", "cvt", "cvta", "add", "and", "or", "xor", "lop3", "mapa"})
+_LOW_BITS = 0xFFFF
 
 
 def variables_addressed(program: Program) -> dict[int, Named]:
@@ -88,6 +89,8 @@ def _step(instruction: Instruction, sources: dict[Register, Source]) -> Source:
     inputs = [source_of(operands[index]) for each in form.inputs for index in each.operands]
     if not any(inputs) or addresses:
         result = None
+    elif form.opcode == "and" and any(not each.register and each.number <= _LOW_BITS for each in operands):
+        result = Unknown.SOME_VARIABLE
     elif form.opcode == "selp":
         result = _either(*inputs[:2])
     elif form.opcode in _KEEP_POINTER or (form.opcode, any(inputs[1:])) == ("sub", False):

@@ -159,7 +159,6 @@ def _examine(watch: WarpWatch, line: Line, entry: Entry) -> None:
     with when(jit.minimum(entry.reach, access.reach).to(U32) >= ordering.distance(common, entry.agent, watch.agent)):
         jit.leave()
     needs_fence = (touch.fence != Engine.THREAD) & (engine == Engine.THREAD) & (entry.effect != Effect.READ)
-    needs_fence &= access.effect == Effect.READ
     involved = lanes_of(access) & lane_set(_footprint(access.offsets, access.size) & entry.bytes != 0)
     with when(_below_floor(watch, entry) & ~needs_fence):
         jit.leave()

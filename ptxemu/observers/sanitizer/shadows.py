@@ -69,6 +69,10 @@ class Shadows:
             self.holders_of_views.append(memory[:size])
         return host_address(memory)
 
+    def drop_allocation(self, slot: int) -> None:
+        if self._by_slot.pop(slot, None):
+            self._allocations[slot * Allocation.SIZE :][: Allocation.SIZE] = 0
+
     def release(self) -> None:
         """Residents outlive the launch, and must not point here when the next one starts."""
         for frame in self._frames:

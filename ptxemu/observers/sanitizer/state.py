@@ -174,6 +174,7 @@ class WarpWatch(Struct):
     state = Link(lambda: WarpState, fixed=True)
     agent = Field(U32)
     floor = Field(U32)  # as the block's, among its own lanes
+    aligned_barrier = Field(U32)  # the pc of the last one that it came to
     views = Field(U32, WARP_SIZE)  # what else each lane follows
     released = Field(U32, len(SCOPES) * WARP_SIZE)  # each lane's past at its last fence of each scope
     observed = Field(U32, len(SCOPES) * WARP_SIZE)  # what its next fence of each scope acquires

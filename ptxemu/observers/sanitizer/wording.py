@@ -45,10 +45,13 @@ def submit(
     notes: Sequence[str] = (),
     hint: str | None = None,
     *,
+    pc: int | None = None,
     other_pc: int | None = None,
     warning: bool = False,
 ) -> None:
-    fault = faults.make_fault(execution, warp, lanes, kind, message, notes=notes, hint=hint)
+    """The finding is at the warp's current instruction, unless `pc` says otherwise."""
+    stack = None if pc is None else [pc]
+    fault = faults.make_fault(execution, warp, lanes, kind, message, notes=notes, hint=hint, stack=stack)
     fault.other_line = None if other_pc is None else execution.program.instructions[other_pc].at.line
     sanitizer_of(execution).submit(execution, fault, warning=warning)
 
@@ -127,11 +130,17 @@ def overrun(execution: Execution, warp: Any, lanes: int, _: int, offsets: Any, s
     submit(execution, warp, lanes, "out-of-bounds", message, [f"lane {lane} is at {place}"])
 
 
-def split_barrier(execution: Execution, warp: Any, lanes: int, other_pc: int) -> None:
+def split_barrier(execution: Execution, warp: Any, lanes: int, other_pc: int, others: int) -> None:
     message = "the lanes of a warp come to an aligned barrier by different instructions"
-    notes = [f"{spell_numbers('lane', lanes_in(warp.at_barrier))} wait {_quote(execution, other_pc)}"]
-    hint = "move the barrier out of the branch, or use `barrier.sync`, which is not aligned"
+    notes = [f"{spell_numbers('lane', lanes_in(others))} wait {_quote(execution, other_pc)}"]
+    hint = "move the barrier out of the branch, or use `barrier` without `.aligned`"
     submit(execution, warp, lanes, "divergence", message, notes, hint, other_pc=other_pc)
+
+
+def skipped_barrier(execution: Execution, warp: Any, lanes: int, pc: int, waiting: int) -> None:
+    message = "an aligned barrier needs the whole warp, but only part of it came"
+    notes = [f"{spell_numbers('lane', lanes_in(lanes))} went past it"]
+    submit(execution, warp, waiting, "divergence", message, notes, "take the barrier out of the condition", pc=pc)
 
 
 def mismatched_counts(execution: Execution, warp: Any, lanes: int, _: int, expected: int) -> None:
