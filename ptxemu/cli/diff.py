@@ -1,6 +1,7 @@
 """`ptxemu diff`"""
 
 import sys
+import textwrap
 
 import click
 
@@ -11,6 +12,7 @@ from ptxemu.observers.trace.parting import Parting, compare
 from ptxemu.observers.trace.text import to_text
 
 _DIFFERENT = 1
+_CONTEXT_WIDTH = 118
 
 
 @click.command()
@@ -37,7 +39,7 @@ def _describe(parting: Parting, first: str, second: str) -> list[str]:
     lines = [
         f"the traces part at step {record['step']}, on line {record['line']}, after {parting.agreed:,} alike records"
     ]
-    lines += [f"  {to_text(each)}" for each in parting.before]
+    lines += [f"  {textwrap.shorten(to_text(each), _CONTEXT_WIDTH, placeholder=' ...')}" for each in parting.before]
     for sign, name, each in ("-", first, parting.first), ("+", second, parting.second):
         lines.append(f"{sign} {to_text(each) if each else f'({name} ends here)'}")
     return lines + list(parting.differences() if parting.first and parting.second else ())

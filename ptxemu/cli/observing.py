@@ -50,6 +50,7 @@ OPTIONS = [
     option("--trace-limit", "End the trace after this many records.", type=click.IntRange(1), metavar="N"),
     option("--report", "Write the profile as a web page, with pictures.", metavar="FILE.html"),
     option("--report-block", "The block whose divergence the report draws; 0 by default.", type=_Coordinates()),
+    option("--report-warp", "The warp that it shows first; by default the most divergent.", type=int, metavar="N"),
 ]
 
 
@@ -77,7 +78,7 @@ class Observation:
             from ptxemu.observers.report.timeline import Timeline
 
             self._check_report(Path(recipe.get("report")), Path(launch.module._assembled.source.name))
-            self._timeline = Timeline(recipe.get("report_block", 0))
+            self._timeline = Timeline(recipe.get("report_block", 0), recipe.get("report_warp"))
             self.keywords |= {"profile": True, "observers": [self._timeline]}
 
     def present(self, execution: Execution, fault: KernelFault | None = None) -> None:

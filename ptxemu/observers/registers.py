@@ -27,8 +27,9 @@ class RegisterTypes:
 
     def of(self, register: Register) -> PtxType:
         """As it is declared, unless that is as bits and every instruction that gives it a type gives the same one."""
-        declared, uses = TYPES[register.declared], self._uses[register]
-        return next(iter(uses)) if declared.kind == "b" and len(uses) == 1 else declared
+        declared, (only, *others) = TYPES[register.declared], self._uses[register] or [TYPES[register.declared]]
+        # Unsigned says no more than bits do, and masks read better as bits.
+        return only if declared.kind == "b" and not others and only.kind != "u" else declared
 
     def written_by(self, instruction: Instruction) -> dict[Register, PtxType]:
         results = _typed(instruction, instruction.form.outputs)

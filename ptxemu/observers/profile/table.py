@@ -27,7 +27,7 @@ COUNTERS = (
     ),
 )
 
-_LINES_SHOWN = 20
+_LINES_SHOWN = 40
 _CONFLICTS_SHOWN = 3
 _WIDEST_INSTRUCTION = 64
 
@@ -143,7 +143,7 @@ class Profile(Mapping[int, LineProfile]):
         shown = lines[: max(_LINES_SHOWN, sum(each.waste > 0 for each in lines))]
         paragraphs = ["\n".join(summary(self.counters)), _table(shown)]
         if rest := len(lines) - len(shown):
-            paragraphs[-1] += f"\n... and {rest} more line{'s' * (rest > 1)} with no waste"
+            paragraphs[-1] += f"\n... and {rest} more line{'s' * (rest > 1)} with no waste; `--report` has them all"
         conflicts = [(each.line, each.conflict) for each in lines if each.conflict]
         for line, conflict in conflicts[:_CONFLICTS_SHOWN]:
             paragraphs.append(
@@ -164,8 +164,9 @@ def total(counters: Mapping[str, int], measure: str) -> int:
 def summary(counters: Mapping[str, int]) -> Iterator[str]:
     steps = counters["warp_instructions"]
     occupancy = counters["thread_instructions"] / (WARP_SIZE * steps or 1)
-    branches = f"{counters['divergent_branches']:,} of {counters['branches']:,} branches diverged"
-    yield f"{steps:,} warp instructions, with {occupancy:.0%} of their lanes in use; {branches}"
+    yield f"{steps:,} warp instructions, with {occupancy:.0%} of their lanes in use"
+    if counters["branches"]:
+        yield f"{counters['divergent_branches']:,} of {counters['branches']:,} branches diverged"
     for memory, unit in ("shared", "wavefronts"), ("global", "sectors"):
         for kind in KINDS:
             if requests := counters[f"{memory}_{kind}_requests"]:

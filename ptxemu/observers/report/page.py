@@ -64,7 +64,10 @@ def render(execution: Execution, timeline: Timeline, fault: KernelFault | None =
     )
     environment.filters["grouped"] = "{:,}".format
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
-    source = execution.program.source
+    source, histories = execution.program.source, timeline.histories
+    drawn = [each for each in histories if len(each.stretches) > 1 or each.warp == timeline.warp]
+    together = [each.warp for each in histories if len(each.stretches) == 1]
+    busiest = max(histories, key=lambda each: len(each.stretches))
     return template.render(
         kernel=printable(execution.program.functions[0].name),
         file=printable(source.name),
@@ -75,8 +78,9 @@ def render(execution: Execution, timeline: Timeline, fault: KernelFault | None =
         rows=list(_rows(source, profile)),
         conflicts=[(line, line.conflict, _cells(line.conflict)) for line in profile.values() if line.conflict],
         block=timeline.block,
-        histories=[(history, list(_bands(history))) for history in timeline.histories],
-        chosen_warp=max(timeline.histories, key=lambda history: len(history.stretches)).warp,
+        together=spell_numbers("warp", together) if together else None,
+        histories=[(history, list(_bands(history))) for history in drawn],
+        chosen_warp=timeline.warp if timeline.warp is not None else busiest.warp,
         WARP_SIZE=WARP_SIZE,
         BANKS=BANKS,
     )

@@ -10,7 +10,7 @@ from ptxemu.jit import U32, U64, Field, Link, Records, Struct, when
 from ptxemu.machine.observer import Observer
 from ptxemu.machine.state import Step, WarpState
 from ptxemu.machine.warp import Warp
-from ptxemu.observers.steps import BlockLike, block_in
+from ptxemu.observers.steps import BlockLike, block_in, number_below
 
 if TYPE_CHECKING:
     from ptxemu.machine.execution import Execution
@@ -54,15 +54,16 @@ class History(NamedTuple):
 
 
 class Timeline(Observer):
-    """Once the launch has ended, `histories` has an entry for each warp of `block`."""
+    """Once the launch has ended, `histories` has an entry for each warp of `block`. `warp` is the one to show first."""
 
     slot = 4
 
-    def __init__(self, block: BlockLike = 0) -> None:
-        self._wanted = block
+    def __init__(self, block: BlockLike = 0, warp: int | None = None) -> None:
+        self._wanted, self.warp = block, warp
 
     def start(self, execution: Execution) -> int:
         self.block = block_in(execution.configuration.grid, self._wanted, "report")
+        number_below(execution.plan.warps_per_block, self.warp or 0, "warp", "report")
         self._warps = (WarpRecord.ctype * execution.plan.warps_per_block)()
         self._record = BlockRecord.ctype()
         self._record.id[:], self._record.warps = self.block, ctypes.addressof(self._warps)

@@ -30,9 +30,11 @@ class Parting:
     def differences(self) -> Iterator[str]:
         """What differs between two records of one place in the kernel."""
         first, second = self.first or {}, self.second or {}
-        if moved := [key for key in ("block", "warp", "line", "instruction") if first.get(key) != second.get(key)]:
+        if moved := [key for key in ("block", "warp", "line") if first.get(key) != second.get(key)]:
             yield f"the {moved[0]} differs"
             return
+        if first.get("instruction") != second.get("instruction"):
+            yield "the instruction differs"
         if lanes := [lane for lane in range(WARP_SIZE) if (first["mask"] ^ second["mask"]) >> lane & 1]:
             yield f"the mask differs in {spell_numbers('lane', lanes)}"
             return

@@ -1,0 +1,55 @@
+import gzip
+from pathlib import Path
+
+import pytest
+
+from tests.commands import SAXPY, command, write
+
+
+@pytest.fixture(autouse=True)
+def first_trace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write("k.ptx", SAXPY)
+    command("run k.ptx --no-expect --trace a.txt")
+
+
+def test_formats_do_not_matter():
+    command("run k.ptx --trace b.jsonl.gz")
+    assert command("diff a.txt b.jsonl.gz").stdout.startswith("the traces are alike")
+
+
+def test_it_names_the_step_the_register_and_the_lanes():
+    command("run k.ptx --no-expect --arg n=998 --trace b.jsonl --trace-register past_end")
+    command("run k.ptx --no-expect --trace a.txt --trace-register past_end")
+    lines = command("diff a.txt b.jsonl", 1).stdout.splitlines()
+    assert lines[0].endswith("after 31 alike records")
+    assert lines[-3].startswith("- ") and lines[-3].endswith("%past_end = 0 x8, 1 x24")
+    assert lines[-1] == "%past_end differs in lanes 6-7: lane 6 has 0 against 1"
+
+
+def test_zeros_of_different_signs_differ():
+    command("run k.ptx --no-expect --arg a=0.0 --trace a.txt")
+    command("run k.ptx --no-expect --arg a=-0.0 --trace b.txt")
+    assert "lane 0 has 0.0 against -0.0" in command("diff a.txt b.txt", 1).stdout
+
+
+def test_one_may_end_early():
+    command("run k.ptx --trace b.txt --trace-limit 5")
+    assert "+ (b.txt ends here)" in command("diff a.txt b.txt", 1).stdout
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: b"", "is not a trace"),
+        (lambda data: SAXPY.encode(), "is not a trace"),
+        (lambda data: data.replace(b'"version":1', b'"version":2'), "version 2"),
+        (lambda data: data[:-5], "not a whole trace record"),
+        (lambda data: data.replace(b"0..31", b"0..30"), "line 4 of `b` is not"),
+        (lambda data: data[2:], "line 2 of `b` is not"),
+        (lambda data: gzip.compress(data)[:-30], "cannot read `b`"),
+    ],
+)
+def test_a_damaged_trace_is_a_clear_error(damage, message):
+    Path("b").write_bytes(damage(Path("a.txt").read_bytes()))
+    assert message in command("diff a.txt b", 2).stderr
