@@ -85,6 +85,7 @@ def link(module: ModuleAssembler, kernel: symbols.Function, *, fmad: bool = Fals
         registers, frame_bytes, zeroed_bytes = _lay_out_frame(FlowGraph(linked, start))
         # Even a function with no variables takes room on the stack, so that endless recursion overflows it.
         local_bytes = aligned(body.local_bytes or not function.is_kernel, alignment)
+        argument_bytes = 0 if function.is_kernel else function.prototype.size
         functions.append(
             Function(
                 name=function.name,
@@ -94,7 +95,8 @@ def link(module: ModuleAssembler, kernel: symbols.Function, *, fmad: bool = Fals
                 registers=registers,
                 frame_bytes=frame_bytes,
                 zeroed_bytes=zeroed_bytes,
-                argument_bytes=0 if function.is_kernel else function.prototype.size,
+                argument_bytes=argument_bytes,
+                variable_bytes=body.local_bytes - argument_bytes,
                 local_bytes=local_bytes,
                 local_variables=body.local_variables,
                 supplied=body.supplied,

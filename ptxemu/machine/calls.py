@@ -7,7 +7,7 @@ from ptxemu.machine.divergence import park, push_join
 from ptxemu.machine.observer import Observers
 from ptxemu.machine.spaces import CODE_BASE, FUNCTION_SPACING
 from ptxemu.machine.state import WARP_SIZE, Callee, Frame, WarpState
-from ptxemu.machine.warp import Lanes, Warp, fault, lane_set
+from ptxemu.machine.warp import LANE, Lanes, Warp, fault, lane_set
 
 
 def call(warp: Warp, target: Lanes) -> None:
@@ -58,8 +58,9 @@ def start_frame(frame: Frame, callee: Callee) -> None:
 
 
 def clear_locals(state: WarpState, lanes: Value, start: Lanes, size: Lanes) -> None:
+    starts = jit.Array(jit.spill(start + LANE * state.launch.local_bytes), U32)
     with jit.for_each_bit(lanes) as lane:
-        jit.clear(state.local + lane * state.launch.local_bytes + start[lane], size[lane])
+        jit.clear(state.local + starts[lane], size[lane])
 
 
 @jit.routine
@@ -78,8 +79,8 @@ def _call(state: WarpState, targets: Lanes, join_pc: Value, observers: Observers
         top = base + callee.local_bytes
         overflows = (top > launch.stack_limit) | (top < base)
         fault(faults.stack_overflow, state, lanes & lane_set(overflows))
-        with when(callee.local_bytes > callee.argument_bytes):
-            clear_locals(state, lanes, base + callee.argument_bytes, callee.local_bytes - callee.argument_bytes)
+        with when(callee.variable_bytes != 0):
+            clear_locals(state, lanes, base + callee.argument_bytes, callee.variable_bytes)
 
         frame = _take_frame(state, callee)
         frame.caller, frame.callee, frame.return_pc, frame.users = caller, callee, state.pc + 1, lanes

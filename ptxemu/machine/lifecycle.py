@@ -1,7 +1,7 @@
 """How clusters start, and how threads end."""
 
 from ptxemu import jit
-from ptxemu.jit import U32, U64, Value, when
+from ptxemu.jit import U32, U64, Value, otherwise, when
 from ptxemu.machine import barriers, calls, clusters, copies, divergence, rendezvous, transfers
 from ptxemu.machine.observer import Observers
 from ptxemu.machine.state import WARP_SIZE, Cluster, WarpState
@@ -9,6 +9,9 @@ from ptxemu.machine.warp import Warp
 
 TURN_FUEL = 1024
 """How many backward branches a warp may take before the next warp runs."""
+
+# Up to this size, clearing every thread's whole stack at once is quicker than clearing just its variables.
+_SMALL_STACK_BYTES = 256
 
 
 def start_next_cluster(cluster: Cluster, observers: Observers) -> Value:
@@ -68,7 +71,10 @@ def _reset_warp(state: WarpState) -> None:
         calls.start_frame(frame, kernel)
     with when(state.launch.local_bytes != 0):
         frame.stack = kernel.local_bytes.broadcast(WARP_SIZE)
-        calls.clear_locals(state, state.threads, jit.constant(0, U32), kernel.local_bytes)
+        with when(state.launch.local_bytes <= _SMALL_STACK_BYTES):
+            jit.clear(state.local, state.launch.local_bytes * WARP_SIZE)
+        with otherwise():
+            calls.clear_locals(state, state.threads, jit.constant(0, U32), kernel.local_bytes)
 
 
 @jit.routine

@@ -41,6 +41,7 @@ class Tables:
             callee.index, callee.entry = number, function.pcs.start
             callee.frame_bytes, callee.zeroed_bytes = function.frame_bytes, function.zeroed_bytes
             callee.argument_bytes, callee.local_bytes = function.argument_bytes, function.local_bytes
+            callee.variable_bytes = function.variable_bytes
 
         self.order_shows = Trait.ORDERED in self.traits or self._reductions_show_order(program)
 

@@ -178,6 +178,7 @@ class Function:
     frame_bytes: int
     zeroed_bytes: int
     argument_bytes: int
+    variable_bytes: int
     local_bytes: int
     local_variables: list[Placed]
     supplied: bool

@@ -58,7 +58,8 @@ class Callee(Struct):
     frame_bytes = Field(U32)  # 0 if this launch cannot call it
     zeroed_bytes = Field(U32)  # the registers that may be read before they are written come first
     argument_bytes = Field(U32)
-    local_bytes = Field(U32)
+    variable_bytes = Field(U32)
+    local_bytes = Field(U32)  # both, with padding
 
 
 class Region(Struct):
