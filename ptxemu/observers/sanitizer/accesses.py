@@ -89,9 +89,7 @@ def _check_variable(watch: WarpWatch, lanes: Value, sizes: Lanes) -> None:
     start = site.variable_start + where(site.variable_is_local, state.frame.locals, 0)
     offsets = watch.common.touch.addresses.to(U32) % (1 << RANK_SHIFT) - start
     in_window = watch.common.touch.addresses >> SLOT_BITS == where(site.variable_is_local, _LOCAL_SLOT, SHARED_SLOT)
-    outside = (
-        lanes & lane_set(in_window) & lane_set((offsets > site.variable_size) | (offsets + sizes > site.variable_size))
-    )
+    outside = (offsets > site.variable_size) | (offsets + sizes > site.variable_size)
     reports.overrun(watch, lanes & lane_set(in_window & outside), offsets.signed, sizes)
 
 
