@@ -3,15 +3,18 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from ptxemu.errors import AssemblyError, Error, KernelFault, LaunchError, UnsupportedError
-from ptxemu.launch.arrays import Pointer
-from ptxemu.launch.evaluation import evaluate
-from ptxemu.launch.kernel import Kernel, Result
-from ptxemu.launch.module import Module, assemble, load
-from ptxemu.launch.tensor_map import TensorMap
-from ptxemu.launch.textures import Surface, Texture
-from ptxemu.observers.sanitizer.options import Checks
-from ptxemu.observers.trace.request import Trace
+from ptxemu.garbage import collector_paused as _collector_paused
+
+with _collector_paused():
+    from ptxemu.errors import AssemblyError, Error, KernelFault, LaunchError, UnsupportedError
+    from ptxemu.launch.arrays import Pointer
+    from ptxemu.launch.evaluation import evaluate
+    from ptxemu.launch.kernel import Kernel, Result
+    from ptxemu.launch.module import Module, assemble, load
+    from ptxemu.launch.tensor_map import TensorMap
+    from ptxemu.launch.textures import Surface, Texture
+    from ptxemu.observers.sanitizer.options import Checks
+    from ptxemu.observers.trace.request import Trace
 
 if TYPE_CHECKING:
     from ptxemu.debugger.session import Debugger

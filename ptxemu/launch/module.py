@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ptxemu.assembler.modules import ModuleAssembler
 from ptxemu.errors import LaunchError, did_you_mean
+from ptxemu.garbage import collector_paused
 from ptxemu.launch.kernel import Kernel
 from ptxemu.launch.storage import Storage
 from ptxemu.machine.heap import Heap
@@ -32,7 +33,8 @@ class Module:
     """Made by `load` or `assemble`."""
 
     def __init__(self, source: Source) -> None:
-        self._assembled = ModuleAssembler(source)
+        with collector_paused():
+            self._assembled = ModuleAssembler(source)
         defined = [function for function in self._assembled.functions if function.is_kernel and function.body]
         self._kernels = {function.name: Kernel(self, function) for function in defined}
 
