@@ -62,8 +62,19 @@ class _Field(NamedTuple):
     encode: Callable[[], bytes]
 
 
+Describe = Callable[[Descriptor, Callable[[NDArray[Any]], int]], bytes]
+
+
 def pass_arguments(parameters: Sequence[Parameter], arguments: Sequence[Any], memory: Memory) -> None:
     """Map the arrays among the arguments, and fill the param window."""
+    window = pack_arguments(parameters, arguments, memory.add, lambda each, where: each._encode(where, memory))
+    memory.add(Allocation.of("the kernel's parameters", window, writable=False), PARAM_SLOT)
+
+
+def pack_arguments(
+    parameters: Sequence[Parameter], arguments: Sequence[Any], allocate: Callable[[Allocation], int], describe: Describe
+) -> NDArray[np.uint8]:
+    """The parameters' bytes, for any device. It gives memory its addresses, and descriptors their values."""
     if not isinstance(arguments, list | tuple):
         raise LaunchError(f"the arguments must be a list or a tuple, not {type(arguments).__name__}")
     if len(arguments) != len(parameters):
@@ -71,7 +82,7 @@ def pass_arguments(parameters: Sequence[Parameter], arguments: Sequence[Any], me
         missing = parameters[len(arguments)].name if len(arguments) < len(parameters) else None
         message = f"the kernel takes {len(parameters)} argument{'s' * (len(parameters) != 1)}, not {len(arguments)}"
         raise LaunchError(message, parameter=missing, notes=[f"its parameters are {listed}"] * bool(parameters))
-    packer, fields = _Packer(memory), []
+    packer, fields = _Packer(describe), []
     for parameter, argument in zip(parameters, arguments, strict=True):
         try:
             fields.append(packer.argument(parameter, argument))
@@ -79,16 +90,16 @@ def pass_arguments(parameters: Sequence[Parameter], arguments: Sequence[Any], me
             raise LaunchError(
                 f"parameter `{parameter.name}`: {error.message}", parameter=parameter.name, hint=error.hint
             ) from None
-    packer.placer.place(memory)
+    packer.placer.place(allocate)
     window = bytearray(parameters[-1].offset + parameters[-1].size if parameters else 0)
     for parameter, field in zip(parameters, fields, strict=True):
         window[parameter.offset : parameter.offset + field.size] = field.encode()
-    memory.add(Allocation.of("the kernel's parameters", np.frombuffer(window, np.uint8), writable=False), PARAM_SLOT)
+    return np.frombuffer(window, np.uint8)
 
 
 class _Packer:
-    def __init__(self, memory: Memory) -> None:
-        self.memory, self.placer = memory, ArrayPlacer()
+    def __init__(self, describe: Describe) -> None:
+        self.describe, self.placer = describe, ArrayPlacer()
 
     def argument(self, parameter: Parameter, value: Any) -> _Field:
         if _is_number(value) and not parameter.is_array:
@@ -135,7 +146,7 @@ class _Packer:
             case Descriptor():
                 for array in value._arrays():
                     self.placer.include(array, name)
-                return _Field(value._size, value._alignment, lambda: value._encode(self.placer.address, self.memory))
+                return _Field(value._size, value._alignment, lambda: self.describe(value, self.placer.address))
         raise LaunchError(f"a {type(value).__name__} cannot be passed to a kernel")
 
     def _address(self, array: NDArray[Any], name: str) -> _Field:

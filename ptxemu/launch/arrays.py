@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from ptxemu.errors import LaunchError
-from ptxemu.machine.memory import Allocation, Memory, host_address
+from ptxemu.machine.memory import Allocation, host_address
 
 
 class Pointer:
@@ -59,7 +60,7 @@ class ArrayPlacer:
         low, high = (low, low + array.nbytes) if array.flags.c_contiguous else byte_bounds(array)
         self._spans.append(_Span(low, high, array.flags.writeable, [name], [array]))
 
-    def place(self, memory: Memory) -> None:
+    def place(self, allocate: Callable[[Allocation], int]) -> None:
         """Allocations take slots in the order of the arguments, so addresses do not depend on the host's."""
         order = {id(span.arrays[0]): index for index, span in reversed(list(enumerate(self._spans)))}
         writable = _merged([span for span in self._spans if span.writable])
@@ -74,7 +75,7 @@ class ArrayPlacer:
                     read_only.append(span)
         for span in sorted(writable + _merged(read_only), key=lambda span: min(order[id(a)] for a in span.arrays)):
             name = " and ".join(dict.fromkeys(span.names[:3]))
-            base = memory.add(Allocation(name, span.low, span.high - span.low, span.writable, span.arrays))
+            base = allocate(Allocation(name, span.low, span.high - span.low, span.writable, span.arrays))
             self._addresses |= {id(array): base + host_address(array) - span.low for array in span.arrays}
 
     def address(self, array: NDArray[Any]) -> int:

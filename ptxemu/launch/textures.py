@@ -146,6 +146,7 @@ class Texture(_ImageArgument):
             hint = 'add `read="normalized"`' if can_normalize else "convert the texels to float32"
             raise LaunchError(f"linear filtering gives floats, but this texture is read as {dtype}", hint=hint)
         self._border = _border_texel(border, dtype, self._normalized_reads)
+        self._border_colour = tuple(border)
 
     def _check_levels(self) -> None:
         first, sizes = self._levels[0], self._extents[: self._dimensions]
@@ -163,16 +164,17 @@ class Texture(_ImageArgument):
         if len(names) != self._dimensions:
             raise LaunchError(f"`address` lists {len(names)} modes, but this is a {self._geometry}")
         known = {mode.name.lower(): mode for mode in Addressing}
-        modes = [known[_choice("address", name, list(known))] for name in names]
-        # A texture repeats only under normalised coordinates.
-        return [mode if self._normalized or mode is Addressing.BORDER else Addressing.CLAMP for mode in modes]
+        return [known[_choice("address", name, list(known))] for name in names]
 
     def _describe(self, image: Any) -> None:
         # A mipmap's coordinates are normalised whatever was asked for, though it repeats only if that was.
         image.normalized_coordinates = self._normalized or len(self._levels) > 1
         image.normalized_reads = self._normalized_reads
         image.filters_texels, image.filters_levels = self._filters_texels, self._filters_levels
-        image.addressing[: self._dimensions], image.border[:] = self._addressing, self._border
+        # A texture repeats only under normalised coordinates.
+        kept = tuple(Addressing) if self._normalized else (Addressing.BORDER,)
+        image.addressing[: self._dimensions] = [mode if mode in kept else Addressing.CLAMP for mode in self._addressing]
+        image.border[:] = self._border
 
 
 def _texel_array(kind: str, value: Any, channels: int) -> NDArray[Any]:
