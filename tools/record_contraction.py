@@ -2,25 +2,25 @@
 
 import sys
 
-from tools import cuda_driver
+import ptxemu
+from ptxemu.gpu import Gpu
 from tools.random_kernels import HEADER, THREADS, digest, generate
 
 _KERNELS_PER_MODULE = 100
 
 
-def record(seeds):
+def record(gpu, seeds):
     kernels = [generate(seed) for seed in seeds]
-    text = HEADER + "".join(kernel.entry for kernel in kernels)
-    modules = cuda_driver.load(text), cuda_driver.load(text, "--fmad=false")
+    module = ptxemu.assemble(HEADER + "".join(kernel.entry for kernel in kernels))
     for kernel in kernels:
-        outputs = [kernel.outputs() for _ in modules]
-        for module, output in zip(modules, outputs, strict=True):
-            cuda_driver.launch(module, kernel.name, THREADS, [kernel.inputs(), output])
-        print(kernel.seed, *map(digest, outputs))
+        outputs = {fmad: kernel.outputs() for fmad in (True, False)}
+        for fmad, output in outputs.items():
+            gpu.launch(module.kernel(kernel.name), 1, THREADS, [kernel.inputs(), output], fmad=fmad)
+        print(kernel.seed, *map(digest, outputs.values()))
 
 
 if __name__ == "__main__":
-    seeds = range(int(sys.argv[1]), int(sys.argv[2]))
-    print(f"# {cuda_driver.start()}, ptxas {cuda_driver.ptxas_release()}. Seed, digest, digest with --fmad=false.")
+    gpu, seeds = Gpu(), range(int(sys.argv[1]), int(sys.argv[2]))
+    print(f"# {gpu}. Seed, digest, digest without contraction.")
     for start in range(0, len(seeds), _KERNELS_PER_MODULE):
-        record(seeds[start : start + _KERNELS_PER_MODULE])
+        record(gpu, seeds[start : start + _KERNELS_PER_MODULE])
