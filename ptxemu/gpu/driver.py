@@ -28,4 +28,4 @@ def call(function: str, *arguments: Any) -> Any:
 def constant(enumeration: Any, ending: str) -> Any:
     """The member whose name ends so: `constant(cuda.CUaddress_mode, "clamp")` is CU_TR_ADDRESS_MODE_CLAMP."""
     names = [name for name in enumeration.__members__ if name.endswith(f"_{ending.upper()}")]
-    return enumeration[min(names, key=len)]
+    return getattr(enumeration, min(names, key=len))
