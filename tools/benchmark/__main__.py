@@ -3,6 +3,7 @@
 python -m tools.benchmark [NAME...]
 """
 
+import functools
 import multiprocessing
 import os
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from tools.benchmark.workloads import WORKLOADS
 
 # Each peer's module, and how many times smaller its runs are, to end in reasonable time.
 _PEERS = {"PoCL": ("on_pocl", 1), "Triton interpreter": ("on_triton", 16), "Numba simulator": ("on_numba", 1024)}
-_NAMES = [workload.name for workload in WORKLOADS]
+_ALGORITHMS = {workload.name: workload.algorithm for workload in WORKLOADS}
 
 
 def _apart(measure: Callable[..., Any], *arguments: object) -> Any:
@@ -35,17 +36,18 @@ def _times(ratio: float) -> str:
 
 
 @click.command(help=__doc__)
-@click.argument("names", nargs=-1, type=click.Choice(_NAMES))
+@click.argument("names", nargs=-1, type=click.Choice(list(_ALGORITHMS)))
 def main(names: Sequence[str]) -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"  # Their idle threads spin.
+    peer_seconds = functools.cache(functools.partial(_apart, measures.peer))
     speeds, growth, skipped = [], [], {}
-    for name in names or _NAMES:
-        if isinstance(plain := _apart(measures.peer, "on_c", name, 1), str):
+    for name in names or _ALGORITHMS:
+        if isinstance(plain := _apart(measures.peer, "on_c", _ALGORITHMS[name], 1), str):
             raise click.ClickException(f"the C version cannot be built: {plain}")
         small, large = (_apart(measures.emulated, name, scale) for scale in (1, 10))
         speeds.append([f"`{name}`", f"{plain * 1e3:.2f}", f"{small.seconds * 1e3:.1f}", _times(small.seconds / plain)])
         for peer, (module, shrink) in _PEERS.items():
-            seconds = skipped.get(peer) or _apart(measures.peer, module, name, shrink)
+            seconds = skipped.get(peer) or peer_seconds(module, _ALGORITHMS[name], shrink)
             if isinstance(seconds, str):
                 skipped[peer] = seconds
             speeds[-1].append("skipped" if isinstance(seconds, str) else _times(seconds / plain))

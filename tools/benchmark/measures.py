@@ -42,13 +42,13 @@ def emulated(name: str, scale: int) -> Emulated:
     return Emulated(_median(workload, one, arrays, _ROUNDS), walls[0] / walls[1], extra)
 
 
-def peer(module: str, name: str, shrink: int) -> float | str:
+def peer(module: str, algorithm: str, shrink: int) -> float | str:
     """CPU time, scaled up from a run `shrink` times smaller, or why there is none."""
-    workload = _BY_NAME[name]
-    size = max(workload.size // shrink, 32)
+    workload = next(each for each in WORKLOADS if each.algorithm == algorithm)
+    size = max(workload.size // shrink, 16)
     arrays = [array.astype(np.float32) if array.dtype == np.float16 else array for array in workload.arrays(size)]
     try:
-        run = importlib.import_module(f"{__package__}.{module}").prepare(workload.algorithm, arrays)
+        run = importlib.import_module(f"{__package__}.{module}").prepare(algorithm, arrays)
     except (ImportError, OSError) as error:
         return str(error)
     if shrink == 1:
