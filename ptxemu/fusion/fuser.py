@@ -24,7 +24,8 @@ from ptxemu.machine.state import ALL_LANES, Step, WarpState
 # Costs, in the time of one unfused step. Ratios between them hold better from machine to machine than seconds do.
 _EMITTING = 200_000, 40_000  # for a region, and for each of its instructions
 _COMPILING = 2_000_000, 150_000
-_STEPS_BETWEEN_REVIEWS = 500_000
+_REVIEWING = 300_000, 10_000  # for a program, and for each of its instructions
+_LONGEST_GAP = 20  # times the cost of a review
 _FEWEST_VISITS = 100
 
 PARTIAL, WHOLE = 0, 1
@@ -53,15 +54,17 @@ class Fuser:
         self._visits = np.zeros((len(program.instructions), 2), np.int64)
         self._has_run = np.zeros(len(program.instructions), bool)
         self._drafts: dict[tuple[int, int], tuple[list[int], jit.Draft]] = {}
-        self._unreviewed_steps = 0
+        self._steps_run = 0
+        self._review_cost = self._review_at = _REVIEWING[0] + _REVIEWING[1] * len(program.instructions)
         self._lock = threading.Lock()
 
     def review(self, execution: Execution, steps: int) -> None:
-        self._unreviewed_steps += steps
-        due = self.steps is None if self._at_once else self._unreviewed_steps >= _STEPS_BETWEEN_REVIEWS
+        self._steps_run += steps
+        due = self.steps is None if self._at_once else self._steps_run >= self._review_at
         if due and self._lock.acquire(blocking=False):
             try:
-                self._unreviewed_steps = 0
+                gap = min(max(self._review_cost, self._steps_run // 4), _LONGEST_GAP * self._review_cost)
+                self._review_at = self._steps_run + gap
                 if self.steps is None:
                     self._add_gates()
                 self._fuse_hot_regions(execution.worker.first_resident)
