@@ -1,4 +1,4 @@
-"""Decides what to fuse, and when: only once the time spent on a region has passed the cost of compiling it."""
+"""Decides what to fuse, and when: a hot region, once the kernel has run for as long as compiling would take."""
 
 from __future__ import annotations
 
@@ -54,6 +54,8 @@ class Fuser:
         self._visits = np.zeros((len(program.instructions), 2), np.int64)
         self._has_run = np.zeros(len(program.instructions), bool)
         self._drafts: dict[tuple[int, int], tuple[list[int], jit.Draft]] = {}
+        self._lengths = np.zeros(len(program.instructions), np.int64)
+        self._credit = 0  # unfused steps that no compilation has been charged to yet
         self._steps_run = 0
         self._review_cost = self._review_at = _REVIEWING[0] + _REVIEWING[1] * len(program.instructions)
         self._lock = threading.Lock()
@@ -87,10 +89,12 @@ class Fuser:
         for pc, step in enumerate(steps):
             step.plain_handler = step.handler
             if pc in self._outlines:
+                self._lengths[pc] = len(self._outlines[pc].segments[pc])
                 step.handler = step.gate = _gate(self._at_once).address
         self.steps = steps
 
     def _fuse_hot_regions(self, resident: Resident) -> None:
+        self._credit += int(resident.visits.sum(axis=1) @ self._lengths)
         self._visits += resident.visits
         resident.visits[:] = 0
         self._has_run |= self._visits.any(axis=1)
@@ -103,15 +107,17 @@ class Fuser:
         if self.steps[entry].fused[version] or visits[entry] < _FEWEST_VISITS:
             return
         region = outline.region(entry, lambda start: self._has_run[start])
-        lengths = np.array([len(outline.segments[start]) for start in region])
-        spent, size = int(visits[region] @ lengths), int(lengths.sum())
-        if spent < _EMITTING[0] + _EMITTING[1] * size:
+        spent, size = int(visits[region] @ self._lengths[region]), int(self._lengths[region].sum())
+        emitting, compiling = (fixed + each * size for fixed, each in (_EMITTING, _COMPILING))
+        if spent < emitting:
             return
         drafted, draft = self._drafts.get((entry, version), ([], None))
         if draft is None or drafted != region:
             draft = draft_region(outline, region, whole_warp=bool(version))
             self._drafts[entry, version] = region, draft
-        if spent >= _COMPILING[0] + _COMPILING[1] * size or draft.is_cached():
+        cost = 0 if draft.is_cached() else compiling
+        if self._credit >= cost:
+            self._credit -= cost
             self._install(entry, version, draft)
             del self._drafts[entry, version]
             visits[region] = 0
