@@ -18,10 +18,15 @@ with _collector_paused():
 
 if TYPE_CHECKING:
     from ptxemu.debugger.session import Debugger
+    from ptxemu.fragments.fragment import Fragment
     from ptxemu.observers.trace.files import read_trace
 
 # These are imported when first used, which keeps `import ptxemu` quick.
-_LAZY = {"Debugger": "ptxemu.debugger.session", "read_trace": "ptxemu.observers.trace.files"}
+_LAZY = {
+    "Debugger": "ptxemu.debugger.session",
+    "Fragment": "ptxemu.fragments.fragment",
+    "read_trace": "ptxemu.observers.trace.files",
+}
 
 __version__ = "0.1.0"
 
@@ -30,6 +35,7 @@ __all__ = [
     "Checks",
     "Debugger",
     "Error",
+    "Fragment",
     "Kernel",
     "KernelFault",
     "LaunchError",

@@ -10,7 +10,7 @@ from ptxemu import __version__
 from ptxemu.cli import terminal
 from ptxemu.errors import Error, did_you_mean
 
-_COMMANDS = ["run", "debug", "test", "compare", "check", "disasm", "diff", "isa", "examples"]
+_COMMANDS = ["run", "debug", "test", "compare", "check", "disasm", "diff", "isa", "layout", "examples"]
 _INTERRUPTED = 130
 
 

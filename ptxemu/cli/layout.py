@@ -1,0 +1,74 @@
+"""`ptxemu layout`"""
+
+import re
+from pathlib import Path
+
+import click
+
+from ptxemu.cli import terminal
+from ptxemu.errors import LaunchError
+from ptxemu.files import check_writable, replace_file
+from ptxemu.fragments import in_memory, in_registers
+from ptxemu.fragments.chart import Chart, as_svg, as_text
+from ptxemu.fragments.names import catalogue, instruction_named
+
+_NUMBER = re.compile(r"(0x[\da-f][\da-f_]{0,40}|-?\d{1,30})u?l{0,2}", re.IGNORECASE)
+_USUAL_WGMMA = "wgmma.m64n64k16.f16"
+
+
+@click.command()
+@click.argument("words", nargs=-1, metavar="[INSTRUCTION]")
+@click.option("--operand", metavar="NAME", help="Only A, B, C, D or metadata. With a descriptor, A or else B.")
+@click.option("--descriptor", metavar="NUMBER", help="Decode a wgmma matrix descriptor, and show the bytes it selects.")
+@click.option("--transposed", is_flag=True, help="The wgmma transposes the matrix of that descriptor.")
+@click.option("--svg", type=click.Path(readable=False, path_type=Path), metavar="FILE", help="Draw it, in this file.")
+def layout(
+    words: tuple[str, ...], operand: str | None, descriptor: str | None, transposed: bool, svg: Path | None
+) -> None:
+    """Show which lane and register hold each element of a matrix.
+
+    INSTRUCTION is a line of PTX, or as little as `mma.m16n8k16.f16` or `ldmatrix.x4.trans`. With none, they are listed.
+    A number is taken for a descriptor.
+    """
+    if svg:
+        check_writable(svg)
+    if descriptor is None and (descriptor := next(filter(_NUMBER.fullmatch, words), None)):
+        words = tuple(word for word in words if word != descriptor)
+    if descriptor is not None:
+        heading, charts = _in_memory(" ".join(words) or _USUAL_WGMMA, operand, _parsed(descriptor), transposed)
+    elif transposed:
+        raise LaunchError("`--transposed` needs a `--descriptor`", hint="for `ldmatrix`, add `.trans` to the name")
+    elif words or operand or svg:
+        heading, charts = _in_registers(" ".join(words), operand)
+    else:
+        terminal.show("\n".join(f"{name:20} {' '.join(types)}" for name, types in catalogue().items()))
+        terminal.show("ldmatrix, stmatrix   x1 x2 x4, trans\nmovmatrix")
+        return
+    terminal.show(as_text(heading, charts))
+    if svg:
+        replace_file(svg, as_svg(heading, charts))
+
+
+def _in_registers(name: str, operand: str | None) -> tuple[list[str], list[Chart]]:
+    instruction = instruction_named(name)
+    only = instruction.operand_named(operand) if operand or instruction.focus else None
+    return in_registers.heading(instruction), list(in_registers.charts(instruction, only))
+
+
+def _in_memory(name: str, operand: str | None, descriptor: int, transposed: bool) -> tuple[list[str], list[Chart]]:
+    instruction = instruction_named(name)
+    product, operand = instruction.product, (operand or instruction.focus or "B").upper()
+    if not product or not product.opcode.startswith("wgmma"):
+        raise LaunchError(f"`{instruction.name}` takes no descriptor", hint=f"name a `wgmma`, such as `{_USUAL_WGMMA}`")
+    if operand not in ("A", "B"):
+        raise LaunchError(f"a descriptor is for A or B, not for `{operand}`")
+    return in_memory.heading(descriptor), [in_memory.chart(descriptor, product, operand, transposed=transposed)]
+
+
+def _parsed(text: str) -> int:
+    """Compilers print a 64-bit constant as a signed decimal number."""
+    if match := _NUMBER.fullmatch(text.strip()):
+        value = int(match[1].replace("_", ""), 16 if "x" in text.lower() else 10)
+        if -(1 << 63) <= value < 1 << 64:
+            return value % (1 << 64)
+    raise LaunchError(f"`{text[:40]}` is not a 64-bit number, such as 0x4000004000000040")

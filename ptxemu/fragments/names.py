@@ -1,0 +1,126 @@
+"""Finds an instruction's operands from its name, however that is written."""
+
+import contextlib
+import itertools
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+from ptxemu.errors import LaunchError, did_you_mean
+from ptxemu.isa.tensor.layouts import MOVED_MATRIX, Layout
+from ptxemu.isa.tensor.products import FAMILIES, Product, every_product, product_named
+from ptxemu.isa.types import TYPES, PtxType
+
+_PRODUCTS = "wgmma", "wmma", "mma"  # In this order, since the longer opcodes have `.mma` as a modifier.
+_MOVES = "ldmatrix", "stmatrix", "movmatrix"
+_COUNTS = "x1", "x2", "x4"
+_MATRICES = "a", "b", "c", "d"
+_PRODUCT_WORDS = {"sp", "ordered", "metadata", "async", "load", "store", "row", "col", "global", "satfinite", "popc"}
+_PRODUCT_WORDS |= {"and", "xor", "rn", "rz", "rm", "rp", *_PRODUCTS, *_MATRICES, *TYPES}
+_MOVE_WORDS = {"m8n8", "trans", "b16", "f16", "bf16", *_COUNTS}
+_IDLE_WORDS = {"", "sync", "aligned", "shared", "cta"}
+_SYNONYMS = {
+    "half": "f16", "fp16": "f16", "float16": "f16", "bfloat16": "bf16", "fp8": "e4m3", "float": "f32", "fp32": "f32",
+    "float32": "f32", "double": "f64", "fp64": "f64", "float64": "f64", "int4": "s4", "i4": "s4", "int8": "s8",
+    "i8": "s8", "uint8": "u8", "int32": "s32", "i32": "s32", "sparse": "sp", "8x8": "m8n8",
+}  # fmt: skip
+_SHAPE = re.compile(r"m?(\d{1,4})[nx](\d{1,4})[kx](\d{1,4})")
+
+
+class Operand(NamedTuple):
+    layout: Layout
+    type: PtxType
+
+
+class MatrixInstruction(NamedTuple):
+    """`operands` are those that registers can hold. `focus` is the one that the name singles out, as `wmma.load.a`."""
+
+    name: str
+    operands: dict[str, Operand]
+    product: Product | None = None
+    focus: str | None = None
+
+    def operand_named(self, name: str | None) -> str:
+        """The key in `operands` for a name in any letter case. The manual calls the metadata `e`."""
+        only = next(iter(self.operands)) if len(self.operands) == 1 else None
+        wanted = name or self.focus or only
+        key = {"E": "metadata", "METADATA": "metadata"}.get(str(wanted).upper(), str(wanted).upper())
+        if key in self.operands:
+            return key
+        if key == "B" and self.product:
+            raise LaunchError("`wgmma` reads B from shared memory, so no register holds it")
+        problem = f"`{self.name}` has no operand `{wanted}`" if wanted else f"which operand of `{self.name}`?"
+        raise LaunchError(problem, hint=f"it has {', '.join(self.operands)}")
+
+
+def instruction_named(text: str) -> MatrixInstruction:
+    """From a whole line of PTX, or from as little as `16x8x16 half`."""
+    words = _words(text)
+    move = next((word for word in words if word in _MOVES), None)
+    known = {move, *_MOVE_WORDS} if move else _PRODUCT_WORDS
+    for word in words:
+        if word not in known and (move or not _SHAPE.fullmatch(word)):
+            hint = did_you_mean(word, [*known, *_MOVES]) or "`ptxemu layout` lists the instructions"
+            raise LaunchError(f"no layout is known for `{word[:40]}`", hint=hint)
+    return _move(move, words) if move else _product(words)
+
+
+def catalogue() -> dict[str, list[str]]:
+    """The types of factor that each opcode and shape takes. All the widths of `wgmma` stand as one, nN."""
+    types = defaultdict[str, list[str]](list)
+    for family in FAMILIES:
+        for shape in dict.fromkeys(re.sub(r"m64n\d+", "m64nN", family.shapes).split()):
+            listed = types[f"{family.opcode}.{shape}"]
+            listed += [name for name in family.factors.split() if name not in listed]
+    return {name: types[name] for name in sorted(types, key=lambda name: re.sub(r"\d+", _zero_padded, name))}
+
+
+def _zero_padded(number: re.Match[str]) -> str:
+    return number[0].zfill(3)
+
+
+def _words(text: str) -> list[str]:
+    text = re.sub(r"^\s*@\S+", "", text.lower()).replace("m64nnk", "m64n16k")  # The catalogue's N
+    if re.search(r"[{\[%;]", text):
+        text = re.split(r"[\s{\[%;]", text.strip())[0]
+    words = (_SYNONYMS.get(word, word) for word in re.split(r"[\s.,:_-]", text))
+    return [_SHAPE.sub(r"m\1n\2k\3", word) for word in words if word not in _IDLE_WORDS]
+
+
+def _move(opcode: str, words: list[str]) -> MatrixInstruction:
+    if opcode == "movmatrix":
+        layouts = {"A": MOVED_MATRIX, "D": MOVED_MATRIX.transposed()}
+        name = "movmatrix.m8n8.trans.b16"
+    else:
+        count, trans = next((word for word in words if word in _COUNTS), "x1"), "trans" in words
+        square = MOVED_MATRIX.transposed() if trans else MOVED_MATRIX
+        layouts = {"R": square.tiled([(8 * index, 0) for index in range(int(count[1]))])}
+        name = f"{opcode}.m8n8.{count}{'.trans' * trans}.b16"
+    return MatrixInstruction(name, {key: Operand(layout, TYPES["b16"]) for key, layout in layouts.items()})
+
+
+def _product(words: list[str]) -> MatrixInstruction:
+    named = next((opcode for opcode in _PRODUCTS if opcode in words), None)
+    types = [word for word in words if word in TYPES]
+    rest = [word for word in words if word not in TYPES and word not in _PRODUCTS]
+    # PTX puts the accumulator's type first, but people often say `f16.f32`.
+    orders = [types, types[::-1]] if len(types) <= 4 else []
+    for opcode, order in itertools.product([named] if named else reversed(_PRODUCTS), orders):
+        with contextlib.suppress(LaunchError):
+            product = product_named(".".join([opcode, *rest, *order]))
+            held = {"A": product.atype, "B": product.btype, "C": product.ctype, "D": product.dtype}
+            operands = {key: Operand(each, held.get(key, TYPES["u4"])) for key, each in product.fragments.items()}
+            focus = next((word.upper() for word in words if word in _MATRICES), None)
+            return MatrixInstruction(product.name, operands, product, focus)
+    raise LaunchError(f"no Tensor Core instruction is named `{'.'.join(words)[:80]}`", hint=_alternatives(named, words))
+
+
+def _alternatives(opcode: str | None, words: list[str]) -> str:
+    """Those of the same shape or, if there are none, the opcode's shapes."""
+    shape = next(filter(_SHAPE.fullmatch, words), None)
+    alike = [each for each in every_product() if f"m{each.m}n{each.n}k{each.k}" == shape]
+    if names := dict.fromkeys(f"{each.opcode}.{shape}.{each.atype}" for each in alike):
+        return f"with that shape there are {', '.join(names)}"
+    if shapes := [name for name in catalogue() if name.rpartition(".")[0] == f"{opcode}{'.sp' * ('sp' in words)}"]:
+        return f"the shapes are {', '.join(shapes)}" + ", with N a multiple of 8 up to 256" * (opcode == "wgmma")
+    return "name an opcode, a shape and a type, as in `mma.m16n8k16.f16`"
