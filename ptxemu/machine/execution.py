@@ -60,6 +60,7 @@ class Execution:
         self.stdout = bytearray()
         self.warnings: list[str] = []
         self.deferred_faults: list[KernelFault] = []  # found by an observer that lets the launch go on
+        self.runs_to_end = False  # as opposed to being stepped
         self.tuner: Tuner | None = None
         self.profile: Any = None  # the profiler leaves its table here
         if self.observer_types not in program.prepared:
@@ -98,7 +99,7 @@ class Execution:
             self.program.prepared[Resident] = self.plan, self.launch, [*self.residents.values()][: self._threads]
         if self.deferred_faults and isinstance(error, KernelFault | None):
             first, *others = self.deferred_faults
-            first.others, first.stdout = others + ([error] if error else []), self.printed
+            first.others, first.stdout = (*others, error) if error else tuple(others), self.printed
             raise first from None
 
     @property
@@ -131,6 +132,7 @@ class Execution:
 
     def run(self, on_progress: Callable[[int, int], None] | None = None) -> None:
         """Run to the end. `on_progress(started, all)` is called now and then with counts of clusters."""
+        self.runs_to_end = True
         if self.tuner:
             self.tuner.review(self, 0)
         # Most launches end before threads would have started.

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ptxemu import jit
-from ptxemu.errors import KernelFault
 from ptxemu.jit import BOOL, U32, Value, when
 from ptxemu.machine.observer import Access, Observer, Ordering, Queue, Use
 from ptxemu.machine.program import Flow, Form
@@ -23,15 +22,15 @@ from ptxemu.observers.sanitizer import (
     ordering,
     plans,
     registers,
+    reports,
     shadows,
 )
+from ptxemu.observers.sanitizer.findings import Findings
 from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.observers.sanitizer.state import SLOT, Engine, Reach, exists, watch_of
 
 if TYPE_CHECKING:
     from ptxemu.machine.execution import Execution
-
-_MOST_REPORTS = 1000
 
 # These wait for other lanes first, so what they compute is followed when the wait is over.
 _MEETING = frozenset({"shfl", "vote", "match", "redux", "elect"})
@@ -43,14 +42,15 @@ class Sanitizer(Observer):
 
     def __init__(self, checks: Checks) -> None:
         self._checks = checks
-        self._seen: set[tuple[object, ...]] = set()
 
     def start(self, execution: Execution) -> int:
         self.shadows = shadows.Shadows(execution)
+        self.findings = Findings(execution, self._checks, self.shadows.common)
         self.shadows.common.knowledge.join = knowledge.merge_function()
         return self.shadows.address
 
     def finish(self, execution: Execution) -> None:
+        self.findings.finish()
         self.shadows.release()
 
     def allocated(self, execution: Execution, address: int) -> None:
@@ -58,20 +58,6 @@ class Sanitizer(Observer):
 
     def freed(self, execution: Execution, address: int) -> None:
         self.shadows.drop_allocation(address >> SLOT_BITS)
-
-    def submit(self, execution: Execution, fault: KernelFault, *, warning: bool) -> None:
-        """Raise a finding, keep it for the end, or drop it. Those of one kind on the same lines count as one."""
-        checks, lines = self._checks, frozenset({fault.line, fault.other_line})
-        identity = fault.kind, warning, lines
-        if fault.kind not in checks.kinds or not lines.isdisjoint(checks.ignore_lines) or identity in self._seen:
-            return
-        self._seen.add(identity)
-        if warning:
-            execution.warnings.append(str(fault).replace(f"fault[{fault.kind}]", "warning", 1))
-        elif checks.keep_going and len(execution.deferred_faults) < _MOST_REPORTS - 1:
-            execution.deferred_faults.append(fault)
-        else:
-            raise fault
 
     @classmethod
     def block_started(cls, launch: Launch, block: Block) -> None:
@@ -140,6 +126,8 @@ class Sanitizer(Observer):
     @classmethod
     def barrier_opened(cls, block: Block, number: Value) -> None:
         ordering.open_barrier(block, number)
+        with when(block.barriers[number].expected == 0):
+            reports.end_doubt(watch_of(block.warps))
 
     @classmethod
     def cluster_barrier_reached(cls, warp: Warp) -> None:
@@ -196,6 +184,7 @@ def _start_block(block: Block) -> None:
     with when(~exists(watch_of(block.warps)), unlikely=True):
         jit.call_python(shadows.watch_cluster, block.warps.cluster.pointer)
     first = watch_of(block.warps)
+    reports.end_doubt(first)
     ordering.start_block(block)
     history.forget(first.common, block.shared + first.cluster.to_lines, launch.shared_bytes)
     contents.undefine(first, block.shared, launch.shared_bytes)

@@ -87,6 +87,7 @@ def _step(instruction: Instruction, sources: dict[Register, Source]) -> Source:
     addresses = [each for each in addresses if each.name != "map"]
     address = source_of(operands[addresses[0].operands[0]]) if addresses else None
     inputs = [source_of(operands[index]) for each in form.inputs for index in each.operands]
+    result: Source
     if not any(inputs) or addresses:
         result = None
     elif form.opcode == "and" and any(not each.register and each.number <= _LOW_BITS for each in operands):

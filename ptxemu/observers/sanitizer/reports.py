@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, when
 from ptxemu.machine.warp import Lanes
-from ptxemu.observers.sanitizer import wording
+from ptxemu.observers.sanitizer import findings, wording
 from ptxemu.observers.sanitizer.state import REPORTS_REMEMBERED, Conflict, Entry, OperandPlan, WarpWatch
 
 
@@ -22,6 +22,11 @@ def once(watch: WarpWatch, word: Callable[..., None], lanes: Value, other: Value
         with when(table[index] != key):
             table[index] = key
             jit.call_python(word, watch.state, lanes, other, *details)
+
+
+def end_doubt(watch: WarpWatch) -> None:
+    with when(watch.common.in_doubt, unlikely=True):
+        jit.call_python(findings.settle)
 
 
 @jit.routine

@@ -235,6 +235,7 @@ class Common(Struct):
     knowledge = Records(Knowledge)
     clock = Field(U32)
     blocks_per_cluster = Field(U32)
+    in_doubt = Field(BOOL)  # see `findings.py`
     entries = Records(Pool)
     signals = Records(Pool)
     sites = Link(lambda: Site)

@@ -48,12 +48,13 @@ def submit(
     pc: int | None = None,
     other_pc: int | None = None,
     warning: bool = False,
+    in_doubt: bool = False,
 ) -> None:
     """The finding is at the warp's current instruction, unless `pc` says otherwise."""
     stack = None if pc is None else [pc]
     fault = faults.make_fault(execution, warp, lanes, kind, message, notes=notes, hint=hint, stack=stack)
     fault.other_line = None if other_pc is None else execution.program.instructions[other_pc].at.line
-    sanitizer_of(execution).submit(execution, fault, warning=warning)
+    sanitizer_of(execution).findings.add(fault, warning=warning, in_doubt=in_doubt and execution.runs_to_end)
 
 
 def conflict(
@@ -111,7 +112,7 @@ def undefined(execution: Execution, warp: Any, lanes: int, origin: int, sink: in
     else:
         what = f"{_register_name(source, cause)}, which was never written"
     notes = [f"it comes from {what}, read {_quote(execution, pc)}"]
-    submit(execution, warp, lanes, "uninitialized", message, notes, other_pc=pc)
+    submit(execution, warp, lanes, "uninitialized", message, notes, other_pc=pc, in_doubt=cause == origins.MEMORY)
 
 
 def owned_register(execution: Execution, warp: Any, lanes: int, owner_pc: int, operand: Any) -> None:
@@ -143,9 +144,9 @@ def skipped_barrier(execution: Execution, warp: Any, lanes: int, pc: int, waitin
     submit(execution, warp, waiting, "divergence", message, notes, "take the barrier out of the condition", pc=pc)
 
 
-def mismatched_counts(execution: Execution, warp: Any, lanes: int, _: int, expected: int) -> None:
+def mismatched_counts(execution: Execution, warp: Any, lanes: int, pc: int, expected: int) -> None:
     message = f"barrier {warp.barrier} is given {warp.barrier_request} threads here, but {expected} by another warp"
-    submit(execution, warp, lanes, "divergence", message)
+    submit(execution, warp, lanes, "divergence", message, pc=pc)
 
 
 def not_a_member(execution: Execution, warp: Any, lanes: int, _: int, members: Any) -> None:

@@ -1,0 +1,65 @@
+"""What becomes of a finding: it is raised, kept for the end, made a warning, or dropped."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ptxemu.errors import KernelFault
+from ptxemu.observers.sanitizer.options import Checks
+from ptxemu.observers.sanitizer.state import sanitizer_of
+
+if TYPE_CHECKING:
+    from ptxemu.machine.execution import Execution
+
+_MOST_FAULTS = 1000
+
+
+class Findings:
+    """A read of unwritten memory is *in doubt* until its block's next barrier or its end.
+
+    The write may just be late, in a warp that has not had its turn. Then the real fault is a race, and is found when
+    the write comes.
+    """
+
+    def __init__(self, execution: Execution, checks: Checks, common: Any) -> None:
+        self._checks, self._common = checks, common
+        self._faults, self._warnings = execution.deferred_faults, execution.warnings
+        self._in_doubt: list[KernelFault] = []
+        self._seen: set[tuple[object, ...]] = set()
+
+    def add(self, fault: KernelFault, *, warning: bool, in_doubt: bool) -> None:
+        """Findings of one kind on the same lines count as one."""
+        checks, lines = self._checks, frozenset({fault.line, fault.other_line})
+        identity = fault.kind, warning, lines
+        if fault.kind not in checks.kinds or not lines.isdisjoint(checks.ignore_lines) or identity in self._seen:
+            return
+        self._seen.add(identity)
+        if warning:
+            self._warnings.append(str(fault).replace(f"fault[{fault.kind}]", "warning", 1))
+            return
+        if fault.kind in ("race", "async-hazard"):
+            explained = [each for each in self._in_doubt if each.other_line in lines]
+            self._faults[:] = [each for each in self._faults if each not in explained]
+        self._faults.append(fault)
+        if in_doubt:
+            self._in_doubt.append(fault)
+            self._common.in_doubt = True
+        elif self._faults[0] not in self._in_doubt and (not checks.keep_going or len(self._faults) >= _MOST_FAULTS):
+            self.settle()
+
+    def settle(self) -> None:
+        self._in_doubt, self._common.in_doubt = [], False
+        if len(self._faults) >= (_MOST_FAULTS if self._checks.keep_going else 1):
+            self.finish()
+            first, *others = self._faults
+            first.others = tuple(others)
+            self._faults.clear()
+            raise first
+
+    def finish(self) -> None:
+        if not self._checks.keep_going:
+            del self._faults[1:]
+
+
+def settle(execution: Execution) -> None:
+    sanitizer_of(execution).findings.settle()

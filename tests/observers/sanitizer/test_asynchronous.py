@@ -1,0 +1,158 @@
+import numpy as np
+import pytest
+
+import ptxemu
+from tests.kernels import fault_of, kernel_text
+from tests.observers.sanitizer.verdicts import launch, verdict, verdicts
+
+COPY = "mad.wide.u32 %d0, %t, 4, %data; cp.async.ca.shared.global [%own], [%d0], 4;"
+COMMIT = "cp.async.commit_group;"
+FIRST = "setp.eq.u32 %p9, %t, 0;"
+BULK_LOAD = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+BULK_STORE = "cp.async.bulk.global.shared::cta.bulk_group"
+
+
+def hazard(*lines):
+    return ("async-hazard", *lines), None
+
+
+def init(count):
+    inits = "".join(f"@%p9 mbarrier.init.shared.b64 [%bar+{offset}], {count};" for offset in (0, 8))
+    return f"{FIRST} {inits} bar.sync 0;"
+
+
+def wait(offset=0, label="W"):
+    return f"{label}: mbarrier.try_wait.parity.shared.b64 %p8, [%bar+{offset}], 0; @!%p8 bra {label};"
+
+
+def expect(size, offset=0):
+    return f"@%p9 mbarrier.arrive.expect_tx.shared.b64 _, [%bar+{offset}], {size};"
+
+
+@pytest.mark.parametrize("use", ["ld.shared.u32 %r0, [%own];", "st.shared.u32 [%own], 0;", "st.global.u32 [%d0], 0;"])
+def test_a_copy_owns_both_its_ends(use):
+    assert verdicts(f"{COPY} {COMMIT} ?\n{use}", "bar.sync 0;", "cp.async.wait_group 0;") == hazard(1, 2)
+
+
+def test_a_wait_covers_only_older_committed_groups():
+    body = f"{COPY} ? cp.async.wait_group 1;\nld.shared.u32 %r0, [%own];"
+    assert verdicts(body, COMMIT, COMMIT * 2) == hazard(1, 2)
+    assert verdict(f"{COPY} cp.async.wait_group 0;\nld.shared.u32 %r0, [%own];") == ("async-hazard", 1, 2)
+
+
+def test_a_wait_covers_only_the_lanes_own_copies():
+    body = f"{COPY} ?\nxor.b32 %r1, %own, 4; ld.shared.u32 %r0, [%r1];"
+    sync, wait_all = "bar.warp.sync -1;", "cp.async.wait_all;"
+    assert verdicts(body, sync + wait_all, wait_all + sync) == hazard(1, 2)
+
+
+def test_a_copy_may_not_overtake_a_read():
+    body = f"st.shared.u32 [%own], 0; bar.sync 0; xor.b32 %r1, %own, 128; ld.shared.u32 %r0, [%r1]; ?\n{COPY}"
+    assert verdicts(body, "", "bar.sync 0;") == hazard(1, 2)
+
+
+def test_copies_of_the_same_bytes_only_warn():
+    body = "cp.async.ca.shared.global [%s], [?], 4;"
+    assert launch(body.replace("?", "%data")).warnings
+    assert (
+        verdict("shr.u32 %r1, %t, 5; mad.wide.u32 %d0, %r1, 4, %data;" + body.replace("?", "%d0"))[0] == "async-hazard"
+    )
+
+
+def test_copies_can_arrive_at_an_mbarrier():
+    body = f"{init(64)} {COPY} ? {wait()}\nxor.b32 %r1, %own, 128; ld.shared.u32 %r0, [%r1];"
+    plain, after_copies = "mbarrier.arrive.shared.b64 _, [%bar];", "cp.async.mbarrier.arrive.noinc.shared.b64 [%bar];"
+    assert verdicts(body, plain, after_copies) == hazard(1, 2)
+
+
+def test_an_mbarrier_orders_only_the_lanes_that_arrive():
+    body = f"{init(1)} st.shared.u32 [%own], %t; ? @%p9 mbarrier.arrive.shared.b64 _, [%bar]; {wait()}"
+    assert verdicts(body + "\nld.shared.u32 %r0, [%s+4];", "", "bar.warp.sync -1;") == (("race", 1, 2), None)
+
+
+def test_an_mbarrier_must_be_seen_to_be_initialised():
+    body = f"{FIRST} @%p9 mbarrier.init.shared.b64 [%bar], 64; ?\nmbarrier.arrive.shared.b64 _, [%bar];"
+    assert verdicts(body, "", "bar.sync 0;") == (("race", 1, 2), None)
+
+
+def test_a_phase_covers_only_the_bytes_that_it_expects():
+    body = f"""{init(1)} {expect("?")} @%p9 {BULK_LOAD} [%s], [%data], 128, [%bar];
+        @%p9 {BULK_LOAD} [%s+128], [%data], 128, [%bar]; {wait()}
+        ld.shared.u32 %r0, [%own];"""
+    assert verdicts(body, "128", "256") == hazard(2, 3)
+
+
+def test_one_mbarrier_says_nothing_of_another():
+    body = f"""{init(1)} {expect(256)} {expect(256, 8)} @%p9 {BULK_LOAD} [%s], [%data], 256, [%bar];
+        @%p9 {BULK_LOAD} [%s+256], [%data], 256, [%bar+8]; {wait("?")}
+        ld.shared.u32 %r0, [%own];"""
+    assert verdicts(body, "8", "0") == hazard(1, 3)
+
+
+@pytest.mark.parametrize(
+    ("bug", "mend"),
+    [
+        ("bar.sync 0;", "fence.proxy.async; bar.sync 0;"),
+        ("fence.proxy.async;", "bar.sync 0; @%p9 fence.proxy.async;"),
+        ("@%p9 fence.proxy.async; bar.sync 0;", "fence.proxy.async.shared::cta; bar.sync 0;"),
+        ("fence.proxy.async.global; bar.sync 0;", "fence.proxy.async; bar.sync 1, 64;"),
+    ],
+)
+def test_a_proxy_fence_may_be_anywhere_on_the_way(bug, mend):
+    body = f"{FIRST} st.shared.u32 [%own], %t; ?\n@%p9 {BULK_STORE} [%out], [%s], 256;"
+    assert verdicts(body, bug, mend) == hazard(1, 2)
+
+
+def test_a_wait_for_reads_frees_only_the_source():
+    start = f"st.shared.v4.u32 [%s], {{1, 2, 3, 4}}; fence.proxy.async; {BULK_STORE} [%out], [%s], 16;"
+    start += "cp.async.bulk.commit_group; ?\n"
+    read, whole = "cp.async.bulk.wait_group.read 0;", "cp.async.bulk.wait_group 0;"
+    assert verdicts(start + "st.shared.u32 [%s], 0;", "", read, 1) == hazard(1, 2)
+    assert verdicts(start + "ld.global.u32 %r0, [%out];", read, whole, 1) == hazard(1, 2)
+
+
+def test_a_bulk_store_of_undefined_bytes():
+    body = f"st.shared.v4.u32 [%s], {{1, 2, 3, 4}}; fence.proxy.async; {BULK_STORE} [%out], [%s], ?;"
+    assert verdicts(body, "32", "16", 1) == (("uninitialized", 1), None)
+
+
+def test_tensor_stores_of_two_blocks_to_one_box():
+    body = """.shared .align 128 .b8 tile[128]; cvta.param.u64 %d0, map;
+        mov.u32 %r1, %ctaid.x; mul.lo.u32 %r0, %r1, {value}; mov.u32 %r2, tile;
+        mad.lo.u32 %r3, %t, 4, %r2; st.shared.u32 [%r3], %r0; fence.proxy.async; bar.sync 0; mul.lo.u32 %r1, %r1, {row};
+        setp.eq.u32 %p0, %t, 0; @%p0 cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%d0, {{0, %r1}}], [%r2];"""
+
+    def run(**holes):
+        tensor = ptxemu.TensorMap(np.zeros((4, 16), np.uint32), box=(16, 2))
+        text = kernel_text(body.format(**holes), "").replace("k()", "k(.param .align 64 .b8 map[128])")
+        return ptxemu.assemble(text).kernel()(2, 32, [tensor], sanitize=True)
+
+    assert not run(value=1, row=2).warnings
+    assert "the same value" in run(value=0, row=1).warnings[0]
+    assert "offset 64 of" in str(fault_of(run, value=1, row=1))
+
+
+TILE = "st.shared.u32 [%own], %t; fence.proxy.async; bar.sync 0; shr.u32 %r1, %s, 4; cvt.u64.u32 %d0, %r1;"
+TILE += "or.b64 %d0, %d0, 0x1000080000; wgmma.fence.sync.aligned;"
+PRODUCT = "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%f0, %f1, %f2, %f3}, {%t, %t, %t, %t}, %d0, 0, 1, 1, 0;"
+GROUP, WAIT = "wgmma.commit_group.sync.aligned;", "wgmma.wait_group.sync.aligned 0;"
+
+
+@pytest.mark.parametrize("use", ["mov.f32 %f9, %f3;", "mov.f32 %f0, 0.0;", "st.shared.u32 [%own], 0;"])
+def test_a_wgmma_owns_its_accumulators_and_its_tile(use):
+    body = f"{TILE} {PRODUCT} {GROUP} ?\n{use}"
+    assert verdicts(body, WAIT.replace("0", "1"), WAIT, 128) == hazard(1, 2)
+
+
+def test_a_wgmma_needs_a_proxy_fence():
+    assert verdict(f"{TILE.replace('fence.proxy.async;', '')}\n{PRODUCT} {GROUP} {WAIT}", 128) == ("async-hazard", 1, 2)
+
+
+def test_a_wgmma_reads_its_accumulators_only_with_scale_d():
+    body = f"{TILE} {PRODUCT.replace('%d0, 0', '%d0, ?')} {PRODUCT.replace('%d0, 0', '%d0, 1')} {GROUP} {WAIT}"
+    assert verdicts(body + "\nst.global.f32 [%mine], %f0;", "1", "0", 128) == (("uninitialized", 1, 2), None)
+
+
+def test_a_wgmma_of_an_unwritten_tile():
+    body = f"{TILE} add.u64 %d0, %d0, ?; {PRODUCT} {GROUP} {WAIT}\nst.global.f32 [%mine], %f0;"
+    assert verdicts(body, "64", "0", 128) == (("uninitialized", 1, 2), None)

@@ -1,0 +1,38 @@
+import pytest
+
+from tests.observers.sanitizer.verdicts import verdict, verdicts
+
+LOW = "setp.lt.u32 %p0, %t, 16;"
+
+
+@pytest.mark.parametrize(
+    ("bug", "mend"),
+    [
+        ("bar.sync 0;", "barrier.sync 0;"),
+        ("barrier.cluster.arrive.aligned;", "barrier.cluster.arrive;"),
+    ],
+)
+def test_aligned_barriers_in_two_arms(bug, mend):
+    body = f"{LOW} @%p0 bra ARM; ? bra END;\nARM: ? END: mov.u32 %r0, 0;"
+    assert verdicts(body, bug, mend) == (("divergence", 1, 2), None)
+
+
+@pytest.mark.parametrize("body", ["@%p0 bra PAST;\nbar.sync 0;\nPAST: st.global.u32 [%mine], 1;", "\n@%p0 bar.sync 0;"])
+def test_part_of_a_warp_skips_a_barrier(body):
+    assert verdicts(f"setp.lt.u32 %p0, %t, ?; {body}", "16", "32") == (("divergence", 2), None)
+
+
+def test_lanes_may_exit_before_a_barrier():
+    assert verdict(f"{LOW} @%p0 bra END; bar.sync 0; st.global.u32 [%mine], 1; END: ret;") is None
+
+
+def test_warps_must_agree_on_a_barriers_count():
+    body = "setp.lt.u32 %p0, %t, 32; selp.u32 %r0, ?, 64, %p0; bar.sync 1, %r0;"
+    assert verdicts(body, "96", "64") == (("divergence", 1), None)
+
+
+@pytest.mark.parametrize("collective", ["bar.warp.sync %r0;", "vote.sync.any.pred %p1, %p0, %r0;"])
+@pytest.mark.parametrize("bug", ["0xffff", "0xffffffff"])
+def test_member_masks(collective, bug):
+    body = f"{LOW} selp.b32 %r0, 0xffff, ?, %p0; {collective}"
+    assert verdicts(body, bug, "0xffff0000", 32) == (("divergence", 1), None)

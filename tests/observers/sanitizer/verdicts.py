@@ -1,0 +1,37 @@
+"""Running a few lines under the sanitizer."""
+
+import numpy as np
+
+import ptxemu
+from tests.kernels import kernel
+
+# %s is the address of `tile`, and %own and %mine are the thread's word of it and of `out`.
+_PRELUDE = """
+.shared .align 1024 .b8 tile[2048]; .shared .align 8 .b64 bars[4]; .reg .b32 %s, %own, %bar, %b; .reg .b64 %mine;
+mov.u32 %s, tile; mov.u32 %bar, bars; mov.u32 %b, %ctaid.x; mad.lo.u32 %own, %t, 4, %s; mad.wide.u32 %mine, %t, 4, %out;
+""".replace("\n", " ")
+
+
+def launch(body, threads=64, blocks=1, *, before="", data=None, sanitize=True, **options):
+    """The body's first line is line 1, blank or not."""
+    arguments = [np.zeros(1024, np.uint32), np.arange(1, 1025, dtype=np.uint32) if data is None else data]
+    return kernel(_PRELUDE + body, "out data", before=before)(blocks, threads, arguments, sanitize=sanitize, **options)
+
+
+def finding(body, *shape, **options):
+    try:
+        launch(body, *shape, **options)
+    except ptxemu.KernelFault as fault:
+        return fault
+    return None
+
+
+def verdict(body, *shape, **options):
+    """None, or the fault's kind and its lines in order."""
+    fault = finding(body, *shape, **options)
+    return fault and (fault.kind, *sorted({fault.line, fault.other_line} - {None}))
+
+
+def verdicts(body, bug, mend, *shape, **options):
+    """With each of the two in place of the body's `?`."""
+    return tuple(verdict(body.replace("?", each), *shape, **options) for each in (bug, mend))
