@@ -12,6 +12,9 @@ MAX_ERRORS = 20
 # Names that one `%r<N>` may declare, and that one range of variables may. Only registers in use take any room.
 MAX_REGISTER_RANGE = 1 << 24
 MAX_VARIABLE_RANGE = 1 << 12
+# Variables that all the ranges of one module declare together.
+MAX_RANGED_VARIABLES = 1 << 15
+MAX_DIMENSIONS = 32
 # Bytes of one module's `.global` variables together. The other spaces have the hardware's limits.
 MAX_GLOBAL_BYTES = 16 << 30
 MAX_CONST_BYTES = 64 << 10
@@ -24,10 +27,15 @@ STACK_BYTES = 64 << 10
 
 # Bytes that `malloc` hands out before it returns null: the CUDA driver's default.
 HEAP_BYTES = 8 << 20
-# Bytes that one launch may print. The rest is dropped, with a warning.
+# What one launch may print, in bytes and in threads' calls. A GPU's buffer would have overflowed long before.
 MAX_PRINTED_BYTES = 16 << 20
+MAX_PRINTF_CALLS = 1 << 18
 
 # Registers that one function uses. Each takes up to 256 bytes in every resident warp.
 MAX_REGISTERS_IN_USE = 1 << 17
+# Bytes of registers that the calls in progress of one cluster may hold.
+MAX_CALL_REGISTER_BYTES = 1 << 30
+# Bytes of registers and local variables of all the blocks that run at once.
+MAX_RESIDENT_BYTES = 4 << 30
 # The disk cache. The entries that were used longest ago make way.
 MAX_CACHE_BYTES = 256 << 20

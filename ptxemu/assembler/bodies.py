@@ -45,7 +45,9 @@ class BodyAssembler:
         self._block(block)
         self.place(self._end)
         if self.function.is_kernel:
-            self.add("exit", [], block.end)
+            # Unless each warp counts a step, neither `max_steps` nor Ctrl-C can stop a huge grid. Calls can be skipped.
+            counts_a_step = any(not (each.hidden or each.form.flow is Flow.CALL) for each in self.body.instructions)
+            self.add("exit", [], block.end, hidden=counts_a_step)
         else:
             calling.epilogue(self, formals, block.end)
         used = len(
@@ -170,7 +172,7 @@ class BodyAssembler:
         elif variable.space is None:
             self.scope.declare(node.name, self._register(variable), node.at)
         elif variable.space in (Space.LOCAL, Space.PARAM):
-            for each in variables.expand_range(node, variable):
+            for each in self.module.expand_range(node, variable):
                 each.address, each.on_stack = (
                     variables.aligned(self._local_top, each.alignment),
                     each.space is Space.PARAM,

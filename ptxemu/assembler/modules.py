@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from types import TracebackType
 
 from ptxemu import limits
@@ -33,7 +34,7 @@ class ModuleAssembler:
         self.variables: list[Variable] = []
         self.const_bytes = 0
         self.unsupported: UnsupportedError | None = None
-        self._global_count = self._global_bytes = 0
+        self._global_count = self._global_bytes = self._ranged_variables = 0
         tree, self._errors = parse(source)
         self._reporting = _Reporting(self._errors)
         with contextlib.suppress(_TooManyErrors), self.reporting():
@@ -56,10 +57,19 @@ class ModuleAssembler:
         except (AssemblyError, UnsupportedError) as error:
             opaque = Opaque(error.feature if isinstance(error, UnsupportedError) else None)
             count = min(node.range_size or 0, limits.MAX_VARIABLE_RANGE)
+            if isinstance(error, UnsupportedError):
+                self._count_ranged_variables(count, node)
             for name in [node.name, *(f"{node.name}{number}" for number in range(count))]:
                 scope.names.setdefault(name, opaque)
             if isinstance(error, AssemblyError):
                 raise
+
+    def expand_range(self, node: nodes.Variable, variable: Variable) -> list[Variable]:
+        """`.global .u32 n<3>` is three variables."""
+        if node.range_size is None:
+            return [variable]
+        self._count_ranged_variables(node.range_size, node)
+        return [replace(variable, name=f"{variable.name}{number}") for number in range(node.range_size)]
 
     def declare_variable(self, node: nodes.Variable, scope: Scope) -> None:
         """One that lasts longer than a call: global, const or shared."""
@@ -67,7 +77,7 @@ class ModuleAssembler:
         if described.space not in (Space.GLOBAL, Space.CONST, Space.SHARED):
             raise AssemblyError(f"a `.{described.space or 'reg'}` variable belongs inside a function", node.at)
         initializers.complete_size(described, node.initializer)
-        for variable in variables.expand_range(node, described):
+        for variable in self.expand_range(node, described):
             earlier = scope.names.get(variable.name)
             if isinstance(earlier, Variable) and earlier.space is variable.space and variable.is_extern:
                 continue
@@ -159,6 +169,13 @@ class ModuleAssembler:
         if original.is_kernel or not all(map(variables.same_layout, alias.prototype[:2], original.prototype[:2])):
             raise AssemblyError(f"`{alias.name}` and `{original.name}` have different prototypes", directive.at)
         alias.body = original.body
+
+    def _count_ranged_variables(self, count: int, node: nodes.Variable) -> None:
+        if self._ranged_variables + count > limits.MAX_RANGED_VARIABLES:
+            raise AssemblyError(
+                f"the ranges of a module declare at most {limits.MAX_RANGED_VARIABLES} variables", node.at
+            )
+        self._ranged_variables += count
 
     def _place(self, variable: Variable) -> None:
         if variable.space is Space.GLOBAL:

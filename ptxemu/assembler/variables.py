@@ -1,7 +1,6 @@
 """Checks declarations of registers, variables and parameters, and lays parameters out."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 from ptxemu import limits
 from ptxemu.assembler.symbols import Prototype, Variable
@@ -42,14 +41,6 @@ def describe(node: nodes.Variable) -> Variable:
     if problem := _problem(node, variable):
         raise AssemblyError(problem, node.at)
     return variable
-
-
-def expand_range(node: nodes.Variable, variable: Variable) -> Iterator[Variable]:
-    """`.global .u32 n<3>` is three variables."""
-    if node.range_size is None:
-        yield variable
-    else:
-        yield from (replace(variable, name=f"{variable.name}{number}") for number in range(node.range_size))
 
 
 def aligned(offset: int, alignment: int) -> int:
@@ -93,6 +84,8 @@ def _problem(node: nodes.Variable, variable: Variable) -> str | None:
         return f"{name} is a predicate, which can only be a single register"
     if variable.element_size > (32 if variable.type.bits == 64 else 16):
         return f"{name} is a vector of more than 128 bits"
+    if len(node.dimensions) > limits.MAX_DIMENSIONS:
+        return f"an array has at most {limits.MAX_DIMENSIONS} dimensions"
     if node.dimensions and not space:
         return f"{name} is an array, which cannot be in registers"
     if not all(node.dimensions[1:]) or any(extent < 0 for extent in variable.dimensions):

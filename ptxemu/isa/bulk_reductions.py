@@ -34,7 +34,7 @@ def _compile(op: str, type: PtxType, ftz: bool) -> jit.Function:
         with jit.for_range(size, step=_CHUNK) as start:
             with when(start + _CHUNK <= size):
                 combine_one(destination + start, source + start, _CHUNK // type.size)
-            with otherwise(), jit.for_range(size - (type.size - 1), start=start, step=type.size) as offset:
+            with otherwise(), jit.for_range(size - size % type.size, start=start, step=type.size) as offset:
                 combine_one(destination + offset, source + offset, 1)
 
     return jit.draft(combine, [POINTER, POINTER, U32]).compile()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ptxemu import jit
 from ptxemu.isa.declaration import instruction
 from ptxemu.jit import S64, U64
-from ptxemu.machine import faults, printing
+from ptxemu.machine import faults, heap, printing
 from ptxemu.machine.spaces import Space
 from ptxemu.machine.state import WARP_SIZE, Frame
 from ptxemu.machine.thread_memory import ThreadMemory
@@ -53,9 +53,11 @@ def _call_for_each_thread(warp: Warp, name: str, *arguments: Lanes) -> Lanes:
 def _serve(execution: Execution, warp: Any, lanes: int, name: str, *columns: NDArray[np.uint64]) -> list[int]:
     line = execution.program.instructions[Frame.host(warp.frame).return_pc - 1].at.line
     results = [0] * WARP_SIZE
-    for lane in faults.lanes_in(lanes):
-        arguments = (int(column[lane]) for column in columns)
-        results[lane] = _SERVICES[name](ThreadMemory(execution, warp, lane), *arguments, line)
+    with heap.LOCK:
+        for lane in faults.lanes_in(lanes):
+            arguments = (int(column[lane]) for column in columns)
+            execution.system_calls[name] += 1
+            results[lane] = _SERVICES[name](ThreadMemory(execution, warp, lane), *arguments, line)
     return results
 
 

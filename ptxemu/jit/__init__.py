@@ -41,6 +41,7 @@ from ptxemu.jit.control import (
 )
 from ptxemu.jit.deferred import replace_nan
 from ptxemu.jit.emitter import Label
+from ptxemu.jit.float_mode import default_float_mode
 from ptxemu.jit.functions import Draft, Function, abort, call_pointer, draft, leave, pointer_to, routine
 from ptxemu.jit.host import Entry, call_python
 from ptxemu.jit.memory import (
@@ -118,6 +119,7 @@ __all__ = [
     "copy",
     "copy_sign",
     "count_ones",
+    "default_float_mode",
     "draft",
     "elementary",
     "fetch_and_add",

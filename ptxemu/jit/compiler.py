@@ -42,7 +42,7 @@ def is_cached(text: str, *, optimize: bool) -> bool:
 
 
 def _recipe(text: str, optimize: bool) -> str:
-    return f"{llvmlite.__version__} {llvm.get_process_triple()} {target.cpu()} {optimize}\n{text}"
+    return f"{llvmlite.__version__} {target.triple()} {target.cpu()} {optimize}\n{text}"
 
 
 def _compile(text: str, optimize: bool) -> bytes:
@@ -69,7 +69,7 @@ def _machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     name, features = target.cpu()
-    host = llvm.Target.from_triple(llvm.get_process_triple())
+    host = llvm.Target.from_triple(target.triple())
     return host.create_target_machine(cpu=name, features=features, opt=2, reloc="pic", codemodel="small")
 
 

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ptxemu.jit import target
 from ptxemu.jit.control import when
 from ptxemu.jit.emitter import current
+from ptxemu.jit.float_mode import emitting_in_default_mode
 from ptxemu.jit.functions import Function, Shape, abort, call, draft, rebuild, shape_of, values_in
-from ptxemu.jit.memory import load, scratch, spill, store
+from ptxemu.jit.memory import load, scratch, store
 from ptxemu.jit.structs import Struct
 from ptxemu.jit.types import BOOL, POINTER, U8, U32, U64, Type
 from ptxemu.jit.values import Value, constant
@@ -34,6 +34,7 @@ class _Site(NamedTuple):
 class _Visit(threading.local):
     context: object = None
     error: BaseException | None = None
+    interrupted = False
 
 
 _sites: dict[int, _Site] = {}
@@ -76,6 +77,8 @@ def _callback(mailbox: int) -> None:
         return shape.struct.host(array.item()) if shape.struct else array if shape.elements > 1 else array.item()
 
     try:
+        if _visit.interrupted:
+            raise KeyboardInterrupt
         site = _sites[header.value]
         result = site.function(_visit.context, *rebuild(site.arguments, take))
         if site.returns:
@@ -117,33 +120,29 @@ _ABORTED = U32.highest
 
 
 def _in_default_float_mode(function: Function, record: Value, result: Value) -> None:
-    """Any library built with -ffast-math turns on flush-to-zero for the whole process, so set the mode each time."""
-    emitter = current()
-    unchecked = Function(function.name, function.address, function.returns, may_abort=False)
-    if target.is_x86():
-        saved = scratch(4)
-        emitter.call("llvm.x86.sse.stmxcsr", "void", [("ptr", saved.ir)])
-        emitter.call("llvm.x86.sse.ldmxcsr", "void", [("ptr", spill(constant(0x1F80, U32)).ir)])
-        call(unchecked, record, result)
-        emitter.call("llvm.x86.sse.ldmxcsr", "void", [("ptr", saved.ir)])
-    else:
-        mode = emitter.call("llvm.aarch64.get.fpcr", "i64", [])
-        emitter.call("llvm.aarch64.set.fpcr", "void", [("i64", "0")])
-        call(unchecked, record, result)
-        emitter.call("llvm.aarch64.set.fpcr", "void", [("i64", mode)])
+    """The mode is restored even if the function aborts."""
+    with emitting_in_default_mode():
+        call(Function(function.name, function.address, function.returns, may_abort=False), record, result)
 
 
 @contextlib.contextmanager
 def _interrupts_deferred() -> Iterator[None]:
-    """Hold Ctrl-C until native code returns: raised at the start of a callback, ctypes would swallow it."""
+    """Hold Ctrl-C until native code returns or calls back: raised as a callback starts, ctypes would swallow it."""
     if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
         yield
         return
     pending: list[int] = []
-    handler = signal.signal(signal.SIGINT, lambda number, _: pending.append(number))
+    handler = signal.getsignal(signal.SIGINT)
+
+    def hold(number: int, frame: object) -> None:
+        pending.append(number)
+        _visit.interrupted = handler is signal.default_int_handler  # Any other may want the launch to go on.
+
+    signal.signal(signal.SIGINT, hold)
     try:
         yield
     finally:
         signal.signal(signal.SIGINT, handler)
         if pending:
+            _visit.interrupted = False
             signal.raise_signal(signal.SIGINT)

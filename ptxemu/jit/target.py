@@ -2,7 +2,6 @@
 
 import functools
 import os
-import platform
 
 import llvmlite.binding as llvm
 
@@ -18,9 +17,18 @@ _LEVELS = {
 
 
 @functools.cache
+def triple() -> str:
+    """LLVM's name for the architecture and the operating system. All else that depends on them is derived from it."""
+    return str(llvm.get_process_triple())
+
+
+@functools.cache
 def cpu() -> tuple[str, str]:
     """LLVM's name for the CPU, and its feature string."""
-    host = llvm.get_host_cpu_features()
+    try:
+        host = llvm.get_host_cpu_features()
+    except RuntimeError:  # On some systems LLVM cannot tell, and goes by the CPU's name.
+        host = llvm.FeatureMap()
     if not (level := os.environ.get("PTXEMU_CPU")):
         return llvm.get_host_cpu_name(), host.flatten()
     if not is_x86() or level not in _LEVELS or not all(host.get(feature) for feature in _LEVELS[level]):
@@ -34,7 +42,11 @@ def has(feature: str) -> bool:
 
 
 def is_x86() -> bool:
-    return platform.machine().lower() in ("x86_64", "amd64")
+    return triple().startswith("x86_64")
+
+
+def is_arm() -> bool:
+    return triple().startswith(("aarch64", "arm64"))
 
 
 def has_masked_stores() -> bool:

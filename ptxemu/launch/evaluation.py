@@ -18,6 +18,7 @@ from ptxemu.errors import Error, LaunchError
 from ptxemu.isa.signature import Slot, Syntax
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS
 from ptxemu.isa.types import TYPES, PtxType
+from ptxemu.jit import default_float_mode
 from ptxemu.launch.kernel import Kernel
 from ptxemu.launch.module import assemble
 from ptxemu.source import Source
@@ -35,6 +36,7 @@ class Snippet(NamedTuple):
     results: dict[str, PtxType]
 
 
+@default_float_mode()
 def evaluate(code: str, /, *, chip: str = "h100", **inputs: ArrayLike) -> Any:
     """`evaluate("add.f32 d, a, b;", a=[1, 2], b=0.5)`
 

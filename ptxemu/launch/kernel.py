@@ -16,6 +16,7 @@ from ptxemu.assembler.symbols import Function
 from ptxemu.chips import Chip, chip_named
 from ptxemu.errors import LaunchError
 from ptxemu.fusion.fuser import fuser_for
+from ptxemu.jit import default_float_mode
 from ptxemu.launch import shapes
 from ptxemu.launch.arguments import Parameter, pass_arguments
 from ptxemu.launch.shapes import ShapeLike
@@ -100,6 +101,7 @@ class Kernel:
             execution.run()
         return self._result(execution)
 
+    @default_float_mode()
     def _prepare(
         self,
         grid: ShapeLike,

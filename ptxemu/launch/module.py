@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from ptxemu.assembler.modules import ModuleAssembler
 from ptxemu.errors import LaunchError, did_you_mean
 from ptxemu.garbage import collector_paused
+from ptxemu.jit import default_float_mode
 from ptxemu.launch.kernel import Kernel
 from ptxemu.launch.storage import Storage
 from ptxemu.machine.heap import Heap
@@ -32,6 +33,7 @@ def assemble(text: str | bytes, *, name: str = "<ptx>") -> Module:
 class Module:
     """Made by `load` or `assemble`."""
 
+    @default_float_mode()
     def __init__(self, source: Source) -> None:
         with collector_paused():
             self._assembled = ModuleAssembler(source)
@@ -77,7 +79,9 @@ class Module:
 
     @cached_property
     def _storage(self) -> Storage:
-        return Storage(self._assembled)
+        # Two threads may get here at once, and must end up with the same variables.
+        storage: Storage = vars(self).setdefault("_storage", Storage(self._assembled))
+        return storage
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It pickles as its text, the values of its variables, and its heap."""

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _STEPS_PER_BYTE_HASHED = 16
 _FEWEST_STEPS_BETWEEN_CHECKS = 2_000_000
+_STEPS_PER_SYSTEM_CALL = 500  # in the time that they take
 _FINGERPRINTS_KEPT = 4096
 _SHUFFLED_CHECKS = 16
 _WAITS_SHOWN = 12
@@ -40,21 +41,27 @@ class LoopDetector:
     @property
     def due_at(self) -> int:
         """The count of steps at which another check is worth its cost."""
-        return self._checked_at + max(_FEWEST_STEPS_BETWEEN_CHECKS, _STEPS_PER_BYTE_HASHED * self._resident.state_bytes)
+        interval = max(_FEWEST_STEPS_BETWEEN_CHECKS, _STEPS_PER_BYTE_HASHED * self._resident.state_bytes)
+        return self._checked_at + interval - self._steps_in_python
+
+    @property
+    def _steps_in_python(self) -> int:
+        return self._execution.system_calls.total() * _STEPS_PER_SYSTEM_CALL
 
     def worth_checking(self) -> bool:
         """Whether the same cluster has been running since the last time that this was asked."""
         cluster = self._resident.cluster
         if cluster.index == self._cluster_index:
             return True
-        self._cluster_index, self._checked_at = cluster.index, cluster.steps
+        self._cluster_index, self._checked_at = cluster.index, cluster.steps + self._steps_in_python
         self.forget()
         return False
 
     def check(self) -> None:
         """Call this between rounds."""
         cluster, fingerprint = self._resident.cluster, self._resident.fingerprint()
-        self._checked_at, self.looping = cluster.steps, fingerprint in self._seen or self._has_overslept()
+        self._checked_at = cluster.steps + self._steps_in_python
+        self.looping = fingerprint in self._seen or self._has_overslept()
         if len(self._seen) >= _SHUFFLED_CHECKS:
             # Random turns could keep a loop from ever repeating a state.
             cluster.random, cluster.preempt_at = 0, U64.highest

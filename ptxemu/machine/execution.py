@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import math
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from ptxemu import limits
 from ptxemu.chips import Chip
-from ptxemu.errors import KernelFault
-from ptxemu.jit import U64
+from ptxemu.errors import KernelFault, LaunchError
+from ptxemu.jit import U64, default_float_mode
 from ptxemu.machine import faults
 from ptxemu.machine.loader import Tables
 from ptxemu.machine.memory import Memory
@@ -26,6 +29,8 @@ from ptxemu.machine.worker import Worker
 # Native code returns this often, so that Ctrl-C and progress bars work. Where it pauses changes no result.
 _SLICE_SECONDS = 0.01
 _FIRST_SLICE_STEPS = 20_000
+# A step that moves or multiplies a tile takes microseconds, so a slice that was sized on cheaper ones must stay short.
+_LONGEST_SLICE_OF_TILES = 200_000
 _BATCHES_PER_THREAD = 64
 
 
@@ -58,6 +63,7 @@ class Execution:
         self.program, self.configuration, self.memory, self.observers = program, configuration, memory, observers
         self.observer_types = tuple(map(type, observers))
         self.stdout = bytearray()
+        self.system_calls: Counter[str] = Counter()
         self.warnings: list[str] = []
         self.deferred_faults: list[KernelFault] = []  # found by an observer that lets the launch go on
         self.runs_to_end = False  # as opposed to being stepped
@@ -75,7 +81,11 @@ class Execution:
         self.cluster_count = math.prod(configuration.grid) // math.prod(cluster)
         self.watched = bool(observers) or configuration.seed is not None or configuration.max_steps is not None
         self.in_order = self.watched or self.tables.order_shows
-        self._threads = 1 if self.in_order else min(configuration.threads, self.cluster_count)
+        self._affordable_residents = limits.MAX_RESIDENT_BYTES // self.plan.thread_state_bytes(program)
+        most_threads = min(configuration.threads, self.cluster_count, self._affordable_residents)
+        self._threads = 1 if self.in_order else max(most_threads, 1)
+        # Starting a warp clears its local variables, which counts as no step.
+        self._first_slice = _FIRST_SLICE_STEPS // (1 + program.functions[0].local_bytes // 1024)
 
         # Setting up a resident costs more than a small launch does, so the last launch's are used again.
         plan, self.launch, self._spare_residents = program.prepared.pop(Resident, (None, None, []))
@@ -86,13 +96,16 @@ class Execution:
         self.worker = Worker(self)
 
     def __enter__(self) -> Execution:
-        for observer in self.observers:
+        # Any of them may still refuse the launch, and then no file must have been touched.
+        for observer in sorted(self.observers, key=lambda observer: observer.overwrites_a_file):
             self.launch.observer_state[observer.slot] = observer.start(self)
         return self
 
     def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
         for observer in self.observers:
             observer.finish(self)
+        if isinstance(error, MemoryError):
+            raise LaunchError("this computer cannot spare the memory for the launch", limit="host memory") from None
         if isinstance(error, KernelFault):
             error.stdout = self.printed
         if error is None and not self.worker.residents:
@@ -117,6 +130,10 @@ class Execution:
         return blocks // math.prod(self.plan.cluster)
 
     def new_resident(self) -> Resident:
+        if len(self.residents) >= self._affordable_residents:
+            most = limits.MAX_RESIDENT_BYTES >> 30
+            message = f"the blocks that run at once need more than {most} GiB of registers and local variables"
+            raise LaunchError(message, limit="host memory")
         try:
             resident: Resident = self._spare_residents.pop()
         except IndexError:
@@ -130,30 +147,28 @@ class Execution:
         """Run from another table of steps, which has the same effects."""
         self.launch.steps = ctypes.addressof(steps)
 
+    @default_float_mode()
     def run(self, on_progress: Callable[[int, int], None] | None = None) -> None:
         """Run to the end. `on_progress(started, all)` is called now and then with counts of clusters."""
         self.runs_to_end = True
         if self.tuner:
             self.tuner.review(self, 0)
         # Most launches end before threads would have started.
-        if not self._advance(self.worker, _FIRST_SLICE_STEPS):
+        if not self._advance(self.worker, self._first_slice):
             return
         failures: list[tuple[int, BaseException]] = []
-        helpers = [
-            threading.Thread(target=self._work, args=(Worker(self), failures), daemon=True)
-            for _ in range(self._threads - 1)
-        ]
+        helpers: list[threading.Thread] = []
         try:
-            for helper in helpers:
-                helper.start()
+            # If the process may not have that many threads, or that much memory, fewer share the work.
+            with contextlib.suppress(RuntimeError, LaunchError):
+                for _ in range(self._threads - 1):
+                    helpers.append(threading.Thread(target=self._work, args=(Worker(self), failures), daemon=True))
+                    helpers[-1].start()
             self._work(self.worker, failures, on_progress)
-            for helper in helpers:
-                helper.join()
+            _join(helpers)
         finally:
             self.launch.cluster_limit = 0
-            for helper in helpers:
-                if helper.is_alive():
-                    helper.join()
+            _join(helpers)
         if failures:
             raise min(failures, key=lambda failure: failure[0])[1]
 
@@ -164,18 +179,20 @@ class Execution:
         on_progress: Callable[[int, int], None] | None = None,
     ) -> None:
         """After a fault, clusters before the faulting one still finish: one of them may be the one to report."""
-        steps, launch = _FIRST_SLICE_STEPS, self.launch
+        steps, launch = self._first_slice, self.launch
+        handles_tiles = self.plan.has_transfer_queue or self.plan.has_multiplication_queue
         try:
             while worker.residents and worker.residents[0].cluster.index < launch.cluster_limit:
                 started = time.perf_counter()
                 self._advance(worker, steps)
                 elapsed = time.perf_counter() - started
                 steps = max(100, int(steps * min(4, _SLICE_SECONDS / max(elapsed, 1e-6))))
+                steps = min(steps, _LONGEST_SLICE_OF_TILES) if handles_tiles else steps
                 if on_progress:
                     on_progress(min(launch.next_cluster, self.cluster_count), self.cluster_count)
         except Exception as error:
             failures.append((worker.residents[0].cluster.index if worker.residents else 0, error))
-            launch.cluster_limit = min(index for index, _ in failures)
+            launch.cluster_limit = min(launch.cluster_limit, *(index for index, _ in failures))
 
     def _advance(self, worker: Worker, steps: int) -> bool:
         limit, before = self.configuration.max_steps, worker.steps
@@ -205,6 +222,11 @@ class Execution:
         launch.next_cluster, launch.cluster_limit = 0, self.cluster_count
         launch.batch = 1 if self.in_order else 1 + self.cluster_count // (self._threads * _BATCHES_PER_THREAD)
         self.memory.serve(launch)
+
+
+def _join(threads: Sequence[threading.Thread]) -> None:
+    for thread in filter(threading.Thread.is_alive, threads):
+        thread.join()
 
 
 def _scramble(seed: int) -> int:

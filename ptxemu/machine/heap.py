@@ -1,5 +1,7 @@
 """The device heap. Each block of `malloc` has a slot to itself, so an overrun or a use after `free` is caught."""
 
+import os
+import threading
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,6 +17,11 @@ _FIRST_SLOT = 1 << 10
 # A freed slot stays empty for this many more calls of `free`, and a stale pointer faults for that long.
 _QUARANTINE = 1 << 14
 _SMALLEST_BLOCK = 64
+
+LOCK = threading.RLock()
+"""Hold it to change a heap, which is shared by the launches of one module that Python's threads run at once."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
 
 class _Block(NamedTuple):

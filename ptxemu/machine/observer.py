@@ -63,6 +63,7 @@ class Observer:
 
     slot: ClassVar[int]
     """Which of `Launch.observer_state` points to its native state."""
+    overwrites_a_file: ClassVar[bool] = False
 
     def start(self, execution: Execution) -> int:
         """Before the first step. Returns the host address of its native state."""

@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 import re
 import struct
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from ptxemu import limits
+from ptxemu.machine import faults
 from ptxemu.machine.thread_memory import ThreadMemory
 
 _CONVERSION = re.compile(r"%([-+ #0']*+)(\*|[0-9]{1,9})?(?:\.(\*|[0-9]{0,9}))?(hh|h|ll|[lzjtL])?([diuoxXcspfFeEgGaA%])")
 _INTEGER_BITS = {"hh": 8, "h": 16, None: 32}
 _MOST_VALUES_ON_A_GPU = 32
-# A wider field would only add to what the limit on output drops.
+# A wider field would only go further past the limit on output.
 _WIDEST = 2 * limits.MAX_PRINTED_BYTES
 
 
@@ -87,6 +88,8 @@ class _Values:
 
 def printf(memory: ThreadMemory, format_address: int, values_address: int, line: int) -> int:
     """Print for one thread. As on the device, the result counts values, not characters."""
+    if memory.execution.system_calls["vprintf"] > limits.MAX_PRINTF_CALLS:
+        _refuse(memory, f"the kernel's threads called `printf` more than {limits.MAX_PRINTF_CALLS} times")
     if not format_address:
         return -1
     text, values = memory.string(format_address).decode("latin-1"), _Values(memory, values_address)
@@ -129,10 +132,15 @@ def _conversion(match: re.Match[str], values: _Values, memory: ThreadMemory) -> 
 def _emit(memory: ThreadMemory, piece: str | Conversion) -> None:
     stdout = memory.execution.stdout
     room = limits.MAX_PRINTED_BYTES - len(stdout)
-    data = str(piece).encode("latin-1") if room else b""
+    data = str(piece).encode("latin-1")
     stdout += data[:room]
-    if len(data) > room or (piece and not room):
-        _warn(memory, f"the kernel printed more than {limits.MAX_PRINTED_BYTES} bytes, and the rest was dropped")
+    if len(data) > room:
+        _refuse(memory, f"the kernel printed more than {limits.MAX_PRINTED_BYTES} bytes")
+
+
+def _refuse(memory: ThreadMemory, message: str) -> NoReturn:
+    hint = "is `printf` in an endless loop? If not, print from fewer threads"
+    raise faults.make_fault(memory.execution, memory.warp, 1 << memory.lane, "output-limit", message, hint=hint)
 
 
 def _warn(memory: ThreadMemory, warning: str) -> None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ptxemu import limits
 from ptxemu.errors import LaunchError
 from ptxemu.jit import POINTER, U64
 from ptxemu.machine import faults
@@ -35,8 +36,6 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, int, int]
 
-CALL_FRAME_LIMIT = 1 << 30
-"""Bytes of registers that the calls in progress of one cluster may hold."""
 
 _CACHE_LINE = 64
 
@@ -55,6 +54,11 @@ class Floorplan:
     @property
     def warps_per_block(self) -> int:
         return -(-math.prod(self.block) // WARP_SIZE)
+
+    def thread_state_bytes(self, program: Program) -> int:
+        """The kernel's own registers and variables, in all threads. Unlike stacks, they are sure to be used."""
+        kernel = program.functions[0]
+        return math.prod(self.cluster) * self.warps_per_block * (kernel.frame_bytes + WARP_SIZE * kernel.local_bytes)
 
 
 class Resident:
@@ -125,8 +129,8 @@ class Resident:
 
 def new_frame(execution: Execution, warp: Any, size: int) -> int:
     resident = execution.residents[warp.cluster]
-    if resident.call_frame_bytes + size > CALL_FRAME_LIMIT:
-        message = f"the registers of the calls in progress take more than {CALL_FRAME_LIMIT >> 20} MiB"
+    if resident.call_frame_bytes + size > limits.MAX_CALL_REGISTER_BYTES:
+        message = f"the registers of the calls in progress take more than {limits.MAX_CALL_REGISTER_BYTES >> 20} MiB"
         raise faults.make_fault(execution, warp, warp.active, "stack-overflow", message)
     resident.call_frames.append(np.zeros(size + _CACHE_LINE, np.uint8))
     resident.call_frame_bytes += size

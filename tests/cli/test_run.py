@@ -175,3 +175,23 @@ def test_a_long_launch_shows_a_bar_and_ctrl_c_stops_it():
         finally:
             child.kill()
             os.close(ours)
+
+
+@pytest.mark.parametrize(
+    "refused",
+    [
+        "--block 2000",
+        "--arg x=missing.npy",
+        "--trace-warp 99",
+        "--report-block 99",
+        "--print nobody",
+        "--save x=no/folder.npy",
+        "--expect y=missing.npy",
+        "--sanitize --ignore-line 0",
+    ],
+)
+def test_a_refused_launch_leaves_every_file_as_it_was(scratch, refused):
+    write("saxpy.ptx", SAXPY)
+    files = [write(name, "precious") for name in ("y.npy", "trace.txt", "report.html")]
+    command(f"run saxpy.ptx --save y=y.npy --trace trace.txt --report report.html {refused}", 2)
+    assert [file.read_text() for file in files] == ["precious"] * 3

@@ -110,6 +110,5 @@ def test_missing_values_are_a_fault():
 def test_output_is_bounded(monkeypatch):
     monkeypatch.setattr(limits, "MAX_PRINTED_BYTES", 10)
     assert printf("%10d", "i", 1)[0].warnings == []
-    result, count = printf("abc%999999999d%d", "2i", 1, 2)
-    assert (result.stdout, count) == ("abc" + " " * 7, 2)
-    assert result.warnings == ["the kernel printed more than 10 bytes, and the rest was dropped"]
+    fault = fault_of(printf, "abc%999999999d%d", "2i", 1, 2)
+    assert (fault.kind, fault.stdout) == ("output-limit", "abc" + " " * 7)

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 class Tracer(Observer):
     slot = 0
+    overwrites_a_file = True
 
     def __init__(self, request: Trace | str | os.PathLike[str]) -> None:
         self._request = request if isinstance(request, Trace) else Trace(request)
