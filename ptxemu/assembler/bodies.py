@@ -10,6 +10,7 @@ from ptxemu.assembler import calling, variables
 from ptxemu.assembler.binding import Setting, bind
 from ptxemu.assembler.matching import candidates, no_candidate
 from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared
+from ptxemu.assembler.origins import Origins
 from ptxemu.assembler.propagation import mark_constants
 from ptxemu.assembler.symbols import Body, Function, Label, RegisterGroup, Scope, Variable, make_register
 from ptxemu.errors import AssemblyError, UnsupportedError
@@ -31,6 +32,7 @@ class BodyAssembler:
         self._setting = Setting(module.target, function.is_kernel, Register("CC.CF", "pred", BOOL))
         self._local_top = self.body.local_bytes
         self._origin: SourceLine | None = None
+        self._origins = Origins(module.files)
         self._end = Label("")
 
     def assemble(self, block: nodes.Block) -> Body:
@@ -117,8 +119,8 @@ class BodyAssembler:
                 self.scope, outer = Scope(self.scope), self.scope
                 self._block(node)
                 self.scope = outer
-            case nodes.Directive(name="loc", arguments=(int(file), int(line), *_)):
-                self._origin = SourceLine(self.module.files.get(file, f"file {file}"), line) if line else None
+            case nodes.Directive(name="loc"):
+                self._origin = self._origins.follow(node.arguments)
             case nodes.Directive(name="branchtargets"):
                 self._target_list(node)
             case nodes.Directive() if node.name not in ("pragma", "calltargets", "file"):

@@ -11,6 +11,7 @@ import numpy as np
 
 from ptxemu.errors import KernelFault
 from ptxemu.machine.observer import Use
+from ptxemu.machine.origins import OriginalFiles
 from ptxemu.machine.program import Placed
 from ptxemu.machine.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space, to_generic
 from ptxemu.machine.state import WARP_SIZE, Block, Cluster, Frame
@@ -65,7 +66,7 @@ def make_fault(
     instruction, block = program.instructions[pc], tuple(Block.host(warp.block).id)
     context = [f"in block {block}, warp {warp.index}, {spell_numbers('lane', lanes_in(lanes))}", *notes]
     if instruction.origin:
-        context.append(f"compiled from {instruction.origin.file}:{instruction.origin.line}")
+        context.append(f"compiled from {OriginalFiles(program.source).quote(instruction.origin)}")
     for caller in callers[:_CALLERS_SHOWN]:
         context.append(f"called from line {program.instructions[caller].at.line} in {program.function_at(caller).name}")
     if len(callers) > _CALLERS_SHOWN:

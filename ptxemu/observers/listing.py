@@ -1,16 +1,12 @@
 """The text that goes with an instruction: its own, and the CUDA or Python line that it was compiled from."""
 
 import re
-from pathlib import Path
 
-from ptxemu.machine.program import Instruction, SourceLine
+from ptxemu.machine.origins import OriginalFiles
+from ptxemu.machine.program import Instruction
 from ptxemu.source import Source, printable
 
 _COMMENT_OR_END = re.compile(r"//[^\n]*|/\*.*?\*/|;", re.DOTALL)
-
-# PTX can name any file, and reports get passed around: so only what looks like source code is ever read.
-_SOURCE_SUFFIXES = re.compile(r"\.(c|cc|cl|cpp|cu|cuh|cxx|f90|h|hh|hpp|hxx|inc|inl|jl|py|rs)")
-_LARGEST_SOURCE = 16 << 20
 
 
 class Listing:
@@ -19,7 +15,7 @@ class Listing:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", source.text))]
-        self._files: dict[str, list[str]] = {}
+        self.origin = OriginalFiles(source).quote
 
     def instruction(self, instruction: Instruction) -> str:
         """As it is written, on one line, with no comments and no semicolon."""
@@ -33,24 +29,3 @@ class Listing:
             if match[0] == ";":
                 break
         return printable(" ".join(pieces))
-
-    def origin(self, origin: SourceLine | None) -> str | None:
-        """`file:line`, and then the text of that line if the file is at hand."""
-        if origin is None:
-            return None
-        if origin.file not in self._files:
-            self._files[origin.file] = self._read(origin.file)
-        text = "".join(self._files[origin.file][origin.line - 1 : origin.line]).strip()
-        place = f"{Path(origin.file).name}:{origin.line}"
-        return printable(" ".join((f"{place}: {text}" if text else place).split()))
-
-    def _read(self, name: str) -> list[str]:
-        folder = Path(self._source.name).parent
-        for path in folder / name, Path(name), folder / Path(name).name:
-            try:
-                is_source = _SOURCE_SUFFIXES.fullmatch(path.resolve().suffix) and path.is_file()
-                if is_source and path.stat().st_size <= _LARGEST_SOURCE:
-                    return path.read_text("utf-8", "replace").split("\n")
-            except (OSError, ValueError, RuntimeError):
-                continue
-        return []

@@ -181,13 +181,14 @@ class _Functions:
         return nodes.Directive(label.at, keyword.text[1:], names, label.text)
 
     def location(self, parts: Parts) -> nodes.Directive:
-        keyword, file, line, column = parts[:4]
-        return _directive(keyword, (_whole_number(file), _whole_number(line), _whole_number(column)))
+        keyword, file, line, column, *caller = parts
+        return _directive(keyword, tuple(map(_whole_number, (file, line, column, *(caller[0] if caller else ())))))
 
-    def inlining(self, parts: Parts) -> None:
+    def inlining(self, parts: Parts) -> Parts:
         for token, expected in (parts[1], "function_name"), (parts[-4], "inlined_at"):
             if token.text != expected:
                 raise AssemblyError(f"expected `{expected}` in this `.loc`", token.at)
+        return parts[-3:]
 
 
 class _Variables:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ptxemu.machine import faults
 from ptxemu.machine.faults import in_lane, lanes_in, spell_numbers
+from ptxemu.machine.origins import OriginalFiles
 from ptxemu.machine.program import Flow, Instruction
 from ptxemu.machine.spaces import SHARED_SLOT, SLOT_BITS, Space
 from ptxemu.observers.sanitizer import origins, plans, provenance
@@ -193,8 +194,8 @@ def _quote(execution: Execution, pc: int) -> str:
     line, column = instruction.at
     statement = " ".join(execution.program.source.line(line)[column - 1 :].partition(";")[0].split())
     statement = statement if len(statement) <= 100 else statement[:97] + "..."
-    origin = f" ({instruction.origin.file}:{instruction.origin.line})" if instruction.origin else ""
-    return f"on line {line}{origin}:\n{statement}"
+    origin = OriginalFiles(execution.program.source).quote(instruction.origin)
+    return f"on line {line}:\n{statement}" + f"\ncompiled from {origin}" * bool(origin)
 
 
 def _register_name(instruction: Instruction, index: int) -> str:
