@@ -17,6 +17,7 @@ with _collector_paused():
     from ptxemu.observers.trace.request import Trace
 
 if TYPE_CHECKING:
+    from ptxemu import triton as triton
     from ptxemu.debugger.session import Debugger
     from ptxemu.fragments.fragment import Fragment
     from ptxemu.observers.trace.files import read_trace
@@ -55,6 +56,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
+    if name == "triton":
+        return importlib.import_module("ptxemu.triton")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(_LAZY[name]), name)

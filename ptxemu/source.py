@@ -1,5 +1,7 @@
 """PTX text, and positions in it."""
 
+from __future__ import annotations
+
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,13 +22,39 @@ class Position(NamedTuple):
     column: int
 
 
+class Entry(NamedTuple):
+    """A compiled kernel as its author knows it. `symbol` is its name in the PTX; `parameters` is empty if unknown."""
+
+    symbol: str
+    name: str
+    parameters: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Source:
-    """A module's text, with "\\n" line ends, and what to call it in messages."""
+    """A module's text, with "\\n" line ends, and what to call it in messages.
+
+    If ptxemu had it compiled, `original` is the user's file, and `entries` are the names that were used there.
+    """
 
     name: str
     text: str
     warnings: tuple[str, ...] = ()
+    original: Source | None = None
+    entries: tuple[Entry, ...] = ()
+
+    @property
+    def written(self) -> Source:
+        """The user's own file."""
+        return self.original or self
+
+    def for_architecture(self, architecture: int) -> Source:
+        """The module as it is compiled for a chip. PTX that was given as PTX is the same for all."""
+        return self
+
+    def find_kernel(self, name: str) -> tuple[Source, str] | None:
+        """For a language with several ways to spell a kernel: the PTX that holds it, and its symbol."""
+        return None
 
     @cached_property
     def lines(self) -> list[str]:

@@ -31,7 +31,7 @@ def _check(file: str, fmad: bool) -> list[Error]:
         terminal.tell_error(error)
         return [error]
     assembled, count = module._assembled, len(module.kernels)
-    terminal.show(f"{assembled.source.name}: sm_{assembled.target.name}, {count} kernel{'s' * (count != 1)}")
+    terminal.show(f"{assembled.source.written.name}: sm_{assembled.target.name}, {count} kernel{'s' * (count != 1)}")
     errors: list[Error] = [assembled.unsupported._locate(assembled.source)] if assembled.unsupported else []
     for kernel in map(module.kernel, module.kernels):
         terminal.show(f"  {kernel.name}({', '.join(map(str, kernel.parameters))})")

@@ -31,13 +31,15 @@ def load_module(file: str) -> Module:
     """`-` is standard input."""
     module = assemble(sys.stdin.buffer.read(MAX_SOURCE_BYTES + 1), name="<stdin>") if file == "-" else load(file)
     for warning in module.warnings:
-        terminal.tell(f"{module._assembled.source.name}: warning: {warning}")
+        source = module._assembled.source
+        # A compiler's warnings name their own place.
+        terminal.tell(warning if source.original else f"{source.name}: warning: {warning}")
     return module
 
 
 def read_recipes_for(file: str, launch: int | None = None, **flags: Any) -> tuple[Module, list[Recipe]]:
     module = load_module(file)
-    written = read_recipes(module._assembled.source, Path(file).parent)
+    written = read_recipes(module._assembled.source.written, Path(file).parent)
     return module, choose_recipes(written, options.given(flags), launch)
 
 

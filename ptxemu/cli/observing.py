@@ -77,7 +77,7 @@ class Observation:
         if "report" in recipe.flags:
             from ptxemu.observers.report.timeline import Timeline
 
-            self._check_report(Path(recipe.get("report")), Path(launch.module._assembled.source.name))
+            self._check_report(Path(recipe.get("report")), Path(launch.module._assembled.source.written.name))
             self._timeline = Timeline(recipe.get("report_block", 0), recipe.get("report_warp"))
             self.keywords |= {"profile": True, "observers": [self._timeline]}
 

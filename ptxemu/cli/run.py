@@ -70,7 +70,7 @@ class Ending:
         self._saved = [(Path(file), launch.buffer(name)) for name, file in launch.recipe.get("save", ())]
         for path, _ in self._saved:
             check_writable(path)
-            if path.resolve() == Path(launch.module._assembled.source.name).resolve():
+            if path.resolve() == Path(launch.module._assembled.source.written.name).resolve():
                 raise LaunchError(f"cannot save to `{path}`: it is the kernel's own file")
 
     def conclude(self, fault: KernelFault | None, *, show_changes: bool = True) -> bool:

@@ -26,6 +26,7 @@ from ptxemu.machine.observer import Observer
 from ptxemu.machine.program import Program
 from ptxemu.machine.spaces import RESERVED_SHARED_BYTES
 from ptxemu.observers.sanitizer.options import Checks
+from ptxemu.source import Entry
 
 if TYPE_CHECKING:
     from ptxemu.launch.module import Module
@@ -51,17 +52,22 @@ class Result:
 class Kernel:
     """Made by `Module.kernel`. Call it to launch it."""
 
-    def __init__(self, module: Module, function: Function) -> None:
+    def __init__(self, module: Module, function: Function, entry: Entry | None = None) -> None:
         self._module, self._function = module, function
+        self._entry = entry or Entry(function.name, function.name, ())
 
     @property
     def name(self) -> str:
-        return self._function.name
+        return self._entry.name
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
         declared = self._function.prototype.parameters
-        return tuple(Parameter(each.name, each.type.name, each.size, each.alignment, each.address) for each in declared)
+        names = self._entry.parameters if len(self._entry.parameters) == len(declared) else [""] * len(declared)
+        return tuple(
+            Parameter(name or each.name, each.type.name, each.size, each.alignment, each.address)
+            for name, each in zip(names, declared, strict=True)
+        )
 
     def __call__(
         self,
@@ -122,9 +128,10 @@ class Kernel:
         observers: Sequence[Observer] = (),
     ) -> Execution:
         """Check a launch and set it up, for callers that run it in their own way."""
-        model, directives = chip_named(chip), self._function.directives
-        program = self._contracted_program if fmad else self._program
-        self._check_chip(model)
+        model = chip_named(chip)
+        kernel = self._compiled_for(model)
+        program, directives = kernel._contracted_program if fmad else kernel._program, kernel._function.directives
+        kernel._check_chip(model)
         grid, block = shapes.grid_shape(grid), shapes.block_shape(block, directives)
         shared_mem = shapes.whole_number("shared_mem", shared_mem, 0)
         shared_bytes = program.dynamic_shared_offset + shared_mem if shared_mem else program.static_shared_bytes
@@ -137,8 +144,8 @@ class Kernel:
             )
             raise LaunchError(message, limit="cooperative")
 
-        memory = self._module._storage.new_memory()
-        pass_arguments(self.parameters, args, memory)
+        memory = kernel._module._storage.new_memory()
+        pass_arguments(kernel.parameters, args, memory)
         workspace = np.zeros(_GRID_WORKSPACE_BYTES, np.uint8) if cooperative else None
         configuration = Configuration(
             grid=grid,
@@ -156,7 +163,7 @@ class Kernel:
 
             observers = [*observers, Tracer(trace)]
         for onlooker in ONLOOKERS:
-            observers = [*observers, *onlooker(self)]
+            observers = [*observers, *onlooker(kernel)]
         if sanitize:
             from ptxemu.observers.sanitizer.observer import Sanitizer
 
@@ -174,6 +181,10 @@ class Kernel:
     def _result(self, execution: Execution) -> Result:
         profile = execution.profile
         return Result(execution.printed, execution.warnings, profile.counters if profile else {}, profile)
+
+    def _compiled_for(self, chip: Chip) -> Kernel:
+        module = self._module._for_architecture(chip.architecture)
+        return self if module is self._module else module.kernel(self.name)
 
     def _check_chip(self, chip: Chip) -> None:
         target = self._module._assembled.target

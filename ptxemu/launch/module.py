@@ -21,8 +21,17 @@ from ptxemu.syntax import decode_source, read_source
 
 
 def load(path: str | os.PathLike[str]) -> Module:
-    """Read and check a PTX file."""
-    return Module(read_source(path))
+    """Read and check a PTX file. A `.cu` file is compiled first."""
+    return Module(load_source(path))
+
+
+def load_source(path: str | os.PathLike[str]) -> Source:
+    source = read_source(path)
+    if not source.name.lower().endswith((".cu", ".cuh")):
+        return source
+    from ptxemu.cuda.source import compile_source
+
+    return compile_source(source)
 
 
 def assemble(text: str | bytes, *, name: str = "<ptx>") -> Module:
@@ -38,7 +47,12 @@ class Module:
         with collector_paused():
             self._assembled = ModuleAssembler(source)
         defined = [function for function in self._assembled.functions if function.is_kernel and function.body]
-        self._kernels = {function.name: Kernel(self, function) for function in defined}
+        entries = {entry.symbol: entry for entry in source.entries}
+        self._by_symbol = {function.name: Kernel(self, function, entries.get(function.name)) for function in defined}
+        self._kernels = {kernel.name: kernel for kernel in self._by_symbol.values()}
+        self._spellings = self._by_symbol | self._kernels
+        self._parent: Module | None = None
+        self._by_architecture: dict[int, Module] = {}
 
     @property
     def kernels(self) -> list[str]:
@@ -54,10 +68,16 @@ class Module:
         """The name may be left out if there is only one kernel."""
         if not name and len(self._kernels) == 1:
             return next(iter(self._kernels.values()))
-        if name and name in self._kernels:
-            return self._kernels[name]
+        if name and name in self._spellings:
+            return self._spellings[name]
+        if name and (found := self._assembled.source.find_kernel(name)):
+            source, symbol = found
+            self._spellings[name] = self._variant(source)._by_symbol[symbol]
+            return self._spellings[name]
         if not self._kernels:
-            raise self._assembled.unsupported or LaunchError(f"{self._assembled.source.name} has no kernel")
+            source = self._assembled.source
+            hint = "a template needs its arguments, as in `scale<float>`" if source.original else None
+            raise self._assembled.unsupported or LaunchError(f"{source.written.name} has no kernel", hint=hint)
         message = f"there is no kernel named `{name}`" if name else "there are several kernels, so name one"
         hint = did_you_mean(name, self._kernels) if name else None
         raise LaunchError(message, hint=hint, notes=[f"the kernels are {', '.join(self._kernels)}"])
@@ -77,14 +97,29 @@ class Module:
             raise LaunchError(f"`{name}` is {by_name[name].size} bytes, which is not a whole number of {dtype}")
         return by_name[name].view(dtype)
 
+    def _for_architecture(self, architecture: int) -> Module:
+        if architecture not in self._by_architecture:
+            self._by_architecture[architecture] = self._variant(self._assembled.source.for_architecture(architecture))
+        return self._by_architecture[architecture]
+
+    def _variant(self, source: Source) -> Module:
+        """The same file compiled in another way. To the user it is one module, so it has the same variables."""
+        if source is self._assembled.source:
+            return self
+        variant = Module(source)
+        variant._parent = self
+        return variant
+
     @cached_property
     def _storage(self) -> Storage:
+        made = Storage(self._assembled, self._parent._storage if self._parent else None)
         # Two threads may get here at once, and must end up with the same variables.
-        storage: Storage = vars(self).setdefault("_storage", Storage(self._assembled))
+        storage: Storage = vars(self).setdefault("_storage", made)
         return storage
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It pickles as its text, the values of its variables, and its heap."""
+        self._storage.follow_parent()
         values = [contents.copy() for contents in self._storage.contents.values()]
         return Module, (self._assembled.source,), (values, self._storage.heap)
 
@@ -94,4 +129,4 @@ class Module:
             contents[:] = value
 
     def __repr__(self) -> str:
-        return f"<ptxemu.Module {self._assembled.source.name}: {', '.join(self._kernels)}>"
+        return f"<ptxemu.Module {self._assembled.source.written.name}: {', '.join(self._kernels)}>"

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ptxemu.chips import H100, chip_named
 from ptxemu.comparison import Tolerance, describe_mismatch
 from ptxemu.dtypes import dtype_of_variable
 from ptxemu.errors import KernelFault, LaunchError, did_you_mean
@@ -42,6 +43,7 @@ class Launch:
     def __init__(self, module: Module, recipe: Recipe) -> None:
         self.module, self.recipe = module, recipe
         self.kernel: Kernel = module.kernel(recipe.get("kernel"))
+        self.kernel = self.kernel._compiled_for(chip_named(recipe.get("chip", H100.name)))
         self.kernel._program  # noqa: B018 (what cannot run at all is refused before a launch is asked for)
         self.notes: list[str] = []
         self.buffers: dict[str, NDArray[Any]] = {}
@@ -151,8 +153,8 @@ class Launch:
     ) -> LaunchError:
         """An error that lists the parameters, and a command to start from."""
         parameters, module = self.kernel.parameters, self.module
-        words = ["ptxemu", "run", module._assembled.source.name.replace("<stdin>", "-")]
-        words += ["--kernel", self.kernel.name] * (len(module.kernels) > 1)
+        words = ["ptxemu", "run", module._assembled.source.written.name.replace("<stdin>", "-")]
+        words += ["--kernel", self.kernel.name] * (module.kernels != [self.kernel.name])
         for flag, shape in (("--grid", self.grid), ("--block", self.block or 32)):
             words += [flag, ",".join(map(str, np.atleast_1d(shape)))]
         for each in parameters:

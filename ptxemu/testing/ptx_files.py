@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ptxemu.errors import AssemblyError, Error, KernelFault
-from ptxemu.launch.module import Module
+from ptxemu.launch.module import Module, load_source
 from ptxemu.recipes.launch import Launch
 from ptxemu.recipes.recipe import Recipe, read_recipes
 from ptxemu.source import Source, printable
-from ptxemu.syntax import read_source
 
 
 class Verdict(NamedTuple):
@@ -40,7 +39,7 @@ class PtxTest:
             except KernelFault as raised:
                 fault = raised
             stdout, warnings = printable(execution.printed), [*launch.notes, *execution.warnings]
-            failures = [f"{self.source.name}:{self.line}: failed: {each}" for each in launch.failures(fault)]
+            failures = [f"{self.source.written.name}:{self.line}: failed: {each}" for each in launch.failures(fault)]
         except Error as error:
             others = error.others if isinstance(error, AssemblyError | KernelFault) else ()
             return Verdict(error.exit_status, "\n\n".join(map(str, [error, *others])), stdout, warnings)
@@ -49,8 +48,8 @@ class PtxTest:
 
 def read_tests(path: Path, flags: Mapping[str, Any]) -> list[PtxTest]:
     """Tests are named by their kernel, if they give it, and their place among the file's launches."""
-    source, tests = read_source(path), []
-    for number, recipe in enumerate(read_recipes(source, path.absolute().parent), 1):
+    source, tests = load_source(path), []
+    for number, recipe in enumerate(read_recipes(source.written, path.absolute().parent), 1):
         if recipe.is_test and recipe.at:
             name = f"{recipe.get('kernel', 'launch')}-{number}"
             written = {"sanitize": True, **recipe.written}

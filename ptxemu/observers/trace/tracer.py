@@ -62,7 +62,7 @@ class Tracer(Observer):
             "chip": configuration.chip.name,
             **({"lanes": wanted.lanes} if wanted.lanes != ALL_LANES else {}),
         }
-        self._writer = TraceWriter(self._request.file, header, spare=program.source.name)
+        self._writer = TraceWriter(self._request.file, header, spare=program.source.written.name)
         return ctypes.addressof(buffer)
 
     def drain(self) -> None:

@@ -1,0 +1,1 @@
+"""CUDA C++ in: a `.cu` file becomes PTX through NVRTC. It needs the `cuda` extra."""

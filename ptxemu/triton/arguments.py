@@ -1,0 +1,102 @@
+"""The arguments of a Triton kernel, as the parameters of its PTX."""
+
+import ctypes
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxemu.errors import LaunchError, UnsupportedError
+from ptxemu.launch.arguments import Descriptor
+from ptxemu.launch.tensor_map import TensorMap
+from ptxemu.machine.memory import Memory
+from ptxemu.machine.tensor_maps import ELEMENT_SIZES, ELEMENTS
+
+Named = tuple[str, Any]
+
+_FLOATS = {"fp16": np.float16, "bf16": np.float32, "fp32": np.float32, "f32": np.float32, "fp64": np.float64}
+# Triton compiles a kernel anew for pointers that are multiples of this.
+_SPECIALISED_ALIGNMENT = 16
+
+
+def flatten(signature: Mapping[str, Any], arguments: Sequence[Any], layouts: Iterable[Any]) -> list[Named]:
+    """`signature` has Triton's type for each argument. `layouts` are the compiler's, for the descriptors in order."""
+    remaining = iter(layouts)
+    pairs = zip(signature.items(), arguments, strict=True)
+    return [each for (name, type), value in pairs for each in _parameters(str(name), type, value, remaining)]
+
+
+def _parameters(name: str, type: Any, value: Any, layouts: Iterator[Any]) -> Iterator[Named]:
+    if isinstance(type, tuple):
+        for index, (item_type, item) in enumerate(zip(type, value, strict=True)):
+            yield from _parameters(f"{name}[{index}]", item_type, item, layouts)
+    elif type.startswith("tensordesc"):
+        yield from _descriptor(name, value, next(layouts, None))
+    elif type.startswith("*"):
+        yield name, value if value is None or isinstance(value, int) else _TensorPointer(name, value)
+    elif type in _FLOATS:
+        with np.errstate(over="ignore"):
+            bits = np.array(value, _FLOATS[type]).tobytes()
+        # Triton's own launcher makes a bf16 by dropping the low half of an f32.
+        yield name, bits[2:] if type == "bf16" else bits
+    elif type != "constexpr":
+        yield name, value
+
+
+def _descriptor(name: str, descriptor: Any, layout: Mapping[str, Any] | None) -> Iterator[Named]:
+    pointer = _TensorPointer(name, descriptor.base)
+    extents = [(f"{name}.{field}[{index}]", number) for field in ("shape", "strides")
+               for index, number in enumerate(getattr(descriptor, field))]  # fmt: skip
+    if layout is None:
+        # A chip without TMA gets the fields one by one, and does ordinary loads and stores.
+        yield from [(name, pointer), *extents, (f"{name}.padding", descriptor.padding == "nan")]
+        if hasattr(descriptor, "round_f32_to_tf32"):
+            yield f"{name}.round_f32_to_tf32", descriptor.round_f32_to_tf32
+    else:
+        yield name, _tensor_map(pointer.storage[pointer.offset :], descriptor, layout)
+    yield from extents
+
+
+def _tensor_map(memory: NDArray[np.uint8], descriptor: Any, layout: Mapping[str, Any]) -> TensorMap:
+    if layout.get("is_im2col") or layout["fp4_padded"]:
+        raise UnsupportedError(f"a tensor descriptor {'of padded fp4' if layout['fp4_padded'] else 'in im2col mode'}")
+    element = "tf32" if getattr(descriptor, "round_f32_to_tf32", False) else ELEMENTS[layout["elem_type"]]
+    return TensorMap(
+        memory,
+        element=element,
+        dims=descriptor.shape[::-1],
+        strides=[stride * ELEMENT_SIZES[ELEMENTS.index(element)] for stride in descriptor.strides[-2::-1]],
+        box=layout["block_size"][::-1],
+        swizzle=(0, 32, 64, 128)[layout["swizzle"]],
+        nan_fill=descriptor.padding == "nan",
+    )
+
+
+class _TensorPointer(Descriptor):
+    """The address of a tensor's first element. As on a GPU, a view reaches all the storage that it is a view of."""
+
+    _size = _alignment = 8
+
+    def __init__(self, name: str, tensor: Any) -> None:
+        # `triton.reinterpret` wraps its tensor.
+        tensor = tensor if hasattr(tensor, "untyped_storage") else getattr(tensor, "base", tensor)
+        if not hasattr(tensor, "untyped_storage"):
+            raise LaunchError(f"`{name}` is a {type(tensor).__name__}, not a PyTorch tensor", parameter=name)
+        if tensor.device.type != "cpu":
+            raise LaunchError(f"`{name}` is on {tensor.device}, not on the CPU", parameter=name)
+        storage, first = tensor.untyped_storage(), tensor.data_ptr()
+        start, end = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+        if not first:
+            start = end = 0
+        elif first % _SPECIALISED_ALIGNMENT == 0:
+            # Storage borrowed from NumPy may start anywhere, but what Triton took for aligned must stay so.
+            start += -start % _SPECIALISED_ALIGNMENT
+        self.storage = np.frombuffer((ctypes.c_uint8 * (end - start)).from_address(start) if start else b"", np.uint8)
+        self.offset: int = first - start
+
+    def _arrays(self) -> Sequence[NDArray[Any]]:
+        return [self.storage]
+
+    def _encode(self, address_of: Callable[[NDArray[Any]], int], memory: Memory) -> bytes:
+        return (address_of(self.storage) + self.offset).to_bytes(self._size, "little")

@@ -1,0 +1,20 @@
+"""Skipping the tests of an extra that is not installed."""
+
+import importlib.metadata
+import os
+
+import pytest
+
+_DISTRIBUTIONS = {"cuda": ["nvidia-cuda-nvrtc", "nvidia-cuda-cccl", "pycxxfilt"], "triton": ["triton", "torch"]}
+
+
+def require(extra):
+    """Where the extras are meant to be installed, PTXEMU_TEST_EXTRAS turns the skip into a failure."""
+    for name in _DISTRIBUTIONS[extra]:
+        try:
+            importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            reason = f"`{name}` is not installed; see docs/{extra}.md"
+            if os.environ.get("PTXEMU_TEST_EXTRAS"):
+                pytest.fail(reason, pytrace=False)
+            pytest.skip(reason, allow_module_level=True)

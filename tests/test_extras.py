@@ -1,0 +1,47 @@
+"""What holds whether or not the extras are installed."""
+
+import importlib.metadata
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+import ptxemu
+from tests.commands import PROGRAMS, command, start_python
+
+EXTRAS = {"cuda", "dask", "hypothesis", "nvidia", "pycxxfilt", "pytest", "torch", "triton"}
+
+
+def test_importing_and_running_load_no_extra():
+    script = f"""
+import sys, ptxemu
+assert not [name for name in sys.modules if name.startswith(("ptxemu.cuda", "ptxemu.triton"))]
+ptxemu.load({str(PROGRAMS / "saxpy.ptx")!r}).kernel()(1, 32, [0, 1.0, None, None])
+ptxemu.triton.enable
+print(*sys.modules)
+"""
+    output, _ = (process := start_python("-c", script)).communicate()
+    assert process.returncode == 0, output
+    assert "ptxemu.triton" in output.split()
+    assert not EXTRAS & set(output.split())
+
+
+def test_cuda_says_what_to_install(monkeypatch):
+    def absent(name):
+        raise importlib.metadata.PackageNotFoundError(name)
+
+    monkeypatch.setattr(importlib.metadata, "distribution", absent)
+    assert 'pip install ".[cuda]"' in command(f"run {PROGRAMS / 'wmma_gemm.cu'}", status=2).stderr
+
+
+@pytest.mark.parametrize("triton", [None, SimpleNamespace(__version__="3.2.0")])
+def test_triton_says_what_to_install(monkeypatch, triton):
+    monkeypatch.setitem(sys.modules, "triton", triton)
+    with pytest.raises(ptxemu.LaunchError, match=r'pip install "\.\[triton\]"'):
+        ptxemu.triton.enable()
+
+
+@pytest.mark.parametrize("chip", ["v100", "b200"])
+def test_triton_refuses_a_chip_whose_code_cannot_run(chip):
+    with pytest.raises(ptxemu.LaunchError, match=f"cannot run on the {chip}"):
+        ptxemu.triton.enable(chip=chip)
