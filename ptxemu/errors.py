@@ -1,10 +1,32 @@
 """The four ways in which a use of ptxemu fails, and how each is worded."""
 
 import difflib
+import reprlib
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Self
+from types import UnionType
+from typing import Any, ClassVar, Literal, Self
 
 from ptxemu.source import Position, Source, printable
+
+FaultKind = Literal[
+    "out-of-bounds",
+    "misaligned",
+    "race",
+    "uninitialized",
+    "async-hazard",
+    "divergence",
+    "deadlock",
+    "trap",
+    "assert",
+    "stack-overflow",
+    "step-limit",
+    "output-limit",
+    "invalid-operand",
+    "invalid-call",
+    "invalid-free",
+    "invalid-handle",
+    "gpu",
+]
 
 
 class Error(Exception):
@@ -60,7 +82,7 @@ class KernelFault(Error):
 
     def __init__(
         self,
-        kind: str,
+        kind: FaultKind,
         message: str,
         at: Position | None = None,
         *,
@@ -116,6 +138,12 @@ class UnsupportedError(Error):
     def __init__(self, feature: str, at: Position | None = None, *, hint: str | None = None) -> None:
         super().__init__(f"ptxemu cannot run {feature}", at, hint=hint)
         self.feature = feature
+
+
+def check_type(name: str, value: object, expected: type | UnionType, wanted: str, hint: str | None = None) -> None:
+    """Refuses a user's argument of the wrong type, which would otherwise fail far from its cause."""
+    if not isinstance(value, expected):
+        raise LaunchError(f"`{name}` must be {wanted}, not {reprlib.repr(value)}", limit=name, hint=hint)
 
 
 def did_you_mean(word: str, candidates: Iterable[str]) -> str | None:

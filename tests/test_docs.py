@@ -1,12 +1,10 @@
 """The manual says only what is so.
 
-| Block     | What is checked                                                                                          |
-|-----------|----------------------------------------------------------------------------------------------------------|
-| `python`  | It runs. If it prints, the `text` block right after it is its output.                                    |
-| `console` | Each `$ command` gives the lines after it. Those that begin `(ptxemu) ` are also typed into it.          |
-| `ptx`     | A whole module assembles.                                                                                |
-| `sh`      | Not run here: the README's two commands, which `.ci/run` runs; `pip install` of extras, which must exist; |
-|           | and scripts of `tools/`, which must exist, but need a GPU, outside data or minutes.                      |
+- A `python` block runs. If it prints, the `text` block right after it is its output.
+- In a `console` block, each `$ command` gives the lines after it. Those that begin `(ptxemu) ` are also typed into it.
+- A `ptx` block that is a whole module assembles.
+- An `sh` block is not run here. It holds only the README's two commands, which `.ci/run` runs; `pip install` of extras,
+  which must exist; and scripts of `tools/`, which must exist, but need a GPU, outside data or minutes.
 
 A page's blocks run in order, in one namespace and one folder that holds a copy of `programs/`. In output, `...` stands
 for any text. `<!-- needs: cuda -->` marks the rest of a page as needing that extra, and `<!-- needs: gpu -->` marks the

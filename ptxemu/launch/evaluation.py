@@ -14,7 +14,7 @@ from ptxemu.assembler.matching import candidates
 from ptxemu.assembler.targets import NEWEST_KNOWN_VERSION
 from ptxemu.chips import chip_named
 from ptxemu.dtypes import dtype_of, is_floating, is_raw
-from ptxemu.errors import Error, LaunchError
+from ptxemu.errors import Error, LaunchError, check_type
 from ptxemu.isa.signature import Slot, Syntax
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS
 from ptxemu.isa.types import TYPES, PtxType
@@ -44,6 +44,7 @@ def evaluate(code: str, /, *, chip: str = "h100", **inputs: ArrayLike) -> Any:
     bit type or a pair, any array of its width passes its bits. The results are the registers that are written and not
     read afterwards: an array if there is one, else a dict of them. A register `%a` is named `a` here.
     """
+    check_type("code", code, str, "PTX text")
     architecture = chip_named(chip).architecture
     snippet, kernel = _compiled(code, tuple(inputs), f"sm_{architecture}{'a' * (architecture >= 90)}")
     try:

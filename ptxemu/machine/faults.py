@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from ptxemu.errors import KernelFault
+from ptxemu.errors import FaultKind, KernelFault
 from ptxemu.machine.observer import Use
 from ptxemu.machine.origins import OriginalFiles
 from ptxemu.machine.program import Placed
@@ -19,6 +19,7 @@ from ptxemu.machine.state import WARP_SIZE, Block, Cluster, Frame
 if TYPE_CHECKING:
     from ptxemu.machine.execution import Execution
 
+_READ_ONLY = ", which is read-only"
 _CALLERS_SHOWN = 8
 
 
@@ -52,7 +53,7 @@ def make_fault(
     execution: Execution,
     warp: Any,
     lanes: int,
-    kind: str,
+    kind: FaultKind,
     message: str,
     *,
     notes: Sequence[str] = (),
@@ -86,7 +87,8 @@ def bad_access(
     place, missed, hint = describe_address(execution, warp, space, address, size, use)
     notes = [f"lane {lane} uses address {address:#x}, {place}"]
     if missed or not address % alignment:
-        raise make_fault(execution, warp, lanes, "out-of-bounds", f"{what} out of bounds", notes=notes, hint=hint)
+        message = f"{what} {'to read-only memory' if place.endswith(_READ_ONLY) else 'out of bounds'}"
+        raise make_fault(execution, warp, lanes, "out-of-bounds", message, notes=notes, hint=hint)
     preposition = {Use.LOAD: "from", Use.STORE: "to"}.get(use, "on")
     message = f"{what} {preposition} an address that is not a multiple of {alignment}"
     raise make_fault(execution, warp, lanes, "misaligned", message, notes=notes)
@@ -131,7 +133,7 @@ def describe_address(
         return f"offset {offset} of {allocation.name}", True, "memory cannot be used after `free`"
     place, missed = relative_to(allocation.name, allocation.size, offset, size)
     if not missed and use is not Use.LOAD and not allocation.writable:
-        return f"{place}, which is read-only", True, None
+        return place + _READ_ONLY, True, None
     return place, missed, None
 
 

@@ -21,6 +21,7 @@ _OTHER_NAMES = {
     "half": "f16", "single": "f32", "double": "f64",
 }  # fmt: skip
 _TYPE_NAMES = {name: name for name in _PTX_NAMES} | _OTHER_NAMES
+_AMBIGUOUS = {"float": "C's is `f32`, and Python's `f64`", "int": "C's is `s32`, and NumPy's `s64`"}
 
 _WHOLE = re.compile(r"[-+]?(\d{1,400}|0x[\da-f]{1,400})", re.IGNORECASE)
 _REAL = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
@@ -30,6 +31,7 @@ def dtype_named(name: str) -> np.dtype[Any]:
     """PTX's name for a type or NumPy's, in any letter case."""
     if (ptx_name := _TYPE_NAMES.get(name.lower().removeprefix("."))) is None:
         hint = did_you_mean(name, _TYPE_NAMES) or "the usual types are f16, bf16, f32, f64, s8 to s64 and u8 to u64"
+        hint = _AMBIGUOUS.get(name.lower(), hint)
         raise LaunchError(f"there is no type named `{name}`", hint=hint)
     return dtype_of(TYPES[ptx_name])
 

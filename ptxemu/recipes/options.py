@@ -1,10 +1,11 @@
 """The options that describe a launch. One that is left out is None or empty, so that flags can override comments."""
 
 import re
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import click
 
+from ptxemu.errors import FaultKind
 from ptxemu.observers.sanitizer.options import KINDS
 
 
@@ -94,7 +95,12 @@ EXPECTATIONS = [
     option("--rtol", "Let --expect allow this relative error.", type=float, metavar="X"),
     option("--atol", "Let --expect allow this absolute error.", type=float, metavar="X"),
     option("--ulps", "Let --expect allow this many units in the last place.", type=int, metavar="N"),
-    option("--expect-fault", "Fail unless the kernel faults in this way, such as out-of-bounds.", metavar="KIND"),
+    option(
+        "--expect-fault",
+        "Fail unless the kernel faults in this way, such as out-of-bounds.",
+        type=click.Choice(get_args(FaultKind)),
+        metavar="KIND",
+    ),
 ]
 
 OUTPUTS = [

@@ -4,10 +4,11 @@ import codecs
 import os
 import re
 
-from ptxemu.errors import AssemblyError, LaunchError
+from ptxemu.errors import AssemblyError, LaunchError, check_type, did_you_mean
 from ptxemu.limits import MAX_SOURCE_BYTES
 from ptxemu.source import Source
 
+_WHICH_TAKES_WHAT = "`ptxemu.load` takes a path; `ptxemu.assemble` takes text"
 _FROM_BINARY = "`cuobjdump -ptx FILE` prints the PTX inside, if it has any; or compile the source with `nvcc -ptx`"
 _NOT_PTX = {
     b"\x7fELF": ("a cubin or another ELF binary", _FROM_BINARY),
@@ -34,6 +35,7 @@ _BANNER = re.compile(
 
 
 def read_source(path: str | os.PathLike[str]) -> Source:
+    check_type("path", path, str | bytes | os.PathLike, "the path of a file", _WHICH_TAKES_WHAT)
     name = os.fsdecode(path)
     try:
         with open(path, "rb") as file:
@@ -41,14 +43,25 @@ def read_source(path: str | os.PathLike[str]) -> Source:
     except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
         if ".version" in name and "\n" in name:
-            hint = "`ptxemu.load` takes a path; `ptxemu.assemble` takes text"
-            raise LaunchError("this is PTX text, not the path of a file", hint=hint) from None
-        raise LaunchError(f"cannot read `{name}`: {reason.lower()}") from None
+            raise LaunchError("this is PTX text, not the path of a file", hint=_WHICH_TAKES_WHAT) from None
+        hint = _similar_file(name) if isinstance(error, FileNotFoundError) else None
+        raise LaunchError(f"cannot read `{name}`: {reason.lower()}", hint=hint) from None
     return decode_source(data, name)
+
+
+def _similar_file(missing: str) -> str | None:
+    folder, name = os.path.split(missing)
+    try:
+        return did_you_mean(name, [each for each in os.listdir(folder or ".") if each.endswith((".ptx", ".cu"))])
+    except OSError:
+        return None
 
 
 def decode_source(data: bytes | str, name: str) -> Source:
     """The text of a module. Its warnings say what ptxas would refuse about the way that it was saved."""
+    check_type("text", data, str | bytes | bytearray, "PTX text", _WHICH_TAKES_WHAT)
+    if isinstance(data, str) and re.fullmatch(r"[^\n;]*\.ptx", data):
+        raise LaunchError("this is the path of a file, not PTX text", hint=_WHICH_TAKES_WHAT)
     try:
         text, flaws = _clean_text(data)
     except AssemblyError as error:

@@ -19,7 +19,7 @@ from ptxemu.machine.state import WARP_SIZE, WarpState
 from ptxemu.machine.warp import Lanes, Warp, lane_set
 from ptxemu.observers import banks
 from ptxemu.observers.listing import Listing
-from ptxemu.observers.profile.table import Conflict, LineProfile, Profile
+from ptxemu.observers.profile.table import BankConflict, LineProfile, Profile
 from ptxemu.observers.steps import lanes_taking_part
 
 if TYPE_CHECKING:
@@ -209,10 +209,10 @@ def _new_pattern(traffic: Traffic, at: Lanes, mask: Value, width: int, period: i
         traffic.ideal += traffic.last_ideal.to(U64)
 
 
-def _conflict(worst: Any) -> Conflict | None:
+def _conflict(worst: Any) -> BankConflict | None:
     if not worst.wavefronts:
         return None
     addresses = {lane: worst.addresses[lane] for lane in lanes_in(worst.mask)}
-    return Conflict(
+    return BankConflict(
         tuple(worst.block), worst.warp, addresses, worst.width, worst.phase_lanes, worst.wavefronts, worst.ideal
     )

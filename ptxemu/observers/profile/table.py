@@ -33,7 +33,7 @@ _WIDEST_INSTRUCTION = 64
 
 
 @dataclass(frozen=True)
-class Conflict:
+class BankConflict:
     """One access to shared memory: `width` bytes at each lane's address, served `phase_lanes` lanes at a time."""
 
     block: tuple[int, int, int]
@@ -73,7 +73,7 @@ class LineProfile:
     instruction: str
     source: str | None
     counters: dict[str, int]
-    conflict: Conflict | None
+    conflict: BankConflict | None
 
     @property
     def executions(self) -> int:

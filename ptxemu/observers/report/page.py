@@ -12,7 +12,7 @@ import jinja2
 from ptxemu.machine.faults import lanes_in, spell_numbers
 from ptxemu.machine.state import WARP_SIZE
 from ptxemu.observers.banks import BANK_BYTES, BANKS
-from ptxemu.observers.profile.table import Conflict, LineProfile, Profile, summary
+from ptxemu.observers.profile.table import BankConflict, LineProfile, Profile, summary
 from ptxemu.observers.report.timeline import History, Timeline
 from ptxemu.source import Source, printable
 
@@ -100,7 +100,7 @@ def _rows(source: Source, profile: Profile) -> Iterator[Row]:
         previous, last_origin = number, origin or last_origin
 
 
-def _cells(conflict: Conflict) -> list[Cell]:
+def _cells(conflict: BankConflict) -> list[Cell]:
     return [
         Cell(lane, bank, word * BANK_BYTES, turn)
         for (_, bank), words in conflict.banks().items()

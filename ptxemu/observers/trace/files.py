@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import orjson
 
-from ptxemu.errors import LaunchError
+from ptxemu.errors import LaunchError, check_type
 from ptxemu.machine.state import ALL_LANES
 from ptxemu.observers.trace.records import Entry, Record
 from ptxemu.observers.trace.text import from_text, to_text
@@ -76,6 +76,7 @@ class TraceWriter:
 
 def read_trace(file: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
     """The records of a trace, one dict for each step, whether it is text or JSON Lines, compressed or not."""
+    check_type("file", file, str | os.PathLike, "the path of a trace")
     name, number = os.fspath(file), 1
     try:
         with open(name, "rb") as raw:
