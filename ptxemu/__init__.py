@@ -1,4 +1,7 @@
-"""A functional emulator of NVIDIA PTX."""
+"""A functional emulator of NVIDIA PTX.
+
+The public API is `__all__`, with that of `testing`, `testing.strategies` and `triton`. Other submodules are private.
+"""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -7,6 +10,7 @@ from ptxemu.garbage import collector_paused as _collector_paused
 
 with _collector_paused():
     from ptxemu.errors import AssemblyError, Error, KernelFault, LaunchError, UnsupportedError
+    from ptxemu.launch.arguments import Parameter
     from ptxemu.launch.arrays import Pointer
     from ptxemu.launch.evaluation import evaluate
     from ptxemu.launch.kernel import Kernel, Result
@@ -17,22 +21,30 @@ with _collector_paused():
     from ptxemu.observers.trace.request import Trace
 
 if TYPE_CHECKING:
+    from ptxemu import testing as testing
     from ptxemu import triton as triton
-    from ptxemu.debugger.session import Debugger
+    from ptxemu.debugger.session import Debugger, Stop
     from ptxemu.fragments.fragment import Fragment
+    from ptxemu.observers.profile.table import BankConflict, LineProfile, Profile
     from ptxemu.observers.trace.files import read_trace
 
 # These are imported when first used, which keeps `import ptxemu` quick.
 _LAZY = {
+    "BankConflict": "ptxemu.observers.profile.table",
     "Debugger": "ptxemu.debugger.session",
     "Fragment": "ptxemu.fragments.fragment",
+    "LineProfile": "ptxemu.observers.profile.table",
+    "Profile": "ptxemu.observers.profile.table",
+    "Stop": "ptxemu.debugger.session",
     "read_trace": "ptxemu.observers.trace.files",
 }
+_SUBMODULES = "testing", "triton"
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AssemblyError",
+    "BankConflict",
     "Checks",
     "Debugger",
     "Error",
@@ -40,9 +52,13 @@ __all__ = [
     "Kernel",
     "KernelFault",
     "LaunchError",
+    "LineProfile",
     "Module",
+    "Parameter",
     "Pointer",
+    "Profile",
     "Result",
+    "Stop",
     "Surface",
     "TensorMap",
     "Texture",
@@ -56,8 +72,12 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name == "triton":
-        return importlib.import_module("ptxemu.triton")
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES, "__version__"]

@@ -58,7 +58,7 @@ def test_the_reference_lists_exactly_the_public_names(name):
 @pytest.mark.parametrize("name", MODULES)
 def test_a_module_shows_nothing_else(name):
     module = importlib.import_module(name)
-    submodules = {each.rpartition(".")[2] for each in MODULES if each.rpartition(".")[0] == name}
+    submodules = ["testing", "triton"] if module is ptxemu else []
     assert {each for each in dir(module) if each[0] != "_"} == {*module.__all__, *submodules}
 
 

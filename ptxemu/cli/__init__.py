@@ -27,11 +27,8 @@ class _Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
-            hint = (
-                did_you_mean(args[0], [*_COMMANDS, "--help", "--version"])
-                or "to launch a kernel, use `ptxemu run FILE`"
-            )
-            ctx.fail(f"there is no command `{args[0]}`; {hint}")
+            hint = did_you_mean(args[0], [*_COMMANDS, "--help", "--version"])
+            ctx.fail(f"there is no command `{args[0]}`; {hint or 'to launch a kernel, use `ptxemu run FILE`'}")
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:

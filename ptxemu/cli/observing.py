@@ -10,7 +10,7 @@ import click
 
 from ptxemu.cli import terminal
 from ptxemu.errors import KernelFault, LaunchError
-from ptxemu.files import check_writable, replace_file
+from ptxemu.files import replace_file
 from ptxemu.machine.execution import Execution
 from ptxemu.observers.trace.request import Trace
 from ptxemu.recipes.launch import Launch
@@ -77,7 +77,6 @@ class Observation:
         if "report" in recipe.flags:
             from ptxemu.observers.report.timeline import Timeline
 
-            self._check_report(Path(recipe.get("report")), Path(launch.module._assembled.source.written.name))
             self._timeline = Timeline(recipe.get("report_block", 0), recipe.get("report_warp"))
             self.keywords |= {"profile": True, "observers": [self._timeline]}
 
@@ -88,9 +87,3 @@ class Observation:
             from ptxemu.observers.report.page import render
 
             replace_file(Path(self._recipe.get("report")), render(execution, self._timeline, fault).encode())
-
-    def _check_report(self, path: Path, source: Path) -> None:
-        check_writable(path)
-        for other, what in (source, "the kernel's own file"), (Path(self._recipe.get("trace", "-")), "the trace"):
-            if path.resolve() == other.resolve():
-                raise LaunchError(f"cannot write the report to `{path}`: it is {what}")

@@ -1,5 +1,6 @@
 """`ptxemu run`"""
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -68,10 +69,7 @@ class Ending:
         self._launch = launch
         self._printed = {name: launch.buffer(name) for name in launch.recipe.get("print", ())}
         self._saved = [(Path(file), launch.buffer(name)) for name, file in launch.recipe.get("save", ())]
-        for path, _ in self._saved:
-            check_writable(path)
-            if path.resolve() == Path(launch.module._assembled.source.written.name).resolve():
-                raise LaunchError(f"cannot save to `{path}`: it is the kernel's own file")
+        _check_outputs(launch)
 
     def conclude(self, fault: KernelFault | None, *, show_changes: bool = True) -> bool:
         """Whether it went as expected."""
@@ -97,6 +95,22 @@ class Ending:
             met = [f"fault[{fault.kind}] on line {fault.line}"] if fault else []
             terminal.tell(f"ok: {', '.join(met + [f'`{name}`' for name in recipe.named('expect')])} as expected")
         return not failures
+
+
+def _check_outputs(launch: Launch) -> None:
+    """No output may replace the kernel or another output. Only `--save` may replace an input, to update it."""
+    source, recipe = launch.module._assembled.source.written.name, launch.recipe
+    taken = {os.path.realpath(source): "the kernel's own file"}
+    inputs = dict.fromkeys(map(os.path.realpath, launch.files_read), "an input of the launch")
+    outputs: list[tuple[str, str, dict[str, str]]] = [(file, f"`{name}`", {}) for name, file in recipe.get("save", ())]
+    outputs += [(recipe.get(name), f"the {name}", inputs) for name in ("trace", "report") if name in recipe.flags]
+    for file, what, spared in outputs:
+        if (file, what) != ("-", "the trace"):
+            check_writable(Path(file))
+            if use := (spared | taken).get(real := os.path.realpath(file)):
+                raise LaunchError(f"cannot write {what} to `{file}`: it is {use}")
+            if os.path.isfile(real) or not os.path.exists(real):
+                taken[real] = f"taken by {what}"
 
 
 def _execute(launch: Launch, as_json: bool) -> KernelFault | None:

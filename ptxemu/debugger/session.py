@@ -13,7 +13,8 @@ from ptxemu.debugger import places, warps
 from ptxemu.debugger.focus import Focus
 from ptxemu.debugger.replay import Outcome, Replay
 from ptxemu.debugger.triggers import ANY, NEVER, Trigger, Who
-from ptxemu.errors import KernelFault, LaunchError
+from ptxemu.errors import KernelFault, LaunchError, check_type
+from ptxemu.launch.kernel import Kernel, Result, check_kernel
 from ptxemu.launch.shapes import ShapeLike, whole_number
 from ptxemu.machine.faults import lanes_in
 from ptxemu.machine.residents import Shape
@@ -23,7 +24,6 @@ from ptxemu.observers.registers import RegisterTypes
 from ptxemu.observers.steps import BlockLike, block_in, number_below
 
 if TYPE_CHECKING:
-    from ptxemu.launch.kernel import Kernel, Result
     from ptxemu.machine.execution import Execution
 
 _BYTE = np.dtype(np.uint8)
@@ -72,6 +72,7 @@ class Debugger:
     def __init__(
         self, kernel: Kernel, grid: ShapeLike, block: ShapeLike, args: Sequence[Any] = (), **options: Any
     ) -> None:
+        check_kernel(kernel)
         self._kernel, others = kernel, options.pop("observers", ())
         self._replay = Replay(
             lambda first: kernel._prepare(grid, block, args, observers=[first, *others], **options),
@@ -179,6 +180,7 @@ class Debugger:
 
     def register(self, name: str, type: str | None = None) -> NDArray[Any]:
         """A register of the selected warp, by lane. `type` is a PTX type such as "f32"; by default it is its own."""
+        check_type("name", name, str, "a register's name")
         found = [each.values for each in self._focus.registers(name, type)]
         return found[0].copy() if len(found) == 1 else np.stack(found, axis=1)
 

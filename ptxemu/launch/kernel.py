@@ -14,7 +14,7 @@ import numpy as np
 from ptxemu.assembler import linker
 from ptxemu.assembler.symbols import Function
 from ptxemu.chips import Chip, chip_named
-from ptxemu.errors import LaunchError
+from ptxemu.errors import LaunchError, check_type
 from ptxemu.fusion.fuser import fuser_for
 from ptxemu.jit import default_float_mode
 from ptxemu.launch import shapes
@@ -128,6 +128,8 @@ class Kernel:
         observers: Sequence[Observer] = (),
     ) -> Execution:
         """Check a launch and set it up, for callers that run it in their own way."""
+        for name, flag in ("cooperative", cooperative), ("profile", profile), ("fmad", fmad):
+            check_type(name, flag, int | np.bool_, "True or False")
         model = chip_named(chip)
         kernel = self._compiled_for(model)
         program, directives = kernel._contracted_program if fmad else kernel._program, kernel._function.directives
@@ -207,3 +209,7 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<ptxemu.Kernel {self.name}({', '.join(each.name for each in self.parameters)})>"
+
+
+def check_kernel(kernel: object) -> None:
+    check_type("kernel", kernel, Kernel, "a kernel", "`module.kernel()` gives one")

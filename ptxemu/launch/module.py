@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ptxemu.assembler.modules import ModuleAssembler
-from ptxemu.errors import LaunchError, did_you_mean
+from ptxemu.errors import LaunchError, check_type, did_you_mean
 from ptxemu.garbage import collector_paused
 from ptxemu.jit import default_float_mode
 from ptxemu.launch.kernel import Kernel
@@ -44,6 +44,8 @@ class Module:
 
     @default_float_mode()
     def __init__(self, source: Source) -> None:
+        if not isinstance(source, Source):
+            raise LaunchError("a module is made by `ptxemu.load` or `ptxemu.assemble`")
         with collector_paused():
             self._assembled = ModuleAssembler(source)
         defined = [function for function in self._assembled.functions if function.is_kernel and function.body]
@@ -66,6 +68,7 @@ class Module:
 
     def kernel(self, name: str | None = None) -> Kernel:
         """The name may be left out if there is only one kernel."""
+        check_type("name", name, str | None, "a string")
         if not name and len(self._kernels) == 1:
             return next(iter(self._kernels.values()))
         if name and name in self._spellings:
@@ -84,6 +87,7 @@ class Module:
 
     def variable(self, name: str, dtype: DTypeLike) -> NDArray[Any]:
         """A `.global` or `.const` variable as a flat array, to read and write. It keeps its value between launches."""
+        check_type("name", name, str, "a string")
         by_name = {variable.name: contents for variable, contents in reversed(self._storage.contents.items())}
         if name not in by_name:
             raise LaunchError(

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, TypeVar
 
 from ptxemu import jit
+from ptxemu.errors import FaultKind
 from ptxemu.jit import U64, Value, where
 from ptxemu.machine import faults
 from ptxemu.machine.memory import host_bytes
@@ -126,7 +127,8 @@ def _contents_at(barrier: int) -> Contents[int]:
 
 
 def _misuse(execution: Execution, warp: Any, lanes: int, pc: int, barrier: int, arrivals: int, bytes: int) -> NoReturn:
-    contents, kind, hint = _contents_at(barrier), "invalid-operand", None
+    kind: FaultKind = "invalid-operand"
+    contents, hint = _contents_at(barrier), None
     if not contents.is_valid:
         kind, message = "uninitialized", "this is not an mbarrier: it was never initialised, or has been invalidated"
         hint = "run `mbarrier.init` first, and synchronise before other threads use the barrier"

@@ -46,6 +46,7 @@ class Launch:
         self.kernel = self.kernel._compiled_for(chip_named(recipe.get("chip", H100.name)))
         self.kernel._program  # noqa: B018 (what cannot run at all is refused before a launch is asked for)
         self.notes: list[str] = []
+        self.files_read: list[Path] = []
         self.buffers: dict[str, NDArray[Any]] = {}
         self.grid = recipe.get("grid", 1)
         self.block = recipe.get("block", self.kernel._function.directives.get("reqntid"))
@@ -98,7 +99,7 @@ class Launch:
         return failures
 
     def _reader(self, folder: Path, buffers: dict[str, NDArray[Any]]) -> ValueReader:
-        return ValueReader(folder, self.notes.append, buffers)
+        return ValueReader(folder, self.notes.append, buffers, self.files_read)
 
     def _read_arguments(self) -> list[Any]:
         parameters, chosen = self.kernel.parameters, self._match_arguments()

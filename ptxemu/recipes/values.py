@@ -30,6 +30,7 @@ class ValueReader:
     folder: Path
     note: Callable[[str], None]
     buffers: dict[str, NDArray[Any]] = field(default_factory=dict)
+    files_read: list[Path] = field(default_factory=list)
 
     def read(self, text: str, label: str) -> Any:
         """The argument that the library would take."""
@@ -68,12 +69,16 @@ class ValueReader:
             return filled(dtype_named(type), tuple(map(int, shape.lower().split("x"))), fill or "zeros", label)
         # A path may hold a colon, as after a drive's letter.
         if is_npy(text) and not (colon and re.fullmatch(r"\.?\w\w+", type)):
-            return read_array(self.folder / text, None, self.note)
+            return self._from_file(text, None)
         if not rest:
             raise LaunchError(f"`{text}` is not a value", hint=_FORMS)
         if re.fullmatch(r"[-\d,x*]*", shape):
             raise LaunchError(f"`{shape}` is not a shape", hint="write it as 1000 or 16x16")
-        return read_array(self.folder / rest, dtype_named(type), self.note)
+        return self._from_file(rest, dtype_named(type))
+
+    def _from_file(self, name: str, dtype: np.dtype[Any] | None) -> NDArray[Any]:
+        self.files_read.append(self.folder / name)
+        return read_array(self.folder / name, dtype, self.note)
 
 
 def _fields(reader: ValueReader, text: str, label: str) -> list[Any]:

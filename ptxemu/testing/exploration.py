@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ptxemu.comparison import Tolerance, describe_mismatch
 from ptxemu.dtypes import dtype_of_variable
 from ptxemu.errors import KernelFault, LaunchError
-from ptxemu.launch.kernel import Kernel
+from ptxemu.launch.kernel import Kernel, check_kernel
 from ptxemu.launch.shapes import ShapeLike
 from ptxemu.testing.snapshot import Snapshot
 
@@ -70,6 +70,7 @@ def explore(
     Every launch works on copies, so `args` and the module's variables stay as they are. `options` are the launch's.
     """
     __tracebackhide__ = True
+    check_kernel(kernel)
     seeds = list(range(seeds) if isinstance(seeds, int) else seeds)
     if not seeds or "seed" in options:
         raise LaunchError("`explore` needs `seeds`: a count of at least 1, or the seeds themselves", limit="seeds")

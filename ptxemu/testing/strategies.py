@@ -169,3 +169,7 @@ def _from_rank(rank: int, dtype: np.dtype[Any]) -> Any:
     value = np.zeros(1, dtype)
     bits(value)[0] = abs(rank) | (rank < 0) << 8 * dtype.itemsize - 1
     return value[0]
+
+
+def __dir__() -> list[str]:
+    return __all__

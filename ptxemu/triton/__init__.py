@@ -74,3 +74,7 @@ def _check_triton() -> None:
         warnings.warn(f"{known}; {triton.__version__} has not been tried", stacklevel=3)
     if triton.knobs.runtime.interpret:
         raise LaunchError("Triton's interpreter is on, so no kernel would be compiled", hint="unset TRITON_INTERPRET")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -126,6 +126,10 @@ def test_saving_follows_links_and_keeps_permissions(scratch):
         ("--save y=nowhere/y.npy", "there is no folder"),
         ("--save y=.", "it is a folder"),
         ("--save y=saxpy.ptx", "the kernel's own file"),
+        ("--save y=out --save x=./out", "cannot write `x` to `./out`: it is taken by `y`"),
+        ("--save y=out --trace out", "it is taken by `y`"),
+        ("--expect-fault oob", "is not one of 'out-of-bounds'"),
+        ("--arg x=float:8", "C's is `f32`"),
         ("--var v=1", "no `.global` or `.const` variable"),
         ("--launch 2", "there is no launch 2"),
         ("--chip z80", "no chip named"),
@@ -195,3 +199,12 @@ def test_a_refused_launch_leaves_every_file_as_it_was(scratch, refused):
     files = [write(name, "precious") for name in ("y.npy", "trace.txt", "report.html")]
     command(f"run saxpy.ptx --save y=y.npy --trace trace.txt --report report.html {refused}", 2)
     assert [file.read_text() for file in files] == ["precious"] * 3
+
+
+@pytest.mark.parametrize("flag", ["--trace", "--report"])
+def test_only_save_replaces_an_input(flag, scratch):
+    write("saxpy.ptx", SAXPY)
+    np.save("y.npy", np.ones(1000, np.float32))
+    assert "it is an input of the launch" in command(f"run saxpy.ptx --arg y=y.npy {flag} y.npy", 2).stderr
+    command("run saxpy.ptx --arg y=y.npy --save y=y.npy")
+    assert np.load("y.npy")[:3].tolist() == [1, 3, 5]

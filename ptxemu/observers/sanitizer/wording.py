@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ptxemu.errors import FaultKind
 from ptxemu.machine import faults
 from ptxemu.machine.faults import in_lane, lanes_in, spell_numbers
 from ptxemu.machine.origins import OriginalFiles
@@ -41,7 +42,7 @@ def submit(
     execution: Execution,
     warp: Any,
     lanes: int,
-    kind: str,
+    kind: FaultKind,
     message: str,
     notes: Sequence[str] = (),
     hint: str | None = None,
@@ -72,7 +73,8 @@ def conflict(
     who = f"block {block}, warp {index}, {spell_numbers('lane', lanes_in(earlier_lanes))}"
     notes = [f"both touch {place}", f"the other {that} is by {who}, {_quote(execution, earlier.pc)}"]
 
-    kind, message = "race", f"this {this} of {memory} memory races with the {that} on line {line}"
+    kind: FaultKind = "race"
+    message = f"this {this} of {memory} memory races with the {that} on line {line}"
     hint = _missing_order(execution, access, earlier)
     if conflict is Conflict.SAME_VALUE:
         message = f"this write and the one on line {line} race, but store the same value"
