@@ -84,27 +84,44 @@ class Handover(NamedTuple):
             yield [self.sender], [self.receiver]
 
 
+class Mbarrier(NamedTuple):
+    """One of its own, in each block. Threads are numbered within the block."""
+
+    arriving: frozenset
+    waiting: frozenset
+
+    def code(self, step):
+        code = f"setp.eq.u32 %p0, %r0, 0; @%p0 mbarrier.arrive.shared.b64 _, [%s+{1024 + 8 * step}];"
+        code += f"setp.ne.u32 %p0, %r0, 1; @%p0 bra E{step}; L{step}:"
+        code += f"mbarrier.try_wait.parity.shared.b64 %p0, [%s+{1024 + 8 * step}], 0; @!%p0 bra L{step}; E{step}:"
+        parties = self.arriving | self.waiting
+        return code, {t: int(t % THREADS not in self.arriving) for t in EVERYONE if t % THREADS in parties}
+
+    def edges(self):
+        for first in EVERYONE[::THREADS]:
+            yield [first + t for t in self.arriving], [first + t for t in self.waiting - self.arriving]
+
+
 @st.composite
-def accesses(draw, space):
-    operation = draw(st.sampled_from(["load", "load", "store", "store", "cta", "gpu"]))
-    size = draw(st.sampled_from([1, 4, 8])) if operation in ("load", "store") else 4
-    offsets = st.sampled_from(range(0, 8, size))
-    return Access(
-        draw(st.dictionaries(st.sampled_from(ACTORS), offsets, min_size=1, max_size=2)), operation, space, size
+def programs(draw):
+    """Accesses by a few threads, with synchronization between them that often involves the same ones."""
+    cast = draw(st.lists(st.sampled_from(ACTORS), min_size=2, max_size=3, unique=True))
+    actors, space = st.sampled_from(cast), draw(st.sampled_from(["shared", "global"]))
+    warps, in_block = st.integers(0, 2), st.frozensets(actors.map(lambda thread: thread % THREADS), min_size=1)
+    synchronization = st.one_of(
+        st.builds(Barrier, st.frozensets(warps, min_size=1), st.frozensets(warps)),
+        st.builds(WarpSync, st.sampled_from([0xFFFFFFFF, LOW_HALF, 1 << 17 | 2])),
+        st.builds(Handover, actors, actors, st.sampled_from(["gpu", "gpu", "cta"])),
+        st.builds(Mbarrier, in_block, in_block),
     )
-
-
-WARPS = st.integers(0, 2)
-SYNCHRONIZATION = st.one_of(
-    st.builds(Barrier, st.frozensets(WARPS, min_size=1), st.frozensets(WARPS)),
-    st.builds(WarpSync, st.sampled_from([0xFFFFFFFF, LOW_HALF, 1 << 17 | 2])),
-    st.builds(Handover, st.sampled_from(ACTORS), st.sampled_from(ACTORS), st.sampled_from(["cta", "gpu"])),
-)
-PROGRAMS = st.sampled_from(["shared", "global"]).flatmap(
-    lambda space: st.lists(
-        st.booleans().flatmap(lambda acts: accesses(space) if acts else SYNCHRONIZATION), min_size=3, max_size=9
-    )
-)
+    program = []
+    for _ in range(draw(st.integers(2, 4))):
+        operation = draw(st.sampled_from(["store", "load", "store", "load", "cta", "gpu"]))
+        size = draw(st.sampled_from([8, 4, 1])) if operation in ("load", "store") else 4
+        most = 1 if operation == "store" and size == 8 else 2
+        offsets = draw(st.dictionaries(actors, st.sampled_from(range(0, 8, size)), min_size=1, max_size=most))
+        program += [Access(offsets, operation, space, size), *draw(st.lists(synchronization, min_size=1, max_size=2))]
+    return program
 
 
 def races(program):
@@ -138,7 +155,11 @@ def conflict(a, first, b, second):
 def reported(program, seed):
     """Step i is on line i + 2, and each thread finds its part in it in a table."""
     table = np.full((len(program), len(EVERYONE)), -1, np.int32)
-    lines = [f"mad.lo.u32 %r9, %b, {THREADS}, %t; mad.wide.u32 %d9, %r9, 4, %data;"]
+    lines = [f"mad.lo.u32 %r9, %b, {THREADS}, %t; mad.wide.u32 %d9, %r9, 4, %data; setp.eq.u32 %p0, %t, 0;"]
+    for step, operation in enumerate(program):
+        if isinstance(operation, Mbarrier):
+            lines[0] += f"@%p0 mbarrier.init.shared.b64 [%s+{1024 + 8 * step}], {len(operation.arriving)};"
+    lines[0] += "bar.sync 0;"
     for step, operation in enumerate(program):
         code, parts = operation.code(step)
         table[step, list(parts)] = list(parts.values())
@@ -156,7 +177,7 @@ def reported(program, seed):
 
 
 @settings(max_examples=60)
-@given(PROGRAMS, st.sampled_from([None, 1, 2]))
+@given(programs(), st.sampled_from([None, 1, 2]))
 def test_the_verdict_is_that_of_brute_force(program, seed):
     # Cutting a program at its first race tests both verdicts, each as close to the other as can be.
     prefixes = [program[:length] for length in range(1, len(program) + 1)]
