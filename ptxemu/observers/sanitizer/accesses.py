@@ -106,11 +106,6 @@ def _describe(warp: Warp, watch: WarpWatch, engine: Value, use: Use, reach: Reac
 
 def _check_order(warp: Warp, watch: WarpWatch, access: Access, sizes: Lanes) -> None:
     form, touch, (semantics, scope) = warp.form, watch.common.touch, access.ordering
-    # Lanes wait for each other at a matrix load or store, which is then one access by the whole warp.
-    collective = form.opcode in ("ldmatrix", "stmatrix", "wmma", "wgmma") or "cp_fenceproxy" in form.modifiers
-    if collective:
-        ordering.synchronize_lanes(watch, warp.mask, warp.mask.broadcast(WARP_SIZE))
-
     if _is_mbarrier(form, access):
         _describe(warp, watch, jit.constant(Engine.THREAD, U32), access.use, Reach.GRID, fenced=False)
     elif _is_tensor_map(form, access):
@@ -131,7 +126,8 @@ def _check_order(warp: Warp, watch: WarpWatch, access: Access, sizes: Lanes) -> 
         touch.has_data, touch.data = True, access.data
     races.check(watch, access.mask, sizes)
 
-    if collective and not plans.is_product(form):
+    # A warp makes a matrix load or store together, so whatever follows one lane's part of it follows all.
+    if form.opcode in ("ldmatrix", "stmatrix", "wmma") or "cp_fenceproxy" in form.modifiers:
         ordering.synchronize_lanes(watch, warp.mask, warp.mask.broadcast(WARP_SIZE))
     if form.opcode == "mbarrier" and {"arrive", "arrive_drop"} & set(form.modifiers):
         asynchronous.arrive(watch, access.mask, access.pointers, jit.constant(semantics == "release", BOOL))

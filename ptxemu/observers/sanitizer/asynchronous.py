@@ -10,7 +10,7 @@ from ptxemu.machine import warpgroups
 from ptxemu.machine.spaces import RANK_SHIFT
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE, Cluster, Transfer
 from ptxemu.machine.warp import Lanes, lane_set
-from ptxemu.observers.sanitizer import knowledge, ordering, signals
+from ptxemu.observers.sanitizer import knowledge, ordering, reports, signals, wording
 from ptxemu.observers.sanitizer.knowledge import join
 from ptxemu.observers.sanitizer.nodes import BRANCHES
 from ptxemu.observers.sanitizer.ordering import acquire, by_scope, for_each_value, tick
@@ -57,6 +57,24 @@ def await_groups(watch: WarpWatch, groups: Groups, lanes: Value, pending: Value,
         time = words(groups, "times")[group % GROUPS_REMEMBERED * WARP_SIZE + lane]
         with jit.for_each_bit(engines) as engine:
             acquire(watch, 1 << lane, knowledge.of_lanes(known, engine, watch.agent, 1 << lane, time))
+
+
+def note_store(watch: WarpWatch, lanes: Value) -> None:
+    issuing = jit.from_bitmask(lanes)
+    watch.storing |= lanes
+    watch.store_group = where(issuing, watch.bulk_copies.committed, watch.store_group)
+    watch.store_pc = where(issuing, watch.state.pc, watch.store_pc)
+
+
+def await_stores(watch: WarpWatch, lanes: Value, pending: Value) -> None:
+    watch.storing &= ~(lanes & lane_set(watch.bulk_copies.committed - watch.store_group > pending))
+
+
+def check_exit(watch: WarpWatch, lanes: Value) -> None:
+    """Only its own thread can wait for a bulk store, and the block's shared memory goes to another when it ends."""
+    with when(lanes & watch.storing != 0, unlikely=True):
+        guilty = lanes & watch.storing
+        reports.once(watch, wording.abandoned_store, guilty, words(watch, "store_pc")[jit.trailing_zeros(guilty)])
 
 
 @jit.routine

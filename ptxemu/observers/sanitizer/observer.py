@@ -85,6 +85,8 @@ class Sanitizer(Observer):
             _inspect(warp, jit.constant(0, U32) if form.opcode in _MEETING else warp.mask)
         if form.opcode in ("bar", "barrier"):
             convergence.check_barrier(warp)
+        if form.flow is Flow.EXIT:
+            asynchronous.check_exit(watch_of(warp.state), warp.mask)
         if form.opcode in ("fence", "membar"):
             with when(warp.mask != 0):
                 _fence(warp)
@@ -167,10 +169,13 @@ class Sanitizer(Observer):
         else:
             engines = [Engine.BULK_READ] + [Engine.BULK_WRITE] * (queue is Queue.BULK_COPIES)
             asynchronous.await_groups(watch, watch.bulk_copies, warp.mask, count, _set_of(*engines))
+            asynchronous.await_stores(watch, warp.mask, count)
 
     @classmethod
     def transfer_issued(cls, warp: Warp, transfer: Transfer) -> None:
-        if "bulk_group" not in warp.form.modifiers:
+        if "bulk_group" in warp.form.modifiers:
+            asynchronous.note_store(watch_of(warp.state), transfer.lanes)
+        else:
             asynchronous.note_issue(watch_of(warp.state), transfer, accesses.engine_of(warp, Use.STORE))
 
     @classmethod

@@ -86,7 +86,7 @@ def start_block(block: Block) -> None:
         watch.agent, watch.floor = number << WARP_BITS | index, 0
         watch.aligned_barrier = U32.highest
         watch.views = watch.released = watch.observed = 0
-        watch.copies.committed = watch.bulk_copies.committed = 0
+        watch.copies.committed = watch.bulk_copies.committed = watch.storing = 0
 
 
 @jit.routine

@@ -180,6 +180,9 @@ class WarpWatch(Struct):
     observed = Field(U32, len(SCOPES) * WARP_SIZE)  # what its next fence of each scope acquires
     copies = Records(Groups)
     bulk_copies = Records(Groups)
+    storing = Field(U32)  # lanes that have issued a bulk store, and not waited for it to read
+    store_group = Field(U32, WARP_SIZE)  # of each one's last
+    store_pc = Field(U32, WARP_SIZE)
 
 
 class Knowledge(Struct):

@@ -126,6 +126,13 @@ def owned_register(execution: Execution, warp: Any, lanes: int, owner_pc: int, o
     submit(execution, warp, lanes, "async-hazard", message, notes, hint, other_pc=owner_pc)
 
 
+def abandoned_store(execution: Execution, warp: Any, lanes: int, store_pc: int) -> None:
+    message = "the thread exits while its bulk store may still be reading shared memory"
+    notes = [f"that was issued {_quote(execution, store_pc)}"]
+    hint = "commit its group, and wait for it with `cp.async.bulk.wait_group.read 0`"
+    submit(execution, warp, lanes, "async-hazard", message, notes, hint, other_pc=store_pc)
+
+
 def overrun(execution: Execution, warp: Any, lanes: int, _: int, offsets: Any, sizes: Any) -> None:
     variable, lane = provenance.variables_addressed(execution.program)[warp.pc], lanes_in(lanes)[0]
     extent, size = provenance.size_of(execution, variable), in_lane(sizes, lane)

@@ -10,6 +10,7 @@ COMMIT = "cp.async.commit_group;"
 FIRST = "setp.eq.u32 %p9, %t, 0;"
 BULK_LOAD = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
 BULK_STORE = "cp.async.bulk.global.shared::cta.bulk_group"
+SENT = "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"
 
 
 def hazard(*lines):
@@ -99,7 +100,7 @@ def test_one_mbarrier_says_nothing_of_another():
     ],
 )
 def test_a_proxy_fence_may_be_anywhere_on_the_way(bug, mend):
-    body = f"{FIRST} st.shared.u32 [%own], %t; ?\n@%p9 {BULK_STORE} [%out], [%s], 256;"
+    body = f"{FIRST} st.shared.u32 [%own], %t; ?\n@%p9 {BULK_STORE} [%out], [%s], 256; {SENT}"
     assert verdicts(body, bug, mend) == hazard(1, 2)
 
 
@@ -111,8 +112,13 @@ def test_a_wait_for_reads_frees_only_the_source():
     assert verdicts(start + "ld.global.u32 %r0, [%out];", read, whole, 1) == hazard(1, 2)
 
 
+def test_a_thread_must_not_exit_before_its_store_has_read():
+    body = f"st.shared.v4.u32 [%s], {{1, 2, 3, 4}}; fence.proxy.async; {BULK_STORE} [%out], [%s], 16; ?\nret;"
+    assert verdicts(body, SENT.replace("0", "1"), SENT, 1) == hazard(1, 2)
+
+
 def test_a_bulk_store_of_undefined_bytes():
-    body = f"st.shared.v4.u32 [%s], {{1, 2, 3, 4}}; fence.proxy.async; {BULK_STORE} [%out], [%s], ?;"
+    body = f"st.shared.v4.u32 [%s], {{1, 2, 3, 4}}; fence.proxy.async; {BULK_STORE} [%out], [%s], ?; {SENT}"
     assert verdicts(body, "32", "16", 1) == (("uninitialized", 1), None)
 
 
@@ -124,7 +130,7 @@ def test_tensor_stores_of_two_blocks_to_one_box():
 
     def run(**holes):
         tensor = ptxemu.TensorMap(np.zeros((4, 16), np.uint32), box=(16, 2))
-        text = kernel_text(body.format(**holes), "").replace("k()", "k(.param .align 64 .b8 map[128])")
+        text = kernel_text(body.format(**holes) + SENT, "").replace("k()", "k(.param .align 64 .b8 map[128])")
         return ptxemu.assemble(text).kernel()(2, 32, [tensor], sanitize=True)
 
     assert not run(value=1, row=2).warnings

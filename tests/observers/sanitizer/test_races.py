@@ -36,6 +36,12 @@ def test_a_warp_sync_orders_lanes_on_different_paths():
     assert verdicts(body, "", "bar.warp.sync -1;", 32) == (("race", 1, 2), None)
 
 
+def test_a_matrix_load_needs_a_warp_sync_before_it_but_not_after():
+    load = "\nmad.lo.u32 %r1, %t, 16, %s; ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r0}, [%r1];"
+    body = f"st.shared.u32 [%own], %t; ? {load} st.shared.u32 [%own], 0;"
+    assert verdicts(body, "", "bar.warp.sync -1;", 32) == (("race", 1, 2), None)
+
+
 def test_exiting_first_orders_nothing_at_a_counted_barrier():
     body = """setp.eq.u32 %p0, %t, 0; @%p0 st.shared.u32 [%s], 1; setp.lt.u32 %p0, %t, 32; @%p0 ret;
         ? ld.shared.u32 %r0, [%s];"""
