@@ -18,7 +18,7 @@ from ptxemu.machine.faults import lanes_in, spell_numbers
 from ptxemu.machine.spaces import SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE
 from ptxemu.observers.listing import Listing
-from ptxemu.observers.values import as_list, fold, spell
+from ptxemu.observers.values import LARGEST_DECIMAL_BITS, as_list, fold, spell
 
 if TYPE_CHECKING:
     from ptxemu.debugger.session import Debugger, Stop
@@ -27,7 +27,6 @@ _ASYNCHRONOUS_WORDS = "reduce", "async", "bulk", "tensor", "mbarrier", "arrive"
 _WIDTH = 120
 _CHANGES_SHOWN = 8
 _CALLS_SHOWN = 40
-_LARGEST_DECIMAL_BITS = 0xFFFF
 
 
 class Display:
@@ -79,7 +78,7 @@ class Display:
     def register(self, held: Held, lane: int | None = None, *, hexadecimal: bool = False) -> Iterator[str]:
         """Folded onto one line if that fits, and else as a table by lane."""
         values = as_list(held.values)
-        hexadecimal |= held.type.kind == "b" and held.values.max() > _LARGEST_DECIMAL_BITS
+        hexadecimal |= held.type.kind == "b" and held.values.max() > LARGEST_DECIMAL_BITS
         lanes = lanes_in(held.lanes)
         if lane is not None:
             if lane not in lanes:

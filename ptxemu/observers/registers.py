@@ -46,7 +46,7 @@ def element_of(type: PtxType) -> PtxType:
     return TYPES[type.name.removesuffix("x2").replace("tf32", "f32")]
 
 
-def lane_values(raw: bytes, register: Register, type: PtxType) -> NDArray[Any]:
+def lane_values(raw: bytes | memoryview, register: Register, type: PtxType) -> NDArray[Any]:
     """A register's bytes as one value for each lane, or as a row of them if the type's elements are narrower."""
     if register.type is BOOL:
         return np.unpackbits(np.frombuffer(raw, np.uint8), bitorder="little").view(bool)

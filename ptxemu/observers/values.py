@@ -14,6 +14,9 @@ from numpy.typing import NDArray
 
 from ptxemu.machine.state import WARP_SIZE
 
+LARGEST_DECIMAL_BITS = 0xFFFF
+"""Above this, plain bits read better in hexadecimal."""
+
 _SHORTEST_RUN = 4
 _ADDRESSES_FROM = 1 << 32  # Integers too large for 32 bits are nearly always addresses, so they are in hexadecimal.
 _EXACT_WHOLE_FLOATS = 1 << 24
@@ -56,23 +59,22 @@ def _reader(dtype: np.dtype[Any]) -> Callable[[int], float | str]:
 
 def spell(values: list[Any], *, hexadecimal: bool = False) -> list[str]:
     """Each value's text."""
-    if type(values[0]) is int and (hexadecimal or values[0] >= _ADDRESSES_FROM):
-        return list(map(hex, values))
-    text = orjson.dumps(values).decode()[1:-1].replace('"', "")
-    return text.replace("],", "] ").split() if type(values[0]) is list else text.split(",")
+    return _joined(values, hexadecimal, " ").split()
 
 
 def fold(values: list[Any], *, hexadecimal: bool = False) -> str:
     """Runs of equal or evenly spaced values are folded, if the values begin or end with one."""
+    if not _could_fold(values):
+        return _joined(values, hexadecimal, ", ")
     if type(values[0]) is int:
         style = ":#x" if hexadecimal or values[0] >= _ADDRESSES_FROM else ""
         return _template(tuple(map(operator.sub, values[1:], values)), style).format(*values)
     words = spell(values)
+    if words.count(words[0]) == len(words):
+        return words[0]
     # To Python -0.0 equals 0.0, so it must not hide in a range.
-    if _is_whole(values[-1]) and all(map(_is_whole, values)) and "-0.0" not in words:
+    if all(map(_is_whole, values)) and "-0.0" not in words:
         return _template(tuple(map(operator.sub, values[1:], values)), "").format(*words)
-    if len(words) > 1 and words[0] != words[1] and words[-1] != words[-2]:
-        return ", ".join(words)
     return _template(tuple([0 if same else None for same in map(operator.eq, words[1:], words)]), "").format(*words)
 
 
@@ -93,14 +95,30 @@ def unfold(text: str, count: int) -> list[Any]:
     return values * (count // len(values))
 
 
+def _joined(values: list[Any], hexadecimal: bool, separator: str) -> str:
+    if type(values[0]) is int and (hexadecimal or values[0] >= _ADDRESSES_FROM):
+        return separator.join(map(hex, values))
+    text = orjson.dumps(values).decode()[1:-1].replace('"', "")
+    return text.replace("],", "]" + separator) if type(values[0]) is list else text.replace(",", separator)
+
+
+def _could_fold(values: list[Any]) -> bool:
+    """A quick test of both ends, since most values that are not addresses do not fold."""
+    try:
+        return bool(
+            values[1] - values[0] == values[2] - values[1] == values[3] - values[2]
+            or values[-1] - values[-2] == values[-2] - values[-3] == values[-3] - values[-4]
+        )
+    except (TypeError, IndexError):  # They are not all numbers, or there are too few to tell.
+        return True
+
+
 @functools.lru_cache(1 << 12)
 def _template(strides: tuple[float | None, ...], style: str) -> str:
     """A format for all values that are this far apart. None is a stride that no run may have."""
     if strides.count(0) == len(strides):
         return f"{{0{style}}}"
     fields = _fields(style)
-    if len(set(strides[: _SHORTEST_RUN - 1])) > 1 and len(set(strides[1 - _SHORTEST_RUN :])) > 1:
-        return ", ".join(fields[: len(strides) + 1])
     pieces, start = [], 0
     while start <= len(strides):
         stride, last = strides[start] if start < len(strides) else None, start

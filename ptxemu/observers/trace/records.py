@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -54,33 +53,32 @@ class Decoder:
         written = {} if instruction.form.opcode == "wgmma" else self._types.written_by(instruction)
         return {register: type for register, type in written.items() if self._wanted.shows(register)}
 
-    def decode(self, address: int, size: int) -> Iterator[Entry]:
-        end, step_at = address + size, StepItem.ctype.from_address
-        while address < end:
-            item = step_at(address)
+    def decode(self, items: memoryview) -> Iterator[Entry]:
+        at = 0
+        while at < len(items):
+            item = StepItem.ctype.from_buffer(items, at)
             if item.is_access:
-                self._note_access(AccessItem.host(address))
-                address += AccessItem.SIZE
+                self._note_access(AccessItem.ctype.from_buffer(items, at))
+                at += AccessItem.SIZE
                 continue
             if item.kept:
-                yield self._entry(item, address)
+                yield self._entry(item, items, at + StepItem.SIZE)
             else:
-                self._stack_changes(item, address + StepItem.SIZE)
-            address += item.size
+                self._stack_changes(item, items, at + StepItem.SIZE)
+            at += item.size
 
     def unfinished(self, item: Any) -> Entry:
         """The step that the launch ended in."""
         site = self._site(item.pc)
         return Entry(self._head(item, site) | {"unfinished": True} | _source(site), site.bits)
 
-    def _entry(self, item: Any, address: int) -> Entry:
-        site, address = self._site(item.pc), address + StepItem.SIZE
+    def _entry(self, item: Any, items: memoryview, at: int) -> Entry:
+        site = self._site(item.pc)
         record, shown, registers = self._head(item, site), item.mask & self._wanted.lanes, {}
         for register, type, size in site.results:
-            registers[register.name] = _only(
-                shown, as_list(lane_values(ctypes.string_at(address, size), register, type))
-            )
-            address += size
+            values = lane_values(items[at : at + size], register, type)
+            registers[register.name] = _only(shown, as_list(values))
+            at += size
         if shown and registers:
             record["registers"] = registers
         if item.number == self._accessing_step:
@@ -88,7 +86,7 @@ class Decoder:
         if site.is_asynchronous:
             record |= _asynchronous_state(item)
         if item.join_depth != SAME_JOINS:
-            record |= self._stack_changes(item, address)
+            record |= self._stack_changes(item, items, at)
         return Entry(record | _source(site) if site.source else record, site.bits)
 
     def _head(self, item: Any, site: _Site) -> Record:
@@ -118,11 +116,11 @@ class Decoder:
             access["sectors"], access["ideal_sectors"] = item.sectors, item.ideal_sectors
         self._accesses.append(access)
 
-    def _stack_changes(self, item: Any, address: int) -> Record:
+    def _stack_changes(self, item: Any, items: memoryview, at: int) -> Record:
         block, old = self._stacks.get(item.warp_state, (None, []))
         old = old if block == item.block[:] else []
         kept, pushed = [], []
-        for join in (Join.ctype * item.join_depth).from_address(address):
+        for join in (Join.ctype * item.join_depth).from_buffer(items, at):
             # Entries stay in order, and one that loses lanes is still the same entry.
             same = next((each for each in old if each[0] == join.pc and not join.lanes & ~each[1]), None)
             if same:

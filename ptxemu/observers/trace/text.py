@@ -6,7 +6,7 @@ from typing import Any
 
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE
 from ptxemu.observers.trace.records import Record
-from ptxemu.observers.values import fold, unfold
+from ptxemu.observers.values import LARGEST_DECIMAL_BITS, fold, unfold
 
 _HEAD = re.compile(r"(\d+) b(\d+),(\d+),(\d+) w(\d+) ([0-9a-f]{8}) L(\d+) (.+)")
 _ACCESS = re.compile(
@@ -15,7 +15,6 @@ _ACCESS = re.compile(
 _JOIN = re.compile(r"(pop|push) L(\d+) (\w{8})")
 _COUNTS = "mbarrier", "in_flight"
 _STACK_CHANGES = {"pop": "pops", "push": "pushes"}
-_LARGEST_DECIMAL_BITS = 0xFFFF
 
 
 def to_text(record: Record, lanes: int = ALL_LANES, bits: Container[str] = ()) -> str:
@@ -28,7 +27,7 @@ def to_text(record: Record, lanes: int = ALL_LANES, bits: Container[str] = ()) -
             parts.append(f"{name} {record[name]:08x}")
     for name, values in record.get("registers", {}).items():
         values = _present(values)
-        parts.append(f"{name} = {fold(values, hexadecimal=name in bits and max(values) > _LARGEST_DECIMAL_BITS)}")
+        parts.append(f"{name} = {fold(values, hexadecimal=name in bits and max(values) > LARGEST_DECIMAL_BITS)}")
     for access in record.get("memory", ()):
         parts.append(_access_text(access, mask & lanes))
     for name in _COUNTS:

@@ -67,7 +67,7 @@ class Tracer(Observer):
 
     def drain(self) -> None:
         used, self._buffer.used = self._buffer.used, 0
-        self._writer.write(self._decoder.decode(self._buffer.start, used))
+        self._writer.write(self._decoder.decode(self._items.data[:used]))
 
     def finish(self, execution: Execution) -> None:
         with self._writer:
