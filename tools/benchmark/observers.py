@@ -15,32 +15,31 @@ from typing import Any
 import ptxemu
 from tools.benchmark.workloads import WORKLOADS, Workload
 
-_RECORDS = 50_000
+_RECORDS = 25_000
+_ROUNDS = 5
 _TRACES = "trace.txt", "trace.jsonl", "trace.jsonl.gz"
 
 
 def _seconds(run: Callable[[], object]) -> float:
-    """The least CPU time of four runs, of which the first may compile."""
-    times = []
-    for _ in range(4):
-        started = time.process_time()
-        with contextlib.suppress(ptxemu.KernelFault):  # The traced runs end at their step limit.
-            run()
-        times.append(time.process_time() - started)
-    return min(times)
+    started = time.process_time()
+    with contextlib.suppress(ptxemu.KernelFault):  # The traced runs end at their step limit.
+        run()
+    return time.process_time() - started
 
 
 def _row(workload: Workload, folder: Path) -> list[str]:
     kernel, arrays = workload.kernel(), workload.arrays(workload.size)
-
-    def seconds(**options: Any) -> float:
-        return _seconds(workload.launch(kernel, *arrays, **options))
-
-    plain = seconds(threads=1)
     start_debugger: Any = workload.launch(functools.partial(ptxemu.Debugger, kernel), *arrays)
-    debuggers = [start_debugger() for _ in range(4)]
-    ratios = [seconds(profile=True) / plain, _seconds(lambda: debuggers.pop().resume()) / plain]
-    rates = [_RECORDS / seconds(trace=folder / name, max_steps=_RECORDS) for name in _TRACES]
+
+    def one_round() -> list[float]:
+        runs = [workload.launch(kernel, *arrays, threads=1), workload.launch(kernel, *arrays, profile=True)]
+        runs += [start_debugger().resume]
+        runs += [workload.launch(kernel, *arrays, trace=folder / name, max_steps=_RECORDS) for name in _TRACES]
+        return list(map(_seconds, runs))
+
+    # The rounds interleave, so that a busy moment does not fall on one column.
+    plain, profiled, debugged, *traced = map(min, zip(*(one_round() for _ in range(_ROUNDS)), strict=True))
+    ratios, rates = [profiled / plain, debugged / plain], [_RECORDS / seconds for seconds in traced]
     return [f"`{workload.name}`", *(f"{ratio:.1f}" for ratio in ratios), *(f"{round(rate, -3):,.0f}" for rate in rates)]
 
 

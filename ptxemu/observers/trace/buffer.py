@@ -84,7 +84,7 @@ class Buffer(Struct):
 
 CAPACITY = 1 << 18
 _LARGEST_RESULTS = 1 << 16
-_HEADROOM = StepItem.SIZE + _LARGEST_RESULTS + JOIN_STACK_DEPTH * Join.SIZE
+_HEADROOM = AccessItem.SIZE + StepItem.SIZE + _LARGEST_RESULTS + JOIN_STACK_DEPTH * Join.SIZE
 
 
 @jit.routine
@@ -101,8 +101,9 @@ def choose_warps(buffer: Buffer, block: Block) -> None:
 @jit.routine
 def begin_step(buffer: Buffer, state: WarpState, step: Step, guarded: Value, mask: Value) -> None:
     item = buffer.current
-    item.number += step.weight.to(U64)
     item.kept = False
+    _make_room(buffer)
+    item.number += step.weight.to(U64)
     with when(state.traced):
         # A step whose guard is false in every lane is kept too, if a lane of interest came to it.
         wanted = buffer.plans[step.pc].kept & (state.active & buffer.lanes != 0)
@@ -112,7 +113,8 @@ def begin_step(buffer: Buffer, state: WarpState, step: Step, guarded: Value, mas
 
 
 def new_access(buffer: Buffer) -> AccessItem:
-    item = AccessItem(_next_item(buffer))
+    _make_room(buffer)
+    item = AccessItem(buffer.start + buffer.used)
     jit.clear(item.pointer, AccessItem.SIZE)
     item.is_access, item.number = True, buffer.current.number
     buffer.used += AccessItem.SIZE
@@ -125,7 +127,7 @@ def end_step(buffer: Buffer, state: WarpState, frame: Frame, step: Step) -> None
         jit.leave()
     kept, joins = buffer.current.kept, _digest_joins(state)
     with when(kept | (joins != state.traced_joins)):
-        item, size = StepItem(_next_item(buffer)), Variable(jit.constant(StepItem.SIZE, U32))
+        item, size = StepItem(buffer.start + buffer.used), Variable(jit.constant(StepItem.SIZE, U32))
         jit.copy(item.pointer, buffer.current.pointer, StepItem.SIZE)
 
         def append(source: Value, length: Value) -> None:
@@ -155,10 +157,10 @@ def _digest_joins(state: WarpState) -> Value:
     return digest.value
 
 
-def _next_item(buffer: Buffer) -> Value:
+def _make_room(buffer: Buffer) -> None:
+    """Ctrl-C may end the launch here, so a step makes room for its record before it changes anything."""
     with when(buffer.used > CAPACITY - _HEADROOM, unlikely=True):
         jit.call_python(_drain)
-    return buffer.start + buffer.used
 
 
 def _drain(execution: Execution) -> None:

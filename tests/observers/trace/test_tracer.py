@@ -137,4 +137,5 @@ def test_it_is_complete_up_to_an_interrupt(tmp_path, monkeypatch):
     count = np.zeros(1, np.uint32)
     with pytest.raises(KeyboardInterrupt):
         kernel("L: add.u32 %r0, %r0, 1;\nst.global.u32 [%out], %r0;\nbra L;")(1, 1, [count], trace=tmp_path / "t.gz")
-    assert sum(record["line"] == 2 for record in ptxemu.read_trace(tmp_path / "t.gz")) == count[0] > 0
+    finished = [record["line"] for record in ptxemu.read_trace(tmp_path / "t.gz") if "unfinished" not in record]
+    assert finished.count(2) == count[0] > 0
