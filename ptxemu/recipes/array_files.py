@@ -32,6 +32,8 @@ def read_array(path: Path, dtype: np.dtype[Any] | None, note: Callable[[str], No
             raise LaunchError(f"`{path}` has {len(data)} bytes, which is not a whole number of {type_name(dtype)}")
         return np.frombuffer(data, dtype).copy()
     array = _parse_npy(data, path)
+    if array.dtype.kind == "U":
+        raise LaunchError(f"`{path}` holds text, not numbers", hint="convert it with `astype`, then save it again")
     if not array.flags.c_contiguous:
         note(f"`{path}` is in Fortran order; the kernel sees it laid out row by row")
     array = array.astype(array.dtype.newbyteorder("="), order="C")

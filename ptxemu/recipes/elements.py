@@ -19,6 +19,8 @@ _OTHER_NAMES = {
     **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
     "bfloat16": "bf16", "float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2", "bool": "pred",
     "half": "f16", "single": "f32", "double": "f64",
+    "byte": "s8", "ubyte": "u8", "short": "s16", "ushort": "u16", "intc": "s32", "uintc": "u32",
+    "longlong": "s64", "ulonglong": "u64",
 }  # fmt: skip
 _TYPE_NAMES = {name: name for name in _PTX_NAMES} | _OTHER_NAMES
 _AMBIGUOUS = {"float": "C's is `f32`, and Python's `f64`", "int": "C's is `s32`, and NumPy's `s64`"}
@@ -29,7 +31,7 @@ _REAL = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.
 
 def dtype_named(name: str) -> np.dtype[Any]:
     """PTX's name for a type or NumPy's, in any letter case."""
-    if (ptx_name := _TYPE_NAMES.get(name.lower().removeprefix("."))) is None:
+    if (ptx_name := _TYPE_NAMES.get(re.sub(r"^(np|numpy)?\.", "", name.lower()))) is None:
         hint = did_you_mean(name, _TYPE_NAMES) or "the usual types are f16, bf16, f32, f64, s8 to s64 and u8 to u64"
         hint = _AMBIGUOUS.get(name.lower(), hint)
         raise LaunchError(f"there is no type named `{name}`", hint=hint)

@@ -15,6 +15,7 @@ import click
 from ptxemu.errors import LaunchError
 from ptxemu.recipes import options
 from ptxemu.source import Position, Source
+from ptxemu.syntax.diagnosis import foreign_character
 
 _COMMENT = re.compile(r"^[ \t]*(//+[ \t]*ptxemu:)(.*)$", re.MULTILINE)
 
@@ -87,7 +88,10 @@ def _parse(command: click.Command, text: str) -> dict[str, Any]:
     except click.UsageError as error:
         if isinstance(error, click.NoSuchOption) and (name := error.option_name.removeprefix("--")) in options.WRITING:
             raise _writes_a_file(name) from None
-        raise LaunchError(f"in a launch comment: {error.format_message()}") from None
+        message, hint = error.format_message(), None
+        if pasted := re.search(r"[^\w\x00-\x7f]", text):
+            message, hint = foreign_character(pasted[0])
+        raise LaunchError(f"in a launch comment: {message}", hint=hint) from None
     except ValueError:
         raise LaunchError("in a launch comment: a quote is not closed") from None
     if writing := sorted(options.WRITING & values.keys()):

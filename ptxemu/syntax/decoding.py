@@ -78,6 +78,9 @@ def _clean_text(data: bytes | str) -> tuple[str, list[str]]:
         flaws.append(f"the file is saved as {encoding}")
     elif text.startswith("\ufeff"):
         flaws.append("the file starts with a byte-order mark")
+    # To ptxas, a comment goes on until a line feed.
+    if "//" in text and "\r" in text and "\n" not in text.rstrip():
+        flaws.append("the file's lines end with CR alone")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
     # NVRTC hands over PTX as a C string, and its terminator is often saved with it.

@@ -127,11 +127,11 @@ def _stray_character(failure: Failure) -> Diagnosis | None:
     elif token.text == "`":
         message, hint = "a backtick has no meaning in PTX", "remove the Markdown fence around the code"
     elif not (token.text.isascii() and token.text.isprintable()):
-        message, hint = _foreign_character(token.text)
+        message, hint = foreign_character(token.text)
     return _error(message, token.at, hint, fatal=True)
 
 
-def _foreign_character(character: str) -> tuple[str, str]:
+def foreign_character(character: str) -> tuple[str, str]:
     """A message and a hint."""
     name = f"U+{ord(character):04X} {unicodedata.name(character, '').lower()}".strip()
     plain = _LOOKALIKES.get(character) or unicodedata.normalize("NFKC", character)

@@ -26,6 +26,7 @@ def read(text, label="x", notes=None):
         ("bfloat16:3:arange", ml_dtypes.bfloat16, [0, 1, 2]),
         ("e4m3:2:448", ml_dtypes.float8_e4m3fn, [448, 448]),
         ("float64:2:-inf", np.float64, [-np.inf, -np.inf]),
+        ("np.intc:1:7", np.int32, [7]),
         ("b32:0", np.uint32, []),
         ("7:u16", np.uint16, 7),
     ],
@@ -97,6 +98,7 @@ def test_what_is_saved_can_be_read(type, name):
         ("missing.npy", "no such file"),
         ("f32:odd.bin", "not a whole number of f32"),
         ("objects.npy", "pickled Python objects"),
+        ("words.npy", "holds text"),
         ("cut.npy", "damaged"),
         ("f16:wide.npy", "holds f64"),
     ],
@@ -105,6 +107,7 @@ def test_refusals(text, cause):
     Path("odd.bin").write_bytes(b"12345")
     np.save("objects.npy", np.array([{}]))
     np.save("wide.npy", np.zeros(4))
+    np.save("words.npy", np.array(["1.5"]))
     Path("cut.npy").write_bytes(Path("wide.npy").read_bytes()[:-1])
     with pytest.raises(LaunchError, match=cause):
         read(text)

@@ -31,7 +31,7 @@ ptxasOptions =
 SAVED = {
     "plain": (CLEAN.encode(), None),
     "CRLF": (CLEAN.replace("\n", "\r\n").encode(), None),
-    "CR": (CLEAN.replace("\n", "\r"), None),
+    "CR": (CLEAN.replace("\n", "\r"), "CR alone"),
     "no final newline": (CLEAN.rstrip(), None),
     "Ctrl-Z": (CLEAN + "\x1a", None),
     "mark": (CLEAN.encode("utf-8-sig"), "byte-order mark"),
