@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from ptxemu.garbage import collector_paused as _collector_paused
+from ptxemu.version import __version__ as __version__
 
 with _collector_paused():
     from ptxemu.errors import AssemblyError, Error, KernelFault, LaunchError, UnsupportedError
@@ -40,7 +41,6 @@ _LAZY = {
 }
 _SUBMODULES = "testing", "triton"
 
-__version__ = "0.1.0"
 
 __all__ = [
     "AssemblyError",

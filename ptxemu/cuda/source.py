@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import ptxemu
 from ptxemu import cache
 from ptxemu.chips import H100
 from ptxemu.cuda import headers, names
 from ptxemu.cuda.nvrtc import Output, Toolkit
 from ptxemu.errors import AssemblyError, LaunchError
 from ptxemu.source import Source
+from ptxemu.version import __version__
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +86,7 @@ def _compile(written: Source, path: Path, architecture: int, instances: Sequence
 def _cached_output(text: str, path: Path, architecture: int, instances: Sequence[str]) -> Output:
     toolkit = Toolkit()
     options, included = toolkit.options(architecture), headers.local_headers(text, path)
-    inputs = ptxemu.__version__, toolkit.versions, options, headers.STAND_INS, included, str(path), text, instances
+    inputs = __version__, toolkit.versions, options, headers.STAND_INS, included, str(path), text, instances
     recipe = f"nvrtc {json.dumps(inputs)}"
     if stored := cache.lookup(recipe):
         return Output(*json.loads(stored))

@@ -14,11 +14,11 @@ from ptxemu.dtypes import dtype_of
 from ptxemu.errors import LaunchError, did_you_mean
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import BOOL
-from ptxemu.launch.shapes import whole_number
 from ptxemu.machine.faults import describe_address, lanes_in
 from ptxemu.machine.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, Space
 from ptxemu.machine.thread_memory import ThreadMemory
 from ptxemu.observers.registers import RegisterTypes, element_of, lane_values
+from ptxemu.options import whole_number
 
 if TYPE_CHECKING:
     from ptxemu.launch.kernel import Kernel

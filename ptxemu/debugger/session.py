@@ -15,13 +15,14 @@ from ptxemu.debugger.replay import Outcome, Replay
 from ptxemu.debugger.triggers import ANY, NEVER, Trigger, Who
 from ptxemu.errors import KernelFault, LaunchError, check_type
 from ptxemu.launch.kernel import Kernel, Result, check_kernel
-from ptxemu.launch.shapes import ShapeLike, whole_number
+from ptxemu.launch.shapes import ShapeLike
 from ptxemu.machine.faults import lanes_in
 from ptxemu.machine.residents import Shape
 from ptxemu.machine.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE
 from ptxemu.observers.registers import RegisterTypes
 from ptxemu.observers.steps import BlockLike, block_in, number_below
+from ptxemu.options import whole_number
 
 if TYPE_CHECKING:
     from ptxemu.machine.execution import Execution

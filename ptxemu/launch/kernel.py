@@ -26,6 +26,7 @@ from ptxemu.machine.observer import Observer
 from ptxemu.machine.program import Program
 from ptxemu.machine.spaces import RESERVED_SHARED_BYTES
 from ptxemu.observers.sanitizer.options import Checks
+from ptxemu.options import whole_number
 from ptxemu.source import Entry
 
 if TYPE_CHECKING:
@@ -135,7 +136,7 @@ class Kernel:
         program, directives = kernel._contracted_program if fmad else kernel._program, kernel._function.directives
         kernel._check_chip(model)
         grid, block = shapes.grid_shape(grid), shapes.block_shape(block, directives)
-        shared_mem = shapes.whole_number("shared_mem", shared_mem, 0)
+        shared_mem = whole_number("shared_mem", shared_mem, 0)
         shared_bytes = program.dynamic_shared_offset + shared_mem if shared_mem else program.static_shared_bytes
         if (needed := shared_bytes - RESERVED_SHARED_BYTES) > model.shared_bytes_per_block:
             message = f"a block needs {needed} bytes of shared memory; the limit is {model.shared_bytes_per_block}"
@@ -156,8 +157,8 @@ class Kernel:
             dynamic_shared_bytes=shared_mem,
             chip=model,
             threads=shapes.host_threads(threads),
-            seed=None if seed is None else shapes.whole_number("seed", seed, 0),
-            max_steps=None if max_steps is None else shapes.whole_number("max_steps", max_steps, 1),
+            seed=None if seed is None else whole_number("seed", seed, 0),
+            max_steps=None if max_steps is None else whole_number("max_steps", max_steps, 1),
             grid_workspace=0 if workspace is None else memory.add(Allocation.of("the grid's workspace", workspace)),
         )
         if trace is not None:

@@ -9,6 +9,7 @@ from typing import Any
 from ptxemu.chips import Chip
 from ptxemu.errors import LaunchError
 from ptxemu.machine.residents import Shape
+from ptxemu.options import whole_number
 
 ShapeLike = int | Sequence[int]
 Directives = Mapping[str, Sequence[Any]]
@@ -17,16 +18,6 @@ _LARGEST_GRID = (1 << 31) - 1, 65535, 65535
 _LARGEST_BLOCK = 1024, 1024, 64
 _THREADS_PER_BLOCK = 1024
 _BLOCKS_PER_CLUSTER = 16
-
-
-def whole_number(name: str, value: object, least: int) -> int:
-    try:
-        number = operator.index(value)  # type: ignore[arg-type]
-    except TypeError:
-        raise LaunchError(f"{name} must be an integer, not {value!r}", limit=name) from None
-    if number < least:
-        raise LaunchError(f"{name} must be at least {least}, not {number}", limit=name)
-    return number
 
 
 def host_threads(threads: int | None) -> int:

@@ -9,9 +9,9 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
 from ptxemu.errors import LaunchError, did_you_mean
-from ptxemu.launch.shapes import whole_number
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE
 from ptxemu.observers.steps import BlockLike, block_in, number_below
+from ptxemu.options import whole_number
 
 if TYPE_CHECKING:
     from ptxemu.machine.execution import Execution
