@@ -37,6 +37,7 @@ ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
 PAGES = [README, *sorted(ROOT.glob("programs/**/*.md")), *sorted(ROOT.glob("docs/*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```\n", re.MULTILINE | re.DOTALL)
+TOOL = re.compile(r"python (?:-m )?(tools[\w./]+)")
 PROMPT = "(ptxemu) "
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
@@ -111,8 +112,7 @@ def check_shell(line):
         declared = tomllib.loads(read(ROOT / "pyproject.toml"))["project"]["optional-dependencies"]
         assert {name for names in re.findall(r"\[(.*?)\]", line) for name in names.split(",")} <= declared.keys()
     else:
-        tool = re.search(r"python (?:-m )?(tools[\w./]+?)(?:\.py)?(?: |$)", line)
-        assert tool and importlib.util.find_spec(tool[1].replace("/", ".")), f"nothing checks `{line}`"
+        assert TOOL.match(line), f"nothing checks `{line}`"
 
 
 @pytest.mark.parametrize(
@@ -131,8 +131,9 @@ def test_output_is_compared_exactly_but_for_elisions(shown, actual, expected):
 
 
 @each_page
-def test_examples(page, scratch):
+def test_examples(page, scratch, monkeypatch):
     shutil.copytree(PROGRAMS, scratch / "programs")
+    monkeypatch.syspath_prepend(scratch)
     namespace = {"__name__": "example"}
     for block in blocks(page):
         if "gpu" in block.needs:
@@ -177,6 +178,8 @@ def test_links_and_paths_lead_somewhere(page):
         assert not anchor or anchor in anchors(path), target
     for path in re.findall(r"`((?:ptxemu|tools|tests|programs|docs|grammar)/[\w./-]*)`", prose(page)):
         assert (ROOT / path).exists(), path
+    for tool in TOOL.findall(read(page)):
+        assert importlib.util.find_spec(tool.removesuffix(".py").replace("/", ".")), tool
 
 
 def test_the_readme_lists_every_page():
