@@ -162,7 +162,7 @@ def prose(page):
 
 
 def links(page):
-    return [target for target in re.findall(r"\]\(([^)\s]+)\)", prose(page)) if "://" not in target]
+    return [target for target in re.findall(r'(?:\]\(|src=")([^)"\s]+)', prose(page)) if "://" not in target]
 
 
 def anchors(page):
