@@ -91,6 +91,7 @@ def test_every_kind_of_fault_and_environment_variable_is_documented():
         ("module.variable(1, 'f4')", "`name` must be a string, not 1"),
         ("kernel(1, 8, args, fmad='false')", "`fmad` must be True or False"),
         ("kernel(1, 8, args, profile='out.txt')", "`profile` must be True or False"),
+        ("ptxemu.assemble(SAXPY.replace('.u32 n', '.b8 n[4]')).kernel()(1, 8, args)", "a struct of 4 bytes, not a"),
         ("ptxemu.Debugger(module, 1, 8, args)", "`module.kernel()`"),
         ("ptxemu.Debugger(kernel, 1, 8, args).register(1)", "a register's name"),
         ("ptxemu.testing.explore(module, 1, 8, args)", "`module.kernel()`"),

@@ -101,16 +101,21 @@ def _check_outputs(launch: Launch) -> None:
     """No output may replace the kernel or another output. Only `--save` may replace an input, to update it."""
     source, recipe = launch.module._assembled.source.written.name, launch.recipe
     taken = {os.path.realpath(source): "the kernel's own file"}
-    inputs = dict.fromkeys(map(os.path.realpath, launch.files_read), "an input of the launch")
-    outputs: list[tuple[str, str, dict[str, str]]] = [(file, f"`{name}`", {}) for name, file in recipe.get("save", ())]
-    outputs += [(recipe.get(name), f"the {name}", inputs) for name in ("trace", "report") if name in recipe.flags]
-    for file, what, spared in outputs:
-        if (file, what) != ("-", "the trace"):
-            check_writable(Path(file))
-            if use := (spared | taken).get(real := os.path.realpath(file)):
-                raise LaunchError(f"cannot write {what} to `{file}`: it is {use}")
-            if os.path.isfile(real) or not os.path.exists(real):
-                taken[real] = f"taken by {what}"
+    inputs = set(map(os.path.realpath, launch.files_read))
+    outputs = [(file, f"`{name}`", False) for name, file in recipe.get("save", ())]
+    outputs += [(recipe.get(name), f"the {name}", True) for name in ("trace", "report") if name in recipe.flags]
+    for file, what, spares_inputs in outputs:
+        if file == "-":
+            if what != "the trace":
+                raise LaunchError(f"cannot write {what} to standard output", hint="name a file")
+            continue
+        check_writable(Path(file))
+        real = os.path.realpath(file)
+        if use := taken.get(real) or (spares_inputs and real in inputs and "an input of the launch"):
+            raise LaunchError(f"cannot write {what} to `{file}`: it is {use}")
+        # A device, such as /dev/null, can take several.
+        if os.path.isfile(real) or not os.path.exists(real):
+            taken[real] = f"taken by {what}"
 
 
 def _execute(launch: Launch, as_json: bool) -> KernelFault | None:

@@ -104,6 +104,9 @@ class _Packer:
     def argument(self, parameter: Parameter, value: Any) -> _Field:
         if _is_number(value) and not parameter.is_array:
             return _fixed(_convert(value, parameter.type))
+        if isinstance(value, int | float) and not isinstance(value, bool | np.generic):
+            hint = "give its fields as a tuple, or on the command line as `struct:FIELD+FIELD`"
+            raise LaunchError(f"it is an array or a struct of {parameter.size} bytes, not a number", hint=hint)
         is_address = isinstance(value, np.ndarray | Pointer | list | None) or hasattr(value, "__dlpack__")
         if is_address and TYPES[parameter.type].is_float:
             hint = "an array is passed by address; `.item()` gives its one element"

@@ -82,7 +82,7 @@ class Module:
             hint = "a template needs its arguments, as in `scale<float>`" if source.original else None
             raise self._assembled.unsupported or LaunchError(f"{source.written.name} has no kernel", hint=hint)
         message = f"there is no kernel named `{name}`" if name else "there are several kernels, so name one"
-        hint = did_you_mean(name, self._kernels) if name else None
+        hint = did_you_mean(name, self._kernels) if name else "use `kernel(NAME)`, or `--kernel NAME`"
         raise LaunchError(message, hint=hint, notes=[f"the kernels are {', '.join(self._kernels)}"])
 
     def variable(self, name: str, dtype: DTypeLike) -> NDArray[Any]:

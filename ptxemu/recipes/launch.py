@@ -91,7 +91,8 @@ class Launch:
         if fault and fault.kind != kind:
             fault.notes += [f"the launch expects fault[{kind}]"] * bool(kind)
             raise fault
-        failures = [f"the launch expects fault[{kind}], but the kernel finished"] if kind and not fault else []
+        unchecked = ", with the sanitizer off" * (kind in KINDS and "sanitize" not in self.keywords)
+        failures = [f"the launch expects fault[{kind}], but the kernel finished{unchecked}"] * bool(kind and not fault)
         for name, (actual, expected) in self._expected.items():
             before = self.before.get(self._labels.get(name, name))
             if mismatch := describe_mismatch(actual, expected, self._tolerance, before=before):

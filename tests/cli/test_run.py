@@ -128,6 +128,7 @@ def test_saving_follows_links_and_keeps_permissions(scratch):
         ("--save y=saxpy.ptx", "the kernel's own file"),
         ("--save y=out --save x=./out", "cannot write `x` to `./out`: it is taken by `y`"),
         ("--save y=out --trace out", "it is taken by `y`"),
+        ("--save y=-", "cannot write `y` to standard output"),
         ("--expect-fault oob", "is not one of 'out-of-bounds'"),
         ("--arg x=float:8", "C's is `f32`"),
         ("--var v=1", "no `.global` or `.const` variable"),
@@ -208,3 +209,9 @@ def test_only_save_replaces_an_input(flag, scratch):
     assert "it is an input of the launch" in command(f"run saxpy.ptx --arg y=y.npy {flag} y.npy", 2).stderr
     command("run saxpy.ptx --arg y=y.npy --save y=y.npy")
     assert np.load("y.npy")[:3].tolist() == [1, 3, 5]
+
+
+def test_a_missing_race_points_at_the_sanitizer(scratch):
+    write("saxpy.ptx", SAXPY)
+    assert "with the sanitizer off" in command("run saxpy.ptx --expect-fault race", 1).stderr
+    assert "sanitizer" not in command("run saxpy.ptx --expect-fault race --sanitize", 1).stderr
