@@ -92,7 +92,7 @@ def run_console(text):
         typed = "".join(each.removeprefix(PROMPT) for each in shown.splitlines(True) if each.startswith(PROMPT))
         status, output = run_command(line.replace("\\\n", " "), typed)
         assert matches(shown, output), f"$ {line}\n{output}"
-        shows_failure = re.search(r"error|fault|failed|unsupported|differ", shown)
+        shows_failure = re.search(r"error|fault|failed|unsupported|traces part", shown)
         assert status == 0 or (shows_failure and status < ptxemu.Error.exit_status), f"$ {line}\n{output}"
 
 
