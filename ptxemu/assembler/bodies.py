@@ -141,6 +141,9 @@ class BodyAssembler:
         else:
             operands = [resolve(each, self.scope) for each in node.operands]
         form, bound = bind(found, operands, self._setting, node.at)
+        if self.module.target.implies_ftz(node.opcode, node.modifiers):
+            flushing = candidates(node.opcode, ("ftz", *node.modifiers))
+            form, bound = bind(flushing + found, operands, self._setting, node.at)
         if node.opcode == "ret" and not self.function.is_kernel:
             branch = self.add("bra", [Term(node.at, symbol=self._end)], node.at, hidden=False)
             branch.guard, branch.guard_inverted = guard, inverted

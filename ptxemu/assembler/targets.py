@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from ptxemu.errors import AssemblyError, did_you_mean
+from ptxemu.errors import AssemblyError, UnsupportedError, did_you_mean
 from ptxemu.isa.declaration import Since
 from ptxemu.source import Position
 from ptxemu.syntax import nodes
@@ -41,6 +41,12 @@ class Target(NamedTuple):
         suits = self.name == since.sm if isinstance(since.sm, str) else self.architecture >= since.sm
         return suits and self.version >= since.ptx
 
+    def implies_ftz(self, opcode: str, words: tuple[str, ...]) -> bool:
+        """The first GPUs had no subnormal singles, and code for them still flushes those wherever `.ftz` could."""
+        # PTX 1.4 overlooked conversions to and from 64 bits.
+        overlooked = self.version == 1.4 and opcode == "cvt" and any(word.endswith("64") for word in words)
+        return self.architecture < 20 and "f32" in words and not overlooked
+
 
 def read_target(module: nodes.Module) -> Target:
     version, at = module.version[0] + min(module.version[1], 9) / 10, module.target_at
@@ -54,4 +60,6 @@ def read_target(module: nodes.Module) -> Target:
         raise AssemblyError(f"`{names[0]}` is not a target", at, hint=hint)
     target = Target(version, match[1], int(match[2]), options, at)
     target.require(Since(ptx=_FIRST_VERSIONS.get(target.name, version)), f"`.target {names[0]}`", at)
+    if version < 1.4:
+        raise UnsupportedError("PTX before version 1.4, which has other rules for parameters and rounding", at)
     return target
