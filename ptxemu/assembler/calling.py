@@ -7,13 +7,14 @@ parameter's address is a local address, and a call through a wrong prototype can
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ptxemu.assembler.matching import candidates
 from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared
 from ptxemu.assembler.symbols import Body, Function, Label, Prototype, RegisterGroup, Symbol, Variable
-from ptxemu.errors import AssemblyError
+from ptxemu.errors import AssemblyError, UnsupportedError
 from ptxemu.isa.special_registers import frame_base, stack_top
 from ptxemu.jit import U8
 from ptxemu.machine.program import Register
@@ -24,6 +25,8 @@ from ptxemu.syntax import nodes
 
 if TYPE_CHECKING:
     from ptxemu.assembler.bodies import BodyAssembler
+
+_DEVICE_RUNTIME = re.compile(r"(__)?cuda[A-Z]")
 
 
 def call(assembler: BodyAssembler, node: nodes.Instruction) -> None:
@@ -50,7 +53,8 @@ def call(assembler: BodyAssembler, node: nodes.Instruction) -> None:
         _move(assembler, argument, formal, stack_top, to_stack=True)
     assembler.add("call", [target], at, hidden=False)
     for result, formal in zip(results, prototype.results, strict=True):
-        _move(assembler, result, formal, stack_top, to_stack=False)
+        if not (isinstance(result, Term) and result.is_sink):
+            _move(assembler, result, formal, stack_top, to_stack=False)
     if guard:
         assembler.place(after)
 
@@ -73,6 +77,9 @@ def supply(assembler: BodyAssembler) -> Body:
     function, at = assembler.function, assembler.function.at
     assembler.body.supplied = True
     if not candidates(opcode := f"<extern {function.name}>", ()):
+        if _DEVICE_RUNTIME.match(function.name):
+            feature = f"dynamic parallelism or the rest of CUDA's device runtime (`{function.name}`)"
+            assembler.body.unsupported = UnsupportedError(feature, at)
         assembler.add("<undefined>", [], at)
         return assembler.body
     formals = function.prototype.results + function.prototype.parameters

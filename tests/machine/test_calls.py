@@ -1,5 +1,6 @@
 import pytest
 
+import ptxemu
 from tests.kernels import fault_of, per_thread
 
 FIBONACCI = """.func (.param .u32 result) fibonacci(.param .u32 argument) {
@@ -12,6 +13,17 @@ FIBONACCI = """.func (.param .u32 result) fibonacci(.param .u32 argument) {
 
 def test_recursion_to_a_different_depth_in_each_lane():
     assert per_thread("call (%r0), fibonacci, (%t);", 10, before=FIBONACCI) == [0, 1, 1, 2, 3, 5, 8, 13, 21, 34]
+
+
+def test_a_result_can_be_discarded():
+    assert per_thread("mov.u32 %r0, 7; call (_), fibonacci, (5);", 1, before=FIBONACCI) == [7]
+
+
+def test_dynamic_parallelism_is_refused_in_the_kernels_that_use_it():
+    declaration = ".extern .func __cudaCDP2LaunchDeviceV2();"
+    assert per_thread("mov.u32 %r0, 7;", 1, before=declaration) == [7]
+    with pytest.raises(ptxemu.UnsupportedError, match="dynamic parallelism"):
+        per_thread("call __cudaCDP2LaunchDeviceV2;", before=declaration)
 
 
 def test_a_struct_is_passed_by_value():
