@@ -88,6 +88,16 @@ class FlowGraph:
             not successors and (flow is Flow.TRAP or (flow is Flow.EXIT and len(block) == 1))
             for block, successors, flow in zip(self.blocks, self.successors, flows, strict=True)
         ]
+        # Unoptimised code gets to its one exit by a chain of bare jumps.
+        pending, predecessors = (
+            [index for index, is_doomed in enumerate(doomed) if is_doomed],
+            _reversed(self.successors),
+        )
+        while pending:
+            for index in predecessors[pending.pop()]:
+                if flows[index] is Flow.BRANCH and len(self.blocks[index]) == len(self.successors[index]) == 1:
+                    doomed[index] = True
+                    pending.append(index)
         return [[each for each in successors if not doomed[each]] or successors for successors in self.successors]
 
 

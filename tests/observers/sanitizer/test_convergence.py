@@ -22,8 +22,9 @@ def test_part_of_a_warp_skips_a_barrier(body):
     assert verdicts(f"setp.lt.u32 %p0, %t, ?; {body}", "16", "32") == (("divergence", 2), None)
 
 
-def test_lanes_may_exit_before_a_barrier():
-    assert verdict(f"{LOW} @%p0 bra END; bar.sync 0; st.global.u32 [%mine], 1; END: ret;") is None
+@pytest.mark.parametrize("leave", ["@%p0 bra END;", "@!%p0 bra STAY; bra.uni HOP; HOP: bra.uni END; STAY:"])
+def test_lanes_may_exit_before_a_barrier(leave):
+    assert verdict(f"{LOW} {leave} bar.sync 0; st.global.u32 [%mine], 1; END: ret;") is None
 
 
 def test_warps_must_agree_on_a_barriers_count():
