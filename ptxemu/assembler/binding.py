@@ -22,6 +22,8 @@ from ptxemu.machine.spaces import Space
 from ptxemu.source import Position
 from ptxemu.syntax import nodes
 
+_NOW_REQUIRED = {"mad": "rn", "shfl": "sync", "vote": "sync", "wmma": "aligned"}
+
 
 class Setting(NamedTuple):
     """Where an instruction stands. Those that the assembler adds have no `target` to obey."""
@@ -315,4 +317,4 @@ def _check_target(candidate: Candidate, also: Since | None, target: Target, at: 
     if (removed := declaration.removed) and target.allows(removed):
         message = f"`{candidate.name}` is gone from PTX {removed.ptx} on"
         message += f", for sm_{removed.sm} and later" * bool(removed.sm)
-        raise AssemblyError(message, at, hint="use the `.sync` form" if removed.sm == 70 else None)
+        raise AssemblyError(message, at, hint=f"use the `.{_NOW_REQUIRED[declaration.opcode]}` form")

@@ -75,7 +75,10 @@ class ModuleAssembler:
         """One that lasts longer than a call: global, const or shared."""
         described = variables.describe(node)
         if described.space not in (Space.GLOBAL, Space.CONST, Space.SHARED):
-            raise AssemblyError(f"a `.{described.space or 'reg'}` variable belongs inside a function", node.at)
+            what = f"a `.{described.space or 'reg'}` variable"
+            if self.target.version < 3.0:
+                raise UnsupportedError(f"{what} outside a function", node.at)
+            raise AssemblyError(f"{what} belongs inside a function", node.at)
         initializers.complete_size(described, node.initializer)
         for variable in self.expand_range(node, described):
             earlier = scope.names.get(variable.name)

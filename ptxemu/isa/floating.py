@@ -46,7 +46,8 @@ def mul(a: Lanes, b: Lanes, rnd: str | None, ftz: bool = False, sat: bool = Fals
 @instruction("fma.rnd.f64", "d = a, b, c", rnd=ROUNDINGS, sm=13, ptx=1.4)
 @instruction("mad.rnd{.ftz}{.sat}.f32", "d = a, b, c", rnd=ROUNDINGS, sm=20)
 @instruction("mad.rnd.f64", "d = a, b, c", rnd=ROUNDINGS, sm=13)
-def fma(a: Lanes, b: Lanes, c: Lanes, rnd: str, ftz: bool = False, sat: bool = False) -> Lanes:
+@instruction("mad{.ftz}{.sat}.f32", "d = a, b, c", removed=Since(20, 3.2))
+def fma(a: Lanes, b: Lanes, c: Lanes, rnd: str = "rn", ftz: bool = False, sat: bool = False) -> Lanes:
     result = arithmetic.multiply_add(a, b, c, Rounding.of(rnd), ftz)
     return saturate(result) if sat else result
 

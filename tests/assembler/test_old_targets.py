@@ -36,6 +36,18 @@ def test_ptx_1_4_keeps_subnormals_in_64_bit_conversions():
     assert result_of("cvt.f64.f32 wide, a; cvt.rn.f32.f64 d, wide", 1.4, "sm_13") == SUBNORMAL
 
 
+def test_mad_may_omit_its_rounding_only_in_old_code():
+    assert result_of("mad.f32 d, 2.0, 3.0, 1.0", 9.0, "sm_13") == np.float32(7).view(np.uint32)
+    with pytest.raises(ptxemu.AssemblyError, match=r"use the `\.rn` form"):
+        result_of("mad.f32 d, 2.0, 3.0, 1.0", 3.2, "sm_20")
+
+
+@pytest.mark.parametrize(("version", "error"), [(2.3, ptxemu.UnsupportedError), (3.0, ptxemu.AssemblyError)])
+def test_a_register_outside_any_function(version, error):
+    with pytest.raises(error, match=r"a `\.reg` variable"):
+        ptxemu.assemble(f".version {version} .target sm_20 .reg .u32 r; .entry k() {{ mov.u32 r, 1; }}").kernel()(1, 1)
+
+
 def test_parameters_declared_in_the_body_are_refused():
     with pytest.raises(ptxemu.UnsupportedError, match=r"before version 1\.4"):
         ptxemu.assemble(".version 1.3 .target sm_10 .entry k { .param .u64 out; exit; }")
