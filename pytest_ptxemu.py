@@ -3,7 +3,6 @@
 pytest loads this in every project of an environment, so it lies outside the package and imports it only at need.
 """
 
-import fnmatch
 import sys
 from collections.abc import Generator
 from pathlib import Path
@@ -26,8 +25,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    is_named = file_path.suffix == ".ptx" and parent.session.isinitpath(file_path)
-    if not is_named and not fnmatch.fnmatch(file_path.name, "test_*.ptx"):
+    if file_path.suffix not in (".ptx", ".cu"):
+        return None
+    if not file_path.name.startswith("test_") and not parent.session.isinitpath(file_path):
         return None
     # Dropping NULs lets UTF-16 through.
     if b"ptxemu:" not in file_path.read_bytes().replace(b"\0", b""):

@@ -15,6 +15,13 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def file_name(written: str) -> str:
+    """In a `.file`, compilers double a backslash and write what is not ASCII as octal bytes."""
+    escapes = re.compile(rb"\\([0-3][0-7]{2})|\\([\\\"])")
+    name = escapes.sub(lambda match: match[2] or bytes([int(match[1], 8)]), written.encode(errors="replace"))
+    return name.decode(errors="replace")
+
+
 class Position(NamedTuple):
     """Lines and columns count from 1."""
 

@@ -14,7 +14,7 @@ from ptxemu.assembler.symbols import AlreadyReported, Function, Opaque, Scope, V
 from ptxemu.assembler.targets import read_target
 from ptxemu.errors import AssemblyError, UnsupportedError
 from ptxemu.machine.spaces import FIRST_GLOBAL_SLOT, SLOT_BITS, Space
-from ptxemu.source import Source
+from ptxemu.source import Source, file_name
 from ptxemu.syntax import nodes, parse
 
 _KERNEL_DIRECTIVES = {
@@ -120,7 +120,9 @@ class ModuleAssembler:
         if tree.address_size == 32:
             self.unsupported = UnsupportedError("32-bit addresses (`.address_size 32`)", tree.target_at)
         directives = [node for node in tree.statements if isinstance(node, nodes.Directive)]
-        self.files = {each.arguments[0]: str(each.arguments[1]) for each in directives if each.name == "file"}
+        self.files = {
+            each.arguments[0]: file_name(str(each.arguments[1])) for each in directives if each.name == "file"
+        }
         for node in tree.statements:
             with self.reporting():
                 if isinstance(node, nodes.Variable):

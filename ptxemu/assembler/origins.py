@@ -23,7 +23,7 @@ class Origins:
         """Code inlined from the compiler's own library, such as `mma.h` or `tl.sum`, is charged to its caller."""
         place, caller = numbers[:3], numbers[3:]
         origin = self._line(place)
-        if caller and (origin is None or _COMPILERS_OWN.search(re.sub(r"\\+", "/", origin.file))):
+        if caller and (origin is None or _COMPILERS_OWN.search(origin.file.replace("\\", "/"))):
             # A caller that was itself inlined has been named by an earlier `.loc`.
             origin = self._charged.get(caller) or self._line(caller)
         self._charged[place] = origin

@@ -1,6 +1,7 @@
 """`ptxemu test`"""
 
 import contextlib
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,7 +26,7 @@ _HOW_TO_TEST = "a test is a `// ptxemu:` launch comment with `--expect` or `--ex
 def test(paths: tuple[Path, ...], show_coverage: bool, lcov: Path | None, **flags: Any) -> None:
     """Run the launches that expect something, under the sanitizer.
 
-    A PATH is a PTX file, or a folder to search for test_*.ptx; by default it is the current folder.
+    A PATH is a file, or a folder to search for test_*.ptx and test_*.cu; by default it is the current folder.
     """
     if lcov:
         check_writable(lcov)
@@ -44,7 +45,7 @@ def test(paths: tuple[Path, ...], show_coverage: bool, lcov: Path | None, **flag
 
 def _run_path(path: Path, flags: dict[str, Any]) -> Iterator[int]:
     """The exit status of each test."""
-    found = (each for each in path.rglob("test_*.ptx") if not _is_hidden(each.relative_to(path)))
+    found = (each for each in path.rglob("test_*") if _may_hold_tests(each) and not _is_hidden(each.relative_to(path)))
     for file in sorted(found) if path.is_dir() else [path]:
         try:
             if not (tests := read_tests(file, flags)) and file is path:
@@ -61,6 +62,13 @@ def _run_path(path: Path, flags: dict[str, Any]) -> Iterator[int]:
             if verdict.status:
                 terminal.tell(verdict.report + f"\nthe kernel printed:\n{verdict.stdout}" * bool(verdict.stdout))
             yield verdict.status
+
+
+def _may_hold_tests(path: Path) -> bool:
+    """A project's other `test_*.cu` files are host programs, which must not be compiled."""
+    if path.suffix == ".cu":
+        return path.is_file() and os.access(path, os.R_OK) and b"ptxemu:" in path.read_bytes()
+    return path.suffix == ".ptx"
 
 
 def _is_hidden(path: Path) -> bool:

@@ -1,6 +1,7 @@
 """The headers of a `.cu` file: the user's own, and stand-ins for the host's."""
 
 import hashlib
+import math
 import os
 import re
 from pathlib import Path
@@ -10,30 +11,39 @@ from ptxemu.limits import MAX_SOURCE_BYTES
 _MENTION = re.compile(r'(?:#(?:\s|/\*.*?\*/)*include(?:_next)?\b|__has_include\s*\()\s*(?:"([^"\n]*)"|<([^>\n]*)>)?')
 
 
-def _stand_in(header: str, names: str = "") -> str:
-    usings = [f"using cuda::std::{name};" for name in names.split()]
-    usings += [f"namespace std {{ {using} }}" for using in usings]
-    return "\n".join(["#pragma once", f"#include <cuda/std/{header}>", *usings])
+def _from_libcudacxx(header: str, names: str = "") -> str:
+    usings = "".join(f"using cuda::std::{name};\n" for name in names.split())
+    return f"#include <cuda/std/{header}>\n{usings}{_also_in_std(names)}"
+
+
+def _also_in_std(names: str) -> str:
+    return "".join(f"namespace std {{ using ::{name}; }}\n" for name in names.split())
+
+
+def _defaults(**macros: float) -> str:
+    return "".join(f"#ifndef {name}\n#define {name} {value}\n#endif\n" for name, value in macros.items())
 
 
 _INTEGERS = " ".join(f"{sign}int{size}_t" for sign in ("", "u") for size in (8, 16, 32, 64, "ptr", "max"))
+_MATH = """abs acos asin atan atan2 cbrt ceil copysign cos cosh erf erfc exp exp2 expm1 fabs floor fma fmax fmin fmod
+hypot isfinite isinf isnan ldexp log log10 log1p log2 pow rint round signbit sin sinh sqrt tan tanh trunc"""
 _C_HEADERS = {
     "assert": "",
-    "float": _stand_in("cfloat"),
-    "limits": _stand_in("climits"),
-    "math": "#pragma once\n#include <cuda/std/cmath>\n#include <math_constants.h>\n"
-    "#ifndef INFINITY\n#define INFINITY CUDART_INF_F\n#endif\n#ifndef NAN\n#define NAN CUDART_NAN_F\n#endif\n"
-    "#ifndef M_PI\n#define M_PI CUDART_PI\n#endif",
-    "stddef": _stand_in("cstddef", "size_t ptrdiff_t"),
-    "stdint": _stand_in("cstdint", _INTEGERS),
-    "stdio": "",
-    "stdlib": "",
-    "string": "",
+    "float": _from_libcudacxx("cfloat"),
+    "limits": _from_libcudacxx("climits"),
+    "math": _from_libcudacxx("cmath") + _also_in_std(_MATH) + _defaults(M_PI=math.pi, M_E=math.e),
+    "stddef": _also_in_std("size_t ptrdiff_t"),
+    "stdint": _from_libcudacxx("cstdint", _INTEGERS),
+    "stdio": _also_in_std("printf"),
+    "stdlib": _also_in_std("malloc free"),
+    "string": _also_in_std("memcpy memset"),
 }
 
-STAND_INS = {name: f"{text}\n" for stem, text in _C_HEADERS.items() for name in (f"{stem}.h", f"c{stem}")}
-"""NVRTC has no C library's headers, though most files name some. What device code may use of them is built in, or is
-in libcu++."""
+# NVRTC has none of the C library's headers, though most files name some. What device code may use of them is built in,
+# or is in libcu++. Of the driver's header, which NVRTC refuses, device code needs only the type of a tensor map.
+STAND_INS = {name: text for stem, text in _C_HEADERS.items() for name in (f"{stem}.h", f"c{stem}")} | {
+    "cuda.h": "#pragma once\ntypedef struct alignas(128) CUtensorMap_st { char opaque[128]; } CUtensorMap;\n"
+}
 
 
 def local_headers(text: str, path: Path) -> dict[str, str] | None:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from ptxemu.source import Entry
+from ptxemu.source import Entry, file_name
 
 _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"(.*?)"', re.MULTILINE)
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\([^{]*\{[^}]*?\.loc\s+(\d+)\s+(\d+)|\.entry\s+([\w$]+)")
@@ -63,7 +63,7 @@ def describe_kernels(ptx: str, read: Callable[[str], str]) -> tuple[list[Signatu
     for signature, (_, file, line, _) in zip(signatures, kernels, strict=True):
         name = signature.path + signature.arguments
         # A kernel's first `.loc` is its own heading.
-        lines = read(files[file]).split("\n")[max(int(line) - 1, 0) :] if file in files else []
+        lines = read(file_name(files[file])).split("\n")[max(int(line) - 1, 0) :] if file in files else []
         parameters = parameter_names("\n".join(lines[:_LONGEST_HEADING_LINES]), signature.path.rpartition("::")[2])
         entries.append(Entry(signature.symbol, name if uses[name] == 1 else str(signature), parameters))
     return signatures, entries

@@ -1,5 +1,6 @@
 """NVIDIA's run-time compiler, and the headers that come with it in NVIDIA's wheels."""
 
+import ctypes
 import importlib.metadata
 import os
 import re
@@ -19,6 +20,7 @@ _WHEELS = (
     "cuda-bindings",
     "pycxxfilt",
 )
+_OLDEST_ARCHITECTURE = 75
 _LIBRARY_VARIABLE = re.compile(r"^[.\w ]*\.global [.\w ]* (_ZN\w*?4cuda\w+).*;\n", re.MULTILINE)
 
 
@@ -41,24 +43,24 @@ class Toolkit:
             message = f"compiling CUDA C++ needs the `cuda` extra, and `{error.name}` is not installed"
             raise LaunchError(message, hint=hint) from None
         self.versions = [wheel.version for wheel in wheels]
+        self._compiler = wheels[0]
         root = f"nvidia/cu{wheels[0].version.partition('.')[0]}/include"
         folders = dict.fromkeys(str(wheel.locate_file(root + each)) for wheel in wheels for each in ("", "/cccl"))
         self._includes = [f"--include-path={folder}" for folder in folders if os.path.isdir(folder)]
 
     def options(self, architecture: int) -> list[str]:
         """From Hopper on, the target with an `a` adds what only that chip has, such as `wgmma`."""
+        if architecture < _OLDEST_ARCHITECTURE:
+            raise LaunchError(f"CUDA 13 cannot compile for sm_{architecture}", limit="chip")
         target = f"compute_{architecture}{'a' * (architecture >= 90)}"
         return [f"--gpu-architecture={target}", "--generate-line-info", "--std=c++20", *self._includes]
 
     def compile(self, text: str, path: Path, options: Sequence[str], instances: Sequence[str]) -> Output:
+        self._load_compiler()
         from cuda.bindings import nvrtc
 
         names, contents = _encoded(list(STAND_INS)), _encoded(list(STAND_INS.values()))
-        try:
-            created = nvrtc.nvrtcCreateProgram(text.encode(), os.fsencode(path), len(names), contents, names)
-        except RuntimeError as error:
-            raise LaunchError(f"NVRTC could not be loaded: {error}") from None
-        program = _checked(created)
+        program = _checked(nvrtc.nvrtcCreateProgram(text.encode(), os.fsencode(path), len(names), contents, names))
         try:
             for instance in _encoded(instances):
                 _checked(nvrtc.nvrtcAddNameExpression(program, instance))
@@ -71,6 +73,15 @@ class Toolkit:
             return Output(_without_unused_constants(ptx), log, symbols)
         finally:
             nvrtc.nvrtcDestroyProgram(program)
+
+    def _load_compiler(self) -> None:
+        """The bindings take a library that is already loaded, and would otherwise search the machine."""
+        for file in self._compiler.files or ():
+            if re.fullmatch(r"libnvrtc\.so\.\d+|nvrtc64_\d+_\d+\.dll", file.name):
+                try:
+                    ctypes.CDLL(str(file.locate()))
+                except OSError as error:
+                    raise LaunchError(f"NVRTC could not be loaded: {error}") from None
 
 
 def _without_unused_constants(ptx: str) -> str:

@@ -38,6 +38,7 @@ def code_names(program: Program) -> dict[str, list[int]]:
     for function in (each for each in program.functions if not each.supplied):
         for name, pc in (function.name, function.pcs.start), *function.labels.items():
             names.setdefault(name, []).append(pc)
+    names |= {entry.name: names[entry.symbol] for entry in program.source.entries if entry.symbol in names}
     return names
 
 

@@ -69,7 +69,7 @@ class Gpu:
     ) -> str:
         """As calling the kernel does, it changes arrays and variables in place. Returns what the kernel printed."""
         module, program = self.load(kernel._module, fmad=fmad), kernel._program
-        function = call("cuModuleGetFunction", module.handle, kernel.name.encode())
+        function = call("cuModuleGetFunction", module.handle, kernel._function.name.encode())
         configuration = _configuration(kernel, function, grid, block, shared_mem, cluster, cooperative)
         stack_bytes = min(max(program.stack_limit, _DEFAULT_STACK_BYTES), _LARGEST_STACK_BYTES)
         if stack_bytes > call("cuCtxGetLimit", stack := constant(cuda.CUlimit, "stack_size")):

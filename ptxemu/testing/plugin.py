@@ -52,7 +52,8 @@ def reword(report: pytest.TestReport, raised: pytest.ExceptionInfo[BaseException
     if not isinstance(error := raised.value, Error):
         return
     package = Path(__file__).parents[1]
-    caller = next(each for each in reversed(raised.traceback) if not Path(each.path).is_relative_to(package))
+    outside = (each for each in reversed(raised.traceback) if not Path(each.path).is_relative_to(package))
+    caller = next(each for each in outside if not each.frame.f_globals.get("__name__", "").startswith("triton."))
     place = f"from {os.path.relpath(caller.path)}:{caller.lineno + 1}, in {caller.name}"
     report.longrepr = "\n".join([str(error), "", place, *getattr(error, "__notes__", ())])
     if isinstance(error, KernelFault) and error.stdout:

@@ -1,5 +1,6 @@
 """`.cu` files, through the library and the command line."""
 
+import importlib.metadata
 import pickle
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import ptxemu
 from ptxemu.cuda.nvrtc import Toolkit
 from tests import extras
-from tests.commands import PROGRAMS, command, write
+from tests.commands import PROGRAMS, command, start_python, write
 
 extras.require("cuda")
 pytestmark = pytest.mark.usefixtures("scratch")
@@ -47,8 +48,10 @@ def test_a_pipeline_and_the_c_headers():
         #include <math.h>
         #include <stdio.h>
         #include <stdint.h>
+        #include <cuda.h>
         #include <cuda_runtime.h>
         #include <cuda/pipeline>
+        static_assert(sizeof(CUtensorMap) == 128);
         __global__ void reverse(const uint32_t* in, std::uint32_t* out) {
             __shared__ uint32_t staged[32];
             auto pipe = cuda::make_pipeline();
@@ -58,11 +61,15 @@ def test_a_pipeline_and_the_c_headers():
             pipe.consumer_wait();
             __syncthreads();
             out[threadIdx.x] = staged[31 - threadIdx.x];
-            if (threadIdx.x == 0) printf("%g %g %g\\n", FLT_MAX, -INFINITY, sqrtf(in[4]));
+            if (threadIdx.x == 0) printf("%g %g %g\\n", FLT_MAX, -INFINITY, std::sqrt(1.0f * in[4]));
         }""")
     values, out = np.arange(32, dtype=np.uint32), np.zeros(32, np.uint32)
     assert module.kernel()(1, 32, [values, out], sanitize=True).stdout == "3.40282e+38 -inf 2\n"
     assert (out == values[::-1]).all()
+
+
+def test_the_compiler_is_the_wheels():
+    assert f"V{importlib.metadata.version('nvidia-cuda-nvrtc')}" in load(FILL)._assembled.source.text
 
 
 def test_the_commands_take_it():
@@ -70,12 +77,28 @@ def test_the_commands_take_it():
     assert "[7 7 7 7]" in command("run k.cu").stdout
     assert "fill(out: .u64, value: .u32)" in command("check k.cu").stdout
     assert "st.global" in command("disasm k.cu").stdout
-    assert "1 passed" in command("test k.cu").stdout
+    assert "Breakpoint 1" in command("debug k.cu", input="break fill\nquit\n").stdout
     for flags in "--trace -", "--profile":
         assert "k.cu:3: out[threadIdx.x] = value;" in command(f"run k.cu {flags}").stdout
     report = command("run k.cu --arg out=s32:3", status=1).stderr
     assert "compiled from k.cu:3: out[threadIdx.x] = value;" in report
     assert "of `out`" in report
+
+
+def test_it_is_collected_as_a_test():
+    write("test_fill.cu", FILL)
+    write("test_host.cu", "int main() {}")
+    assert "1 passed, 0 failed" in command("test").stdout
+    # The plugin is named, since ptxemu may not be installed.
+    process = start_python("-m", "pytest", "-p", "pytest_ptxemu", environment={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
+    assert "1 passed in" in process.communicate()[0]
+
+
+def test_a_header_with_an_unusual_name():
+    write("mon dossier/é.cuh", FILL)
+    kernel = load('#include "mon dossier/é.cuh"').kernel()
+    with pytest.raises(ptxemu.KernelFault, match=r"(?s)of `out`.*é\.cuh:3: out\[threadIdx"):
+        kernel(1, 4, [np.zeros(3, np.int32), 7])
 
 
 @pytest.mark.parametrize("flags", ["--save out=k.cu", "--trace k.cu", "--report k.cu"])
@@ -137,6 +160,8 @@ def test_each_chip_has_its_own_code_and_the_same_variables():
         assert result_of(module.kernel(), chip=chip) == architecture
     assert module.variable("total", np.int32)[0] == 5 + 1 + 2 + 3 + 4
     assert "[890]" in command("run k.cu --block 1 --arg out=s32:1 --chip ada").stdout
+    with pytest.raises(ptxemu.LaunchError, match="cannot compile for sm_70"):
+        result_of(module.kernel(), chip="v100")
 
 
 @pytest.mark.parametrize(("include", "compilations"), [('"lib/outer.cuh"', 2), ("NAME", 3)])

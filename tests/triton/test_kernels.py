@@ -114,8 +114,8 @@ def test_persistent_matmul_through_tma(dtype, tile, blocks):
 
 def test_warp_specialization():
     a, b, c = small_integers(torch.float16)
-    # Triton 3.6 sets up unused mbarriers where TMA later writes, with no proxy fence between.
-    checks = ptxemu.Checks(kinds=["race", "uninitialized"]) if triton.__version__.startswith("3.6") else True
+    # Before 3.8, Triton sets up unused mbarriers where TMA later writes, with no proxy fence between.
+    checks = ptxemu.Checks(kinds=["race", "uninitialized"]) if triton.__version__.startswith(("3.6", "3.7")) else True
     with ptxemu.triton.enable(sanitize=checks):
         compiled = persistent_matmul[(2,)](a, b, c, 200, 144, 208, TILE=128, SPECIALIZE=True)
     assert compiled.metadata.num_warps > 4
