@@ -47,13 +47,18 @@ class PtxItem(pytest.Item):
         return self.path, self._test.line - 1, f"{self.path.name}::{self.name}"
 
 
+_GO_BETWEENS = {"ptxemu", "triton", "contextlib"}
+
+
+def _package_of(entry: Any) -> str:
+    return str(entry.frame.f_globals.get("__name__")).partition(".")[0]
+
+
 def reword(report: pytest.TestReport, raised: pytest.ExceptionInfo[BaseException]) -> None:
     """Show an error of ptxemu's as its own report, with the user's line that led to it and Hypothesis's notes."""
     if not isinstance(error := raised.value, Error):
         return
-    package = Path(__file__).parents[1]
-    outside = (each for each in reversed(raised.traceback) if not Path(each.path).is_relative_to(package))
-    caller = next(each for each in outside if not each.frame.f_globals.get("__name__", "").startswith("triton."))
+    caller = next(each for each in reversed(raised.traceback) if _package_of(each) not in _GO_BETWEENS)
     place = f"from {os.path.relpath(caller.path)}:{caller.lineno + 1}, in {caller.name}"
     report.longrepr = "\n".join([str(error), "", place, *getattr(error, "__notes__", ())])
     if isinstance(error, KernelFault) and error.stdout:
