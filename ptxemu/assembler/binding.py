@@ -110,6 +110,8 @@ class _Binder:
         if isinstance(verdict, str):
             raise AssemblyError(f"`{self.candidate.name}`: {verdict}", self.at)
         if isinstance(verdict, Unsupported):
+            if target:
+                target.require(Since(verdict.sm), verdict.feature, self.at)
             raise UnsupportedError(verdict.feature, self.at)
         if target:
             _check_target(self.candidate, verdict, target, self.at)
@@ -146,7 +148,8 @@ class _Binder:
             self._list(slot, operand)
             self.literals[f"{slot.name}_length"] = len(self.operands) - start
         else:
-            if isinstance(operand, Group) and operand.shape == "{}" and len(operand.items) == 1:
+            is_bit_move = self.candidate.declaration.opcode == "mov" and slot.type and slot.type.kind == "b"
+            if is_bit_move and isinstance(operand, Group) and operand.shape == "{}" and len(operand.items) == 1:
                 operand = operand.items[0]
             self._value(slot, operand, may_sink=may_sink)
             is_literal = isinstance(operand, Term) and operand.literal
@@ -167,7 +170,9 @@ class _Binder:
     def _pair(self, slot: Slot, operand: Resolved) -> None:
         first, second = slot.parts
         if isinstance(operand, Group) and operand.shape == "|":
-            self._slot(first, operand.items[0], may_sink=True)
+            if all(isinstance(each, Term) and each.is_sink for each in operand.items):
+                raise AssemblyError("at least one result must be a register", operand.at)
+            self._slot(first, operand.items[0], may_sink=self.candidate.declaration.opcode != "shfl")
             self._slot(second, operand.items[1], may_sink=True)
         elif second.optional:
             self._slot(first, operand)
@@ -180,6 +185,8 @@ class _Binder:
         if slot.length not in (0, len(items)):
             wanted = "one value" if slot.length == 1 else f"a list of {slot.length} in braces"
             raise WrongShape(f"`{self.candidate.name}` needs {wanted} here, not {len(items)}", operand.at)
+        if items[0] is operand and slot.length and not slot.wider and "vec" not in self.candidate.modifiers:
+            raise WrongShape(f"`{self.candidate.name}` needs braces here, even around one value", operand.at)
         start = len(self.kinds)
         for item in items:
             self._value(slot, item, may_sink=len(items) > 1 and slot.syntax is Syntax.LIST)
@@ -209,11 +216,16 @@ class _Binder:
         elif slot.is_result and (not term.register or term.offset or term.inverted or term.symbol):
             raise AssemblyError("the result must go to a register", term.at, hint="the destination comes first")
         elif term.literal:
+            # A texture's coordinates are declared as bits only because a layer's number stands among the floats.
+            is_raw = type.kind == "b" and self.candidate.declaration.opcode not in ("tex", "tld4")
+            if isinstance(term.literal, nodes.Float) and is_raw and term.literal.width != type.bits:
+                message = f"this constant has {term.literal.width} bits, so it cannot be a `.{type}` operand"
+                raise AssemblyError(message, term.at, hint="a constant of 32 bits is written as `0f3F800000`")
             self._add(OperandKind(type.lanes, has_number=True), Operand(number=literal_bits(term.literal, type)))
         elif term.special:
             self._special(type, term, slot.wider)
         elif term.symbol or term.base:
-            if not self.candidate.declaration.takes_names:
+            if not self._takes_address(term):
                 raise AssemblyError("an address cannot be used here", term.at, hint="`mov` it to a register first")
             if type.is_float or type.bits < 32:
                 raise AssemblyError(f"an address is not a `.{type}`", term.at)
@@ -224,6 +236,16 @@ class _Binder:
             if term.offset and type.kind not in ("b", "u", "s"):
                 raise AssemblyError(f"an integer cannot be added to a `.{type}`", term.at)
             self._sum(type, term)
+
+    def _takes_address(self, term: Term) -> bool:
+        """ptxas takes a function or a sum for a constant anywhere, but a bare variable only in a few instructions."""
+        declaration, variable = self.candidate.declaration, term.symbol
+        if isinstance(variable, Variable) and declaration.takes_names and "space" in self.candidate.modifiers:
+            self._space_of(term, self.candidate.modifiers["space"])
+        if isinstance(variable, Variable) and variable.on_stack and not variable.is_formal:
+            raise AssemblyError(f"`{variable.name}` is passed in a call, so it has no address", term.at)
+        is_constant = isinstance(variable, Function) or (bool(term.offset) and not term.indexed)
+        return is_constant or (declaration.takes_names and declaration.opcode != "cvt")
 
     def _decorations(self, slot: Slot, term: Term) -> None:
         for name, value, text in (("selector", term.selector, "a selector"), ("negated", term.negated, "`-`")):
@@ -259,6 +281,10 @@ class _Binder:
         if isinstance(term, Group) or not (bracketed or (term.indexed and not slot.parts)):
             raise WrongShape("expected an address in brackets" + ", with coordinates" * bool(slot.parts), operand.at)
         if isinstance(term.literal, nodes.Integer):
+            if slot.space is not Space.LOCAL:
+                raise AssemblyError(
+                    "only a `.local` address can be a bare integer", term.at, hint="`mov` it to a register"
+                )
             term = Term(term.at, offset=term.literal.value)
         elif term.is_sink or term.literal or term.special or term.inverted or term.negated or term.selector:
             raise AssemblyError("an address is a register, a variable or an integer, plus a constant", term.at)
@@ -271,7 +297,8 @@ class _Binder:
     def _space_of(self, term: Term, space: Space) -> Space:
         """A variable's own space decides; the `.param` variables of calls are in local memory."""
         variable, name = term.symbol, self.candidate.name
-        is_store = self.candidate.declaration.opcode == "st"
+        opcode = self.candidate.declaration.opcode
+        is_store, must_name_space = opcode == "st", opcode != "cp"
         if variable is None:
             in_kernel = "param::entry" in self.candidate.words or (self.setting.in_kernel and not is_store)
             return Space.LOCAL if space is Space.PARAM and not in_kernel else space
@@ -281,6 +308,10 @@ class _Binder:
         if space not in (Space.GENERIC, variable.space, actual) and (space, actual) != (Space.CLUSTER, Space.SHARED):
             raise AssemblyError(
                 f"`{variable.name}` is in `.{variable.space}` memory, which `{name}` does not use", term.at
+            )
+        if space is Space.GENERIC and variable.space in (Space.CONST, Space.PARAM) and must_name_space:
+            raise AssemblyError(
+                f"`{variable.name}` is in `.{variable.space}` memory, which `{name}` must name", term.at
             )
         if is_store and variable.is_input and space is Space.PARAM:
             raise AssemblyError(f"the parameter `{variable.name}` is read-only", term.at)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ptxemu import limits
 from ptxemu.assembler import calling, variables
 from ptxemu.assembler.binding import Setting, bind
-from ptxemu.assembler.matching import candidates, no_candidate
+from ptxemu.assembler.matching import candidates, no_candidate, refuse_unsupported
 from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared
 from ptxemu.assembler.origins import Origins
 from ptxemu.assembler.propagation import mark_constants
@@ -112,6 +112,8 @@ class BodyAssembler:
             case nodes.Label():
                 if isinstance(label := self.scope.labels[node.name], Label):
                     self.place(label)
+                if node.name in self.scope.names:
+                    raise AssemblyError(f"`{node.name}` is declared twice", node.at)
             case nodes.Variable():
                 with self.module.declaring(node, self.scope):
                     self._declare(node)
@@ -129,7 +131,9 @@ class BodyAssembler:
                 self.module.declare_function(node)
 
     def _instruction(self, node: nodes.Instruction) -> None:
-        if not (found := candidates(node.opcode, node.modifiers)):
+        found = candidates(node.opcode, node.modifiers)
+        refuse_unsupported(node, self.module.target, has_candidates=bool(found))
+        if not found:
             raise no_candidate(node.opcode, node.modifiers, self.module.target, node.at)
         flow = found[0].declaration.flow
         if flow is Flow.CALL:
@@ -172,6 +176,8 @@ class BodyAssembler:
 
     def _declare(self, node: nodes.Variable) -> None:
         variable = variables.describe(node)
+        if linkage := variables.LINKAGES.intersection(node.qualifiers):
+            raise AssemblyError(f"`.{linkage.pop()}` does not belong inside a function", node.at)
         if variable.space is None and node.range_size is not None:
             self.scope.declare_registers(variable, node.range_size)
         elif variable.space is None:

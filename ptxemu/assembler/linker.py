@@ -63,7 +63,7 @@ def lay_out_shared(
                 )
                 raise AssemblyError(message, variable.at)._locate(module.source)
     dynamic = [variable for variable in variables if variable.is_extern]
-    start = aligned(size, max([16, *(variable.alignment for variable in dynamic)]))
+    start = aligned(size, max((max(variable.alignment, 16) for variable in dynamic), default=1))
     return offsets | dict.fromkeys(dynamic, start), size, start
 
 

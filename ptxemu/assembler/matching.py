@@ -7,9 +7,10 @@ from typing import Any
 
 from ptxemu.assembler.targets import NEWEST_KNOWN_VERSION, Target
 from ptxemu.errors import AssemblyError, Error, UnsupportedError, did_you_mean
-from ptxemu.isa.declaration import DECLARATIONS, UNSUPPORTED, Declaration, Match, parameter_names
+from ptxemu.isa.declaration import DECLARATIONS, UNSUPPORTED, Declaration, Match, Since, parameter_names
 from ptxemu.isa.signature import Slot
 from ptxemu.source import Position
+from ptxemu.syntax import nodes
 
 # What people who know CUDA C or another assembly language write first.
 _FOREIGN_WORDS = {
@@ -18,6 +19,8 @@ _FOREIGN_WORDS = {
     "i16": "s16", "i32": "s32", "i64": "s64", "float": "f32", "double": "f64", "gte": "ge", "lte": "le",
 }  # fmt: skip
 _CHOICES_SHOWN = 14
+# ptxas lets these be written twice, and no others.
+_REPEATABLE = {"sat", "satfinite", "relu", "cc", "approx", "NaN", "shiftamt", "sync", "uni"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,7 @@ class Candidate:
 
 @functools.lru_cache(maxsize=1 << 14)
 def candidates(opcode: str, words: tuple[str, ...]) -> tuple[Candidate, ...]:
+    words = tuple(word for index, word in enumerate(words) if word not in _REPEATABLE or word not in words[:index])
     matches = ((declaration, declaration.match(words)) for declaration in DECLARATIONS.get(opcode, ()))
     return tuple(
         Candidate(each, words, match.values, each.signature(match.values), frozenset(parameter_names(each.meaning)))
@@ -45,11 +49,17 @@ def candidates(opcode: str, words: tuple[str, ...]) -> tuple[Candidate, ...]:
     )
 
 
+def refuse_unsupported(node: nodes.Instruction, target: Target, *, has_candidates: bool) -> None:
+    """Raises if it is valid PTX that ptxemu lacks, or would be on a newer target."""
+    count = len(node.operands) if has_candidates else None
+    for refusal in sorted(UNSUPPORTED.get(node.opcode, ()), key=lambda each: -each.sm):
+        if refusal.modifiers.issubset(node.modifiers) and refusal.operands in (count, len(node.operands)):
+            target.require(Since(refusal.sm), refusal.feature, node.at)
+            raise UnsupportedError(refusal.feature, node.at)
+
+
 def no_candidate(opcode: str, words: Sequence[str], target: Target, at: Position) -> Error:
     name = ".".join((opcode, *words))
-    for refusal in UNSUPPORTED.get(opcode, ()):
-        if refusal.modifiers.issubset(words):
-            return UnsupportedError(refusal.feature, at)
     error = _explain(opcode, words, at) if opcode in DECLARATIONS else _unknown_opcode(opcode, at)
     if target.version > NEWEST_KNOWN_VERSION:
         return UnsupportedError(f"`{name}`, which is not in PTX {NEWEST_KNOWN_VERSION}", at, hint=error.hint)
@@ -67,10 +77,13 @@ def _explain(opcode: str, words: Sequence[str], at: Position) -> AssemblyError:
         return len(pair[1].unknown) + len(pair[1].missing), len(pair[1].unknown)
 
     declarations = DECLARATIONS[opcode]
-    nearest, match = min(((each, each.match(words)) for each in declarations), key=distance)
+    matches = [(each, each.match(words)) for each in declarations]
+    nearest, match = min(matches, key=distance)
     name, notes = ".".join((opcode, *words)), [f"the nearest form is {nearest.pattern}"]
     if not match.unknown:
-        return AssemblyError(f"`{name}` lacks {_one_of(match.missing[0].choices)}", at, notes=notes)
+        lacking = [other.missing[0] for each, other in matches if distance((each, other)) == distance((nearest, match))]
+        wanted = dict.fromkeys(word for each in lacking if each.name == match.missing[0].name for word in each.choices)
+        return AssemblyError(f"`{name}` lacks {_one_of(list(wanted))}", at, notes=notes)
 
     word = match.unknown[0]
     if any(word in modifier.choices for each in declarations for modifier in each.modifiers):

@@ -10,18 +10,13 @@ from types import TracebackType
 from ptxemu import limits
 from ptxemu.assembler import calling, initializers, variables
 from ptxemu.assembler.bodies import BodyAssembler
+from ptxemu.assembler.directives import check_directive, check_linkage
 from ptxemu.assembler.symbols import AlreadyReported, Function, Opaque, Scope, Variable
 from ptxemu.assembler.targets import read_target
 from ptxemu.errors import AssemblyError, UnsupportedError
 from ptxemu.machine.spaces import FIRST_GLOBAL_SLOT, SLOT_BITS, Space
 from ptxemu.source import Source, file_name
 from ptxemu.syntax import nodes, parse
-
-_KERNEL_DIRECTIVES = {
-    "maxntid": 3, "reqntid": 3, "reqnctapercluster": 3, "maxnreg": 1, "minnctapersm": 1, "maxnctapersm": 1,
-    "maxclusterrank": 1, "explicitcluster": 0, "blocksareclusters": 0,
-}  # fmt: skip
-_FUNCTION_DIRECTIVES = {"noreturn": 0, "abi_preserve": 1, "abi_preserve_control": 1}
 
 
 class ModuleAssembler:
@@ -82,6 +77,8 @@ class ModuleAssembler:
         initializers.complete_size(described, node.initializer)
         for variable in self.expand_range(node, described):
             earlier = scope.names.get(variable.name)
+            if isinstance(earlier, Variable) and earlier.element_size != variable.element_size and earlier.is_extern:
+                raise AssemblyError(f"`{node.name}` does not match its declaration on line {earlier.at.line}", node.at)
             if isinstance(earlier, Variable) and earlier.space is variable.space and variable.is_extern:
                 continue
             self._place(variable)
@@ -112,8 +109,12 @@ class ModuleAssembler:
         if node.body:
             function.prototype, function.at = prototype, node.at
         for directive in node.directives:
-            with self.reporting():
-                self._tune(function, directive)
+            if directive.name != "pragma":
+                with self.reporting():
+                    check_directive(node, directive, self.target)
+                    function.directives[directive.name] = directive.arguments
+        with self.reporting():
+            check_linkage(node)
         return function
 
     def _assemble(self, tree: nodes.Module) -> None:
@@ -152,20 +153,6 @@ class ModuleAssembler:
             return
         if node.body:
             function.body = BodyAssembler(self, function).assemble(node.body)
-
-    def _tune(self, function: Function, directive: nodes.Directive) -> None:
-        if directive.name == "pragma":
-            return
-        allowed = _KERNEL_DIRECTIVES if function.is_kernel else _FUNCTION_DIRECTIVES
-        if directive.name not in allowed:
-            kind = "kernel" if function.is_kernel else "function"
-            raise AssemblyError(f"`.{directive.name}` does not apply to a {kind}", directive.at)
-        most, arguments = allowed[directive.name], directive.arguments
-        if not min(most, 1) <= len(arguments) <= most or not all(isinstance(n, int) and n > 0 for n in arguments):
-            raise AssemblyError(
-                f"`.{directive.name}` takes {'up to ' * (most > 1)}{most} positive numbers", directive.at
-            )
-        function.directives[directive.name] = arguments
 
     def _alias(self, directive: nodes.Directive) -> None:
         alias, original = (*(self.scope.find(str(name)) for name in directive.arguments), None, None)[:2]

@@ -48,6 +48,7 @@ class Variable:
     initial: bytes = b""
     on_stack: bool = False
     """A `.param` of a call or a function, which lives in local memory."""
+    is_formal: bool = False
     is_input: bool = False
 
     @property

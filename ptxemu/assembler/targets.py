@@ -10,7 +10,7 @@ from ptxemu.syntax import nodes
 
 NEWEST_KNOWN_VERSION = 9.0
 
-_FIRST_VERSIONS = {
+FIRST_VERSIONS = {
     "10": 1.0, "11": 1.0, "12": 1.2, "13": 1.2, "20": 2.0, "21": 2.0, "30": 3.0, "32": 4.0, "35": 3.1, "37": 4.1,
     "50": 4.0, "52": 4.1, "53": 4.2, "60": 5.0, "61": 5.0, "62": 5.0, "70": 6.0, "72": 6.1, "75": 6.3, "80": 7.0,
     "86": 7.1, "87": 7.4, "88": 9.0, "89": 7.8, "90": 7.8, "90a": 8.0, "100": 8.6, "100a": 8.6, "100f": 8.8,
@@ -32,13 +32,19 @@ class Target(NamedTuple):
 
     def require(self, since: Since, feature: str, at: Position) -> None:
         if not self.allows(Since(since.sm)):
-            message = f"{feature} needs `.target sm_{since.sm}`{' or later' * isinstance(since.sm, int)}"
+            message = f"{feature} needs `.target sm_{str(since.sm).removesuffix('+')}`"
+            message += " or later" * isinstance(since.sm, int)
             raise AssemblyError(message, at, notes=[f"line {self.at.line} says sm_{self.name}"])
         if self.version < since.ptx:
             raise AssemblyError(f"{feature} needs `.version {since.ptx}` or later, not {self.version}", at)
 
     def allows(self, since: Since) -> bool:
-        suits = self.name == since.sm if isinstance(since.sm, str) else self.architecture >= since.sm
+        if isinstance(since.sm, int):
+            suits = self.architecture >= since.sm
+        elif since.sm.endswith("a+"):
+            suits = self.name[-1].isalpha() and self.architecture >= int(since.sm.removesuffix("a+"))
+        else:
+            suits = self.name == since.sm
         return suits and self.version >= since.ptx
 
     def implies_ftz(self, opcode: str, words: tuple[str, ...]) -> bool:
@@ -55,11 +61,11 @@ def read_target(module: nodes.Module) -> Target:
     if len(names) != 1:
         raise AssemblyError("`.target` names one architecture, such as sm_90", at)
     match = _ARCHITECTURE.fullmatch(names[0])
-    if not match or (match[1] not in _FIRST_VERSIONS and version <= NEWEST_KNOWN_VERSION):
-        hint = did_you_mean(names[0], (f"sm_{name}" for name in _FIRST_VERSIONS))
+    if not match or (match[1] not in FIRST_VERSIONS and version <= NEWEST_KNOWN_VERSION):
+        hint = did_you_mean(names[0], (f"sm_{name}" for name in FIRST_VERSIONS))
         raise AssemblyError(f"`{names[0]}` is not a target", at, hint=hint)
     target = Target(version, match[1], int(match[2]), options, at)
-    target.require(Since(ptx=_FIRST_VERSIONS.get(target.name, version)), f"`.target {names[0]}`", at)
+    target.require(Since(ptx=FIRST_VERSIONS.get(target.name, version)), f"`.target {names[0]}`", at)
     if version < 1.4:
         raise UnsupportedError("PTX before version 1.4, which has other rules for parameters and rounding", at)
     return target

@@ -11,7 +11,8 @@ from ptxemu.syntax import nodes
 
 _SPACES = {"reg": None, **{word: Space(word) for word in ("global", "shared", "local", "const", "param")}}
 _VECTORS = {"v2": 2, "v4": 4}
-_ATTRIBUTES = {"extern", "visible", "weak", "common", "managed", "unified"}
+LINKAGES = {"extern", "visible", "weak", "common"}
+_ATTRIBUTES = {*LINKAGES, "managed", "unified"}
 _REFERENCES = {"tex", "texref", "samplerref", "surfref"}
 _C_TYPES = {"float": "f32", "double": "f64", "half": "f16", "int": "s32", "bool": "pred", "bf16": "b16"}
 
@@ -55,7 +56,11 @@ def lay_out(function: nodes.Function) -> Prototype:
         _check_parameter(variable, is_kernel)
         variable.address = aligned(size, variable.alignment)
         variable.on_stack, variable.is_input = not is_kernel, position >= len(results)
-        size = variable.address + variable.size
+        variable.is_formal, size = True, variable.address + variable.size
+    if early := [each for each in parameters[:-1] if each.is_unsized]:
+        raise AssemblyError(f"`{early[0].name}` has no size, so it must be the last parameter", early[0].at)
+    if len(results) > 1 and any(each.space for each in results):
+        raise AssemblyError("a function with several results must return them in `.reg`", function.at)
     if size > (limit := limits.MAX_PARAMETER_BYTES if is_kernel else limits.MAX_LOCAL_BYTES):
         raise AssemblyError(f"the parameters of `{function.name}` take {size} bytes; the limit is {limit}", function.at)
     return Prototype(tuple(results), tuple(parameters), size)
@@ -70,6 +75,8 @@ def _check_parameter(variable: Variable, is_kernel: bool) -> None:
         raise AssemblyError(
             f"the parameter `{variable.name}` must be `.param`{' or `.reg`' * (not is_kernel)}", variable.at
         )
+    if len(variable.dimensions) > 1 or (is_kernel and variable.vector > 1):
+        raise AssemblyError(f"the parameter `{variable.name}` must be a scalar or a flat array", variable.at)
     if variable.is_unsized and is_kernel:
         raise AssemblyError(f"the parameter `{variable.name}` needs a size", variable.at)
 
@@ -82,8 +89,12 @@ def _problem(node: nodes.Variable, variable: Variable) -> str | None:
         return f"the largest alignment is {limits.MAX_ALIGNMENT}"
     if variable.type.kind == "pred" and (space or variable.vector > 1):
         return f"{name} is a predicate, which can only be a single register"
-    if variable.element_size > (32 if variable.type.bits == 64 else 16):
+    if variable.element_size > 16:
         return f"{name} is a vector of more than 128 bits"
+    if len(LINKAGES.intersection(node.qualifiers)) > 1:
+        return f"{name} can have only one of `.extern`, `.visible`, `.weak` and `.common`"
+    if space is not Space.GLOBAL and (only := {"common", "managed"}.intersection(node.qualifiers)):
+        return f"`.{only.pop()}` is only for `.global` variables"
     if len(node.dimensions) > limits.MAX_DIMENSIONS:
         return f"an array has at most {limits.MAX_DIMENSIONS} dimensions"
     if node.dimensions and not space:

@@ -38,7 +38,7 @@ class Descriptors:
             return _tensor_map(descriptor, address_of)
         if isinstance(descriptor, Surface):
             resource = self._array(descriptor, cuda.CUDA_ARRAY3D_SURFACE_LDST)
-            self._surfaces.append((descriptor, resource.res.array.hArray))
+            self._surfaces.append((descriptor, resource))
             handle = self._create("cuSurfObjectCreate", "cuSurfObjectDestroy", resource)
         else:
             assert isinstance(descriptor, Texture)
@@ -47,9 +47,9 @@ class Descriptors:
         return int(handle).to_bytes(descriptor._size, "little")
 
     def download(self) -> None:
-        for surface, array in self._surfaces:
+        for surface, resource in self._surfaces:
             if surface._levels[0].flags.writeable:
-                _copy_texels(surface, surface._levels[0], array, host="dst", device="src")
+                _copy_texels(surface, surface._levels[0], resource.res.array.hArray, host="dst", device="src")
 
     def _create(self, create: str, destroy: str, *arguments: Any) -> Any:
         handle = call(create, *arguments)

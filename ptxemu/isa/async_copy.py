@@ -10,26 +10,27 @@ from ptxemu.machine.spaces import Address
 from ptxemu.machine.warp import Lanes, Warp, lane_set
 
 _PATTERN = "cp.async.level.space.global{.L2::cache_hint}{.prefetch}"
+_NEWER = {words: since for words, since in NEWER.items() if words != "shared::cta"}
 _COPY = "[destination], [source:global], #size"
 
 
-def _check(level: str, size: int, present_literal: int | None = None) -> str | None:
+def _check(level: str, size: int, present_literal: int | None = None, ignore_literal: int | None = None) -> str | None:
     if size not in (sizes := (16,) if level == "cg" else (4, 8, 16)):
         return f"it copies {' or '.join(map(str, sizes))} bytes, not {size}"
     if (present_literal or 0) > size:
         return f"it cannot read {present_literal} bytes to copy {size}"
-    return None
+    return None if ignore_literal is None else "whether to ignore the source must be in a register"
 
 
 @instruction(
     _PATTERN,
     lambda L2__cache_hint: with_policy(f"{_COPY}, ignore:pred", L2__cache_hint),
-    level="ca cg", space="shared shared::cta", prefetch=PREFETCHES, check=_check, sm=80, ptx=7.5, newer=NEWER,
+    level="ca cg", space="shared shared::cta", prefetch=PREFETCHES, check=_check, sm=80, ptx=7.5, newer=_NEWER,
 )  # fmt: skip
 @instruction(
     _PATTERN,
     lambda L2__cache_hint: with_policy(f"{_COPY}, present:u32?", L2__cache_hint),
-    level="ca cg", space="shared shared::cta", prefetch=PREFETCHES, check=_check, sm=80, ptx=7.0, newer=NEWER,
+    level="ca cg", space="shared shared::cta", prefetch=PREFETCHES, check=_check, sm=80, ptx=7.0, newer=_NEWER,
 )  # fmt: skip
 def cp_async(
     warp: Warp,

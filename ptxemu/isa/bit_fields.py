@@ -47,7 +47,9 @@ def fns(mask: Lanes, base: Lanes, offset: Lanes) -> Lanes:
     position = jit.constant(0, U32)
     for width in (16, 8, 4, 2, 1):
         position += where(popc(candidates & _low_bits(position + width, mask)) < rank, jit.constant(width, U32), 0)
-    return where(popc(candidates) < rank, _NOT_FOUND, where(downwards, 31 - position, position))
+    found = where(popc(candidates) < rank, _NOT_FOUND, where(downwards, 31 - position, position))
+    # The hardware's search ends at once on the one offset that cannot be negated.
+    return where(offset == offset.type.lowest, 0, found)
 
 
 def _field_bounds(value: Lanes, position: Lanes, length: Lanes) -> tuple[Lanes, Lanes]:
@@ -58,14 +60,20 @@ def _field_bounds(value: Lanes, position: Lanes, length: Lanes) -> tuple[Lanes, 
     return minimum(position, width), minimum(length, width)
 
 
-@instruction("bfe.type", "d = a, position:u32, length:u32", type="u32 u64 s32 s64", sm=20, ptx=2.0)
+def _check_field(position_literal: int | None, length_literal: int | None) -> str | None:
+    return (
+        "a constant position or length is 0 to 255" if max(position_literal or 0, length_literal or 0) > 255 else None
+    )
+
+
+@instruction("bfe.type", "d = a, position:u32, length:u32", type="u32 u64 s32 s64", check=_check_field, sm=20, ptx=2.0)
 def bfe(a: Lanes, position: Lanes, length: Lanes) -> Lanes:
     position, length = _field_bounds(a, position, length)
     spare = a.type.bits - length
     return a >> position << spare >> spare
 
 
-@instruction("bfi.type", "d = field, b, position:u32, length:u32", type="b32 b64", sm=20, ptx=2.0)
+@instruction("bfi.type", "d = field, b, position:u32, length:u32", type="b32 b64", check=_check_field, sm=20, ptx=2.0)
 def bfi(field: Lanes, b: Lanes, position: Lanes, length: Lanes) -> Lanes:
     position, length = _field_bounds(b, position, length)
     mask = _low_bits(length, b) << position

@@ -8,6 +8,7 @@ from ptxemu import jit
 from ptxemu.isa import mbarrier
 from ptxemu.isa.bulk_reductions import SHARED_REDUCTIONS, combiner
 from ptxemu.isa.declaration import Since, instruction, unsupported
+from ptxemu.isa.movement import check_vector
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import U32, Value, where
 from ptxemu.machine import access, clusters, faults, mbarriers, transfers
@@ -97,8 +98,10 @@ def _issue_each(
         yield lane, transfer
 
 
-def _check_store(type: PtxType, vec: int) -> str | None:
-    return "a vector is at most 128 bits wide" if type.bits * vec > 128 else None
+def _check_store(type: PtxType, vec: int, space: Space, words: tuple[str, ...]) -> str | None:
+    if "cluster" in words and space is Space.SHARED:
+        return "the scope `.cluster` needs `.shared::cluster`"
+    return check_vector(type, vec)
 
 
 @instruction(

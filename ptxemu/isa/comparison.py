@@ -68,6 +68,7 @@ def _setp_operands(type: PtxType, combine: str | None) -> str:
     type=f"{_PLAIN} {HALVES} {BFLOATS}",
     newer=_NEWER,
     check=_check,
+    sink=True,
 )
 def setp(
     a: Lanes, b: Lanes, type: PtxType, relation: str, combine: str | None, ftz: bool, c: Lanes | None = None

@@ -16,7 +16,7 @@ from ptxemu.floats.formats import (
     widen,
 )
 from ptxemu.floats.rounding import Rounding, from_integer, limit_to_finite, narrow, round_off
-from ptxemu.isa.declaration import Since, instruction, unsupported
+from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.floating import ROUNDINGS
 from ptxemu.isa.types import INTEGERS, PtxType
 from ptxemu.jit import F32, F64, U32, U64, where
@@ -28,10 +28,6 @@ _BYTE_PAIRS = "e4m3x2 e5m2x2"
 _TO_INTEGRAL = {"rni": jit.round_to_even, "rzi": jit.truncate, "rmi": jit.floor, "rpi": jit.ceiling}
 _NEWER = {"relu bf16 bf16x2 f16x2": Since(80, 7.0), "satfinite": Since(70, 8.1)}
 _TF32_DROPPED = 13
-
-unsupported("cvt.rs", "stochastic rounding")
-for _name in ("e2m1x2", "e2m3x2", "e3m2x2", "ue8m0x2", "rn.satfinite.tf32", "rz.satfinite.tf32"):
-    unsupported(f"cvt.{_name}")
 
 
 def _operands(dtype: PtxType, atype: PtxType) -> str:

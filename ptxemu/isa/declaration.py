@@ -33,7 +33,10 @@ _MODIFIER = re.compile(r"(\{?)\.([\w:|]+)\}?")
 
 
 class Since(NamedTuple):
-    """The oldest target and `.version` that have a feature. A target such as "90a" means that one alone."""
+    """The oldest target and `.version` that have a feature. A target such as "90a" means that one alone.
+
+    "90a+" adds the later targets that end in a letter.
+    """
 
     sm: int | str = 0
     ptx: float = 1.0
@@ -117,10 +120,15 @@ class Declaration:
 
 
 class Unsupported(NamedTuple):
-    """Valid PTX that ptxemu does not run: an opcode, with at least these modifiers."""
+    """Valid PTX that ptxemu does not run: an opcode, with at least these modifiers, on a target from `sm` on.
+
+    Where the modifiers alone do not tell it from a supported form, `operands` counts them.
+    """
 
     modifiers: frozenset[str]
     feature: str
+    sm: int = 0
+    operands: int | None = None
 
 
 DECLARATIONS: dict[str, list[Declaration]] = defaultdict(list)
@@ -167,10 +175,10 @@ def instruction(
     return declare
 
 
-def unsupported(name: str, feature: str | None = None) -> None:
+def unsupported(name: str, feature: str | None = None, *, sm: int = 0, operands: int | None = None) -> None:
     """Refuse an opcode by name, or, given `opcode.modifier...`, its forms that have those modifiers."""
     opcode, *modifiers = name.split(".")
-    UNSUPPORTED[opcode].append(Unsupported(frozenset(modifiers), feature or f"`{name}`"))
+    UNSUPPORTED[opcode].append(Unsupported(frozenset(modifiers), feature or f"`{name}`", sm, operands))
 
 
 def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:

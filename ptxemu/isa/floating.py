@@ -6,7 +6,7 @@ from ptxemu import jit
 from ptxemu.floats import arithmetic
 from ptxemu.floats.formats import flush, format_of, saturate, with_hardware_nan
 from ptxemu.floats.rounding import Rounding
-from ptxemu.isa.declaration import Since, instruction, unsupported
+from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.types import FLOATS
 from ptxemu.jit import F32, where
 from ptxemu.machine.warp import Lanes
@@ -16,9 +16,6 @@ NEWER_EXTREMES = {"NaN": Since(80, 7.0), "xorsign": Since(86, 7.2)}
 
 _DIRECTED = {"rm rp": Since(20)}
 _DIRECTED_DOUBLE = {"rz rm rp": Since(20, 2.0)}
-
-for _opcode in ("add", "sub", "mul", "fma"):
-    unsupported(f"{_opcode}.f32x2", "arithmetic on `.f32x2`")
 
 
 @instruction("add{.rnd}{.ftz}{.sat}.f32", "d = a, b", rnd=ROUNDINGS, newer=_DIRECTED)

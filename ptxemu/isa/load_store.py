@@ -7,7 +7,7 @@ from ptxemu.isa.types import BITS, BYTES, FLOATS, INTEGERS, PtxType
 from ptxemu.jit import U64
 from ptxemu.machine import access
 from ptxemu.machine.observer import WEAK, Ordering
-from ptxemu.machine.spaces import FIRST_GLOBAL_SLOT, PARAM_SLOT, RANK_SHIFT, SLOT_BITS, WINDOW_BASES, Address, Space
+from ptxemu.machine.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
 from ptxemu.machine.warp import Lanes, Trait, Warp
 
 SCOPES = "cta cluster gpu sys"
@@ -46,8 +46,10 @@ def _store_operands(L2__cache_hint: bool = False) -> str:
 
 def _check(
     type: PtxType,
-    vec: int,
     space: Space,
+    vec: int = 1,
+    semantics: str | None = None,
+    scope: str | None = None,
     cache: str | None = None,
     eviction: str | None = None,
     prefetch: str | None = None,
@@ -59,7 +61,9 @@ def _check(
         return "cache hints are for global memory"
     if type.bits * vec > 128:
         return "a vector is at most 128 bits wide" if type.bits == 128 else Since(100, 8.8)
-    return None
+    if semantics == "volatile" and space is Space.LOCAL:
+        return Since(ptx=9.1)
+    return Since(70, 8.4) if type.bits == 128 and scope == "sys" else None
 
 
 def ordering(warp: Warp, space: Space, semantics: str | None, scope: str | None) -> Ordering:
@@ -115,6 +119,7 @@ _STORE: dict[str, Any] = {**_DATA, "eviction": EVICTIONS, "newer": NEWER, "check
     space="global",
     type=_DATA["type"],
     newer=NEWER,
+    check=_check,
 )
 def ld(
     warp: Warp, a: Address, type: PtxType, vec: int = 1, semantics: str | None = None, scope: str | None = None
@@ -152,13 +157,15 @@ def ld(
     space="global",
     type=_DATA["type"],
     newer=NEWER,
+    check=_check,
 )
 def st(warp: Warp, a: Address, b: list[Lanes], semantics: str | None = None, scope: str | None = None) -> None:
     access.store(warp, a, b, ordering(warp, a.space, semantics, scope))
 
 
 _WINDOWS = f"const global local param param::entry {SHARED}"
-_NEWER_WINDOWS = {**NEWER, "const": Since(20, 3.1), "param": Since(70, 7.7)}
+_WINDOW_BYTES = {Space.CLUSTER: 1 << 32, Space.LOCAL: 1 << 24, Space.CONST: 1 << 16, Space.PARAM: 1 << 16}
+_NEWER_WINDOWS = {**NEWER, "const": Since(20, 3.1), "param": Since(70, 7.7), "param::entry": Since(70, 8.3)}
 
 
 @instruction(
@@ -175,10 +182,12 @@ def from_generic(a: Lanes, space: Space) -> Lanes:
 
 @instruction("isspacep.space", "p:pred = a:u64", space=_WINDOWS, sm=20, ptx=2.0, newer=_NEWER_WINDOWS)
 def isspacep(warp: Warp, a: Lanes, space: Space) -> Lanes:
-    slot = a >> SLOT_BITS
+    def inside(window: Space) -> Lanes:
+        return a - WINDOW_BASES[window] < _WINDOW_BYTES[window]
+
     if space is Space.GLOBAL:
         # Whatever is in no window is global, null included, and the hardware keeps parameters there too.
-        return (slot == 0) | (slot == PARAM_SLOT) | (slot >= FIRST_GLOBAL_SLOT)
+        return ~(inside(Space.CLUSTER) | inside(Space.LOCAL) | inside(Space.CONST))
     if space is Space.SHARED:
         return a - WINDOW_BASES[space] >> RANK_SHIFT == warp.block.rank.to(U64)
-    return slot == WINDOW_BASES[space] >> SLOT_BITS
+    return inside(space)

@@ -28,6 +28,7 @@ def _check(
     semantics: str | None,
     scope: str | None,
     space: Space,
+    op: str = "",
     count_literal: int | None = None,
     phase_literal: int | None = None,
     state_is_sink: bool = True,
@@ -40,7 +41,7 @@ def _check(
         return f"the count must be 1 to {MOST}"
     if phase_literal not in (None, 0, 1):
         return "a parity is 0 or 1"
-    return Since(90, 8.0) if semantics == "relaxed" else None
+    return Since(90, 8.6) if semantics == "relaxed" and not op.endswith("_tx") else None
 
 
 def locate(

@@ -16,7 +16,7 @@ def trap(warp: Warp) -> None:
     warp.fault_if(True, faults.trap, warp.form.opcode)
 
 
-@instruction("nanosleep.u32", "duration", sm=70, ptx=6.3)
+@instruction("nanosleep.u32", "duration", sm=70, ptx=6.2)
 def nanosleep(warp: Warp, duration: Lanes) -> None:
     # A clock that nobody has read stands still, so that an endless loop of sleeps is seen to change nothing.
     clock = warp.state.clock
@@ -25,7 +25,9 @@ def nanosleep(warp: Warp, duration: Lanes) -> None:
 
 
 @instruction("pmevent", "#event", ptx=1.4, check=lambda event: None if 0 <= event < 16 else "events are 0 to 15")
-@instruction("pmevent.mask", "#events", sm=20, ptx=3.0)
+@instruction(
+    "pmevent.mask", "#events", sm=20, ptx=3.0, check=lambda events: "a mask has 16 bits" if events >> 16 else None
+)
 @instruction("griddepcontrol.launch_dependents|wait", sm=90, ptx=7.8)
 def no_effect() -> None:
     """There is no profiler to signal, and no other grid to wait for."""

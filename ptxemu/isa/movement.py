@@ -2,15 +2,21 @@
 
 from ptxemu import jit
 from ptxemu.isa.declaration import instruction
-from ptxemu.isa.types import BITS, FLOATS, INTEGERS
+from ptxemu.isa.types import BITS, FLOATS, INTEGERS, PtxType
 from ptxemu.machine.warp import Lanes
+
+
+def check_vector(type: PtxType, vec: int) -> str | None:
+    return "a vector is at most 128 bits wide" if type.bits * vec > 128 else None
 
 
 @instruction("mov.type", "d = a", type=f"pred {BITS} {INTEGERS} {FLOATS}", names=True)
 @instruction("mov.b128", "d = a", sm=70, ptx=8.3)
 @instruction("mov.b128", "d = {a:b64*2}", sm=70, ptx=8.3)
 @instruction("mov.b128", "{d:b64*2} = a", sm=70, ptx=8.3)
-@instruction("mov.vec.type", "{d*vec} = {a*vec}", vec="v2 v4", type=f"{BITS} {INTEGERS} {FLOATS}", names=True)
+@instruction(
+    "mov.vec.type", "{d*vec} = {a*vec}", vec="v2 v4", type=f"{BITS} {INTEGERS} {FLOATS}", names=True, check=check_vector
+)
 def mov(a: Lanes | list[Lanes]) -> Lanes | list[Lanes]:
     return a
 

@@ -12,7 +12,7 @@ def _check_alignment(alignment: int | None) -> str | None:
     return None if valid else "the alignment must be a power of two, up to 2^23"
 
 
-@instruction("alloca{.local}.type", "d = size, #alignment?", type="u32 u64", check=_check_alignment, sm=52, ptx=7.3)
+@instruction("alloca.type", "d = size, #alignment?", type="u32 u64", check=_check_alignment, sm=52, ptx=7.3)
 def alloca(warp: Warp, size: Lanes, alignment: int | None, type: PtxType) -> Lanes:
     return calls.grow_stack(warp, size.to(U64), alignment or 8).to(type.lanes)
 
@@ -22,7 +22,11 @@ def stacksave(warp: Warp, type: PtxType) -> Lanes:
     return warp.frame.stack.to(type.lanes)
 
 
-@instruction("stackrestore.type", "a", type="u32 u64", sm=52, ptx=7.3)
+def _check_saved(a_literal: int | None) -> str | None:
+    return None if a_literal is None else "the stack pointer must be in a register"
+
+
+@instruction("stackrestore.type", "a", type="u32 u64", check=_check_saved, sm=52, ptx=7.3)
 def stackrestore(warp: Warp, a: Lanes) -> None:
     top = a.to(U32)
     foreign = (top < warp.frame.locals) | (top > warp.launch.stack_limit) | (top % warp.launch.stack_alignment != 0)

@@ -24,8 +24,14 @@ def sync(warp: Warp, number: Lanes, threads: Lanes | None) -> None:
     barriers.arrive(warp, number, threads, wait=True)
 
 
-@instruction("bar{.cta}.arrive", "number:u32, threads:u32", check=_check, sm=20, ptx=2.0, newer=_CTA)
-@instruction("barrier{.cta}.arrive{.aligned}", "number:u32, threads:u32", check=_check, sm=30, ptx=6.0, newer=_CTA)
+def _check_arrival(number_literal: int | None, threads_literal: int | None) -> str | None:
+    return "the count of threads cannot be 0" if threads_literal == 0 else _check(number_literal, threads_literal)
+
+
+@instruction("bar{.cta}.arrive", "number:u32, threads:u32", check=_check_arrival, sm=20, ptx=2.0, newer=_CTA)
+@instruction(
+    "barrier{.cta}.arrive{.aligned}", "number:u32, threads:u32", check=_check_arrival, sm=30, ptx=6.0, newer=_CTA
+)
 def arrive(warp: Warp, number: Lanes, threads: Lanes) -> None:
     barriers.arrive(warp, number, threads, wait=False)
 
@@ -56,7 +62,7 @@ def reduce(warp: Warp, number: Lanes, threads: Lanes | None, c: Lanes, op: str) 
     scope=SCOPES,
     sm=70,
     ptx=6.0,
-    newer={"cluster": Since(90, 7.8), "acquire release": Since(90, 8.6)},
+    newer={"cluster": Since(90, 7.8)},
 )
 def fence(warp: Warp, scope: str) -> None:
     """Accesses take effect at once and in order here, so there is nothing to wait for."""

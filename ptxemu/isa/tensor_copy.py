@@ -8,7 +8,7 @@ from ptxemu import jit
 from ptxemu.isa.bulk_copy import HOPPER, check_route, with_options
 from ptxemu.isa.bulk_reductions import GLOBAL_REDUCTIONS, combiner
 from ptxemu.isa.clusters import COMPLETE_TX, Receiver, for_each_transfer
-from ptxemu.isa.declaration import instruction, unsupported
+from ptxemu.isa.declaration import Unsupported, instruction, unsupported
 from ptxemu.isa.load_store import SCOPES, with_policy
 from ptxemu.isa.proxy_fences import check_map_size
 from ptxemu.isa.types import TYPES
@@ -124,18 +124,21 @@ def prefetch() -> None:
 
 
 _CHOICES = {"elemtype": len(ELEMENTS), "interleave_layout": 3, "swizzle_mode": len(SWIZZLES), "fill_mode": 2}
+_BLACKWELL_CHOICES = {"elemtype": (13, 14, 15), "swizzle_mode": (4,)}
 
 
-def _check_replace(field: str, value_literal: int | None, axis: int = 0) -> str | None:
+def _check_replace(field: str, value_literal: int | None, axis: int = 0) -> str | Unsupported | None:
     if not 0 <= axis < MAX_RANK:
         return f"`.{field}` has places 0 to {MAX_RANK - 1}, not {axis}"
+    if value_literal in _BLACKWELL_CHOICES.get(field, ()):
+        return Unsupported(frozenset(), f"the value {value_literal} for a tensor map's `.{field}`", sm=100)
     if field in _CHOICES and value_literal not in range(_CHOICES[field]):
         return f"`.{field}` must be a constant from 0 to {_CHOICES[field] - 1}"
     return None
 
 
 _REPLACE = "tensormap.replace.tile.field{.space}.b1024.type"
-_EDIT: dict[str, Any] = {"space": "global shared::cta", "check": _check_replace, "sm": "90a", "ptx": 8.3}
+_EDIT: dict[str, Any] = {"space": "global shared::cta", "check": _check_replace, "sm": "90a+", "ptx": 8.3}
 
 
 @instruction(_REPLACE, "[map], value", field="global_address", type="b64", **_EDIT)

@@ -42,20 +42,33 @@ def _operands(dtype: PtxType, mode: str | None = None) -> str:
     return f"{results} = [image, {{at:b32*0}}]{', level:ctype' * (mode == 'level')}, {{offset:s32*0}}?"
 
 
+def _check_read(
+    geometry: str, at_length: int, offset_length: int | None = None, resident_is_sink: bool | None = None
+) -> str | Since | None:
+    return check_lengths(geometry, at_length, offset_length) or (None if resident_is_sink is None else Since(60, 7.1))
+
+
+def _check_comparing(geometry: str, ctype: PtxType | None = None) -> str | Unsupported:
+    if geometry == "3d" or (ctype and not ctype.is_float):
+        return "depth comparison needs `.f32` coordinates in one or two dimensions"
+    return Unsupported(frozenset(), "depth comparison in a texture read")
+
+
 _READ: dict[str, Any] = {"sm": 30, "ptx": 3.1, "newer": _NEWER}
 _TEX: dict[str, Any] = {**_READ, "mode": "base level", "geometry": "1d 2d 3d a1d a2d", "ctype": "s32 f32"}
 _TLD4: dict[str, Any] = {**_READ, "channel": "r g b a", "geometry": "2d a2d", "dtype": "u32 s32 f32"}
-_COMPARING: dict[str, Any] = {"check": lambda: Unsupported(frozenset(), "depth comparison in a texture read")}
 
 
 def _comparing_operands(dtype: PtxType, mode: str | None = None) -> str:
     return _operands(dtype, mode) + ", reference:f32"
 
 
-@instruction("tex{.mode}.geometry.v4.dtype.ctype", _comparing_operands, dtype="u32 s32 f32 f16", **_TEX, **_COMPARING)
-@instruction("tex{.mode}.geometry.v2.dtype.ctype", _comparing_operands, dtype="f16x2", **_TEX, **_COMPARING)
-@instruction("tex{.mode}.geometry.v4.dtype.ctype", _operands, dtype="u32 s32 f32 f16", **_TEX, check=check_lengths)
-@instruction("tex{.mode}.geometry.v2.dtype.ctype", _operands, dtype="f16x2", **_TEX, check=check_lengths)
+@instruction(
+    "tex{.mode}.geometry.v4.dtype.ctype", _comparing_operands, dtype="u32 s32 f32 f16", **_TEX, check=_check_comparing
+)
+@instruction("tex{.mode}.geometry.v2.dtype.ctype", _comparing_operands, dtype="f16x2", **_TEX, check=_check_comparing)
+@instruction("tex{.mode}.geometry.v4.dtype.ctype", _operands, dtype="u32 s32 f32 f16", **_TEX, check=_check_read)
+@instruction("tex{.mode}.geometry.v2.dtype.ctype", _operands, dtype="f16x2", **_TEX, check=_check_read)
 def tex(
     warp: Warp,
     image: Address,
@@ -84,8 +97,8 @@ def tex(
     return halves, _RESIDENT
 
 
-@instruction("tld4.channel.geometry.v4.dtype.f32", _comparing_operands, **_TLD4, **_COMPARING)
-@instruction("tld4.channel.geometry.v4.dtype.f32", _operands, **_TLD4, check=check_lengths)
+@instruction("tld4.channel.geometry.v4.dtype.f32", _comparing_operands, **_TLD4, check=_check_comparing)
+@instruction("tld4.channel.geometry.v4.dtype.f32", _operands, **_TLD4, check=_check_read)
 def tld4(
     warp: Warp, image: Address, at: list[Lanes], offset: list[Lanes] | None, channel: str, geometry: str, dtype: PtxType
 ) -> tuple[list[Lanes], Lanes]:

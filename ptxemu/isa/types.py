@@ -40,7 +40,9 @@ class PtxType:
             return False
         if "b" in (self.kind, register.kind):
             return True
-        return self is register if self.is_float else not register.is_float and "x2" not in self.name
+        return (
+            self is register if self.is_float else register.name not in ("f16", "f32", "f64") and "x2" not in self.name
+        )
 
     def __str__(self) -> str:
         return self.name

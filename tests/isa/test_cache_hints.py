@@ -7,7 +7,7 @@ from tests.kernels import fault_of, kernel, refusal_of
 def test_hints_change_no_value_and_a_prefetch_may_miss():
     data = np.arange(32, dtype=np.uint32)
     kernel("""
-        prefetch.global.L2 [%out+4096]; prefetchu.L1 [%out]; prefetch.L2::evict_last [0];
+        prefetch.global.L2 [%out+4096]; prefetchu.L1 [%out]; prefetch.L2::evict_last [%d9];
         applypriority.global.L2::evict_normal [%out], 128;
         createpolicy.fractional.L2::evict_last.L2::evict_first.b64 %d0, 0.5;
         createpolicy.range.L2::evict_first.b64 %d1, [%out], 64, 128;

@@ -89,3 +89,13 @@ def test_each_block_starts_with_zeros_in_shared_and_local_memory():
 )
 def test_refusals(code, reason):
     assert reason in refusal_of(code)
+
+
+def test_the_shared_window_ends_where_it_does_on_an_h100():
+    offsets = ".shared .u32 s; .global .s64 offsets[] = {0, -2000, 0x1000000, 0x100000000};"
+    body = """
+        cvta.shared.u64 %d0, s; ld.global.u64 %d1, offsets[%t]; add.u64 %d0, %d0, %d1; mov.u32 %r0, 0;
+        isspacep.global %p0, %d0; @%p0 or.b32 %r0, %r0, 1;
+        isspacep.shared %p0, %d0; @%p0 or.b32 %r0, %r0, 2;
+        isspacep.shared::cluster %p0, %d0; @%p0 or.b32 %r0, %r0, 4;"""
+    assert per_thread(body, 4, before=offsets) == [6, 1, 4, 1]

@@ -68,5 +68,5 @@ def test_a_pickled_texture_keeps_its_texels_and_options():
 
 def test_a_texture_sees_what_a_surface_over_its_array_stored():
     texture, surface = ptxemu.Texture(texels := np.zeros(2, "f4")), ptxemu.Surface(texels)
-    kernel("sust.b.1d.b32.trap [%image, {0}], {1.5};", "image")(1, 1, [surface])
+    kernel("sust.b.1d.b32.trap [%image, {0}], {0f3FC00000};", "image")(1, 1, [surface])
     assert sampled(texture) == 1.5

@@ -53,7 +53,7 @@ def test_endless_recursion_overflows_the_stack():
     [
         ("alloca.u64 %d0, -8;", "stack-overflow"),
         ("alloca.u32 %r0, 1000000;", "stack-overflow"),
-        ("alloca.u32 %r0, 8; stackrestore.u32 0x7ffffff0;", "invalid-operand"),
+        ("alloca.u32 %r0, 8; mov.u32 %r0, 0x7ffffff0; stackrestore.u32 %r0;", "invalid-operand"),
         ("none: .callprototype _ (); call %out, none;", "invalid-call"),
         ("none: .callprototype _ (); call %d0, none;", "invalid-call"),
         ("none: .callprototype _ (); mov.u64 %d0, k; call %d0, none;", "invalid-call"),

@@ -134,7 +134,7 @@ def _check(
 
 def _declare(family: Family) -> None:
     sparsity = ".sp" * (family.opcode != "wgmma")
-    pattern = f"wgmma.mma_async{sparsity}.sync.aligned.shape.dtype.atype.btype{notation.options(family)}"
+    pattern = f"wgmma.mma_async{sparsity}.sync{{.aligned}}.shape.dtype.atype.btype{notation.options(family)}"
     choices = notation.choices(family)
     if family.factors == "b1":
         choices["option"] = "and"
@@ -178,8 +178,7 @@ def _check_registers(count: int) -> str | None:
     return None if count in range(24, 257, 8) else "the count of registers is a multiple of 8 from 24 to 256"
 
 
-@instruction("setmaxnreg.inc|dec.sync.aligned.u32", "#count", sm="100a", ptx=8.6, check=_check_registers)
-@instruction("setmaxnreg.inc|dec.sync.aligned.u32", "#count", sm="90a", ptx=8.0, check=_check_registers)
+@instruction("setmaxnreg.inc|dec.sync.aligned.u32", "#count", sm="90a+", ptx=8.0, check=_check_registers)
 def setmaxnreg(warp: Warp) -> None:
     """Registers are never scarce here, so there are none to wait for."""
     rendezvous.converge(warp)

@@ -20,7 +20,7 @@ from ptxemu.machine.warp import LANE, Lanes, Warp
 
 _WIDEST_ACCESS = 16
 _ALL = jit.constant(ALL_LANES, U32)
-_NEWER = {"m32n8k16 m8n32k16": Since(70, 6.1), "shared::cta": Since(70, 7.8)}
+_NEWER = {"aligned": Since(70, 6.3), "m32n8k16 m8n32k16": Since(70, 6.1), "shared::cta": Since(70, 7.8)}
 
 
 def _pieces(warp: Warp, p: Address, stride: Lanes | None, stored: Layout, use: Use) -> Iterator[tuple[Lanes, int]]:

@@ -1,0 +1,26 @@
+"""Every form of instruction against an H100's results. `python -m tools.forms.digests` compares all of them."""
+
+import zlib
+
+import pytest
+
+from tools.forms import digests
+
+_ONE_IN = 40
+
+RECORDED = digests.recorded()
+
+
+def _spread():
+    """The same forms each time: one of each opcode, and a share of the rest."""
+    one_each = {name.partition(".")[0]: name for name in RECORDED}
+    return sorted({*one_each.values(), *(name for name in RECORDED if zlib.crc32(name.encode()) % _ONE_IN == 0)})
+
+
+def test_every_declared_form_has_a_digest():
+    assert sorted(digests.forms().keys() ^ RECORDED.keys()) == [], "see docs/verification.md for how to record them"
+
+
+@pytest.mark.parametrize("name", _spread())
+def test_it_computes_what_the_h100_did(name):
+    assert digests.emulated(name) == RECORDED[name]

@@ -1,0 +1,146 @@
+"""Asks ptxas and ptxemu which of many lines are valid, and shows each kind of disagreement.
+
+A line that ptxemu calls unsupported counts as accepted. docs/verification.md lists the disagreements that remain.
+"""
+
+import re
+import subprocess
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import click
+
+import ptxemu
+from ptxemu import limits
+from ptxemu.assembler.targets import FIRST_VERSIONS, NEWEST_KNOWN_VERSION
+from tools.legality import variations
+
+_BATCH = 2000
+_FIRST_LINE = 2
+# With an error in it, ptxas checks the text and stops short of compiling it.
+_SPOILER = "mov.b32 %undeclared, 0;"
+_TARGETS = [
+    "50",
+    "53",
+    "60",
+    "61",
+    "70",
+    "72",
+    "75",
+    "80",
+    "86",
+    "89",
+    "90",
+    "90a",
+    "100",
+    "100a",
+    "100f",
+    "103a",
+    "120",
+    "120a",
+]
+_VERSIONS = 6.0, 6.1, 6.2, 6.3, 6.4, 6.5, *(tenths / 10 for tenths in range(70, 89) if tenths != 79)
+
+
+def _text(version, target, lines):
+    prelude = variations.prelude(int(target.rstrip("af")), version)
+    return "\n".join([f".version {version} .target sm_{target} .address_size 64 {prelude}", *lines, _SPOILER, "}"])
+
+
+def ptxas_errors(version, target, lines):
+    """By index. A syntax error ends a run of ptxas, so the next one starts after it."""
+    errors, start = {}, 0
+    architecture = target if int(target.rstrip("af")) >= 90 else "90"
+    with tempfile.TemporaryDirectory() as folder:
+        while start < len(lines):
+            Path(folder, "k.ptx").write_text(_text(version, target, lines[start:]))
+            run = subprocess.run(["ptxas", f"-arch=sm_{architecture}", "k.ptx"], cwd=folder, capture_output=True)
+            reports = re.findall(r"line (\d+); (error|fatal) *: (.*)", run.stderr.decode(errors="replace"))
+            for line, _, message in reports:
+                errors.setdefault(start + int(line) - _FIRST_LINE, message)
+            fatal = [int(line) - _FIRST_LINE for line, kind, _ in reports if kind == "fatal"]
+            if run.returncode < 0 and len(lines) - start > 1:
+                middle = (start + len(lines)) // 2
+                for offset, part in (start, lines[start:middle]), (middle, lines[middle:]):
+                    errors |= {offset + index: each for index, each in ptxas_errors(version, target, part).items()}
+            elif run.returncode < 0:
+                errors[start] = "ptxas crashes"
+            start = start + max(fatal[0], 0) + 1 if fatal and run.returncode > 0 else len(lines)
+    return {index: message for index, message in errors.items() if 0 <= index < len(lines)}
+
+
+def ptxemu_errors(version, target, lines):
+    limits.MAX_ERRORS = 10 * len(lines) + 1
+    try:
+        ptxemu.assemble(_text(version, target, lines))
+    except ptxemu.AssemblyError as first:
+        return {error.line - _FIRST_LINE: error.message for error in reversed([first, *first.others])}
+    return {}
+
+
+def module_disagreements():
+    """Declarations and directives, each as a module of its own."""
+    for line in Path(__file__).with_name("modules.txt").read_text().splitlines():
+        text = f".version {NEWEST_KNOWN_VERSION} .target sm_90a .address_size 64\n{line}\n"
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "k.ptx").write_text(text)
+            run = subprocess.run(["ptxas", "-c", "-arch=sm_90a", "k.ptx"], cwd=folder, capture_output=True, text=True)
+        try:
+            ptxemu.assemble(text)
+        except ptxemu.AssemblyError as error:
+            if not run.returncode:
+                yield "ptxemu", line, error.message
+        else:
+            if run.returncode:
+                yield "ptxas", line, re.findall(r"(?:error|fatal) *: (.*)|$", run.stderr)[0]
+
+
+def _valid(lines):
+    refused = ptxas_errors(NEWEST_KNOWN_VERSION, "90a", lines).keys() | ptxemu_errors(
+        NEWEST_KNOWN_VERSION, "90a", lines
+    )
+    return [line for index, line in enumerate(lines) if index not in refused]
+
+
+def _jobs(kind, size):
+    """Each is a version, a target and lines."""
+    if kind in ("forms", "modifiers", "operands"):
+        return [(NEWEST_KNOWN_VERSION, "90a", list(dict.fromkeys(getattr(variations, kind)(size))))]
+    lines = _valid([*dict.fromkeys(variations.forms(size)), *variations.special_registers()])
+    if kind == "targets":
+        return [(NEWEST_KNOWN_VERSION, target, lines) for target in _TARGETS]
+    newest = {version: [each for each in _TARGETS[:12] if FIRST_VERSIONS[each] <= version][-1] for version in _VERSIONS}
+    return [(version, target, lines) for version, target in newest.items()]
+
+
+@click.command(help=__doc__)
+@click.argument("kind", type=click.Choice(["forms", "modifiers", "operands", "targets", "versions", "modules"]))
+@click.option("--size", default=40, help="Lines for each declaration.")
+def main(kind, size):
+    if kind == "modules":
+        for refuser, line, message in module_disagreements():
+            click.echo(f"only {refuser} refuses {line}  {message}")
+        return
+    kinds, total = defaultdict(list), 0
+    for version, target, everything in _jobs(kind, size):
+        total += len(everything)
+        for lines in (everything[start : start + _BATCH] for start in range(0, len(everything), _BATCH)):
+            theirs, ours = ptxas_errors(version, target, lines), ptxemu_errors(version, target, lines)
+            for index in sorted((theirs.keys() ^ ours.keys()) & set(range(len(lines)))):
+                refuser, message = ("ptxas", theirs[index]) if index in theirs else ("ptxemu", ours[index])
+                gist = re.sub(r"`[^`]*`|'[^']*'|\d+", "", message)
+                key = refuser, re.match(r"\w+", lines[index])[0], gist
+                kinds[key].append((lines[index], message, f"{version} sm_{target}"))
+    counts = dict.fromkeys(["ptxas", "ptxemu"], 0)
+    for (refuser, _, _), cases in sorted(kinds.items()):
+        counts[refuser] += len(cases)
+        line, message, header = cases[0]
+        click.echo(
+            f"only {refuser} refuses {len(cases)} like ({header}) {re.sub(r', %[^{}]*}', ' ...}', line)}  {message}"
+        )
+    click.echo(f"Of {total} lines, only ptxas refuses {counts['ptxas']}, and only ptxemu {counts['ptxemu']}.")
+
+
+if __name__ == "__main__":
+    main()
