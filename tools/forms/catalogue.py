@@ -79,6 +79,8 @@ def every_form():
 
 def _variants(declaration):
     target = _BEFORE_REMOVALS if declaration.removed else _CURRENT
+    if declaration.removed and target.allows(declaration.removed):
+        return  # It was gone before the oldest PTX in which a trial can be written.
     drawn = _DRAWN | _DRAWN_FOR.get(declaration.opcode, set())
     choices = [
         (
