@@ -70,6 +70,9 @@ E4M3 = Format(4, 3, has_infinity=False)
 
 _BY_NAME = {"f64": DOUBLE, "f32": SINGLE, "f16": HALF, "bf16": BFLOAT, "e5m2": E5M2, "e4m3": E4M3}
 
+TF32_DROPPED_BITS = 13
+"""A tf32 is an f32 whose lowest bits are zero, or ignored."""
+
 INVALID_DOUBLE = 0xFFF8000000000000
 """The NaN of an invalid f64 operation, such as 0 / 0."""
 
@@ -82,6 +85,11 @@ def format_named(name: str) -> Format:
 def format_of(value: Value) -> Format:
     """That of an f32 or f64."""
     return SINGLE if value.type == F32 else DOUBLE
+
+
+def power_of_two(exponent: Value) -> Value:
+    """An f64, from an integer within its normal range."""
+    return ((exponent + DOUBLE.bias).to(jit.U64) << DOUBLE.fraction_bits).view(F64)
 
 
 def canonical(value: Value) -> Value:

@@ -29,6 +29,7 @@ _LONGEST_GAP = 20  # times the cost of a review
 _FEWEST_VISITS = 100
 
 PARTIAL, WHOLE = 0, 1
+"""The two versions of a region: for a path of some lanes, and for one of all 32."""
 
 
 def fuser_for(execution: Execution) -> Fuser | None:
@@ -77,9 +78,8 @@ class Fuser:
 
     def fuse_now(self, entry: int, version: int) -> None:
         outline = self._outlines[entry]
-        self._install(
-            entry, version, draft_region(outline, outline.region(entry, lambda _: True), whole_warp=bool(version))
-        )
+        region = outline.region(entry, lambda _: True)
+        self._install(entry, version, draft_region(outline, region, whole_warp=version == WHOLE))
 
     def _add_gates(self) -> None:
         for function in self._program.functions:
@@ -103,6 +103,7 @@ class Fuser:
                 self._consider(entry, version)
 
     def _consider(self, entry: int, version: int) -> None:
+        """Emit a region once its visits have cost as much as that, and compile it once there is credit for that."""
         outline, visits = self._outlines[entry], self._visits[:, version]
         if self.steps[entry].fused[version] or visits[entry] < _FEWEST_VISITS:
             return
@@ -113,7 +114,7 @@ class Fuser:
             return
         drafted, draft = self._drafts.get((entry, version), ([], None))
         if draft is None or drafted != region:
-            draft = draft_region(outline, region, whole_warp=bool(version))
+            draft = draft_region(outline, region, whole_warp=version == WHOLE)
             self._drafts[entry, version] = region, draft
         cost = 0 if draft.is_cached() else compiling
         if self._credit >= cost:

@@ -56,7 +56,8 @@ class Outline:
         pc = self.segments[start][-1]
         last = self.instructions[pc]
         goes_on = last.guard or not (self.stops(pc) or is_jump(last))
-        return [pc + 1] * bool(goes_on) + last.targets * is_jump(last)
+        targets = last.targets if is_jump(last) else []
+        return [pc + 1, *targets] if goes_on else targets
 
     def region(self, entry: int, has_run: Callable[[int], bool]) -> list[int]:
         """The segments that follow from an entry, each after those that lead to it, loops apart."""
@@ -98,9 +99,8 @@ class Outline:
             last = self.instructions[target - 1]
             if target < join and (last.guard or last.targets != [join]):
                 return False
-            if not all(
-                self._is_nested(arm, join) for arm in (range(pc + 1, target), range(target, min(join, pcs.stop)))
-            ):
+            arms = range(pc + 1, target), range(target, min(join, pcs.stop))
+            if not all(self._is_nested(arm, join) for arm in arms):
                 return False
             pc = join
         return True

@@ -13,6 +13,7 @@ from ptxemu.fusion.planning import Outline, is_jump
 from ptxemu.fusion.registers import Registers
 from ptxemu.fusion.regularity import Regular
 from ptxemu.jit import BOOL, U32, U64, Label, Value, Variable, when, where
+from ptxemu.machine.divergence import ready_lanes
 from ptxemu.machine.handlers import execute
 from ptxemu.machine.program import Flow, Instruction, Register, Style
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE, Step, WarpState
@@ -46,6 +47,8 @@ class _Junction:
 
 
 class _Emitter:
+    """A region ends `_to_scheduler`, at a step, or `_to_handler`, which runs that step's plain handler at once."""
+
     def __init__(self, outline: Outline, region: Sequence[int], state: WarpState, step: Step, whole_warp: bool) -> None:
         self._outline, self._region, self._state, self._entry_step = outline, region, state, step
         self._frame = state.frame
@@ -78,6 +81,7 @@ class _Emitter:
     # Ways in and out
 
     def _go(self, pc: int, registers: Registers) -> None:
+        """Jump back to a loop's head, on to a segment that is yet to be emitted, or out of the region."""
         registers, live = registers.copy(), self._outline.live_before(pc)
         registers.drop(lambda register: not live(register))
         if junction := self._junctions.get(pc):
@@ -97,6 +101,8 @@ class _Emitter:
         jit.jump(destination)
 
     def _assumption(self, pc: int, registers: Registers) -> Callable[[Value], None]:
+        """A way to check a condition. If it fails, the instruction at `pc` is left to its handler."""
+
         def assume(condition: Value) -> None:
             with when(~condition, unlikely=True):
                 self._leave(pc, registers, self._to_handler)
@@ -105,6 +111,7 @@ class _Emitter:
         return assume
 
     def _enter(self, start: int) -> Registers:
+        """Begin a segment. Returns the registers that it has in hand."""
         self._position = self._region.index(start)
         edges, live = self._edges[start], self._outline.live_before(start)
         loop = list(self._outline.loop(start, self._region))
@@ -142,9 +149,7 @@ class _Emitter:
         for register in differing:
             form = predictions.get(register)
             form = form and form._replace(literal=None)
-            blank = jit.constant(0, U32) if register.type is BOOL and not form else None
-            cell = jit.constant(0, register.type, 1 if form else WARP_SIZE) if blank is None else blank
-            junction.carried[register] = Variable(cell), form
+            junction.carried[register] = _carrier(register, form), form
 
         unsaved = {r: exits for edge in edges for r, exits in edge.registers.unsaved.items() if r in shared}
         for edge in edges:
@@ -231,6 +236,7 @@ class _Emitter:
         return warp
 
     def _stop(self, pc: int, registers: Registers) -> None:
+        """An instruction that ends the region. A simple one, such as `bar.sync` or `exit`, is still run in line."""
         instruction = self._outline.instructions[pc]
         form = instruction.form
         if instruction.guard:
@@ -266,8 +272,7 @@ class _Emitter:
         """Lanes part and meet again within the region. Segments run lowest first, as the scheduler would run them."""
         outline, state = self._outline, self._state
         if self._active.literal is None:
-            waiting = state.joining | state.meeting | state.converging | state.at_barrier
-            self._assumption(pc, registers)(state.live & ~waiting == self._active)
+            self._assumption(pc, registers)(ready_lanes(state) == self._active)
         self._assumption(pc, registers)(state.fuel > POLL_FUEL * outline.polls(detour))
         written = {register for each in detour for register in outline.instructions[each].writes}
         registers.save(lambda register: register in written)
@@ -302,11 +307,19 @@ class _Emitter:
         self._steps_run.value = 0
 
 
+def _carrier(register: Register, form: Regular | None) -> Variable:
+    """A regular register passes a junction as its base alone, and any other predicate as a bitmask."""
+    if form:
+        return Variable(jit.constant(0, register.type))
+    return Variable(jit.constant(0, U32) if register.type is BOOL else jit.constant(0, register.type, WARP_SIZE))
+
+
 def _has_indexable(instruction: Instruction) -> bool:
     return any(binding.style is Style.INDEXABLE for binding in instruction.form.inputs)
 
 
 def _choose(guard: Lanes, new: Lanes, old: Lanes) -> Lanes:
+    """`where`, but it keeps an affine form if it can."""
     if guard.count == 1 and isinstance(new, jit.Affine) and isinstance(old, jit.Affine) and new.offsets == old.offsets:
         return jit.affine(where(guard, new.base, old.base), new.offsets, min(new.zero_bits, old.zero_bits))
     return where(guard, new, old)

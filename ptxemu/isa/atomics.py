@@ -11,7 +11,7 @@ from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.load_store import NEWER, SCOPES, SHARED, with_policy
 from ptxemu.isa.logic import BITWISE
 from ptxemu.isa.types import PtxType
-from ptxemu.jit import BOOL, POINTER, Value, Variable, where
+from ptxemu.jit import BOOL, Value, Variable, where
 from ptxemu.machine import access, faults
 from ptxemu.machine.observer import Ordering, Use
 from ptxemu.machine.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, Address, Space
@@ -61,7 +61,7 @@ def _by_lane(operand: Operand) -> Callable[[Value], Value]:
     """Gives one lane's elements as a vector."""
     if not isinstance(operand, list):
         return lambda lane: operand[lane]
-    rows, type = jit.spill(jit.interleave([each.broadcast(WARP_SIZE) for each in operand])), operand[0].type
+    rows, type = access.to_rows(operand), operand[0].type
     return lambda lane: jit.load(rows + lane * (type.size * len(operand)), type, len(operand))
 
 
@@ -83,7 +83,7 @@ def _in_turn(
     if address.space is Space.GENERIC:
         message = "an atomic needs global or shared memory, but {:#x} is a local address"
         warp.fault_if(address.value >> SLOT_BITS == LOCAL_SLOT, faults.invalid_operand, message, address.value)
-    pointers = jit.Array(jit.spill(access.locate(warp, address, size, Use.ATOMIC, ordering=ordering)), POINTER)
+    pointers = jit.Array.of(access.locate(warp, address, size, Use.ATOMIC, ordering=ordering))
     rows = jit.spill(jit.constant(0, type, WARP_SIZE * count))
     with jit.for_each_bit(warp.mask) as lane:
         old = Variable(jit.load(pointers[lane], type, count))
@@ -95,8 +95,8 @@ def _in_turn(
         else:
             jit.store(pointers[lane], update(old.value, lane))
         jit.store(rows + lane * size, old.value)
-    olds = jit.load(rows, type, WARP_SIZE * count)
-    return [olds[index::count] for index in range(count)] if isinstance(like, list) else olds
+    olds = access.from_rows(rows, type, count)
+    return olds if isinstance(like, list) else olds[0]
 
 
 def atom(

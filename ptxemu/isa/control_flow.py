@@ -2,7 +2,7 @@
 
 from ptxemu import jit
 from ptxemu.isa.declaration import instruction
-from ptxemu.jit import POINTER, U32, Variable, where
+from ptxemu.jit import U32, Variable, where
 from ptxemu.machine import access, calls, divergence, faults, lifecycle
 from ptxemu.machine.handlers import Indexable
 from ptxemu.machine.observer import Use
@@ -40,8 +40,8 @@ def call(warp: Warp, target: Lanes) -> None:
 
 @instruction("<pass>", "[destination:local], [source:local], size:u32")
 def pass_parameter(warp: Warp, destination: Address, source: Address, size: Lanes) -> None:
-    sources = jit.Array(jit.spill(access.locate(warp, source, size, Use.LOAD, alignment=1)), POINTER)
-    destinations = jit.Array(jit.spill(access.locate(warp, destination, size, Use.STORE, alignment=1)), POINTER)
+    sources = jit.Array.of(access.locate(warp, source, size, Use.LOAD, alignment=1))
+    destinations = jit.Array.of(access.locate(warp, destination, size, Use.STORE, alignment=1))
     with jit.for_each_bit(warp.mask) as lane:
         jit.copy(destinations[lane], sources[lane], size)
 

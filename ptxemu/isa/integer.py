@@ -18,7 +18,7 @@ def _widened(a: Lanes) -> Lanes:
 
 def saturated(wide: Lanes) -> Lanes:
     """An s64 as the nearest s32."""
-    return jit.clamp(wide, S32.lowest, S32.highest).to(S32)
+    return jit.clamp_to(wide, S32).to(S32)
 
 
 def _on_halves(operation: Callable[[Lanes, Lanes], Lanes], a: Lanes, b: Lanes, type: PtxType) -> Lanes:
@@ -60,7 +60,7 @@ def mad(a: Lanes, b: Lanes, c: Lanes, part: str, sat: bool = False) -> Lanes:
 
 @instruction("mul24.part.type", "d = a, b", part="lo hi", type="u32 s32")
 def mul24(a: Lanes, b: Lanes, part: str) -> Lanes:
-    product = _widened(a << 8 >> 8) * _widened(b << 8 >> 8)
+    product = _widened(jit.bit_field(a, 0, 24)) * _widened(jit.bit_field(b, 0, 24))
     return (product if part == "lo" else product >> 16).to(a.type)
 
 
@@ -136,7 +136,7 @@ def dp2a(a: Lanes, b: Lanes, c: Lanes, part: str) -> Lanes:
 def _elements(word: Lanes, count: int) -> list[Lanes]:
     """The parts of a word, each extended by the word's signedness."""
     width = 32 // count
-    return [(word << 32 - width * (index + 1) >> 32 - width).unsigned for index in range(count)]
+    return [jit.bit_field(word, width * index, width).unsigned for index in range(count)]
 
 
 def _dot(left: list[Lanes], right: list[Lanes], start: Lanes) -> Lanes:

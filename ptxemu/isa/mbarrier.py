@@ -1,19 +1,17 @@
 """`mbarrier`: barriers in shared memory, where arriving and waiting are separate steps, and copies can arrive too."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from ptxemu import jit
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.load_store import SHARED
-from ptxemu.jit import POINTER, U32, U64, Value, Variable, when, where
+from ptxemu.jit import U32, U64, Value, Variable, when, where
 from ptxemu.machine import access, clusters, divergence, faults, mbarriers, transfers
 from ptxemu.machine.mbarriers import MOST, Change
 from ptxemu.machine.observer import WEAK, Ordering, Use
 from ptxemu.machine.spaces import Address, Space
 from ptxemu.machine.state import WARP_SIZE, WarpState
-from ptxemu.machine.warp import Lanes, Warp, lane_set
+from ptxemu.machine.warp import Lanes, Warp, for_each_value, lane_set
 
 _NEWER = {
     "shared::cta": Since(80, 7.8),
@@ -54,8 +52,8 @@ def locate(
 
 def _change_each(warp: Warp, barriers: Lanes, change: Change) -> Lanes:
     """The lanes take turns, lowest first. Each gets the bits that it found, which tell what phase it arrived in."""
-    found = jit.Array(jit.spill(jit.constant(0, U64, WARP_SIZE)), U64)
-    pointers = jit.Array(jit.spill(barriers), POINTER)
+    found = jit.Array.of(jit.constant(0, U64, WARP_SIZE))
+    pointers = jit.Array.of(barriers)
     with jit.for_each_bit(warp.mask) as lane:
         own = Change(*(amount[lane] if isinstance(amount, Value) else amount for amount in change))
         found[lane] = mbarriers.update(warp.state, lane, warp.step.pc, pointers[lane], own, warp.observers)
@@ -133,7 +131,7 @@ def arrive_after_copies(warp: Warp, barrier: Address, noinc: bool) -> None:
     barriers = locate(warp, barrier, Use.ATOMIC, Ordering("relaxed", "cta"), remote=False)
     if not noinc:
         _change_each(warp, barriers, Change(arrivals=-1))
-    with _for_each_barrier(barriers, warp.mask) as (pointer, lanes):
+    with for_each_value(barriers, warp.mask) as (pointer, lanes):
         mbarriers.require_valid(warp.state, lanes, pointer)
         transfers.issue(warp, lanes, transfers.finish_copies, 0, pointer).copies_issued = warp.state.copies_issued
 
@@ -170,7 +168,7 @@ def wait_for_state(warp: Warp, barrier: Address, state: Lanes, semantics: str | 
 def _still_waiting(state: WarpState, barriers: Lanes, mask: Value, odd: Value) -> Value:
     """The lanes whose phase is the barrier's current one. Those in `odd` ask about an odd phase."""
     waiting = Variable(jit.constant(0, U32))
-    with _for_each_barrier(barriers, mask) as (barrier, lanes):
+    with for_each_value(barriers, mask) as (barrier, lanes):
         mbarriers.require_valid(state, lanes, barrier)
         waiting.value |= lanes & where(mbarriers.read(barrier).parity == 1, odd, ~odd)
     return waiting.value
@@ -181,20 +179,8 @@ def _hurry(state: WarpState, barriers: Lanes, waiting: Value) -> Value:
     """Land what the barriers wait for. Returns whether any of them needs other threads to act as well."""
     state.polled_barrier = where(jit.from_bitmask(waiting), barriers, state.polled_barrier)
     stalled = Variable(jit.constant(False, jit.BOOL))
-    with _for_each_barrier(barriers, waiting) as (barrier, _):
+    with for_each_value(barriers, waiting) as (barrier, _):
         parity = mbarriers.read(barrier).parity
         transfers.land_until_complete(state.cluster, barrier)
         stalled.value |= mbarriers.read(barrier).parity == parity
     return stalled.value
-
-
-@contextmanager
-def _for_each_barrier(barriers: Lanes, mask: Value) -> Iterator[tuple[Value, Value]]:
-    """Each barrier once, with the lanes that name it. Nearly always they all name the same one."""
-    remaining = Variable(mask)
-    with jit.forever() as loop:
-        loop.exit_if(remaining.value == 0)
-        barrier = barriers[jit.trailing_zeros(remaining.value)]
-        lanes = remaining.value & lane_set(barriers == barrier)
-        remaining.value &= ~lanes
-        yield barrier, lanes

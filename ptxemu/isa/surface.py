@@ -39,15 +39,15 @@ _ACCESS: dict[str, Any] = {
 def suld(warp: Warp, image: Address, at: list[Lanes], geometry: str, type: PtxType, vec: int, edge: str) -> list[Lanes]:
     size = type.size * vec
     pointers, lanes = _locate(warp, image, at, geometry, edge, size, Use.LOAD)
-    rows = jit.load(access.read_each(pointers, lanes, size), type.lanes, WARP_SIZE * vec)
-    return [where(jit.from_bitmask(lanes), rows[index::vec], 0) for index in range(vec)]
+    rows = access.read_each(pointers, lanes, size)
+    return [where(jit.from_bitmask(lanes), element, 0) for element in access.from_rows(rows, type.lanes, vec)]
 
 
 @instruction("sust.b.geometry{.wb|cg|cs|wt}{.vec}.type.edge", "[image, {at:s32*0}], {c:type+*vec}", **_ACCESS)
 def sust(warp: Warp, image: Address, at: list[Lanes], c: list[Lanes], geometry: str, type: PtxType, edge: str) -> None:
     size = type.size * len(c)
     pointers, lanes = _locate(warp, image, at, geometry, edge, size, Use.STORE)
-    access.write_each(pointers, lanes, jit.spill(jit.interleave([each.broadcast(WARP_SIZE) for each in c])), size)
+    access.write_each(pointers, lanes, access.to_rows(c), size)
 
 
 @instruction("suq.query.b32", "d = [image]", query=QUERIES, sm=30, ptx=3.1)

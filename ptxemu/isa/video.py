@@ -36,7 +36,7 @@ class _Field(NamedTuple):
 
     def read(self, word: Lanes, type: Type) -> Lanes:
         """It is extended according to the word's signedness."""
-        return (word << 32 - self.position - self.width >> 32 - self.width).to(type)
+        return jit.bit_field(word, self.position, self.width).to(type)
 
     def write(self, word: Lanes, value: Lanes) -> Lanes:
         mask = (1 << self.width) - 1 << self.position
@@ -46,10 +46,6 @@ class _Field(NamedTuple):
 def _compared(relation: str, a: Lanes, b: Lanes) -> Lanes:
     holds: Lanes = getattr(operator, relation)(a, b)
     return holds.to(a.type)
-
-
-def _saturated(value: Lanes, type: Type) -> Lanes:
-    return jit.clamp(value, type.lowest, type.highest)
 
 
 # Scalar instructions. Sources are widened to s64, which holds every intermediate result.
@@ -101,7 +97,7 @@ def _declare_scalar(opcode: str) -> None:
             value = minimum(value.unsigned, dtype.lanes.resized(_FIELDS[d_selector].width).highest)
         elif sat:
             # An unsigned word saturates only at zero.
-            value = _saturated(value, S32) if dtype.is_signed else maximum(value, 0)
+            value = jit.clamp_to(value, S32) if dtype.is_signed else maximum(value, 0)
         if second and opcode in ("vadd", "vsub"):
             value = value.to(S32)
         return _finish(value, c, second, d_selector)
@@ -120,7 +116,7 @@ def _declare_shift(opcode: str, shift: Operation) -> None:
         value = shift(_FIELDS[a_selector].read(a, S64), clamp_or_wrap(_FIELDS[b_selector].read(b, U32), mode))
         if sat:
             # Only 34 bits are kept, and they saturate to a word whatever the selector.
-            value = _saturated(value << 30 >> 30, dtype.lanes).to(S32)
+            value = jit.clamp_to(jit.bit_field(value, 0, 34), dtype.lanes).to(S32)
         return _finish(value, c, second, d_selector)
 
 
@@ -167,7 +163,7 @@ def vmad(
     signed = a.type.is_signed or b.type.is_signed or a_negated != b_negated or c_negated
     if scale:
         total = ((total if signed else total.unsigned) >> int(scale.removeprefix("shr"))).signed
-    return (_saturated(total, S32 if signed else U32) if sat else total).to(U32)
+    return (jit.clamp_to(total, S32 if signed else U32) if sat else total).to(U32)
 
 
 # SIMD instructions. A selector lists elements from the highest down, out of the pair of words b:a.
@@ -235,7 +231,7 @@ def _declare_simd(opcode: str, operation: Operation | None, elements: _Elements)
             field, pair = elements.field(index), (left[index], right[index])
             value = operation(*pair) if operation else _compared(relation, *pair)
             if sat and dtype:
-                value = _saturated(value, dtype.lanes.resized(field.width))
+                value = jit.clamp_to(value, dtype.lanes.resized(field.width))
             c = c + value.unsigned if add else field.write(c, value)
         return c
 

@@ -7,7 +7,7 @@ from ptxemu.isa.declaration import Since, instruction
 from ptxemu.jit import U32, Value, Variable, where
 from ptxemu.machine.rendezvous import meet
 from ptxemu.machine.state import WARP_SIZE
-from ptxemu.machine.warp import LANE, Lanes, Warp, lane_set
+from ptxemu.machine.warp import LANE, Lanes, Warp, for_each_value, lane_set
 
 _SHUFFLES = "up down bfly idx"
 _UNSYNCHRONISED_UNTIL = Since(70, 6.4)
@@ -43,7 +43,7 @@ def vote(warp: Warp, a: Lanes, mode: str, members: Lanes | None = None) -> Lanes
 @instruction("match.any.sync.type", "d:b32 = a, members:b32", type="b32 b64", sm=70, ptx=6.0)
 def match_any(warp: Warp, a: Lanes, members: Lanes) -> Lanes:
     meeting = meet(warp, members, a)
-    return _for_each_value(warp, meeting.offers, U32, lambda key: lane_set(meeting.offers == key)) & meeting.members
+    return _by_key(warp, meeting.offers, U32, lambda key: lane_set(meeting.offers == key)) & meeting.members
 
 
 @instruction("match.all.sync.type", "d:b32|p:pred? = a, members:b32", type="b32 b64", sm=70, ptx=6.0, sink=True)
@@ -62,7 +62,7 @@ def redux(warp: Warp, a: Lanes, members: Lanes, op: str) -> Lanes:
     def fold(group: Value) -> Value:
         return jit.reduce(op, where(jit.from_bitmask(group), meeting.offers, neutral))
 
-    return _for_each_value(warp, meeting.members, a.type, fold)
+    return _by_key(warp, meeting.members, a.type, fold)
 
 
 @instruction("elect.sync", "d:u32|p:pred = members:b32", sm=90, ptx=8.0)
@@ -81,14 +81,11 @@ def activemask(warp: Warp) -> Lanes:
     return warp.mask
 
 
-def _for_each_value(warp: Warp, keys: Lanes, type: jit.Type, compute: Callable[[Value], Value]) -> Lanes:
+def _by_key(warp: Warp, keys: Lanes, type: jit.Type, compute: Callable[[Value], Value]) -> Lanes:
     """Give each executing lane `compute(its key)`, which runs once for each distinct key."""
     if keys.count == 1:
         return compute(keys)
-    results, pending = Variable(jit.constant(0, type, WARP_SIZE)), Variable(warp.mask)
-    with jit.forever() as loop:
-        key = keys[jit.trailing_zeros(pending.value)]
-        results.value = where(keys == key, compute(key), results.value)
-        pending.value &= lane_set(keys != key)
-        loop.exit_if(pending.value == 0)
+    results = Variable(jit.constant(0, type, WARP_SIZE))
+    with for_each_value(keys, warp.mask) as (key, lanes):
+        results.value = where(jit.from_bitmask(lanes), compute(key), results.value)
     return results.value

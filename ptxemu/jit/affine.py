@@ -8,12 +8,15 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ptxemu.jit.deferred import Deferred
 from ptxemu.jit.emitter import current
 from ptxemu.jit.types import Type, signed
 from ptxemu.jit.values import Operand, Value, coerce, constant, vector
+
+_Operator = Callable[[Any, Any], Any]
+"""It takes Python numbers and values alike."""
 
 
 class Affine(Deferred):
@@ -44,9 +47,9 @@ class Affine(Deferred):
 
     def __lshift__(self, amount: Value | int) -> Value:
         places = _literal(amount)
-        return (
-            self * (1 << places) if places is not None and 0 <= places < self.type.bits else super().__lshift__(amount)
-        )
+        if places is not None and 0 <= places < self.type.bits:
+            return self * (1 << places)
+        return super().__lshift__(amount)
 
     def __rshift__(self, amount: Value | int) -> Value:
         places = _literal(amount)
@@ -93,17 +96,17 @@ class Affine(Deferred):
         """Whether the offsets lie wholly in the base's zero bits, and below the sign."""
         return min(self.offsets) >= 0 and max(self.offsets) < 1 << min(self.zero_bits, self.type.bits - 1)
 
-    def _bitwise(self, operation: Callable[[Operand, Operand], Operand], other: Operand) -> Value:
+    def _bitwise(self, operation: _Operator, other: Operand) -> Value:
         if _has_form(other):
             sides = [_split_low_bits(_parts(each, self)) for each in (self, other)]
             (left, low_left, room_left), (right, low_right, room_right) = sides
             low = [operation(a, b) for a, b in zip(low_left, low_right, strict=True)]
             room = min(room_left, room_right)
             if left.literal is not None and right.literal is not None:
-                return _constants(low, self.type)  # type: ignore[arg-type]
+                return _constants(low, self.type)
             if all(0 <= each < 1 << room for each in low_left + low_right):
                 base = coerce(operation(left, right), self.type)
-                return _normalised(base, low, room)  # type: ignore[arg-type]
+                return _normalised(base, low, room)
         return coerce(operation(self._compute(), other._compute() if isinstance(other, Affine) else other), self.type)
 
 
@@ -162,13 +165,13 @@ def _split_low_bits(parts: _Parts) -> tuple[Value, list[int], int]:
     return constant(0, base.type), [int(base.literal) + offset for offset in offsets], base.type.bits
 
 
-def _linear(operation: Callable[..., Operand], left: Operand, right: Operand) -> Value:
+def _linear(operation: _Operator, left: Operand, right: Operand) -> Value:
     like = left if isinstance(left, Affine) else right
     assert isinstance(like, Affine)
     a, b = _parts(left, like), _parts(right, like)
     both_known = a.base.literal is not None and b.base.literal is not None
     base = coerce(operation(a.base.literal, b.base.literal) if both_known else operation(a.base, b.base), like.type)
-    return affine(base, map(operation, a.offsets, b.offsets), min(a.zero_bits, b.zero_bits))  # type: ignore[arg-type]
+    return affine(base, map(operation, a.offsets, b.offsets), min(a.zero_bits, b.zero_bits))
 
 
 def _literal(operand: Operand) -> int | None:

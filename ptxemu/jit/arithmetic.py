@@ -1,9 +1,14 @@
 """Element-wise operations that have no Python operator."""
 
+from typing import TypeVar
+
 from ptxemu.jit import target
 from ptxemu.jit.emitter import current
-from ptxemu.jit.types import F32, U16, U32
+from ptxemu.jit.types import F32, U16, U32, Type
 from ptxemu.jit.values import Operand, Value, emit, intrinsic, unify, where
+
+Number = TypeVar("Number", int, Value)
+"""An integer, in Python or in emitted code."""
 
 
 def minimum(left: Operand, right: Operand) -> Value:
@@ -19,6 +24,27 @@ def maximum(left: Operand, right: Operand) -> Value:
 
 def clamp(value: Value, low: Operand, high: Operand) -> Value:
     return minimum(maximum(value, low), high)
+
+
+def clamp_to(value: Value, type: Type) -> Value:
+    """The nearest integer that `type` can hold. The value keeps its own type."""
+    return clamp(value, type.lowest, type.highest)
+
+
+def divide_up(dividend: Number, divisor: Number | int) -> Number:
+    """Exact for a positive dividend, and never positive for any other."""
+    return (dividend + divisor - 1) // divisor
+
+
+def round_up(number: Number, alignment: Number | int) -> Number:
+    """To a multiple of a power of two."""
+    return (number + alignment - 1) & -alignment
+
+
+def bit_field(word: Value, position: int, width: int) -> Value:
+    """`width` bits from `position` up, extended according to the word's signedness."""
+    spare = word.type.bits - width
+    return (word << (spare - position)) >> spare
 
 
 def multiply_high(left: Value, right: Operand) -> Value:

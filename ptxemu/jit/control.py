@@ -54,7 +54,8 @@ def when(condition: Value, *, unlikely: bool = False) -> Iterator[None]:
     emitter = current()
     then, alternative, end = label("then"), label("else"), label("end")
     test = coerce(condition, BOOL).broadcast(1).typed_ir
-    emitter.end_block(f"br {test}, label %{then.name}, label %{alternative.name}{UNLIKELY * unlikely}", then)
+    weights = UNLIKELY if unlikely else ""
+    emitter.end_block(f"br {test}, label %{then.name}, label %{alternative.name}{weights}", then)
     alternative.terminator = f"br label %{end.name}"
     yield
     place(end)

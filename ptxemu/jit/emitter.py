@@ -24,6 +24,8 @@ class Label:
 
 
 class Emitter:
+    """One function's blocks. Code goes to the end of `block`."""
+
     def __init__(self) -> None:
         self._numbers = itertools.count()
         self.blocks: list[Label] = []
@@ -35,9 +37,9 @@ class Emitter:
         self.exit = self.label("exit")
         self.aborted = self.label("aborted")
         self.may_abort = False
-        self.results: list[object] | None = None
-        self.assume: Callable[[Any], None] | None = None
-        self.last_if: tuple[Label, Label] | None = None
+        self.results: Any = None  # where `leave` puts what the function returns
+        self.assume: Callable[[Any], None] | None = None  # see `assuming`
+        self.last_if: tuple[Label, Label] | None = None  # the `else` and the end of the last `when`
 
     def fresh(self, stem: str = "%v") -> str:
         return f"{stem}{next(self._numbers)}"
@@ -50,7 +52,7 @@ class Emitter:
         self.block.lines.append(text)
 
     def expression(self, text: str) -> str:
-        name = f"%v{next(self._numbers)}"
+        name = self.fresh()
         self.block.lines.append(f"{name} = {text}")
         return name
 

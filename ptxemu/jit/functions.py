@@ -17,7 +17,7 @@ from ptxemu.jit.control import Variable, jump, place, when
 from ptxemu.jit.emitter import Emitter, current, emitting
 from ptxemu.jit.structs import Struct
 from ptxemu.jit.types import BOOL, POINTER, Type
-from ptxemu.jit.values import Value, constant, emit
+from ptxemu.jit.values import Value, as_arguments, constant, emit
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -59,8 +59,17 @@ def rebuild(shape: Any, make: Callable[[Shape], object]) -> Any:
     return shape
 
 
+class _Results(NamedTuple):
+    """What a function returns, and the variables that carry it to the function's one exit."""
+
+    shape: Hashable
+    variables: list[Variable]
+
+
 @dataclass(frozen=True)
 class Function:
+    """Compiled code. Its name is a digest of that code."""
+
     name: str
     address: int
     returns: Hashable
@@ -100,7 +109,7 @@ def _draft(body: Callable[..., object], shapes: Sequence[object], optimize: bool
         results = body(*(rebuild(shape, formal) for shape in shapes))
         if results is not None:
             leave(results)
-        returns, variables = cast(tuple[Hashable, list[Variable]], emitter.results or (None, []))
+        returns, variables = emitter.results or _Results(None, [])
         record = _finish(emitter, variables)
         signature = f"{record} @{compiler.SYMBOL}({', '.join(value.typed_ir for value in formals)})"
         return Draft(emitter.module_text(signature), emitter.imports, returns, emitter.may_abort, optimize)
@@ -112,9 +121,10 @@ def leave(results: object = None) -> None:
     values = list(values_in(results))
     if emitter.results is None:
         here, emitter.block = emitter.block, emitter.prologue
-        emitter.results = [shape_of(results), [Variable(constant(0, value.type, value.count)) for value in values]]
+        variables = [Variable(constant(0, value.type, value.count)) for value in values]
+        emitter.results = _Results(shape_of(results), variables)
         emitter.block = here
-    for variable, value in zip(cast(list[Variable], emitter.results[1]), values, strict=True):
+    for variable, value in zip(emitter.results.variables, values, strict=True):
         variable.value = value
     jump(emitter.exit)
 
@@ -147,8 +157,8 @@ def call(function: Function, *arguments: Value) -> Any:
     emitter = current()
     emitter.imports[function.name] = function.address
     record = _record_type(function.returns)
-    typed = [(argument.ir_type, argument.ir) for argument in arguments]
-    return _unpack(emitter.call(function.name, record, typed, "nounwind"), function.returns, function.may_abort)
+    returned = emitter.call(function.name, record, as_arguments(arguments), "nounwind")
+    return _unpack(returned, function.returns, function.may_abort)
 
 
 def pointer_to(function: Function) -> Value:

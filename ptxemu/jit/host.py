@@ -23,15 +23,20 @@ from ptxemu.jit.values import Value, constant
 
 # A callback's mailbox is the site's number, which Python clears on success, then the arguments, then the result.
 _HEADER = 8
+_ABORTED = U32.highest
 
 
 class _Site(NamedTuple):
+    """A place where emitted code calls Python."""
+
     function: Callable[..., Any]
     arguments: Hashable
     returns: Shape | None
 
 
 class _Visit(threading.local):
+    """This thread's current stay in native code."""
+
     context: object = None
     error: BaseException | None = None
     interrupted = False
@@ -65,7 +70,6 @@ def call_python(function: Callable[..., Any], *arguments: object, returns: Type 
     return load(mailbox + (_HEADER + sum(sizes)), returns, count) if returns else None
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # type: ignore[untyped-decorator]
 def _callback(mailbox: int) -> None:
     header, cursor = ctypes.c_uint64.from_address(mailbox), mailbox + _HEADER
 
@@ -74,7 +78,9 @@ def _callback(mailbox: int) -> None:
         size = shape.type.size * shape.elements
         array = np.frombuffer(ctypes.string_at(cursor, size), shape.type.dtype)
         cursor += size
-        return shape.struct.host(array.item()) if shape.struct else array if shape.elements > 1 else array.item()
+        if shape.struct:
+            return shape.struct.host(array.item())
+        return array if shape.elements > 1 else array.item()
 
     try:
         if _visit.interrupted:
@@ -89,7 +95,8 @@ def _callback(mailbox: int) -> None:
         _visit.error = error
 
 
-_CALLBACK_ADDRESS = ctypes.cast(_callback, ctypes.c_void_p).value or 0
+_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_callback)
+_CALLBACK_ADDRESS = ctypes.cast(_CALLBACK, ctypes.c_void_p).value or 0
 
 
 class Entry:
@@ -114,9 +121,6 @@ class Entry:
         if error or result.value == _ABORTED:
             raise error or KeyboardInterrupt
         return result.value
-
-
-_ABORTED = U32.highest
 
 
 def _in_default_float_mode(function: Function, record: Value, result: Value) -> None:

@@ -7,14 +7,14 @@ from numpy.typing import NDArray
 
 from ptxemu.jit.emitter import INVARIANT, current
 from ptxemu.jit.types import BOOL, POINTER, U64, Type
-from ptxemu.jit.values import Operand, Value, coerce, constant, emit, where
+from ptxemu.jit.values import Operand, Value, as_arguments, call_llvm, coerce, constant, emit, where
 
 NULL = constant(0, POINTER)
 
 
 def load(pointer: Value, type: Type, count: int = 1, *, invariant: bool = False) -> Value:
     """`count` consecutive elements. `invariant` promises that they never change while this function runs."""
-    return emit(f"load {type.ir(count)}, {pointer.typed_ir}, align 1{INVARIANT * invariant}", type, count)
+    return emit(f"load {type.ir(count)}, {pointer.typed_ir}, align 1{INVARIANT if invariant else ''}", type, count)
 
 
 def store(pointer: Value, value: Value, mask: Value | None = None) -> None:
@@ -23,7 +23,7 @@ def store(pointer: Value, value: Value, mask: Value | None = None) -> None:
         current().statement(f"store {value.typed_ir}, {pointer.typed_ir}, align 1")
     else:
         assert value.count > 1
-        arguments = [(operand.ir_type, operand.ir) for operand in (value, pointer, mask)]
+        arguments = as_arguments([value, pointer, mask])
         current().call(f"llvm.masked.store.{value.type.mangled(value.count)}.p0", "void", arguments)
 
 
@@ -35,8 +35,7 @@ def gather(pointers: Value, type: Type, mask: Value | None = None) -> Value:
     if (count := pointers.count) == 1:
         return load(pointers, type)
     operands = (pointers, constant(True, BOOL, count), constant(0, type, count))
-    name = f"llvm.masked.gather.{type.mangled(count)}.{POINTER.mangled(count)}"
-    return Value(current().call(name, type.ir(count), [(each.ir_type, each.ir) for each in operands]), type, count)
+    return call_llvm(f"masked.gather.{type.mangled(count)}.{POINTER.mangled(count)}", operands, type, count)
 
 
 def scratch(size: int) -> Value:
@@ -61,6 +60,7 @@ def table(data: bytes | NDArray[Any]) -> Value:
 
 
 def clear(pointer: Value, size: Operand, byte: int = 0) -> None:
+    """Fill `size` bytes."""
     arguments = [("ptr", pointer.ir), ("i8", str(byte)), ("i64", _byte_count(size)), ("i1", "false")]
     current().call("llvm.memset.p0.i64", "void", arguments)
 

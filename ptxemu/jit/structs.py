@@ -10,7 +10,7 @@ import ctypes
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from ptxemu.jit.memory import load, store
+from ptxemu.jit.memory import load, spill, store
 from ptxemu.jit.types import POINTER, U64, Kind, Type
 from ptxemu.jit.values import Operand, Value, coerce
 
@@ -23,6 +23,8 @@ _CTYPES: dict[str, Any] = {
 
 
 class Member:
+    """What a `Struct` is made of. It learns its `offset` when the struct is declared."""
+
     ctype: Any
     offset: int
 
@@ -32,6 +34,8 @@ class Member:
 
 
 class Struct:
+    """Its members lie in the order of their declaration. `ctype` is the same record for Python."""
+
     SIZE: ClassVar[int]
     ALIGNMENT: ClassVar[int]
     ctype: ClassVar[Any]
@@ -136,6 +140,11 @@ class Array:
 
     def __init__(self, pointer: Value, type: Type) -> None:
         self.pointer, self.type = pointer, type
+
+    @classmethod
+    def of(cls, vector: Value) -> Self:
+        """A copy of a vector. In a loop, this is quicker to index than the vector itself."""
+        return cls(spill(vector), vector.type)
 
     def __getitem__(self, index: Value | int) -> Value:
         return load(self.pointer + _scaled(index, self.type.size), self.type)

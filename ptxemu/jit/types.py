@@ -41,7 +41,7 @@ class Type(NamedTuple):
 
     @property
     def highest(self) -> int:
-        return (1 << self.bits - self.is_signed) - 1
+        return self.lowest + (1 << self.bits) - 1
 
     @property
     def dtype(self) -> str:

@@ -155,7 +155,9 @@ class Value:
             return self._cast("sitofp" if source.is_signed else "uitofp", type)
         if type.bits == source.bits:
             return self.view(type)
-        return self._cast("trunc" if type.bits < source.bits else "sext" if source.is_signed else "zext", type)
+        if type.bits < source.bits:
+            return self._cast("trunc", type)
+        return self._cast("sext" if source.is_signed else "zext", type)
 
     def view(self, type: Type) -> Value:
         """The same bits as another type. If the widths differ, so does the count; element 0 is the low end."""
@@ -222,7 +224,9 @@ def constant(number: int | float, type: Type, count: int = 1) -> Value:
         raise TypeError(f"{number} is not a {type}")
     else:
         number = (int(number) - type.lowest) % (1 << type.bits) + type.lowest
-        text = str(number) if type is not POINTER else f"inttoptr (i64 {number} to ptr)" if number else "null"
+        text = str(number)
+        if type is POINTER:
+            text = f"inttoptr (i64 {number} to ptr)" if number else "null"
     return Value(text if count == 1 else f"splat ({type.ir()} {text})", type, count, number)
 
 
@@ -265,8 +269,16 @@ def intrinsic(name: str, *operands: Operand, flags: int = 0) -> Value:
     """An element-wise LLVM intrinsic. `flags` counts its trailing "is poison" arguments, which are all false."""
     values = unify(*operands)
     type, count = values[0].type, values[0].count
-    arguments = [(value.ir_type, value.ir) for value in values] + [("i1", "false")] * flags
-    return Value(current().call(f"llvm.{name}.{type.mangled(count)}", type.ir(count), arguments), type, count)
+    return call_llvm(f"{name}.{type.mangled(count)}", [*values, *[constant(False, BOOL)] * flags], type, count)
+
+
+def call_llvm(name: str, operands: Sequence[Value], type: Type, count: int = 1) -> Value:
+    """Any LLVM intrinsic that has a result, by its full name."""
+    return Value(current().call(f"llvm.{name}", type.ir(count), as_arguments(operands)), type, count)
+
+
+def as_arguments(values: Sequence[Value]) -> list[tuple[str, str]]:
+    return [(value.ir_type, value.ir) for value in values]
 
 
 def _binary(operation: str, left: Operand, right: Operand) -> Value:
@@ -278,8 +290,10 @@ def _compare(relation: str, left: Operand, right: Operand) -> Value:
     a, b = (value.any_nan for value in unify(left, right))
     if a.type.is_float:
         test = f"fcmp {_FLOAT_COMPARISONS[relation]}"
+    elif relation in ("eq", "ne"):
+        test = f"icmp {relation}"
     else:
-        test = "icmp " + ("" if relation in ("eq", "ne") else "s" if a.type.is_signed else "u") + relation
+        test = f"icmp {'s' if a.type.is_signed else 'u'}{relation}"
     return emit(f"{test} {a.typed_ir}, {b.ir}", BOOL, a.count)
 
 

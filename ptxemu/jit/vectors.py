@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from ptxemu.jit import target
-from ptxemu.jit.emitter import current
 from ptxemu.jit.memory import gather, spill
 from ptxemu.jit.memory import table as constant_data
 from ptxemu.jit.types import BOOL, U32, Type, unsigned
-from ptxemu.jit.values import Value, constant, emit, vector, where
+from ptxemu.jit.values import Value, call_llvm, constant, emit, vector, where
 
 
 def iota(count: int, type: Type = U32) -> Value:
@@ -61,8 +60,7 @@ def reduce(operation: str, values: Value) -> Value:
         return values
     if operation in ("min", "max"):
         operation = ("s" if values.type.is_signed else "u") + operation
-    name = f"llvm.vector.reduce.{operation}.{values.type.mangled(values.count)}"
-    return Value(current().call(name, values.type.ir(), [(values.ir_type, values.ir)]), values.type)
+    return call_llvm(f"vector.reduce.{operation}.{values.type.mangled(values.count)}", [values], values.type)
 
 
 def permute(table: Value, indices: Value) -> Value:
@@ -73,8 +71,7 @@ def permute(table: Value, indices: Value) -> Value:
     width = target.permute_width()
     if not width or table.type.bits != 32 or not width <= table.count <= 4 * width or indices.count < width:
         return gather(spill(table) + indices % table.count * table.type.size, table.type)
-    pieces = [_permute_words(table.unsigned, indices[at : at + width]) for at in range(0, indices.count, width)]
-    return concatenate(pieces).view(table.type)
+    return _permute_in_pieces(table, indices, width)
 
 
 def look_up(numbers: Sequence[int], indices: Value, type: Type) -> Value:
@@ -84,9 +81,12 @@ def look_up(numbers: Sequence[int], indices: Value, type: Type) -> Value:
     indices = indices.to(U32)
     if type.bits != 32 or len(padded) > 8 * width or indices.count < width:
         return gather(constant_data(padded) + indices % len(padded) * type.size, type)
-    words = vector(padded.tolist(), type).unsigned
-    pieces = [_permute_words(words, indices[at : at + width]) for at in range(0, indices.count, width)]
-    return concatenate(pieces).view(type)
+    return _permute_in_pieces(vector(padded.tolist(), type), indices, width)
+
+
+def _permute_in_pieces(table: Value, indices: Value, width: int) -> Value:
+    pieces = [_permute_words(table.unsigned, indices[at : at + width]) for at in range(0, indices.count, width)]
+    return concatenate(pieces).view(table.type)
 
 
 def _permute_words(table: Value, indices: Value) -> Value:
@@ -97,5 +97,4 @@ def _permute_words(table: Value, indices: Value) -> Value:
         name, operands = "avx512.vpermi2var.d.512", [table[:half], indices, table[half:]]
     else:
         return where(indices & half == 0, _permute_words(table[:half], indices), _permute_words(table[half:], indices))
-    arguments = [(operand.ir_type, operand.ir) for operand in operands]
-    return Value(current().call(f"llvm.x86.{name}", indices.ir_type, arguments), U32, indices.count)
+    return call_llvm(f"x86.{name}", operands, U32, indices.count)

@@ -20,7 +20,7 @@ from ptxemu.machine.spaces import (
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE, WarpState
 from ptxemu.machine.warp import LANE, Lanes, Warp, fault, lane_set
 
-HALF_WARP = WARP_SIZE // 2
+_HALF_WARP = WARP_SIZE // 2
 
 
 class Window(NamedTuple):
@@ -109,9 +109,8 @@ def load(warp: Warp, address: Address, type: Type, count: int = 1, ordering: Ord
         return [jit.load(window.pointer(at) + index * type.size, type) for index in range(count)]
     raw = jit.unsigned(type.bits)
     if not (pattern := _pattern(warp, address, size)):
-        return [
-            each.view(type) for each in load_lanes(warp.state, space, at.broadcast(WARP_SIZE), warp.mask, raw, count)
-        ]
+        values = _load_lanes(warp.state, space, at.broadcast(WARP_SIZE), warp.mask, raw, count)
+        return [value.view(type) for value in values]
     window = window_at(warp.state, space, pattern.start, Use.LOAD)
     results = [Variable(jit.constant(0, raw, WARP_SIZE)) for _ in range(count)]
 
@@ -120,7 +119,7 @@ def load(warp: Warp, address: Address, type: Type, count: int = 1, ordering: Ord
             result.value = value
 
     with warp.rarely(~window.holds_for_all_lanes(pattern.start, pattern.span, size)):
-        keep(load_lanes(warp.state, space, at.broadcast(WARP_SIZE), warp.mask, raw, count))
+        keep(_load_lanes(warp.state, space, at.broadcast(WARP_SIZE), warp.mask, raw, count))
     with otherwise():
         keep(patterns.read(window.pointer(pattern.start), pattern, raw))
     return [result.value.view(type) for result in results]
@@ -130,16 +129,15 @@ def store(warp: Warp, address: Address, elements: list[Lanes], ordering: Orderin
     """Where lanes store to the same address, the highest wins."""
     size = elements[0].type.size * len(elements)
     if warp.observers:
-        rows = jit.spill(jit.interleave([element.broadcast(WARP_SIZE) for element in elements]))
-        locate(warp, address, size, Use.STORE, ordering=ordering, data=rows + LANE * size)
+        locate(warp, address, size, Use.STORE, ordering=ordering, data=to_rows(elements) + LANE * size)
     raw = [element.unsigned.broadcast(WARP_SIZE) for element in elements]
     arguments = warp.state, address.space, address.value.broadcast(WARP_SIZE), warp.mask, raw
     if not (pattern := _pattern(warp, address, size)):
-        store_lanes(*arguments)
+        _store_lanes(*arguments)
         return
     window = window_at(warp.state, address.space, pattern.start, Use.STORE)
     with warp.rarely(~window.holds_for_all_lanes(pattern.start, pattern.span, size)):
-        store_lanes(*arguments)
+        _store_lanes(*arguments)
     with otherwise():
         patterns.write(window.pointer(pattern.start), pattern, raw, warp.mask)
 
@@ -151,9 +149,20 @@ def _pattern(warp: Warp, address: Address, size: int) -> patterns.Pattern | None
     return patterns.pattern_of(address.value, size)
 
 
+def to_rows(elements: list[Lanes]) -> Value:
+    """A pointer to a copy of the elements, in which each lane's lie together, lane after lane."""
+    return jit.spill(jit.interleave([element.broadcast(WARP_SIZE) for element in elements]))
+
+
+def from_rows(rows: Value, type: Type, count: int) -> list[Lanes]:
+    """The inverse of `to_rows`."""
+    block = jit.load(rows, type, WARP_SIZE * count)
+    return [block[index::count] for index in range(count)]
+
+
 def read_each(pointers: Lanes, mask: Value, size: int) -> Value:
     """Copy `size` bytes for each lane into scratch memory, lane after lane, and point to that."""
-    table, rows = jit.Array(jit.spill(pointers), pointers.type), jit.scratch(WARP_SIZE * size)
+    table, rows = jit.Array.of(pointers), jit.scratch(WARP_SIZE * size)
     with jit.for_each_bit(mask) as lane:
         jit.store(rows + lane * size, jit.load(table[lane], U8, size))
     return rows
@@ -161,49 +170,47 @@ def read_each(pointers: Lanes, mask: Value, size: int) -> Value:
 
 def write_each(pointers: Lanes, mask: Value, rows: Value, size: int) -> None:
     """The inverse of `read_each`."""
-    table = jit.Array(jit.spill(pointers), pointers.type)
+    table = jit.Array.of(pointers)
     with jit.for_each_bit(mask) as lane:
         jit.store(table[lane], jit.load(rows + lane * size, U8, size))
 
 
 @jit.routine
-def load_lanes(state: WarpState, space: Space, at: Lanes, mask: Value, type: Type, count: int) -> list[Lanes]:
+def _load_lanes(state: WarpState, space: Space, at: Lanes, mask: Value, type: Type, count: int) -> list[Lanes]:
+    """Three ways, quickest first: whole vectors, lane by lane within one window, and lane by lane anywhere."""
     size = type.size * count
-
-    def columns(rows: Value) -> list[Lanes]:
-        block = jit.load(rows, type, WARP_SIZE * count)
-        return [block[index::count] for index in range(count)]
 
     window = window_at(state, space, at[0], Use.LOAD)
     if size == type.size == 4:
         # If each half warp reads within 16 words, in whatever order, it is one vector load and a permutation.
-        starts = [at[0], at[HALF_WARP]]
-        offsets = at - jit.concatenate([start.broadcast(HALF_WARP) for start in starts])
-        near = mask & lane_set(offsets & ~(4 * (HALF_WARP - 1)) != 0) == 0
-        low_fits, high_fits = (window.holds_for_all_lanes(start, 4 * HALF_WARP, 4) for start in starts)
+        starts = [at[0], at[_HALF_WARP]]
+        offsets = at - jit.concatenate([start.broadcast(_HALF_WARP) for start in starts])
+        near = mask & lane_set(offsets & ~(4 * (_HALF_WARP - 1)) != 0) == 0
+        low_fits, high_fits = (window.holds_for_all_lanes(start, 4 * _HALF_WARP, 4) for start in starts)
         with when(near & low_fits & high_fits):
             words = offsets.to(U32) >> 2
-            low, high = (jit.load(window.pointer(start), type, HALF_WARP) for start in starts)
-            halves = jit.permute(low, words[:HALF_WARP]), jit.permute(high, words[HALF_WARP:])
+            low, high = (jit.load(window.pointer(start), type, _HALF_WARP) for start in starts)
+            halves = jit.permute(low, words[:_HALF_WARP]), jit.permute(high, words[_HALF_WARP:])
             jit.leave([jit.concatenate(halves)])
     else:
         in_a_row = mask & lane_set(at != at[0] + (LANE * size).to(at.type)) == 0
         with when(in_a_row & window.holds_for_all_lanes(at[0], WARP_SIZE * size, size)):
-            jit.leave(columns(window.pointer(at[0])))
+            jit.leave(from_rows(window.pointer(at[0]), type, count))
     with _in_one_window(state, space, Use.LOAD, at, size, mask) as pointer_of:
         rows = jit.scratch(WARP_SIZE * size)
         _for_each_lane(mask, lambda lane: jit.store(rows + lane * size, jit.load(pointer_of(lane), U8, size)))
-        jit.leave(columns(rows))
-    return columns(read_each(_locate(state, space, at, size, size, Use.LOAD, mask), mask, size))
+        jit.leave(from_rows(rows, type, count))
+    return from_rows(read_each(_locate(state, space, at, size, size, Use.LOAD, mask), mask, size), type, count)
 
 
 @jit.routine
-def store_lanes(state: WarpState, space: Space, at: Lanes, mask: Value, elements: list[Lanes]) -> None:
+def _store_lanes(state: WarpState, space: Space, at: Lanes, mask: Value, elements: list[Lanes]) -> None:
+    """The same three ways as a load."""
     size, rows = elements[0].type.size * len(elements), jit.interleave(elements)
     window = window_at(state, space, at[0], Use.STORE)
-    starts = [at[0], at[HALF_WARP]]
-    expected = jit.concatenate([start + jit.iota(HALF_WARP, at.type) * size for start in starts])
-    low_fits, high_fits = (window.holds_for_all_lanes(start, HALF_WARP * size, size) for start in starts)
+    starts = [at[0], at[_HALF_WARP]]
+    expected = jit.concatenate([start + jit.iota(_HALF_WARP, at.type) * size for start in starts])
+    low_fits, high_fits = (window.holds_for_all_lanes(start, _HALF_WARP * size, size) for start in starts)
     with when((mask == ALL_LANES) & jit.all_of(at == expected) & low_fits & high_fits):
         jit.store(window.pointer(starts[0]), rows[: rows.count // 2])
         jit.store(window.pointer(starts[1]), rows[rows.count // 2 :])
@@ -222,11 +229,12 @@ def _in_one_window(
     """A block that runs if every lane's access is good and in the same window. It gets each lane's host pointer."""
     window = window_at(state, space, at[jit.trailing_zeros(mask)], use)
     with when(mask & ~lane_set(window.holds(at, size) & (at & size - 1 == 0)) == 0):
-        offsets = jit.Array(jit.spill(at - window.origin + (LANE * window.lane_stride).to(at.type)), at.type)
+        offsets = jit.Array.of(at - window.origin + (LANE * window.lane_stride).to(at.type))
         yield lambda lane: window.host + offsets[lane]
 
 
 def _for_each_lane(mask: Value, body: Callable[[Value], None]) -> None:
+    """For a whole warp, the loop is unrolled."""
     with when(mask == ALL_LANES):
         for each in range(WARP_SIZE):
             body(jit.constant(each, U32))

@@ -43,6 +43,7 @@ def arrive_if_whole(state: WarpState, observers: Observers) -> None:
 
 
 def open_if_complete(block: Block, number: Value, observers: Observers) -> None:
+    """If as many threads have arrived as it expects, wake the warps that wait, and start afresh."""
     barrier = block.barriers[number]
     with when(barrier.arrived >= where(barrier.expected == 0, block.live_warps * WARP_SIZE, barrier.expected)):
         for observer in observers:
@@ -85,7 +86,7 @@ def _gather(
     state.barrier_votes = where(first, 0, state.barrier_votes) | votes
     state.barrier_pc = state.pc
     state.at_barrier |= lanes
-    resume_at = state.pc + (~repeat).to(U32)
+    resume_at = where(repeat, state.pc, state.pc + 1)
     with when(lanes != state.live, unlikely=True):
         park(state, state.active, where(jit.from_bitmask(lanes), resume_at, state.pc + 1))
     state.pc = resume_at

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from ptxemu import jit
 from ptxemu.errors import UnsupportedError
+from ptxemu.floats.formats import TF32_DROPPED_BITS
 from ptxemu.floats.rounding import round_off
 from ptxemu.jit import F32, NULL, S64, U8, U16, U32, U64, Value, Variable, otherwise, when, where
 from ptxemu.machine import access, faults, tensor_maps, transfers
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
 SHARED_ALIGNMENT = 128
 
 _LONGEST_ELEMENT_STRIDE = 8
-_TF32_DROPS = 13
 _TF32_NAN = 0x7FFFE000
 
 
@@ -49,8 +49,8 @@ def clip(state: WarpState, lane: Value, map: Record, corner: list[Value], use: U
     for axis, (at, stride) in enumerate(zip(corner, strides, strict=True)):
         # Along the innermost dimension the hardware takes every element.
         step = map.element_stride[axis].to(S64) + 1 if axis else jit.constant(1, S64)
-        count = _divide_up(geometry.box[axis].signed, step)
-        start, stop = (jit.clamp(_divide_up(edge - at, step), 0, count) for edge in (0, geometry.dims[axis].signed))
+        count = jit.divide_up(geometry.box[axis].signed, step)
+        start, stop = (jit.clamp(jit.divide_up(edge - at, step), 0, count) for edge in (0, geometry.dims[axis].signed))
         # Like the hardware's, this sum wraps. Some compilers rely on that, to describe ragged tensors.
         first += (at + start * step) * stride
         extent += (stop - start - 1) * step * stride
@@ -100,7 +100,8 @@ def load(transfer: Transfer) -> None:
 def _round_to_tf32(element: Value) -> None:
     """To nearest even, where `wgmma` alone would truncate."""
     bits = jit.load(element, U32)
-    jit.store(element, where(jit.is_nan(bits.view(F32)), _TF32_NAN, round_off(bits, _TF32_DROPS) << _TF32_DROPS))
+    rounded = round_off(bits, TF32_DROPPED_BITS) << TF32_DROPPED_BITS
+    jit.store(element, where(jit.is_nan(bits.view(F32)), _TF32_NAN, rounded))
 
 
 def store(transfer: Transfer) -> None:
@@ -136,6 +137,7 @@ def for_each_row(box: Box) -> Iterator[tuple[Value, Value, Value, Value]]:
 
 
 def _pitch(box: Box) -> Value:
+    """From one row to the next in shared memory."""
     return jit.maximum(box.row_bytes, box.swizzle)
 
 
@@ -143,11 +145,6 @@ def _swizzled(box: Box, offset: Value) -> Value:
     """The number of a piece's 128-byte line in shared memory decides which piece of its row it changes places with."""
     line = (box.shared_address + offset) // SHARED_ALIGNMENT
     return offset ^ line * GRAIN & jit.maximum(box.swizzle, GRAIN) - 1
-
-
-def _divide_up(dividend: Value, divisor: Value) -> Value:
-    """Exact for a positive dividend, and never positive for any other."""
-    return (dividend + divisor - 1) // divisor
 
 
 def _read_geometry(state: WarpState, lane: Value, map: Record, rank: int) -> Geometry:

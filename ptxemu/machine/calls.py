@@ -35,10 +35,10 @@ def unwind(state: WarpState, lanes: Value) -> None:
 
 def grow_stack(warp: Warp, size: Lanes, alignment: int) -> Lanes:
     """Reserve `size` (a u64) bytes for each lane until its function returns. Returns their local address."""
-    start = round_up(warp.frame.stack, alignment)
+    start = jit.round_up(warp.frame.stack, alignment)
     limit = warp.launch.stack_limit
     warp.fault_if((size > limit.to(size.type)) | (start + size.to(U32) > limit), faults.stack_overflow)
-    set_stack(warp, round_up(start + size.to(U32), warp.launch.stack_alignment))
+    set_stack(warp, jit.round_up(start + size.to(U32), warp.launch.stack_alignment))
     clear_locals(warp.state, warp.mask, start, size.to(U32))
     for observer in warp.observers:
         observer.stack_grew(warp, start, size.to(U32))
@@ -49,22 +49,20 @@ def set_stack(warp: Warp, top: Lanes) -> None:
     warp.frame.stack = where(warp.executing, top, warp.frame.stack)
 
 
-def round_up(address: Lanes, alignment: Value | int) -> Lanes:
-    return address + alignment - 1 & -alignment
-
-
 def start_frame(frame: Frame, callee: Callee) -> None:
     jit.clear(frame.pointer + Frame.SIZE, callee.zeroed_bytes)
 
 
 def clear_locals(state: WarpState, lanes: Value, start: Lanes, size: Lanes) -> None:
-    starts = jit.Array(jit.spill(start + LANE * state.launch.local_bytes), U32)
+    """Zero a range of each lane's local memory."""
+    starts = jit.Array.of(start + LANE * state.launch.local_bytes)
     with jit.for_each_bit(lanes) as lane:
         jit.clear(state.local + starts[lane], size[lane])
 
 
 @jit.routine
 def _call(state: WarpState, targets: Lanes, join_pc: Value, observers: Observers) -> None:
+    """If the lanes call different functions, the path splits as at a branch, with a frame for each part."""
     launch, caller, everyone = state.launch, state.frame, state.active
     state.fuel -= 1
     with jit.forever() as each_target:

@@ -1,11 +1,13 @@
 """The queue of `cp.async` copies. Each lands as late as the rules allow, so a missing wait reads stale data."""
 
 from ptxemu import jit
-from ptxemu.jit import POINTER, U8, U32, Value, Variable, otherwise, when, where
+from ptxemu.jit import POINTER, U8, U32, Value, otherwise, when, where
+from ptxemu.machine import queues
 from ptxemu.machine.state import COPY_QUEUE_LENGTH, WARP_SIZE, Copy, WarpState
 from ptxemu.machine.warp import LANE, Lanes, Trait, Warp, lane_set
 
 _WIDEST = 16
+_EVEN_UNCOMMITTED = jit.constant(-1, jit.S32)  # as a count of pending groups
 
 
 def issue(warp: Warp, destination: Lanes, source: Lanes, size: int, source_size: Lanes) -> None:
@@ -26,7 +28,7 @@ def preview(source: Lanes, lanes: Value, size: int, source_size: Lanes) -> Lanes
     """Pointers to the bytes that each lane would write if its copy landed now."""
     rows = jit.scratch(WARP_SIZE * size)
     jit.clear(rows, WARP_SIZE * size)
-    sources, sizes = jit.Array(jit.spill(source), POINTER), source_size.broadcast(WARP_SIZE)
+    sources, sizes = jit.Array.of(source), source_size.broadcast(WARP_SIZE)
     with jit.for_each_bit(lanes & lane_set(sizes != 0)) as lane:
         jit.copy(rows + lane * size, sources[lane], sizes[lane])
     return rows + LANE * size
@@ -48,26 +50,22 @@ def land_all(state: WarpState) -> None:
 
 def land_earlier(state: WarpState, lanes: Value, number: Value) -> None:
     """Land some lanes' copies, committed or not, that came before the warp's copy of this number."""
-    _land(state, lanes, jit.constant(-1, jit.S32), number)
+    _land(state, lanes, _EVEN_UNCOMMITTED, number)
 
 
 @jit.routine
 def _land(state: WarpState, lanes: Value, pending: Value, before: Value) -> None:
-    kept = Variable(jit.constant(0, U32))
-    with jit.for_range(state.copy_count) as index:
-        copy = state.copies[index]
-        due = copy.lanes & lanes & lane_set((state.copy_group - copy.group).signed > pending)
+    def land_due_lanes(copy: Copy) -> Value:
+        due = copy.lanes & lanes & lane_set(queues.is_awaited(copy.group, state.copy_group, pending))
         due = where((before - copy.number).signed > 0, due, 0)
-        _transfer(copy, due)
+        _move_bytes(copy, due)
         copy.lanes &= ~due
-        with when(copy.lanes != 0):
-            with when(kept.value != index):
-                jit.copy(state.copies[kept.value].pointer, copy.pointer, Copy.SIZE)
-            kept.value += 1
-    state.copy_count = kept.value
+        return copy.lanes != 0
+
+    state.copy_count = queues.sweep(state.copies, state.copy_count, land_due_lanes)
 
 
-def _transfer(copy: Copy, lanes: Value) -> None:
+def _move_bytes(copy: Copy, lanes: Value) -> None:
     destinations, sources = (jit.Array(copy.address_of(name), POINTER) for name in ("destination", "source"))
     source_sizes = jit.Array(copy.address_of("source_size"), U32)
     with jit.for_each_bit(lanes) as lane:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -99,10 +100,19 @@ def global_fingerprint(execution: Execution) -> bytes:
     return digest.digest()
 
 
-class Wait(NamedTuple):
-    """Lanes of one warp that are in one place for one reason. `blame` ranks how likely it is to be the cause."""
+class Blame(enum.IntEnum):
+    """How likely some lanes are to be the cause of a deadlock, by what they wait for. The worst are reported."""
 
-    blame: int
+    OWN_WARP = enum.auto()
+    OWN_WARP_AT_BARRIER = enum.auto()
+    OTHER_THREADS = enum.auto()
+    MEMORY = enum.auto()
+
+
+class Wait(NamedTuple):
+    """Lanes of one warp that are in one place for one reason."""
+
+    blame: Blame
     lanes: int
     pc: int
     frame: int
@@ -111,40 +121,45 @@ class Wait(NamedTuple):
 
 def waits(execution: Execution, warp: Any) -> Iterator[Wait]:
     """Where each live lane of a warp is, and what it waits for."""
-    groups: dict[tuple[int, int, int, str], int] = defaultdict(int)
+    groups: dict[Wait, int] = defaultdict(int)
     for lane in lanes_in(warp.live):
-        parked = not warp.active >> lane & 1
-        pc, frame = (warp.lane_pc[lane], warp.lane_frame[lane]) if parked else (warp.pc, warp.frame)
-        if warp.waits_for_cluster:
-            others = execution.residents[warp.cluster].warps
-            missing = sum((other.live & ~other.cluster_arrived).bit_count() for other in others)
-            why = 2, warp.barrier_pc, f"at the cluster's barrier, for {missing} more threads"
-        elif warp.waits_for_warpgroup:
-            why = 2, warp.barrier_pc, "for the other warps of the warpgroup"
-        elif warp.blocked:
-            barrier = Block.host(warp.block).barriers[warp.barrier]
-            expected = barrier.expected or Block.host(warp.block).live_warps * WARP_SIZE
-            why = 2, warp.barrier_pc, f"at barrier {warp.barrier}, where {barrier.arrived} of {expected} threads are"
-        elif warp.at_barrier >> lane & 1:
-            why = 1, warp.barrier_pc, f"at barrier {warp.barrier}, for the rest of the warp"
-        elif warp.meeting >> lane & 1:
-            why = (
-                2,
-                pc,
-                f"for {spell_numbers('lane', lanes_in(warp.meeting_members[lane] & warp.live & ~warp.meeting))}",
-            )
-        elif (warp.joining | warp.converging) >> lane & 1:
-            why = 0, pc, "for the rest of the warp"
-        elif warp.polled_barrier[lane] and _polls_mbarrier(execution, pc - 1):
-            why = 3, pc - 1, f"for {mbarriers.describe(execution, warp, warp.polled_barrier[lane])}"
-        else:
-            why = 3, _loop_culprit(execution, pc), "running"
-        groups[why[0], why[1], frame, why[2]] |= 1 << lane
-    for (blame, pc, frame, reason), lanes in groups.items():
-        yield Wait(blame, lanes, pc, frame, reason)
+        groups[_wait_of(execution, warp, lane)._replace(lanes=0)] |= 1 << lane
+    return (wait._replace(lanes=lanes) for wait, lanes in groups.items())
+
+
+def _wait_of(execution: Execution, warp: Any, lane: int) -> Wait:
+    bit = 1 << lane
+    pc, frame = (warp.pc, warp.frame) if warp.active & bit else (warp.lane_pc[lane], warp.lane_frame[lane])
+    if warp.blocked:
+        return Wait(Blame.OTHER_THREADS, bit, warp.barrier_pc, frame, _why_blocked(execution, warp))
+    if warp.at_barrier & bit:
+        reason = f"at barrier {warp.barrier}, for the rest of the warp"
+        return Wait(Blame.OWN_WARP_AT_BARRIER, bit, warp.barrier_pc, frame, reason)
+    if warp.meeting & bit:
+        absent = lanes_in(warp.meeting_members[lane] & warp.live & ~warp.meeting)
+        return Wait(Blame.OTHER_THREADS, bit, pc, frame, f"for {spell_numbers('lane', absent)}")
+    if (warp.joining | warp.converging) & bit:
+        return Wait(Blame.OWN_WARP, bit, pc, frame, "for the rest of the warp")
+    if (barrier := warp.polled_barrier[lane]) and _polls_mbarrier(execution, pc - 1):
+        return Wait(Blame.MEMORY, bit, pc - 1, frame, f"for {mbarriers.describe(execution, warp, barrier)}")
+    return Wait(Blame.MEMORY, bit, _loop_culprit(execution, pc), frame, "running")
+
+
+def _why_blocked(execution: Execution, warp: Any) -> str:
+    if warp.waits_for_cluster:
+        others = execution.residents[warp.cluster].warps
+        missing = sum((other.live & ~other.cluster_arrived).bit_count() for other in others)
+        return f"at the cluster's barrier, for {missing} more threads"
+    if warp.waits_for_warpgroup:
+        return "for the other warps of the warpgroup"
+    block = Block.host(warp.block)
+    barrier = block.barriers[warp.barrier]
+    expected = barrier.expected or block.live_warps * WARP_SIZE
+    return f"at barrier {warp.barrier}, where {barrier.arrived} of {expected} threads are"
 
 
 def report(execution: Execution, residents: Sequence[Resident], *, looping: bool) -> KernelFault:
+    """The fault, with a note for each set of warps that wait alike."""
     residents = sorted(residents, key=lambda resident: resident.cluster.index)
     found = [
         (warp, wait) for each in residents[:_WAITS_SHOWN] for warp in each.warps for wait in waits(execution, warp)
@@ -164,7 +179,9 @@ def report(execution: Execution, residents: Sequence[Resident], *, looping: bool
     if looping and execution.launch.next_cluster < execution.launch.cluster_limit and execution.in_order:
         hint = "the grid has more blocks than the chip holds at once, so a block cannot wait for all the others"
     warp, wait = max(found, key=lambda pair: pair[1].blame)
-    message = "the launch can never finish: every thread is waiting" + ", or looping in an unchanging state" * looping
+    message = "the launch can never finish: every thread is waiting"
+    if looping:
+        message += ", or looping in an unchanging state"
     stack = call_stack(wait.pc, wait.frame)
     return make_fault(execution, warp, wait.lanes, "deadlock", message, notes=notes, hint=hint, stack=stack)
 

@@ -67,28 +67,31 @@ def parked_at(state: WarpState, pc: Value, frame: Value) -> Value:
     return lane_set(state.lane_pc == pc) & lane_set(state.lane_frame == frame)
 
 
+def ready_lanes(state: WarpState) -> Value:
+    """Those that wait for nothing, whether running or parked."""
+    return state.live & ~(state.joining | state.meeting | state.converging | state.at_barrier)
+
+
 @jit.routine
 def choose_path(state: WarpState) -> Value:
     """Make some parked lanes the running path. Returns whether any could run."""
 
-    def ready() -> Value:
-        return state.live & ~(state.joining | state.meeting | state.converging | state.at_barrier)
-
-    with when(ready() == 0):
+    with when(ready_lanes(state) == 0):
         # Lanes at an aligned instruction cannot be waiting for lanes at a join: those have already gone past it.
-        with when((state.joining == 0) | (state.converging != 0) & (state.meeting | state.at_barrier == 0)):
+        only_aligned = (state.converging != 0) & (state.meeting | state.at_barrier == 0)
+        with when((state.joining == 0) | only_aligned):
             fault(faults.partial_warp, state, state.converging)
             jit.leave(jit.constant(False, BOOL))
         _release_innermost(state)
 
-    with when(ready() & ~state.yielded == 0):
+    with when(ready_lanes(state) & ~state.yielded == 0):
         state.yielded = 0
-    candidates = where(state.resumed != 0, state.resumed, ready() & ~state.yielded)
+    candidates = where(state.resumed != 0, state.resumed, ready_lanes(state) & ~state.yielded)
     # The lowest pc goes first, which gives lanes that are behind the chance to catch up.
     pc = jit.reduce("min", where(jit.from_bitmask(candidates), state.lane_pc, U32.highest))
     leader = jit.trailing_zeros(candidates & lane_set(state.lane_pc == pc))
     frame = jit.Array(state.address_of("lane_frame"), jit.POINTER)[leader]
-    state.active = where(state.resumed != 0, state.resumed, ready()) & parked_at(state, pc, frame)
+    state.active = where(state.resumed != 0, state.resumed, ready_lanes(state)) & parked_at(state, pc, frame)
     state.pc, state.frame = pc, Frame(frame)
     state.yielded &= ~state.active
     return jit.constant(True, BOOL)
@@ -97,7 +100,8 @@ def choose_path(state: WarpState) -> Value:
 @jit.routine
 def give_way(state: WarpState) -> None:
     """The warp's turn ran out, so its next one goes to another path."""
-    state.impatience = where(state.joining == 0, 0, state.impatience + where(state.polled, _PATIENCE // 4, _ONE))
+    annoyance = where(state.polled, _PATIENCE // 4, jit.constant(1, U32))
+    state.impatience = where(state.joining == 0, 0, state.impatience + annoyance)
     with when(state.impatience >= _PATIENCE):
         state.impatience = 0
         _release_innermost(state)
@@ -108,12 +112,12 @@ def give_way(state: WarpState) -> None:
 
 def push_join(state: WarpState, pc: Value) -> None:
     """The running path is about to split, and should meet again at `pc`."""
-    pushed = Variable((pc == NO_JOIN) | (state.join_depth == JOIN_STACK_DEPTH))
+    needless = Variable((pc == NO_JOIN) | (state.join_depth == JOIN_STACK_DEPTH))
     with jit.for_range(state.join_depth) as index:
         entry = state.joins[index]
         # A loop's exit branch splits lanes off again and again, all bound for one place.
-        pushed.value |= (entry.pc == pc) & (entry.frame == state.frame.pointer) & (state.active & ~entry.lanes == 0)
-    with when(~pushed.value):
+        needless.value |= (entry.pc == pc) & (entry.frame == state.frame.pointer) & (state.active & ~entry.lanes == 0)
+    with when(~needless.value):
         entry = state.joins[state.join_depth]
         entry.pc, entry.frame, entry.lanes, entry.arrived = pc, state.frame.pointer, state.active, 0
         state.join_depth += 1
@@ -130,10 +134,8 @@ def forget(state: WarpState, lanes: Value) -> None:
             _pop(state, index)
 
 
-_ONE = jit.constant(1, U32)
-
-
 def _spend_fuel(warp: Warp, target: Value) -> None:
+    """Every loop has a backward branch, so counting those is enough to end a turn."""
     warp.state.fuel -= 1
     with when(warp.state.fuel <= 0, unlikely=True):
         warp.state.pc = target
@@ -142,6 +144,7 @@ def _spend_fuel(warp: Warp, target: Value) -> None:
 
 @jit.routine
 def _scatter(state: WarpState, targets: Lanes, join_pc: Value) -> None:
+    """Park each lane of the path at its own target."""
     active = state.active
     with when(active & lane_set(targets != targets[jit.trailing_zeros(active)]) != 0):
         push_join(state, join_pc)

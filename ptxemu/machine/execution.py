@@ -76,8 +76,14 @@ class Execution:
         cluster = configuration.cluster or (1, 1, 1)
         dynamic = configuration.dynamic_shared_bytes
         shared_bytes = program.dynamic_shared_offset + dynamic if dynamic else program.static_shared_bytes
-        queues = (trait in self.tables.traits for trait in (Trait.COPIES, Trait.TRANSFERS, Trait.MULTIPLIES))
-        self.plan = Floorplan(configuration.block, cluster, shared_bytes, *queues)
+        self.plan = Floorplan(
+            configuration.block,
+            cluster,
+            shared_bytes,
+            has_copy_queue=Trait.COPIES in self.tables.traits,
+            has_transfer_queue=Trait.TRANSFERS in self.tables.traits,
+            has_multiplication_queue=Trait.MULTIPLIES in self.tables.traits,
+        )
         self.cluster_count = math.prod(configuration.grid) // math.prod(cluster)
         self.watched = bool(observers) or configuration.seed is not None or configuration.max_steps is not None
         self.in_order = self.watched or self.tables.order_shows
@@ -122,10 +128,11 @@ class Execution:
     @property
     def shared_variables(self) -> list[Placed]:
         dynamic = Placed("dynamic shared memory", self.program.dynamic_shared_offset, self.launch.dynamic_shared_bytes)
-        return self.program.shared_variables + [dynamic] * bool(dynamic.size)
+        return [*self.program.shared_variables, dynamic] if dynamic.size else self.program.shared_variables
 
     @property
     def resident_limit(self) -> int:
+        """How many clusters the chip would hold at once."""
         blocks = self.configuration.chip.resident_blocks(self.plan.warps_per_block, self.plan.shared_bytes)
         return blocks // math.prod(self.plan.cluster)
 

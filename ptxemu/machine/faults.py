@@ -32,7 +32,7 @@ def spell_numbers(noun: str, numbers: Iterable[int]) -> str:
     numbers = list(numbers)
     runs = [[number for _, number in run] for _, run in itertools.groupby(enumerate(numbers), lambda x: x[1] - x[0])]
     spans = ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
-    return f"{noun}{'s' * (len(numbers) != 1)} {spans}"
+    return f"{noun}{'' if len(numbers) == 1 else 's'} {spans}"
 
 
 def in_lane(values: Any, lane: int) -> Any:
@@ -86,7 +86,7 @@ def bad_access(
     what = f"{size}-byte {space} {use}"
     place, missed, hint = describe_address(execution, warp, space, address, size, use)
     notes = [f"lane {lane} uses address {address:#x}, {place}"]
-    if missed or not address % alignment:
+    if missed or address % alignment == 0:
         message = f"{what} {'to read-only memory' if place.endswith(_READ_ONLY) else 'out of bounds'}"
         raise make_fault(execution, warp, lanes, "out-of-bounds", message, notes=notes, hint=hint)
     preposition = {Use.LOAD: "from", Use.STORE: "to"}.get(use, "on")
@@ -125,7 +125,7 @@ def describe_address(
         return place, missed, "a generic address needs `cvta.to.shared` first" if offset >> 30 == 1 else None
     if not (found := execution.memory.nearest(generic)):
         if address < 1 << 10:
-            return "a null pointer" + f" plus {address}" * (address > 0), True, None
+            return f"a null pointer plus {address}" if address else "a null pointer", True, None
         hint = "is it a pointer cut to 32 bits, or a shared or local address that needs `cvta`?"
         return "which is in no allocation", True, hint if address < 1 << 32 else None
     allocation, offset = found
@@ -209,7 +209,8 @@ def _in_window(name: str, window_size: int, variables: Sequence[Placed], offset:
     place, missed = relative_to(name, window_size, offset, size)
     if nearest := [variable for variable in variables if variable.offset <= offset][-1:] or variables[:1]:
         place, _ = relative_to(f"`{nearest[0].name}`", nearest[0].size, offset - nearest[0].offset, size)
-        place += f" and outside {name}" * missed
+        if missed:
+            place += f" and outside {name}"
     return place, missed
 
 

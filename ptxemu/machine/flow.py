@@ -79,7 +79,7 @@ class FlowGraph:
     def _next_pcs(self, block: range) -> list[int]:
         last = self.instruction(block[-1])
         falls_through = last.guard or not (last.form.flow is Flow.BRANCH or last.form.flow in _ENDS)
-        return list(dict.fromkeys(last.targets + [block.stop] * bool(falls_through)))
+        return list(dict.fromkeys([*last.targets, block.stop] if falls_through else last.targets))
 
     def _lasting_successors(self) -> list[list[int]]:
         """The graph without the edges on which lanes just exit or trap: nobody should wait for those."""

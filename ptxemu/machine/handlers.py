@@ -53,11 +53,15 @@ class Operands(Protocol):
 
 
 def execute(warp: Warp, operands: Operands) -> None:
+    """Fetch the operands, call the instruction's function, and write its results. Fused code does the same."""
     form = warp.form
     arguments: dict[str, Any] = dict(form.constants)
     arguments |= {binding.name: _argument(warp, operands, binding) for binding in form.inputs}
-    results = form.meaning(**arguments, **({"warp": warp} if form.takes_warp else {}))
-    results = () if results is None else results if isinstance(results, tuple) else (results,)
+    if form.takes_warp:
+        arguments["warp"] = warp
+    results = form.meaning(**arguments)
+    if not isinstance(results, tuple):
+        results = () if results is None else (results,)
 
     writes = []
     outputs = [binding for binding in form.outputs if binding.style is not Style.INDEXABLE]
@@ -89,6 +93,7 @@ def read_register(pointer: Value, type: Type) -> Lanes:
 
 
 def write_register(pointer: Value, value: Lanes, mask: Value | None = None) -> None:
+    """Lanes outside the mask keep what they had."""
     if value.type is BOOL:
         flags = lane_set(value)
         jit.store(pointer, flags if mask is None else flags & mask | jit.load(pointer, U32) & ~mask)

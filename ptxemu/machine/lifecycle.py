@@ -28,6 +28,7 @@ def start_next_cluster(cluster: Cluster, observers: Observers) -> Value:
 
 
 def exit_lanes(warp: Warp) -> None:
+    """Usually the whole warp exits at once, from the kernel itself, and no lane is left to tell."""
     state = warp.state
     with warp.rarely((warp.mask != state.live) | (state.frame.pointer != state.kernel_frame.pointer)):
         _leave_warp(state, warp.mask, warp.observers)
@@ -103,6 +104,7 @@ def _finish_warp(state: WarpState, observers: Observers) -> None:
 
 @jit.routine
 def _settle(state: WarpState, observers: Observers) -> None:
+    """A finished warp's work in flight lands, and barriers stop waiting for it."""
     copies.land_all(state)
     with when(state.block.leave_warpgroup != jit.NULL):
         jit.call_pointer(state.block.leave_warpgroup, None, state)

@@ -6,11 +6,11 @@ its phase is odd or even. The order of its bits is opaque to PTX, and is not the
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn
 
 from ptxemu import jit
 from ptxemu.errors import FaultKind
-from ptxemu.jit import U64, Value, where
+from ptxemu.jit import U64, Number, Value, where
 from ptxemu.machine import faults
 from ptxemu.machine.memory import host_bytes
 from ptxemu.machine.observer import Observers
@@ -28,8 +28,8 @@ MOST = (1 << 20) - 1
 # Copies may land before they are expected, so the count of bytes can be negative. It is stored with this added.
 _BIAS = MOST + 1
 _TAG = 0b10
-
-Number = TypeVar("Number", int, Value)
+# The first bit and the width of each field of `Contents`.
+_FIELDS = (0, 20), (20, 20), (40, 21), (61, 1), (62, 2)
 
 
 class Contents(NamedTuple, Generic[Number]):
@@ -47,8 +47,8 @@ class Contents(NamedTuple, Generic[Number]):
 
 
 def unpack(word: Number) -> Contents[Number]:
-    outstanding = (word >> 40 & 2 * MOST + 1) - _BIAS
-    return Contents(word & MOST, word >> 20 & MOST, outstanding, word >> 61 & 1, word >> 62 & 3)
+    pending, expected, biased, parity, tag = ((word >> start) & ((1 << width) - 1) for start, width in _FIELDS)
+    return Contents(pending, expected, biased - _BIAS, parity, tag)
 
 
 def read(barrier: Value) -> Contents[Value]:
@@ -62,8 +62,11 @@ def fresh(count: Value) -> Value:
 
 
 def _pack(contents: Contents[Value]) -> Value:
-    pending, expected, outstanding, parity, tag = contents
-    return pending | (expected & MOST) << 20 | (outstanding + _BIAS & 2 * MOST + 1) << 40 | parity << 61 | tag << 62
+    stored = contents._replace(outstanding=contents.outstanding + _BIAS)
+    word = jit.constant(0, U64)
+    for value, (start, width) in zip(stored, _FIELDS, strict=True):
+        word |= (value & ((1 << width) - 1)) << start
+    return word
 
 
 class Change(NamedTuple):
@@ -139,5 +142,6 @@ def _misuse(execution: Execution, warp: Any, lanes: int, pc: int, barrier: int, 
     else:
         message = "more threads arrive at the mbarrier than its phase still waits for"
         hint = "wait for a phase to complete before arriving for the next" if contents.outstanding else None
-    notes, stack = [f"it uses {describe(execution, warp, barrier)}"], None if pc == warp.pc else [pc]
+    notes = [f"it uses {describe(execution, warp, barrier)}"]
+    stack = None if pc == warp.pc else [pc]  # A copy lands long after its instruction.
     raise faults.make_fault(execution, warp, lanes, kind, message, notes=notes, hint=hint, stack=stack)

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 Bytes = NDArray[np.uint8]
 
+# An allocation stays in the lower half of its slot, so an address in the upper half lies just before the next one.
+_HALF_SLOT = 1 << (SLOT_BITS - 1)
+
 
 @dataclass(slots=True)
 class Allocation:
@@ -52,7 +55,7 @@ class Memory:
 
     def add(self, allocation: Allocation, slot: int | None = None) -> int:
         """Put an allocation in a slot, by default a new one, and return its address."""
-        if allocation.size >> SLOT_BITS - 1:
+        if allocation.size >= _HALF_SLOT:
             raise LaunchError(f"{allocation.name} is 32 GiB or larger", limit="allocation size")
         if slot is None:
             slot = self._next_slot = self.vacant_slot(self._next_slot)
@@ -62,7 +65,7 @@ class Memory:
             self.regions = grown
             self._publish()
         self.allocations[slot] = allocation
-        self.regions[slot] = allocation.host, allocation.size, allocation.size * allocation.writable
+        self.regions[slot] = allocation.host, allocation.size, allocation.size if allocation.writable else 0
         return slot << SLOT_BITS
 
     def vacant_slot(self, lowest: int) -> int:
@@ -84,7 +87,7 @@ class Memory:
 
     def nearest(self, address: int) -> tuple[Allocation, int] | None:
         """The allocation that a generic address is in or was probably meant for, and the offset from its start."""
-        slot = address + (1 << SLOT_BITS - 1) >> SLOT_BITS
+        slot = (address + _HALF_SLOT) >> SLOT_BITS
         return (self.allocations[slot], address - (slot << SLOT_BITS)) if slot in self.allocations else None
 
     def _publish(self) -> None:

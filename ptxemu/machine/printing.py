@@ -11,14 +11,20 @@ from ptxemu import limits
 from ptxemu.machine import faults
 from ptxemu.machine.thread_memory import ThreadMemory
 
-_CONVERSION = re.compile(r"%([-+ #0']*+)(\*|[0-9]{1,9})?(?:\.(\*|[0-9]{0,9}))?(hh|h|ll|[lzjtL])?([diuoxXcspfFeEgGaA%])")
+_CONVERSION = re.compile(
+    r"%(?P<flags>[-+ #0']*+)(?P<width>\*|[0-9]{1,9})?(?:\.(?P<precision>\*|[0-9]{0,9}))?"
+    r"(?P<length>hh|h|ll|[lzjtL])?(?P<letter>[diuoxXcspfFeEgGaA%])"
+)
 _INTEGER_BITS = {"hh": 8, "h": 16, None: 32}
+_RADIXES = {"x": "x", "X": "x", "p": "x", "o": "o"}
 _MOST_VALUES_ON_A_GPU = 32
 # A wider field would only go further past the limit on output.
 _WIDEST = 2 * limits.MAX_PRINTED_BYTES
 
 
 class Conversion(NamedTuple):
+    """One `%...` of a format, with its value."""
+
     flags: str
     width: int
     precision: int | None
@@ -36,20 +42,23 @@ class Conversion(NamedTuple):
         else:
             prefix, digits = self._integer(value)
             zeros &= self.precision is None
-        text = prefix + digits.rjust((self.width - len(prefix)) * zeros, "0")
+        text = prefix + (digits.rjust(self.width - len(prefix), "0") if zeros else digits)
         text = text.upper() if self.letter.isupper() else text
         return text.ljust(self.width) if "-" in self.flags else text.rjust(self.width)
 
     def _sign(self, negative: bool) -> str:
-        return "-" if negative else "+" if "+" in self.flags else " " * (" " in self.flags)
+        return "-" if negative else next((flag for flag in "+ " if flag in self.flags), "")
 
     def _integer(self, value: int) -> tuple[str, str]:
-        radix = "x" if self.letter in "xXp" else "o" if self.letter == "o" else "d"
+        radix = _RADIXES.get(self.letter, "d")
         digits = format(abs(value), radix).lstrip("0").rjust(1 if self.precision is None else self.precision, "0")
         marked = "#" in self.flags or self.letter == "p"
         if marked and radix == "o" and not digits.startswith("0"):
             digits = "0" + digits
-        return self._sign(value < 0) * (self.letter in "dip") + "0x" * (marked and radix == "x" and value != 0), digits
+        prefix = self._sign(value < 0) if self.letter in "dip" else ""
+        if marked and radix == "x" and value != 0:
+            prefix += "0x"
+        return prefix, digits
 
     def _float(self, value: float) -> tuple[str, str]:
         sign, point = self._sign(math.copysign(1, value) < 0), "#" in self.flags
@@ -57,7 +66,8 @@ class Conversion(NamedTuple):
             return sign, str(abs(value))
         if self.letter in "aA":
             return sign + "0x", _hexadecimal(abs(value), self.precision, point)
-        return sign, format(abs(value), f"{'#' * point}.{6 if self.precision is None else self.precision}{self.letter}")
+        precision = 6 if self.precision is None else self.precision
+        return sign, format(abs(value), f"{'#' if point else ''}.{precision}{self.letter}")
 
 
 def _hexadecimal(value: float, precision: int | None, point: bool) -> str:
@@ -68,7 +78,7 @@ def _hexadecimal(value: float, precision: int | None, point: bool) -> str:
         rounded = f"{round(float.fromhex(significand) * 16**precision):0{precision + 1}x}"
         whole, fraction = rounded[0], rounded[1:]
     fraction = fraction.ljust(precision or 0, "0")
-    return f"{whole}{'.' * bool(fraction or point)}{fraction}p{exponent}"
+    return f"{whole}{'.' if fraction or point else ''}{fraction}p{exponent}"
 
 
 class _Values:
@@ -96,9 +106,9 @@ def printf(memory: ThreadMemory, format_address: int, values_address: int, line:
     position = 0
     for match in _CONVERSION.finditer(text):
         _emit(memory, text[position : match.start()])
-        _emit(memory, "%" if match[5] == "%" else _conversion(match, values, memory))
+        _emit(memory, "%" if match["letter"] == "%" else _conversion(match, values, memory))
         position = match.end()
-        if "'" in match[1] or match[3] == "*" or match[4] not in (None, "h", "l", "ll"):
+        if "'" in match["flags"] or match["precision"] == "*" or match["length"] not in (None, "h", "l", "ll"):
             _warn(memory, f"line {line}: a GPU's printf does not know `{match[0]}`, and would print garbage")
     _emit(memory, text[position:])
     if values.count > _MOST_VALUES_ON_A_GPU:
@@ -117,16 +127,16 @@ def _conversion(match: re.Match[str], values: _Values, memory: ThreadMemory) -> 
     elif letter == "s" and (address := int(values.take("Q"))):
         value = memory.string(address, precision).decode("latin-1")
     elif letter == "s":
-        value = "(null)" * (precision is None or precision >= len("(null)"))
+        value = "(null)" if precision is None or precision >= len("(null)") else ""
     elif letter == "p":
         value = values.take("Q") or "(nil)"
     elif letter in "diuoxX":
         bits = _INTEGER_BITS.get(length, 64)
-        bias = (letter in "di") << bits - 1
+        bias = 1 << (bits - 1) if letter in "di" else 0
         value = (values.take("Q" if bits == 64 else "I") + bias) % (1 << bits) - bias
     else:
         value = values.take("d")
-    return Conversion(flags + "-" * (width < 0), min(abs(width), _WIDEST), precision, letter, value)
+    return Conversion(flags + "-" if width < 0 else flags, min(abs(width), _WIDEST), precision, letter, value)
 
 
 def _emit(memory: ThreadMemory, piece: str | Conversion) -> None:

@@ -13,12 +13,13 @@ import numpy as np
 
 from ptxemu import limits
 from ptxemu.errors import LaunchError
-from ptxemu.jit import POINTER, U64
+from ptxemu.jit import POINTER, U64, divide_up, round_up
 from ptxemu.machine import faults
 from ptxemu.machine.memory import Bytes, host_address, host_bytes
 from ptxemu.machine.program import Program
 from ptxemu.machine.state import (
     COPY_QUEUE_LENGTH,
+    HOST_CACHE_LINE,
     MULTIPLICATION_QUEUE_LENGTH,
     STAGING_BYTES,
     TRANSFER_QUEUE_LENGTH,
@@ -36,8 +37,9 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, int, int]
 
-
-_CACHE_LINE = 64
+_COPY_QUEUE_BYTES = COPY_QUEUE_LENGTH * Copy.SIZE
+_TRANSFER_QUEUE_BYTES = TRANSFER_QUEUE_LENGTH * Transfer.SIZE
+_MULTIPLICATION_QUEUE_BYTES = MULTIPLICATION_QUEUE_LENGTH * Multiplication.SIZE
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Floorplan:
 
     @property
     def warps_per_block(self) -> int:
-        return -(-math.prod(self.block) // WARP_SIZE)
+        return divide_up(math.prod(self.block), WARP_SIZE)
 
     def thread_state_bytes(self, program: Program) -> int:
         """The kernel's own registers and variables, in all threads. Unlike stacks, they are sure to be used."""
@@ -67,12 +69,13 @@ class Resident:
     def __init__(self, program: Program, plan: Floorplan, launch: Any) -> None:
         block_count = math.prod(plan.cluster)
         warp_count = block_count * plan.warps_per_block
+        # How many of each part there are, and the size of one. Those from "blocks" on make up the fingerprint.
         parts = {
             "cluster": (1, Cluster.SIZE),
-            "copies": (warp_count, COPY_QUEUE_LENGTH * Copy.SIZE * plan.has_copy_queue),
-            "transfers": (1, TRANSFER_QUEUE_LENGTH * Transfer.SIZE * plan.has_transfer_queue),
-            "staging": (1, STAGING_BYTES * plan.has_transfer_queue),
-            "products": (warp_count, MULTIPLICATION_QUEUE_LENGTH * Multiplication.SIZE * plan.has_multiplication_queue),
+            "copies": (warp_count, _COPY_QUEUE_BYTES if plan.has_copy_queue else 0),
+            "transfers": (1, _TRANSFER_QUEUE_BYTES if plan.has_transfer_queue else 0),
+            "staging": (1, STAGING_BYTES if plan.has_transfer_queue else 0),
+            "products": (warp_count, _MULTIPLICATION_QUEUE_BYTES if plan.has_multiplication_queue else 0),
             "visits": (1, len(program.instructions) * 2 * U64.size),
             "pools": (1, len(program.functions) * POINTER.size),
             "blocks": (block_count, Block.SIZE),
@@ -128,11 +131,12 @@ class Resident:
 
 
 def new_frame(execution: Execution, warp: Any, size: int) -> int:
+    """The host address of room for one more call's registers. Native code asks when a function's pool is empty."""
     resident = execution.residents[warp.cluster]
     if resident.call_frame_bytes + size > limits.MAX_CALL_REGISTER_BYTES:
         message = f"the registers of the calls in progress take more than {limits.MAX_CALL_REGISTER_BYTES >> 20} MiB"
         raise faults.make_fault(execution, warp, warp.active, "stack-overflow", message)
-    resident.call_frames.append(np.zeros(size + _CACHE_LINE, np.uint8))
+    resident.call_frames.append(np.zeros(size + HOST_CACHE_LINE, np.uint8))
     resident.call_frame_bytes += size
     return _whole_lines(host_address(resident.call_frames[-1]))
 
@@ -146,4 +150,4 @@ def zeroed_pages(size: int) -> Bytes:
 
 
 def _whole_lines(size: int) -> int:
-    return -(-size // _CACHE_LINE) * _CACHE_LINE
+    return round_up(size, HOST_CACHE_LINE)

@@ -12,6 +12,9 @@ from ptxemu.machine.state import Cluster, Step, WarpState
 # After this many rounds of polling global memory, a cluster is probably waiting for another one.
 POLLING_ROUNDS = 64
 
+# Knuth's linear congruential generator.
+_MULTIPLIER, _INCREMENT = 0x5851F42D4C957F2D, 0x14057B7EF767814F
+
 
 class Stop(enum.IntEnum):
     """Why native code returned. Whatever the reason, calling it again carries on."""
@@ -44,6 +47,7 @@ def land_pending_work() -> jit.Entry:
 
 
 def _run(cluster: Cluster, observers: Observers) -> Value:
+    """In a round, each warp that can run takes one turn. Returns a `Stop`."""
     stop = Variable(jit.constant(Stop.FINISHED, U32))
     with jit.forever() as rounds:
 
@@ -114,7 +118,7 @@ def _run_path(cluster: Cluster, state: WarpState, limit: Value) -> Value:
 def _draw_turn_length(cluster: Cluster) -> None:
     """Under a seed, half of all turns are skipped and the others are cut short, after up to 1,024 steps."""
     seeded = cluster.random != 0
-    cluster.random = where(seeded, cluster.random * 0x5851F42D4C957F2D + 0x14057B7EF767814F | 1, 0)
+    cluster.random = where(seeded, (cluster.random * _MULTIPLIER + _INCREMENT) | 1, 0)
     draw = cluster.random >> 32
     length = where(draw & 1 == 0, 0, (draw >> 8 & 1023) >> (draw >> 1 & 7))
     cluster.preempt_at = where(seeded, cluster.steps + length, U64.highest)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, NULL, U32, Value, Variable, otherwise, when
-from ptxemu.machine import copies, mbarriers
+from ptxemu.machine import copies, mbarriers, queues
 from ptxemu.machine.mbarriers import Change
 from ptxemu.machine.observer import Observers
 from ptxemu.machine.state import STAGING_BYTES, TRANSFER_QUEUE_LENGTH, Cluster, Transfer, WarpState
@@ -121,19 +121,18 @@ def land_all(cluster: Cluster) -> None:
 
 def _is_awaited(transfer: Transfer, state: WarpState, lanes: Value, pending: Value) -> Value:
     mine = (transfer.barrier == NULL) & (transfer.issuer.pointer == state.pointer) & (transfer.lanes & lanes != 0)
-    return mine & ((state.bulk_group[jit.trailing_zeros(transfer.lanes)] - transfer.group).signed > pending)
+    return mine & queues.is_awaited(transfer.group, state.bulk_group[jit.trailing_zeros(transfer.lanes)], pending)
 
 
 def _land_those(cluster: Cluster, is_due: Callable[[Transfer], Value]) -> None:
-    kept, staging_in_use = Variable(jit.constant(0, U32)), Variable(jit.constant(False, BOOL))
-    with jit.for_range(cluster.transfer_count) as index:
-        transfer = cluster.transfers[index]
-        with when(is_due(transfer)):
+    staging_in_use = Variable(jit.constant(False, BOOL))
+
+    def land_if_due(transfer: Transfer) -> Value:
+        due = is_due(transfer)
+        with when(due):
             jit.call_pointer(transfer.land, None, transfer)
-        with otherwise():
-            staging_in_use.value |= transfer.staged
-            with when(kept.value != index):
-                jit.copy(cluster.transfers[kept.value].pointer, transfer.pointer, Transfer.SIZE)
-            kept.value += 1
-    cluster.transfer_count = kept.value
+        staging_in_use.value |= ~due & transfer.staged
+        return ~due
+
+    cluster.transfer_count = queues.sweep(cluster.transfers, cluster.transfer_count, land_if_due)
     cluster.staged_bytes = jit.where(staging_in_use.value, cluster.staged_bytes, 0)

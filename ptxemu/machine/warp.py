@@ -48,6 +48,18 @@ def lane_set(flags: Lanes) -> Value:
     return jit.to_bitmask(flags.broadcast(WARP_SIZE))
 
 
+@contextmanager
+def for_each_value(values: Lanes, lanes: Value) -> Iterator[tuple[Value, Value]]:
+    """Each distinct value among some lanes, with the lanes that have it. Nearly always there is only one."""
+    pending = Variable(lanes)
+    with jit.forever() as loop:
+        loop.exit_if(pending.value == 0)
+        value = values[jit.trailing_zeros(pending.value)]
+        alike = pending.value & lane_set(values == value)
+        pending.value &= ~alike
+        yield value, alike
+
+
 def fault(report: Callable[..., NoReturn], state: WarpState, lanes: Value, *details: object) -> None:
     """End the launch if there are any `lanes`: `report(execution, warp, lanes, *details)` raises, in Python."""
     with when(lanes != 0, unlikely=True):

@@ -57,6 +57,7 @@ class Worker:
         self._detectors[resident] = LoopDetector(self._execution, resident)
 
     def _let_others_run(self, resident: Resident, detector: LoopDetector) -> None:
+        """If the cluster polls or loops, go on to another: a new one while the chip has room, else the next."""
         execution, cluster = self._execution, resident.cluster
         launch = execution.launch
         room = execution.in_order and len(self.residents) < execution.resident_limit

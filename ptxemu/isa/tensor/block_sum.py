@@ -10,11 +10,11 @@
 from typing import NamedTuple
 
 from ptxemu import jit
-from ptxemu.floats.formats import HALF, SINGLE, canonical, widen
+from ptxemu.floats.formats import HALF, SINGLE, canonical, power_of_two, widen
 from ptxemu.floats.rounding import Rounding, narrow
 from ptxemu.isa.tensor.factors import ABSENT, BIAS, COLUMNS, ROWS, Columns, Factors, exponents_of
 from ptxemu.isa.types import PtxType
-from ptxemu.jit import F32, F64, S16, S32, U32, U64, Value, Variable, otherwise, when, where
+from ptxemu.jit import F32, F64, S16, S32, U32, Value, Variable, otherwise, when, where
 
 # With E between these, no product overflows f32, one that underflows is too small to count, and the result is normal.
 _LOWEST_IN_F32, _HIGHEST_IN_F32 = -100, 119
@@ -75,7 +75,7 @@ def _largest_exponent(adder: Adder, block: Block, a: Factors, b: Factors, c: Val
 def _in_f64(adder: Adder, block: Block, a: Factors, b: Factors, c: Value, exponent: Value) -> Value:
     """Products, scaled terms and their sum are all exact in f64, and infinities and NaN behave as they should."""
     shift = adder.kept_bits - jit.clamp(exponent, -300, 300)
-    scale, unit = (((power + 1023).to(U64) << 52).view(F64) for power in (shift, -shift))
+    scale, unit = power_of_two(shift), power_of_two(-shift)
     total = Variable(jit.truncate(c.to(F64) * scale))
     with (
         jit.for_range(block.words.stop, start=block.words.start) as word,

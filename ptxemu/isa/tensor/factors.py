@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ptxemu import jit
-from ptxemu.floats.formats import SINGLE, format_named, widen
+from ptxemu.floats.formats import SINGLE, TF32_DROPPED_BITS, format_named, widen
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import F32, F64, S16, S32, U32, U64, Type, Value, where
 
@@ -22,7 +22,7 @@ BIAS = SINGLE.bias
 # The exponents that stand for zero, and for infinity or NaN. Adding two of them keeps the more telling one.
 ABSENT, SPECIAL = -2000, 8000
 
-_IGNORED_IN_TF32 = 0x1FFF
+_IGNORED_IN_TF32 = (1 << TF32_DROPPED_BITS) - 1
 
 
 def exponents_of(bits: Value, type: PtxType) -> Value:
@@ -61,7 +61,9 @@ class Packing(NamedTuple):
 
     @property
     def unpacked(self) -> Type:
-        return F64 if self.type.bits == 64 else F32 if self.type.is_float else S32
+        if not self.type.is_float:
+            return S32
+        return F64 if self.type.bits == 64 else F32
 
     @property
     def planes(self) -> int:
@@ -74,8 +76,7 @@ class Packing(NamedTuple):
             return (words & ~_IGNORED_IN_TF32 if type.name == "tf32" else words).view(self.unpacked)
         if type.is_float:
             return widen((words >> bits * plane).to(jit.unsigned(bits)), format_named(type.name))
-        raised = words << 32 - bits * (plane + 1)
-        return ((raised.signed if type.is_signed else raised) >> 32 - bits).signed
+        return jit.bit_field(words.signed if type.is_signed else words, bits * plane, bits).signed
 
 
 class Factors(NamedTuple):
@@ -106,7 +107,8 @@ def unpack(packing: Packing, words: Value, count: int, width: int) -> Factors:
     """From a pointer to `count` words, a multiple of `ROWS`."""
     size = packing.unpacked.size
     plane_bytes = count * size
-    values, exponents = jit.scratch(packing.planes * plane_bytes), jit.scratch(-(-packing.planes // 2) * plane_bytes)
+    values = jit.scratch(packing.planes * plane_bytes)
+    exponents = jit.scratch(jit.divide_up(packing.planes, 2) * plane_bytes)
     with jit.for_range(plane_bytes, step=ROWS * size) as offset:
         packed = jit.load(words + offset, jit.unsigned(8 * size), ROWS)
         planes = [packing.unpack(packed, plane) for plane in range(packing.planes)]

@@ -7,7 +7,7 @@ from ptxemu import jit
 from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.isa.tensor.layouts import MOVED_MATRIX, Layout
 from ptxemu.isa.tensor.tiles import joined, shuffle
-from ptxemu.jit import POINTER, U32, Value
+from ptxemu.jit import U32, Value
 from ptxemu.machine import access, faults, rendezvous
 from ptxemu.machine.observer import Use
 from ptxemu.machine.spaces import SHARED_SLOT, SLOT_BITS, Address, Space
@@ -30,7 +30,7 @@ def _rows(warp: Warp, address: Address, count: int, use: Use) -> jit.Array:
         message = f"`{warp.form.opcode}` needs an address in shared memory, not {{:#x}}"
         warp.fault_if(elsewhere, faults.invalid_operand, message, address.value)
     mask = jit.constant((1 << count * _ROWS) - 1, U32)
-    return jit.Array(jit.spill(access.locate(warp, address, _ROW_BYTES, use, mask=mask)), POINTER)
+    return jit.Array.of(access.locate(warp, address, _ROW_BYTES, use, mask=mask))
 
 
 @instruction(

@@ -167,7 +167,7 @@ def _add_integers(arithmetic: Arithmetic, a: Factors, b: Factors, c: Value) -> V
         for plane in range(arithmetic.a.planes):
             total.value += term(a.value(word, plane), b.value(word, plane))
     if arithmetic.option == "satfinite":
-        return jit.clamp(c.to(S64) + total.value.to(S64), S32.lowest, S32.highest).to(S32)
+        return jit.clamp_to(c.to(S64) + total.value.to(S64), S32).to(S32)
     return c + total.value
 
 

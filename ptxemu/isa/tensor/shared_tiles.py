@@ -43,10 +43,9 @@ class Source(NamedTuple):
 def check(warp: Warp, source: Source, descriptor: Value, first: Value, count: int) -> None:
     """Check and announce the reads of `count` lines, when they are issued. Lane i stands for chunk i of 8 lines."""
     lines = jit.constant(count, U32)
-    has_audience = (
-        jit.constant(True, BOOL) if warp.observers else _overruns(warp.state, source, descriptor, first, lines)
-    )
-    with when(has_audience), jit.for_range(first + lines, start=first, step=LINES) as line:
+    # Unless somebody watches, they need be gone through only to word a fault.
+    needed = jit.constant(True, BOOL) if warp.observers else _overruns(warp.state, source, descriptor, first, lines)
+    with when(needed), jit.for_range(first + lines, start=first, step=LINES) as line:
         addresses = source.addresses(descriptor, line)[[lane % source.chunks for lane in range(WARP_SIZE)]]
         mask = jit.constant((1 << source.chunks) - 1, U32)
         access.locate(warp, Address(Space.SHARED, addresses), CHUNK_BYTES, Use.LOAD, mask=mask)
@@ -65,7 +64,7 @@ def read_lines(state: WarpState, source: Source, descriptor: Value, first: Value
     """Copy lines that have passed `check` to `out`, as [line][word]."""
     shared = state.block.shared
     with jit.for_range(count, step=LINES) as line:
-        addresses = jit.Array(jit.spill(source.addresses(descriptor, first + line)), U32)
+        addresses = jit.Array.of(source.addresses(descriptor, first + line))
         words = jit.concatenate([jit.load(shared + addresses[at], U32, _CHUNK_WORDS) for at in range(source.chunks)])
         if source.transposed:
             words = shuffle(words, 16, np.arange(source.chunks * LINES).reshape(-1, LINES).T)

@@ -1,6 +1,7 @@
 """From stored texels to one channel of a result, which is 32 bits whatever the format."""
 
 from ptxemu import jit
+from ptxemu.floats.formats import DOUBLE, HALF, SINGLE, power_of_two
 from ptxemu.jit import F32, F64, S32, S64, U8, U16, U32, Field, Struct, Value, Variable, otherwise, when, where
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE
 from ptxemu.machine.texture_unit.footprint import CORNERS, FRACTION_BITS, ONE, Tap
@@ -11,7 +12,7 @@ _PLANE_CORNERS = 4
 _TEXEL_GUARD_BITS = 4
 _SUM_GUARD_BITS = 15
 _EXPONENT_STEP = 4
-_F32_LEAST_NORMAL = 2.0**-126
+_WIDENED_HALF_NAN = 0x7FFFE000
 
 
 @jit.routine
@@ -42,8 +43,9 @@ def _texel(image: Image, tap: Tap, channel: Value) -> Lanes:
     bits = where(jit.from_bitmask(tap.inside), stored.value, image.border[channel])
     with when(image.is_float & (size == 2)):
         # Unlike a conversion, this leaves a signalling NaN as it is.
-        special = bits >> 15 << 31 | 0x7F800000 | (bits & 0x3FF) << 13
-        jit.leave(where(bits & 0x7C00 == 0x7C00, special, jit.widen_half(bits.to(U16)).unsigned))
+        is_special = bits & HALF.exponent_mask == HALF.exponent_mask
+        special = bits >> 15 << 31 | SINGLE.exponent_mask | (bits & 0x3FF) << 13
+        jit.leave(where(is_special, special, jit.widen_half(bits.to(U16)).unsigned))
     spare = where(image.is_signed, 32 - 8 * size, 0)
     return (bits.signed << spare >> spare).unsigned
 
@@ -77,31 +79,31 @@ class _FloatBlend:
     def __init__(self, image: Image, channel: Value) -> None:
         self.image, self.channel = image, channel
         self.is_half = image.channel_bytes == 2
-        self.fraction_bits = where(self.is_half, jit.constant(10, S64), 23)
-        self.least_exponent = where(self.is_half, jit.constant(-14, S64), -126)
+        self.fraction_bits = where(self.is_half, jit.constant(HALF.fraction_bits, S64), SINGLE.fraction_bits)
+        self.least_exponent = where(self.is_half, jit.constant(1 - HALF.bias, S64), 1 - SINGLE.bias)
         self.top_exponent = Variable(self.least_exponent.broadcast(WARP_SIZE))
         self.total = Variable(jit.constant(0.0, F64, WARP_SIZE))
         self.non_finite = Variable(jit.constant(0.0, F32, WARP_SIZE))
         self.all_minus_zero = Variable(jit.constant(ALL_LANES, U32))
 
     def add_level(self, taps: Tap, corners: Value) -> None:
-        planes, sums = (corners + _PLANE_CORNERS - 1) // _PLANE_CORNERS, _Row(jit.scratch(2 * _Row.SIZE))
+        planes, sums = jit.divide_up(corners, _PLANE_CORNERS), _Row(jit.scratch(2 * _Row.SIZE))
         with jit.for_range(planes) as plane:
             sums[plane].values = self._plane_sum(taps[plane * _PLANE_CORNERS], jit.minimum(corners, _PLANE_CORNERS))
-        exponent = self.top_exponent.value + (_EXPONENT_STEP - 1) & -_EXPONENT_STEP
+        exponent = jit.round_up(self.top_exponent.value, _EXPONENT_STEP)
         unit = exponent - self.fraction_bits - _SUM_GUARD_BITS
-        self.total.value = jit.floor(self.total.value * _two_to(-unit))
+        self.total.value = jit.floor(self.total.value * power_of_two(-unit))
         with jit.for_range(planes) as plane:
-            self.total.value += jit.floor(sums[plane].values * _two_to(-unit))
-        self.total.value *= _two_to(unit)
+            self.total.value += jit.floor(sums[plane].values * power_of_two(-unit))
+        self.total.value *= power_of_two(unit)
 
     def result(self) -> Lanes:
         total, non_finite = self.total.value, self.non_finite.value
         unit = jit.maximum(_exponent(total), self.least_exponent - (~self.is_half).to(S64)) - self.fraction_bits
-        magnitude = jit.floor(abs(total) * _two_to(-unit) + 0.5) * _two_to(unit)
-        magnitude = where(magnitude < _F32_LEAST_NORMAL, 0.0, magnitude).to(F32)
+        magnitude = jit.floor(abs(total) * power_of_two(-unit) + 0.5) * power_of_two(unit)
+        magnitude = where(magnitude < SINGLE.smallest_normal, 0.0, magnitude).to(F32)
         finite = where((total < 0.0) | jit.from_bitmask(self.all_minus_zero.value), -magnitude, magnitude)
-        nan = where(self.is_half, jit.constant(0x7FFFE000, U32), 0x7FFFFFFF)
+        nan = where(self.is_half, jit.constant(_WIDENED_HALF_NAN, U32), SINGLE.nan_bits)
         return where(jit.is_nan(non_finite), nan, where(non_finite == 0.0, finite, non_finite).unsigned)
 
     def _plane_sum(self, taps: Tap, corners: Value) -> Lanes:
@@ -113,18 +115,16 @@ class _FloatBlend:
             exponent.value = jit.maximum(exponent.value, _exponent(texel))
         self.top_exponent.value = jit.maximum(self.top_exponent.value, exponent.value)
 
-        unit, total = (
-            exponent.value - self.fraction_bits - _TEXEL_GUARD_BITS,
-            Variable(jit.constant(0.0, F64, WARP_SIZE)),
-        )
+        unit = exponent.value - self.fraction_bits - _TEXEL_GUARD_BITS
+        total = Variable(jit.constant(0.0, F64, WARP_SIZE))
         with jit.for_range(corners) as corner:
-            total.value += jit.truncate(texels[corner].values * _two_to(-unit)) * taps[corner].weight.to(F64)
-        return total.value * _two_to(unit - FRACTION_BITS)
+            total.value += jit.truncate(texels[corner].values * power_of_two(-unit)) * taps[corner].weight.to(F64)
+        return total.value * power_of_two(unit - FRACTION_BITS)
 
     def _finite_texel(self, tap: Tap) -> Lanes:
         """Infinities, NaNs and the signs of zeros bypass the adder."""
         texel = _texel(self.image, tap, self.channel).view(F32)
-        is_finite, is_zero = abs(texel) < float("inf"), abs(texel) < _F32_LEAST_NORMAL
+        is_finite, is_zero = abs(texel) < float("inf"), abs(texel) < SINGLE.smallest_normal
         self.non_finite.value += where(jit.from_bitmask(tap.takes_part) & ~is_finite, texel, 0.0)
         self.all_minus_zero.value &= ~tap.takes_part | lane_set(is_zero & (texel.signed < 0))
         return where(is_finite & ~is_zero, texel, 0.0)
@@ -139,8 +139,4 @@ def _blend_floats(image: Image, taps: Tap, levels: Value, corners: Value, channe
 
 
 def _exponent(value: Lanes) -> Lanes:
-    return (abs(value).signed >> 52) - 1023
-
-
-def _two_to(exponent: Lanes) -> Lanes:
-    return (exponent + 1023 << 52).view(F64)
+    return (abs(value).signed >> DOUBLE.fraction_bits) - DOUBLE.bias

@@ -1,6 +1,7 @@
 """Which texels a read touches, and with what weights. Positions between texels have 8 fraction bits."""
 
 from ptxemu import jit
+from ptxemu.floats.formats import SINGLE
 from ptxemu.jit import F64, POINTER, S32, U32, U64, Field, Struct, Value, Variable, when, where
 from ptxemu.machine.state import WARP_SIZE
 from ptxemu.machine.texture_unit.images import AXES, Addressing, Image
@@ -14,7 +15,6 @@ CORNERS = 1 << AXES
 _OUTSIDE = -1
 _NORMALIZED_STEPS = 2.0**21
 _LARGEST_NORMALIZED = 32.0
-_LEAST_NORMAL = 2.0**-126
 _ALL_EVEN_FROM = 2.0**24
 _BEYOND_ANY_EDGE = 2.0**20
 
@@ -98,7 +98,8 @@ def _neighbours(
 
 def _in_texels(image: Image, mode: Value, size: Lanes, coordinate: Lanes) -> Lanes:
     """Every step is exact in f64."""
-    u = jit.clamp(where(abs(coordinate) >= _LEAST_NORMAL, coordinate, 0.0), -_ALL_EVEN_FROM, _ALL_EVEN_FROM).to(F64)
+    normal = where(abs(coordinate) >= SINGLE.smallest_normal, coordinate, 0.0)
+    u = jit.clamp(normal, -_ALL_EVEN_FROM, _ALL_EVEN_FROM).to(F64)
     x = Variable(u)
     with when(image.normalized_coordinates):
         u = jit.floor(u * _NORMALIZED_STEPS) * (1 / _NORMALIZED_STEPS)

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ptxemu import jit
-from ptxemu.jit import BOOL, POINTER, S32, U32, U64, Field, Struct, Value, Variable
+from ptxemu.jit import BOOL, POINTER, S32, U32, U64, Field, Struct, Value
 from ptxemu.machine import faults
 from ptxemu.machine.state import WarpState
-from ptxemu.machine.warp import Lanes, fault, lane_set
+from ptxemu.machine.warp import Lanes, fault, for_each_value
 
 if TYPE_CHECKING:
     from ptxemu.machine.execution import Execution
@@ -55,7 +55,7 @@ class Geometry(enum.IntEnum):
 
     def __str__(self) -> str:
         kind, modifier = self.name.lower().split("_")
-        return f"{'layered ' * modifier.startswith('a')}{modifier[-2]}-D {kind}"
+        return f"{'layered ' if modifier.startswith('a') else ''}{modifier[-2]}-D {kind}"
 
 
 class Image(Struct):
@@ -84,12 +84,8 @@ class Image(Struct):
 @contextmanager
 def each_image(state: WarpState, handles: Lanes, mask: Value, is_surface: bool) -> Iterator[tuple[Image, Value]]:
     """Loop over the images that the lanes name, which is nearly always one. Gives each with the lanes that name it."""
-    launch, pending = state.launch, Variable(mask)
-    with jit.forever() as images:
-        images.exit_if(pending.value == 0)
-        handle = handles[jit.trailing_zeros(pending.value)]
-        lanes = pending.value & lane_set(handles == handle)
-        pending.value &= ~lanes
+    launch = state.launch
+    with for_each_value(handles, mask) as (handle, lanes):
         index = handle - FIRST_HANDLE
         fault(_invalid_handle, state, jit.where(index < launch.image_count, 0, lanes), handle, is_surface)
         image = Image(jit.Array(launch.images, POINTER)[index])
@@ -104,7 +100,7 @@ def require_geometry(state: WarpState, lanes: Value, image: Image, geometry: Val
 def _invalid_handle(execution: Execution, warp: Any, lanes: int, handle: int, is_surface: bool) -> NoReturn:
     wanted, other = ("surface", "texture") if is_surface else ("texture", "surface")
     message = f"{handle:#x} is not the handle of a {wanted} of this launch"
-    notes = [f"it is a {other}'s"] * (0 <= handle - FIRST_HANDLE < len(execution.memory.images))
+    notes = [f"it is a {other}'s"] if handle - FIRST_HANDLE in range(len(execution.memory.images)) else []
     hint = f"pass a `ptxemu.{wanted.title()}`"
     raise faults.make_fault(execution, warp, lanes, "invalid-handle", message, notes=notes, hint=hint)
 

@@ -9,11 +9,11 @@ from ptxemu.jit import BOOL, POINTER, U32, U64, Value, when, where
 from ptxemu.machine import warpgroups
 from ptxemu.machine.spaces import RANK_SHIFT
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE, Cluster, Transfer
-from ptxemu.machine.warp import Lanes, lane_set
+from ptxemu.machine.warp import Lanes, for_each_value, lane_set
 from ptxemu.observers.sanitizer import knowledge, ordering, reports, signals, wording
 from ptxemu.observers.sanitizer.knowledge import join
 from ptxemu.observers.sanitizer.nodes import BRANCHES
-from ptxemu.observers.sanitizer.ordering import acquire, by_scope, for_each_value, tick
+from ptxemu.observers.sanitizer.ordering import acquire, by_scope, tick
 from ptxemu.observers.sanitizer.state import (
     GROUPS_REMEMBERED,
     LINE_BYTES,

@@ -13,9 +13,8 @@ from ptxemu.machine import boxes
 from ptxemu.machine.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS
 from ptxemu.machine.state import WARP_SIZE, Box
 from ptxemu.machine.tensor_maps import GRAIN
-from ptxemu.machine.warp import Lanes, lane_set
+from ptxemu.machine.warp import Lanes, for_each_value, lane_set
 from ptxemu.observers.sanitizer import origins, probes, registers, reports
-from ptxemu.observers.sanitizer.ordering import for_each_value
 from ptxemu.observers.sanitizer.plans import Role
 from ptxemu.observers.sanitizer.state import Sink, WarpWatch
 

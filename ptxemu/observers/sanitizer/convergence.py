@@ -3,9 +3,8 @@
 from ptxemu import jit
 from ptxemu.jit import BOOL, Value, when
 from ptxemu.machine.state import WarpState
-from ptxemu.machine.warp import LANE_BIT, Lanes, Warp, lane_set
+from ptxemu.machine.warp import LANE_BIT, Lanes, Warp, for_each_value, lane_set
 from ptxemu.observers.sanitizer import reports, wording
-from ptxemu.observers.sanitizer.ordering import for_each_value
 from ptxemu.observers.sanitizer.state import WarpWatch, watch_of
 
 

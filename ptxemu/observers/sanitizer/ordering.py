@@ -5,13 +5,10 @@ is to join one to its own. Only synchronization does either, so the order in whi
 The two commonest cases, a barrier of the whole block or of the whole warp, need no view: each just raises a floor.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, Variable, otherwise, when, where
 from ptxemu.machine.state import WARP_SIZE, Block, WarpState
-from ptxemu.machine.warp import Lanes, lane_set
+from ptxemu.machine.warp import Lanes, for_each_value, lane_set
 from ptxemu.observers.sanitizer import knowledge, shadows
 from ptxemu.observers.sanitizer.knowledge import join
 from ptxemu.observers.sanitizer.nodes import NODE
@@ -33,18 +30,6 @@ def distance(common: Common, agent: Value, other: Value) -> Value:
     block, other_block = agent >> WARP_BITS, other >> WARP_BITS
     same_cluster = block // common.blocks_per_cluster == other_block // common.blocks_per_cluster
     return where(block == other_block, Reach.BLOCK, where(same_cluster, jit.constant(Reach.CLUSTER, U32), Reach.GRID))
-
-
-@contextmanager
-def for_each_value(values: Lanes, lanes: Value) -> Iterator[tuple[Value, Value]]:
-    """Each distinct value among some lanes, with the lanes that have it."""
-    pending = Variable(lanes)
-    with jit.forever() as loop:
-        loop.exit_if(pending.value == 0)
-        value = values[jit.trailing_zeros(pending.value)]
-        alike = pending.value & lane_set(values == value)
-        pending.value &= ~alike
-        yield value, alike
 
 
 def by_scope(watch: WarpWatch, field: str, scope: Value | int) -> Value:
