@@ -93,7 +93,8 @@ def _in_turn(
                 old.value = jit.compare_and_swap(pointers[lane], expected, update(expected, lane))
                 retry.exit_if(old.value == expected)
         else:
-            jit.store(pointers[lane], update(old.value, lane))
+            jit.store(pointers[lane], new := update(old.value, lane))
+            warp.signal(address.space, jit.any_of(new != old.value))
         jit.store(rows + lane * size, old.value)
     olds = access.from_rows(rows, type, count)
     return olds if isinstance(like, list) else olds[0]

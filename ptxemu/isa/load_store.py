@@ -160,7 +160,9 @@ def ld(
     check=_check,
 )
 def st(warp: Warp, a: Address, b: list[Lanes], semantics: str | None = None, scope: str | None = None) -> None:
-    access.store(warp, a, b, ordering(warp, a.space, semantics, scope))
+    access.store(warp, a, b, order := ordering(warp, a.space, semantics, scope))
+    if order is not WEAK:
+        warp.signal(a.space, warp.mask != 0)
 
 
 _WINDOWS = f"const global local param param::entry {SHARED}"

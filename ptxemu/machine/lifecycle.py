@@ -8,6 +8,8 @@ from ptxemu.machine.state import WARP_SIZE, Cluster, WarpState
 from ptxemu.machine.warp import Warp
 
 TURN_FUEL = 1024
+# After this many rounds of polling global memory, a cluster is probably waiting for another one.
+FIRST_PATIENCE = 64
 """How many backward branches a warp may take before the next warp runs."""
 
 # Up to this size, clearing every thread's whole stack at once is quicker than clearing just its variables.
@@ -46,7 +48,7 @@ def _start(cluster: Cluster, observers: Observers) -> None:
     across, down, _ = ((launch.grid_shape[axis] // launch.cluster_shape[axis]).to(U64) for axis in range(3))
     row = cluster.index // across
     corner = jit.concatenate([cluster.index % across, row % down, row // down]).to(U32) * launch.cluster_shape
-    cluster.live_warps, cluster.polling_rounds = cluster.warp_count, 0
+    cluster.live_warps, cluster.polling_rounds, cluster.patience = cluster.warp_count, 0, FIRST_PATIENCE
     with jit.for_range(cluster.warp_count) as index:
         _reset_warp(cluster.warps[index])
     with jit.for_range(cluster.block_count) as rank:

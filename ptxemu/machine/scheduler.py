@@ -9,8 +9,10 @@ from ptxemu.machine import copies, divergence, lifecycle, transfers, warpgroups
 from ptxemu.machine.observer import Observers
 from ptxemu.machine.state import Cluster, Step, WarpState
 
-# After this many rounds of polling global memory, a cluster is probably waiting for another one.
-POLLING_ROUNDS = 64
+# Among clusters that take turns, one that only polls gives way soon. One that also signals is getting somewhere, and
+# may hold a lock that all the others want, so each signal buys it more rounds, up to a limit.
+SHORT_PATIENCE = 8
+_LONGEST_PATIENCE = 1024
 
 # Knuth's linear congruential generator.
 _MULTIPLIER, _INCREMENT = 0x5851F42D4C957F2D, 0x14057B7EF767814F
@@ -70,11 +72,14 @@ def _run(cluster: Cluster, observers: Observers) -> Value:
 
         ran = cluster.ran
         cluster.polling_rounds += cluster.polled.to(U32)
+        with when(cluster.signalled):
+            extended = jit.minimum(cluster.polling_rounds + SHORT_PATIENCE, _LONGEST_PATIENCE)
+            cluster.patience = jit.maximum(cluster.patience, extended)
         cluster.cursor = 0
-        cluster.ran = cluster.polled = False
+        cluster.ran = cluster.polled = cluster.signalled = False
         rounds.continue_if(cluster.live_warps == 0)
         stop_if(~ran, Stop.STUCK)
-        stop_if(cluster.stop_after_round | (cluster.polling_rounds >= POLLING_ROUNDS), Stop.WAITING)
+        stop_if(cluster.stop_after_round | (cluster.polling_rounds >= cluster.patience), Stop.WAITING)
     return stop.value
 
 

@@ -312,5 +312,7 @@ class Cluster(Struct):
     random = Field(U64)  # 0 unless the order of warps is shuffled
     ran = Field(BOOL)  # some warp could run in this round
     polled = Field(BOOL)  # some warp polled global memory in this round
+    signalled = Field(BOOL)  # some warp changed what another may be polling, in this round
     polling_rounds = Field(U32)
+    patience = Field(U32)  # after this many of those, other clusters get a chance
     stop_after_round = Field(BOOL)

@@ -126,6 +126,11 @@ class Warp:
         if space in (Space.GLOBAL, Space.GENERIC):
             self.cluster.polled = True
 
+    def signal(self, space: Space, changes: Value) -> None:
+        """Note a write that a spin loop in another block could be waiting for, if it `changes` anything."""
+        if space in (Space.GLOBAL, Space.GENERIC):
+            self.cluster.signalled |= changes
+
     @contextmanager
     def rarely(self, condition: Value) -> Iterator[None]:
         """`when`, for the uncommon case of an instruction that has changed nothing yet. Fused code leaves it out."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import TYPE_CHECKING
 
-from ptxemu.machine import deadlock, scheduler
+from ptxemu.machine import deadlock, lifecycle, scheduler
 from ptxemu.machine.deadlock import LoopDetector
 from ptxemu.machine.residents import Resident
 from ptxemu.machine.scheduler import Stop
@@ -62,7 +62,7 @@ class Worker:
         launch = execution.launch
         room = execution.in_order and len(self.residents) < execution.resident_limit
         can_admit = room and launch.next_cluster < launch.cluster_limit
-        polling = cluster.polling_rounds >= scheduler.POLLING_ROUNDS
+        polling = cluster.polling_rounds >= cluster.patience
         if cluster.stop_after_round or (not can_admit and len(self.residents) > 1 and detector.worth_checking()):
             detector.check()
         cluster.stop_after_round = False
@@ -75,6 +75,7 @@ class Worker:
             self._admit()
         elif all(self._detectors[each].looping for each in self.residents):
             self._confirm_deadlock()
+        cluster.patience = scheduler.SHORT_PATIENCE if len(self.residents) > 1 else lifecycle.FIRST_PATIENCE
         self.residents.rotate(-1)
 
     def _confirm_deadlock(self) -> None:

@@ -26,6 +26,15 @@ def test_each_block_may_wait_for_a_later_one(seed):
     assert chain.tolist() == list(range(13, 0, -1))
 
 
+@pytest.mark.parametrize("unlock", ["atom.release.gpu.exch.b32 %r0, [%out], 0", "st.release.gpu.u32 [%out], 0"])
+def test_a_block_that_passes_a_lock_around_is_not_interrupted_by_blocks_that_could_only_wait(unlock):
+    locking = kernel(f"""spin: atom.acquire.gpu.cas.b32 %r0, [%out], 0, 1; setp.ne.u32 %p0, %r0, 0; @%p0 bra spin;
+        ld.u32 %r1, [%out+4]; add.u32 %r1, %r1, 1; st.u32 [%out+4], %r1; {unlock};""")
+    lock_and_count = np.zeros(2, np.uint32)
+    locking(32, 32, [lock_and_count], max_steps=32 * 32 * 1000)
+    assert lock_and_count.tolist() == [0, 32 * 32]
+
+
 def test_a_cooperative_launch_has_a_workspace_for_a_grid_barrier():
     out = np.zeros(20, np.uint32)
     kernel("""mov.u32 %r0, %envreg2; mov.u32 %r1, %envreg1; mov.b64 %d0, {%r0, %r1};
