@@ -7,7 +7,9 @@ import click
 from ptxemu.assembler import linker
 from ptxemu.cli import launching, terminal
 from ptxemu.errors import Error, UnsupportedError
-from ptxemu.launch.kernel import Kernel
+from ptxemu.launch.executable import Executable
+from ptxemu.launch.kernel import executable_of
+from ptxemu.launch.module import assembly_of
 from ptxemu.machine.spaces import RESERVED_SHARED_BYTES
 
 
@@ -30,13 +32,14 @@ def _check(file: str, fmad: bool) -> list[Error]:
     except Error as error:
         terminal.tell_error(error)
         return [error]
-    assembled, count = module._assembled, len(module.kernels)
+    assembled, count = assembly_of(module), len(module.kernels)
     terminal.show(f"{assembled.source.written.name}: sm_{assembled.target.name}, {count} kernel{'s' * (count != 1)}")
     errors: list[Error] = [assembled.unsupported._locate(assembled.source)] if assembled.unsupported else []
-    for kernel in map(module.kernel, module.kernels):
-        terminal.show(f"  {kernel.name}({', '.join(map(str, kernel.parameters))})")
+    for name in module.kernels:
+        executable = executable_of(module.kernel(name))
+        terminal.show(f"  {name}({', '.join(map(str, executable.parameters))})")
         try:
-            facts = _facts(kernel) + (_contractions(kernel) if fmad else [])
+            facts = _facts(executable) + (_contractions(executable) if fmad else [])
         except Error as error:
             errors.append(error)
             facts = [f"needs {error.feature}" if isinstance(error, UnsupportedError) else error.message]
@@ -46,19 +49,19 @@ def _check(file: str, fmad: bool) -> list[Error]:
     return errors
 
 
-def _facts(kernel: Kernel) -> list[str]:
-    program = kernel._program
+def _facts(executable: Executable) -> list[str]:
+    program = executable.link()
     variables = ", ".join(f"{each.name}: {each.size}" for each in program.shared_variables)
     shared = f"shared memory: {program.static_shared_bytes - RESERVED_SHARED_BYTES} bytes"
-    directives = kernel._function.directives.items()
+    directives = executable.function.directives.items()
     return [
         shared + f" ({variables})" * bool(variables),
         *(f".{name} {', '.join(map(str, arguments))}".rstrip() for name, arguments in directives),
     ]
 
 
-def _contractions(kernel: Kernel) -> list[str]:
-    found = linker.contractions(kernel._module._assembled, kernel._function)
+def _contractions(executable: Executable) -> list[str]:
+    found = linker.contractions(executable.assembly, executable.function)
     lines = [
         f"line {total.at.line}: `{total.form.name}` contracts with `{product.form.name}` of line {product.at.line}"
         for total, _, product, _ in sorted(found, key=lambda each: each.sum.at)

@@ -14,7 +14,8 @@ from ptxemu.chips import CHIPS, H100, chip_named
 from ptxemu.cli import launching, terminal
 from ptxemu.comparison import Tolerance, describe_mismatch
 from ptxemu.errors import KernelFault
-from ptxemu.launch.module import Module
+from ptxemu.launch.kernel import Kernel
+from ptxemu.launch.module import Module, source_of
 from ptxemu.recipes import options
 from ptxemu.recipes.launch import Launch
 from ptxemu.recipes.recipe import Recipe
@@ -22,7 +23,6 @@ from ptxemu.recipes.recipe import Recipe
 if TYPE_CHECKING:
     from ptxemu.gpu import Gpu
 
-_SHARED_WITH_THE_GPU = ("shared_mem", "cluster", "cooperative", "fmad")
 _LINES_SHOWN = 10
 
 
@@ -64,14 +64,13 @@ def _on_the_same_chip(recipe: Recipe, gpu: Gpu) -> Recipe:
 
 
 def _compare(module: Module, recipe: Recipe, gpu: Gpu, tolerance: Tolerance) -> bool:
-    emulated = launching.set_up(Module(module._assembled.source), recipe)
-    real = Launch(Module(module._assembled.source), recipe)
+    emulated = launching.set_up(Module(source_of(module)), recipe)
+    real = Launch(Module(source_of(module)), recipe)
     result = emulated.kernel(emulated.grid, emulated.block, emulated.args, **emulated.keywords)
     terminal.tell_warnings(result.warnings)
-    keywords = {name: value for name, value in real.keywords.items() if name in _SHARED_WITH_THE_GPU}
-    printed = gpu.launch(real.kernel, real.grid, real.block, real.args, **keywords)
+    printed = gpu.launch(Kernel(real.executable), real.grid, real.block, real.args, **real.keywords)
 
-    on_both = gpu.load(real.module, fmad=keywords.get("fmad", False)).variables
+    on_both = gpu.load(real.executable.module, fmad=recipe.get("fmad", False)).variables
     names = list(dict.fromkeys([*real.buffers, *on_both]))
     differences = list(_different_lines(result.stdout, printed))
     for name in names:

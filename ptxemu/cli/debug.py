@@ -12,6 +12,7 @@ from ptxemu.cli.run import Ending
 from ptxemu.debugger.console import Console, Quit
 from ptxemu.debugger.session import Debugger, Stop
 from ptxemu.errors import KernelFault, LaunchError
+from ptxemu.machine.execution import Execution
 from ptxemu.recipes import options
 from ptxemu.recipes.launch import Launch
 
@@ -37,10 +38,10 @@ def debug(no_expect: bool, **flags: Any) -> None:
 class _Session:
     def __init__(self, launch: Launch) -> None:
         self._ending, self._observation = Ending(launch), observing.Observation(launch)
-        keywords = launch.keywords | self._observation.keywords
+        keywords = launch.keywords | self._observation.keywords | {"observers": self._observation.observers}
         self._debugger = Debugger(launch.kernel, launch.grid, launch.block, launch.args, **keywords)
-        self._debugger._aliases |= {label: parameter for parameter, label in launch._labels.items()}
-        self._console = Console(self._debugger, self._moved)
+        parameters = {label: parameter for parameter, label in launch.labels.items()}
+        self._console = Console(self._debugger, parameters, self._moved)
         self._bytes_printed = self._status = 0
         self._last = self._debugger.stop
 
@@ -58,9 +59,9 @@ class _Session:
                     self._status = self._status if is_terminal else error.exit_status
         return self._status
 
-    def _moved(self, stop: Stop) -> None:
+    def _moved(self, stop: Stop, execution: Execution) -> None:
         """Show what the kernel has printed, once however often it is replayed, and how the launch ended if it has."""
-        execution, previous, self._last = self._debugger._execution, self._last, stop
+        previous, self._last = self._last, stop
         terminal.show_kernel_output(execution.stdout[self._bytes_printed :])
         self._bytes_printed = max(self._bytes_printed, len(execution.stdout))
         if stop.fault and stop.fault is not previous.fault:

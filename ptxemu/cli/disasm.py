@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import click
 
 from ptxemu.cli import launching, terminal
+from ptxemu.launch.kernel import executable_of
 from ptxemu.machine.program import Flow, Instruction, Program
 from ptxemu.observers.listing import Listing
 
@@ -20,7 +21,7 @@ def disasm(file: str, kernel: str | None) -> None:
     """
     module = launching.load_module(file)
     kernels = [module.kernel(name) for name in ([kernel] if kernel else module.kernels)] or [module.kernel()]
-    terminal.show("\n\n".join("\n".join(_lines(each._program)) for each in kernels))
+    terminal.show("\n\n".join("\n".join(_lines(executable_of(each).link())) for each in kernels))
 
 
 def _lines(program: Program) -> Iterator[str]:

@@ -9,7 +9,7 @@ import click
 
 from ptxemu.cli import terminal
 from ptxemu.errors import LaunchError
-from ptxemu.launch.module import Module, assemble, load
+from ptxemu.launch.module import Module, assemble, load, source_of
 from ptxemu.limits import MAX_SOURCE_BYTES
 from ptxemu.recipes import options
 from ptxemu.recipes.launch import Launch
@@ -31,7 +31,7 @@ def load_module(file: str) -> Module:
     """`-` is standard input."""
     module = assemble(sys.stdin.buffer.read(MAX_SOURCE_BYTES + 1), name="<stdin>") if file == "-" else load(file)
     for warning in module.warnings:
-        source = module._assembled.source
+        source = source_of(module)
         # A compiler's warnings name their own place.
         terminal.tell(warning if source.original else f"{source.name}: warning: {warning}")
     return module
@@ -39,7 +39,7 @@ def load_module(file: str) -> Module:
 
 def read_recipes_for(file: str, launch: int | None = None, **flags: Any) -> tuple[Module, list[Recipe]]:
     module = load_module(file)
-    written = read_recipes(module._assembled.source.written, Path(file).parent)
+    written = read_recipes(source_of(module).written, Path(file).parent)
     return module, choose_recipes(written, options.given(flags), launch)
 
 

@@ -12,6 +12,7 @@ from ptxemu.cli import terminal
 from ptxemu.errors import KernelFault, LaunchError
 from ptxemu.files import replace_file
 from ptxemu.machine.execution import Execution
+from ptxemu.machine.observer import Observer
 from ptxemu.observers.trace.request import Trace
 from ptxemu.recipes.launch import Launch
 from ptxemu.recipes.options import flag, option
@@ -55,11 +56,12 @@ OPTIONS = [
 
 
 class Observation:
-    """What the flags ask to see of one launch. Give `keywords` to the library, and call `present` at the end."""
+    """What the flags ask to see of one launch. Launch with `keywords` and `observers`, then call `present`."""
 
     def __init__(self, launch: Launch) -> None:
         self._recipe = recipe = launch.recipe
         self.keywords: dict[str, Any] = {}
+        self.observers: list[Observer] = []
         self._timeline: Timeline | None = None
         for name in recipe.flags:
             if (needed := name.partition("_")[0]) in ("trace", "report") and needed not in recipe.flags:
@@ -78,11 +80,13 @@ class Observation:
             from ptxemu.observers.report.timeline import Timeline
 
             self._timeline = Timeline(recipe.get("report_block", 0), recipe.get("report_warp"))
-            self.keywords |= {"profile": True, "observers": [self._timeline]}
+            self.keywords["profile"], self.observers = True, [self._timeline]
 
     def present(self, execution: Execution, fault: KernelFault | None = None) -> None:
         if self._recipe.get("profile"):
-            terminal.show(str(execution.profile))
+            from ptxemu.observers.profile.counting import Profiler
+
+            terminal.show(str(execution.observer(Profiler).profile))
         if self._timeline:
             from ptxemu.observers.report.page import render
 

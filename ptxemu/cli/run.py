@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ptxemu.cli import findings, launching, observing, terminal
 from ptxemu.errors import KernelFault, LaunchError
 from ptxemu.files import check_writable
-from ptxemu.launch.module import Module
+from ptxemu.launch.module import Module, source_of
 from ptxemu.recipes import options
 from ptxemu.recipes.array_files import write_array
 from ptxemu.recipes.elements import type_name
@@ -53,7 +53,7 @@ def run(no_expect: bool, as_json: bool, **flags: Any) -> None:
         if len(recipes) > 1 and recipe.at:
             terminal.tell(f"launch {number + 1} of {len(recipes)}, from line {recipe.at.line}:")
         # Each launch starts from the variables' initial values, so that it means the same when run alone.
-        module = Module(module._assembled.source) if number else module
+        module = Module(source_of(module)) if number else module
         recipe = recipe.without("expect", "expect_fault") if no_expect else recipe
         launch = launching.set_up(module, recipe.without("print", "profile") if as_json else recipe)
         ending = Ending(launch)
@@ -99,7 +99,7 @@ class Ending:
 
 def _check_outputs(launch: Launch) -> None:
     """No output may replace the kernel or another output. Only `--save` may replace an input, to update it."""
-    source, recipe = launch.module._assembled.source.written.name, launch.recipe
+    source, recipe = source_of(launch.module).written.name, launch.recipe
     taken = {os.path.realpath(source): "the kernel's own file"}
     inputs = set(map(os.path.realpath, launch.files_read))
     outputs = [(file, f"`{name}`", False) for name, file in recipe.get("save", ())]
@@ -120,7 +120,7 @@ def _check_outputs(launch: Launch) -> None:
 
 def _execute(launch: Launch, as_json: bool) -> KernelFault | None:
     observation, fault = observing.Observation(launch), None
-    execution = launch.prepare(**observation.keywords)
+    execution = launch.prepare(observation.observers, **observation.keywords)
     try:
         with execution, terminal.progress(launch.kernel.name) as on_progress:
             execution.run(on_progress)
@@ -130,7 +130,7 @@ def _execute(launch: Launch, as_json: bool) -> KernelFault | None:
         if not as_json:
             terminal.show_kernel_output(execution.stdout)
     observation.present(execution, fault)
-    terminal.tell_warnings(execution.warnings if fault else launch.kernel._result(execution).warnings)
+    terminal.tell_warnings(execution.warnings)
     if as_json:
         findings.show(launch, execution, fault)
     return fault

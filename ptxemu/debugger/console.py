@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from ptxemu.debugger import places
@@ -13,6 +13,7 @@ from ptxemu.debugger.focus import Held
 from ptxemu.debugger.places import integer
 from ptxemu.debugger.session import Debugger, Stop
 from ptxemu.errors import LaunchError, did_you_mean
+from ptxemu.machine.execution import Execution
 from ptxemu.machine.faults import lanes_in, spell_numbers
 from ptxemu.machine.program import Instruction
 
@@ -37,9 +38,15 @@ class Quit(Exception):
 
 
 class Console:
-    """`execute` yields a command's output. `moved` is called after each move, before the stop is described."""
+    """`execute` yields a command's output. `moved` is called after each move, before the stop is described.
 
-    def __init__(self, debugger: Debugger, moved: Callable[[Stop], None]) -> None:
+    `aliases` are other names for the kernel's parameters.
+    """
+
+    def __init__(
+        self, debugger: Debugger, aliases: Mapping[str, str], moved: Callable[[Stop, Execution], None]
+    ) -> None:
+        debugger._aliases |= aliases
         self._debugger, self._moved, self._display = debugger, moved, Display(debugger)
         self._program = debugger._execution.program
         self._commands = {
@@ -320,7 +327,7 @@ class Console:
         focus = debugger._focus
         ran = focus.calls[0] if show_results and counts == (1,) and previous.lanes and not focus.path.waits else None
         stop, self._next_line = move(*counts), None
-        self._moved(stop)
+        self._moved(stop, self._debugger._execution)
         if ran and stop.reason in ("step", "breakpoint") and (stop.block, stop.warp) == (previous.block, previous.warp):
             yield from self._display.results(*ran, sum(1 << lane for lane in previous.lanes))
         yield from self._display.stop(stop, previous)

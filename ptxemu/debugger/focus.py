@@ -21,7 +21,7 @@ from ptxemu.observers.registers import RegisterTypes, element_of, lane_values
 from ptxemu.options import whole_number
 
 if TYPE_CHECKING:
-    from ptxemu.launch.kernel import Kernel
+    from ptxemu.launch.executable import Executable
     from ptxemu.machine.execution import Execution
 
 
@@ -46,7 +46,7 @@ class Focus:
 
     def __init__(
         self,
-        kernel: Kernel,
+        kernel: Executable,
         execution: Execution,
         types: RegisterTypes,
         aliases: Mapping[str, str],

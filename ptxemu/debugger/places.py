@@ -18,7 +18,7 @@ from ptxemu.machine.state import Frame
 
 if TYPE_CHECKING:
     from ptxemu.debugger.warps import WarpView
-    from ptxemu.launch.kernel import Kernel
+    from ptxemu.launch.executable import Executable
     from ptxemu.machine.execution import Execution
 
 _NUMBER = r"(?:0[xX][\da-fA-F]{1,20}|\d{1,20})"
@@ -79,15 +79,17 @@ class Place(NamedTuple):
     size: int | None = None
 
 
-def memory_names(kernel: Kernel, execution: Execution, warp: WarpView | None, pc: int, frame: int) -> dict[str, Place]:
+def memory_names(
+    kernel: Executable, execution: Execution, warp: WarpView | None, pc: int, frame: int
+) -> dict[str, Place]:
     """Variables, and parameters. One that points to an array stands for the array."""
     names, parameters = {}, execution.memory.allocations[PARAM_SLOT].contents
-    types = {each.name: each.type for each in kernel._module._assembled.variables if 8 < each.type.bits <= 64}
+    types = {each.name: each.type for each in kernel.assembly.variables if 8 < each.type.bits <= 64}
 
     def add(name: str, space: Space, address: int, size: int) -> None:
         names[name] = Place(to_generic(space, address), dtype_of(types[name]) if name in types else _WORD, size)
 
-    for variable in kernel._module._assembled.variables:
+    for variable in kernel.assembly.variables:
         if variable.space in (Space.GLOBAL, Space.CONST):
             add(variable.name, variable.space, variable.address, variable.size)
     for each in kernel.parameters:
@@ -104,7 +106,7 @@ def memory_names(kernel: Kernel, execution: Execution, warp: WarpView | None, pc
             )
     if warp:
         program, own = execution.program, warp.who.rank << RANK_SHIFT
-        for variable in kernel._module._assembled.variables:
+        for variable in kernel.assembly.variables:
             if variable.space is Space.SHARED and variable.is_extern:
                 size = execution.configuration.dynamic_shared_bytes
                 add(variable.name, Space.SHARED, own + program.dynamic_shared_offset, size)

@@ -67,7 +67,7 @@ class Replay:
             return Outcome.FAULTED if self.fault else Outcome.FINISHED
         try:
             with _noting_interrupts() as interrupts:
-                while self.execution._advance(worker, min(until - worker.steps, _SLICE_STEPS)):
+                while self.execution.advance(worker, min(until - worker.steps, _SLICE_STEPS)):
                     if worker.steps >= until:
                         return Outcome.ARRIVED
                     if interrupts:

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ptxemu.chips import chip_named
 from ptxemu.debugger import places, warps
 from ptxemu.debugger.focus import Focus
 from ptxemu.debugger.replay import Outcome, Replay
 from ptxemu.debugger.triggers import ANY, NEVER, Trigger, Who
 from ptxemu.errors import KernelFault, LaunchError, check_type
-from ptxemu.launch.kernel import Kernel, Result, check_kernel
+from ptxemu.launch.kernel import Kernel, Result, executable_of, result_of
+from ptxemu.launch.preparation import Options, prepare
 from ptxemu.launch.shapes import ShapeLike
 from ptxemu.machine.faults import lanes_in
 from ptxemu.machine.residents import Shape
@@ -73,11 +75,12 @@ class Debugger:
     def __init__(
         self, kernel: Kernel, grid: ShapeLike, block: ShapeLike, args: Sequence[Any] = (), **options: Any
     ) -> None:
-        check_kernel(kernel)
-        self._kernel, others = kernel, options.pop("observers", ())
+        executable, others = executable_of(kernel), options.pop("observers", ())
+        self._options = Options(**options)
+        self._executable = executable.compiled_for(chip_named(self._options.chip))
         self._replay = Replay(
-            lambda first: kernel._prepare(grid, block, args, observers=[first, *others], **options),
-            kernel._module._storage,
+            lambda first: prepare(executable, grid, block, args, self._options, [first, *others]),
+            self._executable.storage,
         )
         self._types = RegisterTypes(self._execution.program)
         self._aliases: dict[str, str] = {}
@@ -196,7 +199,7 @@ class Debugger:
     @property
     def result(self) -> Result | None:
         """What the launch returned, once it has finished."""
-        return self._kernel._result(self._execution) if self._replay.finished else None
+        return result_of(self._execution, self._options) if self._replay.finished else None
 
     def close(self) -> None:
         """Leave the launch where it is, and close its trace if it has one."""
@@ -288,7 +291,7 @@ class Debugger:
         )
 
     def _describe(self, stop: Stop, view: warps.WarpView | None, lane: int | None = None) -> Stop:
-        self._focus = focus = Focus(self._kernel, self._execution, self._types, self._aliases, view, lane)
+        self._focus = focus = Focus(self._executable, self._execution, self._types, self._aliases, view, lane)
         if view:
             stop = replace(stop, block=view.block, warp=view.who.warp, line=None, lanes=())
         if view and view.state.live:

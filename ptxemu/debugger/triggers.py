@@ -20,7 +20,7 @@ from ptxemu.machine.memory import Bytes, host_address
 from ptxemu.machine.observer import Access, Observer, Use
 from ptxemu.machine.program import Flow, Form
 from ptxemu.machine.spaces import Space
-from ptxemu.machine.state import ALL_LANES, WARP_SIZE, Block, Frame, Launch, Step, WarpState
+from ptxemu.machine.state import ALL_LANES, WARP_SIZE, Block, Frame, Launch, ObserverSlot, Step, WarpState
 from ptxemu.machine.warp import Lanes, Warp, lane_set
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ class Stopped(Exception):
 class Triggers(Observer):
     """It must be the launch's first observer, so that no other hears of a step that is put off."""
 
-    slot = 5
+    slot = ObserverSlot.DEBUGGER
 
     def start(self, execution: Execution) -> int:
         self._length, self._control = len(execution.program.instructions), Control.ctype()

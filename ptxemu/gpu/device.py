@@ -17,9 +17,10 @@ from ptxemu.gpu.driver import DriverError, call, constant, cuda
 from ptxemu.gpu.modules import LoadedModule
 from ptxemu.launch import shapes
 from ptxemu.launch.arguments import pack_arguments
-from ptxemu.launch.kernel import Kernel
+from ptxemu.launch.kernel import Kernel, executable_of
 from ptxemu.launch.module import Module
-from ptxemu.launch.shapes import ShapeLike
+from ptxemu.launch.preparation import Options
+from ptxemu.launch.shapes import Directives, ShapeLike
 from ptxemu.machine.memory import Allocation, host_address
 
 _DEFAULT_STACK_BYTES = 1024
@@ -56,21 +57,16 @@ class Gpu:
         return self._modules[module, fmad]
 
     def launch(
-        self,
-        kernel: Kernel,
-        grid: ShapeLike,
-        block: ShapeLike,
-        args: Sequence[Any] = (),
-        *,
-        shared_mem: int = 0,
-        cluster: ShapeLike | None = None,
-        cooperative: bool = False,
-        fmad: bool = False,
+        self, kernel: Kernel, grid: ShapeLike, block: ShapeLike, args: Sequence[Any] = (), **keywords: Any
     ) -> str:
-        """As calling the kernel does, it changes arrays and variables in place. Returns what the kernel printed."""
-        module, program = self.load(kernel._module, fmad=fmad), kernel._program
-        function = call("cuModuleGetFunction", module.handle, kernel._function.name.encode())
-        configuration = _configuration(kernel, function, grid, block, shared_mem, cluster, cooperative)
+        """As calling the kernel does, it changes arrays and variables in place. Returns what the kernel printed.
+
+        It takes the same keywords. Those that only steer the emulator, such as `seed`, mean nothing here.
+        """
+        executable, options = executable_of(kernel), Options(**keywords)
+        module, program = self.load(executable.module, fmad=options.fmad), executable.link()
+        function = call("cuModuleGetFunction", module.handle, executable.function.name.encode())
+        configuration = _configuration(executable.function.directives, function, grid, block, options)
         stack_bytes = min(max(program.stack_limit, _DEFAULT_STACK_BYTES), _LARGEST_STACK_BYTES)
         if stack_bytes > call("cuCtxGetLimit", stack := constant(cuda.CUlimit, "stack_size")):
             call("cuCtxSetLimit", stack, stack_bytes)
@@ -103,15 +99,7 @@ class Gpu:
         return output.decode(errors="replace")
 
 
-def _configuration(
-    kernel: Kernel,
-    function: Any,
-    grid: ShapeLike,
-    block: ShapeLike,
-    shared_mem: int,
-    cluster: ShapeLike | None,
-    cooperative: bool,
-) -> Any:
+def _configuration(directives: Directives, function: Any, grid: ShapeLike, block: ShapeLike, options: Options) -> Any:
     def allow(name: str, value: int) -> None:
         call("cuFuncSetAttribute", function, constant(cuda.CUfunction_attribute, name), value)
 
@@ -120,17 +108,17 @@ def _configuration(
         attributes[-1].id = constant(cuda.CUlaunchAttributeID, name)
         return attributes[-1].value
 
-    directives, configuration, attributes = kernel._function.directives, cuda.CUlaunchConfig(), list[Any]()
+    configuration, attributes = cuda.CUlaunchConfig(), list[Any]()
     configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = grid = shapes.grid_shape(grid)
     configuration.blockDimX, configuration.blockDimY, configuration.blockDimZ = shapes.block_shape(block, directives)
-    configuration.sharedMemBytes = shared_mem
-    if shared_mem:
-        allow("max_dynamic_shared_size_bytes", shared_mem)
-    if shape := shapes.cluster_shape(cluster, grid, directives, H100):
+    configuration.sharedMemBytes = options.shared_mem
+    if options.shared_mem:
+        allow("max_dynamic_shared_size_bytes", options.shared_mem)
+    if shape := shapes.cluster_shape(options.cluster, grid, directives, H100):
         allow("non_portable_cluster_size_allowed", True)
         size = attribute("cluster_dimension").clusterDim
         size.x, size.y, size.z = shape
-    if cooperative:
+    if options.cooperative:
         attribute("cooperative").cooperative = True
     if attributes:
         configuration.attrs, configuration.numAttrs = attributes, len(attributes)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ptxemu.errors import LaunchError
 from ptxemu.gpu.driver import DriverError, call, constant, cuda
-from ptxemu.launch.module import Module
+from ptxemu.launch.module import Module, source_of, storage_of
 from ptxemu.machine.memory import Bytes, host_address
 from ptxemu.source import Source
 from ptxemu.syntax import nodes, parse
@@ -16,10 +16,10 @@ _ROUNDINGS = {"rn", "rz", "rm", "rp"}
 
 class LoadedModule:
     def __init__(self, module: Module, *, fmad: bool) -> None:
-        source = module._assembled.source
+        source = source_of(module)
         self.handle = _compile(source.text if fmad else without_contraction(source))
         self._variables = []
-        for variable, contents in module._storage.contents.items():
+        for variable, contents in storage_of(module).contents.items():
             status, address, _ = cuda.cuModuleGetGlobal(self.handle, variable.name.encode())
             if status == cuda.CUresult.CUDA_SUCCESS and contents.size:
                 initial = np.frombuffer(variable.initial.ljust(contents.size, b"\0"), np.uint8)

@@ -19,7 +19,7 @@ from ptxemu.isa.signature import Slot, Syntax
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import default_float_mode
-from ptxemu.launch.kernel import Kernel
+from ptxemu.launch.kernel import Kernel, executable_of
 from ptxemu.launch.module import assemble
 from ptxemu.source import Source
 from ptxemu.syntax import nodes, parse
@@ -103,7 +103,7 @@ def _compiled(code: str, given: tuple[str, ...], target: str) -> tuple[Snippet, 
     snippet = wrap(code, given, target)
     with _pointing_into(code, snippet.text):
         kernel = assemble(snippet.text, name=SOURCE_NAME).kernel()
-        kernel._program  # noqa: B018 (an unsupported instruction leaves its operands' types unknown)
+        executable_of(kernel).link()  # An unsupported instruction leaves its operands' types unknown.
     if missing := [name for name in snippet.inputs if name not in given]:
         raise LaunchError(f"`{missing[0]}` is read, but no value is given for it", parameter=missing[0])
     if unused := [name for name in given if name not in snippet.inputs]:

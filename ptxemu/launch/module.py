@@ -13,6 +13,7 @@ from ptxemu.assembler.modules import ModuleAssembler
 from ptxemu.errors import LaunchError, check_type, did_you_mean
 from ptxemu.garbage import collector_paused
 from ptxemu.jit import default_float_mode
+from ptxemu.launch.executable import Executable
 from ptxemu.launch.kernel import Kernel
 from ptxemu.launch.storage import Storage
 from ptxemu.machine.heap import Heap
@@ -50,7 +51,7 @@ class Module:
             self._assembled = ModuleAssembler(source)
         defined = [function for function in self._assembled.functions if function.is_kernel and function.body]
         entries = {entry.symbol: entry for entry in source.entries}
-        self._by_symbol = {function.name: Kernel(self, function, entries.get(function.name)) for function in defined}
+        self._by_symbol = {each.name: Kernel(Executable(self, each, entries.get(each.name))) for each in defined}
         self._kernels = {kernel.name: kernel for kernel in self._by_symbol.values()}
         self._spellings = self._by_symbol | self._kernels
         self._parent: Module | None = None
@@ -134,3 +135,18 @@ class Module:
 
     def __repr__(self) -> str:
         return f"<ptxemu.Module {self._assembled.source.written.name}: {', '.join(self._kernels)}>"
+
+
+# A module shows its users none of these.
+
+
+def source_of(module: Module) -> Source:
+    return module._assembled.source
+
+
+def assembly_of(module: Module) -> ModuleAssembler:
+    return module._assembled
+
+
+def storage_of(module: Module) -> Storage:
+    return module._storage

@@ -1,4 +1,4 @@
-"""Checks the shape and options of a launch against the kernel and the chip."""
+"""Checks the shapes of a launch against the kernel and the chip."""
 
 import math
 import operator

@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from ptxemu import limits
 from ptxemu.chips import Chip
@@ -32,6 +32,8 @@ _FIRST_SLICE_STEPS = 20_000
 # A step that moves or multiplies a tile takes microseconds, so a slice that was sized on cheaper ones must stay short.
 _LONGEST_SLICE_OF_TILES = 200_000
 _BATCHES_PER_THREAD = 64
+
+_ObserverT = TypeVar("_ObserverT", bound=Observer)
 
 
 @dataclass(frozen=True)
@@ -68,18 +70,15 @@ class Execution:
         self.deferred_faults: list[KernelFault] = []  # found by an observer that lets the launch go on
         self.runs_to_end = False  # as opposed to being stepped
         self.tuner: Tuner | None = None
-        self.profile: Any = None  # the profiler leaves its table here
         if self.observer_types not in program.prepared:
             program.prepared[self.observer_types] = Tables(program, self.observer_types)
         self.tables: Tables = program.prepared[self.observer_types]
 
         cluster = configuration.cluster or (1, 1, 1)
-        dynamic = configuration.dynamic_shared_bytes
-        shared_bytes = program.dynamic_shared_offset + dynamic if dynamic else program.static_shared_bytes
         self.plan = Floorplan(
             configuration.block,
             cluster,
-            shared_bytes,
+            program.shared_bytes(configuration.dynamic_shared_bytes),
             has_copy_queue=Trait.COPIES in self.tables.traits,
             has_transfer_queue=Trait.TRANSFERS in self.tables.traits,
             has_multiplication_queue=Trait.MULTIPLIES in self.tables.traits,
@@ -136,6 +135,10 @@ class Execution:
         blocks = self.configuration.chip.resident_blocks(self.plan.warps_per_block, self.plan.shared_bytes)
         return blocks // math.prod(self.plan.cluster)
 
+    def observer(self, kind: type[_ObserverT]) -> _ObserverT:
+        """The launch must have one of that kind."""
+        return next(each for each in self.observers if isinstance(each, kind))
+
     def new_resident(self) -> Resident:
         if len(self.residents) >= self._affordable_residents:
             most = limits.MAX_RESIDENT_BYTES >> 30
@@ -161,7 +164,7 @@ class Execution:
         if self.tuner:
             self.tuner.review(self, 0)
         # Most launches end before threads would have started.
-        if not self._advance(self.worker, self._first_slice):
+        if not self.advance(self.worker, self._first_slice):
             return
         failures: list[tuple[int, BaseException]] = []
         helpers: list[threading.Thread] = []
@@ -191,7 +194,7 @@ class Execution:
         try:
             while worker.residents and worker.residents[0].cluster.index < launch.cluster_limit:
                 started = time.perf_counter()
-                self._advance(worker, steps)
+                self.advance(worker, steps)
                 elapsed = time.perf_counter() - started
                 steps = max(100, int(steps * min(4, _SLICE_SECONDS / max(elapsed, 1e-6))))
                 steps = min(steps, _LONGEST_SLICE_OF_TILES) if handles_tiles else steps
@@ -201,7 +204,7 @@ class Execution:
             failures.append((worker.residents[0].cluster.index if worker.residents else 0, error))
             launch.cluster_limit = min(launch.cluster_limit, *(index for index, _ in failures))
 
-    def _advance(self, worker: Worker, steps: int) -> bool:
+    def advance(self, worker: Worker, steps: int) -> bool:
         limit, before = self.configuration.max_steps, worker.steps
         unfinished = worker.advance(steps if limit is None else min(steps, limit - worker.steps))
         if unfinished and limit is not None and worker.steps >= limit:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 from ptxemu import jit
 from ptxemu.jit import POINTER, Value
 from ptxemu.machine.spaces import Address
-from ptxemu.machine.state import Block, Box, Callee, Cluster, Frame, Launch, Transfer, WarpState
+from ptxemu.machine.state import Block, Box, Callee, Cluster, Frame, Launch, ObserverSlot, Transfer, WarpState
 
 if TYPE_CHECKING:
     from ptxemu.machine.execution import Execution
@@ -61,7 +61,7 @@ class Observer:
     An instance is the Python side of one launch.
     """
 
-    slot: ClassVar[int]
+    slot: ClassVar[ObserverSlot]
     """Which of `Launch.observer_state` points to its native state."""
     overwrites_a_file: ClassVar[bool] = False
 

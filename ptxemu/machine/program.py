@@ -210,5 +210,9 @@ class Program:
         program: Program = self.prepared[chip]
         return program
 
+    def shared_bytes(self, dynamic: int) -> int:
+        """What a block takes if it is launched with so many dynamic bytes."""
+        return self.dynamic_shared_offset + dynamic if dynamic else self.static_shared_bytes
+
     def function_at(self, pc: int) -> Function:
         return next(function for function in self.functions if pc in function.pcs)

@@ -3,6 +3,8 @@
 Sets of lanes are bitmasks: bit i is lane i.
 """
 
+import enum
+
 from ptxemu.jit import BOOL, POINTER, S32, U8, U16, U32, U64, Field, Link, Records, Struct
 
 WARP_SIZE = 32
@@ -14,8 +16,13 @@ COPY_QUEUE_LENGTH = 256
 TRANSFER_QUEUE_LENGTH = 1024
 STAGING_BYTES = 256 << 10  # more than any block's shared memory
 MULTIPLICATION_QUEUE_LENGTH = 64
-OBSERVER_SLOTS = 6
 NO_JOIN = U32.highest
+
+
+class ObserverSlot(enum.IntEnum):
+    """Where each kind of observer keeps its native state. Compiled code holds these numbers."""
+
+    TRACE, PROFILE, SANITIZER, COVERAGE, TIMELINE, DEBUGGER = range(6)
 
 
 class OperandRecord(Struct):
@@ -102,7 +109,7 @@ class Launch(Struct):
     multiprocessors = Field(U32, fixed=True)
     warps_per_multiprocessor = Field(U32, fixed=True)
     seed = Field(U64, fixed=True)
-    observer_state = Field(POINTER, OBSERVER_SLOTS)
+    observer_state = Field(POINTER, len(ObserverSlot))
     next_cluster = Field(U64)  # claimed by all host threads, `batch` at a time
     cluster_limit = Field(U64)
     batch = Field(U64, fixed=True)
@@ -236,7 +243,7 @@ class WarpState(Struct):
     copies = Link(lambda: Copy, fixed=True)
     multiplication_entries = Link(lambda: Multiplication, fixed=True)
     clock = Field(U64)
-    observer_state = Field(POINTER, OBSERVER_SLOTS)
+    observer_state = Field(POINTER, len(ObserverSlot))
     traced = Field(BOOL)
     traced_joins = Field(U64)  # a digest of the divergence stack, as the trace last recorded it
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,9 +16,11 @@ from ptxemu.comparison import Tolerance, describe_mismatch
 from ptxemu.dtypes import dtype_of_variable
 from ptxemu.errors import KernelFault, LaunchError, did_you_mean
 from ptxemu.launch.arguments import Parameter
-from ptxemu.launch.kernel import Kernel
-from ptxemu.launch.module import Module
+from ptxemu.launch.kernel import executable_of
+from ptxemu.launch.module import Module, source_of, storage_of
+from ptxemu.launch.preparation import Options, prepare
 from ptxemu.machine.execution import Execution
+from ptxemu.machine.observer import Observer
 from ptxemu.observers.sanitizer.options import KINDS, Checks
 from ptxemu.recipes import options
 from ptxemu.recipes.elements import converted
@@ -38,18 +40,19 @@ class Launch:
     """Making it reads every value, so that all bad input is refused before the kernel runs.
 
     `buffers` are its arrays and the module's variables, by name. `before` are their values at the start.
+    `labels` has each argument's name, by its parameter's.
     """
 
     def __init__(self, module: Module, recipe: Recipe) -> None:
         self.module, self.recipe = module, recipe
-        self.kernel: Kernel = module.kernel(recipe.get("kernel"))
-        self.kernel = self.kernel._compiled_for(chip_named(recipe.get("chip", H100.name)))
-        self.kernel._program  # noqa: B018 (what cannot run at all is refused before a launch is asked for)
+        self.kernel = module.kernel(recipe.get("kernel"))
+        self.executable = executable_of(self.kernel).compiled_for(chip_named(recipe.get("chip", H100.name)))
+        self.executable.link()  # What cannot run at all is refused before a launch is asked for.
         self.notes: list[str] = []
         self.files_read: list[Path] = []
         self.buffers: dict[str, NDArray[Any]] = {}
         self.grid = recipe.get("grid", 1)
-        self.block = recipe.get("block", self.kernel._function.directives.get("reqntid"))
+        self.block = recipe.get("block", self.executable.function.directives.get("reqntid"))
         self.args = self._read_arguments()
         self._set_variables()
         self._tolerance = Tolerance(recipe.get("rtol"), recipe.get("atol"), recipe.get("ulps"))
@@ -67,15 +70,17 @@ class Launch:
             )
         return keywords
 
-    def prepare(self, **keywords: Any) -> Execution:
+    def prepare(self, observers: Sequence[Observer] = (), **keywords: Any) -> Execution:
         """`keywords` are added to the recipe's."""
-        return self.kernel._prepare(self.grid, self.block, self.args, **self.keywords | keywords)
+        return prepare(
+            self.executable, self.grid, self.block, self.args, Options(**self.keywords | keywords), observers
+        )
 
     def buffer(self, name: str) -> NDArray[Any]:
         """An argument by its label or its parameter's name, or else a variable as it is declared."""
-        if (label := self._labels.get(name, name)) in self.buffers:
+        if (label := self.labels.get(name, name)) in self.buffers:
             return self.buffers[label]
-        variables = {variable.name: variable for variable in self.module._storage.contents}
+        variables = {variable.name: variable for variable in storage_of(self.module).contents}
         if name not in variables:
             known = [*self.buffers, *variables]
             notes = [f"the buffers are {', '.join(self.buffers)}"] * bool(self.buffers)
@@ -94,7 +99,7 @@ class Launch:
         unchecked = ", with the sanitizer off" * (kind in KINDS and "sanitize" not in self.keywords)
         failures = [f"the launch expects fault[{kind}], but the kernel finished{unchecked}"] * bool(kind and not fault)
         for name, (actual, expected) in self._expected.items():
-            before = self.before.get(self._labels.get(name, name))
+            before = self.before.get(self.labels.get(name, name))
             if mismatch := describe_mismatch(actual, expected, self._tolerance, before=before):
                 failures.append(f"`{name}` is not as expected: {mismatch}")
         return failures
@@ -103,7 +108,7 @@ class Launch:
         return ValueReader(folder, self.notes.append, buffers, self.files_read)
 
     def _read_arguments(self) -> list[Any]:
-        parameters, chosen = self.kernel.parameters, self._match_arguments()
+        parameters, chosen = self.executable.parameters, self._match_arguments()
         missing = [parameter.name for parameter in parameters if parameter not in chosen]
         if missing or self.block is None:
             if not chosen and self.recipe.get("block") is None:
@@ -111,8 +116,8 @@ class Launch:
             else:
                 problem = f"no value is given for `{missing[0]}`" if missing else "the launch needs `--block`"
             raise self._with_usage(problem, chosen, parameter=missing[0] if missing else None)
-        self._labels = {parameter.name: chosen[parameter].label for parameter in parameters}
-        if len(set(self._labels.values())) < len(parameters):
+        self.labels = {parameter.name: chosen[parameter].label for parameter in parameters}
+        if len(set(self.labels.values())) < len(parameters):
             raise self._with_usage("two arguments have the same name", chosen)
         args = []
         for parameter in parameters:
@@ -126,7 +131,7 @@ class Launch:
 
     def _match_arguments(self) -> dict[Parameter, _Argument]:
         """Those that name a parameter, or a comment's label, go there. The others fill what is left, in order."""
-        parameters = self.kernel.parameters
+        parameters = self.executable.parameters
         chosen: dict[Parameter, _Argument] = {}
         for values, folder in self.recipe.layers("arg"):
             known = {each.label: parameter for parameter, each in chosen.items()} | {p.name: p for p in parameters}
@@ -154,8 +159,8 @@ class Launch:
         self, problem: str, chosen: dict[Parameter, _Argument], parameter: str | None = None
     ) -> LaunchError:
         """An error that lists the parameters, and a command to start from."""
-        parameters, module = self.kernel.parameters, self.module
-        words = ["ptxemu", "run", module._assembled.source.written.name.replace("<stdin>", "-")]
+        parameters, module = self.executable.parameters, self.module
+        words = ["ptxemu", "run", source_of(module).written.name.replace("<stdin>", "-")]
         words += ["--kernel", self.kernel.name] * (module.kernels != [self.kernel.name])
         for flag, shape in (("--grid", self.grid), ("--block", self.block or 32)):
             words += [flag, ",".join(map(str, np.atleast_1d(shape)))]
@@ -190,7 +195,7 @@ class Launch:
                 value = converted([value], actual.dtype)[0]
             expected = np.array(value)
             # Compilers declare variables as bytes, and .npy files hold bf16 and fp8 as bytes, so these have no type.
-            is_variable = self._labels.get(name, name) not in self.buffers
+            is_variable = self.labels.get(name, name) not in self.buffers
             is_typed = isinstance(value, np.ndarray | np.generic) and actual.nbytes % expected.itemsize == 0
             if is_typed and (is_variable or (actual.dtype.kind == "V" and actual.dtype.type is np.void)):
                 actual = actual.view(expected.dtype) if actual.itemsize == expected.itemsize or is_variable else actual

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import threading
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ptxemu.jit import U64, Field, Struct
 from ptxemu.launch import evaluation
-from ptxemu.launch.kernel import ONLOOKERS, Kernel
+from ptxemu.launch.executable import Executable
+from ptxemu.launch.preparation import observing_every_launch
 from ptxemu.machine.memory import host_address
 from ptxemu.machine.observer import Observer
 from ptxemu.machine.program import Instruction
+from ptxemu.machine.state import ObserverSlot
 from ptxemu.machine.warp import Warp
 from ptxemu.source import Source, printable
 
@@ -57,14 +59,9 @@ class Coverage:
         self._lock = threading.Lock()
         self._files: dict[Source, tuple[str, int]] = {}
 
-    @contextlib.contextmanager
-    def measuring(self) -> Iterator[None]:
+    def measuring(self) -> AbstractContextManager[None]:
         """Count every launch that this process makes meanwhile."""
-        ONLOOKERS.append(self._observers_for)
-        try:
-            yield
-        finally:
-            ONLOOKERS.remove(self._observers_for)
+        return observing_every_launch(self._observers_for)
 
     def rows(self) -> list[tuple[Any, ...]]:
         """Plain data, for `merge` in another process."""
@@ -113,8 +110,8 @@ class Coverage:
                 file.guards[line, column][field] = count
         return list(files.values())
 
-    def _observers_for(self, kernel: Kernel) -> list[Observer]:
-        module = kernel._module._assembled
+    def _observers_for(self, executable: Executable) -> list[Observer]:
+        module = executable.assembly
         source = module.source
         if source.name == evaluation.SOURCE_NAME:  # `evaluate` wraps it in a kernel that nobody wrote.
             return []
@@ -128,7 +125,7 @@ class Coverage:
 
 
 class _Counter(Observer):
-    slot = 3
+    slot = ObserverSlot.COVERAGE
 
     def __init__(self, coverage: Coverage, file: tuple[str, int]) -> None:
         self._coverage, self._file = coverage, file

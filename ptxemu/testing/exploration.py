@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from ptxemu.comparison import Tolerance, describe_mismatch
 from ptxemu.dtypes import dtype_of_variable
 from ptxemu.errors import KernelFault, LaunchError
-from ptxemu.launch.kernel import Kernel, check_kernel
+from ptxemu.launch.kernel import Kernel, executable_of
+from ptxemu.launch.preparation import Options, prepare
 from ptxemu.launch.shapes import ShapeLike
 from ptxemu.testing.snapshot import Snapshot
 
@@ -46,7 +47,7 @@ class _Experiment:
         kernel: Kernel = pickle.loads(self.kernel)
         arguments, arrays = self.arguments.restore()
         result = kernel(self.grid, self.block, arguments, seed=seed, **self.options)
-        variables = kernel._module._storage.contents.items()
+        variables = executable_of(kernel).storage.contents.items()
         arrays += [(each.name, contents.view(dtype_of_variable(each.type))) for each, contents in variables]
         # Lines from different warps may come in any order.
         return _Outcome(arrays, sorted(result.stdout.splitlines()))
@@ -70,11 +71,11 @@ def explore(
     Every launch works on copies, so `args` and the module's variables stay as they are. `options` are the launch's.
     """
     __tracebackhide__ = True
-    check_kernel(kernel)
+    executable = executable_of(kernel)
     seeds = list(range(seeds) if isinstance(seeds, int) else seeds)
     if not seeds or "seed" in options:
         raise LaunchError("`explore` needs `seeds`: a count of at least 1, or the seeds themselves", limit="seeds")
-    kernel._prepare(grid, block, args, **options)  # A wrong launch is refused in the usual words.
+    prepare(executable, grid, block, args, Options(**options))  # A wrong launch is refused in the usual words.
     snapshot = Snapshot([parameter.name for parameter in kernel.parameters], args)
     experiment = _Experiment(pickle.dumps(kernel), grid, block, snapshot, {"threads": 1} | options)
     trial = experiment, experiment.run(None), Tolerance(rtol, atol, ulps)

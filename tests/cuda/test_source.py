@@ -8,6 +8,7 @@ import pytest
 
 import ptxemu
 from ptxemu.cuda.nvrtc import Toolkit
+from ptxemu.launch.module import source_of
 from tests import extras
 from tests.commands import PROGRAMS, command, start_python, write
 
@@ -69,7 +70,7 @@ def test_a_pipeline_and_the_c_headers():
 
 
 def test_the_compiler_is_the_wheels():
-    assert f"V{importlib.metadata.version('nvidia-cuda-nvrtc')}" in load(FILL)._assembled.source.text
+    assert f"V{importlib.metadata.version('nvidia-cuda-nvrtc')}" in source_of(load(FILL)).text
 
 
 def test_the_commands_take_it():

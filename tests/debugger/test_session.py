@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import ptxemu
+from ptxemu.launch.kernel import executable_of
 from ptxemu.machine.worker import Worker
 from tests.commands import PROGRAMS
 from tests.kernels import kernel
@@ -27,7 +28,7 @@ KERNEL = kernel(
 
 @pytest.fixture
 def out():
-    KERNEL._module.variable("total", np.uint32)[:] = 0
+    executable_of(KERNEL).module.variable("total", np.uint32)[:] = 0
     return np.ones(64, np.uint32)
 
 

@@ -12,6 +12,9 @@ import llvmlite.binding as llvm
 import ptxemu
 from ptxemu.fusion.fuser import WHOLE
 from ptxemu.jit import compiler, target
+from ptxemu.launch.kernel import executable_of
+from ptxemu.launch.module import source_of
+from ptxemu.launch.preparation import Options, prepare
 from ptxemu.recipes.launch import Launch
 from ptxemu.recipes.recipe import read_recipes
 from tests.commands import PROGRAMS
@@ -42,9 +45,9 @@ if __name__ == "__main__":
     compiler.link = compile_without_linking
     os.environ["PTXEMU_FUSE"] = "always"
 
-    kernel(ARITHMETIC, "")._prepare(1, 32)
+    prepare(executable_of(kernel(ARITHMETIC, "")), 1, 32, (), Options())
     saxpy = ptxemu.load(PROGRAMS / "saxpy.ptx")
-    execution = Launch(saxpy, read_recipes(saxpy._assembled.source, Path())[0]).prepare()
+    execution = Launch(saxpy, read_recipes(source_of(saxpy), Path())[0]).prepare()
     execution.tuner.review(execution, 0)
     execution.tuner.fuse_now(0, WHOLE)
     # The rest are labels within the code.

@@ -25,11 +25,12 @@ _ODDITIES = rb"""
 def check(data: bytes) -> bool:
     """Whether it is valid."""
     import ptxemu  # Not at the top, so that atheris can instrument it.
+    from ptxemu.launch.kernel import executable_of
 
     try:
         module = ptxemu.assemble(data)
         for kernel in map(module.kernel, module.kernels):
-            assert kernel._program.instructions and kernel._contracted_program.instructions
+            assert all(executable_of(kernel).link(fmad=fmad).instructions for fmad in (False, True))
             repr(kernel)
     except ptxemu.Error as error:
         assert all(map(str, [error, *getattr(error, "others", ())]))

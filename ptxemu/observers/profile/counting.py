@@ -15,7 +15,7 @@ from ptxemu.machine.memory import host_address
 from ptxemu.machine.observer import Access, Observer, Use
 from ptxemu.machine.program import Flow, Form
 from ptxemu.machine.residents import zeroed_pages
-from ptxemu.machine.state import WARP_SIZE, WarpState
+from ptxemu.machine.state import WARP_SIZE, ObserverSlot, WarpState
 from ptxemu.machine.warp import Lanes, Warp, lane_set
 from ptxemu.observers import banks
 from ptxemu.observers.listing import Listing
@@ -76,7 +76,9 @@ class Counts(Struct):
 
 
 class Profiler(Observer):
-    slot = 1
+    """Once the launch has ended, `profile` is its table."""
+
+    slot = ObserverSlot.PROFILE
 
     def start(self, execution: Execution) -> int:
         length = len(execution.program.instructions)
@@ -100,7 +102,7 @@ class Profiler(Observer):
             worst = max((self._accesses_at(pc).worst for pc in pcs), key=lambda each: each.wavefronts - each.ideal)
             text, origin = "; ".join(map(listing.instruction, instructions)), listing.origin(instructions[0].origin)
             lines.append(LineProfile(line, text, origin, dict(+counters), _conflict(worst)))
-        execution.profile = Profile(lines)
+        self.profile = Profile(lines)
 
     def _accesses_at(self, pc: int) -> Any:
         return Accesses.host(self._counts.accesses + pc * Accesses.SIZE)

@@ -12,6 +12,7 @@ import jinja2
 from ptxemu.machine.faults import lanes_in, spell_numbers
 from ptxemu.machine.state import WARP_SIZE
 from ptxemu.observers.banks import BANK_BYTES, BANKS
+from ptxemu.observers.profile.counting import Profiler
 from ptxemu.observers.profile.table import BankConflict, LineProfile, Profile, summary
 from ptxemu.observers.report.timeline import History, Timeline
 from ptxemu.source import Source, printable
@@ -58,7 +59,7 @@ class Band(NamedTuple):
 
 def render(execution: Execution, timeline: Timeline, fault: KernelFault | None = None) -> str:
     """The page for a profiled launch that has ended, with a fault or without."""
-    profile: Profile = execution.profile
+    profile = execution.observer(Profiler).profile
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

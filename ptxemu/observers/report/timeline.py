@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Field, Link, Records, Struct, when
 from ptxemu.machine.observer import Observer
-from ptxemu.machine.state import Step, WarpState
+from ptxemu.machine.state import ObserverSlot, Step, WarpState
 from ptxemu.machine.warp import Warp
 from ptxemu.observers.steps import BlockLike, block_in, number_below
 
@@ -56,7 +56,7 @@ class History(NamedTuple):
 class Timeline(Observer):
     """Once the launch has ended, `histories` has an entry for each warp of `block`. `warp` is the one to show first."""
 
-    slot = 4
+    slot = ObserverSlot.TIMELINE
 
     def __init__(self, block: BlockLike = 0, warp: int | None = None) -> None:
         self._wanted, self.warp = block, warp

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, cast
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, POINTER, S32, U8, U32, U64, Field, Link, Records, Struct, Value
-from ptxemu.machine.state import BARRIERS_PER_BLOCK, WARP_SIZE, Step, WarpState
+from ptxemu.machine.state import BARRIERS_PER_BLOCK, WARP_SIZE, ObserverSlot, Step, WarpState
 
 if TYPE_CHECKING:
     from ptxemu.machine.execution import Execution
     from ptxemu.observers.sanitizer.observer import Sanitizer
 
-SLOT = 2
+SLOT = ObserverSlot.SANITIZER
 LINE_BYTES = 64
 GROUPS_REMEMBERED = 32
 REPORTS_REMEMBERED = 1024

@@ -166,4 +166,4 @@ def _make_room(buffer: Buffer) -> None:
 def _drain(execution: Execution) -> None:
     from ptxemu.observers.trace.tracer import Tracer
 
-    next(each for each in execution.observers if isinstance(each, Tracer)).drain()
+    execution.observer(Tracer).drain()

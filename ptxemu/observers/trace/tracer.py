@@ -14,7 +14,7 @@ from ptxemu.jit import U32, U64, Value, when
 from ptxemu.machine.memory import host_address
 from ptxemu.machine.observer import Access, Observer
 from ptxemu.machine.spaces import Space
-from ptxemu.machine.state import ALL_LANES, Block, Launch
+from ptxemu.machine.state import ALL_LANES, Block, Launch, ObserverSlot
 from ptxemu.machine.warp import Warp
 from ptxemu.observers import banks
 from ptxemu.observers.registers import frame_bytes
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class Tracer(Observer):
-    slot = 0
+    slot = ObserverSlot.TRACE
     overwrites_a_file = True
 
     def __init__(self, request: Trace | str | os.PathLike[str]) -> None:
