@@ -26,7 +26,7 @@ def test_a_copy_lands_only_when_its_group_is_waited_for():
 
 def test_what_is_not_read_becomes_zeros():
     assert shared_after("cp.async.cg.shared.global [s], [%source+16], 16, 5; cp.async.wait_all;") == [5, 6, 0, 0]
-    ignored = "setp.eq.u32 %p0, %t, 0; cp.async.ca.shared.global [s], [0], 8, %p0; cp.async.wait_all;"
+    ignored = "setp.eq.u32 %p0, %t, 0; cp.async.ca.shared.global [s], [%d0], 8, %p0; cp.async.wait_all;"
     assert shared_after(ignored) == [0, 0, 9, 9]
 
 

@@ -52,6 +52,8 @@ def test_bfi():
 
 def test_fns():
     def reference(mask, base, offset):
+        if offset == -(2**31):
+            return 0  # as measured on an H100
         base %= 32
         places = [base] if offset == 0 else range(base, 32) if offset > 0 else range(base, -1, -1)
         found = [place for place in places if mask >> place & 1]
