@@ -35,7 +35,7 @@ from tests.commands import PROGRAMS, command
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
-PAGES = [README, *sorted(ROOT.glob("programs/**/*.md")), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [README, *sorted(ROOT.glob("programs/**/*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "tools/README.md"]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```\n", re.MULTILINE | re.DOTALL)
 TOOL = re.compile(r"python (?:-m )?(tools[\w./]+)")
 PROMPT = "(ptxemu) "

@@ -11,15 +11,15 @@ from hypothesis import strategies as st
 
 import ptxemu
 from tests.kernels import kernel
-from tools import random_textures
-from tools.random_textures import ADDRESS_MODES, REQUEST, kernel_text
+from tools.textures import cases
+from tools.textures.cases import ADDRESS_MODES, REQUEST, kernel_text
 
 THREADS = 64
 MARGIN = 80
 BORDER = 7
 PADDING = {"clamp": {"mode": "edge"}, "wrap": {"mode": "wrap"}, "mirror": {"mode": "symmetric"}}
 PADDING["border"] = {"constant_values": BORDER}
-DIGESTS = Path(random_textures.__file__).with_name("texture_digests.txt").read_text().splitlines()[1:]
+DIGESTS = Path(cases.__file__).with_name("h100.txt").read_text().splitlines()[1:]
 
 generators = st.integers(0, 2**32).map(np.random.default_rng)
 modes = st.lists(st.sampled_from(ADDRESS_MODES), min_size=3, max_size=3)
@@ -149,10 +149,10 @@ def test_half_results_round_to_nearest_even(result):
 def test_random_textures_read_as_on_an_h100(first):
     # Seed 1120 is the one that shows where a normalised coordinate saturates.
     for seed, digest in map(str.split, DIGESTS[first : first + 50] + DIGESTS[1120:1121]):
-        case = random_textures.generate(int(seed))
+        case = cases.generate(int(seed))
         results = case.results()
         reader(case.text)(1, len(results), [ptxemu.Texture(case.levels, **case.options), case.requests, results])
-        assert random_textures.digest(results) == digest, (seed, case.instruction, case.options)
+        assert cases.digest(results) == digest, (seed, case.instruction, case.options)
 
 
 def test_each_lane_may_use_its_own_texture():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tools.record_programs import script
+from tools.programs.record import script
 
 
 @pytest.mark.parametrize(

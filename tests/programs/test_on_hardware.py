@@ -2,12 +2,12 @@ from pathlib import Path
 
 import pytest
 
-from tools import record_programs
+from tools.programs import record
 
-LINES = Path(record_programs.__file__).with_name("program_digests.txt").read_text().splitlines()
+LINES = Path(record.__file__).with_name("h100.txt").read_text().splitlines()
 RECORDED = dict(line.split() for line in LINES if not line.startswith("#"))
 
 
 @pytest.mark.parametrize("name", RECORDED)
 def test_each_program_gives_the_bits_of_an_h100(name):
-    assert record_programs.digest(name) == RECORDED[name]
+    assert record.digest(name) == RECORDED[name]

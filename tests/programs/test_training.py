@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tools.record_programs import script
+from tools.programs.record import script
 
 TRAINER = script("training")
 

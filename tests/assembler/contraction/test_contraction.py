@@ -6,8 +6,8 @@ from click.testing import CliRunner
 
 from ptxemu.cli import main
 from tests.kernels import kernel, kernel_text
-from tools.measure_contraction import emulated, recorded
-from tools.random_kernels import generate
+from tools.contraction.cases import generate
+from tools.contraction.check import emulated, recorded
 
 # a * a is 1 + 2^-11 + 2^-24, and only a contraction keeps the last term.
 A, C = 1 + 2.0**-12, 1 + 2.0**-11

@@ -1,15 +1,15 @@
-"""`python -m tools.measure_contraction` counts the recorded kernels that ptxemu reproduces. It needs no GPU."""
+"""`python -m tools.contraction.check` counts the recorded kernels that ptxemu reproduces. It needs no GPU."""
 
 from collections import Counter
 from pathlib import Path
 
 import ptxemu
-from tools.random_kernels import HEADER, THREADS, digest, generate
+from tools.contraction.cases import HEADER, THREADS, digest, generate
 
 
 def recorded():
     """For each seed, a GPU's digests with contraction and without."""
-    lines = Path(__file__).with_name("contraction_digests.txt").read_text().splitlines()[1:]
+    lines = Path(__file__).with_name("h100.txt").read_text().splitlines()[1:]
     return {int(seed): tuple(digests) for seed, *digests in map(str.split, lines)}
 
 

@@ -1,12 +1,12 @@
 import hashlib
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ptxemu
+from tests.commands import PROGRAMS
 
-TEXT = (Path(__file__).parents[1] / "programs" / "hopper_gemm.ptx").read_text()
+TEXT = (PROGRAMS / "hopper_gemm.ptx").read_text()
 
 # The SHA-256 of C for 200 x 136 x 328, from an H100 80GB HBM3 with ptxas 13.0.
 H100_DIGEST = "541fe7ef7cec9167c663e02a148eb5887eac83a6818899e44fc434981f1b2912"

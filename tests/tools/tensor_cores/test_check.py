@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from tools.check_published_vectors import main
+from tools.tensor_cores.check import main
 
 
 def record(folder, gpu, factor, d):

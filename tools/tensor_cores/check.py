@@ -1,6 +1,6 @@
 """Compares each chip's Tensor Core arithmetic with dot products that others recorded on real GPUs.
 
-    python tools/check_published_vectors.py FOLDER
+    python -m tools.tensor_cores.check FOLDER
 
 FOLDER is `model_validation` in https://github.com/north-numerical-computing/MATLAB-tensor-core (Khattak and Mikaitis).
 It has `<GPU>/<type>/` folders, whose files hold a and b as f32 in hex, and c and d as f32 in binary, a product a line.
