@@ -46,6 +46,7 @@ def grow_stack(warp: Warp, size: Lanes, alignment: int) -> Lanes:
 
 
 def set_stack(warp: Warp, top: Lanes) -> None:
+    _note_reach(warp.state, warp.mask, top)
     warp.frame.stack = where(warp.executing, top, warp.frame.stack)
 
 
@@ -77,6 +78,7 @@ def _call(state: WarpState, targets: Lanes, join_pc: Value, observers: Observers
         top = base + callee.local_bytes
         overflows = (top > launch.stack_limit) | (top < base)
         fault(faults.stack_overflow, state, lanes & lane_set(overflows))
+        _note_reach(state, lanes, top)
         with when(callee.variable_bytes != 0):
             clear_locals(state, lanes, base + callee.argument_bytes, callee.variable_bytes)
 
@@ -93,6 +95,10 @@ def _call(state: WarpState, targets: Lanes, join_pc: Value, observers: Observers
             push_join(state, join_pc)
         park(state, lanes, callee.entry, frame)
         each_target.exit_if(state.active == 0)
+
+
+def _note_reach(state: WarpState, lanes: Value, top: Lanes) -> None:
+    state.stack_reach = jit.maximum(state.stack_reach, jit.reduce("max", where(jit.from_bitmask(lanes), top, 0)))
 
 
 def _take_frame(state: WarpState, callee: Callee) -> Frame:

@@ -12,7 +12,7 @@ TURN_FUEL = 1024
 FIRST_PATIENCE = 64
 """How many backward branches a warp may take before the next warp runs."""
 
-# Up to this size, clearing every thread's whole stack at once is quicker than clearing just its variables.
+# Up to this size, clearing every thread's whole stack at once is quicker than clearing just what was used.
 _SMALL_STACK_BYTES = 256
 
 
@@ -77,7 +77,9 @@ def _reset_warp(state: WarpState) -> None:
         with when(state.launch.local_bytes <= _SMALL_STACK_BYTES):
             jit.clear(state.local, state.launch.local_bytes * WARP_SIZE)
         with otherwise():
-            calls.clear_locals(state, state.threads, jit.constant(0, U32), kernel.local_bytes)
+            used = jit.maximum(kernel.local_bytes, state.stack_reach)
+            calls.clear_locals(state, state.threads, jit.constant(0, U32), used)
+        state.stack_reach = 0
 
 
 @jit.routine

@@ -256,6 +256,8 @@ class WarpState(Struct):
     barrier_yes = Field(U32)  # over all warps, once the barrier completes
     barrier_voters = Field(U32)
 
+    stack_reach = Field(U32)  # how much of any lane's local memory its calls and `alloca`s have used
+
     tid_x = Field(U32, WARP_SIZE, fixed=True)
     tid_y = Field(U32, WARP_SIZE, fixed=True)
     tid_z = Field(U32, WARP_SIZE, fixed=True)

@@ -1,7 +1,8 @@
+import numpy as np
 import pytest
 
 import ptxemu
-from tests.kernels import fault_of, per_thread
+from tests.kernels import fault_of, kernel, per_thread
 
 FIBONACCI = """.func (.param .u32 result) fibonacci(.param .u32 argument) {
     .reg .u32 n, a, b; .reg .pred p; .local .u32 saved;
@@ -61,3 +62,14 @@ def test_endless_recursion_overflows_the_stack():
 )
 def test_mistakes(body, kind):
     assert fault_of(per_thread, body).kind == kind
+
+
+def test_a_result_that_is_never_written_holds_nothing_from_an_earlier_launch():
+    maybe = """.func (.param .b32 result) maybe(.reg .b32 value) {
+        .local .b8 bulk[1024]; .reg .pred writes;
+        setp.ne.u32 writes, value, 0; @writes st.param.b32 [result], value; }"""
+    body = "cvt.u32.u64 %r1, %value; call (%r0), maybe, (%r1); st.global.u32 [%out], %r0;"
+    launch, out = kernel(body, "out value", before=maybe), np.zeros(1, np.uint32)
+    for value in (7, 0):
+        launch(1, 1, [out, value])
+        assert out[0] == value
