@@ -6,6 +6,7 @@ import functools
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from ptxemu.assembler import matching
 from ptxemu.assembler.literals import literal_bits
 from ptxemu.assembler.matching import Candidate
 from ptxemu.assembler.operands import Group, Resolved, Term
@@ -17,7 +18,18 @@ from ptxemu.isa.signature import Slot, Syntax
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS, frame_base, shared_base
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import U32, U64
-from ptxemu.machine.program import Binding, Flow, Form, Named, Operand, OperandKind, Register, Style
+from ptxemu.machine.program import (
+    Binding,
+    Flow,
+    Form,
+    Instruction,
+    Named,
+    Operand,
+    OperandKind,
+    Register,
+    SourceLine,
+    Style,
+)
 from ptxemu.machine.spaces import Space
 from ptxemu.source import Position
 from ptxemu.syntax import nodes
@@ -26,11 +38,11 @@ _NOW_REQUIRED = {"mad": "rn", "shfl": "sync", "vote": "sync", "wmma": "aligned"}
 
 
 class Setting(NamedTuple):
-    """Where an instruction stands. Those that the assembler adds have no `target` to obey."""
+    """Where an instruction stands. Those that the assembler adds have no `target` to obey, and use no carry."""
 
-    target: Target | None
-    in_kernel: bool
-    carry: Register
+    target: Target | None = None
+    in_kernel: bool = False
+    carry: Register | None = None
 
 
 class WrongShape(AssemblyError):
@@ -44,6 +56,7 @@ class WrongCount(WrongShape):
 def bind(
     candidates: Sequence[Candidate], operands: Sequence[Resolved], setting: Setting, at: Position
 ) -> tuple[Form, tuple[Operand, ...]]:
+    """The first candidate that fits the operands. If none does, the error is that of the nearest."""
     errors = []
     for candidate in candidates:
         try:
@@ -52,6 +65,15 @@ def bind(
             errors.append(error)
     best = min(errors, key=lambda error: (isinstance(error, WrongShape), isinstance(error, WrongCount)))
     raise AssemblyError(best.message, Position(best.line or 1, best.column or 1), hint=best.hint, notes=best.notes)
+
+
+def hidden_instruction(
+    name: str, operands: Sequence[Resolved], at: Position, origin: SourceLine | None, *, in_kernel: bool = False
+) -> Instruction:
+    """One that the assembler adds, such as `ld.local.b32` or `<join>`."""
+    opcode, *words = name.split(".")
+    form, bound = bind(matching.candidates(opcode, tuple(words)), operands, Setting(in_kernel=in_kernel), at)
+    return Instruction(form, bound, at, origin=origin, hidden=True)
 
 
 @functools.cache
@@ -71,6 +93,8 @@ def _form(
 
 
 class _Binder:
+    """Matches operands to one candidate's slots. `literals` is what only the declaration's `check` may ask for."""
+
     def __init__(self, candidate: Candidate, setting: Setting, at: Position) -> None:
         self.candidate, self.setting, self.at = candidate, setting, at
         self.constants: dict[str, Hashable] = {}
@@ -86,7 +110,7 @@ class _Binder:
         required = sum(not slot.optional for slot in written)
         if not required <= len(operands) <= len(written):
             count = f"{required} to {len(written)}" if required < len(written) else str(required or "no")
-            message = f"`{self.candidate.name}` takes {count} operand{'s' * (count != '1')}, not {len(operands)}"
+            message = f"`{self.candidate.name}` takes {count} operand{'' if count == '1' else 's'}, not {len(operands)}"
             raise WrongCount(message, self.at)
         spare, remaining = len(operands) - required, iter(operands)
         for slot in signature:
@@ -279,7 +303,8 @@ class _Binder:
         bracketed = isinstance(operand, Group) and operand.shape == "[]" and len(operand.items) == 1 + len(slot.parts)
         term = operand.items[0] if isinstance(operand, Group) and bracketed else operand
         if isinstance(term, Group) or not (bracketed or (term.indexed and not slot.parts)):
-            raise WrongShape("expected an address in brackets" + ", with coordinates" * bool(slot.parts), operand.at)
+            wanted = "an address in brackets, with coordinates" if slot.parts else "an address in brackets"
+            raise WrongShape(f"expected {wanted}", operand.at)
         if isinstance(term.literal, nodes.Integer):
             if slot.space is not Space.LOCAL:
                 raise AssemblyError(
@@ -318,6 +343,7 @@ class _Binder:
         return actual
 
     def _sum(self, type: PtxType, term: Term) -> None:
+        """An operand that is a register, an address or both, plus a constant. The linker places shared variables."""
         base, number, symbol, named = term.base, term.offset, term.symbol, None
         if isinstance(symbol, Function):
             symbol.address_taken |= self.candidate.declaration.flow is not Flow.CALL
@@ -326,10 +352,10 @@ class _Binder:
             base = shared_base
         elif isinstance(symbol, Variable):
             in_frame = not self.setting.in_kernel and (symbol.on_stack or symbol.space is Space.LOCAL)
-            named = (
-                Named(Space.LOCAL, symbol.name, symbol.address, symbol.size) if symbol.space is Space.LOCAL else None
-            )
-            base, number, symbol = frame_base if in_frame else None, number + symbol.address, None
+            if symbol.space is Space.LOCAL:
+                named = Named(Space.LOCAL, symbol.name, symbol.address, symbol.size)
+            base = frame_base if in_frame else None
+            number, symbol = number + symbol.address, None
         register = term.register.type if term.register else None
         has_number = bool(number or symbol or not register)
         kind = OperandKind(type.lanes, register, base, has_number, term.scale, term.inverted)
@@ -347,5 +373,6 @@ def _check_target(candidate: Candidate, also: Since | None, target: Target, at: 
             target.require(since, f"`{candidate.name}`", at)
     if (removed := declaration.removed) and target.allows(removed):
         message = f"`{candidate.name}` is gone from PTX {removed.ptx} on"
-        message += f", for sm_{removed.sm} and later" * bool(removed.sm)
+        if removed.sm:
+            message += f", for sm_{removed.sm} and later"
         raise AssemblyError(message, at, hint=f"use the `.{_NOW_REQUIRED[declaration.opcode]}` form")

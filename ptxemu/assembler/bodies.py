@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from ptxemu import limits
 from ptxemu.assembler import calling, variables
-from ptxemu.assembler.binding import Setting, bind
+from ptxemu.assembler.binding import Setting, bind, hidden_instruction
 from ptxemu.assembler.matching import candidates, no_candidate, refuse_unsupported
 from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared
 from ptxemu.assembler.origins import Origins
 from ptxemu.assembler.propagation import mark_constants
 from ptxemu.assembler.symbols import Body, Function, Label, RegisterGroup, Scope, Variable, make_register
 from ptxemu.errors import AssemblyError, UnsupportedError
-from ptxemu.jit import BOOL
+from ptxemu.jit import BOOL, round_up
 from ptxemu.machine.program import Flow, Instruction, Placed, Register, SourceLine
 from ptxemu.machine.spaces import Space
 from ptxemu.source import Position
@@ -52,9 +52,8 @@ class BodyAssembler:
             self.add("exit", [], block.end, hidden=counts_a_step)
         else:
             calling.epilogue(self, formals, block.end)
-        used = len(
-            {operand.register for each in self.body.instructions for operand in each.operands if operand.register}
-        )
+        operands = (operand for each in self.body.instructions for operand in each.operands)
+        used = len({operand.register for operand in operands if operand.register})
         if used > limits.MAX_REGISTERS_IN_USE:
             message = f"`{self.function.name}` uses {used} registers; the limit is {limits.MAX_REGISTERS_IN_USE}"
             raise AssemblyError(message, self.function.at)
@@ -63,9 +62,9 @@ class BodyAssembler:
 
     def add(self, name: str, operands: Sequence[Resolved], at: Position, *, hidden: bool = True) -> Instruction:
         """Append an instruction that the text does not spell out."""
-        opcode, *words = name.split(".")
-        form, bound = bind(candidates(opcode, tuple(words)), operands, self._setting._replace(target=None), at)
-        self.body.instructions.append(instruction := Instruction(form, bound, at, origin=self._origin, hidden=hidden))
+        instruction = hidden_instruction(name, operands, at, self._origin, in_kernel=self.function.is_kernel)
+        instruction.hidden = hidden
+        self.body.instructions.append(instruction)
         return instruction
 
     def place(self, label: Label) -> None:
@@ -97,7 +96,7 @@ class BodyAssembler:
         for node in block.statements:
             if isinstance(node, nodes.Label | nodes.Function) or (isinstance(node, nodes.Directive) and node.label):
                 with self.module.reporting():
-                    name = node.label or "" if isinstance(node, nodes.Directive) else node.name
+                    name = (node.label or "") if isinstance(node, nodes.Directive) else node.name
                     if name in self.scope.labels:
                         raise AssemblyError(f"the label `{name}` is defined twice", node.at)
                     if isinstance(node, nodes.Function):
@@ -184,10 +183,8 @@ class BodyAssembler:
             self.scope.declare(node.name, self._register(variable), node.at)
         elif variable.space in (Space.LOCAL, Space.PARAM):
             for each in self.module.expand_range(node, variable):
-                each.address, each.on_stack = (
-                    variables.aligned(self._local_top, each.alignment),
-                    each.space is Space.PARAM,
-                )
+                each.address = round_up(self._local_top, each.alignment)
+                each.on_stack = each.space is Space.PARAM
                 self.scope.declare(each.name, each, each.at)
                 self._reserve(each)
         else:

@@ -12,11 +12,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ptxemu.assembler.matching import candidates
-from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared
+from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared, whole_group
 from ptxemu.assembler.symbols import Body, Function, Label, Prototype, RegisterGroup, Symbol, Variable
 from ptxemu.errors import AssemblyError, UnsupportedError
 from ptxemu.isa.special_registers import frame_base, stack_top
-from ptxemu.jit import U8
+from ptxemu.jit import U16, unsigned
 from ptxemu.machine.program import Register
 from ptxemu.machine.spaces import Space
 from ptxemu.machine.warp import Lanes, Warp
@@ -26,6 +26,7 @@ from ptxemu.syntax import nodes
 if TYPE_CHECKING:
     from ptxemu.assembler.bodies import BodyAssembler
 
+_MOVED_AS = {"f16": "b16", "f16x2": "b32"}  # `ld` and `st` lack these types.
 _DEVICE_RUNTIME = re.compile(r"(__)?cuda[A-Z]")
 
 
@@ -41,7 +42,7 @@ def call(assembler: BodyAssembler, node: nodes.Instruction) -> None:
     for kind, given, formals in ("result", results, prototype.results), ("argument", arguments, prototype.parameters):
         if len(given) != len(formals):
             raise AssemblyError(
-                f"the function has {len(formals)} {kind}{'s' * (len(formals) != 1)}, not {len(given)}", at
+                f"the function has {len(formals)} {kind}{'' if len(formals) == 1 else 's'}, not {len(given)}", at
             )
     assembler.body.outgoing_bytes = max(assembler.body.outgoing_bytes, prototype.size)
 
@@ -87,7 +88,7 @@ def supply(assembler: BodyAssembler) -> Body:
     if [formal.size for formal in formals] != [slot.type and slot.type.size for slot in signature]:
         expected = ", ".join(f"{slot.name}: .{slot.type}" for slot in signature)
         raise AssemblyError(f"`{function.name}` is declared with the wrong types", at, notes=[f"it has {expected}"])
-    registers = {each: Register(each.name, f"b{8 * each.size}", U8.resized(8 * each.size)) for each in formals}
+    registers = {each: Register(each.name, f"b{8 * each.size}", unsigned(8 * each.size)) for each in formals}
     prologue(assembler, registers, at)
     assembler.add(opcode, [Term(at, register=register) for register in registers.values()], at)
     epilogue(assembler, registers, at)
@@ -126,13 +127,14 @@ def _prototype(assembler: BodyAssembler, target: Resolved, rest: Sequence[nodes.
 
 def _as_operand(symbol: Symbol | None, at: Position) -> Resolved | None:
     if isinstance(symbol, RegisterGroup):
-        return Group(at, "b128" if symbol.is_b128 else "{}", tuple(Term(at, register=each) for each in symbol.elements))
+        return whole_group(symbol, at)
     return Term(at, register=symbol) if isinstance(symbol, Register) else None
 
 
 def _move(
     assembler: BodyAssembler, operand: Resolved, formal: Variable, base: Callable[[Warp], Lanes], *, to_stack: bool
 ) -> None:
+    """Add the steps that pass one argument or result, to or from its place above `base`."""
     at = operand.at
     place = Group(at, "[]", (Term(at, base=base, offset=formal.address),))
     variable = operand.symbol if isinstance(operand, Term) else None
@@ -140,26 +142,23 @@ def _move(
         _check_size(variable.size, formal, at)
         if not variable.on_stack:
             raise AssemblyError("a kernel's parameter cannot be passed on as it is", at, hint="load it first")
-        ends = [place, Group(at, "[]", (operand,))][:: 1 if to_stack else -1]
+        own = Group(at, "[]", (operand,))
+        ends = [place, own] if to_stack else [own, place]
         assembler.add("<pass>", [*ends, Term(at, literal=nodes.Integer(at, formal.size))], at)
     elif formal.type.kind == "pred":
-        byte = Term(at, register=Register("", "b16", U8.resized(16)))
+        byte = Term(at, register=Register("", "b16", U16))
         one, zero = (Term(at, literal=nodes.Integer(at, number)) for number in (1, 0))
-        store: list[tuple[str, list[Resolved]]] = [
-            ("selp.b16", [byte, one, zero, operand]),
-            ("st.local.b8", [place, byte]),
-        ]
-        load: list[tuple[str, list[Resolved]]] = [
-            ("ld.local.u8", [byte, place]),
-            ("setp.ne.b16", [operand, byte, zero]),
-        ]
-        for name, operands in store if to_stack else load:
-            assembler.add(name, operands, at)
+        if to_stack:
+            assembler.add("selp.b16", [byte, one, zero, operand], at)
+            assembler.add("st.local.b8", [place, byte], at)
+        else:
+            assembler.add("ld.local.u8", [byte, place], at)
+            assembler.add("setp.ne.b16", [operand, byte, zero], at)
     else:
         if isinstance(operand, Term) and operand.register:
             _check_size(operand.register.type.size, formal, at)
-        type = f"b{8 * formal.size}" if formal.dimensions else "b16" if formal.type.name == "f16" else formal.type.name
-        suffix = f"local{f'.v{formal.vector}' * (formal.vector > 1)}.{type.replace('f16x2', 'b32')}"
+        type = f"b{8 * formal.size}" if formal.dimensions else _MOVED_AS.get(formal.type.name, formal.type.name)
+        suffix = f"local.v{formal.vector}.{type}" if formal.vector > 1 else f"local.{type}"
         if not candidates("st", tuple(suffix.split("."))):
             raise AssemblyError(f"`{formal.name}` is an array, so it needs a `.param` variable", at)
         assembler.add(f"{'st' if to_stack else 'ld'}.{suffix}", [place, operand] if to_stack else [operand, place], at)

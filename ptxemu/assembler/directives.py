@@ -35,7 +35,7 @@ def check_directive(function: nodes.Function, directive: nodes.Directive, target
         raise AssemblyError(f"`.{name}` does not apply to a {'kernel' if is_kernel else 'function'}", directive.at)
     (most, since), arguments = allowed[name], directive.arguments
     if not min(most, 1) <= len(arguments) <= most or not all(isinstance(n, int) and n > 0 for n in arguments):
-        raise AssemblyError(f"`.{name}` takes {'up to ' * (most > 1)}{most} positive numbers", directive.at)
+        raise AssemblyError(f"`.{name}` takes {'up to ' if most > 1 else ''}{most} positive numbers", directive.at)
     target.require(since, f"`.{name}`", directive.at)
     if problem := _conflict(function, directive, target):
         raise AssemblyError(problem, directive.at)

@@ -21,7 +21,7 @@ def complete_size(variable: Variable, initializer: nodes.Operand | None) -> None
 
 def initial_bytes(variable: Variable, initializer: nodes.Operand, scope: Scope) -> bytes:
     """The rest of the variable is zeros. Unlike C, ptxas does not pad a short inner list."""
-    shape = variable.dimensions + (variable.vector,) * (variable.vector > 1)
+    shape = (*variable.dimensions, variable.vector) if variable.vector > 1 else variable.dimensions
     size = variable.type.size
     values = (_element(leaf, variable.type, scope) for leaf in _leaves(initializer, shape))
     return b"".join((value & (1 << 8 * size) - 1).to_bytes(size, "little") for value in values)

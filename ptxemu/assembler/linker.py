@@ -10,21 +10,17 @@ from typing import NamedTuple
 
 from ptxemu import limits
 from ptxemu.assembler import symbols
-from ptxemu.assembler.binding import Setting, bind
+from ptxemu.assembler.binding import hidden_instruction
 from ptxemu.assembler.contraction.rewriting import replacements
 from ptxemu.assembler.contraction.rule import Contraction, find_contractions
-from ptxemu.assembler.matching import candidates
 from ptxemu.assembler.modules import ModuleAssembler
 from ptxemu.assembler.symbols import Body, Label, Variable
-from ptxemu.assembler.variables import aligned
 from ptxemu.errors import AssemblyError
-from ptxemu.jit import BOOL
+from ptxemu.jit import round_up
 from ptxemu.machine.flow import FlowGraph
 from ptxemu.machine.program import Flow, Function, Instruction, Named, Operand, Placed, Program, Register
 from ptxemu.machine.spaces import RESERVED_SHARED_BYTES, Space
-from ptxemu.machine.state import WARP_SIZE, Frame
-
-_CACHE_LINE = 64
+from ptxemu.machine.state import HOST_CACHE_LINE, WARP_SIZE, Frame
 
 
 class _Code(NamedTuple):
@@ -55,7 +51,7 @@ def lay_out_shared(
     offsets, size = {}, RESERVED_SHARED_BYTES
     for variable in variables:
         if not variable.is_extern:
-            offsets[variable] = aligned(size, variable.alignment)
+            offsets[variable] = round_up(size, variable.alignment)
             size = offsets[variable] + variable.size
             if size - RESERVED_SHARED_BYTES > limits.MAX_STATIC_SHARED_BYTES:
                 message = (
@@ -63,7 +59,7 @@ def lay_out_shared(
                 )
                 raise AssemblyError(message, variable.at)._locate(module.source)
     dynamic = [variable for variable in variables if variable.is_extern]
-    start = aligned(size, max((max(variable.alignment, 16) for variable in dynamic), default=1))
+    start = round_up(size, max((max(variable.alignment, 16) for variable in dynamic), default=1))
     return offsets | dict.fromkeys(dynamic, start), size, start
 
 
@@ -84,7 +80,7 @@ def link(module: ModuleAssembler, kernel: symbols.Function, *, fmad: bool = Fals
         instructions += linked
         registers, frame_bytes, zeroed_bytes = _lay_out_frame(FlowGraph(linked, start))
         # Even a function with no variables takes room on the stack, so that endless recursion overflows it.
-        local_bytes = aligned(body.local_bytes or not function.is_kernel, alignment)
+        local_bytes = round_up(body.local_bytes if function.is_kernel else max(body.local_bytes, 1), alignment)
         argument_bytes = 0 if function.is_kernel else function.prototype.size
         functions.append(
             Function(
@@ -107,18 +103,18 @@ def link(module: ModuleAssembler, kernel: symbols.Function, *, fmad: bool = Fals
     if _recurses(module, bodies) or any(each.form.opcode == "alloca" for each in instructions):
         stack_limit += limits.STACK_BYTES
     stack_limit = min(stack_limit, limits.MAX_LOCAL_BYTES)
-    local_bytes = aligned(stack_limit + max(body.outgoing_bytes for body in bodies.values()), alignment)
+    local_bytes = round_up(stack_limit + max(body.outgoing_bytes for body in bodies.values()), alignment)
     placed = [Placed(each.name, offset, each.size) for each, offset in shared.items() if not each.is_extern]
     return Program(
-        module.source,
-        instructions,
-        functions,
-        placed,
-        static_bytes,
-        dynamic_offset,
-        local_bytes,
-        stack_limit,
-        alignment,
+        source=module.source,
+        instructions=instructions,
+        functions=functions,
+        shared_variables=placed,
+        static_shared_bytes=static_bytes,
+        dynamic_shared_offset=dynamic_offset,
+        local_bytes=local_bytes,
+        stack_limit=stack_limit,
+        stack_alignment=alignment,
     )
 
 
@@ -173,17 +169,17 @@ def _link_body(code: _Code, start: int, shared: Mapping[Variable, int]) -> tuple
     draft = _resolved(code.instructions, shared, code.labels)
     joins = FlowGraph(draft).reconvergence_points()
     joins |= {index: index + 1 for index, each in enumerate(draft) if each.form.flow is Flow.CALL and each.reads}
-    points = sorted(set(joins.values()))
+    places = set(joins.values())
+    points = sorted(places)
 
     def pc_before(index: int) -> int:
         return start + index + bisect_left(points, index)
 
     pcs = {label: pc_before(index) for label, index in code.labels.items()}
-    join_form, _ = bind(candidates("<join>", ()), [], Setting(None, False, Register("", "pred", BOOL)), draft[0].at)
     linked = []
     for index, instruction in enumerate(_resolved(code.instructions, shared, pcs)):
-        if pc_before(index + 1) - pc_before(index) > 1:
-            linked.append(Instruction(join_form, (), instruction.at, origin=instruction.origin, hidden=True))
+        if index in places:
+            linked.append(hidden_instruction("<join>", [], instruction.at, instruction.origin))
         instruction.join = pc_before(joins[index]) if index in joins else None
         linked.append(instruction)
     return linked, {label.name: pc for label, pc in pcs.items() if label.name}
@@ -214,11 +210,15 @@ def _resolved(
 
 def _lay_out_frame(graph: FlowGraph) -> tuple[list[Register], int, int]:
     """Registers that may be read unwritten go first, as only they are zeroed. Returns the frame's size and theirs."""
-    unwritten, offset, ends = graph.live_in[0], Frame.SIZE, []
-    for wanted in (1, 0):
-        group = [register for register, bit in graph.register_bits.items() if unwritten >> bit & 1 == wanted]
-        for register in sorted(group, key=lambda register: -register.type.bits):
-            register.offset = offset
-            offset += register.type.bits * WARP_SIZE // 8
-        ends.append(offset := aligned(offset, _CACHE_LINE))
-    return list(graph.register_bits), ends[1], ends[0] - Frame.SIZE
+    needs_zero = {register: (graph.live_in[0] >> bit) & 1 for register, bit in graph.register_bits.items()}
+    zeroed_end = _place_registers([register for register in needs_zero if needs_zero[register]], Frame.SIZE)
+    end = _place_registers([register for register in needs_zero if not needs_zero[register]], zeroed_end)
+    return list(graph.register_bits), end, zeroed_end - Frame.SIZE
+
+
+def _place_registers(registers: Sequence[Register], offset: int) -> int:
+    """Widest first, which keeps each aligned. Returns where the next may start."""
+    for register in sorted(registers, key=lambda register: -register.type.bits):
+        register.offset = offset
+        offset += register.type.bits * WARP_SIZE // 8
+    return round_up(offset, HOST_CACHE_LINE)

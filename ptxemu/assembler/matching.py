@@ -7,8 +7,9 @@ from typing import Any
 
 from ptxemu.assembler.targets import NEWEST_KNOWN_VERSION, Target
 from ptxemu.errors import AssemblyError, Error, UnsupportedError, did_you_mean
-from ptxemu.isa.declaration import DECLARATIONS, UNSUPPORTED, Declaration, Match, Since, parameter_names
+from ptxemu.isa.declaration import DECLARATIONS, UNSUPPORTED, Declaration, Match, Since
 from ptxemu.isa.signature import Slot
+from ptxemu.machine.program import parameter_names
 from ptxemu.source import Position
 from ptxemu.syntax import nodes
 
@@ -96,10 +97,13 @@ def _explain(opcode: str, words: Sequence[str], at: Position) -> AssemblyError:
         hint = hint.replace("`", f"`{opcode}.", 1)
     if match.missing:
         notes.append(f"it needs {_one_of(match.missing[0].choices)}")
-    column = at.column + len(".".join((opcode, *words[: len(words) - 1 - words[::-1].index(word)])))
+    place = max(index for index, each in enumerate(words) if each == word)
+    column = at.column + len(".".join((opcode, *words[:place])))
     return AssemblyError(message, Position(at.line, column), hint=hint, notes=notes)
 
 
 def _one_of(choices: Sequence[str]) -> str:
-    listed = " ".join(f".{choice}" for choice in choices[:_CHOICES_SHOWN]) + " ..." * (len(choices) > _CHOICES_SHOWN)
+    listed = " ".join(f".{choice}" for choice in choices[:_CHOICES_SHOWN])
+    if len(choices) > _CHOICES_SHOWN:
+        listed += " ..."
     return f"`{listed}`" if len(choices) == 1 else f"one of {listed}"

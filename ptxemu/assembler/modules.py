@@ -14,6 +14,7 @@ from ptxemu.assembler.directives import check_directive, check_linkage
 from ptxemu.assembler.symbols import AlreadyReported, Function, Opaque, Scope, Variable
 from ptxemu.assembler.targets import read_target
 from ptxemu.errors import AssemblyError, UnsupportedError
+from ptxemu.jit import round_up
 from ptxemu.machine.spaces import FIRST_GLOBAL_SLOT, SLOT_BITS, Space
 from ptxemu.source import Source, file_name
 from ptxemu.syntax import nodes, parse
@@ -102,9 +103,7 @@ class ModuleAssembler:
             self.functions.append(function)
         elif function.body and node.body:
             raise AssemblyError(f"`{node.name}` is defined twice", node.at)
-        elif function.is_kernel != is_kernel or not all(
-            map(variables.same_layout, function.prototype[:2], prototype[:2])
-        ):
+        elif function.is_kernel != is_kernel or not variables.same_layout(function.prototype, prototype):
             raise AssemblyError(f"`{node.name}` does not match its declaration on line {function.at.line}", node.at)
         if node.body:
             function.prototype, function.at = prototype, node.at
@@ -158,7 +157,7 @@ class ModuleAssembler:
         alias, original = (*(self.scope.find(str(name)) for name in directive.arguments), None, None)[:2]
         if not isinstance(alias, Function) or not isinstance(original, Function) or alias.body or not original.body:
             raise AssemblyError("`.alias` takes a function that is only declared, then a defined one", directive.at)
-        if original.is_kernel or not all(map(variables.same_layout, alias.prototype[:2], original.prototype[:2])):
+        if original.is_kernel or not variables.same_layout(alias.prototype, original.prototype):
             raise AssemblyError(f"`{alias.name}` and `{original.name}` have different prototypes", directive.at)
         alias.body = original.body
 
@@ -176,12 +175,12 @@ class ModuleAssembler:
             self._global_bytes += variable.size
             used, limit = self._global_bytes, limits.MAX_GLOBAL_BYTES
         elif variable.space is Space.CONST:
-            variable.address = variables.aligned(self.const_bytes, variable.alignment)
+            variable.address = round_up(self.const_bytes, variable.alignment)
             self.const_bytes = variable.address + variable.size
             used, limit = self.const_bytes, limits.MAX_CONST_BYTES
         else:
             used, limit = variable.size, limits.MAX_STATIC_SHARED_BYTES
-        if used > limit >= used - variable.size:
+        if used > limit >= used - variable.size:  # Only the variable that crosses the limit is blamed.
             message = f"with `{variable.name}`, `.{variable.space}` variables take {used} bytes; the limit is {limit}"
             raise AssemblyError(message, variable.at)
 

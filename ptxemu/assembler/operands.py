@@ -82,6 +82,10 @@ def resolve(node: nodes.Operand, scope: Scope) -> Resolved:
             raise AssemblyError("this is allowed only in an initialiser", node.at)
 
 
+def whole_group(registers: RegisterGroup, at: Position) -> Group:
+    return Group(at, "b128" if registers.is_b128 else "{}", tuple(Term(at, each) for each in registers.elements))
+
+
 def find_symbol(name: nodes.Name, scope: Scope) -> Symbol:
     symbol = scope.find(name.text)
     if symbol is None:
@@ -113,11 +117,11 @@ def _resolve_name(name: nodes.Name, scope: Scope) -> Resolved:
         return builtin
     symbol = find_symbol(name, scope)
     if isinstance(symbol, RegisterGroup):
-        terms = tuple(Term(at, register=element) for element in symbol.elements)
+        group = whole_group(symbol, at)
         if selector is None:
-            return Group(at, "b128" if symbol.is_b128 else "{}", terms)
-        if not symbol.is_b128 and _COMPONENTS.get(selector, len(terms)) < len(terms):
-            return terms[_COMPONENTS[selector]]
+            return group
+        if not symbol.is_b128 and _COMPONENTS.get(selector) in range(len(group.items)):
+            return group.items[_COMPONENTS[selector]]
     elif selector is None and isinstance(symbol, Variable | Function):
         return Term(at, symbol=symbol)
     raise AssemblyError(f"`{name.text}` has no element `.{selector}`", at)

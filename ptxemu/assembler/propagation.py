@@ -5,8 +5,7 @@ import functools
 from collections import Counter
 from collections.abc import Sequence
 
-from ptxemu.isa.declaration import parameter_names
-from ptxemu.machine.program import Binding, Form, Instruction, Register
+from ptxemu.machine.program import Binding, Form, Instruction, Register, parameter_names
 
 
 def mark_constants(instructions: Sequence[Instruction]) -> None:

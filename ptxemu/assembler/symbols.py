@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import string
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -57,10 +58,7 @@ class Variable:
 
     @property
     def size(self) -> int:
-        size = self.element_size
-        for extent in self.dimensions:
-            size *= extent
-        return size
+        return self.element_size * math.prod(self.dimensions)
 
 
 @dataclass(eq=False)

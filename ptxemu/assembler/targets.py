@@ -33,7 +33,8 @@ class Target(NamedTuple):
     def require(self, since: Since, feature: str, at: Position) -> None:
         if not self.allows(Since(since.sm)):
             message = f"{feature} needs `.target sm_{str(since.sm).removesuffix('+')}`"
-            message += " or later" * isinstance(since.sm, int)
+            if isinstance(since.sm, int):
+                message += " or later"
             raise AssemblyError(message, at, notes=[f"line {self.at.line} says sm_{self.name}"])
         if self.version < since.ptx:
             raise AssemblyError(f"{feature} needs `.version {since.ptx}` or later, not {self.version}", at)

@@ -6,6 +6,7 @@ from ptxemu import limits
 from ptxemu.assembler.symbols import Prototype, Variable
 from ptxemu.errors import AssemblyError, UnsupportedError, did_you_mean
 from ptxemu.isa.types import DECLARABLE, TYPES
+from ptxemu.jit import round_up
 from ptxemu.machine.spaces import Space
 from ptxemu.syntax import nodes
 
@@ -44,17 +45,13 @@ def describe(node: nodes.Variable) -> Variable:
     return variable
 
 
-def aligned(offset: int, alignment: int) -> int:
-    return -(-offset // alignment) * alignment
-
-
 def lay_out(function: nodes.Function) -> Prototype:
     """A kernel's parameters go in the param window; a function's results and parameters on the stack."""
     is_kernel, size = function.kind == "entry", 0
     results, parameters = ([describe(node) for node in side] for side in (function.results, function.parameters))
     for position, variable in enumerate(results + parameters):
         _check_parameter(variable, is_kernel)
-        variable.address = aligned(size, variable.alignment)
+        variable.address = round_up(size, variable.alignment)
         variable.on_stack, variable.is_input = not is_kernel, position >= len(results)
         variable.is_formal, size = True, variable.address + variable.size
     if early := [each for each in parameters[:-1] if each.is_unsized]:
@@ -66,15 +63,17 @@ def lay_out(function: nodes.Function) -> Prototype:
     return Prototype(tuple(results), tuple(parameters), size)
 
 
-def same_layout(first: Sequence[Variable], second: Sequence[Variable]) -> bool:
-    return [(each.address, each.size) for each in first] == [(each.address, each.size) for each in second]
+def same_layout(first: Prototype, second: Prototype) -> bool:
+    def places(variables: Sequence[Variable]) -> list[tuple[int, int]]:
+        return [(each.address, each.size) for each in variables]
+
+    return places(first.results) == places(second.results) and places(first.parameters) == places(second.parameters)
 
 
 def _check_parameter(variable: Variable, is_kernel: bool) -> None:
     if variable.space is not Space.PARAM and (is_kernel or variable.space is not None):
-        raise AssemblyError(
-            f"the parameter `{variable.name}` must be `.param`{' or `.reg`' * (not is_kernel)}", variable.at
-        )
+        allowed = "`.param`" if is_kernel else "`.param` or `.reg`"
+        raise AssemblyError(f"the parameter `{variable.name}` must be {allowed}", variable.at)
     if len(variable.dimensions) > 1 or (is_kernel and variable.vector > 1):
         raise AssemblyError(f"the parameter `{variable.name}` must be a scalar or a flat array", variable.at)
     if variable.is_unsized and is_kernel:

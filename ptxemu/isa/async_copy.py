@@ -4,7 +4,7 @@ from ptxemu import jit
 from ptxemu.isa.declaration import instruction
 from ptxemu.isa.load_store import NEWER, PREFETCHES, with_policy
 from ptxemu.jit import U32, where
-from ptxemu.machine import access, copies, faults
+from ptxemu.machine import access, copies, faults, queues
 from ptxemu.machine.observer import Queue, Use
 from ptxemu.machine.spaces import Address
 from ptxemu.machine.warp import Lanes, Warp, lane_set
@@ -56,15 +56,13 @@ def commit_group(warp: Warp) -> None:
         observer.group_committed(warp, Queue.COPIES)
 
 
-@instruction(
-    "cp.async.wait_group",
-    "#pending",
-    check=lambda pending: "the count is negative" if pending < 0 else None,
-    sm=80,
-    ptx=7.0,
-)
+def check_pending(pending: int) -> str | None:
+    return "the count is negative" if pending < 0 else None
+
+
+@instruction("cp.async.wait_group", "#pending", check=check_pending, sm=80, ptx=7.0)
 def wait_group(warp: Warp, pending: int) -> None:
-    copies.wait_groups(warp, jit.constant(min(pending, jit.S32.highest), U32))
+    copies.wait_groups(warp, queues.group_count(pending))
     for observer in warp.observers:
         observer.groups_awaited(warp, Queue.COPIES, pending)
 

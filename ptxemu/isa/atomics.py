@@ -153,7 +153,9 @@ _RED: dict[str, Any] = {**_COMMON, "semantics": "relaxed release", "ptx": 1.2}
 
 
 def _declare(ops: str, types: str, *, vec: str = "") -> None:
-    noftz, vector = ".noftz" * ("f16" in types), ".vec" * bool(vec)
+    """`atom`, and `red`, which is the same with no result."""
+    noftz = ".noftz" if "f16" in types else ""
+    vector = ".vec" if vec else ""
     modifiers = f"{{.semantics}}{{.scope}}{{.space}}.op{noftz}{{.L2::cache_hint}}{vector}.type"
     d, b = ("{d*vec}", "{b*vec}") if vec else ("d", "b")
     choices: dict[str, Any] = {"op": ops, "type": types} | ({"vec": vec, "space": "global"} if vec else {})

@@ -6,12 +6,13 @@ What goes to shared memory reports to an mbarrier. What goes to global memory is
 from typing import Any
 
 from ptxemu import jit
+from ptxemu.isa.async_copy import check_pending
 from ptxemu.isa.bulk_reductions import GLOBAL_REDUCTIONS, SHARED_REDUCTIONS, combiner
 from ptxemu.isa.clusters import COMPLETE_TX, Receiver, for_each_transfer
 from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.isa.load_store import with_policy
 from ptxemu.isa.types import PtxType
-from ptxemu.machine import access, faults, transfers
+from ptxemu.machine import access, faults, queues, transfers
 from ptxemu.machine.observer import Queue, Use
 from ptxemu.machine.spaces import Address
 from ptxemu.machine.tensor_maps import GRAIN
@@ -25,7 +26,7 @@ unsupported("cp.bulk.cp_mask", "a bulk copy with `.cp_mask`")
 
 
 def with_options(operands: str, multicast: bool, hint: bool) -> str:
-    return with_policy(operands + ", multicast:b16" * multicast, hint)
+    return with_policy(f"{operands}, multicast:b16" if multicast else operands, hint)
 
 
 def check_route(words: tuple[str, ...]) -> str | Since | None:
@@ -134,12 +135,9 @@ def commit_group(warp: Warp) -> None:
         observer.group_committed(warp, Queue.BULK_COPIES)
 
 
-@instruction(
-    "cp.async.bulk.wait_group{.read}", "#pending",
-    check=lambda pending: "the count is negative" if pending < 0 else None, **HOPPER,
-)  # fmt: skip
+@instruction("cp.async.bulk.wait_group{.read}", "#pending", check=check_pending, **HOPPER)
 def wait_group(warp: Warp, pending: int, read: bool) -> None:
     wait = transfers.wait_groups_read if read else transfers.wait_groups
-    wait(warp.state, warp.mask, jit.constant(min(pending, jit.S32.highest), jit.S32))
+    wait(warp.state, warp.mask, queues.group_count(pending))
     for observer in warp.observers:
         observer.groups_awaited(warp, Queue.BULK_SOURCES if read else Queue.BULK_COPIES, pending)

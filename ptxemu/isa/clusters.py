@@ -14,7 +14,7 @@ from ptxemu.jit import U32, Value, where
 from ptxemu.machine import access, clusters, faults, mbarriers, transfers
 from ptxemu.machine.observer import Ordering, Use
 from ptxemu.machine.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
-from ptxemu.machine.state import WARP_SIZE, Transfer
+from ptxemu.machine.state import Transfer
 from ptxemu.machine.warp import Lanes, Warp, lane_set
 
 COMPLETE_TX = "mbarrier::complete_tx::bytes"
@@ -76,9 +76,12 @@ def for_each_transfer(
     message = "the multicast mask {:#b} names a block that a cluster of {} does not have"
     warp.fault_if(blocks >> count != 0, faults.invalid_operand, message, blocks, count)
     with jit.for_each_bit(jit.reduce("or", where(warp.executing, blocks, 0))) as rank:
-        there = (Address(Space.CLUSTER, clusters.in_block(each.value, rank)) for each in (destination, barrier))
+        there = receiver._replace(
+            destination=Address(Space.CLUSTER, clusters.in_block(destination.value, rank)),
+            barrier=Address(Space.CLUSTER, clusters.in_block(barrier.value, rank)),
+        )
         lanes = warp.mask & lane_set(blocks >> rank & 1 != 0)
-        with _issue_each(warp, lanes, Receiver(next(there), next(there), *receiver[2:]), move, use) as it:
+        with _issue_each(warp, lanes, there, move, use) as it:
             yield it
 
 
@@ -111,7 +114,7 @@ def _check_store(type: PtxType, vec: int, space: Space, words: tuple[str, ...]) 
 )  # fmt: skip
 def st_async(warp: Warp, a: Address, b: list[Lanes], barrier: Address, type: PtxType, op: str | None = None) -> None:
     size = type.size * len(b)
-    payloads = jit.spill(jit.interleave([element.broadcast(WARP_SIZE) for element in b]))
+    payloads = access.to_rows(b)
     receiver = Receiver(a, barrier, jit.constant(size, U32), size)
     with for_each_transfer(warp, receiver, transfers.move_payload, use=Use.ATOMIC if op else Use.STORE) as (lane, sent):
         jit.copy(sent.address_of("payload"), payloads + lane * size, size)

@@ -55,9 +55,13 @@ def _check(relation: str, type: PtxType, ftz: bool, dtype: PtxType | None = None
     return None
 
 
+def _sources(combine: str | None) -> str:
+    return "a, b, c:pred" if combine else "a, b"
+
+
 def _setp_operands(type: PtxType, combine: str | None) -> str:
     results = "p:pred" if type.name in ("f16", "bf16") else "p:pred|q:pred?"
-    return f"{results} = a, b" + ", c:pred" * bool(combine)
+    return f"{results} = {_sources(combine)}"
 
 
 @instruction(
@@ -81,7 +85,7 @@ def setp(
 
 
 def _set_operands(combine: str | None) -> str:
-    return "d:dtype = a, b" + ", c:pred" * bool(combine)
+    return f"d:dtype = {_sources(combine)}"
 
 
 def set_value(
@@ -100,13 +104,12 @@ def set_value(
     true = format_named(dtype.name).one_bits if dtype.is_float else (1 << width) - 1
     result = constant(0, dtype.lanes).unsigned
     for index, holds in enumerate(outcomes):
-        result |= where(
-            BITWISE[combine](holds, c) if combine else holds, constant(true << index * width, result.type), 0
-        )
+        combined = BITWISE[combine](holds, c) if combine else holds
+        result |= where(combined, constant(true << index * width, result.type), 0)
     return result.view(dtype.lanes)
 
 
-for _results, _sources, _version in (
+for _results, _compared, _version in (
     ("u32 s32 f32", _PLAIN, 1.0),
     ("f16 bf16", f"{_PLAIN} f16", 4.2),
     ("u16 s16 u32 s32", "f16", 6.5),
@@ -121,7 +124,7 @@ for _results, _sources, _version in (
         relation=_EVERY,
         combine=_COMBINERS,
         dtype=_results,
-        type=_sources,
+        type=_compared,
         ptx=_version,
         newer=_NEWER,
         check=_check,

@@ -7,6 +7,7 @@ from ptxemu.floats.formats import (
     DOUBLE,
     HALF,
     SINGLE,
+    TF32_DROPPED_BITS,
     Format,
     canonical,
     flush,
@@ -27,12 +28,11 @@ _REAL = "f16 bf16 f32 f64"
 _BYTE_PAIRS = "e4m3x2 e5m2x2"
 _TO_INTEGRAL = {"rni": jit.round_to_even, "rzi": jit.truncate, "rmi": jit.floor, "rpi": jit.ceiling}
 _NEWER = {"relu bf16 bf16x2 f16x2": Since(80, 7.0), "satfinite": Since(70, 8.1)}
-_TF32_DROPPED = 13
 
 
 def _operands(dtype: PtxType, atype: PtxType) -> str:
     """The registers may be wider than the types, unless one of those is bf16."""
-    wider = "+" * ("bf16" not in (dtype.name, atype.name))
+    wider = "" if "bf16" in (dtype.name, atype.name) else "+"
     return f"d:dtype{wider} = a:atype{wider}"
 
 
@@ -159,8 +159,8 @@ def pair_to_pair(a: Lanes, dtype: PtxType, type: PtxType, relu: bool, satfinite:
 def to_tf32(a: Lanes, rnd: str, relu: bool) -> Lanes:
     """A tf32 is an f32 whose low 13 bits are zero."""
     bits = (rectify(a) if relu else a).unsigned
-    kept = round_off(bits, _TF32_DROPPED) if rnd == "rn" else bits >> _TF32_DROPPED
-    return where(jit.is_nan(a), SINGLE.nan_bits >> _TF32_DROPPED, kept) << _TF32_DROPPED
+    kept = round_off(bits, TF32_DROPPED_BITS) if rnd == "rn" else bits >> TF32_DROPPED_BITS
+    return where(jit.is_nan(a), SINGLE.nan_bits >> TF32_DROPPED_BITS, kept) << TF32_DROPPED_BITS
 
 
 @instruction("cvt.rna{.satfinite}.dtype.f32", "d:dtype = a", dtype="tf32", sm=80, ptx=7.0, newer=_NEWER)
@@ -170,7 +170,7 @@ def to_tf32_ties_away(a: Lanes, satfinite: bool) -> Lanes:
     def is_finite(bits: Lanes) -> Lanes:
         return bits & SINGLE.exponent_mask != SINGLE.exponent_mask
 
-    ulp, bits = 1 << _TF32_DROPPED, a.unsigned
+    ulp, bits = 1 << TF32_DROPPED_BITS, a.unsigned
     bits = where(is_finite(bits), bits + ulp // 2, bits) & -ulp
     return where(is_finite(bits), bits, bits - ulp) if satfinite else bits
 
@@ -188,5 +188,5 @@ def to_tf32_ties_away(a: Lanes, satfinite: bool) -> Lanes:
 def pack_saturated(a: Lanes, b: Lanes, dtype: PtxType, c: Lanes | None = None) -> Lanes:
     """From the low end: b, a, and as much of c as fits."""
     width, field = dtype.bits, dtype.lanes
-    high, low = (jit.clamp(each, field.lowest, field.highest).to(U32) & (1 << width) - 1 for each in (a, b))
+    high, low = (jit.clamp_to(each, field).to(U32) & (1 << width) - 1 for each in (a, b))
     return high << width | low if c is None else c << 2 * width | high << width | low

@@ -24,7 +24,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ptxemu.isa.signature import Slot, parse_signature
 from ptxemu.isa.types import TYPES
-from ptxemu.machine.program import Flow
+from ptxemu.machine.program import Flow, parameter_names
 from ptxemu.machine.spaces import Space
 
 Meaning = TypeVar("Meaning", bound=Callable[..., Any])
@@ -48,13 +48,15 @@ class Modifier(NamedTuple):
     optional: bool
 
     def value(self, word: str | None) -> Any:
+        """What an instruction's function gets, given the word that was written for it, if any."""
         if self.name.endswith("type"):
             return TYPES[word] if word else None
         if self.name.endswith("space"):
             return Space(word if word == Space.CLUSTER else (word or "generic").partition("::")[0])
         if self.name == "vec":
             return int(word[1:]) if word else 1
-        return word is not None if self.choices == (self.name.replace("__", "::"),) else word
+        is_flag = self.choices == (self.name.replace("__", "::"),)
+        return (word is not None) if is_flag else word
 
 
 class Match(NamedTuple):
@@ -67,6 +69,8 @@ class Match(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Declaration:
+    """What `instruction` was told, which explains the fields."""
+
     pattern: str
     operands: str | Callable[..., str]
     choices: Mapping[str, str | Sequence[str]]
@@ -179,11 +183,6 @@ def unsupported(name: str, feature: str | None = None, *, sm: int = 0, operands:
     """Refuse an opcode by name, or, given `opcode.modifier...`, its forms that have those modifiers."""
     opcode, *modifiers = name.split(".")
     UNSUPPORTED[opcode].append(Unsupported(frozenset(modifiers), feature or f"`{name}`", sm, operands))
-
-
-def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
-    code = function.__code__
-    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
 
 def call_by_name(function: Callable[..., Any], available: Mapping[str, Any]) -> Any:

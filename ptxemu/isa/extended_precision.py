@@ -21,7 +21,7 @@ Sum = Lanes | tuple[Lanes, Lanes]
 
 
 def _chained(sources: str) -> Callable[..., str]:
-    return lambda cc: f"d{', %carry' * cc} = {sources}, %carry"
+    return lambda cc: f"{'d, %carry' if cc else 'd'} = {sources}, %carry"
 
 
 def _add(a: Lanes, b: Lanes, carry: Lanes | bool, cc: bool, sat: bool = False) -> Sum:

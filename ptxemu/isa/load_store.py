@@ -33,7 +33,7 @@ _HINTS = "{.eviction}{.prefetch}{.L2::cache_hint}"
 
 def with_policy(operands: str, has_hint: bool) -> str:
     """`.L2::cache_hint` brings one more operand."""
-    return operands + ", policy:b64" * has_hint
+    return f"{operands}, policy:b64" if has_hint else operands
 
 
 def _load_operands(L2__cache_hint: bool = False) -> str:

@@ -53,16 +53,16 @@ class Slot(NamedTuple):
     parts: tuple[Slot, ...] = ()
 
 
-_TOP_LEVEL_ITEM = re.compile(r"(?:\[[^\]]*\]|[^,\[])+")
+# Up to a comma that is not in square brackets.
+_ITEM = re.compile(r"(?:\[[^\]]*\]|[^,\[])+")
 _PLAIN = re.compile(r"([#%{<]?)(\w+)(?::(\w+))?(\+?)(?:\*(\w+))?[}>]?")
 _MARKS = {"": Syntax.SCALAR, "#": Syntax.CONSTANT, "%": Syntax.IMPLICIT, "{": Syntax.LIST, "<": Syntax.INDEXABLE}
 
 
 def parse_signature(text: str, modifiers: Mapping[str, Any]) -> tuple[Slot, ...]:
     results, _, inputs = text.replace(" ", "").rpartition("=")
-    return tuple(
-        _slot(item, side is results, modifiers) for side in (results, inputs) for item in _TOP_LEVEL_ITEM.findall(side)
-    )
+    sides = (results, True), (inputs, False)
+    return tuple(_slot(item, is_result, modifiers) for side, is_result in sides for item in _ITEM.findall(side))
 
 
 def _slot(text: str, is_result: bool, modifiers: Mapping[str, Any]) -> Slot:
@@ -87,4 +87,6 @@ def _slot(text: str, is_result: bool, modifiers: Mapping[str, Any]) -> Slot:
 def _type(name: str, modifiers: Mapping[str, Any]) -> PtxType | None:
     if name == "wide":
         return TYPES[f"{modifiers['type'].kind}{2 * modifiers['type'].bits}"]
-    return None if name == "label" else modifiers[name] if name.endswith("type") else TYPES[name]
+    if name == "label":
+        return None
+    return modifiers[name] if name.endswith("type") else TYPES[name]

@@ -91,7 +91,9 @@ _declare("%globaltimer_lo", _read_clock, Since(30, 3.1))
 _declare("%globaltimer_hi", lambda warp: warp.state.clock >> 32, Since(30, 3.1))
 
 _declare("%dynamic_smem_size", lambda warp: warp.launch.dynamic_shared_bytes, Since(20, 4.1))
-_declare("%total_smem_size", lambda warp: warp.launch.shared_bytes - RESERVED_SHARED_BYTES + 127 & -128, Since(20, 4.1))
+_declare(
+    "%total_smem_size", lambda warp: jit.round_up(warp.launch.shared_bytes - RESERVED_SHARED_BYTES, 128), Since(20, 4.1)
+)
 _declare("%aggr_smem_size", lambda warp: warp.launch.shared_bytes, Since(90, 8.1))
 for _suffix, _offset in {"begin": 0, "0": 0, "1": 0, "end": 288, "cap": RESERVED_SHARED_BYTES}.items():
     _declare(f"%reserved_smem_offset_{_suffix}", _always(_offset), Since(80, 7.6), "b32")

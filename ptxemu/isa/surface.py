@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from ptxemu import jit
 from ptxemu.isa.declaration import instruction, unsupported
+from ptxemu.isa.movement import check_vector
 from ptxemu.isa.texture import QUERIES, check_lengths, dimensions, extent
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import BOOL, S32, U32, U64, Value, Variable, where
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def _check(geometry: str, at_length: int, type: PtxType, vec: int) -> str | None:
-    return "a vector is at most 128 bits wide" if type.bits * vec > 128 else check_lengths(geometry, at_length)
+    return check_vector(type, vec) or check_lengths(geometry, at_length)
 
 
 _ACCESS: dict[str, Any] = {

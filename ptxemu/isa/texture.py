@@ -6,6 +6,7 @@ from ptxemu import jit
 from ptxemu.floats.formats import HALF
 from ptxemu.floats.rounding import narrow
 from ptxemu.isa.declaration import Since, Unsupported, instruction, unsupported
+from ptxemu.isa.movement import pack
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import BOOL, F32, U32
 from ptxemu.machine.spaces import Address
@@ -39,7 +40,8 @@ def check_lengths(geometry: str, at_length: int, offset_length: int | None = Non
 
 def _operands(dtype: PtxType, mode: str | None = None) -> str:
     results = f"{{d:dtype*{2 if dtype.name == 'f16x2' else 4}}}|resident:pred?"
-    return f"{results} = [image, {{at:b32*0}}]{', level:ctype' * (mode == 'level')}, {{offset:s32*0}}?"
+    level = ", level:ctype" if mode == "level" else ""
+    return f"{results} = [image, {{at:b32*0}}]{level}, {{offset:s32*0}}?"
 
 
 def _check_read(
@@ -93,7 +95,7 @@ def tex(
         return [channel.view(dtype.lanes) for channel in channels], _RESIDENT
     halves = [narrow(channel.view(F32), HALF) for channel in channels]
     if dtype.name == "f16x2":
-        halves = [low.to(U32) | high.to(U32) << 16 for low, high in (halves[:2], halves[2:])]
+        halves = [pack(halves[:2]), pack(halves[2:])]
     return halves, _RESIDENT
 
 
@@ -130,7 +132,7 @@ def _request(
     for axis in range(dimensions(geometry)):
         request.coordinates[axis].values = at[axis]
         if offsets is not None:
-            request.offsets[axis].values = (offsets[axis] << 32 - offset_bits >> 32 - offset_bits).unsigned
+            request.offsets[axis].values = jit.bit_field(offsets[axis], 0, offset_bits).unsigned
     return request
 
 

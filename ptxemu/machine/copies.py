@@ -7,7 +7,7 @@ from ptxemu.machine.state import COPY_QUEUE_LENGTH, WARP_SIZE, Copy, WarpState
 from ptxemu.machine.warp import LANE, Lanes, Trait, Warp, lane_set
 
 _WIDEST = 16
-_EVEN_UNCOMMITTED = jit.constant(-1, jit.S32)  # as a count of pending groups
+_EVEN_UNCOMMITTED = queues.group_count(-1)
 
 
 def issue(warp: Warp, destination: Lanes, source: Lanes, size: int, source_size: Lanes) -> None:
@@ -40,7 +40,7 @@ def commit_group(warp: Warp) -> None:
 
 def wait_groups(warp: Warp, pending: Value) -> None:
     """Land each executing lane's committed groups, but for the newest `pending`."""
-    _land(warp.state, warp.mask, pending.to(jit.S32), warp.state.copies_issued)
+    _land(warp.state, warp.mask, pending, warp.state.copies_issued)
 
 
 def land_all(state: WarpState) -> None:

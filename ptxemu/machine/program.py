@@ -108,8 +108,12 @@ class Form:
 
     @property
     def depends_on_chip(self) -> bool:
-        code = self.meaning.__code__
-        return "chip" in code.co_varnames[: code.co_argcount]
+        return "chip" in parameter_names(self.meaning)
+
+
+def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
+    code = function.__code__
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
 
 @functools.cache

@@ -4,9 +4,14 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ptxemu import jit
-from ptxemu.jit import U32, Struct, Value, Variable, when
+from ptxemu.jit import S32, U32, Struct, Value, Variable, when
 
 Entry = TypeVar("Entry", bound=Struct)
+
+
+def group_count(pending: int) -> Value:
+    """How many groups a wait leaves pending, for `is_awaited`."""
+    return jit.constant(min(pending, S32.highest), S32)
 
 
 def is_awaited(group: Value, committed: Value, pending: Value) -> Value:

@@ -3,17 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ptxemu.assembler.binding import Setting, bind
+from ptxemu.assembler.binding import hidden_instruction
 from ptxemu.assembler.contraction.rule import Contraction, flushes, sources, type_of
-from ptxemu.assembler.matching import candidates
 from ptxemu.assembler.operands import Term
 from ptxemu.floats.formats import SINGLE
 from ptxemu.isa.types import TYPES
-from ptxemu.jit import BOOL
 from ptxemu.machine.program import Instruction, Operand, Register
 from ptxemu.syntax import nodes
-
-_SETTING = Setting(None, False, Register("", "pred", BOOL))
 
 
 def replacements(contractions: Sequence[Contraction]) -> dict[Instruction, list[Instruction]]:
@@ -35,8 +31,9 @@ def _keep_factors(product: Instruction, factors: list[Operand]) -> list[Instruct
         return [_make(move, pair, product) for pair in zip(factors, given, strict=True)]
     is_full = form.opcode == "rcp" or "full" in form.modifiers
     is_constant = any(name.endswith("_is_constant") for name, _ in form.constants)
-    name = f"<factors>{'.full' * is_full}{'.ftz' * flushes(product)}{'.constant' * is_constant}.f32"
-    numerator = [Operand(number=SINGLE.one_bits)] * (form.opcode == "rcp")
+    flags = {"full": is_full, "ftz": flushes(product), "constant": is_constant}
+    name = ".".join(["<factors>", *(flag for flag in flags if flags[flag]), "f32"])
+    numerator = [Operand(number=SINGLE.one_bits)] if form.opcode == "rcp" else []
     return [_make(name, [*factors, *numerator, *given], product)]
 
 
@@ -67,6 +64,4 @@ def _make(name: str, operands: Sequence[Operand], beside: Instruction) -> Instru
         Term(at, each.register) if each.register else Term(at, literal=nodes.Float(at, each.number, width))
         for each in operands
     ]
-    opcode, *words = name.split(".")
-    form, bound = bind(candidates(opcode, tuple(words)), terms, _SETTING, at)
-    return Instruction(form, bound, at, origin=beside.origin, hidden=True)
+    return hidden_instruction(name, terms, at, beside.origin)

@@ -201,7 +201,7 @@ def _passed_on(instruction: Instruction, value: _Value, *, negated: bool) -> _Te
 
 def _one(type_: str, *, negative: bool = False) -> _Constant:
     format = format_named(type_)
-    return _Constant(format.one_bits | format.sign_bit * negative)
+    return _Constant(format.one_bits | (format.sign_bit if negative else 0))
 
 
 def _loads_parameter(instruction: Instruction) -> bool:

@@ -51,7 +51,7 @@ def mma(
 for _family in FAMILIES:
     if _family.opcode in ("mma", "mma.sp"):
         instruction(
-            f"mma{'.sparsity' * (_family.opcode != 'mma')}.sync.aligned.shape.a_order.b_order"
+            f"mma{'' if _family.opcode == 'mma' else '.sparsity'}.sync.aligned.shape.a_order.b_order"
             f".dtype.atype.btype.ctype{notation.options(_family)}",
             notation.fragments,
             sparsity="sp sp::ordered_metadata",

@@ -24,7 +24,7 @@ def fragments(product: Product) -> str:
     """The operands of a product that has them all in registers."""
     factors = f"{fragment('a', product.a, product.atype)}, {fragment('b', product.b, product.btype)}"
     dense = f"{fragment('d', product.d, product.dtype)} = {factors}, {fragment('c', product.c, product.ctype)}"
-    return dense + ", metadata:b32, #selector" * product.is_sparse
+    return f"{dense}, metadata:b32, #selector" if product.is_sparse else dense
 
 
 def check_selector(product: Product, selector: int) -> str | None:

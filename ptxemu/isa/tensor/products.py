@@ -102,7 +102,7 @@ class Product:
 
     @property
     def name(self) -> str:
-        orders = f".{self.a_order}.{self.b_order}" * (self.batch > 1)
+        orders = f".{self.a_order}.{self.b_order}" if self.batch > 1 else ""
         return f"{self.opcode}.m{self.m}n{self.n}k{self.k}{orders}.{self.dtype}.{self.atype}.{self.btype}.{self.ctype}"
 
     @property
@@ -148,7 +148,8 @@ class Product:
 @functools.cache
 def _fragments(product: Product) -> dict[str, Layout]:
     n, k, bits = product.n, product.k, product.atype.bits
-    m, sums = 16 if product.m == 64 else product.m, {"C": product.ctype.bits, "D": product.dtype.bits}
+    m = 16 if product.m == 64 else product.m  # one warp's share of a warpgroup's
+    sums = {"C": product.ctype.bits, "D": product.dtype.bits}
     if product.batch > 1:
         a, b = layouts.quad_pair_left_factor(product.a_order), layouts.quad_pair_right_factor(product.b_order)
         return {"A": a, "B": b} | {name: layouts.quad_pair_accumulator(width) for name, width in sums.items()}
@@ -185,7 +186,7 @@ def product_named(name: str) -> Product:
     The name of a `wmma.load` or `wmma.store` gives a product that its fragment fits.
     """
     words = [word.partition("::")[0] for word in name.strip().partition(" ")[0].split(".")]
-    opcode = words[0] + ".sp" * ("sp" in words)
+    opcode = f"{words[0]}.sp" if "sp" in words else words[0]
     shape = next(filter(_SHAPE.fullmatch, words), None)
     orders = [word for word in words if word in ("row", "col")]
     dtype, atype, btype, ctype = _types_named(words)

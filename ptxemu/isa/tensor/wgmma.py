@@ -111,10 +111,11 @@ def _operands(a_in_registers: bool) -> Callable[[Product], str]:
     def operands(product: Product) -> str:
         d = f"<d:{notation.register_type(product.dtype)}*{product.n * product.dtype.bits // 64}>"
         listed = ["{a:b32*4}" if a_in_registers else "a:b64", "b:b64"]
-        listed += ["metadata:b32", "#selector"] * product.is_sparse
-        listed += ["scale_d:pred"] + ["#scale_a", "#scale_b"] * product.atype.is_float
+        if product.is_sparse:
+            listed += ["metadata:b32", "#selector"]
+        listed += ["scale_d:pred", "#scale_a", "#scale_b"] if product.atype.is_float else ["scale_d:pred"]
         if product.atype.bits == 16:
-            listed += ["#trans_a"] * (not a_in_registers) + ["#trans_b"]
+            listed += ["#trans_b"] if a_in_registers else ["#trans_a", "#trans_b"]
         return f"{d} = {', '.join(listed)}"
 
     return operands
@@ -133,7 +134,7 @@ def _check(
 
 
 def _declare(family: Family) -> None:
-    sparsity = ".sp" * (family.opcode != "wgmma")
+    sparsity = family.opcode.removeprefix("wgmma")
     pattern = f"wgmma.mma_async{sparsity}.sync{{.aligned}}.shape.dtype.atype.btype{notation.options(family)}"
     choices = notation.choices(family)
     if family.factors == "b1":
@@ -162,7 +163,7 @@ def commit_group(warp: Warp) -> None:
 
 
 def _check_pending(pending: int) -> str | None:
-    return None if 0 <= pending <= U32.highest >> 1 else "expected a count of groups"
+    return None if 0 <= pending <= jit.S32.highest else "expected a count of groups"
 
 
 @instruction("wgmma.wait_group.sync{.aligned}", "#pending", sm="90a", ptx=8.0, check=_check_pending)

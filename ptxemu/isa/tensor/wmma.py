@@ -121,7 +121,7 @@ for _family in (each for each in FAMILIES if each.opcode == "wmma"):
         _declare_moves(_family, "c", _family.accumulators)
     _declare(
         mma,
-        f"wmma.mma.sync.aligned.a_order.b_order.shape.dtype{'.atype.btype' * (_family.factors != 'f16')}.ctype"
+        f"wmma.mma.sync.aligned.a_order.b_order.shape.dtype{'' if _family.factors == 'f16' else '.atype.btype'}.ctype"
         + notation.options(_family),
         notation.fragments,
         derived={"product": _product},
