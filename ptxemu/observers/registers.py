@@ -47,11 +47,16 @@ def element_of(type: PtxType) -> PtxType:
 
 
 def lane_values(raw: bytes | memoryview, register: Register, type: PtxType) -> NDArray[Any]:
-    """A register's bytes as one value for each lane, or as a row of them if the type's elements are narrower."""
+    """A register's bytes as one value for each lane, or as a row of them if the type's elements are narrower.
+
+    The bytes of several such registers give their lanes one after another.
+    """
     if register.type is BOOL:
         return np.unpackbits(np.frombuffer(raw, np.uint8), bitorder="little").view(bool)
     values = np.frombuffer(raw, _element_dtype(type))
-    return values if values.size == WARP_SIZE else values.reshape(WARP_SIZE, -1)
+    return (
+        values if values.itemsize == register.type.size else values.reshape(-1, register.type.size // values.itemsize)
+    )
 
 
 @functools.cache

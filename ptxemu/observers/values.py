@@ -67,8 +67,7 @@ def fold(values: list[Any], *, hexadecimal: bool = False) -> str:
     if not _could_fold(values):
         return _joined(values, hexadecimal, ", ")
     if type(values[0]) is int:
-        style = ":#x" if hexadecimal or values[0] >= _ADDRESSES_FROM else ""
-        return _template(tuple(map(operator.sub, values[1:], values)), style).format(*values)
+        return _folded_integers(tuple(values), hexadecimal)
     words = spell(values)
     if words.count(words[0]) == len(words):
         return words[0]
@@ -93,6 +92,13 @@ def unfold(text: str, count: int) -> list[Any]:
     if len(values) not in (1, count):
         raise ValueError(text)
     return values * (count // len(values))
+
+
+@functools.lru_cache(1 << 12)
+def _folded_integers(values: tuple[int, ...], hexadecimal: bool) -> str:
+    """Indices and shared addresses come again in every warp and every turn of a loop."""
+    style = ":#x" if hexadecimal or values[0] >= _ADDRESSES_FROM else ""
+    return _template(tuple(map(operator.sub, values[1:], values)), style).format(*values)
 
 
 def _joined(values: list[Any], hexadecimal: bool, separator: str) -> str:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ptxemu.isa.types import PtxType
 from ptxemu.machine import mbarriers
 from ptxemu.machine.program import Flow, Instruction, Program, Register
-from ptxemu.machine.state import ALL_LANES, Join
+from ptxemu.machine.state import ALL_LANES, WARP_SIZE, Join
 from ptxemu.observers.listing import Listing
 from ptxemu.observers.registers import RegisterTypes, frame_bytes, lane_values
 from ptxemu.observers.trace.buffer import QUEUES, SAME_JOINS, SPACES, USES, AccessItem, StepItem
@@ -26,6 +27,14 @@ class Entry(NamedTuple):
     bits: frozenset[str]
 
 
+class _Results(NamedTuple):
+    """Consecutive results of one type. They are converted together, since a call to NumPy costs more than its work."""
+
+    registers: list[Register]
+    type: PtxType
+    size: int
+
+
 class _Site(NamedTuple):
     """What all the records of one pc have in common."""
 
@@ -34,7 +43,7 @@ class _Site(NamedTuple):
     source: str | None
     is_conditional_branch: bool
     is_asynchronous: bool
-    results: list[tuple[Register, PtxType, int]]
+    results: list[_Results]
     bits: frozenset[str]
 
 
@@ -75,9 +84,10 @@ class Decoder:
     def _entry(self, item: Any, items: memoryview, at: int) -> Entry:
         site = self._site(item.pc)
         record, shown, registers = self._head(item, site), item.mask & self._wanted.lanes, {}
-        for register, type, size in site.results:
-            values = lane_values(items[at : at + size], register, type)
-            registers[register.name] = _only(shown, as_list(values))
+        for written, type, size in site.results:
+            values = as_list(lane_values(items[at : at + size], written[0], type))
+            for index, register in enumerate(written):
+                registers[register.name] = _only(shown, values[index * WARP_SIZE : (index + 1) * WARP_SIZE])
             at += size
         if shown and registers:
             record["registers"] = registers
@@ -145,9 +155,15 @@ class Decoder:
             self._listing.origin(instruction.origin),
             instruction.form.flow is Flow.BRANCH and instruction.guard is not None,
             instruction.form.opcode in ("cp", "mbarrier", "wgmma") or "async" in instruction.form.modifiers,
-            [(register, type, frame_bytes(register)) for register, type in results.items()],
+            list(_grouped(results)),
             frozenset(register.name for register, type in results.items() if type.kind == "b"),
         )
+
+
+def _grouped(results: dict[Register, PtxType]) -> Iterator[_Results]:
+    for type, group in itertools.groupby(results, results.__getitem__):
+        registers = list(group)
+        yield _Results(registers, type, sum(map(frame_bytes, registers)))
 
 
 def _asynchronous_state(item: Any) -> Record:

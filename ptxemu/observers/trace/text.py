@@ -26,8 +26,9 @@ def to_text(record: Record, lanes: int = ALL_LANES, bits: Container[str] = ()) -
         if name in record:
             parts.append(f"{name} {record[name]:08x}")
     for name, values in record.get("registers", {}).items():
-        values = _present(values)
-        parts.append(f"{name} = {fold(values, hexadecimal=name in bits and max(values) > LARGEST_DECIMAL_BITS)}")
+        values = values if mask & lanes == ALL_LANES else _present(values)
+        is_large = name in bits and (values[0] > LARGEST_DECIMAL_BITS or max(values) > LARGEST_DECIMAL_BITS)
+        parts.append(f"{name} = {fold(values, hexadecimal=is_large)}")
     for access in record.get("memory", ()):
         parts.append(_access_text(access, mask & lanes))
     for name in _COUNTS:
