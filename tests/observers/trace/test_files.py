@@ -1,0 +1,49 @@
+"""Version 1 of the format is a promise: stored traces stay readable, and new ones say at least what those do."""
+
+import gzip
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ptxemu
+
+SAMPLES = Path(__file__).with_name("version_1")
+MANUAL = Path(__file__).parents[3] / "docs/tracing.md"
+NAMES = ["whole.txt", "whole.jsonl", "lanes.txt.gz", "lanes.jsonl.gz"]
+
+
+def lines_of(path):
+    return (gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()).splitlines()
+
+
+def stored(name):
+    """From the JSON twin, without ptxemu's reader."""
+    return list(map(json.loads, lines_of(SAMPLES / name.replace(".txt", ".jsonl"))))[1:]
+
+
+def exactly(records):
+    """Unlike `==`, this tells 1 from 1.0."""
+    return [json.dumps(record, sort_keys=True) for record in records]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_stored_trace_is_read_whole(name):
+    assert exactly(ptxemu.read_trace(SAMPLES / name)) == exactly(stored(name))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_same_launch_still_writes_all_of_it(name, tmp_path):
+    trace = ptxemu.Trace(tmp_path / name, lanes=range(6, 10) if name.startswith("lanes") else None)
+    with pytest.raises(ptxemu.KernelFault, match="trap"):
+        ptxemu.load(SAMPLES / "kernel.ptx").kernel()(1, 32, [np.arange(32, dtype=np.uint32)], trace=trace)
+    pairs = zip(ptxemu.read_trace(trace.file), stored(name), strict=True)
+    assert exactly({key: new[key] for key in old} for new, old in pairs) == exactly(stored(name))
+
+
+def test_the_samples_have_every_documented_key():
+    table = MANUAL.read_text(encoding="utf-8").partition("| Key |")[2]
+    documented = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE)))
+    assert {key for record in stored("whole.jsonl") for key in record} == set(documented)
