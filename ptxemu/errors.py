@@ -1,9 +1,7 @@
 """The four ways in which a use of ptxemu fails, and how each is worded."""
 
 import difflib
-import reprlib
 from collections.abc import Iterable, Sequence
-from types import UnionType
 from typing import Any, ClassVar, Literal, Self
 
 from ptxemu.source import Position, Source, printable
@@ -140,10 +138,9 @@ class UnsupportedError(Error):
         self.feature = feature
 
 
-def check_type(name: str, value: object, expected: type | UnionType, wanted: str, hint: str | None = None) -> None:
-    """Refuses a user's argument of the wrong type, which would otherwise fail far from its cause."""
-    if not isinstance(value, expected):
-        raise LaunchError(f"`{name}` must be {wanted}, not {reprlib.repr(value)}", limit=name, hint=hint)
+def with_others(error: Error) -> list[Error]:
+    """The error, and any that were found along with it."""
+    return [error, *(error.others if isinstance(error, AssemblyError | KernelFault) else ())]
 
 
 def did_you_mean(word: str, candidates: Iterable[str]) -> str | None:

@@ -35,4 +35,6 @@ def replace_file(path: Path, contents: bytes | memoryview) -> None:
 
 
 def reason_for(error: Exception) -> str:
-    return str(getattr(error, "strerror", None) or error).lower()
+    """Worded to follow a colon."""
+    reason = str(getattr(error, "strerror", None) or error)
+    return reason[:1].lower() + reason[1:]

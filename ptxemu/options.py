@@ -1,8 +1,16 @@
 """Checks of the options that users pass."""
 
 import operator
+import reprlib
+from types import UnionType
 
 from ptxemu.errors import LaunchError
+
+
+def check_type(name: str, value: object, expected: type | UnionType, wanted: str, hint: str | None = None) -> None:
+    """Refuses a user's argument of the wrong type, which would otherwise fail far from its cause."""
+    if not isinstance(value, expected):
+        raise LaunchError(f"`{name}` must be {wanted}, not {reprlib.repr(value)}", limit=name, hint=hint)
 
 
 def whole_number(name: str, value: object, least: int) -> int:

@@ -38,9 +38,7 @@ def compare(rtol: float | None, atol: float | None, ulps: int | None, **flags: A
     """
     module, recipes = launching.read_recipes_for(**flags)
     gpu, tolerance, same = _find_gpu(), Tolerance(rtol, atol, ulps, nan_bits=True), True
-    for number, recipe in enumerate(recipes):
-        if len(recipes) > 1 and recipe.at:
-            terminal.tell(f"launch {number + 1} of {len(recipes)}, from line {recipe.at.line}:")
+    for recipe in launching.announced(recipes):
         if kind := recipe.get("expect_fault"):
             terminal.tell(f"note: not compared, as the launch expects fault[{kind}]")
         else:

@@ -5,10 +5,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-import click
-
 from ptxemu.cli import launching, observing, terminal
-from ptxemu.cli.run import Ending
+from ptxemu.cli.ending import Ending
 from ptxemu.debugger.console import Console, Quit
 from ptxemu.debugger.session import Debugger, Stop
 from ptxemu.errors import KernelFault, LaunchError
@@ -19,9 +17,8 @@ from ptxemu.recipes.launch import Launch
 _PROMPT = "(ptxemu) "
 
 
-@launching.launch_command(options.ALL, observing.OPTIONS)
-@click.option("--no-expect", is_flag=True, help="Ignore what the file's comments expect.")
-def debug(no_expect: bool, **flags: Any) -> None:
+@launching.launch_command(options.ALL, observing.OPTIONS, [launching.NO_EXPECT])
+def debug(**flags: Any) -> None:
     """Step through a kernel of FILE, forwards and backwards.
 
     It takes the options of `run`. Commands are gdb's, typed or from a pipe; `help` lists them.
@@ -29,8 +26,7 @@ def debug(no_expect: bool, **flags: Any) -> None:
     if flags["file"] == "-":
         raise LaunchError("the debugger reads its commands from standard input, so FILE cannot be `-`")
     module, recipes = launching.read_recipes_for(**flags)
-    recipe = launching.only_recipe(recipes, "the debugger")
-    launch = launching.set_up(module, recipe.without("expect", "expect_fault") if no_expect else recipe)
+    launch = launching.set_up(module, launching.only_recipe(recipes, "the debugger"))
     if status := _Session(launch).run():
         sys.exit(status)
 

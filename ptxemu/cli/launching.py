@@ -1,7 +1,7 @@
 """What the commands that launch a kernel share: the file and the launch options."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from ptxemu.recipes.launch import Launch
 from ptxemu.recipes.recipe import Recipe, choose_recipes, read_recipes
 
 FILE = click.Path(allow_dash=True, readable=False)
+NO_EXPECT = options.option("--no-expect", "Ignore what the file's comments expect.", is_flag=True)
 
 
 def launch_command(
@@ -37,10 +38,33 @@ def load_module(file: str) -> Module:
     return module
 
 
-def read_recipes_for(file: str, launch: int | None = None, **flags: Any) -> tuple[Module, list[Recipe]]:
+def read_recipes_for(
+    file: str, launch: int | None = None, no_expect: bool | None = None, **flags: Any
+) -> tuple[Module, list[Recipe]]:
     module = load_module(file)
     written = read_recipes(source_of(module).written, Path(file).parent)
-    return module, choose_recipes(written, options.given(flags), launch)
+    if no_expect:
+        # The comments' tolerances still apply to an `--expect` among the flags.
+        tolerances = () if flags.get("expect") else options.TOLERANCES
+        written = [recipe.without("expect", "expect_fault", *tolerances) for recipe in written]
+    recipes = choose_recipes(written, options.given(flags), launch)
+    _check_tolerances(recipes)
+    return module, recipes
+
+
+def _check_tolerances(recipes: Sequence[Recipe]) -> None:
+    """One that applies to nothing would let a launch pass for checked."""
+    given = [name for name in options.TOLERANCES if any(recipe.get(name) is not None for recipe in recipes)]
+    if given and not any(recipe.get("expect") for recipe in recipes):
+        raise LaunchError(f"`{options.flag(given[0])}` needs an `--expect NAME=VALUE` to apply to")
+
+
+def announced(recipes: Sequence[Recipe]) -> Iterator[Recipe]:
+    """Says which launch is next, if there are several."""
+    for number, recipe in enumerate(recipes, 1):
+        if len(recipes) > 1 and recipe.at:
+            terminal.tell(f"launch {number} of {len(recipes)}, from line {recipe.at.line}:")
+        yield recipe
 
 
 def only_recipe(recipes: Sequence[Recipe], needer: str) -> Recipe:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import click
 
-from ptxemu.errors import AssemblyError, Error, KernelFault
+from ptxemu.errors import Error, with_others
 from ptxemu.source import printable
 
 _HEADING = re.compile(r"^(?:\S.*?: )??(error|unsupported|fault\[[\w-]+\]|failed|warning(?:\[[\w-]+\])?|note|ok)(?=: )")
@@ -41,8 +41,9 @@ def tell_warnings(warnings: Iterable[str]) -> None:
 
 
 def tell_error(error: Error) -> None:
-    tell(str(error))
-    for other in error.others if isinstance(error, AssemblyError | KernelFault) else ():
+    first, *others = with_others(error)
+    tell(str(first))
+    for other in others:
         tell("")
         tell(str(other))
 

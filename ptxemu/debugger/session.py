@@ -14,7 +14,7 @@ from ptxemu.debugger import places, warps
 from ptxemu.debugger.focus import Focus
 from ptxemu.debugger.replay import Outcome, Replay
 from ptxemu.debugger.triggers import ANY, NEVER, Trigger, Who
-from ptxemu.errors import KernelFault, LaunchError, check_type
+from ptxemu.errors import KernelFault, LaunchError
 from ptxemu.launch.kernel import Kernel, Result, executable_of, result_of
 from ptxemu.launch.preparation import Options, prepare
 from ptxemu.launch.shapes import ShapeLike
@@ -24,7 +24,7 @@ from ptxemu.machine.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE
 from ptxemu.observers.registers import RegisterTypes
 from ptxemu.observers.steps import BlockLike, block_in, number_below
-from ptxemu.options import whole_number
+from ptxemu.options import check_type, whole_number
 
 if TYPE_CHECKING:
     from ptxemu.machine.execution import Execution

@@ -18,7 +18,7 @@ from ptxemu.launch.arrays import ArrayPlacer, Pointer, as_array
 from ptxemu.machine.memory import Allocation, Memory
 from ptxemu.machine.spaces import PARAM_SLOT
 
-_ADDRESS_BYTES = 8
+ADDRESS_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ class _Packer:
             return self._address(array, name)
         match value:
             case None:
-                return _fixed(bytes(_ADDRESS_BYTES))
+                return _fixed(bytes(ADDRESS_BYTES))
             case bytes() | bytearray() | memoryview():
                 return _fixed(bytes(value), alignment=1)
             case np.generic() if not isinstance(value, np.str_) and not value.dtype.hasobject:
@@ -175,7 +175,7 @@ def _fixed(data: bytes, alignment: int | None = None) -> _Field:
 
 
 def _address_field(address: Callable[[], int]) -> _Field:
-    return _Field(_ADDRESS_BYTES, _ADDRESS_BYTES, lambda: address().to_bytes(_ADDRESS_BYTES, "little"))
+    return _Field(ADDRESS_BYTES, ADDRESS_BYTES, lambda: address().to_bytes(ADDRESS_BYTES, "little"))
 
 
 def _struct(fields: Sequence[_Field]) -> _Field:

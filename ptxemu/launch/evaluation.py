@@ -14,13 +14,14 @@ from ptxemu.assembler.matching import candidates
 from ptxemu.assembler.targets import NEWEST_KNOWN_VERSION
 from ptxemu.chips import chip_named
 from ptxemu.dtypes import dtype_of, is_floating, is_raw
-from ptxemu.errors import Error, LaunchError, check_type
+from ptxemu.errors import Error, LaunchError
 from ptxemu.isa.signature import Slot, Syntax
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import default_float_mode
 from ptxemu.launch.kernel import Kernel, executable_of
 from ptxemu.launch.module import assemble
+from ptxemu.options import check_type
 from ptxemu.source import Source
 from ptxemu.syntax import nodes, parse
 

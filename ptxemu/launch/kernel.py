@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ptxemu.errors import check_type
 from ptxemu.launch.arguments import Parameter
 from ptxemu.launch.executable import Executable
 from ptxemu.launch.preparation import Options, prepare
 from ptxemu.launch.shapes import ShapeLike
 from ptxemu.machine.execution import Execution
 from ptxemu.observers.sanitizer.options import Checks
+from ptxemu.options import check_type
 
 if TYPE_CHECKING:
     from ptxemu.observers.profile.table import Profile

@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ptxemu.assembler.modules import ModuleAssembler
-from ptxemu.errors import LaunchError, check_type, did_you_mean
+from ptxemu.errors import LaunchError, did_you_mean
 from ptxemu.garbage import collector_paused
 from ptxemu.jit import default_float_mode
 from ptxemu.launch.executable import Executable
 from ptxemu.launch.kernel import Kernel
 from ptxemu.launch.storage import Storage
 from ptxemu.machine.heap import Heap
+from ptxemu.options import check_type
 from ptxemu.source import Source
 from ptxemu.syntax import decode_source, read_source
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ptxemu.assembler.targets import Target
 from ptxemu.chips import H100, Chip, chip_named
-from ptxemu.errors import LaunchError, check_type
+from ptxemu.errors import LaunchError
 from ptxemu.fusion.fuser import fuser_for
 from ptxemu.jit import default_float_mode
 from ptxemu.launch import shapes
@@ -26,7 +26,7 @@ from ptxemu.machine.residents import Shape
 from ptxemu.machine.spaces import RESERVED_SHARED_BYTES
 from ptxemu.machine.state import WARP_SIZE
 from ptxemu.observers.sanitizer.options import Checks
-from ptxemu.options import whole_number
+from ptxemu.options import check_type, whole_number
 
 if TYPE_CHECKING:
     from ptxemu.observers.trace.request import Trace

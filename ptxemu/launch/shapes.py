@@ -14,9 +14,9 @@ from ptxemu.options import whole_number
 ShapeLike = int | Sequence[int]
 Directives = Mapping[str, Sequence[Any]]
 
-_LARGEST_GRID = (1 << 31) - 1, 65535, 65535
-_LARGEST_BLOCK = 1024, 1024, 64
-_THREADS_PER_BLOCK = 1024
+LARGEST_GRID = (1 << 31) - 1, 65535, 65535
+LARGEST_BLOCK = 1024, 1024, 64
+THREADS_PER_BLOCK = 1024
 _BLOCKS_PER_CLUSTER = 16
 
 
@@ -26,13 +26,13 @@ def host_threads(threads: int | None) -> int:
 
 
 def grid_shape(grid: ShapeLike) -> Shape:
-    return _shape("grid", grid, _LARGEST_GRID)
+    return _shape("grid", grid, LARGEST_GRID)
 
 
 def block_shape(block: ShapeLike, directives: Directives) -> Shape:
-    shape = _shape("block", block, _LARGEST_BLOCK)
-    if math.prod(shape) > _THREADS_PER_BLOCK:
-        raise LaunchError(f"a block has at most {_THREADS_PER_BLOCK} threads, not {math.prod(shape)}", limit="block")
+    shape = _shape("block", block, LARGEST_BLOCK)
+    if math.prod(shape) > THREADS_PER_BLOCK:
+        raise LaunchError(f"a block has at most {THREADS_PER_BLOCK} threads, not {math.prod(shape)}", limit="block")
     if "reqntid" in directives and shape != (required := _padded(directives["reqntid"])):
         raise LaunchError(f"the kernel's `.reqntid` needs a block of {required}, not {shape}", limit="reqntid")
     if math.prod(shape) > (most := math.prod(directives.get("maxntid", shape))):

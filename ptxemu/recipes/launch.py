@@ -15,7 +15,7 @@ from ptxemu.chips import H100, chip_named
 from ptxemu.comparison import Tolerance, describe_mismatch
 from ptxemu.dtypes import dtype_of_variable
 from ptxemu.errors import KernelFault, LaunchError, did_you_mean
-from ptxemu.launch.arguments import Parameter
+from ptxemu.launch.arguments import ADDRESS_BYTES, Parameter
 from ptxemu.launch.kernel import executable_of
 from ptxemu.launch.module import Module, source_of, storage_of
 from ptxemu.launch.preparation import Options, prepare
@@ -26,8 +26,6 @@ from ptxemu.recipes import options
 from ptxemu.recipes.elements import converted
 from ptxemu.recipes.recipe import Recipe
 from ptxemu.recipes.values import ValueReader
-
-_ADDRESS_BYTES = 8
 
 
 class _Argument(NamedTuple):
@@ -125,7 +123,7 @@ class Launch:
             with _blaming(f"--arg {label}", parameter.name):
                 value = self._reader(folder, self.buffers).read(text, label)
             # A struct or array that is passed by value may be written as an array.
-            by_value = isinstance(value, np.ndarray) and value.nbytes == parameter.size > _ADDRESS_BYTES
+            by_value = isinstance(value, np.ndarray) and value.nbytes == parameter.size > ADDRESS_BYTES
             args.append(value.tobytes() if by_value else value)
         return args
 
@@ -205,10 +203,10 @@ class Launch:
 def _example(parameter: Parameter) -> str:
     """Compilers declare pointers and 64-bit integers alike, so guess the commoner."""
     if parameter.is_array:
-        return f"u8:{parameter.size}:zeros" if parameter.size > _ADDRESS_BYTES else f"0:u{8 * parameter.size}"
+        return f"u8:{parameter.size}:zeros" if parameter.size > ADDRESS_BYTES else f"0:u{8 * parameter.size}"
     if parameter.type.startswith("f"):
         return "1.0"
-    return "f32:1024:zeros" if parameter.size == _ADDRESS_BYTES else "32"
+    return "f32:1024:zeros" if parameter.size == ADDRESS_BYTES else "32"
 
 
 def _same_bytes(first: NDArray[Any], second: NDArray[Any]) -> bool:

@@ -103,6 +103,8 @@ EXPECTATIONS = [
     ),
 ]
 
+TOLERANCES = "rtol", "atol", "ulps"
+
 OUTPUTS = [
     option("--print", "Show a buffer or variable in full.", multiple=True, metavar="NAME"),
     _pairs("--save", "Write a buffer or variable: as NumPy's format if FILE ends in .npy, else raw.", "NAME=FILE"),

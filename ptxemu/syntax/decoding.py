@@ -4,8 +4,9 @@ import codecs
 import os
 import re
 
-from ptxemu.errors import AssemblyError, LaunchError, check_type, did_you_mean
+from ptxemu.errors import AssemblyError, LaunchError, did_you_mean
 from ptxemu.limits import MAX_SOURCE_BYTES
+from ptxemu.options import check_type
 from ptxemu.source import Source
 
 _WHICH_TAKES_WHAT = "`ptxemu.load` takes a path; `ptxemu.assemble` takes text"

@@ -22,6 +22,7 @@ from ptxemu.machine.program import Instruction
 from ptxemu.machine.state import ObserverSlot
 from ptxemu.machine.warp import Warp
 from ptxemu.source import Source, printable
+from ptxemu.tables import in_columns
 
 if TYPE_CHECKING:
     from ptxemu.machine.execution import Execution
@@ -80,9 +81,7 @@ class Coverage:
             missed = _ranges(lines, {line for line, count in lines.items() if not count})
             figures = str(len(lines)), str(run), f"{100 * run // len(lines)}%"
             rows.append((printable(_relative(name)), *figures, missed, _ranges(lines, never_true)))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        cells = (zip(row, "<>>><<", widths, strict=True) for row in rows)
-        return "\n".join("  ".join(f"{cell:{side}{width}}" for cell, side, width in row).rstrip() for row in cells)
+        return in_columns(rows, "<>>><<")
 
     def lcov(self) -> str:
         """A guard is a branch with two ways: true, then false. Text that has no file is left out."""

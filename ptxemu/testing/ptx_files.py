@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ptxemu.errors import AssemblyError, Error, KernelFault
+from ptxemu.errors import Error, KernelFault, with_others
 from ptxemu.launch.module import Module, load_source
 from ptxemu.recipes.launch import Launch
 from ptxemu.recipes.recipe import Recipe, read_recipes
@@ -38,11 +38,10 @@ class PtxTest:
                     execution.run()
             except KernelFault as raised:
                 fault = raised
-            stdout, warnings = printable(execution.printed), [*launch.notes, *execution.warnings]
+            stdout, warnings = printable(execution.printed), [*map(printable, launch.notes), *execution.warnings]
             failures = [f"{self.source.written.name}:{self.line}: failed: {each}" for each in launch.failures(fault)]
         except Error as error:
-            others = error.others if isinstance(error, AssemblyError | KernelFault) else ()
-            return Verdict(error.exit_status, "\n\n".join(map(str, [error, *others])), stdout, warnings)
+            return Verdict(error.exit_status, "\n\n".join(map(str, with_others(error))), stdout, warnings)
         return Verdict(KernelFault.exit_status if failures else 0, printable("\n".join(failures)), stdout, warnings)
 
 
@@ -51,7 +50,7 @@ def read_tests(path: Path, flags: Mapping[str, Any]) -> list[PtxTest]:
     source, tests = load_source(path), []
     for number, recipe in enumerate(read_recipes(source.written, path.absolute().parent), 1):
         if recipe.is_test and recipe.at:
-            name = f"{recipe.get('kernel', 'launch')}-{number}"
+            name = printable(f"{recipe.get('kernel', 'launch')}-{number}")
             written = {"sanitize": True, **recipe.written}
             tests.append(PtxTest(name, recipe.at.line, source, replace(recipe, written=written, flags=flags)))
     return tests

@@ -11,6 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 from ptxemu.comparison.closeness import bits, ranks
 from ptxemu.dtypes import is_floating
 from ptxemu.errors import LaunchError
+from ptxemu.launch.shapes import LARGEST_BLOCK, LARGEST_GRID, THREADS_PER_BLOCK
+from ptxemu.machine.state import WARP_SIZE
 from ptxemu.recipes.elements import dtype_named
 
 try:
@@ -77,12 +79,13 @@ def sizes(max_value: int = 1024, *, min_value: int = 1, multiple_of: int = 1) ->
 
 def blocks(max_threads: int = 1024, *, dimensions: int = 1, whole_warps: bool = False) -> st.SearchStrategy[Shape]:
     """Legal shapes of a block. Most end in a partial warp, unless `whole_warps`."""
-    return _shapes(min(max_threads, 1024), _first((1024, 1024, 64), dimensions), 32 if whole_warps else 1)
+    limits = _first(LARGEST_BLOCK, dimensions)
+    return _shapes(min(max_threads, THREADS_PER_BLOCK), limits, WARP_SIZE if whole_warps else 1)
 
 
 def grids(max_blocks: int = 16, *, dimensions: int = 1) -> st.SearchStrategy[Shape]:
     """Legal shapes of a grid."""
-    return _shapes(max_blocks, _first(((1 << 31) - 1, 65535, 65535), dimensions), 1)
+    return _shapes(max_blocks, _first(LARGEST_GRID, dimensions), 1)
 
 
 def _first(limits: Shape, dimensions: int) -> Shape:

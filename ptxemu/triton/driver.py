@@ -16,11 +16,11 @@ from triton.runtime.autotuner import Autotuner
 from ptxemu.chips import Chip
 from ptxemu.errors import KernelFault, LaunchError
 from ptxemu.launch.kernel import Result
+from ptxemu.launch.shapes import THREADS_PER_BLOCK
+from ptxemu.machine.state import WARP_SIZE
 from ptxemu.source import printable
 from ptxemu.triton.kernels import CompiledKernel, load_kernel
 
-_WARP_SIZE = 32
-_THREADS_PER_BLOCK = 1024
 _REGISTERS_PER_BLOCK = 1 << 16
 
 
@@ -59,7 +59,7 @@ class Driver:
         return 0
 
     def get_current_target(self) -> Any:
-        return GPUTarget("cuda", self._chip.architecture, _WARP_SIZE)
+        return GPUTarget("cuda", self._chip.architecture, WARP_SIZE)
 
     def get_active_torch_device(self) -> Any:
         import torch
@@ -71,7 +71,7 @@ class Driver:
             "max_shared_mem": self._chip.shared_bytes_per_block,
             "max_num_regs": _REGISTERS_PER_BLOCK,
             "multiprocessor_count": self._chip.multiprocessors,
-            "warpSize": _WARP_SIZE,
+            "warpSize": WARP_SIZE,
         }
 
     def load_binary(self, name: str, cubin: bytes, shared: int, device: int) -> tuple[None, None, int, int, int]:
@@ -79,7 +79,7 @@ class Driver:
 
         With no module, Triton has nothing to unload from whichever driver comes next.
         """
-        return None, None, _REGISTERS_PER_BLOCK // _THREADS_PER_BLOCK, 0, _THREADS_PER_BLOCK
+        return None, None, _REGISTERS_PER_BLOCK // THREADS_PER_BLOCK, 0, THREADS_PER_BLOCK
 
     def get_benchmarker(self) -> Callable[..., list[float]]:
         return _try_once

@@ -13,10 +13,10 @@ from triton.runtime.cache import get_cache_manager
 from ptxemu.errors import LaunchError
 from ptxemu.launch.kernel import Kernel, Result
 from ptxemu.launch.module import Module
+from ptxemu.machine.state import WARP_SIZE
 from ptxemu.source import Entry, Source
 from ptxemu.triton.arguments import flatten
 
-_WARP_SIZE = 32
 _LONGEST_FILE_STEM = 150
 _MOST_KEPT = 256
 
@@ -51,7 +51,7 @@ class CompiledKernel:
             self._kernel = Module(Source(f"{metadata.name} (PTX)", self._ptx, (), original, (entry,))).kernel()
         return self._kernel(
             grid,
-            _WARP_SIZE * metadata.num_warps,
+            WARP_SIZE * metadata.num_warps,
             [value for _, value in named],
             shared_mem=metadata.shared,
             cluster=metadata.num_ctas if metadata.num_ctas > 1 else None,

@@ -215,3 +215,12 @@ def test_a_missing_race_points_at_the_sanitizer(scratch):
     write("saxpy.ptx", SAXPY)
     assert "with the sanitizer off" in command("run saxpy.ptx --expect-fault race", 1).stderr
     assert "sanitizer" not in command("run saxpy.ptx --expect-fault race --sanitize", 1).stderr
+
+
+@pytest.mark.parametrize("bound", ["--rtol 0.1", "--atol 0", "--ulps 2"])
+def test_a_tolerance_needs_an_expectation(bound):
+    assert f"`{bound[:6]}` needs an `--expect" in command(f"run bare.ptx {SMALL} {bound}", 2).stderr
+    command(f"run - {SMALL}", 2, input=f"// ptxemu: {bound}\n{BARE_SAXPY}")
+    expecting = f"// ptxemu: {SMALL} --expect y=100 {bound}\n{BARE_SAXPY}"
+    command("run - --no-expect", input=expecting)
+    command(f"run - --no-expect {bound}", 2, input=expecting)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ptxemu.machine.faults import spell_numbers
 from ptxemu.machine.state import WARP_SIZE
 from ptxemu.observers.banks import BANK_BYTES, BANKS, KINDS
+from ptxemu.tables import in_columns
 
 COUNTERS = (
     "warp_instructions",
@@ -206,5 +207,4 @@ def _table(lines: list[LineProfile]) -> str:
                 f"{text}  // {each.remark}" if each.remark else text,
             ]
         )
-    widths = [*(max(map(len, column)) for column in list(zip(*rows, strict=True))[:-1]), 0]
-    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)
+    return in_columns(rows, ">>>>>><")

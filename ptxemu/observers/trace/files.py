@@ -12,10 +12,12 @@ from typing import IO, Any
 
 import orjson
 
-from ptxemu.errors import LaunchError, check_type
+from ptxemu.errors import LaunchError
+from ptxemu.files import reason_for
 from ptxemu.machine.state import ALL_LANES
 from ptxemu.observers.trace.records import Entry, Record
 from ptxemu.observers.trace.text import from_text, to_text
+from ptxemu.options import check_type
 
 FORMAT, VERSION = "ptxemu-trace", 1
 
@@ -71,7 +73,7 @@ class TraceWriter:
         except BrokenPipeError:
             raise
         except (OSError, ValueError) as error:
-            raise LaunchError(f"cannot write the trace to `{self._name}`: {_reason(error)}", limit="trace") from None
+            raise LaunchError(f"cannot write the trace to `{self._name}`: {reason_for(error)}", limit="trace") from None
 
 
 def read_trace(file: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
@@ -93,7 +95,7 @@ def read_trace(file: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
                 else:
                     raise ValueError(line)
     except (OSError, EOFError, zlib.error) as error:
-        raise LaunchError(f"cannot read `{name}`: {_reason(error)}") from None
+        raise LaunchError(f"cannot read `{name}`: {reason_for(error)}") from None
     except (ValueError, TypeError, OverflowError, ZeroDivisionError, RecursionError):
         raise LaunchError(f"line {number} of `{name}` is not a whole trace record") from None
 
@@ -116,8 +118,3 @@ def _checked(record: Any) -> Record:
     if not isinstance(record, dict) or not all(isinstance(record.get(key), type) for key, type in _REQUIRED.items()):
         raise ValueError(record)
     return record
-
-
-def _reason(error: Exception) -> str:
-    reason = getattr(error, "strerror", None) or str(error)
-    return reason[:1].lower() + reason[1:]

@@ -1,0 +1,87 @@
+"""The end of a launch on the command line: its buffers shown and saved, and its expectations checked."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxemu.cli import terminal
+from ptxemu.errors import KernelFault, LaunchError
+from ptxemu.files import check_writable
+from ptxemu.launch.module import source_of
+from ptxemu.recipes.array_files import write_array
+from ptxemu.recipes.elements import type_name
+from ptxemu.recipes.launch import Launch
+
+_ABRIDGED_ABOVE = 256
+
+
+class Ending:
+    """What to show, save and check after a launch. Making it refuses bad names and paths beforehand."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._printed = {name: launch.buffer(name) for name in launch.recipe.get("print", ())}
+        self._saved = [(Path(file), launch.buffer(name)) for name, file in launch.recipe.get("save", ())]
+        _check_outputs(launch)
+
+    def conclude(self, fault: KernelFault | None, *, show_changes: bool = True) -> bool:
+        """Whether it went as expected."""
+        launch, recipe, printed, saved = self._launch, self._launch.recipe, self._printed, self._saved
+        try:
+            failures = launch.failures(fault)
+        except KernelFault as unexpected:
+            terminal.tell_error(unexpected)
+            return False
+
+        for name, buffer in printed.items():
+            _show(name, buffer, threshold=sys.maxsize)
+        if show_changes and not (printed or saved or fault):
+            _show_changes(launch)
+        for path, buffer in saved:
+            write_array(path, buffer)
+
+        for failure in failures:
+            terminal.tell(f"failed: {failure}")
+        if failures and "arg" in recipe.flags and "expect" not in recipe.flags and "expect" in recipe.written:
+            terminal.tell("note: that is what the file expects of its own arguments; `--no-expect` ignores it")
+        if recipe.is_test and not failures:
+            met = [f"fault[{fault.kind}] on line {fault.line}"] if fault else []
+            terminal.tell(f"ok: {', '.join(met + [f'`{name}`' for name in recipe.named('expect')])} as expected")
+        return not failures
+
+
+def _check_outputs(launch: Launch) -> None:
+    """No output may replace the kernel or another output. Only `--save` may replace an input, to update it."""
+    source, recipe = source_of(launch.module).written.name, launch.recipe
+    taken = {os.path.realpath(source): "the kernel's own file"}
+    inputs = set(map(os.path.realpath, launch.files_read))
+    outputs = [(file, f"`{name}`", False) for name, file in recipe.get("save", ())]
+    outputs += [(recipe.get(name), f"the {name}", True) for name in ("trace", "report") if name in recipe.flags]
+    for file, what, spares_inputs in outputs:
+        if file == "-":
+            if what != "the trace":
+                raise LaunchError(f"cannot write {what} to standard output", hint="name a file")
+            continue
+        check_writable(Path(file))
+        real = os.path.realpath(file)
+        if use := taken.get(real) or (spares_inputs and real in inputs and "an input of the launch"):
+            raise LaunchError(f"cannot write {what} to `{file}`: it is {use}")
+        # A device, such as /dev/null, can take several.
+        if os.path.isfile(real) or not os.path.exists(real):
+            taken[real] = f"taken by {what}"
+
+
+def _show_changes(launch: Launch) -> None:
+    for name in (changed := launch.changed()):
+        _show(name, launch.buffers[name])
+    if launch.buffers and not changed:
+        terminal.tell("note: the kernel changed no buffer")
+
+
+def _show(name: str, buffer: NDArray[Any], threshold: int = _ABRIDGED_ABOVE) -> None:
+    terminal.show(f"{name} = {type_name(buffer.dtype)}:{'x'.join(map(str, buffer.shape or [1]))}")
+    terminal.show(np.array2string(buffer, max_line_width=120, threshold=threshold, formatter={"all": str}))
