@@ -46,8 +46,8 @@ class Heap:
         self._spare_buffers: dict[int, list[Bytes]] = defaultdict(list)
 
     def allocations(self) -> Iterator[tuple[int, Allocation]]:
-        """By slot, for a new launch's memory."""
-        return ((slot, block.allocation) for slot, block in list(self._blocks.items()))
+        """By slot, for a new launch's memory. Another thread may be allocating, and only `copy` is atomic."""
+        return ((slot, block.allocation) for slot, block in self._blocks.copy().items())
 
     def allocate(self, memory: Memory, size: int, line: int) -> int:
         """The address of `size` zeros, or null if the heap is full."""
