@@ -14,9 +14,10 @@ from ptxemu.dtypes import dtype_of
 from ptxemu.errors import LaunchError, did_you_mean
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import BOOL
-from ptxemu.machine.faults import describe_address, lanes_in
+from ptxemu.machine.faults import lanes_in
 from ptxemu.machine.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, Space
 from ptxemu.machine.thread_memory import ThreadMemory
+from ptxemu.machine.whereabouts import describe_address
 from ptxemu.observers.registers import RegisterTypes, element_of, lane_values
 from ptxemu.options import whole_number
 
@@ -135,8 +136,8 @@ class Focus:
             whole = max((size if size is not None else len(rest) if most else 0) // element.itemsize, 1)
             count = min(whole, most or whole)
         if len(rest) < (needed := whole_number("count", count, 1) * element.itemsize):
-            place, _, hint = describe_address(self._execution, state, Space.GENERIC, address, needed)
-            raise LaunchError(f"cannot read {needed} bytes at {address:#x}, {place}", hint=hint)
+            place = describe_address(self._execution, state, Space.GENERIC, address, needed)
+            raise LaunchError(f"cannot read {needed} bytes at {address:#x}, {place.text}", hint=place.hint)
         return address, rest[:needed].copy().view(element)
 
     def matrices(self, which: str | None, type_name: str | None = None) -> list[tuple[matrices.Fragment, NDArray[Any]]]:

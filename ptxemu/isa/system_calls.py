@@ -16,6 +16,7 @@ from ptxemu.machine.spaces import Space
 from ptxemu.machine.state import WARP_SIZE, Frame
 from ptxemu.machine.thread_memory import ThreadMemory
 from ptxemu.machine.warp import Lanes, Trait, Warp
+from ptxemu.machine.whereabouts import describe_address
 
 if TYPE_CHECKING:
     from ptxemu.machine.execution import Execution
@@ -81,7 +82,7 @@ def _free(thread: ThreadMemory, address: int, line: int) -> int:
         message = (
             "`free` of a block that is already free" if twice else "`free` of an address that is not from `malloc`"
         )
-        place, _, _ = faults.describe_address(execution, warp, Space.GENERIC, address)
+        place = describe_address(execution, warp, Space.GENERIC, address).text
         notes = [f"lane {lane} passes address {address:#x}, {place}"]
         raise faults.make_fault(execution, warp, 1 << lane, "invalid-free", message, notes=notes)
     return 0

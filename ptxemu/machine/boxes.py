@@ -23,6 +23,7 @@ from ptxemu.machine.spaces import Space
 from ptxemu.machine.state import Box, Transfer, WarpState
 from ptxemu.machine.tensor_maps import ELEMENT_SIZES, ELEMENTS, GRAIN, MAX_RANK, SWIZZLES, Geometry, Record, Rule
 from ptxemu.machine.warp import fault
+from ptxemu.machine.whereabouts import describe_address
 
 if TYPE_CHECKING:
     from ptxemu.machine.execution import Execution
@@ -189,9 +190,10 @@ def _interleaved(execution: Execution, warp: Any, lanes: int) -> NoReturn:
 
 
 def _outside_allocation(execution: Execution, warp: Any, lanes: int, use: Use, first: int, extent: int) -> NoReturn:
-    place, _, hint = faults.describe_address(execution, warp, Space.GLOBAL, first, extent, use)
-    notes = [f"the part of the box that is inside the tensor spans {extent} bytes from address {first:#x}, {place}"]
-    hint = hint or "a box is clipped to the `dims` of its tensor map: do those and `strides` fit the array?"
+    place = describe_address(execution, warp, Space.GLOBAL, first, extent, use)
+    span = f"{extent} bytes from address {first:#x}, {place.text}"
+    notes = [f"the part of the box that is inside the tensor spans {span}"]
+    hint = place.hint or "a box is clipped to the `dims` of its tensor map: do those and `strides` fit the array?"
     raise faults.make_fault(
         execution, warp, lanes, "out-of-bounds", f"tensor {use} out of bounds", notes=notes, hint=hint
     )

@@ -12,14 +12,13 @@ import numpy as np
 from ptxemu.errors import FaultKind, KernelFault
 from ptxemu.machine.observer import Use
 from ptxemu.machine.origins import OriginalFiles
-from ptxemu.machine.program import Placed
-from ptxemu.machine.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space, to_generic
-from ptxemu.machine.state import WARP_SIZE, Block, Cluster, Frame
+from ptxemu.machine.spaces import Space
+from ptxemu.machine.state import WARP_SIZE, Block, Frame
+from ptxemu.machine.whereabouts import describe_address
 
 if TYPE_CHECKING:
     from ptxemu.machine.execution import Execution
 
-_READ_ONLY = ", which is read-only"
 _CALLERS_SHOWN = 8
 
 
@@ -30,7 +29,11 @@ def lanes_in(mask: int) -> list[int]:
 def spell_numbers(noun: str, numbers: Iterable[int]) -> str:
     """For instance "lane 3" or "lanes 0-7, 12"."""
     numbers = list(numbers)
-    runs = [[number for _, number in run] for _, run in itertools.groupby(enumerate(numbers), lambda x: x[1] - x[0])]
+    runs: list[list[int]] = []
+    for number in numbers:
+        if not runs or number != runs[-1][-1] + 1:
+            runs.append([])
+        runs[-1].append(number)
     spans = ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
     return f"{noun}{'' if len(numbers) == 1 else 's'} {spans}"
 
@@ -84,11 +87,11 @@ def bad_access(
     lane = lanes_in(lanes)[0]
     address, size = in_lane(addresses, lane), in_lane(sizes, lane)
     what = f"{size}-byte {space} {use}"
-    place, missed, hint = describe_address(execution, warp, space, address, size, use)
-    notes = [f"lane {lane} uses address {address:#x}, {place}"]
-    if missed or address % alignment == 0:
-        message = f"{what} {'to read-only memory' if place.endswith(_READ_ONLY) else 'out of bounds'}"
-        raise make_fault(execution, warp, lanes, "out-of-bounds", message, notes=notes, hint=hint)
+    place = describe_address(execution, warp, space, address, size, use)
+    notes = [f"lane {lane} uses address {address:#x}, {place.text}"]
+    if place.is_outside or place.is_read_only or address % alignment == 0:
+        message = f"{what} {'to read-only memory' if place.is_read_only else 'out of bounds'}"
+        raise make_fault(execution, warp, lanes, "out-of-bounds", message, notes=notes, hint=place.hint)
     preposition = {Use.LOAD: "from", Use.STORE: "to"}.get(use, "on")
     message = f"{what} {preposition} an address that is not a multiple of {alignment}"
     raise make_fault(execution, warp, lanes, "misaligned", message, notes=notes)
@@ -97,44 +100,6 @@ def bad_access(
 def misaligned_line(execution: Execution, warp: Any, lanes: int, addresses: Any, size: int) -> NoReturn:
     message = f"{in_lane(addresses, lanes_in(lanes)[0]):#x} is not the start of a {size}-byte cache line"
     raise make_fault(execution, warp, lanes, "misaligned", message)
-
-
-def describe_address(
-    execution: Execution, warp: Any, space: Space, address: int, size: int = 1, use: Use = Use.LOAD
-) -> tuple[str, bool, str | None]:
-    """Where an address lies, whether an access there is out of bounds, and a hint if so."""
-    generic = to_generic(space, address)
-    slot, launch = generic >> SLOT_BITS, execution.launch
-    if slot in (SHARED_SLOT, LOCAL_SLOT) and space is Space.GLOBAL:
-        return "a generic address of shared or local memory", True, "leave out `.global`"
-    if slot == LOCAL_SLOT:
-        offset = _signed(generic - WINDOW_BASES[Space.LOCAL])
-        variables = execution.program.functions[0].local_variables if warp.frame == warp.kernel_frame else []
-        return *_in_window("the thread's local memory", launch.local_bytes, variables, offset, size), None
-    if slot == SHARED_SLOT:
-        offset = _signed(generic - WINDOW_BASES[Space.SHARED])
-        if 0 <= (rank := offset >> RANK_SHIFT) < Cluster.host(warp.cluster).block_count:
-            if space is Space.SHARED and rank not in (0, Block.host(warp.block).rank):
-                return f"in the shared memory of the block of rank {rank}", True, "use `.shared::cluster`"
-            if not execution.residents[warp.cluster].blocks[rank].live_warps:
-                hint = "keep every block alive until the others are done with it, as with a last `barrier.cluster`"
-                return f"in the shared memory of the block of rank {rank}, which has exited", True, hint
-            offset -= rank << RANK_SHIFT
-        window = "the block's shared memory", launch.shared_bytes, execution.shared_variables
-        place, missed = _in_window(*window, offset, size)
-        return place, missed, "a generic address needs `cvta.to.shared` first" if offset >> 30 == 1 else None
-    if not (found := execution.memory.nearest(generic)):
-        if address < 1 << 10:
-            return f"a null pointer plus {address}" if address else "a null pointer", True, None
-        hint = "is it a pointer cut to 32 bits, or a shared or local address that needs `cvta`?"
-        return "which is in no allocation", True, hint if address < 1 << 32 else None
-    allocation, offset = found
-    if allocation.freed:
-        return f"offset {offset} of {allocation.name}", True, "memory cannot be used after `free`"
-    place, missed = relative_to(allocation.name, allocation.size, offset, size)
-    if not missed and use is not Use.LOAD and not allocation.writable:
-        return place + _READ_ONLY, True, None
-    return place, missed, None
 
 
 def invalid_operand(execution: Execution, warp: Any, lanes: int, message: str, *values: Any) -> NoReturn:
@@ -198,25 +163,3 @@ def undefined_function(execution: Execution, warp: Any, lanes: int) -> NoReturn:
 def stack_overflow(execution: Execution, warp: Any, lanes: int) -> NoReturn:
     message = f"the thread's stack of {execution.launch.stack_limit} bytes is full"
     raise make_fault(execution, warp, lanes, "stack-overflow", message)
-
-
-def _signed(offset: int) -> int:
-    """A 32-bit address that wrapped below zero reads better as a negative one."""
-    return offset - (1 << 32) if offset >> 31 == 1 else offset
-
-
-def _in_window(name: str, window_size: int, variables: Sequence[Placed], offset: int, size: int) -> tuple[str, bool]:
-    place, missed = relative_to(name, window_size, offset, size)
-    if nearest := [variable for variable in variables if variable.offset <= offset][-1:] or variables[:1]:
-        place, _ = relative_to(f"`{nearest[0].name}`", nearest[0].size, offset - nearest[0].offset, size)
-        if missed:
-            place += f" and outside {name}"
-    return place, missed
-
-
-def relative_to(name: str, extent: int, offset: int, size: int) -> tuple[str, bool]:
-    if offset < 0:
-        return f"{-offset} bytes before the start of {name} ({extent} bytes)", True
-    if offset + size > extent:
-        return f"offset {offset} of {name} ({extent} bytes), reaching {offset + size - extent} bytes past its end", True
-    return f"offset {offset} of {name}", False

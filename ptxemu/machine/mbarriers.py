@@ -17,6 +17,7 @@ from ptxemu.machine.observer import Observers
 from ptxemu.machine.spaces import RANK_SHIFT, Space
 from ptxemu.machine.state import Block, WarpState
 from ptxemu.machine.warp import fault
+from ptxemu.machine.whereabouts import describe_address
 
 if TYPE_CHECKING:
     from ptxemu.machine.execution import Execution
@@ -113,7 +114,7 @@ def describe(execution: Execution, warp: Any, barrier: int) -> str:
     blocks = execution.residents[warp.cluster].blocks
     block = max((each for each in blocks if each.shared <= barrier), key=lambda each: each.shared)
     address = (block.rank << RANK_SHIFT) + barrier - block.shared
-    place, _, _ = faults.describe_address(execution, warp, Space.CLUSTER, address, SIZE)
+    place = describe_address(execution, warp, Space.CLUSTER, address, SIZE).text
     if block.rank != Block.host(warp.block).rank:
         place += f" in the block of rank {block.rank}"
     contents = _contents_at(barrier)

@@ -25,6 +25,9 @@ class ObserverSlot(enum.IntEnum):
     TRACE, PROFILE, SANITIZER, COVERAGE, TIMELINE, DEBUGGER = range(6)
 
 
+# The warp program
+
+
 class OperandRecord(Struct):
     register = Field(U64, fixed=True)  # its offset in the frame
     number = Field(U64, fixed=True)  # an immediate, or an offset to add
@@ -45,19 +48,6 @@ class Step(Struct):
     weight = Field(U32, fixed=True)  # 0 for a step that the assembler added, else 1
 
 
-class Frame(Struct):
-    """The head of one call's registers, which follow it. Each register holds 32 lanes side by side."""
-
-    never = Field(U32)  # a predicate that stays false: an unguarded step runs under `@!never`
-    users = Field(U32)  # lanes that have not returned yet
-    return_pc = Field(U32)
-    caller = Link(lambda: Frame)  # in a pooled frame, the next one
-    callee = Link(lambda: Callee)
-    shadow = Field(POINTER)  # the sanitizer's record of these registers
-    locals = Field(U32, WARP_SIZE)  # the local address of this call's variables
-    stack = Field(U32, WARP_SIZE)  # the first free local address
-
-
 class Callee(Struct):
     """A function. Its local variables begin with its results and parameters."""
 
@@ -70,12 +60,15 @@ class Callee(Struct):
     local_bytes = Field(U32)  # both, with padding
 
 
+# The launch and its memory
+
+
 class Region(Struct):
     """The host memory behind one slot of the address space."""
 
     host_address = Field(POINTER)
-    readable = Field(U64)
-    writable = Field(U64)
+    readable = Field(U64)  # bytes
+    writable = Field(U64)  # the same, or 0
 
 
 class FixedWindow(Struct):
@@ -86,6 +79,8 @@ class FixedWindow(Struct):
 
 
 class Launch(Struct):
+    """What all the clusters of a grid share."""
+
     steps = Link(lambda: Step, fixed=True)
     callees = Link(lambda: Callee, fixed=True)
     kernel = Link(lambda: Callee, fixed=True)
@@ -115,13 +110,7 @@ class Launch(Struct):
     batch = Field(U64, fixed=True)
 
 
-class Join(Struct):
-    """An entry of the divergence stack: lanes that parted, and where they meet again."""
-
-    pc = Field(U32)
-    lanes = Field(U32)
-    arrived = Field(U32)
-    frame = Field(POINTER)
+# Asynchronous work in flight
 
 
 class Copy(Struct):
@@ -204,7 +193,34 @@ class MultiplicationQueue(Struct):
     awaited = Field(U32)  # groups
 
 
+# Threads, from the inside out: a call, a warp, a block, a cluster
+
+
+class Frame(Struct):
+    """The head of one call's registers, which follow it. Each register holds 32 lanes side by side."""
+
+    never = Field(U32)  # a predicate that stays false: an unguarded step runs under `@!never`
+    users = Field(U32)  # lanes that have not returned yet
+    return_pc = Field(U32)
+    caller = Link(lambda: Frame)  # in a pooled frame, the next one
+    callee = Link(lambda: Callee)
+    shadow = Field(POINTER)  # the sanitizer's record of these registers
+    locals = Field(U32, WARP_SIZE)  # the local address of this call's variables
+    stack = Field(U32, WARP_SIZE)  # the first free local address
+
+
+class Join(Struct):
+    """An entry of the divergence stack: lanes that parted, and where they meet again."""
+
+    pc = Field(U32)
+    lanes = Field(U32)
+    arrived = Field(U32)
+    frame = Field(POINTER)
+
+
 class WarpState(Struct):
+    """All of a warp but its registers, which are in its frames."""
+
     # The running path: lanes that are at one instruction of one call.
     active = Field(U32)
     pc = Field(U32)
@@ -225,6 +241,8 @@ class WarpState(Struct):
     yielded = Field(U32)  # they used up a turn, so other paths go first
     impatience = Field(U32)  # of the lanes that are joining
     join_depth = Field(U32)
+
+    # Asynchronous work, and waits beyond the block
     copy_count = Field(U32)
     copies_issued = Field(U32)
     cluster_arrived = Field(U32)  # lanes that have arrived at the cluster's barrier in its current phase
@@ -233,6 +251,7 @@ class WarpState(Struct):
     multiplications = Records(MultiplicationQueue)
     waits_for_warpgroup = Field(BOOL)  # it is `blocked` at a `wgmma.wait_group`
 
+    # Its place in the launch
     launch = Link(lambda: Launch, fixed=True)
     cluster = Link(lambda: Cluster, fixed=True)
     block = Link(lambda: Block, fixed=True)
@@ -247,6 +266,7 @@ class WarpState(Struct):
     traced = Field(BOOL)
     traced_joins = Field(U64)  # a digest of the divergence stack, as the trace last recorded it
 
+    # The block's barriers
     barrier = Field(U32)  # the one that it last came to
     barrier_votes = Field(U32)  # lanes whose predicate was true there
     barrier_request = Field(U32)  # the thread count that it gave
@@ -258,6 +278,7 @@ class WarpState(Struct):
 
     stack_reach = Field(U32)  # how much of any lane's local memory its calls and `alloca`s have used
 
+    # A value for each lane
     tid_x = Field(U32, WARP_SIZE, fixed=True)
     tid_y = Field(U32, WARP_SIZE, fixed=True)
     tid_z = Field(U32, WARP_SIZE, fixed=True)
@@ -273,6 +294,8 @@ class WarpState(Struct):
 
 
 class Barrier(Struct):
+    """One of a block's named barriers. `yes` and `voters` count threads, for `bar.red`."""
+
     arrived = Field(U32)  # threads, counted in whole warps
     expected = Field(U32)  # 0 for all that have not exited
     waiting = Field(U32)  # bit i is warp i

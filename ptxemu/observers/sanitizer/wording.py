@@ -14,6 +14,7 @@ from ptxemu.machine.faults import in_lane, lanes_in, spell_numbers
 from ptxemu.machine.origins import OriginalFiles
 from ptxemu.machine.program import Flow, Instruction
 from ptxemu.machine.spaces import SHARED_SLOT, SLOT_BITS, Space
+from ptxemu.machine.whereabouts import describe_address, relative_to
 from ptxemu.observers.sanitizer import origins, plans, provenance
 from ptxemu.observers.sanitizer.state import (
     LINE_BYTES,
@@ -68,7 +69,7 @@ def conflict(
     address = touch.addresses[lane]
     address += (access.offsets[lane] - address) % LINE_BYTES
     memory = "shared" if address >> SLOT_BITS == SHARED_SLOT else "global"
-    place, _, _ = faults.describe_address(execution, warp, Space.GENERIC, address)
+    place = describe_address(execution, warp, Space.GENERIC, address).text
     block, index = _block_id(execution, earlier.agent >> WARP_BITS), earlier.agent % (1 << WARP_BITS)
     who = f"block {block}, warp {index}, {spell_numbers('lane', lanes_in(earlier_lanes))}"
     notes = [f"both touch {place}", f"the other {that} is by {who}, {_quote(execution, earlier.pc)}"]
@@ -136,7 +137,7 @@ def abandoned_store(execution: Execution, warp: Any, lanes: int, store_pc: int) 
 def overrun(execution: Execution, warp: Any, lanes: int, _: int, offsets: Any, sizes: Any) -> None:
     variable, lane = provenance.variables_addressed(execution.program)[warp.pc], lanes_in(lanes)[0]
     extent, size = provenance.size_of(execution, variable), in_lane(sizes, lane)
-    place, _ = faults.relative_to(f"`{variable.name}`", extent, in_lane(offsets, lane), size)
+    place = relative_to(f"`{variable.name}`", extent, in_lane(offsets, lane), size).text
     message = f"{size}-byte {variable.space} access outside `{variable.name}`, which its address comes from"
     submit(execution, warp, lanes, "out-of-bounds", message, [f"lane {lane} is at {place}"])
 
