@@ -24,7 +24,7 @@ def initial_bytes(variable: Variable, initializer: nodes.Operand, scope: Scope) 
     shape = (*variable.dimensions, variable.vector) if variable.vector > 1 else variable.dimensions
     size = variable.type.size
     values = (_element(leaf, variable.type, scope) for leaf in _leaves(initializer, shape))
-    return b"".join((value & (1 << 8 * size) - 1).to_bytes(size, "little") for value in values)
+    return b"".join((value & ((1 << (8 * size)) - 1)).to_bytes(size, "little") for value in values)
 
 
 def _leaves(node: nodes.Operand, shape: tuple[int, ...]) -> Iterator[nodes.Operand]:
@@ -46,10 +46,10 @@ def _element(node: nodes.Operand, type: PtxType, scope: Scope) -> int:
         case nodes.Integer() | nodes.Float():
             return literal_bits(node, type)
         case nodes.Apply(function=nodes.Integer(value=mask)):
-            shift = (mask & (1 << 64) - 1).bit_length() - 8
-            if shift < 0 or shift % 8 or mask >> shift & 0xFF != 0xFF or mask & (1 << shift) - 1:
+            shift = (mask & ((1 << 64) - 1)).bit_length() - 8
+            if shift < 0 or shift % 8 or ((mask >> shift) & 0xFF) != 0xFF or mask & ((1 << shift) - 1):
                 raise AssemblyError("a mask must select one whole byte", node.at)
-            return _address(node.argument, scope) >> shift & 0xFF
+            return (_address(node.argument, scope) >> shift) & 0xFF
     if type.is_float or type.bits < 32:
         raise AssemblyError(f"an address does not fit in a `.{type}`", node.at)
     return _address(node, scope)

@@ -17,7 +17,7 @@ def literal_bits(literal: nodes.Integer | nodes.Float, type: PtxType) -> int:
         if type.is_float:
             hint = f"write `{literal.value}.0`"
             raise AssemblyError(f"an integer constant cannot be a `.{type}` operand", literal.at, hint=hint)
-        return int(literal.value != 0) if type.kind == "pred" else literal.value & (1 << min(type.bits, 64)) - 1
+        return int(literal.value != 0) if type.kind == "pred" else literal.value & ((1 << min(type.bits, 64)) - 1)
     if type.kind not in "fb" or type.bits not in (32, 64):
         raise AssemblyError(f"a floating-point constant cannot be a `.{type}` operand", literal.at)
     # ptxas narrows a double, but does not widen a `0f` constant: it keeps its bits.

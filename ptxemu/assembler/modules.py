@@ -170,7 +170,7 @@ class ModuleAssembler:
 
     def _place(self, variable: Variable) -> None:
         if variable.space is Space.GLOBAL:
-            variable.address = FIRST_GLOBAL_SLOT + self._global_count << SLOT_BITS
+            variable.address = (FIRST_GLOBAL_SLOT + self._global_count) << SLOT_BITS
             self._global_count += 1
             self._global_bytes += variable.size
             used, limit = self._global_bytes, limits.MAX_GLOBAL_BYTES

@@ -135,5 +135,5 @@ def _exponent(value: Value) -> Value:
 def _scaled_down(value: Value, binades: Value) -> Value:
     """Beyond 2^200 either way a term lies wholly outside a product's 106 bits, and how far makes no difference."""
     exponent = jit.clamp(_exponent(value) - binades, -200, 200) + DOUBLE.bias
-    scaled = _normalized(value)[0] & ~DOUBLE.exponent_mask | exponent << DOUBLE.fraction_bits
+    scaled = (_normalized(value)[0] & ~DOUBLE.exponent_mask) | (exponent << DOUBLE.fraction_bits)
     return where((abs(value) > 0.0) & (abs(value) < math.inf), scaled.view(F64), value)

@@ -27,15 +27,15 @@ class Format:
 
     @property
     def bias(self) -> int:
-        return (1 << self.exponent_bits - 1) - 1
+        return (1 << (self.exponent_bits - 1)) - 1
 
     @property
     def sign_bit(self) -> int:
-        return 1 << self.bits - 1
+        return 1 << (self.bits - 1)
 
     @property
     def quiet_bit(self) -> int:
-        return 1 << self.fraction_bits - 1
+        return 1 << (self.fraction_bits - 1)
 
     @property
     def exponent_mask(self) -> int:
@@ -113,7 +113,7 @@ def with_hardware_nan(result: Value, *operands: Value) -> Value:
 def flush(value: Value, format: Format | None = None) -> Value:
     """A subnormal becomes a zero of its sign. Bits need their format."""
     if format and not value.type.is_float:
-        return where(value & format.exponent_mask == 0, value & format.sign_bit, value)
+        return where((value & format.exponent_mask) == 0, value & format.sign_bit, value)
     return where(abs(value) < format_of(value).smallest_normal, jit.copy_sign(0.0, value), value)
 
 
@@ -139,7 +139,7 @@ def widen(value: Value, format: Format) -> Value:
         return jit.widen_half(value.to(U16) << 8)
     # Set in an f16's fields, an e4m3 is right but for the bias, subnormals included.
     magnitude = (value & E4M3.nan_bits).to(U16)
-    half = where(magnitude == E4M3.nan_bits, HALF.nan_bits, magnitude << 7) | (value & E4M3.sign_bit).to(U16) << 8
+    half = where(magnitude == E4M3.nan_bits, HALF.nan_bits, magnitude << 7) | ((value & E4M3.sign_bit).to(U16) << 8)
     return jit.widen_half(half) * 2.0 ** (HALF.bias - E4M3.bias)
 
 

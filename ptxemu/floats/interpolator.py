@@ -23,7 +23,7 @@ _BIAS_BITS = 13
 def interpolate(function: str, position: Value) -> Value:
     """The sum for an s32 position. It is a whole number that an f64 holds exactly."""
     constants, slopes, curvatures = _coefficients(function)
-    segment, offset = position >> OFFSET_BITS, position & (1 << OFFSET_BITS) - 1
+    segment, offset = position >> OFFSET_BITS, position & ((1 << OFFSET_BITS) - 1)
     c0, c1, c2 = (
         jit.look_up(column.tolist(), segment, S32).to(F64) for column in (constants >> _BIAS_BITS, slopes, curvatures)
     )
@@ -34,9 +34,9 @@ def interpolate(function: str, position: Value) -> Value:
 def _truncated_square(x: Value) -> Value:
     """Nearly x * x >> 19: the squarer has no adders for the partial products below column 19."""
     high, low = (x >> 9).to(U16), x.to(U16)
-    total = high * high >> 1
+    total = (high * high) >> 1
     for bit in range(2, 9):
-        total += where(low & 1 << bit != 0, high >> 9 - bit, 0)
+        total += where((low & (1 << bit)) != 0, high >> (9 - bit), 0)
     return total
 
 

@@ -35,7 +35,7 @@ def redirect(nearest: Value, error: Value, rounding: Rounding) -> Value:
     elif rounding is Rounding.DOWN:
         bits = where(too_high, where(negative, bits + 1, bits - 1), bits)
     else:
-        bits = where(negative & too_low | ~negative & too_high, bits - 1, bits)
+        bits = where((negative & too_low) | (~negative & too_high), bits - 1, bits)
     if rounding is Rounding.ODD:
         bits = where(too_low | too_high, bits | 1, bits)
     return bits.view(nearest.type)
@@ -71,7 +71,7 @@ def narrow(value: Value, format: Format, rounding: Rounding = Rounding.NEAREST) 
 
 def round_off(bits: Value, dropped: int) -> Value:
     """Shift right, to the nearest even. A carry out of a fraction rightly goes into its exponent."""
-    return bits + ((1 << dropped - 1) - 1) + (bits >> dropped & 1) >> dropped
+    return (bits + ((1 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) >> dropped
 
 
 def limit_to_finite(value: Value, format: Format) -> Value:
@@ -94,11 +94,11 @@ def _nearest(value: Value, format: Format) -> Value:
     if format.exponent_bits == SINGLE.exponent_bits:
         return round_off(value.unsigned, dropped).to(format.type)
     magnitude = abs(value)
-    normal = round_off(magnitude.unsigned - (SINGLE.bias - format.bias << SINGLE.fraction_bits), dropped)
+    normal = round_off(magnitude.unsigned - ((SINGLE.bias - format.bias) << SINGLE.fraction_bits), dropped)
     if format.has_infinity:
         normal = jit.minimum(normal, format.exponent_mask)
     # The last bit of this number weighs as much as the format's smallest, so adding it rounds a subnormal.
     aligner = jit.constant(format.smallest_normal * 2.0**dropped, F32)
     subnormal = (magnitude + aligner).unsigned - aligner.unsigned
-    sign = value.unsigned >> 32 - format.bits & format.sign_bit
+    sign = (value.unsigned >> (32 - format.bits)) & format.sign_bit
     return (sign | where(magnitude < format.smallest_normal, subnormal, normal)).to(format.type)

@@ -122,7 +122,7 @@ class Outline:
                     live |= 1 << bits[register]
                 self._live[each] = live
         found = self._live[pc]
-        return lambda register: bool(found >> bits[register] & 1)
+        return lambda register: bool((found >> bits[register]) & 1)
 
     def loop(self, head: int, region: Sequence[int]) -> Iterator[Instruction]:
         """The instructions of a region that lie on a way from `head` back to it."""

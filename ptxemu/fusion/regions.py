@@ -240,7 +240,7 @@ class _Emitter:
         instruction = self._outline.instructions[pc]
         form = instruction.form
         if instruction.guard:
-            with when(lane_set(self._guard(pc, registers, may_leave=True)) & self._active == 0):
+            with when((lane_set(self._guard(pc, registers, may_leave=True)) & self._active) == 0):
                 self._go(pc + 1, registers)
         elif form.flow in (Flow.NEXT, Flow.EXIT) and not form.outputs and not _has_indexable(instruction):
             registers.save(self._outline.live_before(pc))

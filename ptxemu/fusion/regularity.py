@@ -58,7 +58,7 @@ class Regular(NamedTuple):
             return true != 0, (true == 0) | (true == lanes)
         bases = value.unsigned - jit.vector(self.offsets, jit.unsigned(value.type.bits))
         base = bases[0 if lanes.literal == ALL_LANES else jit.trailing_zeros(lanes)]
-        holds = (lane_set(bases != base) & lanes == 0) & (base & (1 << self.zero_bits) - 1 == 0)
+        holds = ((lane_set(bases != base) & lanes) == 0) & ((base & ((1 << self.zero_bits) - 1)) == 0)
         return base.view(value.type), holds
 
 
@@ -95,7 +95,7 @@ class _Predictor:
                     self._learn(register, results.get(register))
 
     def _starts_as_zero(self, register: Register) -> bool:
-        return bool(self._unwritten >> self._graph.register_bits[register] & 1)
+        return bool((self._unwritten >> self._graph.register_bits[register]) & 1)
 
     def _form(self, register: Register) -> Regular | None:
         return self.forms.get(register, Regular())
@@ -139,7 +139,7 @@ class _Predictor:
                 frontier += graph.successors[block]
                 for each in graph.blocks[block]:
                     for register in graph.instruction(each).writes:
-                        if graph.live_in[join] >> graph.register_bits[register] & 1:
+                        if (graph.live_in[join] >> graph.register_bits[register]) & 1:
                             self._learn(register, None)
 
 

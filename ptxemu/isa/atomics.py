@@ -82,7 +82,7 @@ def _in_turn(
     size = type.size * count
     if address.space is Space.GENERIC:
         message = "an atomic needs global or shared memory, but {:#x} is a local address"
-        warp.fault_if(address.value >> SLOT_BITS == LOCAL_SLOT, faults.invalid_operand, message, address.value)
+        warp.fault_if((address.value >> SLOT_BITS) == LOCAL_SLOT, faults.invalid_operand, message, address.value)
     pointers = jit.Array.of(access.locate(warp, address, size, Use.ATOMIC, ordering=ordering))
     rows = jit.spill(jit.constant(0, type, WARP_SIZE * count))
     with jit.for_each_bit(warp.mask) as lane:
@@ -112,7 +112,7 @@ def atom(
             return INTEGER_UPDATES[op](old, operand_of(lane))
         format, in_shared = format_named(type.name), jit.constant(a.space in _SHARED_SPACES, BOOL)
         if a.space is Space.GENERIC:
-            in_shared = a.value[lane] >> SLOT_BITS == SHARED_SLOT
+            in_shared = (a.value[lane] >> SLOT_BITS) == SHARED_SLOT
         new = float_update(op, old.view(format.type), operand_of(lane).view(format.type), format, in_shared=in_shared)
         return new.view(old.type)
 

@@ -41,7 +41,7 @@ def fns(mask: Lanes, base: Lanes, offset: Lanes) -> Lanes:
     """The offset-th set bit from `base` on: upwards, or downwards if the offset is negative."""
     downwards = offset < 0
     start = where(downwards, 31 - base, base)
-    candidates = where(downwards, brev(mask), mask) >> start << start
+    candidates = (where(downwards, brev(mask), mask) >> start) << start
     candidates &= where(offset == 0, 1 << base, U32.highest)
     rank = jit.maximum(abs(offset).unsigned, 1)
     position = jit.constant(0, U32)
@@ -70,14 +70,14 @@ def _check_field(position_literal: int | None, length_literal: int | None) -> st
 def bfe(a: Lanes, position: Lanes, length: Lanes) -> Lanes:
     position, length = _field_bounds(a, position, length)
     spare = a.type.bits - length
-    return a >> position << spare >> spare
+    return ((a >> position) << spare) >> spare
 
 
 @instruction("bfi.type", "d = field, b, position:u32, length:u32", type="b32 b64", check=_check_field, sm=20, ptx=2.0)
 def bfi(field: Lanes, b: Lanes, position: Lanes, length: Lanes) -> Lanes:
     position, length = _field_bounds(b, position, length)
     mask = _low_bits(length, b) << position
-    return b & ~mask | field << position & mask
+    return (b & ~mask) | ((field << position) & mask)
 
 
 def clamp_or_wrap(amount: Lanes, mode: str) -> Lanes:
@@ -87,7 +87,7 @@ def clamp_or_wrap(amount: Lanes, mode: str) -> Lanes:
 @instruction("szext.mode.type", "d = a, width:u32", mode="clamp wrap", type="u32 s32", sm=70, ptx=7.6)
 def szext(a: Lanes, width: Lanes, mode: str) -> Lanes:
     spare = 32 - clamp_or_wrap(width, mode)
-    return a << spare >> spare
+    return (a << spare) >> spare
 
 
 @instruction("bmsk.mode.b32", "d = position, width", mode="clamp wrap", sm=70, ptx=7.6)

@@ -74,13 +74,13 @@ def for_each_transfer(
         return
     blocks, count = multicast.to(U32), warp.cluster.block_count
     message = "the multicast mask {:#b} names a block that a cluster of {} does not have"
-    warp.fault_if(blocks >> count != 0, faults.invalid_operand, message, blocks, count)
+    warp.fault_if((blocks >> count) != 0, faults.invalid_operand, message, blocks, count)
     with jit.for_each_bit(jit.reduce("or", where(warp.executing, blocks, 0))) as rank:
         there = receiver._replace(
             destination=Address(Space.CLUSTER, clusters.in_block(destination.value, rank)),
             barrier=Address(Space.CLUSTER, clusters.in_block(barrier.value, rank)),
         )
-        lanes = warp.mask & lane_set(blocks >> rank & 1 != 0)
+        lanes = warp.mask & lane_set(((blocks >> rank) & 1) != 0)
         with _issue_each(warp, lanes, there, move, use) as it:
             yield it
 

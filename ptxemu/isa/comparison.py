@@ -105,7 +105,7 @@ def set_value(
     result = constant(0, dtype.lanes).unsigned
     for index, holds in enumerate(outcomes):
         combined = BITWISE[combine](holds, c) if combine else holds
-        result |= where(combined, constant(true << index * width, result.type), 0)
+        result |= where(combined, constant(true << (index * width), result.type), 0)
     return result.view(dtype.lanes)
 
 

@@ -79,7 +79,7 @@ def float_to_integer(a: Lanes, dtype: PtxType, atype: PtxType, rnd: str, ftz: bo
     """It saturates with or without `.sat`. NaN gives 0, but only the top bit if either type has 64."""
     value = widen(flush(a) if ftz else a, format_named(atype.name))
     whole = (value if rnd == "rzi" else _TO_INTEGRAL[rnd](value)).to(dtype.lanes)
-    return where(jit.is_nan(value), 1 << dtype.bits - 1, whole) if 64 in (dtype.bits, atype.bits) else whole
+    return where(jit.is_nan(value), 1 << (dtype.bits - 1), whole) if 64 in (dtype.bits, atype.bits) else whole
 
 
 @instruction(
@@ -124,8 +124,8 @@ def float_to_float(a: Lanes, dtype: PtxType, atype: PtxType, rnd: str | None, ft
 def _converted_nan(nan: Lanes, source: Format, target: Format) -> Lanes:
     """To or from f64, a NaN keeps its sign and the top of its payload, and becomes quiet."""
     bits = nan.unsigned.to(U64)
-    sign = bits >> source.bits - 1 << target.bits - 1
-    payload = bits << 64 - source.fraction_bits >> 64 - target.fraction_bits
+    sign = (bits >> (source.bits - 1)) << (target.bits - 1)
+    payload = (bits << (64 - source.fraction_bits)) >> (64 - target.fraction_bits)
     return (sign | payload | target.exponent_mask | target.quiet_bit).to(jit.unsigned(target.bits)).view(target.type)
 
 
@@ -145,7 +145,7 @@ def narrow_clamped(a: Lanes, dtype: PtxType, rnd: str, satfinite: bool, relu: bo
 def narrow_two(a: Lanes, b: Lanes, dtype: PtxType, rnd: str, satfinite: bool, relu: bool) -> Lanes:
     """The first operand goes in the upper half."""
     high, low = (narrow_clamped(each, dtype, rnd, satfinite, relu).to(dtype.lanes) for each in (a, b))
-    return high << dtype.bits // 2 | low
+    return (high << (dtype.bits // 2)) | low
 
 
 @instruction("cvt.rn{.relu}.satfinite.dtype.type", "d:dtype = a", dtype=_BYTE_PAIRS, type="f16x2", sm=89, ptx=7.8)
@@ -168,7 +168,7 @@ def to_tf32_ties_away(a: Lanes, satfinite: bool) -> Lanes:
     """ptxas does this in integer steps that treat NaN like infinity, so a NaN can come out as a number."""
 
     def is_finite(bits: Lanes) -> Lanes:
-        return bits & SINGLE.exponent_mask != SINGLE.exponent_mask
+        return (bits & SINGLE.exponent_mask) != SINGLE.exponent_mask
 
     ulp, bits = 1 << TF32_DROPPED_BITS, a.unsigned
     bits = where(is_finite(bits), bits + ulp // 2, bits) & -ulp
@@ -188,5 +188,5 @@ def to_tf32_ties_away(a: Lanes, satfinite: bool) -> Lanes:
 def pack_saturated(a: Lanes, b: Lanes, dtype: PtxType, c: Lanes | None = None) -> Lanes:
     """From the low end: b, a, and as much of c as fits."""
     width, field = dtype.bits, dtype.lanes
-    high, low = (jit.clamp_to(each, field).to(U32) & (1 << width) - 1 for each in (a, b))
-    return high << width | low if c is None else c << 2 * width | high << width | low
+    high, low = (jit.clamp_to(each, field).to(U32) & ((1 << width) - 1) for each in (a, b))
+    return (high << width) | low if c is None else (c << (2 * width)) | (high << width) | low

@@ -30,7 +30,7 @@ def _add(a: Lanes, b: Lanes, carry: Lanes | bool, cc: bool, sat: bool = False) -
         assert isinstance(carry, Lanes)
         return saturated(a.to(S64) + b.to(S64) + carry.to(S64))
     total = a + b + (carry.to(a.type) if isinstance(carry, Lanes) else carry)
-    return (total, (total.unsigned < a.unsigned) | (total == a) & carry) if cc else total
+    return (total, (total.unsigned < a.unsigned) | ((total == a) & carry)) if cc else total
 
 
 @instruction("add.cc.type", "d, %carry = a, b", ptx=1.2, **_WORDS)

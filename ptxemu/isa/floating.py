@@ -85,7 +85,7 @@ def extreme(a: Lanes, b: Lanes, *, larger: bool, keep_nan: bool, xorsign: bool) 
     if not xorsign:
         return arithmetic.extreme(a, b, larger=larger, keep_nan=keep_nan)
     magnitude = arithmetic.extreme(abs(a), abs(b), larger=larger, keep_nan=keep_nan)
-    return where(a.signed ^ b.signed < 0, -magnitude, magnitude)
+    return where((a.signed ^ b.signed) < 0, -magnitude, magnitude)
 
 
 @instruction("min{.ftz}{.NaN}.xorsign.abs.f32", "d = a, b", newer=NEWER_EXTREMES)

@@ -94,7 +94,7 @@ def fma(
     result = _odd_fma(*unpack(type, a, b, c, ftz=ftz), may_leave_range=format == BFLOAT)
     if oob:
         a, b, _ = elements(format, a, b, c)
-        result = where((a & format.nan_bits == NAN_FILL) | (b & format.nan_bits == NAN_FILL), 0.0, result)
+        result = where(((a & format.nan_bits) == NAN_FILL) | ((b & format.nan_bits) == NAN_FILL), 0.0, result)
     return repack(type, rectify(result) if relu else result, ftz=ftz, sat=sat)
 
 

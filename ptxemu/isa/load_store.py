@@ -191,5 +191,5 @@ def isspacep(warp: Warp, a: Lanes, space: Space) -> Lanes:
         # Whatever is in no window is global, null included, and the hardware keeps parameters there too.
         return ~(inside(Space.CLUSTER) | inside(Space.LOCAL) | inside(Space.CONST))
     if space is Space.SHARED:
-        return a - WINDOW_BASES[space] >> RANK_SHIFT == warp.block.rank.to(U64)
+        return ((a - WINDOW_BASES[space]) >> RANK_SHIFT) == warp.block.rank.to(U64)
     return inside(space)

@@ -46,7 +46,7 @@ def _check_table(table: int) -> str | None:
 def lop3(a: Lanes, b: Lanes, c: Lanes, table: int) -> Lanes:
     """Bit `4a + 2b + c` of the table is the result for those input bits."""
     rows = [(a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c) for row in range(8)]
-    return sum((matches for row, matches in enumerate(rows) if table >> row & 1), jit.constant(0, U32))
+    return sum((matches for row, matches in enumerate(rows) if (table >> row) & 1), jit.constant(0, U32))
 
 
 @instruction("lop3.op.b32", "d|p:pred = a, b, c, #table, q:pred", op="and or", check=_check_table, sm=70, ptx=8.2)
@@ -69,8 +69,8 @@ def shr(a: Lanes, b: Lanes) -> Lanes:
 def funnel_shift(low: Lanes, high: Lanes, c: Lanes, direction: str, mode: str) -> Lanes:
     amount = clamp_or_wrap(c, mode)
     if direction == "l":
-        return high << amount | low >> 32 - amount
-    return high << 32 - amount | low >> amount
+        return (high << amount) | (low >> (32 - amount))
+    return (high << (32 - amount)) | (low >> amount)
 
 
 # For each mode, the plain selector that each value of c's low two bits stands for.
@@ -88,10 +88,10 @@ _PERMUTATIONS = {
 def prmt(a: Lanes, b: Lanes, c: Lanes, mode: str | None) -> Lanes:
     """Each nibble of c picks one of the eight bytes of a and b; with its top bit set, just that byte's sign."""
     if mode:
-        selectors = sum(selector << 16 * index for index, selector in enumerate(_PERMUTATIONS[mode]))
-        c = (jit.constant(selectors, jit.U64) >> (c & 3) * 16).to(U32)
+        selectors = sum(selector << (16 * index) for index, selector in enumerate(_PERMUTATIONS[mode]))
+        c = (jit.constant(selectors, jit.U64) >> ((c & 3) * 16)).to(U32)
     picked = []
-    for nibble in (c >> 4 * index for index in range(4)):
-        byte = (where(nibble & 4 == 0, a, b) >> (nibble & 3) * 8).to(U8)
-        picked.append(where(nibble & 8 == 0, byte, (byte.view(S8) >> 7).unsigned))
+    for nibble in (c >> (4 * index) for index in range(4)):
+        byte = (where((nibble & 4) == 0, a, b) >> ((nibble & 3) * 8)).to(U8)
+        picked.append(where((nibble & 8) == 0, byte, (byte.view(S8) >> 7).unsigned))
     return pack(picked)

@@ -150,7 +150,7 @@ def wait_for_parity(warp: Warp, barrier: Address, phase: Lanes, semantics: str |
     """Whether the last phase of this parity is complete. A poll that fails makes the barrier's copies land."""
     ordering = Ordering(semantics or "acquire", scope or "cta")
     barriers = locate(warp, barrier, Use.LOAD, ordering, remote=False)
-    waiting = _still_waiting(warp.state, barriers, warp.mask, lane_set(phase & 1 != 0))
+    waiting = _still_waiting(warp.state, barriers, warp.mask, lane_set((phase & 1) != 0))
     for observer in warp.observers:
         observer.phase_seen(warp, warp.mask & ~waiting, barriers, ordering)
     with warp.rarely(waiting != 0), when(_hurry(warp.state, barriers, waiting)):

@@ -31,13 +31,13 @@ def pack(parts: list[Lanes]) -> Lanes:
     width = parts[0].type.bits
     whole = jit.constant(0, jit.unsigned(width * len(parts)))
     for index, part in enumerate(parts):
-        whole |= part.unsigned.to(whole.type) << index * width
+        whole |= part.unsigned.to(whole.type) << (index * width)
     return whole
 
 
 def unpack(whole: Lanes, count: int) -> list[Lanes]:
     width = whole.type.bits // count
-    return [(whole.unsigned >> index * width).to(jit.unsigned(width)) for index in range(count)]
+    return [(whole.unsigned >> (index * width)).to(jit.unsigned(width)) for index in range(count)]
 
 
 @instruction("mov.type", lambda type: f"{{d:b{type.bits // 2}*2}} = a", type=BITS, names=True)

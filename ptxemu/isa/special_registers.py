@@ -69,7 +69,7 @@ _declare("%gridid", _always(1), type="u64", narrower=True)
 
 _declare("%lanemask_eq", lambda warp: LANE_BIT, _FERMI)
 _declare("%lanemask_lt", lambda warp: LANE_BIT - 1, _FERMI)
-_declare("%lanemask_le", lambda warp: LANE_BIT | LANE_BIT - 1, _FERMI)
+_declare("%lanemask_le", lambda warp: LANE_BIT | (LANE_BIT - 1), _FERMI)
 _declare("%lanemask_ge", lambda warp: -LANE_BIT, _FERMI)
 _declare("%lanemask_gt", lambda warp: -LANE_BIT ^ LANE_BIT, _FERMI)
 

@@ -8,7 +8,7 @@ from ptxemu.machine.warp import Lanes, Warp
 
 
 def _check_alignment(alignment: int | None) -> str | None:
-    valid = alignment is None or (0 < alignment <= 1 << 23 and alignment.bit_count() == 1)
+    valid = alignment is None or (0 < alignment <= (1 << 23) and alignment.bit_count() == 1)
     return None if valid else "the alignment must be a power of two, up to 2^23"
 
 

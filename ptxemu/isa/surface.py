@@ -89,9 +89,9 @@ def _addresses(
     addresses, found = Variable(jit.constant(0, U64, WARP_SIZE)), Variable(jit.constant(0, U32))
     with each_image(state, handles, mask, True) as (image, lanes):
         require_geometry(state, lanes, image, geometry)
-        fault(_misaligned, state, lanes & lane_set(position[0] & size - 1 != 0), position[0], size)
+        fault(_misaligned, state, lanes & lane_set((position[0] & (size - 1)) != 0), position[0], size)
         row_bytes = image.size[0] * (image.channels * image.channel_bytes).signed
-        limits = [row_bytes - size & -size, image.size[1] - 1, image.size[2] - 1]
+        limits = [(row_bytes - size) & -size, image.size[1] - 1, image.size[2] - 1]
         x, y, z = nearest = [jit.clamp(each, 0, limit) for each, limit in zip(position, limits, strict=True)]
         unmoved = (nearest[0] == position[0]) & (nearest[1] == position[1]) & (nearest[2] == position[2])
         fits = lanes & lane_set((clamps | unmoved) & (row_bytes >= size))

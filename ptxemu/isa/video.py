@@ -39,8 +39,8 @@ class _Field(NamedTuple):
         return jit.bit_field(word, self.position, self.width).to(type)
 
     def write(self, word: Lanes, value: Lanes) -> Lanes:
-        mask = (1 << self.width) - 1 << self.position
-        return word.to(U32) & ~mask | value.to(U32) << self.position & mask
+        mask = ((1 << self.width) - 1) << self.position
+        return (word.to(U32) & ~mask) | ((value.to(U32) << self.position) & mask)
 
 
 def _compared(relation: str, a: Lanes, b: Lanes) -> Lanes:
@@ -171,7 +171,7 @@ def vmad(
 
 def _average(a: Lanes, b: Lanes) -> Lanes:
     """Halves round away from zero."""
-    return a + b + where(a + b >= 0, jit.constant(1, S32), 0) >> 1
+    return (a + b + where(a + b >= 0, jit.constant(1, S32), 0)) >> 1
 
 
 class _Elements(NamedTuple):

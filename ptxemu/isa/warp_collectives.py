@@ -18,11 +18,11 @@ _UNSYNCHRONISED_UNTIL = Since(70, 6.4)
 def shfl(warp: Warp, a: Lanes, b: Lanes, c: Lanes, mode: str, members: Lanes | None = None) -> tuple[Lanes, Lanes]:
     """c's second byte cuts the warp into segments, and its first bounds the source within each."""
     meeting = meet(warp, members, a)
-    distance, segment = b & 31, c >> 8 & 31
+    distance, segment = b & 31, (c >> 8) & 31
     first = LANE & segment
-    bound = first | c & 31 & ~segment
+    bound = first | (c & 31 & ~segment)
     sources = {"up": LANE - distance, "down": LANE + distance, "bfly": LANE ^ distance}
-    source = sources[mode] if mode in sources else first | distance & ~segment
+    source = sources[mode] if mode in sources else first | (distance & ~segment)
     in_range = source.signed >= bound.signed if mode == "up" else source <= bound
     # What a lane that takes no part would give is undefined. Here it is zero.
     offers = where(jit.from_bitmask(meeting.present), meeting.offers, 0)
@@ -49,7 +49,7 @@ def match_any(warp: Warp, a: Lanes, members: Lanes) -> Lanes:
 @instruction("match.all.sync.type", "d:b32|p:pred? = a, members:b32", type="b32 b64", sm=70, ptx=6.0, sink=True)
 def match_all(warp: Warp, a: Lanes, members: Lanes) -> tuple[Lanes, Lanes]:
     alike = match_any(warp, a, members)
-    unanimous = alike == members & warp.state.live
+    unanimous = alike == (members & warp.state.live)
     return where(unanimous, alike, 0), unanimous
 
 

@@ -63,7 +63,7 @@ class Affine(Deferred):
     def __and__(self, other: Operand) -> Value:
         mask = _literal(other)
         if mask is not None and self.base.literal is None and self._is_carry_free():
-            kept = mask % (1 << self.type.bits) >> self.zero_bits << self.zero_bits
+            kept = ((mask % (1 << self.type.bits)) >> self.zero_bits) << self.zero_bits
             base = self.base & kept if kept else constant(0, self.type)
             return affine(base, (offset & mask for offset in self.offsets), _zero_bits(kept))
         return self._bitwise(operator.and_, other)
@@ -94,7 +94,7 @@ class Affine(Deferred):
 
     def _is_carry_free(self) -> bool:
         """Whether the offsets lie wholly in the base's zero bits, and below the sign."""
-        return min(self.offsets) >= 0 and max(self.offsets) < 1 << min(self.zero_bits, self.type.bits - 1)
+        return min(self.offsets) >= 0 and max(self.offsets) < (1 << min(self.zero_bits, self.type.bits - 1))
 
     def _bitwise(self, operation: _Operator, other: Operand) -> Value:
         if _has_form(other):
@@ -104,7 +104,7 @@ class Affine(Deferred):
             room = min(room_left, room_right)
             if left.literal is not None and right.literal is not None:
                 return _constants(low, self.type)
-            if all(0 <= each < 1 << room for each in low_left + low_right):
+            if all(0 <= each < (1 << room) for each in low_left + low_right):
                 base = coerce(operation(left, right), self.type)
                 return _normalised(base, low, room)
         return coerce(operation(self._compute(), other._compute() if isinstance(other, Affine) else other), self.type)

@@ -52,11 +52,11 @@ def multiply_high(left: Value, right: Operand) -> Value:
     a, b = unify(left, right)
     if a.type.bits < 64:
         wide = a.type.resized(2 * a.type.bits)
-        return (a.to(wide) * b.to(wide) >> a.type.bits).to(a.type)
+        return ((a.to(wide) * b.to(wide)) >> a.type.bits).to(a.type)
     # Vectors of 128-bit integers compile badly, so this is long multiplication on 32-bit digits.
     (a0, a1), (b0, b1) = ((x.unsigned & 0xFFFFFFFF, x.unsigned >> 32) for x in (a, b))
-    middle = a1 * b0 + (a0 * b0 >> 32)
-    high = (a1 * b1 + (middle >> 32) + (a0 * b1 + (middle & 0xFFFFFFFF) >> 32)).to(a.type)
+    middle = a1 * b0 + ((a0 * b0) >> 32)
+    high = (a1 * b1 + (middle >> 32) + ((a0 * b1 + (middle & 0xFFFFFFFF)) >> 32)).to(a.type)
     return high - where(a < 0, b, 0) - where(b < 0, a, 0) if a.type.is_signed else high
 
 
@@ -129,8 +129,8 @@ def widen_half(bits: Value) -> Value:
     # Without the instruction LLVM would call a helper that is not there to link.
     magnitude = (bits & 0x7FFF).to(U32) << 13
     finite = (magnitude.view(F32) * 2.0**112).unsigned
-    special = magnitude | where(magnitude > 0x7C00 << 13, 0x7FC00000, magnitude | 0x7F800000)
-    return (where(magnitude >= 0x7C00 << 13, special, finite) | (bits & 0x8000).to(U32) << 16).view(F32)
+    special = magnitude | where(magnitude > (0x7C00 << 13), 0x7FC00000, magnitude | 0x7F800000)
+    return (where(magnitude >= (0x7C00 << 13), special, finite) | ((bits & 0x8000).to(U32) << 16)).view(F32)
 
 
 def narrow_half(value: Value) -> Value | None:

@@ -120,5 +120,5 @@ def for_each_bit(bits: Value) -> Iterator[Value]:
     with forever() as loop:
         left = remaining.value
         loop.exit_if(left == 0)
-        remaining.value = left & left - 1
+        remaining.value = left & (left - 1)
         yield trailing_zeros(left)

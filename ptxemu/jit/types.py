@@ -37,7 +37,7 @@ class Type(NamedTuple):
 
     @property
     def lowest(self) -> int:
-        return -(1 << self.bits - 1) if self.is_signed else 0
+        return -(1 << (self.bits - 1)) if self.is_signed else 0
 
     @property
     def highest(self) -> int:

@@ -96,5 +96,6 @@ def _permute_words(table: Value, indices: Value) -> Value:
     elif half == indices.count == 16:
         name, operands = "avx512.vpermi2var.d.512", [table[:half], indices, table[half:]]
     else:
-        return where(indices & half == 0, _permute_words(table[:half], indices), _permute_words(table[half:], indices))
+        low, high = _permute_words(table[:half], indices), _permute_words(table[half:], indices)
+        return where((indices & half) == 0, low, high)
     return call_llvm(f"x86.{name}", operands, U32, indices.count)

@@ -40,7 +40,7 @@ class Window(NamedTuple):
 
     def holds_for_all_lanes(self, address: Value, size: int, alignment: int) -> Value:
         """Whether a scalar address starts `size` bytes that are the same memory for every lane."""
-        return self.holds(address, size) & (address & alignment - 1 == 0) & (self.lane_stride == 0)
+        return self.holds(address, size) & ((address & (alignment - 1)) == 0) & (self.lane_stride == 0)
 
 
 def window_at(state: WarpState, space: Space, address: Value, use: Use) -> Window:
@@ -68,7 +68,7 @@ def window_at(state: WarpState, space: Space, address: Value, use: Use) -> Windo
         case Space.GENERIC:
             window = window_at(state, Space.GLOBAL, address, use)
             for inner, slot_number in (Space.CLUSTER, SHARED_SLOT), (Space.LOCAL, LOCAL_SLOT):
-                base, inside = WINDOW_BASES[inner], address >> SLOT_BITS == slot_number
+                base, inside = WINDOW_BASES[inner], (address >> SLOT_BITS) == slot_number
                 origin, size, *rest = window_at(state, inner, (address - base).to(U32), use)
                 widened = origin.to(U64) + base, size.to(U64), *rest
                 window = Window(*(where(inside, new, old) for new, old in zip(widened, window, strict=True)))
@@ -185,7 +185,7 @@ def _load_lanes(state: WarpState, space: Space, at: Lanes, mask: Value, type: Ty
         # If each half warp reads within 16 words, in whatever order, it is one vector load and a permutation.
         starts = [at[0], at[_HALF_WARP]]
         offsets = at - jit.concatenate([start.broadcast(_HALF_WARP) for start in starts])
-        near = mask & lane_set(offsets & ~(4 * (_HALF_WARP - 1)) != 0) == 0
+        near = (mask & lane_set((offsets & ~(4 * (_HALF_WARP - 1))) != 0)) == 0
         low_fits, high_fits = (window.holds_for_all_lanes(start, 4 * _HALF_WARP, 4) for start in starts)
         with when(near & low_fits & high_fits):
             words = offsets.to(U32) >> 2
@@ -193,7 +193,7 @@ def _load_lanes(state: WarpState, space: Space, at: Lanes, mask: Value, type: Ty
             halves = jit.permute(low, words[:_HALF_WARP]), jit.permute(high, words[_HALF_WARP:])
             jit.leave([jit.concatenate(halves)])
     else:
-        in_a_row = mask & lane_set(at != at[0] + (LANE * size).to(at.type)) == 0
+        in_a_row = (mask & lane_set(at != at[0] + (LANE * size).to(at.type))) == 0
         with when(in_a_row & window.holds_for_all_lanes(at[0], WARP_SIZE * size, size)):
             jit.leave(from_rows(window.pointer(at[0]), type, count))
     with _in_one_window(state, space, Use.LOAD, at, size, mask) as pointer_of:
@@ -228,7 +228,7 @@ def _in_one_window(
 ) -> Iterator[Callable[[Value], Value]]:
     """A block that runs if every lane's access is good and in the same window. It gets each lane's host pointer."""
     window = window_at(state, space, at[jit.trailing_zeros(mask)], use)
-    with when(mask & ~lane_set(window.holds(at, size) & (at & size - 1 == 0)) == 0):
+    with when((mask & ~lane_set(window.holds(at, size) & ((at & (size - 1)) == 0))) == 0):
         offsets = jit.Array.of(at - window.origin + (LANE * window.lane_stride).to(at.type))
         yield lambda lane: window.host + offsets[lane]
 
@@ -257,14 +257,14 @@ def _translate(
 ) -> Lanes:
     """One pass for each window that the lanes point into, which is nearly always one."""
     pointers, pending = Variable(NULL.broadcast(WARP_SIZE)), Variable(mask)
-    bad = Variable(mask & lane_set(at.to(U32) & alignment - 1 != 0))
+    bad = Variable(mask & lane_set((at.to(U32) & (alignment - 1)) != 0))
     with jit.forever() as windows:
         windows.exit_if(pending.value == 0)
         lane = jit.trailing_zeros(pending.value)
         window = window_at(state, space, at[lane], use)
         inside = window.holds(at, size.to(at.type))
         pointers.value = where(inside, window.pointer(at) + LANE * window.lane_stride, pointers.value)
-        bad.value |= 1 << lane & ~lane_set(inside)
-        pending.value &= ~(lane_set(inside) | 1 << lane)
+        bad.value |= (1 << lane) & ~lane_set(inside)
+        pending.value &= ~(lane_set(inside) | (1 << lane))
     fault(faults.bad_access, state, bad.value, space, use, at, size, alignment)
     return pointers.value

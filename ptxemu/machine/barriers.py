@@ -82,7 +82,7 @@ def _gather(
     clash = ~first & ((state.barrier != number) | (state.barrier_repeats != repeat))
     fault(faults.split_between_barriers, state, where(clash, lanes, 0), number)
     state.barrier, state.barrier_request, state.barrier_repeats = number, threads, repeat
-    state.barrier_waits = wait | ~first & state.barrier_waits
+    state.barrier_waits = wait | (~first & state.barrier_waits)
     state.barrier_votes = where(first, 0, state.barrier_votes) | votes
     state.barrier_pc = state.pc
     state.at_barrier |= lanes

@@ -145,7 +145,7 @@ def _pitch(box: Box) -> Value:
 def _swizzled(box: Box, offset: Value) -> Value:
     """The number of a piece's 128-byte line in shared memory decides which piece of its row it changes places with."""
     line = (box.shared_address + offset) // SHARED_ALIGNMENT
-    return offset ^ line * GRAIN & jit.maximum(box.swizzle, GRAIN) - 1
+    return offset ^ ((line * GRAIN) & (jit.maximum(box.swizzle, GRAIN) - 1))
 
 
 def _read_geometry(state: WarpState, lane: Value, map: Record, rank: int) -> Geometry:

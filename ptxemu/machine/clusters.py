@@ -16,7 +16,7 @@ def in_shared(warp: Warp, address: Address, *, remote: bool) -> Address:
     if address.space is not Space.GENERIC:
         return address
     inner = address.value - WINDOW_BASES[Space.CLUSTER]
-    outside = inner >> 32 != 0 if remote else inner >> RANK_SHIFT != warp.block.rank.to(inner.type)
+    outside = (inner >> 32) != 0 if remote else (inner >> RANK_SHIFT) != warp.block.rank.to(inner.type)
     message = f"the generic address {{:#x}} is not in the {'cluster' if remote else 'block'}'s shared memory"
     warp.fault_if(outside, faults.invalid_operand, message, address.value)
     return Address(Space.CLUSTER if remote else Space.SHARED, inner.to(U32))
@@ -29,7 +29,7 @@ def rank_of(warp: Warp, address: Address) -> Lanes:
 
 def in_block(address: Lanes, rank: Lanes) -> Lanes:
     """The same place in the shared memory of another block."""
-    return address & _OFFSET | rank.to(address.type) << RANK_SHIFT
+    return (address & _OFFSET) | (rank.to(address.type) << RANK_SHIFT)
 
 
 def arrive(warp: Warp) -> None:
@@ -51,7 +51,7 @@ def wait(warp: Warp) -> None:
     early = jit.from_bitmask(~state.cluster_may_wait)
     warp.fault_if(early, faults.cluster_barrier_misuse, "a thread waits at the cluster's barrier, but has not arrived")
     state.cluster_may_wait &= ~warp.mask
-    with when(state.cluster_arrived & warp.mask != 0):
+    with when((state.cluster_arrived & warp.mask) != 0):
         state.blocked = state.waits_for_cluster = True
         state.barrier_pc, state.pc = warp.step.pc, warp.step.pc + 1
         warp.reschedule()
@@ -65,7 +65,7 @@ def open_if_complete(cluster: Cluster, observers: Observers) -> None:
     """The barrier opens once every thread has either arrived or exited."""
     with jit.for_range(cluster.warp_count) as from_last:
         state = cluster.warps[cluster.warp_count - 1 - from_last]
-        with when(state.live & ~state.cluster_arrived != 0):
+        with when((state.live & ~state.cluster_arrived) != 0):
             jit.leave()
     for observer in observers:
         observer.cluster_barrier_opened(cluster)

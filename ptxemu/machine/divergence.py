@@ -78,13 +78,13 @@ def choose_path(state: WarpState) -> Value:
 
     with when(ready_lanes(state) == 0):
         # Lanes at an aligned instruction cannot be waiting for lanes at a join: those have already gone past it.
-        only_aligned = (state.converging != 0) & (state.meeting | state.at_barrier == 0)
+        only_aligned = (state.converging != 0) & ((state.meeting | state.at_barrier) == 0)
         with when((state.joining == 0) | only_aligned):
             fault(faults.partial_warp, state, state.converging)
             jit.leave(jit.constant(False, BOOL))
         _release_innermost(state)
 
-    with when(ready_lanes(state) & ~state.yielded == 0):
+    with when((ready_lanes(state) & ~state.yielded) == 0):
         state.yielded = 0
     candidates = where(state.resumed != 0, state.resumed, ready_lanes(state) & ~state.yielded)
     # The lowest pc goes first, which gives lanes that are behind the chance to catch up.
@@ -116,7 +116,7 @@ def push_join(state: WarpState, pc: Value) -> None:
     with jit.for_range(state.join_depth) as index:
         entry = state.joins[index]
         # A loop's exit branch splits lanes off again and again, all bound for one place.
-        needless.value |= (entry.pc == pc) & (entry.frame == state.frame.pointer) & (state.active & ~entry.lanes == 0)
+        needless.value |= (entry.pc == pc) & (entry.frame == state.frame.pointer) & ((state.active & ~entry.lanes) == 0)
     with when(~needless.value):
         entry = state.joins[state.join_depth]
         entry.pc, entry.frame, entry.lanes, entry.arrived = pc, state.frame.pointer, state.active, 0
@@ -146,7 +146,7 @@ def _spend_fuel(warp: Warp, target: Value) -> None:
 def _scatter(state: WarpState, targets: Lanes, join_pc: Value) -> None:
     """Park each lane of the path at its own target."""
     active = state.active
-    with when(active & lane_set(targets != targets[jit.trailing_zeros(active)]) != 0):
+    with when((active & lane_set(targets != targets[jit.trailing_zeros(active)])) != 0):
         push_join(state, join_pc)
     backward = active & lane_set(targets <= state.pc)
     with when(backward != 0):

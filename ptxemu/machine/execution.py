@@ -241,5 +241,5 @@ def _join(threads: Sequence[threading.Thread]) -> None:
 
 def _scramble(seed: int) -> int:
     """Nearby seeds must give unrelated orders, and 0 means no seed."""
-    mixed = (seed + 1) * 0x9E3779B97F4A7C15 & U64.highest
-    return (mixed ^ mixed >> 29) >> 1 | 1
+    mixed = ((seed + 1) * 0x9E3779B97F4A7C15) & U64.highest
+    return ((mixed ^ (mixed >> 29)) >> 1) | 1

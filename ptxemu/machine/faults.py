@@ -23,7 +23,7 @@ _CALLERS_SHOWN = 8
 
 
 def lanes_in(mask: int) -> list[int]:
-    return [lane for lane in range(WARP_SIZE) if mask >> lane & 1]
+    return [lane for lane in range(WARP_SIZE) if (mask >> lane) & 1]
 
 
 def spell_numbers(noun: str, numbers: Iterable[int]) -> str:

@@ -96,7 +96,7 @@ def write_register(pointer: Value, value: Lanes, mask: Value | None = None) -> N
     """Lanes outside the mask keep what they had."""
     if value.type is BOOL:
         flags = lane_set(value)
-        jit.store(pointer, flags if mask is None else flags & mask | jit.load(pointer, U32) & ~mask)
+        jit.store(pointer, flags if mask is None else (flags & mask) | (jit.load(pointer, U32) & ~mask))
         return
     value = value.broadcast(WARP_SIZE)
     if mask is not None:

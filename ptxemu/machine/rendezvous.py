@@ -28,11 +28,11 @@ def meet(warp: Warp, member_mask: Lanes | None, offer: Lanes | None = None) -> M
     members = warp.mask if member_mask is None else member_mask.unsigned & state.live
     offer = (jit.constant(0, U32) if offer is None else offer).broadcast(WARP_SIZE)
     offers, present = Variable(offer), Variable(warp.mask)
-    absent = warp.mask & lane_set(members & ~warp.mask != 0)
+    absent = warp.mask & lane_set((members & ~warp.mask) != 0)
     for observer in warp.observers:
         with when((absent == 0) | (state.resumed != 0)):
             observer.met(warp, members if member_mask is None else member_mask.unsigned)
-    with warp.rarely(absent | state.resumed != 0):
+    with warp.rarely((absent | state.resumed) != 0):
         with when(state.resumed == 0):
             topic = jit.constant(zlib.crc32(warp.form.opcode.encode()), U32)
             _wait(state, warp.mask, members.broadcast(WARP_SIZE), offer.to(U64), topic)
@@ -54,7 +54,7 @@ def resume_complete_meetings(state: WarpState) -> None:
     with jit.for_each_bit(state.meeting) as lane:
         group = state.meeting_members[lane] & state.live
         present = state.meeting & lane_set(state.meeting_topic == state.meeting_topic[lane])
-        with when(group & ~present == 0):
+        with when((group & ~present) == 0):
             state.resumed |= 1 << lane
     state.meeting &= ~state.resumed
 
@@ -87,7 +87,7 @@ def _step_aside(state: WarpState) -> None:
 @jit.routine
 def _wait_for_warp(state: WarpState, lanes: Value, needed: Value) -> None:
     park_waiting(state, lanes)
-    with when((state.converging | lanes) & parked_at(state, state.pc, state.frame.pointer) == needed):
+    with when(((state.converging | lanes) & parked_at(state, state.pc, state.frame.pointer)) == needed):
         state.converging = 0
     with otherwise():
         state.converging |= lanes

@@ -125,5 +125,5 @@ def _draw_turn_length(cluster: Cluster) -> None:
     seeded = cluster.random != 0
     cluster.random = where(seeded, (cluster.random * _MULTIPLIER + _INCREMENT) | 1, 0)
     draw = cluster.random >> 32
-    length = where(draw & 1 == 0, 0, (draw >> 8 & 1023) >> (draw >> 1 & 7))
+    length = where((draw & 1) == 0, 0, ((draw >> 8) & 1023) >> ((draw >> 1) & 7))
     cluster.preempt_at = where(seeded, cluster.steps + length, U64.highest)

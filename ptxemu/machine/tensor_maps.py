@@ -69,10 +69,10 @@ def address_rule(address: Any) -> Rule:
 def rules(geometry: Geometry) -> Iterator[Rule]:
     """What `cuTensorMapEncodeTiled` demands. Maps that a kernel makes or changes are held to the same when used."""
     for axis, (dim, side) in enumerate(zip(geometry.dims, geometry.box, strict=True)):
-        yield Rule((dim < 1) | (dim > 1 << 32), f"dims[{axis}] must be 1 to 2^32, not {{}}", (dim,))
+        yield Rule((dim < 1) | (dim > (1 << 32)), f"dims[{axis}] must be 1 to 2^32, not {{}}", (dim,))
         yield Rule((side < 1) | (side > 256), f"box[{axis}] must be 1 to 256, not {{}}", (side,))
     for axis, stride in enumerate(geometry.strides):
-        broken = (stride % GRAIN != 0) | (stride >> 40 != 0)
+        broken = (stride % GRAIN != 0) | ((stride >> 40) != 0)
         yield Rule(broken, f"strides[{axis}] must be a multiple of 16 bytes from 0 to below 2^40, not {{}}", (stride,))
     row, swizzle = geometry.box[0] * geometry.element_size, geometry.swizzle
     yield Rule(row % GRAIN != 0, "a row of the box must be a multiple of 16 bytes, not {}", (row,))

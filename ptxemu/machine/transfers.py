@@ -120,7 +120,7 @@ def land_all(cluster: Cluster) -> None:
 
 
 def _is_awaited(transfer: Transfer, state: WarpState, lanes: Value, pending: Value) -> Value:
-    mine = (transfer.barrier == NULL) & (transfer.issuer.pointer == state.pointer) & (transfer.lanes & lanes != 0)
+    mine = (transfer.barrier == NULL) & (transfer.issuer.pointer == state.pointer) & ((transfer.lanes & lanes) != 0)
     return mine & queues.is_awaited(transfer.group, state.bulk_group[jit.trailing_zeros(transfer.lanes)], pending)
 
 

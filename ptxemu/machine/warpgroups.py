@@ -112,7 +112,7 @@ def _land_oldest(state: WarpState) -> None:
 
 def _is_whole(state: WarpState) -> Value:
     shape = state.launch.block_shape
-    return ((state.index | WARPS - 1) + 1) * WARP_SIZE <= shape[0] * shape[1] * shape[2]
+    return ((state.index | (WARPS - 1)) + 1) * WARP_SIZE <= shape[0] * shape[1] * shape[2]
 
 
 def _require_warpgroup(warp: Warp) -> None:

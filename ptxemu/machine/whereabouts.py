@@ -69,7 +69,7 @@ def _in_shared(execution: Execution, warp: Any, space: Space, offset: int, size:
         offset -= rank << RANK_SHIFT
     variables = execution.shared_variables
     place = _in_window("the block's shared memory", execution.launch.shared_bytes, variables, offset, size)
-    is_cut_generic = offset >> 30 == 1
+    is_cut_generic = (offset >> 30) == 1
     return place._replace(hint="a generic address needs `cvta.to.shared` first") if is_cut_generic else place
 
 
@@ -87,9 +87,9 @@ def _nowhere(address: int) -> Whereabouts:
     if address < _NEAR_NULL:
         return Whereabouts(f"a null pointer plus {address}" if address else "a null pointer")
     hint = "is it a pointer cut to 32 bits, or a shared or local address that needs `cvta`?"
-    return Whereabouts("which is in no allocation", hint=hint if address < 1 << 32 else None)
+    return Whereabouts("which is in no allocation", hint=hint if address < (1 << 32) else None)
 
 
 def _signed(offset: int) -> int:
     """A 32-bit address that wrapped below zero reads better as a negative one."""
-    return offset - (1 << 32) if offset >> 31 == 1 else offset
+    return offset - (1 << 32) if (offset >> 31) == 1 else offset

@@ -125,7 +125,7 @@ class _Function:
             return _Parameter()
         if opcode == "mov" and len(values) == 1 and instruction.form.outputs[0].style is Style.VALUE:
             return values[0]
-        if type_ not in _SCALARS | _PAIRS:
+        if type_ not in (_SCALARS | _PAIRS):
             return None
         if opcode in _FOLDED and type_ in ("f32", "f64") and all(isinstance(each, _Constant) for each in values):
             return _Constant(None)

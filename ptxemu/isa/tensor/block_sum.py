@@ -53,7 +53,7 @@ def add_block(adder: Adder, block: Block, a: Factors, b: Factors, sums: Columns)
         fullest.value = jit.maximum(fullest.value, abs(total))
 
     # Aligned, a product is below 4 << kept_bits, so that 16 of them fit 32 bits. C is below 2 << kept_bits.
-    assert len(block.words) * len(block.planes) * 4 << adder.kept_bits <= 1 << 31
+    assert ((len(block.words) * len(block.planes) * 4) << adder.kept_bits) <= (1 << 31)
     overflows = fullest.value > S32.highest - (2 << adder.kept_bits)
     out_of_range = (lowest.value < _LOWEST_IN_F32 - ABSENT // 2) | (highest.value > _HIGHEST_IN_F32)
     with when(jit.any_of(overflows | out_of_range), unlikely=True), jit.for_range(COLUMNS) as column:
@@ -92,7 +92,7 @@ def _in_f64(adder: Adder, block: Block, a: Factors, b: Factors, c: Value, expone
 def _scales(adder: Adder, exponent: Value) -> tuple[Value, Value]:
     """The f32 that aligns a term, and its inverse. Only a block of zeros gets here with too low an exponent."""
     shift = adder.kept_bits - jit.maximum(exponent, _LOWEST_IN_F32)
-    return (BIAS + shift << 23).view(F32), (BIAS - shift << 23).view(F32)
+    return ((BIAS + shift) << 23).view(F32), ((BIAS - shift) << 23).view(F32)
 
 
 def _aligned_products(adder: Adder, block: Block, a: Factors, b: Factors, exponent: Value) -> Value:
@@ -109,7 +109,7 @@ def _result(adder: Adder, products: Value, c: Value, exponent: Value) -> Value:
     # The conversion rounds to nearest. With the bit below the 24 that it keeps cleared, that is down.
     magnitude = abs(total)
     lowered = (magnitude & ~(magnitude >> 24)).to(F32)
-    truncated = (lowered.signed | total & S32.lowest).view(F32) * unit
+    truncated = (lowered.signed | (total & S32.lowest)).view(F32) * unit
     if adder.type.bits == 32:
         return _shortened(adder, truncated)
     # A lowest bit that stands for all that were lost keeps the second rounding honest.
@@ -121,4 +121,4 @@ def _shortened(adder: Adder, value: Value) -> Value:
     """With no more bits than a result has. Callers add zero where it could be -0, which a result never is."""
     if adder.type.bits == 16:
         return widen(narrow(value, HALF), HALF)
-    return (value.unsigned & -1 << SINGLE.fraction_bits - adder.fraction_bits).view(F32)
+    return (value.unsigned & (-1 << (SINGLE.fraction_bits - adder.fraction_bits))).view(F32)

@@ -24,12 +24,12 @@ class Descriptor(NamedTuple):
     def of(low: Any, high: Any) -> Descriptor:
         """From its two 32-bit halves."""
         start, leading, stride = ((field & 0x3FFF) * CHUNK_BYTES for field in (low, low >> 16, high))
-        return Descriptor(start, leading, stride, high >> 17 & 7, high >> 30 & 3)
+        return Descriptor(start, leading, stride, (high >> 17) & 7, (high >> 30) & 3)
 
     @property
     def width_bits(self) -> Any:
         """Modes 0 to 3 have rows of 16 (no swizzle), 128, 64 and 32 bytes."""
-        return 4 + (4 - self.swizzle_mode & 3)
+        return 4 + ((4 - self.swizzle_mode) & 3)
 
     def address(self, outer: Any, byte: Any, *, transposed: bool) -> Any:
         """The shared address of a byte of the matrix's row `outer`, as rows lie in memory.
@@ -45,4 +45,4 @@ class Descriptor(NamedTuple):
         within_width = (1 << width_bits) - 1
         in_atom = ((outer & 7) << width_bits) + (byte & within_width)
         plain = self.start + (outer >> 3) * across + (byte >> width_bits) * along + in_atom
-        return plain ^ ((plain >> 7) - self.base_offset) * CHUNK_BYTES & within_width
+        return plain ^ ((((plain >> 7) - self.base_offset) * CHUNK_BYTES) & within_width)

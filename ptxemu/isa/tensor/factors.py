@@ -29,7 +29,7 @@ def exponents_of(bits: Value, type: PtxType) -> Value:
     """Biased exponents, from the signed bits of an f32 or of its upper half. A subnormal has the type's lowest."""
     lowest = 1 - (SINGLE if type.bits == 32 else format_named(type.name)).bias
     magnitude = bits & bits.type.highest
-    field = magnitude >> bits.type.bits - 9
+    field = magnitude >> (bits.type.bits - 9)
     return where(magnitude == 0, ABSENT, where(field == 0xFF, SPECIAL, jit.maximum(field, lowest + BIAS)))
 
 
@@ -75,7 +75,7 @@ class Packing(NamedTuple):
         if self.planes == 1:
             return (words & ~_IGNORED_IN_TF32 if type.name == "tf32" else words).view(self.unpacked)
         if type.is_float:
-            return widen((words >> bits * plane).to(jit.unsigned(bits)), format_named(type.name))
+            return widen((words >> (bits * plane)).to(jit.unsigned(bits)), format_named(type.name))
         return jit.bit_field(words.signed if type.is_signed else words, bits * plane, bits).signed
 
 
@@ -124,4 +124,4 @@ def _in_pairs(planes: list[Value]) -> list[Value]:
     if len(planes) == 1:
         return [planes[0].signed]
     pairs = zip(planes[::2], planes[1::2], strict=True)
-    return [(low.view(U32) >> 16 | high.view(U32) & 0xFFFF0000).view(S16) for low, high in pairs]
+    return [((low.view(U32) >> 16) | (high.view(U32) & 0xFFFF0000)).view(S16) for low, high in pairs]

@@ -26,10 +26,10 @@ def _rows(warp: Warp, address: Address, count: int, use: Use) -> jit.Array:
     """The host pointer of each row."""
     rendezvous.converge(warp)
     if address.space is Space.GENERIC:
-        elsewhere = (address.value >> SLOT_BITS != SHARED_SLOT) & (count * _ROWS > LANE)
+        elsewhere = ((address.value >> SLOT_BITS) != SHARED_SLOT) & (count * _ROWS > LANE)
         message = f"`{warp.form.opcode}` needs an address in shared memory, not {{:#x}}"
         warp.fault_if(elsewhere, faults.invalid_operand, message, address.value)
-    mask = jit.constant((1 << count * _ROWS) - 1, U32)
+    mask = jit.constant((1 << (count * _ROWS)) - 1, U32)
     return jit.Array.of(access.locate(warp, address, _ROW_BYTES, use, mask=mask))
 
 

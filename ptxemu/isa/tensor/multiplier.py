@@ -105,13 +105,13 @@ def _select(arithmetic: Arithmetic, tile: Value, metadata: Value) -> Value:
         index = column * arithmetic.words + word
         low, high = (jit.load(tile + (index * 8 + offset), U32) for offset in (0, 4))
         if arithmetic.a.type.bits >= 16:
-            choices = (metadata >> word * 4).to(U32)
-            picks = [jit.where(choices & 2 << at == 0, low, high) >> (choices >> at & 1) * 16 for at in (0, 2)]
+            choices = (metadata >> (word * 4)).to(U32)
+            picks = [jit.where((choices & (2 << at)) == 0, low, high) >> (((choices >> at) & 1) * 16) for at in (0, 2)]
         else:
-            choices = (metadata >> word * 8).to(U32)
-            picks = [(low if at < 4 else high) >> (choices >> at & 3) * 8 for at in (0, 2, 4, 6)]
+            choices = (metadata >> (word * 8)).to(U32)
+            picks = [(low if at < 4 else high) >> (((choices >> at) & 3) * 8) for at in (0, 2, 4, 6)]
         unit = 32 // len(picks)
-        placed = [(pick & (1 << unit) - 1) << index * unit for index, pick in enumerate(picks)]
+        placed = [(pick & ((1 << unit) - 1)) << (index * unit) for index, pick in enumerate(picks)]
         jit.store(chosen + index * (ROWS * 4), sum(placed[1:], placed[0]))
     return chosen
 

@@ -28,7 +28,7 @@ def _pieces(warp: Warp, p: Address, stride: Lanes | None, stored: Layout, use: U
     rendezvous.converge(warp)
     rows, columns = stored.shape
     row_bytes = columns * stored.bits // 8
-    pitch = row_bytes if stride is None else stride.to(S64) * stored.bits >> 3
+    pitch = row_bytes if stride is None else (stride.to(S64) * stored.bits) >> 3
     size = min(rows * row_bytes // WARP_SIZE, _WIDEST_ACCESS)
     for start in range(0, rows * row_bytes, WARP_SIZE * size):
         at = (LANE * size + start).to(S64)

@@ -19,7 +19,7 @@ _WIDENED_HALF_NAN = 0x7FFFE000
 def unblended(image: Image, tap: Tap, channel: Value) -> Lanes:
     texel = _texel(image, tap, channel)
     with when(image.normalized_reads):
-        jit.leave(_normalize(texel.signed, (1 << 8 * image.channel_bytes - image.is_signed.to(U32)) - 1))
+        jit.leave(_normalize(texel.signed, (1 << (8 * image.channel_bytes - image.is_signed.to(U32))) - 1))
     return texel
 
 
@@ -43,11 +43,11 @@ def _texel(image: Image, tap: Tap, channel: Value) -> Lanes:
     bits = where(jit.from_bitmask(tap.inside), stored.value, image.border[channel])
     with when(image.is_float & (size == 2)):
         # Unlike a conversion, this leaves a signalling NaN as it is.
-        is_special = bits & HALF.exponent_mask == HALF.exponent_mask
-        special = bits >> 15 << 31 | SINGLE.exponent_mask | (bits & 0x3FF) << 13
+        is_special = (bits & HALF.exponent_mask) == HALF.exponent_mask
+        special = ((bits >> 15) << 31) | SINGLE.exponent_mask | ((bits & 0x3FF) << 13)
         jit.leave(where(is_special, special, jit.widen_half(bits.to(U16)).unsigned))
     spare = where(image.is_signed, 32 - 8 * size, 0)
-    return (bits.signed << spare >> spare).unsigned
+    return ((bits.signed << spare) >> spare).unsigned
 
 
 def _normalize(value: Lanes, largest: Value) -> Lanes:
@@ -62,9 +62,9 @@ def _blend_integers(image: Image, taps: Tap, levels: Value, corners: Value, chan
         tap = taps[level * CORNERS + corner]
         running.value += tap.weight * _texel(image, tap, channel).signed
     total = running.value
-    from_u8 = 257 * total + ONE // 2 >> FRACTION_BITS
-    from_s8 = total + ((total >> 4) + (total >> 12) + 4 >> 3)
-    from_16_bits = total + ONE // 2 >> FRACTION_BITS
+    from_u8 = (257 * total + ONE // 2) >> FRACTION_BITS
+    from_s8 = total + (((total >> 4) + (total >> 12) + 4) >> 3)
+    from_16_bits = (total + ONE // 2) >> FRACTION_BITS
     scaled = where(image.channel_bytes == 2, from_16_bits, where(image.is_signed, from_s8, from_u8))
     return _normalize(scaled, where(image.is_signed, jit.constant(32767, U32), 65535))
 

@@ -76,7 +76,7 @@ def lay_taps(
 
     layer = jit.minimum(layer, jit.maximum(image.layers, 1) - 1)
     with jit.for_range(corner_count(image, gathers | image.filters_texels)) as corner:
-        is_second = [corner >> axis & 1 == 1 for axis in range(AXES)]
+        is_second = [((corner >> axis) & 1) == 1 for axis in range(AXES)]
         aim(taps[corner], image, level, layer, list(map(where, is_second, seconds, firsts)))
         _weigh(taps[corner], level_weight, list(fractions), is_second)
 
@@ -93,7 +93,7 @@ def _neighbours(
     position = where(gathers | image.filters_texels, between, nearest) + offset * ONE
     position = where((mode == Addressing.CLAMP) & ~gathers, jit.clamp(position, 0, (size - 1) * ONE), position)
     first = position >> FRACTION_BITS
-    return [_address(mode, size, first), _address(mode, size, first + 1), position & ONE - 1]
+    return [_address(mode, size, first), _address(mode, size, first + 1), position & (ONE - 1)]
 
 
 def _in_texels(image: Image, mode: Value, size: Lanes, coordinate: Lanes) -> Lanes:
@@ -127,7 +127,7 @@ def _weigh(tap: Tap, level_weight: Lanes, fractions: list[Lanes], is_second: lis
     """Split the level's weight between planes, then columns, then rows. Each split rounds, and loses nothing."""
 
     def split(whole: Lanes, fraction: Lanes, takes_rounded_share: Value) -> Lanes:
-        share = whole * fraction + ONE // 2 >> FRACTION_BITS
+        share = (whole * fraction + ONE // 2) >> FRACTION_BITS
         return where(takes_rounded_share, share, whole - share)
 
     (a, b, c), (right, up, back) = fractions, is_second

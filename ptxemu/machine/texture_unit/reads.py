@@ -50,8 +50,8 @@ def sample(state: WarpState, request: Request) -> list[Lanes]:
         _require_filterable(state, lanes, image)
 
         position = jit.truncate_in_range(detail * ONE)
-        position = where(image.filters_levels, position, position + ONE // 2 & -ONE)
-        first, fraction = (position >> FRACTION_BITS).unsigned, position & ONE - 1
+        position = where(image.filters_levels, position, (position + ONE // 2) & -ONE)
+        first, fraction = (position >> FRACTION_BITS).unsigned, position & (ONE - 1)
         levels, taps = image.filters_levels.to(U32) + 1, new_taps(2 * CORNERS)
         with jit.for_range(levels) as index:
             level, weight = jit.minimum(first + index, last), where(index == 0, ONE - fraction, fraction)
