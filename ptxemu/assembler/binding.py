@@ -18,6 +18,7 @@ from ptxemu.isa.signature import Slot, Syntax
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS, frame_base, shared_base
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import U32, U64
+from ptxemu.machine.memory.spaces import Space
 from ptxemu.machine.program import (
     Binding,
     Flow,
@@ -30,7 +31,6 @@ from ptxemu.machine.program import (
     SourceLine,
     Style,
 )
-from ptxemu.machine.spaces import Space
 from ptxemu.source import Position
 from ptxemu.syntax import nodes
 

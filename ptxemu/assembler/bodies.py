@@ -15,8 +15,8 @@ from ptxemu.assembler.propagation import mark_constants
 from ptxemu.assembler.symbols import Body, Function, Label, RegisterGroup, Scope, Variable, make_register
 from ptxemu.errors import AssemblyError, UnsupportedError
 from ptxemu.jit import BOOL, round_up
+from ptxemu.machine.memory.spaces import Space
 from ptxemu.machine.program import Flow, Instruction, Placed, Register, SourceLine
-from ptxemu.machine.spaces import Space
 from ptxemu.source import Position
 from ptxemu.syntax import nodes
 

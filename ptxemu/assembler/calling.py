@@ -17,8 +17,8 @@ from ptxemu.assembler.symbols import Body, Function, Label, Prototype, RegisterG
 from ptxemu.errors import AssemblyError, UnsupportedError
 from ptxemu.isa.special_registers import frame_base, stack_top
 from ptxemu.jit import U16, unsigned
+from ptxemu.machine.memory.spaces import Space
 from ptxemu.machine.program import Register
-from ptxemu.machine.spaces import Space
 from ptxemu.machine.warp import Lanes, Warp
 from ptxemu.source import Position
 from ptxemu.syntax import nodes

@@ -9,7 +9,7 @@ from ptxemu.assembler.operands import find_symbol
 from ptxemu.assembler.symbols import Function, Scope, Variable
 from ptxemu.errors import AssemblyError
 from ptxemu.isa.types import PtxType
-from ptxemu.machine.spaces import Space, to_generic
+from ptxemu.machine.memory.spaces import Space, to_generic
 from ptxemu.syntax import nodes
 
 

@@ -18,8 +18,8 @@ from ptxemu.assembler.symbols import Body, Label, Variable
 from ptxemu.errors import AssemblyError
 from ptxemu.jit import round_up
 from ptxemu.machine.flow import FlowGraph
+from ptxemu.machine.memory.spaces import RESERVED_SHARED_BYTES, Space
 from ptxemu.machine.program import Flow, Function, Instruction, Named, Operand, Placed, Program, Register
-from ptxemu.machine.spaces import RESERVED_SHARED_BYTES, Space
 from ptxemu.machine.state import HOST_CACHE_LINE, WARP_SIZE, Frame
 
 

@@ -15,7 +15,7 @@ from ptxemu.assembler.symbols import AlreadyReported, Function, Opaque, Scope, V
 from ptxemu.assembler.targets import read_target
 from ptxemu.errors import AssemblyError, UnsupportedError
 from ptxemu.jit import round_up
-from ptxemu.machine.spaces import FIRST_GLOBAL_SLOT, SLOT_BITS, Space
+from ptxemu.machine.memory.spaces import FIRST_GLOBAL_SLOT, SLOT_BITS, Space
 from ptxemu.source import Source, file_name
 from ptxemu.syntax import nodes, parse
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from ptxemu.errors import AssemblyError, UnsupportedError
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import U64
+from ptxemu.machine.memory.spaces import CODE_BASE, FUNCTION_SPACING, Space
 from ptxemu.machine.program import Instruction, Placed, Register
-from ptxemu.machine.spaces import CODE_BASE, FUNCTION_SPACING, Space
 from ptxemu.source import Position
 from ptxemu.syntax import nodes
 

@@ -7,7 +7,7 @@ from ptxemu.assembler.symbols import Prototype, Variable
 from ptxemu.errors import AssemblyError, UnsupportedError, did_you_mean
 from ptxemu.isa.types import DECLARABLE, TYPES
 from ptxemu.jit import round_up
-from ptxemu.machine.spaces import Space
+from ptxemu.machine.memory.spaces import Space
 from ptxemu.syntax import nodes
 
 _SPACES = {"reg": None, **{word: Space(word) for word in ("global", "shared", "local", "const", "param")}}

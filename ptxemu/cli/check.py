@@ -10,7 +10,7 @@ from ptxemu.errors import Error, UnsupportedError
 from ptxemu.launch.executable import Executable
 from ptxemu.launch.kernel import executable_of
 from ptxemu.launch.module import assembly_of
-from ptxemu.machine.spaces import RESERVED_SHARED_BYTES
+from ptxemu.machine.memory.spaces import RESERVED_SHARED_BYTES
 
 
 @click.command()

@@ -10,7 +10,7 @@ from ptxemu.cli.ending import Ending
 from ptxemu.debugger.console import Console, Quit
 from ptxemu.debugger.session import Debugger, Stop
 from ptxemu.errors import KernelFault, LaunchError
-from ptxemu.machine.execution import Execution
+from ptxemu.machine.host.execution import Execution
 from ptxemu.recipes import options
 from ptxemu.recipes.launch import Launch
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ptxemu.errors import KernelFault
-from ptxemu.machine.execution import Execution
+from ptxemu.machine.host.execution import Execution
 from ptxemu.recipes.launch import Launch
 
 

@@ -11,7 +11,7 @@ import click
 from ptxemu.cli import terminal
 from ptxemu.errors import KernelFault, LaunchError
 from ptxemu.files import replace_file
-from ptxemu.machine.execution import Execution
+from ptxemu.machine.host.execution import Execution
 from ptxemu.machine.observer import Observer
 from ptxemu.observers.trace.request import Trace
 from ptxemu.recipes.launch import Launch

@@ -13,8 +13,8 @@ from ptxemu.debugger.focus import Held
 from ptxemu.debugger.places import integer
 from ptxemu.debugger.session import Debugger, Stop
 from ptxemu.errors import LaunchError, did_you_mean
-from ptxemu.machine.execution import Execution
 from ptxemu.machine.faults import lanes_in, spell_numbers
+from ptxemu.machine.host.execution import Execution
 from ptxemu.machine.program import Instruction
 
 _ALIASES = {

@@ -15,7 +15,7 @@ from ptxemu.debugger.triggers import Who
 from ptxemu.debugger.warps import Path, WarpView, resident_warps
 from ptxemu.errors import LaunchError
 from ptxemu.machine.faults import lanes_in, spell_numbers
-from ptxemu.machine.spaces import SLOT_BITS, WINDOW_BASES, Space
+from ptxemu.machine.memory.spaces import SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE
 from ptxemu.observers.listing import Listing
 from ptxemu.observers.values import LARGEST_DECIMAL_BITS, as_list, fold, spell

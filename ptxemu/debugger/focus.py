@@ -15,15 +15,15 @@ from ptxemu.errors import LaunchError, did_you_mean
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import BOOL
 from ptxemu.machine.faults import lanes_in
-from ptxemu.machine.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, Space
-from ptxemu.machine.thread_memory import ThreadMemory
-from ptxemu.machine.whereabouts import describe_address
+from ptxemu.machine.memory.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, Space
+from ptxemu.machine.memory.thread_memory import ThreadMemory
+from ptxemu.machine.memory.whereabouts import describe_address
 from ptxemu.observers.registers import RegisterTypes, element_of, lane_values
 from ptxemu.options import whole_number
 
 if TYPE_CHECKING:
     from ptxemu.launch.executable import Executable
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 
 class Held(NamedTuple):

@@ -15,7 +15,7 @@ from ptxemu.errors import KernelFault
 
 if TYPE_CHECKING:
     from ptxemu.launch.storage import Storage
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
     from ptxemu.machine.observer import Observer
 
 # Ctrl-C is noticed between slices.

@@ -19,15 +19,15 @@ from ptxemu.launch.kernel import Kernel, Result, executable_of, result_of
 from ptxemu.launch.preparation import Options, prepare
 from ptxemu.launch.shapes import ShapeLike
 from ptxemu.machine.faults import lanes_in
-from ptxemu.machine.residents import Shape
-from ptxemu.machine.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS
+from ptxemu.machine.host.residents import Shape
+from ptxemu.machine.memory.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE
 from ptxemu.observers.registers import RegisterTypes
 from ptxemu.observers.steps import BlockLike, block_in, number_below
 from ptxemu.options import check_type, whole_number
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 _BYTE = np.dtype(np.uint8)
 

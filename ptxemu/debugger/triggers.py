@@ -15,16 +15,16 @@ import numpy as np
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, NULL, POINTER, U8, U32, U64, Field, Link, Struct, Value, Variable, when
-from ptxemu.machine.access import window_at
-from ptxemu.machine.memory import Bytes, host_address
+from ptxemu.machine.memory.access import window_at
+from ptxemu.machine.memory.allocations import Bytes, host_address
+from ptxemu.machine.memory.spaces import Space
 from ptxemu.machine.observer import Access, Observer, Use
 from ptxemu.machine.program import Flow, Form
-from ptxemu.machine.spaces import Space
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE, Block, Frame, Launch, ObserverSlot, Step, WarpState
 from ptxemu.machine.warp import Lanes, Warp, lane_set
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 ANY = NEVER = U64.highest
 _COMPARED_AT_ONCE = 64

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from ptxemu.debugger.triggers import Who
 from ptxemu.errors import LaunchError, did_you_mean
 from ptxemu.isa.types import PtxType
-from ptxemu.machine import deadlock, mbarriers
+from ptxemu.machine.asynchronous import mbarriers
 from ptxemu.machine.faults import lanes_in
-from ptxemu.machine.memory import host_bytes
+from ptxemu.machine.host import deadlock
+from ptxemu.machine.host.residents import Shape
+from ptxemu.machine.memory.allocations import host_bytes
 from ptxemu.machine.program import Register
-from ptxemu.machine.residents import Shape
 from ptxemu.machine.state import (
     MULTIPLICATION_QUEUE_LENGTH,
     WARP_SIZE,
@@ -30,7 +31,7 @@ from ptxemu.machine.state import (
 from ptxemu.observers.registers import RegisterTypes, frame_bytes
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 
 class Path(NamedTuple):

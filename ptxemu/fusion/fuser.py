@@ -15,10 +15,10 @@ from ptxemu.fusion.context import Row, row_length
 from ptxemu.fusion.planning import Outline
 from ptxemu.fusion.regions import draft_region
 from ptxemu.jit import NULL, POINTER, U64, when
-from ptxemu.machine.execution import Execution
-from ptxemu.machine.loader import Tables
+from ptxemu.machine.host.execution import Execution
+from ptxemu.machine.host.loader import Tables
+from ptxemu.machine.host.residents import Resident
 from ptxemu.machine.program import Program
-from ptxemu.machine.residents import Resident
 from ptxemu.machine.state import ALL_LANES, Step, WarpState
 
 # Costs, in the time of one unfused step. Ratios between them hold better from machine to machine than seconds do.

@@ -13,7 +13,7 @@ from ptxemu.fusion.planning import Outline, is_jump
 from ptxemu.fusion.registers import Registers
 from ptxemu.fusion.regularity import Regular
 from ptxemu.jit import BOOL, U32, U64, Label, Value, Variable, when, where
-from ptxemu.machine.divergence import ready_lanes
+from ptxemu.machine.control.divergence import ready_lanes
 from ptxemu.machine.handlers import execute
 from ptxemu.machine.program import Flow, Instruction, Register, Style
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE, Step, WarpState

@@ -14,8 +14,8 @@ from ptxemu.fusion.context import FusedWarp, HeldOperands, Row
 from ptxemu.jit import BOOL, NULL, U32, Value
 from ptxemu.machine.flow import FlowGraph
 from ptxemu.machine.handlers import execute
+from ptxemu.machine.memory.spaces import Space
 from ptxemu.machine.program import Flow, Instruction, Register
-from ptxemu.machine.spaces import Space
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE, Frame, Step, WarpState
 from ptxemu.machine.warp import Lanes, lane_set
 

@@ -12,8 +12,8 @@ from ptxemu.gpu.driver import call, constant, cuda
 from ptxemu.launch.arguments import Descriptor
 from ptxemu.launch.tensor_map import TensorMap
 from ptxemu.launch.textures import Surface, Texture
-from ptxemu.machine.memory import host_address
-from ptxemu.machine.tensor_maps import ELEMENTS
+from ptxemu.machine.asynchronous.tensor_maps import ELEMENTS
+from ptxemu.machine.memory.allocations import host_address
 from ptxemu.machine.texture_unit.images import AXES, MAX_FILTERED_WIDTH, Geometry
 
 AddressOf = Callable[[NDArray[Any]], int]

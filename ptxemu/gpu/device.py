@@ -21,7 +21,7 @@ from ptxemu.launch.kernel import Kernel, executable_of
 from ptxemu.launch.module import Module
 from ptxemu.launch.preparation import Options
 from ptxemu.launch.shapes import Directives, ShapeLike
-from ptxemu.machine.memory import Allocation, host_address
+from ptxemu.machine.memory.allocations import Allocation, host_address
 
 _DEFAULT_STACK_BYTES = 1024
 # The driver sets this much aside for every thread that the GPU can hold.

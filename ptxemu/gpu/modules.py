@@ -5,7 +5,7 @@ import numpy as np
 from ptxemu.errors import LaunchError
 from ptxemu.gpu.driver import DriverError, call, constant, cuda
 from ptxemu.launch.module import Module, source_of, storage_of
-from ptxemu.machine.memory import Bytes, host_address
+from ptxemu.machine.memory.allocations import Bytes, host_address
 from ptxemu.source import Source
 from ptxemu.syntax import nodes, parse
 

@@ -4,9 +4,11 @@ from ptxemu import jit
 from ptxemu.isa.declaration import instruction
 from ptxemu.isa.load_store import NEWER, PREFETCHES, with_policy
 from ptxemu.jit import U32, where
-from ptxemu.machine import access, copies, faults, queues
+from ptxemu.machine import faults
+from ptxemu.machine.asynchronous import copies, queues
+from ptxemu.machine.memory import access
+from ptxemu.machine.memory.spaces import Address
 from ptxemu.machine.observer import Queue, Use
-from ptxemu.machine.spaces import Address
 from ptxemu.machine.warp import Lanes, Warp, lane_set
 
 _PATTERN = "cp.async.level.space.global{.L2::cache_hint}{.prefetch}"

@@ -12,9 +12,10 @@ from ptxemu.isa.load_store import NEWER, SCOPES, SHARED, with_policy
 from ptxemu.isa.logic import BITWISE
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import BOOL, Value, Variable, where
-from ptxemu.machine import access, faults
+from ptxemu.machine import faults
+from ptxemu.machine.memory import access
+from ptxemu.machine.memory.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, Address, Space
 from ptxemu.machine.observer import Ordering, Use
-from ptxemu.machine.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, Address, Space
 from ptxemu.machine.state import WARP_SIZE
 from ptxemu.machine.warp import Lanes, Reduction, Trait, Warp
 

@@ -12,10 +12,12 @@ from ptxemu.isa.clusters import COMPLETE_TX, Receiver, for_each_transfer
 from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.isa.load_store import with_policy
 from ptxemu.isa.types import PtxType
-from ptxemu.machine import access, faults, queues, transfers
+from ptxemu.machine import faults
+from ptxemu.machine.asynchronous import queues, transfers
+from ptxemu.machine.asynchronous.tensor_maps import GRAIN
+from ptxemu.machine.memory import access
+from ptxemu.machine.memory.spaces import Address
 from ptxemu.machine.observer import Queue, Use
-from ptxemu.machine.spaces import Address
-from ptxemu.machine.tensor_maps import GRAIN
 from ptxemu.machine.warp import Lanes, Trait, Warp
 
 HOPPER: dict[str, Any] = {"sm": 90, "ptx": 8.0}

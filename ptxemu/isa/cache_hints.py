@@ -5,7 +5,7 @@ import struct
 from ptxemu import jit
 from ptxemu.isa.declaration import instruction
 from ptxemu.machine import faults
-from ptxemu.machine.spaces import Address
+from ptxemu.machine.memory.spaces import Address
 from ptxemu.machine.warp import Lanes, Warp
 
 _LINE_BYTES = 128

@@ -11,9 +11,12 @@ from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.isa.movement import check_vector
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import U32, Value, where
-from ptxemu.machine import access, clusters, faults, mbarriers, transfers
+from ptxemu.machine import faults
+from ptxemu.machine.asynchronous import mbarriers, transfers
+from ptxemu.machine.control import clusters
+from ptxemu.machine.memory import access
+from ptxemu.machine.memory.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
 from ptxemu.machine.observer import Ordering, Use
-from ptxemu.machine.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
 from ptxemu.machine.state import Transfer
 from ptxemu.machine.warp import Lanes, Warp, lane_set
 

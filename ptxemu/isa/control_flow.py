@@ -3,11 +3,13 @@
 from ptxemu import jit
 from ptxemu.isa.declaration import instruction
 from ptxemu.jit import U32, Variable, where
-from ptxemu.machine import access, calls, divergence, faults, lifecycle
+from ptxemu.machine import faults
+from ptxemu.machine.control import calls, divergence, lifecycle
 from ptxemu.machine.handlers import Indexable
+from ptxemu.machine.memory import access
+from ptxemu.machine.memory.spaces import Address
 from ptxemu.machine.observer import Use
 from ptxemu.machine.program import Flow
-from ptxemu.machine.spaces import Address
 from ptxemu.machine.state import WARP_SIZE
 from ptxemu.machine.warp import Lanes, Warp
 

@@ -20,7 +20,7 @@ from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.isa.floating import NEWER_EXTREMES, ROUNDINGS, extreme
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import F64, where
-from ptxemu.machine.tensor_maps import NAN_FILL
+from ptxemu.machine.asynchronous.tensor_maps import NAN_FILL
 from ptxemu.machine.warp import Lanes
 
 HALVES = "f16 f16x2"

@@ -5,9 +5,9 @@ from typing import Any
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.types import BITS, BYTES, FLOATS, INTEGERS, PtxType
 from ptxemu.jit import U64
-from ptxemu.machine import access
+from ptxemu.machine.memory import access
+from ptxemu.machine.memory.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
 from ptxemu.machine.observer import WEAK, Ordering
-from ptxemu.machine.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
 from ptxemu.machine.warp import Lanes, Trait, Warp
 
 SCOPES = "cta cluster gpu sys"

@@ -6,10 +6,13 @@ from ptxemu import jit
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.load_store import SHARED
 from ptxemu.jit import U32, U64, Value, Variable, when, where
-from ptxemu.machine import access, clusters, divergence, faults, mbarriers, transfers
-from ptxemu.machine.mbarriers import MOST, Change
+from ptxemu.machine import faults
+from ptxemu.machine.asynchronous import mbarriers, transfers
+from ptxemu.machine.asynchronous.mbarriers import MOST, Change
+from ptxemu.machine.control import clusters, divergence
+from ptxemu.machine.memory import access
+from ptxemu.machine.memory.spaces import Address, Space
 from ptxemu.machine.observer import WEAK, Ordering, Use
-from ptxemu.machine.spaces import Address, Space
 from ptxemu.machine.state import WARP_SIZE, WarpState
 from ptxemu.machine.warp import Lanes, Warp, for_each_value, lane_set
 

@@ -3,8 +3,8 @@
 from ptxemu.isa.declaration import instruction
 from ptxemu.jit import U64, minimum, where
 from ptxemu.machine import faults
+from ptxemu.machine.memory.spaces import Space
 from ptxemu.machine.program import Flow
-from ptxemu.machine.spaces import Space
 from ptxemu.machine.warp import Lanes, Warp
 
 _LONGEST_SLEEP_NANOSECONDS = 1_000_000

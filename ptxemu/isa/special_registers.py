@@ -7,7 +7,7 @@ from ptxemu import jit
 from ptxemu.isa.declaration import Since
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import U32, U64, Value
-from ptxemu.machine.spaces import RANK_SHIFT, RESERVED_SHARED_BYTES
+from ptxemu.machine.memory.spaces import RANK_SHIFT, RESERVED_SHARED_BYTES
 from ptxemu.machine.warp import LANE_BIT, Lanes, Warp
 
 Reader = Callable[[Warp], Lanes]

@@ -3,7 +3,8 @@
 from ptxemu.isa.declaration import instruction
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import U32, U64
-from ptxemu.machine import calls, faults
+from ptxemu.machine import faults
+from ptxemu.machine.control import calls
 from ptxemu.machine.warp import Lanes, Warp
 
 

@@ -10,15 +10,16 @@ from ptxemu.isa.movement import check_vector
 from ptxemu.isa.texture import QUERIES, check_lengths, dimensions, extent
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import BOOL, S32, U32, U64, Value, Variable, where
-from ptxemu.machine import access, faults
+from ptxemu.machine import faults
+from ptxemu.machine.memory import access
+from ptxemu.machine.memory.spaces import Address, Space
 from ptxemu.machine.observer import Use
-from ptxemu.machine.spaces import Address, Space
 from ptxemu.machine.state import WARP_SIZE, WarpState
 from ptxemu.machine.texture_unit.images import AXES, Geometry, each_image, require_geometry
 from ptxemu.machine.warp import Lanes, Warp, fault, lane_set
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 
 def _check(geometry: str, at_length: int, type: PtxType, vec: int) -> str | None:

@@ -2,7 +2,7 @@
 
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.load_store import SCOPES
-from ptxemu.machine import barriers
+from ptxemu.machine.control import barriers
 from ptxemu.machine.state import BARRIERS_PER_BLOCK, WARP_SIZE
 from ptxemu.machine.warp import Lanes, Trait, Warp
 

@@ -11,15 +11,17 @@ from numpy.typing import NDArray
 from ptxemu import jit
 from ptxemu.isa.declaration import instruction
 from ptxemu.jit import S64, U64
-from ptxemu.machine import faults, heap, printing
-from ptxemu.machine.spaces import Space
+from ptxemu.machine import faults
+from ptxemu.machine.host import printing
+from ptxemu.machine.memory import heap
+from ptxemu.machine.memory.spaces import Space
+from ptxemu.machine.memory.thread_memory import ThreadMemory
+from ptxemu.machine.memory.whereabouts import describe_address
 from ptxemu.machine.state import WARP_SIZE, Frame
-from ptxemu.machine.thread_memory import ThreadMemory
 from ptxemu.machine.warp import Lanes, Trait, Warp
-from ptxemu.machine.whereabouts import describe_address
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 
 @instruction("<extern vprintf>", "count:s32 = format:u64, values:u64")

@@ -13,11 +13,14 @@ from ptxemu.isa.load_store import SCOPES, with_policy
 from ptxemu.isa.proxy_fences import check_map_size
 from ptxemu.isa.types import TYPES
 from ptxemu.jit import NULL, U32, Value, where
-from ptxemu.machine import access, boxes, faults, rendezvous, tensor_maps, transfers
+from ptxemu.machine import faults
+from ptxemu.machine.asynchronous import boxes, tensor_maps, transfers
+from ptxemu.machine.asynchronous.tensor_maps import ELEMENTS, MAX_RANK, SWIZZLES, Record
+from ptxemu.machine.control import rendezvous
+from ptxemu.machine.memory import access
+from ptxemu.machine.memory.spaces import Address
 from ptxemu.machine.observer import Use
-from ptxemu.machine.spaces import Address
 from ptxemu.machine.state import Box, Transfer
-from ptxemu.machine.tensor_maps import ELEMENTS, MAX_RANK, SWIZZLES, Record
 from ptxemu.machine.warp import LANE, Lanes, Trait, Warp
 
 _TENSOR: dict[str, Any] = {"dim": "1d 2d 3d 4d 5d", "check": check_route, **HOPPER}

@@ -9,7 +9,7 @@ from ptxemu.isa.declaration import Since, Unsupported, instruction, unsupported
 from ptxemu.isa.movement import pack
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import BOOL, F32, U32
-from ptxemu.machine.spaces import Address
+from ptxemu.machine.memory.spaces import Address
 from ptxemu.machine.state import WARP_SIZE
 from ptxemu.machine.texture_unit import reads
 from ptxemu.machine.texture_unit.images import Geometry

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ptxemu import jit
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.jit import U32, Value, Variable, where
-from ptxemu.machine.rendezvous import meet
+from ptxemu.machine.control.rendezvous import meet
 from ptxemu.machine.state import WARP_SIZE
 from ptxemu.machine.warp import LANE, Lanes, Warp, for_each_value, lane_set
 

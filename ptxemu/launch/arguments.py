@@ -15,8 +15,8 @@ from ptxemu import limits
 from ptxemu.errors import LaunchError
 from ptxemu.isa.types import TYPES
 from ptxemu.launch.arrays import ArrayPlacer, Pointer, as_array
-from ptxemu.machine.memory import Allocation, Memory
-from ptxemu.machine.spaces import PARAM_SLOT
+from ptxemu.machine.memory.allocations import Allocation, Memory
+from ptxemu.machine.memory.spaces import PARAM_SLOT
 
 ADDRESS_BYTES = 8
 

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from ptxemu.errors import LaunchError
-from ptxemu.machine.memory import Allocation, host_address
+from ptxemu.machine.memory.allocations import Allocation, host_address
 
 
 class Pointer:

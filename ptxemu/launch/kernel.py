@@ -11,7 +11,7 @@ from ptxemu.launch.arguments import Parameter
 from ptxemu.launch.executable import Executable
 from ptxemu.launch.preparation import Options, prepare
 from ptxemu.launch.shapes import ShapeLike
-from ptxemu.machine.execution import Execution
+from ptxemu.machine.host.execution import Execution
 from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.options import check_type
 

@@ -16,7 +16,7 @@ from ptxemu.jit import default_float_mode
 from ptxemu.launch.executable import Executable
 from ptxemu.launch.kernel import Kernel
 from ptxemu.launch.storage import Storage
-from ptxemu.machine.heap import Heap
+from ptxemu.machine.memory.heap import Heap
 from ptxemu.options import check_type
 from ptxemu.source import Source
 from ptxemu.syntax import decode_source, read_source

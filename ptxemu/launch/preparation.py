@@ -19,11 +19,11 @@ from ptxemu.launch import shapes
 from ptxemu.launch.arguments import pass_arguments
 from ptxemu.launch.executable import Executable
 from ptxemu.launch.shapes import ShapeLike
-from ptxemu.machine.execution import Configuration, Execution
-from ptxemu.machine.memory import Allocation, Memory
+from ptxemu.machine.host.execution import Configuration, Execution
+from ptxemu.machine.host.residents import Shape
+from ptxemu.machine.memory.allocations import Allocation, Memory
+from ptxemu.machine.memory.spaces import RESERVED_SHARED_BYTES
 from ptxemu.machine.observer import Observer
-from ptxemu.machine.residents import Shape
-from ptxemu.machine.spaces import RESERVED_SHARED_BYTES
 from ptxemu.machine.state import WARP_SIZE
 from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.options import check_type, whole_number

@@ -8,7 +8,7 @@ from typing import Any
 
 from ptxemu.chips import Chip
 from ptxemu.errors import LaunchError
-from ptxemu.machine.residents import Shape
+from ptxemu.machine.host.residents import Shape
 from ptxemu.options import whole_number
 
 ShapeLike = int | Sequence[int]

@@ -6,10 +6,10 @@ import numpy as np
 
 from ptxemu.assembler.modules import ModuleAssembler
 from ptxemu.assembler.symbols import Variable
-from ptxemu.machine.heap import Heap
-from ptxemu.machine.memory import Allocation, Bytes, Memory
-from ptxemu.machine.residents import zeroed_pages
-from ptxemu.machine.spaces import CONST_SLOT, SLOT_BITS, Space
+from ptxemu.machine.host.residents import zeroed_pages
+from ptxemu.machine.memory.allocations import Allocation, Bytes, Memory
+from ptxemu.machine.memory.heap import Heap
+from ptxemu.machine.memory.spaces import CONST_SLOT, SLOT_BITS, Space
 
 _LAZY_FROM_BYTES = 1 << 20
 

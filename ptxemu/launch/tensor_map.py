@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from ptxemu.errors import LaunchError, did_you_mean
 from ptxemu.launch.arguments import Descriptor
 from ptxemu.launch.arrays import as_array
-from ptxemu.machine import tensor_maps
-from ptxemu.machine.memory import Memory
-from ptxemu.machine.tensor_maps import ELEMENT_SIZES, ELEMENTS, MAX_RANK, SWIZZLES, Geometry, Record, Rule
+from ptxemu.machine.asynchronous import tensor_maps
+from ptxemu.machine.asynchronous.tensor_maps import ELEMENT_SIZES, ELEMENTS, MAX_RANK, SWIZZLES, Geometry, Record, Rule
+from ptxemu.machine.memory.allocations import Memory
 
 _LARGEST_BOX = 228 << 10
 _BY_DTYPE = {"int32": "s32", "int64": "s64", "float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ptxemu.errors import LaunchError, did_you_mean
 from ptxemu.launch.arguments import Descriptor
 from ptxemu.launch.arrays import as_array
-from ptxemu.machine.memory import Memory, host_address
+from ptxemu.machine.memory.allocations import Memory, host_address
 from ptxemu.machine.texture_unit.images import (
     AXES,
     CHANNELS,

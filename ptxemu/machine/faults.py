@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from ptxemu.errors import FaultKind, KernelFault
+from ptxemu.machine.memory.spaces import Space
+from ptxemu.machine.memory.whereabouts import describe_address
 from ptxemu.machine.observer import Use
 from ptxemu.machine.origins import OriginalFiles
-from ptxemu.machine.spaces import Space
 from ptxemu.machine.state import WARP_SIZE, Block, Frame
-from ptxemu.machine.whereabouts import describe_address
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 _CALLERS_SHOWN = 8
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Protocol
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, U32, Type, Value, otherwise, when, where
+from ptxemu.machine.memory.spaces import Address
 from ptxemu.machine.observer import Observers
 from ptxemu.machine.program import Binding, Form, OperandKind, Style
-from ptxemu.machine.spaces import Address
 from ptxemu.machine.state import WARP_SIZE, Step, WarpState
 from ptxemu.machine.warp import Lanes, Trait, Warp, lane_set
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from ptxemu import jit
 from ptxemu.jit import POINTER, Value
-from ptxemu.machine.spaces import Address
+from ptxemu.machine.memory.spaces import Address
 from ptxemu.machine.state import Block, Box, Callee, Cluster, Frame, Launch, ObserverSlot, Transfer, WarpState
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
     from ptxemu.machine.warp import Warp
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ptxemu.chips import H100, Chip
 from ptxemu.jit import Type, Value
-from ptxemu.machine.spaces import Space
+from ptxemu.machine.memory.spaces import Space
 from ptxemu.source import Position, Source
 
 if TYPE_CHECKING:

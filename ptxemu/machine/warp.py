@@ -9,9 +9,9 @@ from typing import NamedTuple, NoReturn
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, NULL, U32, Value, Variable, when
+from ptxemu.machine.memory.spaces import Space
 from ptxemu.machine.observer import Observers
 from ptxemu.machine.program import Form
-from ptxemu.machine.spaces import Space
 from ptxemu.machine.state import WARP_SIZE, Block, Cluster, Frame, Launch, Step, WarpState
 
 Lanes = Value

@@ -2,9 +2,9 @@
 
 from ptxemu import jit
 from ptxemu.jit import U8, U32, U64, Value, Variable, where
+from ptxemu.machine.memory.spaces import FIRST_GLOBAL_SLOT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.machine.observer import Access
 from ptxemu.machine.program import Form
-from ptxemu.machine.spaces import FIRST_GLOBAL_SLOT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.machine.state import WARP_SIZE
 from ptxemu.machine.warp import LANE, Lanes, lane_set
 

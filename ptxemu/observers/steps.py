@@ -6,8 +6,8 @@ from typing import Any
 
 from ptxemu.errors import LaunchError
 from ptxemu.jit import Value
+from ptxemu.machine.host.residents import Shape
 from ptxemu.machine.program import Flow
-from ptxemu.machine.residents import Shape
 from ptxemu.machine.warp import Warp
 
 BlockLike = int | Sequence[int]

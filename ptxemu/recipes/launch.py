@@ -19,7 +19,7 @@ from ptxemu.launch.arguments import ADDRESS_BYTES, Parameter
 from ptxemu.launch.kernel import executable_of
 from ptxemu.launch.module import Module, source_of, storage_of
 from ptxemu.launch.preparation import Options, prepare
-from ptxemu.machine.execution import Execution
+from ptxemu.machine.host.execution import Execution
 from ptxemu.machine.observer import Observer
 from ptxemu.observers.sanitizer.options import KINDS, Checks
 from ptxemu.recipes import options

@@ -16,7 +16,7 @@ from ptxemu.jit import U64, Field, Struct
 from ptxemu.launch import evaluation
 from ptxemu.launch.executable import Executable
 from ptxemu.launch.preparation import observing_every_launch
-from ptxemu.machine.memory import host_address
+from ptxemu.machine.memory.allocations import host_address
 from ptxemu.machine.observer import Observer
 from ptxemu.machine.program import Instruction
 from ptxemu.machine.state import ObserverSlot
@@ -25,7 +25,7 @@ from ptxemu.source import Source, printable
 from ptxemu.tables import in_columns
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 
 class Tally(Struct):

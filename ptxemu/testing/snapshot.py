@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ptxemu.errors import LaunchError
 from ptxemu.launch.arrays import as_array
-from ptxemu.machine.memory import host_address
+from ptxemu.machine.memory.allocations import host_address
 
 
 class _View(NamedTuple):

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from ptxemu.errors import LaunchError, UnsupportedError
 from ptxemu.launch.arguments import Descriptor
 from ptxemu.launch.tensor_map import TensorMap
-from ptxemu.machine.memory import Memory
-from ptxemu.machine.tensor_maps import ELEMENT_SIZES, ELEMENTS
+from ptxemu.machine.asynchronous.tensor_maps import ELEMENT_SIZES, ELEMENTS
+from ptxemu.machine.memory.allocations import Memory
 
 Named = tuple[str, Any]
 

@@ -6,7 +6,7 @@ import pytest
 
 import ptxemu
 from ptxemu.launch.kernel import executable_of
-from ptxemu.machine.worker import Worker
+from ptxemu.machine.host.worker import Worker
 from tests.commands import PROGRAMS
 from tests.kernels import kernel
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from ptxemu.assembler.contraction.dataflow import find_writers
 from ptxemu.floats.formats import format_named
 from ptxemu.machine.flow import FlowGraph
+from ptxemu.machine.memory.spaces import Space
 from ptxemu.machine.program import Flow, Instruction, Operand, Style
-from ptxemu.machine.spaces import Space
 
 _ROUNDINGS = {"rn", "rz", "rm", "rp"}
 _SCALARS = {"f16", "bf16", "f32", "f64"}

@@ -8,9 +8,11 @@ from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.isa.tensor.layouts import MOVED_MATRIX, Layout
 from ptxemu.isa.tensor.tiles import joined, shuffle
 from ptxemu.jit import U32, Value
-from ptxemu.machine import access, faults, rendezvous
+from ptxemu.machine import faults
+from ptxemu.machine.control import rendezvous
+from ptxemu.machine.memory import access
+from ptxemu.machine.memory.spaces import SHARED_SLOT, SLOT_BITS, Address, Space
 from ptxemu.machine.observer import Use
-from ptxemu.machine.spaces import SHARED_SLOT, SLOT_BITS, Address, Space
 from ptxemu.machine.warp import LANE, Lanes, Warp
 
 _ROWS, _ROW_BYTES = 8, 16

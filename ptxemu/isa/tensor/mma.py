@@ -5,7 +5,7 @@ from ptxemu.isa.declaration import instruction, unsupported
 from ptxemu.isa.tensor import notation, tiles
 from ptxemu.isa.tensor.products import FAMILIES, Product, dimensions
 from ptxemu.isa.types import PtxType
-from ptxemu.machine import rendezvous
+from ptxemu.machine.control import rendezvous
 from ptxemu.machine.warp import Lanes, Warp
 
 

@@ -9,9 +9,9 @@ from ptxemu.isa.tensor.descriptors import CHUNK_BYTES, Descriptor
 from ptxemu.isa.tensor.factors import ROWS
 from ptxemu.isa.tensor.tiles import shuffle
 from ptxemu.jit import BOOL, U32, Value, Variable, when
-from ptxemu.machine import access
+from ptxemu.machine.memory import access
+from ptxemu.machine.memory.spaces import Address, Space
 from ptxemu.machine.observer import Use
-from ptxemu.machine.spaces import Address, Space
 from ptxemu.machine.state import WARP_SIZE, WarpState
 from ptxemu.machine.warp import Warp
 

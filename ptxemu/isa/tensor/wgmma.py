@@ -1,6 +1,7 @@
 """`wgmma`: the four warps of a warpgroup multiply asynchronously, 16 rows each, with B in shared memory.
 
-An instruction only fills in an entry of the queue in `machine/warpgroups.py`. `_land` does the work, at the wait.
+An instruction only fills in an entry of the queue in `machine/asynchronous/warpgroups.py`. `_land` does the work, at
+the wait.
 """
 
 import functools
@@ -18,7 +19,8 @@ from ptxemu.isa.tensor.products import FAMILIES, Family, Product, dimensions
 from ptxemu.isa.tensor.shared_tiles import Source
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import U32, Value, where
-from ptxemu.machine import rendezvous, warpgroups
+from ptxemu.machine.asynchronous import warpgroups
+from ptxemu.machine.control import rendezvous
 from ptxemu.machine.handlers import Indexable, read_register, write_register
 from ptxemu.machine.observer import Queue
 from ptxemu.machine.state import Multiplication, WarpState

@@ -12,9 +12,10 @@ from ptxemu.isa.tensor.notation import fragment
 from ptxemu.isa.tensor.products import FAMILIES, Family, Product, dimensions, product_named
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import S64, U32
-from ptxemu.machine import access, rendezvous
+from ptxemu.machine.control import rendezvous
+from ptxemu.machine.memory import access
+from ptxemu.machine.memory.spaces import Address
 from ptxemu.machine.observer import Use
-from ptxemu.machine.spaces import Address
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE
 from ptxemu.machine.warp import LANE, Lanes, Warp
 

@@ -17,7 +17,7 @@ from ptxemu.machine.state import WarpState
 from ptxemu.machine.warp import Lanes, fault, for_each_value
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 FIRST_HANDLE = 0x7E00_0000
 """Far from small numbers and from addresses, so that neither passes for a handle."""

@@ -11,10 +11,10 @@ from ptxemu import jit
 from ptxemu.jit import U32, U64, Field, Link, Records, Struct, Value, when, where
 from ptxemu.machine.faults import lanes_in
 from ptxemu.machine.handlers import FrameOperands
-from ptxemu.machine.memory import host_address
+from ptxemu.machine.host.residents import zeroed_pages
+from ptxemu.machine.memory.allocations import host_address
 from ptxemu.machine.observer import Access, Observer, Use
 from ptxemu.machine.program import Flow, Form
-from ptxemu.machine.residents import zeroed_pages
 from ptxemu.machine.state import WARP_SIZE, ObserverSlot, WarpState
 from ptxemu.machine.warp import Lanes, Warp, lane_set
 from ptxemu.observers import banks
@@ -23,7 +23,7 @@ from ptxemu.observers.profile.table import BankConflict, LineProfile, Profile
 from ptxemu.observers.steps import lanes_taking_part
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 
 class Runs(Struct):

@@ -19,7 +19,7 @@ from ptxemu.source import Source, printable
 
 if TYPE_CHECKING:
     from ptxemu.errors import KernelFault
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 _WHOLE_FILE_UP_TO = 2000
 _LINES_AROUND = 3

@@ -13,7 +13,7 @@ from ptxemu.machine.warp import Warp
 from ptxemu.observers.steps import BlockLike, block_in, number_below
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 _STRETCHES_KEPT = 1000
 

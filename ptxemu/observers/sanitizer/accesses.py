@@ -2,10 +2,11 @@
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, U8, U32, U64, Value, when, where
-from ptxemu.machine import boxes, handlers
+from ptxemu.machine import handlers
+from ptxemu.machine.asynchronous import boxes
+from ptxemu.machine.memory.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.machine.observer import WEAK, Access, Use
 from ptxemu.machine.program import Form, Style
-from ptxemu.machine.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.machine.state import WARP_SIZE, Box
 from ptxemu.machine.warp import Lanes, Warp, lane_set
 from ptxemu.observers.sanitizer import asynchronous, contents, ordering, plans, races, registers, repeats, reports

@@ -6,8 +6,8 @@ until a wait puts it there. So touching its memory too early is found as any rac
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, POINTER, U32, U64, Value, when, where
-from ptxemu.machine import warpgroups
-from ptxemu.machine.spaces import RANK_SHIFT
+from ptxemu.machine.asynchronous import warpgroups
+from ptxemu.machine.memory.spaces import RANK_SHIFT
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE, Cluster, Transfer
 from ptxemu.machine.warp import Lanes, for_each_value, lane_set
 from ptxemu.observers.sanitizer import knowledge, ordering, reports, signals, wording

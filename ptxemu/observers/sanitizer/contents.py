@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from ptxemu import jit
 from ptxemu.jit import POINTER, U8, U32, U64, Value, Variable, otherwise, when, where
-from ptxemu.machine import boxes
-from ptxemu.machine.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS
+from ptxemu.machine.asynchronous import boxes
+from ptxemu.machine.asynchronous.tensor_maps import GRAIN
+from ptxemu.machine.memory.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS
 from ptxemu.machine.state import WARP_SIZE, Box
-from ptxemu.machine.tensor_maps import GRAIN
 from ptxemu.machine.warp import Lanes, for_each_value, lane_set
 from ptxemu.observers.sanitizer import origins, probes, registers, reports
 from ptxemu.observers.sanitizer.plans import Role

@@ -9,7 +9,7 @@ from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.observers.sanitizer.state import sanitizer_of
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 _MOST_FAULTS = 1000
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, U32, Value, when
+from ptxemu.machine.memory.spaces import RESERVED_SHARED_BYTES, SLOT_BITS
 from ptxemu.machine.observer import Access, Observer, Ordering, Queue, Use
 from ptxemu.machine.program import Flow, Form
-from ptxemu.machine.spaces import RESERVED_SHARED_BYTES, SLOT_BITS
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE, Block, Box, Callee, Cluster, Frame, Launch, Transfer, WarpState
 from ptxemu.machine.warp import Warp
 from ptxemu.observers.sanitizer import (
@@ -30,7 +30,7 @@ from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.observers.sanitizer.state import SLOT, Engine, Reach, exists, watch_of
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 # These wait for other lanes first, so what they compute is followed when the wait is over.
 _MEETING = frozenset({"shfl", "vote", "match", "redux", "elect"})

@@ -6,12 +6,12 @@ import enum
 from typing import TYPE_CHECKING, Any
 
 from ptxemu.machine.flow import FlowGraph
+from ptxemu.machine.memory.spaces import Space
 from ptxemu.machine.program import Instruction, Named, Operand, Program, Register, Style
-from ptxemu.machine.spaces import Space
 from ptxemu.observers.sanitizer.state import Site
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 
 class Unknown(enum.Enum):

@@ -7,7 +7,7 @@ two look-ups, and lanes are told apart only if whole warps cannot be.
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, POINTER, U8, U32, U64, Value, Variable, otherwise, when, where
-from ptxemu.machine.spaces import FIRST_GLOBAL_SLOT, SHARED_SLOT, SLOT_BITS
+from ptxemu.machine.memory.spaces import FIRST_GLOBAL_SLOT, SHARED_SLOT, SLOT_BITS
 from ptxemu.machine.warp import LANE, Lanes, for_each_value, lane_set
 from ptxemu.observers.sanitizer import history, knowledge, ordering, repeats, reports, shadows, signals
 from ptxemu.observers.sanitizer.history import lanes_of

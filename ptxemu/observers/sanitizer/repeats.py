@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, NULL, U8, U32, U64, Value, Variable, when, where
-from ptxemu.machine import boxes
-from ptxemu.machine.spaces import RANK_SHIFT
+from ptxemu.machine.asynchronous import boxes
+from ptxemu.machine.asynchronous.tensor_maps import GRAIN
+from ptxemu.machine.memory.spaces import RANK_SHIFT
 from ptxemu.machine.state import Box, Transfer, WarpState
-from ptxemu.machine.tensor_maps import GRAIN
 from ptxemu.machine.warp import lane_set
 from ptxemu.observers.sanitizer.state import WARP_BITS, Effect, Engine, Entry, WarpWatch
 

@@ -11,8 +11,8 @@ import numpy as np
 from ptxemu import jit
 from ptxemu.errors import LaunchError
 from ptxemu.jit import NULL, POINTER, Struct, Value, Variable, otherwise, when
-from ptxemu.machine.memory import Bytes, host_address
-from ptxemu.machine.residents import zeroed_pages
+from ptxemu.machine.host.residents import zeroed_pages
+from ptxemu.machine.memory.allocations import Bytes, host_address
 from ptxemu.machine.state import Frame
 from ptxemu.observers.sanitizer import plans, provenance
 from ptxemu.observers.sanitizer.nodes import Nodes
@@ -30,7 +30,7 @@ from ptxemu.observers.sanitizer.state import (
 )
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 _MOST_BLOCKS = 1 << 25
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 16, 1 << 24

@@ -10,7 +10,7 @@ from ptxemu.jit import BOOL, POINTER, S32, U8, U32, U64, Field, Link, Records, S
 from ptxemu.machine.state import BARRIERS_PER_BLOCK, WARP_SIZE, ObserverSlot, Step, WarpState
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
     from ptxemu.observers.sanitizer.observer import Sanitizer
 
 SLOT = ObserverSlot.SANITIZER

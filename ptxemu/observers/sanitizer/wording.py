@@ -11,10 +11,10 @@ import numpy as np
 from ptxemu.errors import FaultKind
 from ptxemu.machine import faults
 from ptxemu.machine.faults import in_lane, lanes_in, spell_numbers
+from ptxemu.machine.memory.spaces import SHARED_SLOT, SLOT_BITS, Space
+from ptxemu.machine.memory.whereabouts import describe_address, relative_to
 from ptxemu.machine.origins import OriginalFiles
 from ptxemu.machine.program import Flow, Instruction
-from ptxemu.machine.spaces import SHARED_SLOT, SLOT_BITS, Space
-from ptxemu.machine.whereabouts import describe_address, relative_to
 from ptxemu.observers.sanitizer import origins, plans, provenance
 from ptxemu.observers.sanitizer.state import (
     LINE_BYTES,
@@ -28,7 +28,7 @@ from ptxemu.observers.sanitizer.state import (
 )
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 _NOUNS = {Effect.READ: "read", Effect.WRITE: "write", Effect.UPDATE: "atomic", Effect.EXCHANGE: "atomic"}
 _WAITS = {

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, NULL, POINTER, U32, U64, Field, Link, Records, Struct, Value, Variable, when, where
-from ptxemu.machine import warpgroups
+from ptxemu.machine.asynchronous import warpgroups
+from ptxemu.machine.memory.spaces import Space
 from ptxemu.machine.observer import Use
-from ptxemu.machine.spaces import Space
 from ptxemu.machine.state import JOIN_STACK_DEPTH, WARP_SIZE, Block, Frame, Join, Step, WarpState
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 SPACES, USES = list(Space), list(Use)
 SAME_JOINS = U32.highest

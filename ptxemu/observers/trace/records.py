@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ptxemu.isa.types import PtxType
-from ptxemu.machine import mbarriers
+from ptxemu.machine.asynchronous import mbarriers
 from ptxemu.machine.program import Flow, Instruction, Program, Register
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE, Join
 from ptxemu.observers.listing import Listing

@@ -14,7 +14,7 @@ from ptxemu.observers.steps import BlockLike, block_in, number_below
 from ptxemu.options import whole_number
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
     from ptxemu.machine.program import Instruction, Register
 
 Numbers = int | Iterable[int | range]

@@ -11,9 +11,9 @@ import numpy as np
 from ptxemu import jit
 from ptxemu.errors import LaunchError
 from ptxemu.jit import U32, U64, Value, when
-from ptxemu.machine.memory import host_address
+from ptxemu.machine.memory.allocations import host_address
+from ptxemu.machine.memory.spaces import Space
 from ptxemu.machine.observer import Access, Observer
-from ptxemu.machine.spaces import Space
 from ptxemu.machine.state import ALL_LANES, Block, Launch, ObserverSlot
 from ptxemu.machine.warp import Warp
 from ptxemu.observers import banks
@@ -26,7 +26,7 @@ from ptxemu.observers.trace.records import Decoder
 from ptxemu.observers.trace.request import Filter, Trace
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 
 class Tracer(Observer):

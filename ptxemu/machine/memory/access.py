@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from ptxemu import jit
 from ptxemu.jit import NULL, U8, U32, U64, Type, Value, Variable, otherwise, when, where
-from ptxemu.machine import faults, patterns
-from ptxemu.machine.observer import WEAK, Access, Ordering, Use
-from ptxemu.machine.spaces import (
+from ptxemu.machine import faults
+from ptxemu.machine.memory import patterns
+from ptxemu.machine.memory.spaces import (
     LOCAL_SLOT,
     RANK_SHIFT,
     SHARED_SLOT,
@@ -17,6 +17,7 @@ from ptxemu.machine.spaces import (
     Address,
     Space,
 )
+from ptxemu.machine.observer import WEAK, Access, Ordering, Use
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE, WarpState
 from ptxemu.machine.warp import LANE, Lanes, Warp, fault, lane_set
 

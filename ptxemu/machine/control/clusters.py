@@ -2,9 +2,10 @@
 
 from ptxemu import jit
 from ptxemu.jit import U32, when
-from ptxemu.machine import faults, rendezvous
+from ptxemu.machine import faults
+from ptxemu.machine.control import rendezvous
+from ptxemu.machine.memory.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
 from ptxemu.machine.observer import Observers
-from ptxemu.machine.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
 from ptxemu.machine.state import ALL_LANES, Cluster
 from ptxemu.machine.warp import Lanes, Warp
 

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ptxemu.errors import KernelFault
 from ptxemu.jit import U64
-from ptxemu.machine import mbarriers
+from ptxemu.machine.asynchronous import mbarriers
 from ptxemu.machine.faults import call_stack, lanes_in, make_fault, spell_numbers
-from ptxemu.machine.residents import Resident
+from ptxemu.machine.host.residents import Resident
 from ptxemu.machine.state import WARP_SIZE, Block
 from ptxemu.machine.warp import Trait
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 _STEPS_PER_BYTE_HASHED = 16
 _FEWEST_STEPS_BETWEEN_CHECKS = 2_000_000

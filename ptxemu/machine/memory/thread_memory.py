@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from ptxemu.machine import faults
-from ptxemu.machine.memory import Bytes, host_bytes
+from ptxemu.machine.memory.allocations import Bytes, host_bytes
+from ptxemu.machine.memory.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.machine.observer import Use
-from ptxemu.machine.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 _SEARCH_STEP = 4096
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 
 from ptxemu import limits
 from ptxemu.machine import faults
-from ptxemu.machine.thread_memory import ThreadMemory
+from ptxemu.machine.memory.thread_memory import ThreadMemory
 
 _CONVERSION = re.compile(
     r"%(?P<flags>[-+ #0']*+)(?P<width>\*|[0-9]{1,9})?(?:\.(?P<precision>\*|[0-9]{0,9}))?"

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.errors import LaunchError
-from ptxemu.machine.spaces import CONST_SLOT, FIRST_GLOBAL_SLOT, PARAM_SLOT, SLOT_BITS
+from ptxemu.machine.memory.spaces import CONST_SLOT, FIRST_GLOBAL_SLOT, PARAM_SLOT, SLOT_BITS
 
 if TYPE_CHECKING:
-    from ptxemu.machine.heap import Heap
+    from ptxemu.machine.memory.heap import Heap
 
 Bytes = NDArray[np.uint8]
 

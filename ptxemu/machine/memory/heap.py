@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ptxemu import limits
-from ptxemu.machine.memory import Allocation, Bytes, Memory
-from ptxemu.machine.spaces import SLOT_BITS
+from ptxemu.machine.memory.allocations import Allocation, Bytes, Memory
+from ptxemu.machine.memory.spaces import SLOT_BITS
 
 # Above the arguments of most launches, which so keep their addresses whatever is on the heap.
 _FIRST_SLOT = 1 << 10

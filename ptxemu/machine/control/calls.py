@@ -2,10 +2,11 @@
 
 from ptxemu import jit
 from ptxemu.jit import NULL, POINTER, U32, Value, Variable, otherwise, when, where
-from ptxemu.machine import faults, residents
-from ptxemu.machine.divergence import park, push_join
+from ptxemu.machine import faults
+from ptxemu.machine.control.divergence import park, push_join
+from ptxemu.machine.host import residents
+from ptxemu.machine.memory.spaces import CODE_BASE, FUNCTION_SPACING
 from ptxemu.machine.observer import Observers
-from ptxemu.machine.spaces import CODE_BASE, FUNCTION_SPACING
 from ptxemu.machine.state import WARP_SIZE, Callee, Frame, WarpState
 from ptxemu.machine.warp import LANE, Lanes, Warp, fault, lane_set
 

@@ -17,16 +17,27 @@ from ptxemu.errors import UnsupportedError
 from ptxemu.floats.formats import TF32_DROPPED_BITS
 from ptxemu.floats.rounding import round_off
 from ptxemu.jit import F32, NULL, S64, U8, U16, U32, U64, Value, Variable, otherwise, when, where
-from ptxemu.machine import access, faults, tensor_maps, transfers
+from ptxemu.machine import faults
+from ptxemu.machine.asynchronous import tensor_maps, transfers
+from ptxemu.machine.asynchronous.tensor_maps import (
+    ELEMENT_SIZES,
+    ELEMENTS,
+    GRAIN,
+    MAX_RANK,
+    SWIZZLES,
+    Geometry,
+    Record,
+    Rule,
+)
+from ptxemu.machine.memory import access
+from ptxemu.machine.memory.spaces import Space
+from ptxemu.machine.memory.whereabouts import describe_address
 from ptxemu.machine.observer import Use
-from ptxemu.machine.spaces import Space
 from ptxemu.machine.state import Box, Transfer, WarpState
-from ptxemu.machine.tensor_maps import ELEMENT_SIZES, ELEMENTS, GRAIN, MAX_RANK, SWIZZLES, Geometry, Record, Rule
 from ptxemu.machine.warp import fault
-from ptxemu.machine.whereabouts import describe_address
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 SHARED_ALIGNMENT = 128
 

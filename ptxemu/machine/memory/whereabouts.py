@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ptxemu.machine.memory.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space, to_generic
 from ptxemu.machine.observer import Use
 from ptxemu.machine.program import Placed
-from ptxemu.machine.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space, to_generic
 from ptxemu.machine.state import Block
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 _NEAR_NULL = 1024
 

@@ -2,7 +2,8 @@
 
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, otherwise, when
-from ptxemu.machine import barriers, calls, clusters, copies, divergence, rendezvous, transfers
+from ptxemu.machine.asynchronous import copies, transfers
+from ptxemu.machine.control import barriers, calls, clusters, divergence, rendezvous
 from ptxemu.machine.observer import Observers
 from ptxemu.machine.state import WARP_SIZE, Cluster, WarpState
 from ptxemu.machine.warp import Warp

@@ -2,8 +2,9 @@
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, U32, Value, when, where
-from ptxemu.machine import faults, rendezvous
-from ptxemu.machine.divergence import park
+from ptxemu.machine import faults
+from ptxemu.machine.control import rendezvous
+from ptxemu.machine.control.divergence import park
 from ptxemu.machine.observer import Observers
 from ptxemu.machine.state import BARRIERS_PER_BLOCK, WARP_SIZE, Block, WarpState
 from ptxemu.machine.warp import Lanes, Warp, fault, lane_set

@@ -2,7 +2,7 @@
 
 from ptxemu import jit
 from ptxemu.jit import POINTER, U8, U32, Value, otherwise, when, where
-from ptxemu.machine import queues
+from ptxemu.machine.asynchronous import queues
 from ptxemu.machine.state import COPY_QUEUE_LENGTH, WARP_SIZE, Copy, WarpState
 from ptxemu.machine.warp import LANE, Lanes, Trait, Warp, lane_set
 

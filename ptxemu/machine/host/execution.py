@@ -17,14 +17,14 @@ from ptxemu.chips import Chip
 from ptxemu.errors import KernelFault, LaunchError
 from ptxemu.jit import U64, default_float_mode
 from ptxemu.machine import faults
-from ptxemu.machine.loader import Tables
-from ptxemu.machine.memory import Memory
+from ptxemu.machine.host.loader import Tables
+from ptxemu.machine.host.residents import Floorplan, Resident, Shape
+from ptxemu.machine.host.worker import Worker
+from ptxemu.machine.memory.allocations import Memory
 from ptxemu.machine.observer import Observer
 from ptxemu.machine.program import Placed, Program
-from ptxemu.machine.residents import Floorplan, Resident, Shape
 from ptxemu.machine.state import Launch
 from ptxemu.machine.warp import Trait
-from ptxemu.machine.worker import Worker
 
 # Native code returns this often, so that Ctrl-C and progress bars work. Where it pauses changes no result.
 _SLICE_SECONDS = 0.01

@@ -15,7 +15,7 @@ from ptxemu import limits
 from ptxemu.errors import LaunchError
 from ptxemu.jit import POINTER, U64, divide_up, round_up
 from ptxemu.machine import faults
-from ptxemu.machine.memory import Bytes, host_address, host_bytes
+from ptxemu.machine.memory.allocations import Bytes, host_address, host_bytes
 from ptxemu.machine.program import Program
 from ptxemu.machine.state import (
     COPY_QUEUE_LENGTH,
@@ -33,7 +33,7 @@ from ptxemu.machine.state import (
 )
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 Shape = tuple[int, int, int]
 

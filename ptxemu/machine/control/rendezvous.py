@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, Variable, otherwise, when, where
-from ptxemu.machine.divergence import park, park_waiting, parked_at
+from ptxemu.machine.control.divergence import park, park_waiting, parked_at
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE, WarpState
 from ptxemu.machine.warp import LANE_BIT, Lanes, Warp, lane_set
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import deque
 from typing import TYPE_CHECKING
 
-from ptxemu.machine import deadlock, lifecycle, scheduler
-from ptxemu.machine.deadlock import LoopDetector
-from ptxemu.machine.residents import Resident
-from ptxemu.machine.scheduler import Stop
+from ptxemu.machine.control import lifecycle, scheduler
+from ptxemu.machine.control.scheduler import Stop
+from ptxemu.machine.host import deadlock
+from ptxemu.machine.host.deadlock import LoopDetector
+from ptxemu.machine.host.residents import Resident
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 
 class Worker:

@@ -5,7 +5,8 @@ import functools
 
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, Variable, when, where
-from ptxemu.machine import copies, divergence, lifecycle, transfers, warpgroups
+from ptxemu.machine.asynchronous import copies, transfers, warpgroups
+from ptxemu.machine.control import divergence, lifecycle
 from ptxemu.machine.observer import Observers
 from ptxemu.machine.state import Cluster, Step, WarpState
 

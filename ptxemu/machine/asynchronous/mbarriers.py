@@ -12,15 +12,15 @@ from ptxemu import jit
 from ptxemu.errors import FaultKind
 from ptxemu.jit import U64, Number, Value, where
 from ptxemu.machine import faults
-from ptxemu.machine.memory import host_bytes
+from ptxemu.machine.memory.allocations import host_bytes
+from ptxemu.machine.memory.spaces import RANK_SHIFT, Space
+from ptxemu.machine.memory.whereabouts import describe_address
 from ptxemu.machine.observer import Observers
-from ptxemu.machine.spaces import RANK_SHIFT, Space
 from ptxemu.machine.state import Block, WarpState
 from ptxemu.machine.warp import fault
-from ptxemu.machine.whereabouts import describe_address
 
 if TYPE_CHECKING:
-    from ptxemu.machine.execution import Execution
+    from ptxemu.machine.host.execution import Execution
 
 SIZE = 8
 MOST = (1 << 20) - 1

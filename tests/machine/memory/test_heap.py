@@ -5,7 +5,7 @@ import pytest
 
 import ptxemu
 from ptxemu import limits
-from ptxemu.machine import heap
+from ptxemu.machine.memory import heap
 from tests.kernels import fault_of, kernel, kernel_text, per_thread
 
 HEAP = ".extern .func (.param .b64 p) malloc(.param .b64 n); .extern .func free(.param .b64 p); .global .u64 kept;"

@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, NULL, U32, Value, Variable, otherwise, when
-from ptxemu.machine import copies, mbarriers, queues
-from ptxemu.machine.mbarriers import Change
+from ptxemu.machine.asynchronous import copies, mbarriers, queues
+from ptxemu.machine.asynchronous.mbarriers import Change
 from ptxemu.machine.observer import Observers
 from ptxemu.machine.state import STAGING_BYTES, TRANSFER_QUEUE_LENGTH, Cluster, Transfer, WarpState
 from ptxemu.machine.warp import Trait, Warp
