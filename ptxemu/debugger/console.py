@@ -24,7 +24,7 @@ _ALIASES = {
     "si": "step", "stepi": "step", "thread": "warp", "where": "backtrace",
 }  # fmt: skip
 _TAKE_FORMATS = "print", "x", "watch", "rwatch", "matrix"
-_REPEATABLE = "step", "next", "continue", "reverse-step", "reverse-next", "reverse-continue", "list"
+_REPEATABLE = "step", "next", "continue", "reverse-step", "reverse-next", "reverse-continue"
 _GDB_LETTERS = {"x": "b", "u": "u", "d": "s", "f": "f"}
 _GDB_SIZES = {"b": 8, "h": 16, "w": 32, "g": 64}
 _LINES_LISTED = 10
@@ -67,7 +67,9 @@ class Console:
         name = self._command_named(word)
         if format and name not in _TAKE_FORMATS:
             raise LaunchError(f"`{name}` takes no /FORMAT")
-        self._format, self.repeat = format, "list" if name == "list" else line if name in _REPEATABLE else ""
+        self._format, self.repeat = format, line if name in _REPEATABLE else ""
+        if name == "list":
+            self.repeat = name  # Without its argument, it goes on from where it ended.
         command, words = self._commands[name], rest.split()
         try:
             inspect.signature(command).bind(*words)
@@ -92,7 +94,7 @@ class Console:
             raise LaunchError(f"usage: {_help(self.do_break)[0]}")
         pairs = zip(conditions[::2], conditions[1::2], strict=True)
         only: dict[str, Any] = {key: _coordinates(text) if key == "block" else integer(text) for key, text in pairs}
-        number = self._debugger.break_at(where or self._instruction().at.line, **only)
+        number = self._debugger.break_at(where or self._program.instructions[self._debugger._focus.pc].at.line, **only)
         yield f"Breakpoint {number} at {self._debugger._points[number].description}"
 
     def do_watch(self, address: str, *more: str, reads: bool = False) -> Lines:
@@ -218,7 +220,7 @@ class Console:
                 start = integer(where) - _LINES_LISTED // 2
             elif where or not self._next_line:
                 here = self._program.instructions[places.find_code(self._program, where)[0]] if where else None
-                start = (here or self._instruction(or_first=True)).at.line - _LINES_LISTED // 2
+                start = (here or self._instruction_or_first()).at.line - _LINES_LISTED // 2
             else:
                 start = self._next_line
             stop = max(start, 1) + _LINES_LISTED
@@ -319,8 +321,9 @@ class Console:
             raise LaunchError(f"there is no command `{word}`", hint=did_you_mean(word, self._commands) or "try `help`")
         return matches[0]
 
-    def _instruction(self, *, or_first: bool = False) -> Instruction:
-        return self._program.instructions[0 if or_first and not self._debugger.stop.lanes else self._debugger._focus.pc]
+    def _instruction_or_first(self) -> Instruction:
+        """The one about to run, or the kernel's first if no lane is running."""
+        return self._program.instructions[self._debugger._focus.pc if self._debugger.stop.lanes else 0]
 
     def _move(self, move: Callable[..., Stop], *counts: int, show_results: bool = False) -> Iterator[str]:
         debugger, previous = self._debugger, self._debugger.stop

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.debugger.focus import Focus, Held
-from ptxemu.debugger.matrices import Fragment, collect, fragments_of
+from ptxemu.debugger.matrices import MatrixOperand, collect, fragments_of
 from ptxemu.debugger.triggers import Who
 from ptxemu.debugger.warps import Path, WarpView, resident_warps
 from ptxemu.errors import LaunchError
@@ -100,7 +100,7 @@ class Display:
         words = spell(as_list(shown), hexadecimal=hexadecimal)
         yield from _rows(words, lambda at: f"{_address(address + at * values.itemsize)}:")
 
-    def matrix(self, fragment: Fragment, values: NDArray[Any]) -> Iterator[str]:
+    def matrix(self, fragment: MatrixOperand, values: NDArray[Any]) -> Iterator[str]:
         names = [each.register.name if each.register else str(each.number) for each in fragment.operands]
         registers = ", ".join(names if len(names) <= 8 else [names[0], "...", names[-1]])
         height, width = values.shape

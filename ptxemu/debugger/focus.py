@@ -47,14 +47,14 @@ class Focus:
 
     def __init__(
         self,
-        kernel: Executable,
+        executable: Executable,
         execution: Execution,
         types: RegisterTypes,
         aliases: Mapping[str, str],
         view: WarpView | None,
         lane: int | None,
     ) -> None:
-        self._kernel, self._execution, self._types, self._aliases = kernel, execution, types, aliases
+        self._executable, self._execution, self._types, self._aliases = executable, execution, types, aliases
         self.view, self.level = view, 0
         alive = lanes_in(view.state.live) if view else []
         self.lane = lane if lane in alive else lanes_in(view.paths()[0].lanes)[0] if view and alive else 0
@@ -117,7 +117,7 @@ class Focus:
         """All that names memory here."""
         running = self.view if self.view and self.view.state.live else None
         names = places.memory_names(
-            self._kernel, self._execution, running, *(self.calls[self.level] if running else (0, 0))
+            self._executable, self._execution, running, *(self.calls[self.level] if running else (0, 0))
         )
         return names | {alias: names[name] for alias, name in self._aliases.items()}
 
@@ -131,7 +131,7 @@ class Focus:
         address, element, size = places.find_memory(where, self.names(), self._address_in, wanted)
         is_private = address >> SLOT_BITS in (SHARED_SLOT, LOCAL_SLOT)
         state = self.warp.state if is_private else None
-        rest = ThreadMemory(self._execution, state, self.lane)._from(address)
+        rest = ThreadMemory(self._execution, state, self.lane).bytes_from(address)
         if count is None:
             whole = max((size if size is not None else len(rest) if most else 0) // element.itemsize, 1)
             count = min(whole, most or whole)
@@ -140,7 +140,9 @@ class Focus:
             raise LaunchError(f"cannot read {needed} bytes at {address:#x}, {place.text}", hint=place.hint)
         return address, rest[:needed].copy().view(element)
 
-    def matrices(self, which: str | None, type_name: str | None = None) -> list[tuple[matrices.Fragment, NDArray[Any]]]:
+    def matrices(
+        self, which: str | None, type_name: str | None = None
+    ) -> list[tuple[matrices.MatrixOperand, NDArray[Any]]]:
         is_letter = not which or which.upper() in ("A", "B", "C", "D")
         wanted = which and (which.upper() if is_letter else warps.registers_named(self._execution, self.pc, which)[0])
         fragments = matrices.find_fragments(self._execution.program, self.pc, wanted)

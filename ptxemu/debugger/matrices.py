@@ -19,7 +19,7 @@ from ptxemu.machine.state import WARP_SIZE, Block, WarpState
 from ptxemu.observers.registers import element_of
 
 
-class Fragment(NamedTuple):
+class MatrixOperand(NamedTuple):
     """A matrix operand of an instruction."""
 
     name: str
@@ -30,7 +30,7 @@ class Fragment(NamedTuple):
     is_result: bool
 
 
-def fragments_of(instruction: Instruction) -> list[Fragment]:
+def fragments_of(instruction: Instruction) -> list[MatrixOperand]:
     form, constants = instruction.form, dict(instruction.form.constants)
     found = []
     for binding in dict.fromkeys(form.inputs + form.outputs):
@@ -48,11 +48,11 @@ def fragments_of(instruction: Instruction) -> list[Fragment]:
             name, layout, type = "M", MOVED_MATRIX.tiled([(8 * at, 0) for at in range(len(operands))]), TYPES["f16"]
         else:
             continue
-        found.append(Fragment(name, layout, type, operands, instruction, binding in form.outputs))
+        found.append(MatrixOperand(name, layout, type, operands, instruction, binding in form.outputs))
     return found
 
 
-def find_fragments(program: Program, pc: int, which: str | Register | None) -> list[Fragment]:
+def find_fragments(program: Program, pc: int, which: str | Register | None) -> list[MatrixOperand]:
     """One operand by its letter or by one of its registers, or else all that the next product reads.
 
     D is taken from the last product above `pc`, and the other letters from the next one at or below it.
@@ -78,7 +78,7 @@ def find_fragments(program: Program, pc: int, which: str | Register | None) -> l
     raise LaunchError(f"no Tensor Core instruction of this function has {what} among its registers")
 
 
-def collect(warp: WarpView, frame: int, fragment: Fragment, type: PtxType | None = None) -> NDArray[Any]:
+def collect(warp: WarpView, frame: int, fragment: MatrixOperand, type: PtxType | None = None) -> NDArray[Any]:
     layout, type = fragment.layout, element_of(type or fragment.type)
     if type.bits != layout.bits:
         raise LaunchError(f"the elements of {fragment.name} are {layout.bits} bits wide, so they are not `.{type}`")

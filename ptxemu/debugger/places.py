@@ -80,19 +80,19 @@ class Place(NamedTuple):
 
 
 def memory_names(
-    kernel: Executable, execution: Execution, warp: WarpView | None, pc: int, frame: int
+    executable: Executable, execution: Execution, warp: WarpView | None, pc: int, frame: int
 ) -> dict[str, Place]:
     """Variables, and parameters. One that points to an array stands for the array."""
     names, parameters = {}, execution.memory.allocations[PARAM_SLOT].contents
-    types = {each.name: each.type for each in kernel.assembly.variables if 8 < each.type.bits <= 64}
+    types = {each.name: each.type for each in executable.assembly.variables if 8 < each.type.bits <= 64}
 
     def add(name: str, space: Space, address: int, size: int) -> None:
         names[name] = Place(to_generic(space, address), dtype_of(types[name]) if name in types else _WORD, size)
 
-    for variable in kernel.assembly.variables:
+    for variable in executable.assembly.variables:
         if variable.space in (Space.GLOBAL, Space.CONST):
             add(variable.name, variable.space, variable.address, variable.size)
-    for each in kernel.parameters:
+    for each in executable.parameters:
         dtype = _WORD if each.is_array else dtype_of(TYPES[each.type])
         names[each.name] = Place(to_generic(Space.PARAM, each.offset), dtype, each.size)
         pointer = int.from_bytes(parameters[each.offset : each.offset + each.size].tobytes(), "little")
@@ -106,7 +106,7 @@ def memory_names(
             )
     if warp:
         program, own = execution.program, warp.who.rank << RANK_SHIFT
-        for variable in kernel.assembly.variables:
+        for variable in executable.assembly.variables:
             if variable.space is Space.SHARED and variable.is_extern:
                 size = execution.configuration.dynamic_shared_bytes
                 add(variable.name, Space.SHARED, own + program.dynamic_shared_offset, size)

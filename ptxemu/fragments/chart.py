@@ -103,9 +103,8 @@ def _write(parent: ElementTree.Element, lines: Sequence[str], left: int, top: in
     group = _add(parent, "g", font_size=12)
     for index, line in enumerate(lines):
         weight = "normal" if index else "bold"
-        _add(
-            group, "text", x=left, y=top + 12 + index * _LINE, font_weight=weight, style="white-space: pre"
-        ).text = line
+        baseline = top + 12 + index * _LINE
+        _add(group, "text", x=left, y=baseline, font_weight=weight, style="white-space: pre").text = line
     return left + _width_of(max(lines, key=len)), top + len(lines) * _LINE
 
 

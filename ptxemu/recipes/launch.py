@@ -94,8 +94,10 @@ class Launch:
         if fault and fault.kind != kind:
             fault.notes += [f"the launch expects fault[{kind}]"] * bool(kind)
             raise fault
-        unchecked = ", with the sanitizer off" * (kind in KINDS and "sanitize" not in self.keywords)
-        failures = [f"the launch expects fault[{kind}], but the kernel finished{unchecked}"] * bool(kind and not fault)
+        failures = []
+        if kind and not fault:
+            unchecked = ", with the sanitizer off" if kind in KINDS and "sanitize" not in self.keywords else ""
+            failures.append(f"the launch expects fault[{kind}], but the kernel finished{unchecked}")
         for name, (actual, expected) in self._expected.items():
             before = self.before.get(self.labels.get(name, name))
             if mismatch := describe_mismatch(actual, expected, self._tolerance, before=before):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
@@ -49,10 +48,15 @@ class Recipe:
 
 def read_recipes(source: Source, folder: Path) -> list[Recipe]:
     """A launch may take several comments. One that repeats an option or an argument begins the next launch."""
-    lines = list(_comment_lines(source, folder))
+    paragraphs: list[list[Recipe]] = []
+    previous_line = -1
+    for line, recipe in _comment_lines(source, folder):
+        if line != previous_line + 1:
+            paragraphs.append([])
+        paragraphs[-1].append(recipe)
+        previous_line = line
     # Adjacent lines are joined first, so that a paragraph is not torn between two launches.
-    paragraphs = itertools.groupby(enumerate(lines), key=lambda each: each[1][0] - each[0])
-    return _joined(recipe for _, group in paragraphs for recipe in _joined(recipe for _, (_, recipe) in group))
+    return _joined(recipe for paragraph in paragraphs for recipe in _joined(paragraph))
 
 
 def choose_recipes(recipes: list[Recipe], flags: Mapping[str, Any], number: int | None = None) -> list[Recipe]:

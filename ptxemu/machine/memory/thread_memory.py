@@ -21,13 +21,13 @@ class ThreadMemory(NamedTuple):
     lane: int
 
     def read(self, address: int, size: int) -> bytes:
-        if len(data := self._from(address)[:size]) < size:
+        if len(data := self.bytes_from(address)[:size]) < size:
             self._fault(address, size)
         return data.tobytes()
 
     def string(self, address: int, longest: int | None = None) -> bytes:
         """The bytes before a zero. No more than `longest` are read."""
-        data = self._from(address)[:longest]
+        data = self.bytes_from(address)[:longest]
         for start in range(0, len(data), _SEARCH_STEP):
             if (end := data[start : start + _SEARCH_STEP].tobytes().find(0)) >= 0:
                 return data[: start + end].tobytes()
@@ -35,7 +35,7 @@ class ThreadMemory(NamedTuple):
             self._fault(address + len(data), 1)
         return data.tobytes()
 
-    def _from(self, address: int) -> Bytes:
+    def bytes_from(self, address: int) -> Bytes:
         """All that lies between an address and the end of its window or allocation."""
         execution, slot = self.execution, address >> SLOT_BITS
         host = size = offset = 0
