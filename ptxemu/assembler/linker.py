@@ -30,7 +30,7 @@ class _Code(NamedTuple):
     labels: dict[Label, int]
 
 
-def reachable(module: ModuleAssembler, kernel: symbols.Function) -> dict[symbols.Function, Body]:
+def _reachable(module: ModuleAssembler, kernel: symbols.Function) -> dict[symbols.Function, Body]:
     """The kernel first. An indirect call can reach any function whose address is taken."""
     found: dict[symbols.Function, Body] = {}
     pending = [kernel]
@@ -42,7 +42,7 @@ def reachable(module: ModuleAssembler, kernel: symbols.Function) -> dict[symbols
     return found
 
 
-def lay_out_shared(
+def _lay_out_shared(
     module: ModuleAssembler, bodies: Mapping[symbols.Function, Body]
 ) -> tuple[dict[Variable, int], int, int]:
     """Only the variables in use take room. Returns their offsets, the static size, and where dynamic memory starts."""
@@ -64,11 +64,11 @@ def lay_out_shared(
 
 
 def link(module: ModuleAssembler, kernel: symbols.Function, *, fmad: bool = False) -> Program:
-    bodies = reachable(module, kernel)
+    bodies = _reachable(module, kernel)
     for refusal in (module.unsupported, *(body.unsupported for body in bodies.values())):
         if refusal:
             raise refusal._locate(module.source).with_traceback(None)
-    shared, static_bytes, dynamic_offset = lay_out_shared(module, bodies)
+    shared, static_bytes, dynamic_offset = _lay_out_shared(module, bodies)
     alignment = max(body.local_alignment for body in bodies.values())
 
     instructions: list[Instruction] = []
@@ -134,8 +134,8 @@ def _recurses(module: ModuleAssembler, bodies: Mapping[symbols.Function, Body]) 
 
 def contractions(module: ModuleAssembler, kernel: symbols.Function) -> list[Contraction]:
     """Those that `fmad` makes in a kernel and in all that it can call."""
-    bodies = reachable(module, kernel)
-    shared = lay_out_shared(module, bodies)[0]
+    bodies = _reachable(module, kernel)
+    shared = _lay_out_shared(module, bodies)[0]
     drafts = (_resolved(body.instructions, shared, _as_written(body).labels) for body in bodies.values())
     return [each for draft in drafts for each in _contractions_in(module, draft)]
 

@@ -41,7 +41,6 @@ from ptxemu.jit.control import (
     label,
     otherwise,
     place,
-    switch,
     when,
 )
 from ptxemu.jit.deferred import replace_nan
@@ -168,7 +167,6 @@ __all__ = [
     "spill",
     "square_root",
     "store",
-    "switch",
     "table",
     "to_bitmask",
     "trailing_zeros",

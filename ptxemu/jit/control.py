@@ -3,7 +3,7 @@
 A value made inside a block cannot be used after it: carry results out in a `Variable`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ptxemu.jit.arithmetic import trailing_zeros
@@ -41,11 +41,6 @@ def place(target: Label) -> None:
 
 def jump(target: Label) -> None:
     current().end_block(f"br label %{target.name}")
-
-
-def switch(value: Value, cases: Mapping[int, Label], default: Label) -> None:
-    arms = " ".join(f"{constant(key, value.type).typed_ir}, label %{arm.name}" for key, arm in cases.items())
-    current().end_block(f"switch {value.typed_ir}, label %{default.name} [{arms}]")
 
 
 @contextmanager
