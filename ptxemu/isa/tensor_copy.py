@@ -59,9 +59,12 @@ def _for_each_box(
         boxes.clip(warp.state, lane, record, [coordinate[lane] for coordinate in corner], use, box)
         box.shared_address, warp.mask = shared.value[lane], 1 << lane
         yield lane, record, box
-        for observer in warp.observers:
-            observer.box_accessed(warp, record.global_address, box, use)
     warp.mask = everyone
+
+
+def _announce(warp: Warp, record: Record, box: Box, use: Use) -> None:
+    for observer in warp.observers:
+        observer.box_accessed(warp, record.global_address, box, use)
 
 
 def _attach(transfer: Transfer, box: Box) -> None:
@@ -81,7 +84,8 @@ def load(
     barrier: Address,
     multicast: Lanes | None = None,
 ) -> None:
-    with _for_each_box(warp, map, corner, destination, Use.LOAD) as (_, _, box):
+    with _for_each_box(warp, map, corner, destination, Use.LOAD) as (_, record, box):
+        _announce(warp, record, box, Use.LOAD)
         receiver = Receiver(destination, barrier, box.footprint, boxes.SHARED_ALIGNMENT)
         with for_each_transfer(warp, receiver, boxes.load, multicast) as (_, transfer):
             _attach(transfer, box)
@@ -95,12 +99,14 @@ def load(
     op=" ".join(GLOBAL_REDUCTIONS), **_TENSOR,
 )  # fmt: skip
 def store(warp: Warp, map: Address, corner: list[Lanes], source: Address, op: str | None = None) -> None:
-    with _for_each_box(warp, map, corner, source, Use.ATOMIC if op else Use.STORE) as (lane, record, box):
+    use = Use.ATOMIC if op else Use.STORE
+    with _for_each_box(warp, map, corner, source, use) as (lane, record, box):
         sources = access.locate(warp, source, box.footprint, Use.LOAD, alignment=boxes.SHARED_ALIGNMENT)
         combine = _combiner_for(warp, op, record.elemtype) if op else NULL
         transfer = transfers.issue(warp, warp.mask, boxes.store, box.size)
         transfer.source, transfer.combine = sources[lane], combine
         _attach(transfer, box)
+        _announce(warp, record, box, use)
 
 
 def _combiner_for(warp: Warp, op: str, element: Value) -> Value:

@@ -119,7 +119,7 @@ def _round_to_tf32(element: Value) -> None:
 def store(transfer: Transfer) -> None:
     """Whole pieces are written, so a row that ends within one spills over. Here it stops at the allocation's end."""
     box = transfer.box
-    with for_each_stored_piece(box) as (place, offset):
+    with for_each_stored_piece(box) as (place, offset, _):
         piece, room = transfer.source + offset, box.limit.view(U64) - place.view(U64)
         with when((transfer.combine == NULL) & (room >= GRAIN)):
             jit.store(place, jit.load(piece, U8, GRAIN))
@@ -128,10 +128,10 @@ def store(transfer: Transfer) -> None:
 
 
 @contextmanager
-def for_each_stored_piece(box: Box) -> Iterator[tuple[Value, Value]]:
-    """Its host address in the tensor, and its offset in shared memory."""
+def for_each_stored_piece(box: Box) -> Iterator[tuple[Value, Value, Value]]:
+    """Its host address in the tensor, its offset in shared memory, and how many of its bytes are inside the row."""
     with for_each_row(box) as (row, start, stop, in_shared), jit.for_range(stop, start=start, step=GRAIN) as offset:
-        yield row + offset, _swizzled(box, in_shared + offset)
+        yield row + offset, _swizzled(box, in_shared + offset), jit.minimum(stop - offset, GRAIN)
 
 
 @contextmanager

@@ -7,9 +7,19 @@ from ptxemu.machine.asynchronous import boxes
 from ptxemu.machine.memory.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.machine.observer import WEAK, Access, Use
 from ptxemu.machine.program import Form, Style
-from ptxemu.machine.state import WARP_SIZE, Box
+from ptxemu.machine.state import WARP_SIZE, Box, Frame
 from ptxemu.machine.warp import Lanes, Warp, lane_set
-from ptxemu.observers.sanitizer import asynchronous, contents, ordering, plans, races, registers, repeats, reports
+from ptxemu.observers.sanitizer import (
+    asynchronous,
+    contents,
+    ordering,
+    plans,
+    races,
+    registers,
+    repeats,
+    reports,
+    visits,
+)
 from ptxemu.observers.sanitizer.state import Effect, Engine, Reach, WarpWatch, watch_of
 
 _LOCAL_SLOT = jit.constant(LOCAL_SLOT, U64)
@@ -44,7 +54,7 @@ def check(warp: Warp, access: Access) -> None:
     touch, sizes = watch.common.touch, _sizes(access.size)
     touch.addresses, touch.memory = access.address.value.to(U64) + WINDOW_BASES.get(space, 0), access.pointers
     if _is_first_address(form, access):
-        with when(watch.common.sites[warp.step.pc].has_variable):
+        with when(registers.bounds_at(warp.frame, warp.step.pc).known):
             _check_variable(watch, access.mask, sizes)
     if space is not Space.LOCAL:
         _check_order(warp, watch, access, sizes)
@@ -86,12 +96,14 @@ def _is_first_address(form: Form, access: Access) -> bool:
 @jit.routine
 def _check_variable(watch: WarpWatch, lanes: Value, sizes: Lanes) -> None:
     state = watch.state
-    site = watch.common.sites[state.pc]
-    start = site.variable_start + where(site.variable_is_local, state.frame.locals, 0)
+    bounds, owner = registers.bounds_at(state.frame, state.pc), jit.Variable(state.frame.pointer)
+    with jit.for_range(bounds.depth.to(U32)):
+        owner.value = Frame(owner.value).caller.pointer
+    start = bounds.start + where(bounds.is_local, Frame(owner.value).locals, 0)
     offsets = watch.common.touch.addresses.to(U32) % (1 << RANK_SHIFT) - start
-    in_window = watch.common.touch.addresses >> SLOT_BITS == where(site.variable_is_local, _LOCAL_SLOT, SHARED_SLOT)
-    outside = (offsets > site.variable_size) | (offsets + sizes > site.variable_size)
-    reports.overrun(watch, lanes & lane_set(in_window & outside), offsets.signed, sizes)
+    in_window = watch.common.touch.addresses >> SLOT_BITS == where(bounds.is_local, _LOCAL_SLOT, SHARED_SLOT)
+    outside = (offsets > bounds.size) | (offsets + sizes > bounds.size)
+    reports.overrun(watch, lanes & lane_set(in_window & outside), bounds, offsets.signed, sizes)
 
 
 def _describe(warp: Warp, watch: WarpWatch, engine: Value, use: Use, reach: Reach, *, fenced: bool) -> None:
@@ -126,12 +138,21 @@ def _check_order(warp: Warp, watch: WarpWatch, access: Access, sizes: Lanes) -> 
     elif access.data is not None:
         touch.has_data, touch.data = True, access.data
     races.check(watch, access.mask, sizes)
+    is_weak = form.opcode in ("ld", "st") and "async" not in form.modifiers and access.ordering is WEAK
+    if is_weak and access.address.space in (Space.CLUSTER, Space.GENERIC):
+        with when(warp.cluster.block_count > 1):
+            visits.note(watch, access.mask)
 
     # A warp makes a matrix load or store together, so whatever follows one lane's part of it follows all.
     if form.opcode in ("ldmatrix", "stmatrix", "wmma") or "cp_fenceproxy" in form.modifiers:
         ordering.synchronize_lanes(watch, warp.mask, warp.mask.broadcast(WARP_SIZE))
     if form.opcode == "mbarrier" and {"arrive", "arrive_drop"} & set(form.modifiers):
-        asynchronous.arrive(watch, access.mask, access.pointers, jit.constant(semantics == "release", BOOL))
+        arriving = access.mask
+        # The default scope is as narrow, but libraries leave it so when they free a stage of another block.
+        if "cta" in form.modifiers:
+            offsets = access.pointers.view(U64) - warp.block.shared.view(U64)
+            arriving &= lane_set(offsets < warp.launch.shared_bytes.to(U64))
+        asynchronous.arrive(watch, arriving, access.pointers, jit.constant(semantics == "release", BOOL))
 
 
 @jit.routine

@@ -154,6 +154,7 @@ def open_cluster_barrier(cluster: Cluster) -> None:
     shared.completed = shared.arrivals
     with jit.for_range(cluster.warp_count) as index:
         state = cluster.warps[index]
+        watch_of(state).visited = 0  # Even a relaxed barrier keeps the blocks alive.
         acquire(watch_of(state), where(state.waits_for_cluster, state.live, 0), shared.completed)
 
 

@@ -123,9 +123,10 @@ def send(watch: WarpWatch, lanes: Value, size: Lanes) -> None:
 def send_box(watch: WarpWatch, lane: Value, box: Box) -> None:
     """A tensor store reads only the part of its box that is inside the tensor."""
     tile = watch.state.block.shared + box.shared_address % (1 << RANK_SHIFT)
-    with boxes.for_each_stored_piece(box) as (_, offset):
-        with when(jit.all_of(jit.load(tile + offset + watch.cluster.to_undefined, U8, GRAIN) != 0)):
-            origin = _origin_at(watch, tile + offset, watch.cluster.to_origins)
+    with boxes.for_each_stored_piece(box) as (_, offset, size):
+        shadow = tile + offset + watch.cluster.to_undefined
+        with when(jit.any_of((jit.load(shadow, U8, GRAIN) != 0) & (jit.iota(GRAIN) < size))):
+            origin = _origin_at(watch, tile + offset + _defined_prefix(shadow, size), watch.cluster.to_origins)
             reports.undefined(watch, jit.constant(Sink.STORE, U32), 1 << lane, origin)
 
 

@@ -1,7 +1,7 @@
 """Misuse of convergence that the machine can run all the same. What it cannot run is a fault of its own."""
 
 from ptxemu import jit
-from ptxemu.jit import BOOL, Value, when
+from ptxemu.jit import BOOL, Value, when, where
 from ptxemu.machine.state import WarpState
 from ptxemu.machine.warp import LANE_BIT, Lanes, Warp, for_each_value, lane_set
 from ptxemu.observers.sanitizer import reports, wording
@@ -51,6 +51,16 @@ def check_thread_count(state: WarpState) -> None:
     counted = (barrier.expected != 0) & (state.barrier_request != 0)
     with when(counted & (barrier.expected != state.barrier_request), unlikely=True):
         reports.once(watch_of(state), wording.mismatched_counts, state.live, state.barrier_pc, barrier.expected)
+
+
+def check_reduction(state: WarpState) -> None:
+    """Either all warps come to a barrier by `bar.red`, or none does."""
+    watch, bit = watch_of(state), 1 << state.barrier
+    mine = where(state.barrier_repeats, bit, 0)
+    with when(watch.block.reduces & bit != mine, unlikely=True):
+        with when(state.block.barriers[state.barrier].arrived != 0):
+            reports.once(watch, wording.mixed_reduction, state.live, state.barrier_pc)
+        watch.block.reduces ^= bit
 
 
 @jit.routine

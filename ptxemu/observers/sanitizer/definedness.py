@@ -8,9 +8,9 @@ from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, Variable, when, where
 from ptxemu.machine.state import WARP_SIZE
 from ptxemu.machine.warp import lane_set
-from ptxemu.observers.sanitizer import origins, probes, registers, reports
+from ptxemu.observers.sanitizer import origins, probes, products, registers, reports
 from ptxemu.observers.sanitizer.plans import Role, Rule
-from ptxemu.observers.sanitizer.registers import OWNED, for_each_register, mark_at
+from ptxemu.observers.sanitizer.registers import for_each_register
 from ptxemu.observers.sanitizer.state import Plan, Sink, WarpWatch
 
 
@@ -40,25 +40,10 @@ def inspect_sources(watch: WarpWatch, lanes: Value, offer: Value) -> None:
         registers.set_undefined(state, plan.operands[0], lost, jit.constant(-1, U64, WARP_SIZE), origin)
 
 
-@jit.routine
-def claim_accumulators(watch: WarpWatch, accumulates: Value) -> None:
-    """A `wgmma` owns them until its group has been waited for. With scale-d off, it does not read them."""
-    state = watch.state
-    with for_each_register(registers.plan_of(watch, state.pc), Role.RESULT) as operand:
-        mark = mark_at(state.frame, operand.register)
-        mark.origin = where(accumulates, registers.origin_of(state.frame, operand, state.pc), 0) | OWNED
-        mark.agent, mark.group, mark.pc = watch.agent, state.multiplications.committed, state.pc
-
-
 def _check_operands(watch: WarpWatch, plan: Plan, lanes: Value) -> None:
     state, frame = watch.state, watch.state.frame
     with for_each_register(plan) as operand:
-        mark = mark_at(frame, operand.register)
-        with when((mark.origin & OWNED != 0) & ((plan.rule != Rule.ACCUMULATE) | (operand.role != Role.RESULT))):
-            with when((mark.agent == watch.agent) & (mark.group >= state.multiplications.awaited)):
-                reports.owned_register(watch, lanes, operand, mark.pc)
-            with jit.otherwise():
-                mark.origin &= ~OWNED
+        products.check_use(watch, plan, operand, lanes)
         with when((operand.role == Role.ADDRESS) | (operand.role == Role.CONTROL)):
             guilty = lanes & lane_set(registers.undefined_bits(frame, operand) != 0)
             sink = where(operand.role == Role.ADDRESS, jit.constant(Sink.ADDRESS, U32), Sink.OPERAND)

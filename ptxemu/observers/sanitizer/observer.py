@@ -8,7 +8,7 @@ from ptxemu import jit
 from ptxemu.jit import BOOL, U32, Value, when
 from ptxemu.machine.memory.spaces import RESERVED_SHARED_BYTES, SLOT_BITS
 from ptxemu.machine.observer import Access, Observer, Ordering, Queue, Use
-from ptxemu.machine.program import Flow, Form
+from ptxemu.machine.program import Flow, Form, Style
 from ptxemu.machine.state import ALL_LANES, WARP_SIZE, Block, Box, Callee, Cluster, Frame, Launch, Transfer, WarpState
 from ptxemu.machine.warp import Warp
 from ptxemu.observers.sanitizer import (
@@ -21,13 +21,15 @@ from ptxemu.observers.sanitizer import (
     knowledge,
     ordering,
     plans,
+    products,
     registers,
     reports,
     shadows,
+    visits,
 )
 from ptxemu.observers.sanitizer.findings import Findings
 from ptxemu.observers.sanitizer.options import Checks
-from ptxemu.observers.sanitizer.state import SLOT, Engine, Reach, exists, watch_of
+from ptxemu.observers.sanitizer.state import SLOT, Bounds, Engine, Reach, exists, watch_of
 
 if TYPE_CHECKING:
     from ptxemu.machine.host.execution import Execution
@@ -65,7 +67,9 @@ class Sanitizer(Observer):
 
     @classmethod
     def frame_started(cls, state: WarpState, lanes: Value, frame: Frame, callee: Callee) -> None:
-        registers.start_frame(frame, callee)
+        passed = registers.bounds_at(frame.caller, state.pc).callee
+        plain = watch_of(state).common.sites[callee.entry].bounds
+        registers.start_frame(frame, callee, Bounds(jit.where(exists(passed), passed.pointer, plain.pointer)))
         size = (callee.local_bytes - callee.argument_bytes).broadcast(WARP_SIZE)
         contents.undefine_locals(watch_of(state), lanes, frame.locals + callee.argument_bytes, size)
 
@@ -79,14 +83,20 @@ class Sanitizer(Observer):
         if form.opcode in _CONVERGING:
             with when(warp.mask == ALL_LANES):
                 if (scale_d := accesses.operand_named(warp, "scale_d")) is not None:
-                    definedness.claim_accumulators(watch_of(warp.state), scale_d[0])
+                    products.claim_accumulators(watch_of(warp.state), scale_d[0])
                 _inspect(warp, warp.mask)
+                if plans.is_product(form) and any(each.style is Style.LIST for each in form.inputs):
+                    products.claim_factors(watch_of(warp.state))
+                if "fence" in form.modifiers:
+                    products.fence(watch_of(warp.state))
         else:
             _inspect(warp, jit.constant(0, U32) if form.opcode in _MEETING else warp.mask)
         if form.opcode in ("bar", "barrier"):
             convergence.check_barrier(warp)
         if form.flow is Flow.EXIT:
             asynchronous.check_exit(watch_of(warp.state), warp.mask)
+            with when((warp.cluster.block_count > 1) & (warp.block.live_warps == 1) & (warp.mask == warp.state.live)):
+                visits.check_end(watch_of(warp.state))
         if form.opcode in ("fence", "membar"):
             with when(warp.mask != 0):
                 _fence(warp)
@@ -123,6 +133,7 @@ class Sanitizer(Observer):
     @classmethod
     def barrier_reached(cls, state: WarpState) -> None:
         convergence.check_thread_count(state)
+        convergence.check_reduction(state)
         ordering.arrive_at_barrier(state)
 
     @classmethod
@@ -164,6 +175,7 @@ class Sanitizer(Observer):
         watch, count = watch_of(warp.state), jit.constant(min(pending, U32.highest), U32)
         if queue is Queue.MULTIPLICATIONS:
             asynchronous.await_products(watch, count)
+            watch.fenced_since_wait = False
         elif queue is Queue.COPIES:
             asynchronous.await_groups(watch, watch.copies, warp.mask, count, _set_of(Engine.COPY))
         else:
@@ -197,7 +209,7 @@ def _start_block(block: Block) -> None:
     jit.clear(block.shared + first.cluster.to_undefined, RESERVED_SHARED_BYTES)
     with jit.for_range(block.live_warps) as index:
         state = block.warps[index]
-        registers.start_frame(state.kernel_frame, launch.kernel)
+        registers.start_frame(state.kernel_frame, launch.kernel, first.common.sites[launch.kernel.entry].bounds)
         with when(launch.kernel.local_bytes != 0):
             start, size = jit.constant(0, U32, WARP_SIZE), launch.kernel.local_bytes.broadcast(WARP_SIZE)
             contents.undefine_locals(first[index], state.threads, start, size)
@@ -222,6 +234,8 @@ def _fence(warp: Warp) -> None:
     elif "proxy" not in words:
         acquires, releases = (jit.constant(opposite not in words, BOOL) for opposite in ("release", "acquire"))
         ordering.fence(watch, warp.mask, jit.constant(_reach_of(warp.form), U32), acquires, releases)
+        if _reach_of(warp.form) is Reach.GRID and (warp.form.opcode == "membar" or "sc" in words):
+            ordering.settle(watch, warp.mask)
 
 
 def _reach_of(fence: Form) -> Reach:

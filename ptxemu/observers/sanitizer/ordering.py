@@ -72,6 +72,7 @@ def start_block(block: Block) -> None:
         watch.aligned_barrier = U32.highest
         watch.views = watch.released = watch.observed = 0
         watch.copies.committed = watch.bulk_copies.committed = watch.storing = 0
+        watch.product_fences = watch.visited = 0
 
 
 @jit.routine
@@ -127,3 +128,22 @@ def fence(watch: WarpWatch, lanes: Value, reach: Value, acquires: Value, release
         past = release(watch, 1 << lane)
         with jit.for_range(reach + 1, start=SCOPES[0]) as scope:
             jit.Array(by_scope(watch, "released", scope), U32)[lane] = past
+
+
+@jit.routine
+def settle(watch: WarpWatch, lanes: Value) -> None:
+    """A `fence.sc` of the whole grid. Any thread that comes to follow it releases its past with a mere strong write.
+
+    The reader's fence cannot come before this one, or its read would have come before that write.
+    """
+    known, watch.common.any_settled = watch.common.knowledge, True
+    with jit.for_each_bit(lanes) as lane:
+        knowledge.tidy(known)
+        past = jit.Array(by_scope(watch, "released", Reach.GRID), U32)[lane]
+        acquire(watch, 1 << lane, knowledge.relabelled(known, past, _THREAD, jit.constant(1 << Engine.SETTLED, U32)))
+
+
+def settled_past(watch: WarpWatch, view: Value) -> Value:
+    source, target = jit.constant(Engine.SETTLED, U32), jit.constant(1 << Engine.THREAD, U32)
+    past: Value = knowledge.relabelled(watch.common.knowledge, view, source, target)
+    return past

@@ -39,7 +39,7 @@ _PROBED = frozenset({
     "mov", "selp", "and", "or", "xor", "not", "lop3", "shl", "shr", "shf", "prmt", "bfe", "bfi", "brev", "szext",
     "vote", "redux", "match", "movmatrix", "mma", "wmma",
 })  # fmt: skip
-_STEERING = frozenset({"members", "stride", "policy", "number", "threads"})
+_STEERING = frozenset({"members", "stride", "policy"})
 
 
 def is_plain_store(form: Form) -> bool:
@@ -79,6 +79,8 @@ def role_of(form: Form, binding: Binding) -> Role:
         return Role.RESULT
     if binding.style is Style.ADDRESS:
         return Role.ADDRESS
+    if form.opcode in ("bar", "barrier"):
+        return Role.CONTROL  # A vote reaches other warps, where it is not followed.
     if binding.name in _STEERING or (is_product(form) and binding.style is not Style.LIST):
         return Role.CONTROL
     if is_plain_store(form) or is_atomic(form):
@@ -97,6 +99,7 @@ def plan(instruction: Instruction, pc: int) -> tuple[Any, ...]:
     record, operands, probed = Plan.ctype(), (OperandPlan.ctype * count)(), (OperandRecord.ctype * count)()
     record.operands, record.count = ctypes.addressof(operands), count
     record.rule, record.has_effects = rule_of(form), form.takes_warp
+    record.is_copy = form.opcode == "mov" and any(each is not instruction.guard for each in instruction.reads)
     guard = record.guard
     guard.register, guard.used_bits, guard.index = instruction.guard.offset if instruction.guard else 0, 1, GUARD
 

@@ -1,92 +1,201 @@
-"""Which variable each address comes from, so that an overrun into a neighbour is told from a use of that neighbour."""
+"""Which variable each address comes from, so that an overrun into a neighbour is told from a use of that neighbour.
+
+Pointers are followed through registers, arguments and results. A function is traced once for each set of variables
+that its callers pass to it.
+"""
 
 from __future__ import annotations
 
 import enum
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from ptxemu.isa.special_registers import frame_base, stack_top
 from ptxemu.machine.flow import FlowGraph
-from ptxemu.machine.memory.spaces import Space
-from ptxemu.machine.program import Instruction, Named, Operand, Program, Register, Style
-from ptxemu.observers.sanitizer.state import Site
+from ptxemu.machine.memory.spaces import CODE_BASE, FUNCTION_SPACING, Space
+from ptxemu.machine.program import Binding, Flow, Function, Instruction, Named, Operand, Program, Register, Style
 
-if TYPE_CHECKING:
-    from ptxemu.machine.host.execution import Execution
+_KEEP_POINTER = frozenset({"mov", "cvt", "cvta", "add", "and", "or", "xor", "lop3", "mapa"})
+_LOW_BITS = 0xFFFF
+_POINTER_SIZES = (4, 8)
+_DEEPEST_CALL = 16
+_MOST_RETRACED = 20_000
+"""Instructions. Past this, further calls are traced as if they passed no pointers."""
+
+
+class Pointer(NamedTuple):
+    variable: Named
+    depth: int = 0  # how many calls up the frame of a local variable is
 
 
 class Unknown(enum.Enum):
     SOME_VARIABLE = enum.auto()
 
 
-Source = Named | Unknown | None
+class Slot(NamedTuple):
+    """Where an argument or a result lies on the stack. See `assembler/calling.py`."""
+
+    base: object
+    offset: int
+
+
+Source = Pointer | Unknown | None
 """None is a plain number, or a pointer that came through memory."""
-
-_KEEP_POINTER = frozenset({"mov", "cvt", "cvta", "add", "and", "or", "xor", "lop3", "mapa"})
-_LOW_BITS = 0xFFFF
+Sources = dict[Register | Slot, Source]
 
 
-def variables_addressed(program: Program) -> dict[int, Named]:
-    """By pc, for the instructions whose first address outside global memory comes from one variable on every path."""
+@dataclass(eq=False)
+class Trace:
+    """One function with one set of arguments. `addressed` has, by pc, the first address outside global memory."""
+
+    function: Function
+    addressed: dict[int, Source] = field(default_factory=dict)
+    calls: dict[int, Trace | None] = field(default_factory=dict)
+    results: Sources = field(default_factory=dict)
+
+
+def traces(program: Program) -> list[Trace]:
+    """For each function, when nothing is known of its arguments."""
     if __name__ not in program.prepared:
-        found: dict[int, Named] = {}
-        for function in program.functions:
-            body = program.instructions[function.pcs.start : function.pcs.stop]
-            if any(operand.variable for each in body for operand in each.operands):
-                found |= _trace(FlowGraph(body, function.pcs.start))
-        program.prepared[__name__] = found
-    variables: dict[int, Named] = program.prepared[__name__]
-    return variables
+        tracer = _Tracer(program)
+        program.prepared[__name__] = [tracer.trace(function, {}) for function in program.functions]
+    found: list[Trace] = program.prepared[__name__]
+    return found
 
 
-def sites(execution: Execution) -> Any:
-    instructions = execution.program.instructions
-    records = (Site.ctype * len(instructions))()
-    for pc, variable in variables_addressed(execution.program).items():
-        site = records[pc]
-        site.has_variable, site.variable_is_local = True, variable.space is Space.LOCAL
-        site.variable_start, site.variable_size = variable.offset, size_of(execution, variable)
-    if atomics := [pc for pc, each in enumerate(instructions) if each.form.opcode == "atom"]:
-        used = {register for each in instructions for register in each.reads}
-        for pc in atomics:
-            records[pc].result_is_used = not used.isdisjoint(instructions[pc].writes)
-    return records
+def variable_addressed(program: Program, pc: int) -> Named | None:
+    source = next(each for each in traces(program) if pc in each.function.pcs).addressed.get(pc)
+    return source.variable if isinstance(source, Pointer) else None
 
 
-def size_of(execution: Execution, variable: Named) -> int:
-    return execution.configuration.dynamic_shared_bytes if variable.size is None else variable.size
+class _Tracer:
+    def __init__(self, program: Program) -> None:
+        self._program, self._budget = program, _MOST_RETRACED
+        self._functions = {function.index: function for function in program.functions}
+        self._done: dict[tuple[int, frozenset[object]], Trace] = {}
+        self._callers: list[int] = []
+
+    def trace(self, function: Function, arguments: Sources) -> Trace:
+        key = function.index, frozenset(arguments.items())
+        if key in self._done:
+            return self._done[key]
+        if arguments and self._budget < len(function.pcs):
+            return self.trace(function, {})
+        self._budget -= len(function.pcs) if arguments else 0
+        trace = self._done[key] = Trace(function)
+        body = self._program.instructions[function.pcs.start : function.pcs.stop]
+        if arguments or any(operand.variable for each in body for operand in each.operands):
+            self._callers.append(function.index)
+            start = {} if any(map(_exposes_parameter, body)) else arguments
+            self._follow(trace, FlowGraph(body, function.pcs.start), start)
+            self._callers.pop()
+        return trace
+
+    def _follow(self, trace: Trace, graph: FlowGraph, arguments: Sources) -> None:
+        entries, pending = {0: arguments}, {0}
+        while pending:
+            pending.remove(index := min(pending))
+            sources = dict(entries[index])
+            for pc in graph.blocks[index]:
+                instruction = graph.instruction(pc)
+                if instruction.form.flow is Flow.CALL:
+                    trace.calls[pc] = self._call(instruction, sources)
+                elif instruction.form.flow is Flow.RETURN:
+                    trace.results = _rebased(sources, frame_base, stack_top, -1)
+                elif not _use_slots(instruction, sources):
+                    trace.addressed[pc] = _step(instruction, sources)
+            for successor in graph.successors[index]:
+                live, bits = graph.live_in[successor], graph.register_bits
+                merged = {key: each for key, each in sources.items() if isinstance(key, Slot) or live >> bits[key] & 1}
+                if (old := entries.get(successor)) is not None:
+                    merged = {key: _either(old.get(key), merged.get(key)) for key in old | merged}
+                if merged != old:
+                    entries[successor] = merged
+                    pending.add(successor)
+
+    def _call(self, instruction: Instruction, sources: Sources) -> Trace | None:
+        arguments = _rebased(sources, stack_top, frame_base, 1)
+        for slot in arguments:
+            assert isinstance(slot, Slot)
+            del sources[Slot(stack_top, slot.offset)]
+        target = instruction.operands[0]
+        callee = None if target.register else self._functions.get((target.number - CODE_BASE) // FUNCTION_SPACING)
+        if not callee or callee.index in self._callers or len(self._callers) > _DEEPEST_CALL:
+            return None
+        trace = self.trace(callee, arguments)
+        sources |= trace.results
+        return trace
 
 
-def _trace(graph: FlowGraph) -> dict[int, Named]:
-    entries: dict[int, dict[Register, Source]] = {0: {}}
-    addressed: dict[int, Source] = {}
-    pending = {0}
-    while pending:
-        pending.remove(index := min(pending))
-        sources = dict(entries[index])
-        for pc in graph.blocks[index]:
-            addressed[pc] = _step(graph.instruction(pc), sources)
-        for successor in graph.successors[index]:
-            live, bits = graph.live_in[successor], graph.register_bits
-            merged = {register: source for register, source in sources.items() if live >> bits[register] & 1}
-            if (old := entries.get(successor)) is not None:
-                merged = {register: _either(old.get(register), merged.get(register)) for register in old | merged}
-            if merged != old:
-                entries[successor] = merged
-                pending.add(successor)
-    return {pc: source for pc, source in addressed.items() if isinstance(source, Named)}
+def _rebased(sources: Sources, old: object, new: object, deeper: int) -> Sources:
+    """The slots of one side of a call, as the other side sees them."""
+
+    def seen(source: Source) -> Source:
+        if not isinstance(source, Pointer) or source.variable.space is not Space.LOCAL:
+            return source
+        return source._replace(depth=source.depth + deeper) if source.depth + deeper >= 0 else Unknown.SOME_VARIABLE
+
+    slots = ((key, source) for key, source in sources.items() if isinstance(key, Slot))
+    return {Slot(new, slot.offset): seen(source) for slot, source in slots if slot.base is old}
 
 
-def _step(instruction: Instruction, sources: dict[Register, Source]) -> Source:
+def _exposes_parameter(instruction: Instruction) -> bool:
+    """Through its address, a parameter can change unseen."""
+    operands = zip(instruction.operands, instruction.form.kinds, strict=True)
+    takes_address = instruction.form.opcode in ("mov", "cvta")
+    return takes_address and any(kind.special is frame_base and not each.variable for each, kind in operands)
+
+
+def _slot_of(instruction: Instruction, binding: Binding) -> Slot | None:
+    index = binding.operands[0]
+    operand = instruction.operands[index]
+    if binding.style is not Style.ADDRESS or binding.space is not Space.LOCAL or operand.register or operand.variable:
+        return None
+    return Slot(instruction.form.kinds[index].special, operand.number)
+
+
+def _use_slots(instruction: Instruction, sources: Sources) -> bool:
+    """Apply an instruction if it loads, stores or copies a parameter."""
+    form, operands = instruction.form, instruction.operands
+    if form.opcode not in ("ld", "st", "<pass>") or not (slot := _slot_of(instruction, form.inputs[0])):
+        return False
+    if form.opcode == "<pass>":
+        size, origin = operands[2].number, _slot_of(instruction, form.inputs[1])
+        stored = (
+            {key.offset - origin.offset: sources[key] for key in _slots_in(sources, origin, size)} if origin else {}
+        )
+    else:
+        data = (form.outputs[0] if form.opcode == "ld" else form.inputs[1]).operands
+        each = form.kinds[data[0]].type.size
+        size, parts = each * len(data), {each * position: operands[index] for position, index in enumerate(data)}
+        if form.opcode == "ld":
+            for offset, part in parts.items():
+                loaded = sources.get(Slot(slot.base, slot.offset + offset)) if each in _POINTER_SIZES else None
+                _assign(instruction, sources, part.register, loaded)
+            return True
+        stored = {offset: _source_of(part, sources) for offset, part in parts.items() if each in _POINTER_SIZES}
+    for offset in {key.offset - slot.offset for key in _slots_in(sources, slot, size)} | stored.keys():
+        _assign(instruction, sources, Slot(slot.base, slot.offset + offset), stored.get(offset))
+    return True
+
+
+def _slots_in(sources: Sources, start: Slot, size: int) -> list[Slot]:
+    slots = (key for key in sources if isinstance(key, Slot))
+    return [slot for slot in slots if slot.base is start.base and 0 <= slot.offset - start.offset < size]
+
+
+def _source_of(operand: Operand, sources: Sources) -> Source:
+    named = Pointer(operand.variable) if operand.variable else None
+    return _sum([named, sources.get(operand.register) if operand.register else None])
+
+
+def _step(instruction: Instruction, sources: Sources) -> Source:
     """Apply an instruction to the sources of the registers. Returns the source of its address."""
-
-    def source_of(operand: Operand) -> Source:
-        return _sum([operand.variable, sources.get(operand.register) if operand.register else None])
-
     form, operands = instruction.form, instruction.operands
     addresses = [each for each in form.inputs if each.style is Style.ADDRESS and each.space is not Space.GLOBAL]
     addresses = [each for each in addresses if each.name != "map"]
-    address = source_of(operands[addresses[0].operands[0]]) if addresses else None
-    inputs = [source_of(operands[index]) for each in form.inputs for index in each.operands]
+    address = _source_of(operands[addresses[0].operands[0]], sources) if addresses else None
+    inputs = [_source_of(operands[index], sources) for each in form.inputs for index in each.operands]
     result: Source
     if not any(inputs) or addresses:
         result = None
@@ -101,11 +210,17 @@ def _step(instruction: Instruction, sources: dict[Register, Source]) -> Source:
     else:
         result = Unknown.SOME_VARIABLE
     for register in instruction.writes:
-        if new := _either(sources.get(register), result) if instruction.guard else result:
-            sources[register] = new
-        else:
-            sources.pop(register, None)
+        _assign(instruction, sources, register, result)
     return address
+
+
+def _assign(instruction: Instruction, sources: Sources, place: Register | Slot | None, source: Source) -> None:
+    if place is None:
+        return
+    if new := _either(sources.get(place), source) if instruction.guard else source:
+        sources[place] = new
+    else:
+        sources.pop(place, None)
 
 
 def _sum(terms: list[Source]) -> Source:

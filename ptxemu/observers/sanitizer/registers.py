@@ -8,25 +8,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ptxemu import jit
-from ptxemu.jit import BOOL, U32, U64, Field, Struct, Value, Variable, when, where
+from ptxemu.jit import BOOL, U32, U64, Field, Link, Struct, Value, Variable, when, where
 from ptxemu.machine.handlers import read_register, write_register
 from ptxemu.machine.state import WARP_SIZE, Callee, Frame, Step, WarpState
 from ptxemu.machine.warp import Lanes, lane_set
 from ptxemu.observers.sanitizer import origins, shadows
 from ptxemu.observers.sanitizer.plans import Role
-from ptxemu.observers.sanitizer.state import OperandPlan, Plan, WarpWatch, exists
+from ptxemu.observers.sanitizer.state import Bounds, OperandPlan, Plan, WarpWatch, exists
 
 OWNED = 1 << 31
-"""Added to the origin of a register that a `wgmma` may still be writing."""
+"""Added to the origin of a register that a `wgmma` may still be using."""
 
 
 class Mark(Struct):
-    """The last three fields are for accumulators, which have room for them."""
+    """All but the first field are for the registers of a `wgmma`, which have room for them. See `products.py`."""
 
     origin = Field(U32)  # see `origins.py`
-    agent = Field(U32)
-    group = Field(U32)
+    agent = Field(U32)  # inverted once another instruction has used it, with no fence since the wait
+    group = Field(U32)  # of the `wgmma`; after that use, the warp's count of fences
     pc = Field(U32)
+    accumulates = Field(BOOL)
 
 
 class _Head(Struct):
@@ -34,15 +35,21 @@ class _Head(Struct):
 
     no_register = Field(U32)  # the mark of operands that are no register, which stays zero
     frame_bytes = Field(U32)
+    bounds = Link(lambda: Bounds)
 
 
-def start_frame(frame: Frame, callee: Callee) -> None:
+def start_frame(frame: Frame, callee: Callee, bounds: Bounds) -> None:
     """Only the registers that may be read before they are written need a mark."""
     with when(frame.shadow == jit.NULL, unlikely=True):
         jit.call_python(shadows.shadow_frame, frame.pointer, 2 * callee.frame_bytes)
         _Head(frame.shadow).frame_bytes = callee.frame_bytes
+    _Head(frame.shadow).bounds = bounds
     jit.clear(frame.shadow + Frame.SIZE, callee.zeroed_bytes, origins.NEVER_WRITTEN & 0xFF)
     jit.clear(frame.shadow + callee.frame_bytes + Frame.SIZE, callee.zeroed_bytes, 0xFF)
+
+
+def bounds_at(frame: Frame, pc: Value) -> Bounds:
+    return _Head(frame.shadow).bounds[pc]
 
 
 def mark_at(frame: Frame, offset: Value) -> Mark:

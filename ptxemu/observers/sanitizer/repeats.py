@@ -47,7 +47,7 @@ def box_store_repeats(state: WarpState, box: Box) -> Value:
 
     tile = state.block.shared + box.shared_address % (1 << RANK_SHIFT)
     earlier = _source_in_flight(state, count, is_twin)
-    with boxes.for_each_stored_piece(box) as (place, offset):
+    with boxes.for_each_stored_piece(box) as (place, offset, _):
         size = jit.minimum(box.limit.view(U64) - place.view(U64), GRAIN).to(U32)
         with when(~equal(tile + offset, where(earlier == NULL, place, earlier + offset), size)):
             jit.leave(jit.constant(False, BOOL))

@@ -4,10 +4,10 @@ import zlib
 from collections.abc import Callable
 
 from ptxemu import jit
-from ptxemu.jit import U32, U64, Value, when
+from ptxemu.jit import U64, Value, when
 from ptxemu.machine.warp import Lanes
 from ptxemu.observers.sanitizer import findings, wording
-from ptxemu.observers.sanitizer.state import REPORTS_REMEMBERED, Conflict, Entry, OperandPlan, WarpWatch
+from ptxemu.observers.sanitizer.state import REPORTS_REMEMBERED, Bounds, Conflict, Entry, WarpWatch
 
 
 def once(watch: WarpWatch, word: Callable[..., None], lanes: Value, other: Value, *details: object) -> None:
@@ -40,9 +40,5 @@ def undefined(watch: WarpWatch, sink: Value, lanes: Value, origin: Value) -> Non
     once(watch, wording.undefined, lanes, origin, sink)
 
 
-def owned_register(watch: WarpWatch, lanes: Value, operand: OperandPlan, owner_pc: Value) -> None:
-    once(watch, wording.owned_register, lanes, owner_pc, operand)
-
-
-def overrun(watch: WarpWatch, lanes: Value, offsets: Lanes, sizes: Lanes) -> None:
-    once(watch, wording.overrun, lanes, jit.constant(0, U32), offsets, sizes)
+def overrun(watch: WarpWatch, lanes: Value, bounds: Bounds, offsets: Lanes, sizes: Lanes) -> None:
+    once(watch, wording.overrun, lanes, bounds.variable, bounds.size, offsets, sizes)

@@ -14,8 +14,9 @@ from ptxemu.jit import NULL, POINTER, Struct, Value, Variable, otherwise, when
 from ptxemu.machine.host.residents import zeroed_pages
 from ptxemu.machine.memory.allocations import Bytes, host_address
 from ptxemu.machine.state import Frame
-from ptxemu.observers.sanitizer import plans, provenance
+from ptxemu.observers.sanitizer import plans
 from ptxemu.observers.sanitizer.nodes import Nodes
+from ptxemu.observers.sanitizer.sites import Sites
 from ptxemu.observers.sanitizer.state import (
     LINE_BYTES,
     SLOT,
@@ -54,8 +55,8 @@ class Shadows:
         self.common = common = Common.host(self.address)
         self.nodes = Nodes(common.knowledge, blocks)
         common.clock, common.blocks_per_cluster = 1, math.prod(execution.plan.cluster)
-        self._sites = provenance.sites(execution)
-        common.sites = ctypes.addressof(self._sites)
+        self.sites = Sites(execution.program, execution.configuration.dynamic_shared_bytes)
+        common.sites = ctypes.addressof(self.sites.records)
         common.probe_frame = self.reserve(plans.probe_frame_bytes(execution.program))
 
     @staticmethod
@@ -125,7 +126,7 @@ def shadow_allocation(execution: Execution, slot: int, *, undefined: bool = Fals
 def make_plan(execution: Execution, pc: int) -> None:
     shadows = Shadows.of(execution)
     shadows._kept.append(records := plans.plan(execution.program.instructions[pc], pc))
-    shadows._sites[pc].plan = ctypes.addressof(records[0])
+    shadows.sites.records[pc].plan = ctypes.addressof(records[0])
 
 
 def collect_nodes(execution: Execution) -> None:

@@ -7,7 +7,7 @@ scope of the writer may take.
 
 from ptxemu import jit
 from ptxemu.jit import NULL, U32, U64, Value, Variable, when, where
-from ptxemu.machine.warp import lane_set
+from ptxemu.machine.warp import for_each_value, lane_set
 from ptxemu.observers.sanitizer import knowledge, ordering, shadows
 from ptxemu.observers.sanitizer.knowledge import join
 from ptxemu.observers.sanitizer.ordering import by_scope
@@ -53,6 +53,8 @@ def communicate(watch: WarpWatch, line: Line) -> None:
     common, touch = watch.common, watch.common.touch
     access = touch.entry
     lanes = lane_set(access.offsets != ABSENT)
+    with when(common.any_settled & (access.effect != Effect.READ)):
+        _adopt_settled(watch, lanes)
     fenced = lane_set(jit.load(by_scope(watch, "released", SCOPES[0]), U32, access.offsets.count) != 0)
     releasing = where(access.effect == Effect.READ, 0, where(touch.releases, lanes, lanes & fenced))
     with jit.for_each_bit(where(exists(line.signals) | (releasing != 0), lanes, 0)) as lane:
@@ -65,6 +67,19 @@ def communicate(watch: WarpWatch, line: Line) -> None:
                 signal.views = 0
             with when(releasing >> lane & 1 != 0):
                 _publish(watch, lane, signal)
+
+
+@jit.routine
+def _adopt_settled(watch: WarpWatch, lanes: Value) -> None:
+    """These lanes release what others' fences have settled, as if the fences were their own."""
+    known = watch.common.knowledge
+    with for_each_value(watch.views, lanes) as (view, alike):
+        knowledge.tidy(known)
+        past = ordering.settled_past(watch, view)
+        with jit.for_each_bit(where(past != 0, alike, 0)) as lane:
+            for scope in SCOPES:
+                released = jit.Array(by_scope(watch, "released", scope), U32)
+                released[lane] = join(known, released[lane], past)
 
 
 def _observe(watch: WarpWatch, lane: Value, signal: Signal) -> None:

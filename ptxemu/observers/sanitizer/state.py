@@ -35,6 +35,8 @@ class Engine(enum.IntEnum):
     # These perform nothing. They hold the part of THREAD's past that has gone through a proxy fence.
     FENCED_SHARED = enum.auto()
     FENCED_GLOBAL = enum.auto()
+    # Nor does this. It holds the part that has gone through a `fence.sc` of the whole grid.
+    SETTLED = enum.auto()
     # Work that completes on an mbarrier takes one of the remaining numbers, by the barrier's address.
     TRANSACTION = enum.auto()
 
@@ -151,6 +153,14 @@ class Groups(Struct):
     times = Field(U32, GROUPS_REMEMBERED * WARP_SIZE)
 
 
+class Visit(Struct):
+    """An access to the shared memory of another block."""
+
+    lanes = Field(U32)
+    time = Field(U32)
+    pc = Field(U32)
+
+
 class ClusterWatch(Struct):
     """Each byte of the cluster's host memory has three shadows, at these distances."""
 
@@ -165,6 +175,7 @@ class BlockWatch(Struct):
     warps = Link(lambda: WarpWatch)
     floor = Field(U32)  # all its threads follow all that they did before this time
     barriers = Field(U32, BARRIERS_PER_BLOCK)  # the view that has arrived at each
+    reduces = Field(U32)  # bit i: the last warp came to barrier i by `bar.red`
 
 
 class WarpWatch(Struct):
@@ -183,6 +194,10 @@ class WarpWatch(Struct):
     storing = Field(U32)  # lanes that have issued a bulk store, and not waited for it to read
     store_group = Field(U32, WARP_SIZE)  # of each one's last
     store_pc = Field(U32, WARP_SIZE)
+    product_fences = Field(U32)  # how many `wgmma.fence` it has run
+    fenced_since_wait = Field(BOOL)
+    visited = Field(U32)  # the ranks whose entry of `visits` is from after the last cluster barrier
+    visits = Records(Visit, U32.bits)
 
 
 class Knowledge(Struct):
@@ -212,17 +227,27 @@ class Plan(Struct):
     count = Field(U32)
     rule = Field(U32)
     has_effects = Field(BOOL)
+    is_copy = Field(BOOL)  # a move between registers, which the compiler may have added
     guard = Records(OperandPlan)
+
+
+class Bounds(Struct):
+    """The variable that an instruction's address comes from. Each frame has a table of these, by pc."""
+
+    callee = Link(lambda: Bounds)  # of a call: the table for the pointers that it passes, or null
+    start = Field(U32)
+    size = Field(U32)
+    variable = Field(U32)  # its index in `Sites.variables`
+    depth = Field(U8)
+    is_local = Field(BOOL)
+    known = Field(BOOL)
 
 
 class Site(Struct):
     """What is known of the instruction at one pc."""
 
     plan = Link(lambda: Plan)  # made when first needed
-    variable_start = Field(U32)
-    variable_size = Field(U32)
-    has_variable = Field(BOOL)  # its address comes from one
-    variable_is_local = Field(BOOL)
+    bounds = Link(lambda: Bounds)  # at a function's entry: its table when nothing is known of its arguments
     result_is_used = Field(BOOL)
 
 
@@ -238,6 +263,7 @@ class Common(Struct):
     knowledge = Records(Knowledge)
     clock = Field(U32)
     blocks_per_cluster = Field(U32)
+    any_settled = Field(BOOL)  # some view may have a part under `Engine.SETTLED`
     in_doubt = Field(BOOL)  # see `findings.py`
     entries = Records(Pool)
     signals = Records(Pool)

@@ -107,7 +107,7 @@ def undefined(execution: Execution, warp: Any, lanes: int, origin: int, sink: in
     pc, cause = origins.unpack(origin)
     source = execution.program.instructions[pc]
     if cause == origins.MEMORY:
-        variable = provenance.variables_addressed(execution.program).get(pc)
+        variable = provenance.variable_addressed(execution.program, pc)
         spaces = (each.space for each in source.form.inputs if each.space in (Space.SHARED, Space.LOCAL))
         memory = f"a part of `{variable.name}`" if variable else f"{next(spaces, '')} memory".lstrip()
         what = f"{memory} that was never written"
@@ -119,12 +119,28 @@ def undefined(execution: Execution, warp: Any, lanes: int, origin: int, sink: in
     submit(execution, warp, lanes, "uninitialized", message, notes, other_pc=pc, in_doubt=cause == origins.MEMORY)
 
 
-def owned_register(execution: Execution, warp: Any, lanes: int, owner_pc: int, operand: Any) -> None:
+def owned_register(execution: Execution, warp: Any, lanes: int, owner_pc: int, operand: Any, mark: Any) -> None:
     name = _register_name(execution.program.instructions[warp.pc], operand.index)
     verb = "written" if operand.role == plans.Role.RESULT else "read"
-    message = f"{name} is {verb} while a `wgmma` may still be accumulating in it"
+    message = f"{name} is {verb} while a `wgmma` may still be {'accumulating in' if mark.accumulates else 'reading'} it"
     notes, hint = [f"that was issued {_quote(execution, owner_pc)}"], "commit its group, and `wgmma.wait_group` for it"
     submit(execution, warp, lanes, "async-hazard", message, notes, hint, other_pc=owner_pc)
+
+
+def no_product_fence(execution: Execution, warp: Any, lanes: int, _: int) -> None:
+    message, hint = "no `wgmma.fence` comes before this `wgmma`", "put one after the last write to its registers"
+    submit(execution, warp, lanes, "async-hazard", message, hint=hint)
+
+
+def unfenced_register(execution: Execution, warp: Any, lanes: int, user_pc: int, operand: Any) -> None:
+    name = _register_name(execution.program.instructions[warp.pc], operand.index)
+    message = f"no `wgmma.fence` lies between this `wgmma` and an earlier use of {name}"
+    submit(execution, warp, lanes, "async-hazard", message, [f"that is {_quote(execution, user_pc)}"], other_pc=user_pc)
+
+
+def late_visit(execution: Execution, warp: Any, lanes: int, pc: int, rank: int) -> None:
+    message = f"this access to the shared memory of the block of rank {rank} races with that block's exit"
+    submit(execution, warp, lanes, "race", message, hint="end the kernel with a `barrier.cluster`", pc=pc)
 
 
 def abandoned_store(execution: Execution, warp: Any, lanes: int, store_pc: int) -> None:
@@ -134,9 +150,9 @@ def abandoned_store(execution: Execution, warp: Any, lanes: int, store_pc: int) 
     submit(execution, warp, lanes, "async-hazard", message, notes, hint, other_pc=store_pc)
 
 
-def overrun(execution: Execution, warp: Any, lanes: int, _: int, offsets: Any, sizes: Any) -> None:
-    variable, lane = provenance.variables_addressed(execution.program)[warp.pc], lanes_in(lanes)[0]
-    extent, size = provenance.size_of(execution, variable), in_lane(sizes, lane)
+def overrun(execution: Execution, warp: Any, lanes: int, number: int, extent: int, offsets: Any, sizes: Any) -> None:
+    variable, lane = sanitizer_of(execution).shadows.sites.variables[number], lanes_in(lanes)[0]
+    size = in_lane(sizes, lane)
     place = relative_to(f"`{variable.name}`", extent, in_lane(offsets, lane), size).text
     message = f"{size}-byte {variable.space} access outside `{variable.name}`, which its address comes from"
     submit(execution, warp, lanes, "out-of-bounds", message, [f"lane {lane} is at {place}"])
@@ -157,6 +173,11 @@ def skipped_barrier(execution: Execution, warp: Any, lanes: int, pc: int, waitin
 
 def mismatched_counts(execution: Execution, warp: Any, lanes: int, pc: int, expected: int) -> None:
     message = f"barrier {warp.barrier} is given {warp.barrier_request} threads here, but {expected} by another warp"
+    submit(execution, warp, lanes, "divergence", message, pc=pc)
+
+
+def mixed_reduction(execution: Execution, warp: Any, lanes: int, pc: int) -> None:
+    message = f"some warps come to barrier {warp.barrier} by `bar.red`, and others do not"
     submit(execution, warp, lanes, "divergence", message, pc=pc)
 
 

@@ -162,3 +162,66 @@ def test_a_wgmma_reads_its_accumulators_only_with_scale_d():
 def test_a_wgmma_of_an_unwritten_tile():
     body = f"{TILE} add.u64 %d0, %d0, ?; {PRODUCT} {GROUP} {WAIT}\nst.global.f32 [%mine], %f0;"
     assert verdicts(body, "64", "0", 128) == (("uninitialized", 1, 2), None)
+
+
+FENCE = "wgmma.fence.sync.aligned;"
+
+
+def test_the_first_wgmma_needs_a_fence():
+    assert verdicts(f"{TILE.replace(FENCE, '?')}\n{PRODUCT} {GROUP} {WAIT}", "", FENCE, 128) == hazard(2)
+
+
+def test_a_register_that_was_used_after_the_wait_needs_another_fence():
+    body = f"{TILE} {PRODUCT} {GROUP} {WAIT}\n?\n{PRODUCT} {GROUP} {WAIT}"
+    scale = "mul.f32 %f1, %f1, 2.0;"
+    assert verdicts(body, scale, scale + FENCE, 128) == hazard(2, 3)
+    assert verdicts(body, "mov.f32 %f9, %f1; mov.f32 %f1, %f9;", FENCE + scale, 128) == (None, None)
+
+
+def test_the_registers_of_a_may_be_read_in_flight_but_not_written():
+    body = f"{TILE} {PRODUCT} {GROUP}\n? {WAIT} mov.u32 %t, 0;"
+    assert verdicts(body, "add.u32 %t, %t, 1;", "add.u32 %r5, %t, 1;", 128) == hazard(1, 2)
+
+
+def with_tensor(body, width=16):
+    """The kind of fault, if any. %d0 points to a map of `out`, whose box is 16 words."""
+    start = ".shared .align 128 .b8 tile[64]; .shared .b64 bar; .reg .b32 %bar; mov.u32 %bar, bar; mov.u32 %r2, tile;"
+    text = kernel_text(f"{start} cvta.param.u64 %d0, map; {init(1).replace('+8', '+0')} {body}")
+    kernel = ptxemu.assemble(text.replace("k(", "k(.param .align 64 .b8 map[128], ")).kernel()
+    out = np.zeros((1, 16), np.uint32)
+    try:
+        kernel(1, 16, [ptxemu.TensorMap(out[:, :width], box=(16, 1)), out], sanitize=True)
+    except ptxemu.KernelFault as fault:
+        return fault.kind
+    return None
+
+
+def test_a_tensor_load_owns_its_source_until_its_phase():
+    load = BULK_LOAD.replace("bulk", "bulk.tensor.2d")
+    body = f"{expect(64)} @%p9 {load} [%r2], [%d0, {{0, 0}}], [%bar]; ? @%p9 st.global.u32 [%out], 1;"
+    assert [with_tensor(body.replace("?", each)) for each in ("", wait())] == ["async-hazard", None]
+
+
+def test_a_tensor_store_of_one_undefined_element():
+    body = f"""setp.lt.u32 %p0, %t, 15; mad.lo.u32 %r3, %t, 4, %r2; @%p0 st.shared.u32 [%r3], 1; fence.proxy.async;
+        bar.sync 0; @%p9 {BULK_STORE.replace("bulk", "bulk.tensor.2d", 1)} [%d0, {{0, 0}}], [%r2]; {SENT}"""
+    assert [with_tensor(body, width) for width in (16, 15)] == ["uninitialized", None]
+
+
+CLUSTER_SYNC = "barrier.cluster.arrive; barrier.cluster.wait;"
+
+
+def test_the_scope_of_an_arrival_must_hold_the_barriers_block():
+    body = f"""{init(1)} {CLUSTER_SYNC} xor.b32 %r1, %b, 1; mapa.shared::cluster.u32 %r2, %s, %r1;
+        mapa.shared::cluster.u32 %r3, %bar, %r1; st.shared::cluster.u32 [%r2], 1;
+        mbarrier.arrive.release.?.shared::cluster.b64 _, [%r3]; {wait()} ld.shared.u32 %r0, [%s];"""
+    assert verdicts(body, "cta", "cluster", 1, 2, cluster=2) == (("race", 2, 3), None)
+
+
+def test_a_block_must_outlive_accesses_to_its_shared_memory():
+    body = f"""st.shared.u32 [%own], 1; {CLUSTER_SYNC} setp.eq.u32 %p0, %b, {{}}; xor.b32 %r1, %b, 1;
+        mapa.shared::cluster.u32 %r2, %own, %r1; @%p0 ld.shared::cluster.u32 %r0, [%r2];
+        ?"""
+    relaxed = CLUSTER_SYNC.replace("arrive", "arrive.relaxed")
+    found = {verdicts(body.format(reader), "", relaxed, 32, 2, cluster=2) for reader in (0, 1)}
+    assert found == {(("race", 2), None), (("out-of-bounds", 2), None)}

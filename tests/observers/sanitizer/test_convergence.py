@@ -37,3 +37,9 @@ def test_warps_must_agree_on_a_barriers_count():
 def test_member_masks(collective, bug):
     body = f"{LOW} selp.b32 %r0, 0xffff, ?, %p0; {collective}"
     assert verdicts(body, bug, "0xffff0000", 32) == (("divergence", 1), None)
+
+
+def test_warps_may_not_mix_a_reduction_with_a_plain_barrier():
+    vote = "bar.red.popc.u32 %r0, 0, %p0;"
+    body = f"setp.lt.u32 %p0, %t, 32; @%p0 {vote} @!%p0 ? bar.sync 0;"
+    assert [verdict(body.replace("?", each)) for each in ("bar.sync 0;", vote)] == [("divergence", 1), None]

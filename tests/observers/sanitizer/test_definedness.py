@@ -132,3 +132,8 @@ def test_ldmatrix_takes_undefined_rows_to_their_own_registers():
     body = "st.shared.u32 [%own], %t; bar.warp.sync -1; mad.lo.u32 %r1, %t, 16, %s;"
     body += "ldmatrix.sync.aligned.m8n8.x2.shared.b16 {?}, [%r1];"
     assert verdicts(body + KEEP, "%r2, %r0", "%r0, %r2", 32) == CAUGHT
+
+
+def test_an_undefined_vote_at_a_barrier():
+    body = "setp.lt.u32 %p0, %t, ?; @%p0 mov.u32 %r1, 1; setp.eq.u32 %p1, %r1, 1;\nbar.red.popc.u32 %r0, 0, %p1;"
+    assert verdicts(body, "32", "64") == (("uninitialized", 1, 2), None)

@@ -49,3 +49,32 @@ def test_the_report_names_the_variable():
     fault = finding("st.shared.u32 [%own+1800], 1;")
     assert fault.lanes == (30, 31)
     assert "lane 30 is at offset 2048 of `tile` (2048 bytes), reaching 4 bytes past its end" in fault.notes
+
+
+FUNCTIONS = """
+.func put(.param .b64 p) { .reg .b64 x; ld.param.b64 x, [p]; st.u32 [x+12], 1; }
+.func relay(.reg .b64 p) { .local .b8 own[32]; st.local.u8 [own], 0; call put, (p); }
+.func (.reg .b64 q) next(.reg .b64 p) { add.u64 q, p, 4; }
+"""
+
+
+@pytest.mark.parametrize("space", ["shared", "local"])
+@pytest.mark.parametrize(
+    ("call", "line"),
+    [
+        ("{ .param .b64 a; st.param.b64 [a], %d1; call put, (a); }", 2),
+        ("call relay, (%d1);", 2),
+        ("call (%d2), next, (%d1); st.u32 [%d2+8], 1;", 5),
+    ],
+)
+def test_a_pointer_is_followed_through_calls(space, call, line):
+    body = f"{two(space)} cvta.{space}.u64 %d0, second; call relay, (%d0);"
+    body += f"cvta.{space}.u64 %d1, first; add.u64 %d1, %d1, ?; {call}"
+    assert verdicts(body, "4", "0", 1, before=FUNCTIONS) == (("out-of-bounds", line), None)
+
+
+def test_a_function_may_change_its_parameter_through_its_address():
+    function = """.func f(.param .b64 p, .reg .b64 q) { .reg .b64 x; mov.u64 x, p; st.local.u64 [x], q;
+        ld.param.b64 x, [p]; st.u32 [x], 1; }"""
+    body = f"{two('shared')} cvta.shared.u64 %d0, first; cvta.shared.u64 %d1, second; call f, (%d0, %d1);"
+    assert verdict(body, 1, before=function) is None

@@ -181,3 +181,11 @@ def test_shadows_of_untouched_memory_take_none():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     assert verdict("st.global.u32 [%data+0x3ffffffc], %t;", 2, data=np.zeros(1 << 28, np.uint32)) == ("race", 1)
     assert (resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before) * resource.getpagesize() < 1 << 28
+
+
+@pytest.mark.parametrize("bug", ["bar.sync 0;", "membar.gl;", "membar.cta; bar.sync 0;"])
+def test_one_thread_may_publish_what_the_others_have_fenced(bug):
+    body = """mad.wide.u32 %d0, %b, 256, %mine; st.global.u32 [%d0+256], %t; ?
+        setp.ne.u32 %p0, %t, 0; @%p0 exit; atom.global.inc.u32 %r1, [%out], 9; setp.eq.u32 %p0, %r1, 0; @%p0 exit;
+        membar.gl; ld.global.u32 %r0, [%out+400];"""
+    assert verdicts(body, bug, "membar.gl; bar.sync 0;", 64, 2) == (("race", 1, 3), None)

@@ -1,0 +1,60 @@
+"""The registers of a `wgmma`: it owns them until its group has been waited for, and needs a fence to take them back.
+
+Compilers move and copy registers across a `wgmma.fence`, and the assembler for the GPU puts that right. So a fence is
+missing only if the warp has run none at all, or none since the wait after which it used the register.
+"""
+
+from ptxemu import jit
+from ptxemu.jit import BOOL, U32, Value, when, where
+from ptxemu.observers.sanitizer import registers, reports, wording
+from ptxemu.observers.sanitizer.plans import Role, Rule
+from ptxemu.observers.sanitizer.registers import OWNED, for_each_register, mark_at
+from ptxemu.observers.sanitizer.state import OperandPlan, Plan, WarpWatch
+
+
+def fence(watch: WarpWatch) -> None:
+    watch.product_fences += 1
+    watch.fenced_since_wait = True
+
+
+@jit.routine
+def claim_accumulators(watch: WarpWatch, accumulates: Value) -> None:
+    """With scale-d off, they are not read."""
+    state = watch.state
+    plan = registers.plan_of(watch, state.pc)
+    reports.once(watch, wording.no_product_fence, where(watch.product_fences == 0, state.live, 0), jit.constant(0, U32))
+    with for_each_register(plan, Role.RESULT) as operand:
+        origin = registers.origin_of(state.frame, operand, state.pc)
+        mark_at(state.frame, operand.register).origin = where(accumulates, origin, 0)
+        _claim(watch, operand, jit.constant(True, BOOL))
+
+
+@jit.routine
+def claim_factors(watch: WarpWatch) -> None:
+    """The registers of A, which others may still read."""
+    with for_each_register(registers.plan_of(watch, watch.state.pc), Role.DATA) as operand:
+        _claim(watch, operand, jit.constant(False, BOOL))
+
+
+def check_use(watch: WarpWatch, plan: Plan, operand: OperandPlan, lanes: Value) -> None:
+    state = watch.state
+    mark, writes = mark_at(state.frame, operand.register), operand.role == Role.RESULT
+    is_product = plan.rule == Rule.ACCUMULATE
+    with when((mark.origin & OWNED != 0) & ~(is_product & writes) & (writes | mark.accumulates)):
+        mine = mark.agent == watch.agent
+        with when(mine & (mark.group >= state.multiplications.awaited)):
+            reports.once(watch, wording.owned_register, lanes, mark.pc, operand, mark)
+        with jit.otherwise():
+            mark.origin &= ~OWNED
+            with when(mine & ~watch.fenced_since_wait & ~plan.is_copy & ~is_product):
+                mark.agent, mark.group, mark.pc = ~watch.agent, watch.product_fences, state.pc
+
+
+def _claim(watch: WarpWatch, operand: OperandPlan, accumulates: Value) -> None:
+    state = watch.state
+    mark = mark_at(state.frame, operand.register)
+    unfenced = (mark.agent == ~watch.agent) & (mark.group == watch.product_fences)
+    reports.once(watch, wording.unfenced_register, where(unfenced, state.live, 0), mark.pc, operand)
+    mark.origin |= OWNED
+    mark.agent, mark.group, mark.pc = watch.agent, state.multiplications.committed, state.pc
+    mark.accumulates = accumulates

@@ -1,0 +1,45 @@
+"""Tables for native code, by pc, of what can be told from the program's text."""
+
+import ctypes
+from typing import Any
+
+from ptxemu.machine.memory.spaces import Space
+from ptxemu.machine.program import Named, Program
+from ptxemu.observers.sanitizer import provenance
+from ptxemu.observers.sanitizer.state import Bounds, Site
+
+
+class Sites:
+    """A `Site` for each instruction, and `Bounds` for each instruction of each trace."""
+
+    def __init__(self, program: Program, dynamic_shared_bytes: int) -> None:
+        instructions, self._dynamic_shared_bytes = program.instructions, dynamic_shared_bytes
+        self.records = (Site.ctype * len(instructions))()
+        self.variables: list[Named] = []
+        self._tables: dict[provenance.Trace, Any] = {}
+        for trace in provenance.traces(program):
+            self.records[trace.function.pcs.start].bounds = self._bounds(trace)
+        if atomics := [pc for pc, each in enumerate(instructions) if each.form.opcode == "atom"]:
+            used = {register for each in instructions for register in each.reads}
+            for pc in atomics:
+                self.records[pc].result_is_used = not used.isdisjoint(instructions[pc].writes)
+
+    def _bounds(self, trace: provenance.Trace) -> int:
+        """The address at which the table would have pc 0."""
+        pcs = trace.function.pcs
+        if trace not in self._tables:
+            table = self._tables[trace] = (Bounds.ctype * len(pcs))()
+            for pc, source in trace.addressed.items():
+                if isinstance(source, provenance.Pointer):
+                    self._describe(table[pc - pcs.start], source)
+            for pc, callee in trace.calls.items():
+                table[pc - pcs.start].callee = self._bounds(callee) if callee else 0
+        return ctypes.addressof(self._tables[trace]) - pcs.start * Bounds.SIZE
+
+    def _describe(self, bounds: Any, pointer: provenance.Pointer) -> None:
+        variable = pointer.variable
+        bounds.known, bounds.is_local, bounds.depth = True, variable.space is Space.LOCAL, pointer.depth
+        bounds.start = variable.offset
+        bounds.size = self._dynamic_shared_bytes if variable.size is None else variable.size
+        bounds.variable = len(self.variables)
+        self.variables.append(variable)
