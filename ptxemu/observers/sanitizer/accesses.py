@@ -138,8 +138,9 @@ def _check_order(warp: Warp, watch: WarpWatch, access: Access, sizes: Lanes) -> 
     elif access.data is not None:
         touch.has_data, touch.data = True, access.data
     races.check(watch, access.mask, sizes)
-    is_weak = form.opcode in ("ld", "st") and "async" not in form.modifiers and access.ordering is WEAK
-    if is_weak and access.address.space in (Space.CLUSTER, Space.GENERIC):
+    is_ordinary = form.opcode in ("ld", "st", "atom", "red") and "async" not in form.modifiers
+    may_be_remote = access.address.space in (Space.CLUSTER, Space.GENERIC)
+    if is_ordinary and (may_be_remote or (access.address.space is Space.SHARED and access.ordering is not WEAK)):
         with when(warp.cluster.block_count > 1):
             visits.note(watch, access.mask)
 

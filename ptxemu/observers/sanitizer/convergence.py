@@ -18,6 +18,12 @@ def check_barrier(warp: Warp) -> None:
         _check_part(watch, warp.mask, jit.constant(aligned, BOOL))
 
 
+def check_uniform(warp: Warp, operand: Lanes) -> None:
+    """A warp comes to one barrier, with one count."""
+    others = warp.mask & lane_set(operand != warp.first(operand))
+    reports.once(watch_of(warp.state), wording.uneven_barrier, others, warp.step.pc)
+
+
 @jit.routine
 def _check_part(watch: WarpWatch, lanes: Value, aligned: Value) -> None:
     state = watch.state

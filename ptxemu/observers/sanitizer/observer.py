@@ -93,6 +93,9 @@ class Sanitizer(Observer):
             _inspect(warp, jit.constant(0, U32) if form.opcode in _MEETING else warp.mask)
         if form.opcode in ("bar", "barrier"):
             convergence.check_barrier(warp)
+            for name in "number", "threads":
+                if (operand := accesses.operand_named(warp, name)) is not None:
+                    convergence.check_uniform(warp, operand.broadcast(WARP_SIZE))
         if form.flow is Flow.EXIT:
             asynchronous.check_exit(watch_of(warp.state), warp.mask)
             with when((warp.cluster.block_count > 1) & (warp.block.live_warps == 1) & (warp.mask == warp.state.live)):

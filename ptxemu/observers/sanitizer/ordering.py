@@ -65,6 +65,7 @@ def start_block(block: Block) -> None:
     cluster, first = block.warps.cluster, watch_of(block.warps)
     number = (cluster.index * cluster.block_count.to(U64)).to(U32) + block.rank
     first.block.floor = first.block.barriers = 0
+    first.block.polls = False
     first.cluster.arrivals = first.cluster.completed = 0
     with jit.for_range(block.live_warps) as index:
         watch = first[index]

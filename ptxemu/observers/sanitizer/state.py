@@ -159,6 +159,7 @@ class Visit(Struct):
     lanes = Field(U32)
     time = Field(U32)
     pc = Field(U32)
+    is_strong = Field(BOOL)
 
 
 class ClusterWatch(Struct):
@@ -176,6 +177,7 @@ class BlockWatch(Struct):
     floor = Field(U32)  # all its threads follow all that they did before this time
     barriers = Field(U32, BARRIERS_PER_BLOCK)  # the view that has arrived at each
     reduces = Field(U32)  # bit i: the last warp came to barrier i by `bar.red`
+    polls = Field(BOOL)  # it is in a cluster, and has made a strong read of its own shared memory
 
 
 class WarpWatch(Struct):

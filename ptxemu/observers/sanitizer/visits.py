@@ -8,23 +8,27 @@ from ptxemu.jit import U32, U64, Value, Variable, when
 from ptxemu.machine.memory.spaces import SHARED_SLOT, SLOT_BITS
 from ptxemu.machine.warp import lane_set
 from ptxemu.observers.sanitizer import knowledge, ordering, reports, wording
-from ptxemu.observers.sanitizer.state import Engine, WarpWatch, watch_of
+from ptxemu.observers.sanitizer.state import Effect, Engine, Reach, WarpWatch, watch_of
 
 
 @jit.routine
 def note(watch: WarpWatch, lanes: Value) -> None:
-    """The current access is weak. A warp remembers its last one to each other block."""
+    """A warp remembers its last access to each other block."""
     state, touch = watch.state, watch.common.touch
     shared = lanes & lane_set(touch.addresses >> SLOT_BITS == SHARED_SLOT)
 
     def lanes_in(start: Value) -> Value:
         return shared & lane_set(touch.memory.view(U64) - start.view(U64) < state.launch.shared_bytes.to(U64))
 
-    with when(shared != lanes_in(state.block.shared)), jit.for_range(state.cluster.block_count) as rank:
+    at_home, effect = lanes_in(state.block.shared), touch.entry.effect
+    is_strong = touch.entry.reach != Reach.WEAK
+    watch.block.polls |= (at_home != 0) & is_strong & ((effect == Effect.READ) | (effect == Effect.EXCHANGE))
+    with when(shared != at_home), jit.for_range(state.cluster.block_count) as rank:
         visitors = lanes_in(state.cluster.blocks[rank].shared)
         with when((visitors != 0) & (rank != state.block.rank)):
             visit = watch.visits[rank]
             visit.lanes, visit.time, visit.pc = visitors, watch.common.clock, state.pc
+            visit.is_strong = is_strong
             watch.visited |= 1 << rank
 
 
@@ -38,7 +42,8 @@ def check_end(watch: WarpWatch) -> None:
         past.value = ordering.joined(watch, watch.block.warps[index].views, block.warps[index].threads, past.value)
     with jit.for_range(cluster.warp_count) as index:
         visitor = watch_of(cluster.warps[index])
-        with when(visitor.visited >> block.rank & 1 != 0):
-            visit = visitor.visits[block.rank]
+        visit = visitor.visits[block.rank]
+        # A strong access may be the very flag that the block has waited for.
+        with when((visitor.visited >> block.rank & 1 != 0) & ~(visit.is_strong & watch.block.polls)):
             times = knowledge.times_of(known, past.value, jit.constant(Engine.THREAD, U32), visitor.agent)
             reports.once(visitor, wording.late_visit, visit.lanes & lane_set(times <= visit.time), visit.pc, block.rank)

@@ -176,6 +176,10 @@ def mismatched_counts(execution: Execution, warp: Any, lanes: int, pc: int, expe
     submit(execution, warp, lanes, "divergence", message, pc=pc)
 
 
+def uneven_barrier(execution: Execution, warp: Any, lanes: int, _: int) -> None:
+    submit(execution, warp, lanes, "divergence", "the lanes of a warp give a barrier different numbers or counts")
+
+
 def mixed_reduction(execution: Execution, warp: Any, lanes: int, pc: int) -> None:
     message = f"some warps come to barrier {warp.barrier} by `bar.red`, and others do not"
     submit(execution, warp, lanes, "divergence", message, pc=pc)

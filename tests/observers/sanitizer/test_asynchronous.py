@@ -218,10 +218,18 @@ def test_the_scope_of_an_arrival_must_hold_the_barriers_block():
     assert verdicts(body, "cta", "cluster", 1, 2, cluster=2) == (("race", 2, 3), None)
 
 
-def test_a_block_must_outlive_accesses_to_its_shared_memory():
+@pytest.mark.parametrize("visit", ["ld.shared::cluster.u32 %r0, [%r2];", "red.shared::cluster.add.u32 [%r2], 1;"])
+def test_a_block_must_outlive_accesses_to_its_shared_memory(visit):
     body = f"""st.shared.u32 [%own], 1; {CLUSTER_SYNC} setp.eq.u32 %p0, %b, {{}}; xor.b32 %r1, %b, 1;
-        mapa.shared::cluster.u32 %r2, %own, %r1; @%p0 ld.shared::cluster.u32 %r0, [%r2];
+        mapa.shared::cluster.u32 %r2, %own, %r1; @%p0 {visit}
         ?"""
     relaxed = CLUSTER_SYNC.replace("arrive", "arrive.relaxed")
     found = {verdicts(body.format(reader), "", relaxed, 32, 2, cluster=2) for reader in (0, 1)}
     assert found == {(("race", 2), None), (("out-of-bounds", 2), None)}
+
+
+def test_a_block_may_stay_until_it_sees_a_flag():
+    body = f"""st.shared.u32 [%s], 0; {CLUSTER_SYNC} xor.b32 %r1, %b, 1; mapa.shared::cluster.u32 %r2, %s, %r1;
+        st.relaxed.cluster.shared::cluster.u32 [%r2], 1;
+        L: ld.relaxed.cluster.shared.u32 %r0, [%s]; setp.eq.u32 %p0, %r0, 0; @%p0 bra L;"""
+    assert verdict(body, 1, 2, cluster=2) is None

@@ -43,3 +43,8 @@ def test_warps_may_not_mix_a_reduction_with_a_plain_barrier():
     vote = "bar.red.popc.u32 %r0, 0, %p0;"
     body = f"setp.lt.u32 %p0, %t, 32; @%p0 {vote} @!%p0 ? bar.sync 0;"
     assert [verdict(body.replace("?", each)) for each in ("bar.sync 0;", vote)] == [("divergence", 1), None]
+
+
+def test_the_lanes_of_a_warp_must_name_one_barrier():
+    body = "shr.u32 %r1, %t, ?; bar.sync %r1, 32;"
+    assert [verdict(body.replace("?", shift)) for shift in ("4", "5")] == [("divergence", 1), None]
