@@ -236,8 +236,12 @@ def _fence(warp: Warp) -> None:
         asynchronous.proxy_fence(watch, warp.mask, _set_of(*engines))
     elif "proxy" not in words:
         acquires, releases = (jit.constant(opposite not in words, BOOL) for opposite in ("release", "acquire"))
-        ordering.fence(watch, warp.mask, jit.constant(_reach_of(warp.form), U32), acquires, releases)
-        if _reach_of(warp.form) is Reach.GRID and (warp.form.opcode == "membar" or "sc" in words):
+        reach = _reach_of(warp.form)
+        is_total = reach is Reach.GRID and (warp.form.opcode == "membar" or "sc" in words)
+        if is_total:
+            ordering.follow_earlier_fences(watch, warp.mask)
+        ordering.fence(watch, warp.mask, jit.constant(reach, U32), acquires, releases)
+        if is_total:
             ordering.settle(watch, warp.mask)
 
 

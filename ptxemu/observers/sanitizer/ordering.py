@@ -71,7 +71,7 @@ def start_block(block: Block) -> None:
         watch = first[index]
         watch.agent, watch.floor = number << WARP_BITS | index, 0
         watch.aligned_barrier = U32.highest
-        watch.views = watch.released = watch.observed = 0
+        watch.views = watch.released = watch.observed = watch.overtaken = 0
         watch.copies.committed = watch.bulk_copies.committed = watch.storing = 0
         watch.product_fences = watch.visited = 0
 
@@ -142,6 +142,14 @@ def settle(watch: WarpWatch, lanes: Value) -> None:
         knowledge.tidy(known)
         past = jit.Array(by_scope(watch, "released", Reach.GRID), U32)[lane]
         acquire(watch, 1 << lane, knowledge.relabelled(known, past, _THREAD, jit.constant(1 << Engine.SETTLED, U32)))
+
+
+@jit.routine
+def follow_earlier_fences(watch: WarpWatch, lanes: Value) -> None:
+    """A `fence.sc` after a write comes after any that stands before a read that missed the write."""
+    with for_each_value(watch.overtaken, lanes) as (view, alike):
+        knowledge.tidy(watch.common.knowledge)
+        acquire(watch, alike, view)
 
 
 def settled_past(watch: WarpWatch, view: Value) -> Value:

@@ -11,7 +11,18 @@ from ptxemu.machine.warp import for_each_value, lane_set
 from ptxemu.observers.sanitizer import knowledge, ordering, shadows
 from ptxemu.observers.sanitizer.knowledge import join
 from ptxemu.observers.sanitizer.ordering import by_scope
-from ptxemu.observers.sanitizer.state import ABSENT, SCOPES, Common, Effect, Line, Signal, WarpWatch, exists, words
+from ptxemu.observers.sanitizer.state import (
+    ABSENT,
+    SCOPES,
+    Common,
+    Effect,
+    Line,
+    Reach,
+    Signal,
+    WarpWatch,
+    exists,
+    words,
+)
 
 
 @jit.routine
@@ -55,6 +66,8 @@ def communicate(watch: WarpWatch, line: Line) -> None:
     lanes = lane_set(access.offsets != ABSENT)
     with when(common.any_settled & (access.effect != Effect.READ)):
         _adopt_settled(watch, lanes)
+    with when(common.any_settled & (access.effect == Effect.READ) & (access.reach == Reach.GRID)):
+        _leave_settled(watch, line, lanes)
     fenced = lane_set(jit.load(by_scope(watch, "released", SCOPES[0]), U32, access.offsets.count) != 0)
     releasing = where(access.effect == Effect.READ, 0, where(touch.releases, lanes, lanes & fenced))
     with jit.for_each_bit(where(exists(line.signals) | (releasing != 0), lanes, 0)) as lane:
@@ -63,6 +76,9 @@ def communicate(watch: WarpWatch, line: Line) -> None:
         with when(exists(signal)):
             with when((access.effect == Effect.READ) | (access.effect == Effect.EXCHANGE) | touch.acquires):
                 _observe(watch, lane, signal)
+            with when((access.effect != Effect.READ) & (access.reach == Reach.GRID)):
+                overtaken = words(watch, "overtaken")
+                overtaken[lane] = join(common.knowledge, overtaken[lane], signal.before_reads)
             with when((access.effect == Effect.WRITE) & (signal.writer != watch.agent)):
                 signal.views = 0
             with when(releasing >> lane & 1 != 0):
@@ -80,6 +96,18 @@ def _adopt_settled(watch: WarpWatch, lanes: Value) -> None:
             for scope in SCOPES:
                 released = jit.Array(by_scope(watch, "released", scope), U32)
                 released[lane] = join(known, released[lane], past)
+
+
+@jit.routine
+def _leave_settled(watch: WarpWatch, line: Line, lanes: Value) -> None:
+    """For whoever next writes what these lanes read."""
+    common = watch.common
+    with for_each_value(watch.views, lanes) as (view, alike):
+        knowledge.tidy(common.knowledge)
+        past = ordering.settled_past(watch, view)
+        with for_each_value(common.touch.entry.offsets, where(past != 0, alike, 0)) as (offset, _):
+            signal = signal_at(common, line, offset.to(U32), jit.constant(True, jit.BOOL))
+            signal.before_reads = join(common.knowledge, signal.before_reads, past)
 
 
 def _observe(watch: WarpWatch, lane: Value, signal: Signal) -> None:

@@ -117,6 +117,7 @@ class Signal(Struct):
     offset = Field(U32)
     writer = Field(U32)  # the agent that last released
     views = Field(U32, len(SCOPES))
+    before_reads = Field(U32)  # what its strong readers had settled
     arrivals = Field(U32)  # of an mbarrier: all so far, and those of its completed phases
     completed = Field(U32)
 
@@ -191,6 +192,7 @@ class WarpWatch(Struct):
     views = Field(U32, WARP_SIZE)  # what else each lane follows
     released = Field(U32, len(SCOPES) * WARP_SIZE)  # each lane's past at its last fence of each scope
     observed = Field(U32, len(SCOPES) * WARP_SIZE)  # what its next fence of each scope acquires
+    overtaken = Field(U32, WARP_SIZE)  # what was settled before reads that missed its strong writes
     copies = Records(Groups)
     bulk_copies = Records(Groups)
     storing = Field(U32)  # lanes that have issued a bulk store, and not waited for it to read
