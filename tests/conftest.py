@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -13,3 +15,7 @@ def scratch(tmp_path, monkeypatch):
     """An empty folder, made the current one."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+# A shell's background jobs ignore Ctrl-C, and so would the launches that tests interrupt, here and in child processes.
+signal.signal(signal.SIGINT, signal.default_int_handler)
