@@ -38,6 +38,11 @@ def gather(pointers: Value, type: Type, mask: Value | None = None) -> Value:
     return call_llvm(f"masked.gather.{type.mangled(count)}.{POINTER.mangled(count)}", operands, type, count)
 
 
+def prefetch(pointer: Value) -> None:
+    """Start fetching a cache line that will be read soon. The pointer may be anything."""
+    current().call("llvm.prefetch.p0", "void", [("ptr", pointer.ir), ("i32", "0"), ("i32", "3"), ("i32", "1")])
+
+
 def scratch(size: int) -> Value:
     """A pointer to `size` uninitialised bytes on the native stack."""
     return Value(current().allocate(f"[{size} x i8]"), POINTER)

@@ -16,6 +16,7 @@ COPY_QUEUE_LENGTH = 256
 TRANSFER_QUEUE_LENGTH = 1024
 STAGING_BYTES = 256 << 10  # more than any block's shared memory
 MULTIPLICATION_QUEUE_LENGTH = 64
+RECENT_LOADS = 8
 NO_JOIN = U32.highest
 
 
@@ -279,6 +280,7 @@ class WarpState(Struct):
     stack_reach = Field(U32)  # how much of any lane's local memory its calls and `alloca`s have used
 
     # A value for each lane
+    last_loaded = Field(U64, RECENT_LOADS)  # an address for each load, by its pc: a hint for the host's cache
     tid_x = Field(U32, WARP_SIZE, fixed=True)
     tid_y = Field(U32, WARP_SIZE, fixed=True)
     tid_z = Field(U32, WARP_SIZE, fixed=True)

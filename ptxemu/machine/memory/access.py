@@ -18,7 +18,7 @@ from ptxemu.machine.memory.spaces import (
     Space,
 )
 from ptxemu.machine.observer import WEAK, Access, Ordering, Use
-from ptxemu.machine.state import ALL_LANES, WARP_SIZE, WarpState
+from ptxemu.machine.state import ALL_LANES, RECENT_LOADS, WARP_SIZE, WarpState
 from ptxemu.machine.warp import LANE, Lanes, Warp, fault, lane_set
 
 _HALF_WARP = WARP_SIZE // 2
@@ -108,21 +108,31 @@ def load(warp: Warp, address: Address, type: Type, count: int = 1, ordering: Ord
         bad = where(window.holds_for_all_lanes(at, size, size), 0, warp.mask)
         fault(faults.bad_access, warp.state, bad, space, Use.LOAD, at, size, size)
         return [jit.load(window.pointer(at) + index * type.size, type) for index in range(count)]
-    raw = jit.unsigned(type.bits)
-    if not (pattern := _pattern(warp, address, size)):
-        values = _load_lanes(warp.state, space, at.broadcast(WARP_SIZE), warp.mask, raw, count)
-        return [value.view(type) for value in values]
-    window = window_at(warp.state, space, pattern.start, Use.LOAD)
+    raw, pattern = jit.unsigned(type.bits), _pattern(warp, address, size)
     results = [Variable(jit.constant(0, raw, WARP_SIZE)) for _ in range(count)]
 
     def keep(values: list[Lanes]) -> None:
         for result, value in zip(results, values, strict=True):
             result.value = value
 
-    with warp.rarely(~window.holds_for_all_lanes(pattern.start, pattern.span, size)):
+    def load_anywhere() -> None:
         keep(_load_lanes(warp.state, space, at.broadcast(WARP_SIZE), warp.mask, raw, count))
-    with otherwise():
-        keep(patterns.read(window.pointer(pattern.start), pattern, raw))
+
+    if pattern:
+        window = window_at(warp.state, space, pattern.start, Use.LOAD)
+        with warp.rarely(~window.holds_for_all_lanes(pattern.start, pattern.span, size)):
+            load_anywhere()
+        with otherwise():
+            keep(patterns.read(window.pointer(pattern.start), pattern, raw))
+    elif warp.is_fused and space is Space.GLOBAL and size == type.size == 4:
+        window = window_at(warp.state, space, at[0], Use.LOAD)
+        _prefetch_next_round(warp, window, at)
+        with _nearby_words(window, at, warp.mask) as words:
+            keep([words])
+        with otherwise():
+            load_anywhere()
+    else:
+        load_anywhere()
     return [result.value.view(type) for result in results]
 
 
@@ -176,6 +186,28 @@ def write_each(pointers: Lanes, mask: Value, rows: Value, size: int) -> None:
         jit.store(table[lane], jit.load(rows + lane * size, U8, size))
 
 
+def _prefetch_next_round(warp: Warp, window: Window, at: Lanes) -> None:
+    """A GPU hides a load's wait behind other warps. The host needs a guess: the next stride will be like the last."""
+    recent, slot = jit.Array(warp.state.address_of("last_loaded"), U64), warp.step.pc % RECENT_LOADS
+    stride = at[0] - recent[slot]
+    recent[slot] = at[0]
+    for lane in (0, _HALF_WARP - 1, _HALF_WARP, WARP_SIZE - 1):
+        jit.prefetch(window.pointer(at[lane] + stride))
+
+
+@contextmanager
+def _nearby_words(window: Window, at: Lanes, mask: Value) -> Iterator[Lanes]:
+    """A block that runs if each half warp reads within 16 words, in any order: one vector load and a permutation."""
+    starts = [at[0], at[_HALF_WARP]]
+    offsets = at - jit.concatenate([start.broadcast(_HALF_WARP) for start in starts])
+    near = (mask & lane_set((offsets & ~(4 * (_HALF_WARP - 1))) != 0)) == 0
+    low_fits, high_fits = (window.holds_for_all_lanes(start, 4 * _HALF_WARP, 4) for start in starts)
+    with when(near & low_fits & high_fits):
+        words = offsets.to(U32) >> 2
+        low, high = (jit.load(window.pointer(start), U32, _HALF_WARP) for start in starts)
+        yield jit.concatenate([jit.permute(low, words[:_HALF_WARP]), jit.permute(high, words[_HALF_WARP:])])
+
+
 @jit.routine
 def _load_lanes(state: WarpState, space: Space, at: Lanes, mask: Value, type: Type, count: int) -> list[Lanes]:
     """Three ways, quickest first: whole vectors, lane by lane within one window, and lane by lane anywhere."""
@@ -183,16 +215,8 @@ def _load_lanes(state: WarpState, space: Space, at: Lanes, mask: Value, type: Ty
 
     window = window_at(state, space, at[0], Use.LOAD)
     if size == type.size == 4:
-        # If each half warp reads within 16 words, in whatever order, it is one vector load and a permutation.
-        starts = [at[0], at[_HALF_WARP]]
-        offsets = at - jit.concatenate([start.broadcast(_HALF_WARP) for start in starts])
-        near = (mask & lane_set((offsets & ~(4 * (_HALF_WARP - 1))) != 0)) == 0
-        low_fits, high_fits = (window.holds_for_all_lanes(start, 4 * _HALF_WARP, 4) for start in starts)
-        with when(near & low_fits & high_fits):
-            words = offsets.to(U32) >> 2
-            low, high = (jit.load(window.pointer(start), type, _HALF_WARP) for start in starts)
-            halves = jit.permute(low, words[:_HALF_WARP]), jit.permute(high, words[_HALF_WARP:])
-            jit.leave([jit.concatenate(halves)])
+        with _nearby_words(window, at, mask) as words:
+            jit.leave([words])
     else:
         in_a_row = (mask & lane_set(at != at[0] + (LANE * size).to(at.type))) == 0
         with when(in_a_row & window.holds_for_all_lanes(at[0], WARP_SIZE * size, size)):
