@@ -51,11 +51,20 @@ def main(names: Sequence[str]) -> None:
             if isinstance(seconds, str):
                 skipped[peer] = seconds
             speeds[-1].append("skipped" if isinstance(seconds, str) else _times(seconds / plain))
+        slowdowns = large.seconds / small.seconds, _apart(measures.peer, "on_c", _ALGORITHMS[name], 1, 10) / plain
         memory = [f"{each.extra_bytes / 2**20:.0f}" for each in (small, large)]
-        growth.append([f"`{name}`", f"{large.seconds / small.seconds:.1f}", *memory, f"{large.gain_from_cores:.2f}"])
+        growth.append([f"`{name}`", *map(_times, slowdowns), *memory, f"{large.gain_from_cores:.2f}"])
     _table(["Program", "C, ms", "ptxemu, ms", *(f"{each}, times C" for each in ("ptxemu", *_PEERS))], speeds)
     _table(
-        ["Program", "Time for 10 times the work", "Extra MiB", "Extra MiB at 10 times", "Gain from all cores"], growth
+        [
+            "Program",
+            "Time for 10 times the work",
+            "The same in C",
+            "Extra MiB",
+            "Extra MiB at 10 times",
+            "Gain from all cores",
+        ],
+        growth,
     )
     _table(["Overhead", "Time"], list(_apart(measures.overheads).items()))
     for peer, reason in skipped.items():

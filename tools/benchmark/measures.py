@@ -42,10 +42,10 @@ def emulated(name: str, scale: int) -> Emulated:
     return Emulated(_median(workload, one, arrays, _ROUNDS), walls[0] / walls[1], extra)
 
 
-def peer(module: str, algorithm: str, shrink: int) -> float | str:
+def peer(module: str, algorithm: str, shrink: int, scale: int = 1) -> float | str:
     """CPU time, scaled up from a run `shrink` times smaller, or why there is none."""
     workload = next(each for each in WORKLOADS if each.algorithm == algorithm)
-    size = max(workload.size // shrink, 16)
+    size = max(workload.size * scale // shrink, 16)
     arrays = [array.astype(np.float32) if array.dtype == np.float16 else array for array in workload.arrays(size)]
     try:
         run = importlib.import_module(f"{__package__}.{module}").prepare(algorithm, arrays)
@@ -53,7 +53,7 @@ def peer(module: str, algorithm: str, shrink: int) -> float | str:
         return str(error)
     if shrink == 1:
         run()
-    return _median(workload, run, arrays, _ROUNDS if shrink == 1 else 1) * workload.size / size
+    return _median(workload, run, arrays, _ROUNDS if shrink == 1 else 1) * workload.size * scale / size
 
 
 def overheads() -> dict[str, str]:

@@ -34,7 +34,8 @@ class Workload:
 
 def _small_integers(shape: int | tuple[int, int], dtype: type, below: int = 8) -> Array:
     """Sums of these are exact in any order, so every implementation must agree to the bit."""
-    return np.random.default_rng(shape).integers(0, below, shape, np.uint8).astype(dtype, copy=False)
+    # Repeating a short run needs no temporary array, which would hide the emulator's own peak of memory.
+    return np.resize(np.random.default_rng(shape).integers(0, below, 65521).astype(dtype), shape)
 
 
 def _factors(rows: int) -> list[Array]:
