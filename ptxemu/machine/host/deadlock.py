@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _STEPS_PER_BYTE_HASHED = 16
 _FEWEST_STEPS_BETWEEN_CHECKS = 2_000_000
 _STEPS_PER_SYSTEM_CALL = 500  # in the time that they take
+_MOST_STEPS_BETWEEN_CHECKS = 20_000_000
 _FINGERPRINTS_KEPT = 4096
 _SHUFFLED_CHECKS = 16
 _WAITS_SHOWN = 12
@@ -37,12 +38,13 @@ class LoopDetector:
         self._seen: set[bytes] = set()
         self._cluster_index = -1
         self._checked_at = 0
+        self._gap = _FEWEST_STEPS_BETWEEN_CHECKS
         self.looping = False
 
     @property
     def due_at(self) -> int:
         """The count of steps at which another check is worth its cost."""
-        interval = max(_FEWEST_STEPS_BETWEEN_CHECKS, _STEPS_PER_BYTE_HASHED * self._resident.state_bytes)
+        interval = max(self._gap, _STEPS_PER_BYTE_HASHED * self._resident.state_bytes)
         return self._checked_at + interval - self._steps_in_python
 
     @property
@@ -53,7 +55,11 @@ class LoopDetector:
         """Whether the same cluster has been running since the last time that this was asked."""
         cluster = self._resident.cluster
         if cluster.index == self._cluster_index:
+            self._gap = _FEWEST_STEPS_BETWEEN_CHECKS
             return True
+        if self._cluster_index >= 0:
+            # While clusters keep finishing, each look only interrupts them.
+            self._gap = _MOST_STEPS_BETWEEN_CHECKS
         self._cluster_index, self._checked_at = cluster.index, cluster.steps + self._steps_in_python
         self.forget()
         return False

@@ -196,7 +196,7 @@ class Execution:
                 started = time.perf_counter()
                 self.advance(worker, steps)
                 elapsed = time.perf_counter() - started
-                steps = max(100, int(steps * min(4, _SLICE_SECONDS / max(elapsed, 1e-6))))
+                steps = max(100, int(steps * min(16, _SLICE_SECONDS / max(elapsed, 1e-6))))
                 steps = min(steps, _LONGEST_SLICE_OF_TILES) if handles_tiles else steps
                 if on_progress:
                     on_progress(min(launch.next_cluster, self.cluster_count), self.cluster_count)
