@@ -77,6 +77,14 @@ def ordering(warp: Warp, space: Space, semantics: str | None, scope: str | None)
 
 _LOAD: dict[str, Any] = {**_DATA, "eviction": EVICTIONS, "prefetch": PREFETCHES, "newer": NEWER, "check": _check}
 _STORE: dict[str, Any] = {**_DATA, "eviction": EVICTIONS, "newer": NEWER, "check": _check}
+_MMIO: dict[str, Any] = {
+    "semantics": "relaxed",
+    "scope": "sys",
+    "space": "global",
+    "type": _DATA["type"],
+    "newer": NEWER,
+    "check": _check,
+}
 
 
 @instruction(
@@ -111,16 +119,7 @@ _STORE: dict[str, Any] = {**_DATA, "eviction": EVICTIONS, "newer": NEWER, "check
     space=f"global {SHARED}",
     **_LOAD,
 )
-@instruction(
-    "ld.mmio.semantics.scope{.space}.type",
-    "{d:type+*1} = [a]",
-    semantics="relaxed",
-    scope="sys",
-    space="global",
-    type=_DATA["type"],
-    newer=NEWER,
-    check=_check,
-)
+@instruction("ld.mmio.semantics.scope{.space}.type", "{d:type+*1} = [a]", **_MMIO)
 def ld(
     warp: Warp, a: Address, type: PtxType, vec: int = 1, semantics: str | None = None, scope: str | None = None
 ) -> list[Lanes]:
@@ -149,16 +148,7 @@ def ld(
     space=f"global {SHARED}",
     **_STORE,
 )
-@instruction(
-    "st.mmio.semantics.scope{.space}.type",
-    "[a], {b:type+*1}",
-    semantics="relaxed",
-    scope="sys",
-    space="global",
-    type=_DATA["type"],
-    newer=NEWER,
-    check=_check,
-)
+@instruction("st.mmio.semantics.scope{.space}.type", "[a], {b:type+*1}", **_MMIO)
 def st(warp: Warp, a: Address, b: list[Lanes], semantics: str | None = None, scope: str | None = None) -> None:
     access.store(warp, a, b, order := ordering(warp, a.space, semantics, scope))
     if order is not WEAK:
