@@ -6,11 +6,11 @@ The public API is `__all__`, with that of `testing`, `testing.strategies` and `t
 import importlib
 from typing import TYPE_CHECKING
 
-from ptxemu.garbage import collector_paused as _collector_paused
-from ptxemu.version import __version__ as __version__
+from ptxemu.base.garbage import collector_paused as _collector_paused
+from ptxemu.base.version import __version__ as __version__
 
 with _collector_paused():
-    from ptxemu.errors import AssemblyError, Error, KernelFault, LaunchError, UnsupportedError
+    from ptxemu.base.errors import AssemblyError, Error, KernelFault, LaunchError, UnsupportedError
     from ptxemu.launch.arguments import Parameter
     from ptxemu.launch.arrays import Pointer
     from ptxemu.launch.evaluation import evaluate

@@ -9,8 +9,8 @@ from pathlib import Path
 from click.testing import CliRunner
 
 import ptxemu
+from ptxemu.base.resources import shipped_folder
 from ptxemu.cli import main
-from ptxemu.resources import shipped_folder
 
 PROGRAMS = shipped_folder("programs")
 SAXPY = (PROGRAMS / "saxpy.ptx").read_text()

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import ptxemu
-from ptxemu.errors import FaultKind
+from ptxemu.base.errors import FaultKind
 from tests.commands import PROGRAMS, SAXPY
 
 ROOT = Path(__file__).parents[1]

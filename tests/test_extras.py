@@ -15,7 +15,7 @@ EXTRAS = {"cuda", "dask", "hypothesis", "nvidia", "pycxxfilt", "pytest", "torch"
 def test_importing_and_running_load_no_extra():
     script = f"""
 import sys, ptxemu
-assert not [name for name in sys.modules if name.startswith(("ptxemu.cuda", "ptxemu.triton"))]
+assert not [name for name in sys.modules if name.startswith(("ptxemu.launch.cuda", "ptxemu.triton"))]
 ptxemu.load({str(PROGRAMS / "saxpy.ptx")!r}).kernel()(1, 32, [0, 1.0, None, None])
 ptxemu.triton.enable
 print(*sys.modules)

@@ -10,28 +10,28 @@ from ptxemu.assembler import matching
 from ptxemu.assembler.literals import literal_bits
 from ptxemu.assembler.matching import Candidate
 from ptxemu.assembler.operands import Group, Resolved, Term
-from ptxemu.assembler.symbols import Function, Label, Variable
+from ptxemu.assembler.symbols import FunctionSymbol, LabelSymbol, VariableSymbol
 from ptxemu.assembler.targets import Target
-from ptxemu.errors import AssemblyError, UnsupportedError
+from ptxemu.base.errors import AssemblyError, UnsupportedError
+from ptxemu.base.source import Position
 from ptxemu.isa.declaration import Since, Unsupported, call_by_name
 from ptxemu.isa.signature import Slot, Syntax
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS, frame_base, shared_base
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import U32, U64
-from ptxemu.machine.memory.spaces import Space
-from ptxemu.machine.program import (
+from ptxemu.model.program import (
     Binding,
     Flow,
     Form,
     Instruction,
-    Named,
+    NamedVariable,
     Operand,
     OperandKind,
     Register,
     SourceLine,
     Style,
 )
-from ptxemu.source import Position
+from ptxemu.model.spaces import Space
 from ptxemu.syntax import nodes
 
 _NOW_REQUIRED = {"mad": "rn", "shfl": "sync", "vote": "sync", "wmma": "aligned"}
@@ -227,7 +227,7 @@ class _Binder:
             hint = "only `ld` and `st` and their kin touch memory" if term.shape == "[]" else None
             raise WrongShape("expected a register or a constant", term.at, hint=hint)
         if slot.type is None:
-            if not isinstance(term.symbol, Label):
+            if not isinstance(term.symbol, LabelSymbol):
                 raise AssemblyError("expected a label", term.at)
             self._add(OperandKind(U32, has_number=True), Operand(symbol=term.symbol))
             return
@@ -264,11 +264,11 @@ class _Binder:
     def _takes_address(self, term: Term) -> bool:
         """ptxas takes a function or a sum for a constant anywhere, but a bare variable only in a few instructions."""
         declaration, variable = self.candidate.declaration, term.symbol
-        if isinstance(variable, Variable) and declaration.takes_names and "space" in self.candidate.modifiers:
+        if isinstance(variable, VariableSymbol) and declaration.takes_names and "space" in self.candidate.modifiers:
             self._space_of(term, self.candidate.modifiers["space"])
-        if isinstance(variable, Variable) and variable.on_stack and not variable.is_formal:
+        if isinstance(variable, VariableSymbol) and variable.on_stack and not variable.is_formal:
             raise AssemblyError(f"`{variable.name}` is passed in a call, so it has no address", term.at)
-        is_constant = isinstance(variable, Function) or (bool(term.offset) and not term.indexed)
+        is_constant = isinstance(variable, FunctionSymbol) or (bool(term.offset) and not term.indexed)
         return is_constant or (declaration.takes_names and declaration.opcode != "cvt")
 
     def _decorations(self, slot: Slot, term: Term) -> None:
@@ -327,7 +327,7 @@ class _Binder:
         if variable is None:
             in_kernel = "param::entry" in self.candidate.words or (self.setting.in_kernel and not is_store)
             return Space.LOCAL if space is Space.PARAM and not in_kernel else space
-        if not isinstance(variable, Variable) or not variable.space:
+        if not isinstance(variable, VariableSymbol) or not variable.space:
             raise AssemblyError(f"`{variable.name}` is not a variable", term.at)
         actual = Space.LOCAL if variable.on_stack else variable.space
         if space not in (Space.GENERIC, variable.space, actual) and (space, actual) != (Space.CLUSTER, Space.SHARED):
@@ -345,15 +345,15 @@ class _Binder:
     def _sum(self, type: PtxType, term: Term) -> None:
         """An operand that is a register, an address or both, plus a constant. The linker places shared variables."""
         base, number, symbol, named = term.base, term.offset, term.symbol, None
-        if isinstance(symbol, Function):
+        if isinstance(symbol, FunctionSymbol):
             symbol.address_taken |= self.candidate.declaration.flow is not Flow.CALL
             number, symbol = number + symbol.address, None
-        elif isinstance(symbol, Variable) and symbol.space is Space.SHARED:
+        elif isinstance(symbol, VariableSymbol) and symbol.space is Space.SHARED:
             base = shared_base
-        elif isinstance(symbol, Variable):
+        elif isinstance(symbol, VariableSymbol):
             in_frame = not self.setting.in_kernel and (symbol.on_stack or symbol.space is Space.LOCAL)
             if symbol.space is Space.LOCAL:
-                named = Named(Space.LOCAL, symbol.name, symbol.address, symbol.size)
+                named = NamedVariable(Space.LOCAL, symbol.name, symbol.address, symbol.size)
             base = frame_base if in_frame else None
             number, symbol = number + symbol.address, None
         register = term.register.type if term.register else None

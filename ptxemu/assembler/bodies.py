@@ -5,19 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ptxemu import limits
 from ptxemu.assembler import calling, variables
 from ptxemu.assembler.binding import Setting, bind, hidden_instruction
 from ptxemu.assembler.matching import candidates, no_candidate, refuse_unsupported
 from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared
-from ptxemu.assembler.origins import Origins
 from ptxemu.assembler.propagation import mark_constants
-from ptxemu.assembler.symbols import Body, Function, Label, RegisterGroup, Scope, Variable, make_register
-from ptxemu.errors import AssemblyError, UnsupportedError
+from ptxemu.assembler.source_lines import SourceLines
+from ptxemu.assembler.symbols import (
+    Body,
+    FunctionSymbol,
+    LabelSymbol,
+    RegisterGroup,
+    Scope,
+    VariableSymbol,
+    make_register,
+)
+from ptxemu.base import limits
+from ptxemu.base.errors import AssemblyError, UnsupportedError
+from ptxemu.base.source import Position
 from ptxemu.jit import BOOL, round_up
-from ptxemu.machine.memory.spaces import Space
-from ptxemu.machine.program import Flow, Instruction, Placed, Register, SourceLine
-from ptxemu.source import Position
+from ptxemu.model.program import Flow, Instruction, Placed, Register, SourceLine
+from ptxemu.model.spaces import Space
 from ptxemu.syntax import nodes
 
 if TYPE_CHECKING:
@@ -25,15 +33,15 @@ if TYPE_CHECKING:
 
 
 class BodyAssembler:
-    def __init__(self, module: ModuleAssembler, function: Function) -> None:
+    def __init__(self, module: ModuleAssembler, function: FunctionSymbol) -> None:
         self.module, self.function = module, function
         self.body = Body(local_bytes=0 if function.is_kernel else function.prototype.size)
         self.scope = Scope(module.scope)
         self._setting = Setting(module.target, function.is_kernel, Register("CC.CF", "pred", BOOL))
         self._local_top = self.body.local_bytes
         self._origin: SourceLine | None = None
-        self._origins = Origins(module.files)
-        self._end = Label("")
+        self._origins = SourceLines(module.files)
+        self._end = LabelSymbol("")
 
     def assemble(self, block: nodes.Block) -> Body:
         prototype = self.function.prototype
@@ -67,7 +75,7 @@ class BodyAssembler:
         self.body.instructions.append(instruction)
         return instruction
 
-    def place(self, label: Label) -> None:
+    def place(self, label: LabelSymbol) -> None:
         label.index = len(self.body.instructions)
         self.body.labels.append(label)
 
@@ -94,26 +102,28 @@ class BodyAssembler:
 
     def _declare_labels(self, block: nodes.Block) -> None:
         for node in block.statements:
-            if isinstance(node, nodes.Label | nodes.Function) or (isinstance(node, nodes.Directive) and node.label):
+            if isinstance(node, nodes.Label | nodes.FunctionDeclaration) or (
+                isinstance(node, nodes.Directive) and node.label
+            ):
                 with self.module.reporting():
                     name = (node.label or "") if isinstance(node, nodes.Directive) else node.name
                     if name in self.scope.labels:
                         raise AssemblyError(f"the label `{name}` is defined twice", node.at)
-                    if isinstance(node, nodes.Function):
+                    if isinstance(node, nodes.FunctionDeclaration):
                         self.scope.labels[name] = variables.lay_out(node)
                     else:
-                        self.scope.labels[name] = node if isinstance(node, nodes.Directive) else Label(name)
+                        self.scope.labels[name] = node if isinstance(node, nodes.Directive) else LabelSymbol(name)
 
     def _statement(self, node: nodes.Statement) -> None:
         match node:
             case nodes.Instruction():
                 self._instruction(node)
             case nodes.Label():
-                if isinstance(label := self.scope.labels[node.name], Label):
+                if isinstance(label := self.scope.labels[node.name], LabelSymbol):
                     self.place(label)
                 if node.name in self.scope.names:
                     raise AssemblyError(f"`{node.name}` is declared twice", node.at)
-            case nodes.Variable():
+            case nodes.VariableDeclaration():
                 with self.module.declaring(node, self.scope):
                     self._declare(node)
             case nodes.Block():
@@ -126,7 +136,7 @@ class BodyAssembler:
                 self._target_list(node)
             case nodes.Directive() if node.name not in ("pragma", "calltargets", "file"):
                 raise AssemblyError(f"`.{node.name}` does not belong inside a function", node.at)
-            case nodes.Function() if node.kind != "callprototype":
+            case nodes.FunctionDeclaration() if node.kind != "callprototype":
                 self.module.declare_function(node)
 
     def _instruction(self, node: nodes.Instruction) -> None:
@@ -157,7 +167,7 @@ class BodyAssembler:
         if not isinstance(node, nodes.Name):
             raise AssemblyError("expected a label", node.at)
         target = self.scope.find_label(node.text)
-        if isinstance(target, Label):
+        if isinstance(target, LabelSymbol):
             return Term(node.at, symbol=target)
         if isinstance(target, nodes.Directive) and target.name == "branchtargets":
             return Group(node.at, "{}", tuple(Term(node.at, symbol=label) for label in self._target_list(target)))
@@ -165,15 +175,15 @@ class BodyAssembler:
             raise undeclared(node, self.scope)
         raise AssemblyError(f"`{node.text}` is not a label", node.at)
 
-    def _target_list(self, directive: nodes.Directive) -> list[Label]:
+    def _target_list(self, directive: nodes.Directive) -> list[LabelSymbol]:
         labels = []
         for name in map(str, directive.arguments):
-            if not isinstance(label := self.scope.find_label(name), Label):
+            if not isinstance(label := self.scope.find_label(name), LabelSymbol):
                 raise undeclared(nodes.Name(directive.at, name), self.scope)
             labels.append(label)
         return labels
 
-    def _declare(self, node: nodes.Variable) -> None:
+    def _declare(self, node: nodes.VariableDeclaration) -> None:
         variable = variables.describe(node)
         if linkage := variables.LINKAGES.intersection(node.qualifiers):
             raise AssemblyError(f"`.{linkage.pop()}` does not belong inside a function", node.at)
@@ -190,10 +200,10 @@ class BodyAssembler:
         else:
             self.module.declare_variable(node, self.scope)
 
-    def _register(self, variable: Variable) -> Register | RegisterGroup:
+    def _register(self, variable: VariableSymbol) -> Register | RegisterGroup:
         return make_register(variable.name, variable.type, variable.vector)
 
-    def _reserve(self, variable: Variable) -> None:
+    def _reserve(self, variable: VariableSymbol) -> None:
         if variable.space is Space.PARAM and not variable.on_stack:
             return
         if variable.is_unsized:

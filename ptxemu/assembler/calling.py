@@ -13,14 +13,15 @@ from typing import TYPE_CHECKING
 
 from ptxemu.assembler.matching import candidates
 from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared, whole_group
-from ptxemu.assembler.symbols import Body, Function, Label, Prototype, RegisterGroup, Symbol, Variable
-from ptxemu.errors import AssemblyError, UnsupportedError
+from ptxemu.assembler.symbols import Body, FunctionSymbol, LabelSymbol, Prototype, RegisterGroup, Symbol, VariableSymbol
+from ptxemu.base.errors import AssemblyError, UnsupportedError
+from ptxemu.base.source import Position
 from ptxemu.isa.special_registers import frame_base, stack_top
 from ptxemu.jit import U16, unsigned
-from ptxemu.machine.memory.spaces import Space
-from ptxemu.machine.program import Register
-from ptxemu.machine.warp import Lanes, Warp
-from ptxemu.source import Position
+from ptxemu.machine.lanes import Lanes
+from ptxemu.machine.warp import Warp
+from ptxemu.model.program import Register
+from ptxemu.model.spaces import Space
 from ptxemu.syntax import nodes
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def call(assembler: BodyAssembler, node: nodes.Instruction) -> None:
 
     guard, inverted = assembler.guard(node)
     if guard:
-        skip = assembler.add("bra", [Term(at, symbol=(after := Label("")))], at)
+        skip = assembler.add("bra", [Term(at, symbol=(after := LabelSymbol("")))], at)
         skip.guard, skip.guard_inverted = guard, not inverted
     for argument, formal in zip(arguments, prototype.parameters, strict=True):
         _move(assembler, argument, formal, stack_top, to_stack=True)
@@ -60,13 +61,13 @@ def call(assembler: BodyAssembler, node: nodes.Instruction) -> None:
         assembler.place(after)
 
 
-def prologue(assembler: BodyAssembler, formals: Mapping[Variable, Symbol], at: Position) -> None:
+def prologue(assembler: BodyAssembler, formals: Mapping[VariableSymbol, Symbol], at: Position) -> None:
     for formal in assembler.function.prototype.parameters:
         if registers := _as_operand(formals.get(formal), at):
             _move(assembler, registers, formal, frame_base, to_stack=False)
 
 
-def epilogue(assembler: BodyAssembler, formals: Mapping[Variable, Symbol], at: Position) -> None:
+def epilogue(assembler: BodyAssembler, formals: Mapping[VariableSymbol, Symbol], at: Position) -> None:
     for formal in assembler.function.prototype.results:
         if registers := _as_operand(formals.get(formal), at):
             _move(assembler, registers, formal, frame_base, to_stack=True)
@@ -102,7 +103,7 @@ def _list(assembler: BodyAssembler, node: nodes.Operand) -> Sequence[Resolved]:
 
 def _prototype(assembler: BodyAssembler, target: Resolved, rest: Sequence[nodes.Operand], at: Position) -> Prototype:
     scope = assembler.scope
-    if isinstance(target, Term) and isinstance(function := target.symbol, Function) and not rest:
+    if isinstance(target, Term) and isinstance(function := target.symbol, FunctionSymbol) and not rest:
         if function.is_kernel:
             raise AssemblyError(f"`{function.name}` is a kernel, which cannot be called", target.at)
         assembler.body.callees.append(function)
@@ -115,12 +116,12 @@ def _prototype(assembler: BodyAssembler, target: Resolved, rest: Sequence[nodes.
         return described
     if isinstance(described, nodes.Directive) and described.name == "calltargets":
         examples = [scope.find(str(each)) for each in described.arguments]
-    elif isinstance(described, Variable):
+    elif isinstance(described, VariableSymbol):
         first = int.from_bytes(described.initial[:8], "little")
         examples = [each for each in assembler.module.functions if each.address == first]
     else:
         raise undeclared(name, scope) if described is None else AssemblyError("expected a prototype", name.at)
-    if not examples or not isinstance(examples[0], Function):
+    if not examples or not isinstance(examples[0], FunctionSymbol):
         raise AssemblyError(f"`{name.text}` does not list functions", name.at)
     return examples[0].prototype
 
@@ -132,13 +133,18 @@ def _as_operand(symbol: Symbol | None, at: Position) -> Resolved | None:
 
 
 def _move(
-    assembler: BodyAssembler, operand: Resolved, formal: Variable, base: Callable[[Warp], Lanes], *, to_stack: bool
+    assembler: BodyAssembler,
+    operand: Resolved,
+    formal: VariableSymbol,
+    base: Callable[[Warp], Lanes],
+    *,
+    to_stack: bool,
 ) -> None:
     """Add the steps that pass one argument or result, to or from its place above `base`."""
     at = operand.at
     place = Group(at, "[]", (Term(at, base=base, offset=formal.address),))
     variable = operand.symbol if isinstance(operand, Term) else None
-    if isinstance(variable, Variable) and variable.space is Space.PARAM:
+    if isinstance(variable, VariableSymbol) and variable.space is Space.PARAM:
         _check_size(variable.size, formal, at)
         if not variable.on_stack:
             raise AssemblyError("a kernel's parameter cannot be passed on as it is", at, hint="load it first")
@@ -164,6 +170,6 @@ def _move(
         assembler.add(f"{'st' if to_stack else 'ld'}.{suffix}", [place, operand] if to_stack else [operand, place], at)
 
 
-def _check_size(size: int, formal: Variable, at: Position) -> None:
+def _check_size(size: int, formal: VariableSymbol, at: Position) -> None:
     if size != formal.size:
         raise AssemblyError(f"this is {size} bytes, but the function's `{formal.name}` is {formal.size}", at)

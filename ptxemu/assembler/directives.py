@@ -1,7 +1,7 @@
 """Checks what a function's heading says besides its parameters: its linkage and its tuning directives."""
 
 from ptxemu.assembler.targets import Target
-from ptxemu.errors import AssemblyError
+from ptxemu.base.errors import AssemblyError
 from ptxemu.isa.declaration import Since
 from ptxemu.syntax import nodes
 
@@ -22,14 +22,14 @@ _OF_FUNCTIONS = {
 _RIVALS = ({"maxntid", "reqntid"}, {"reqnctapercluster", "maxclusterrank"})
 
 
-def check_linkage(function: nodes.Function) -> None:
+def check_linkage(function: nodes.FunctionDeclaration) -> None:
     if "extern" in function.linkage and function.body:
         raise AssemblyError(f"`{function.name}` is `.extern`, so it cannot have a body here", function.at)
     if "common" in function.linkage:
         raise AssemblyError("`.common` is only for `.global` variables", function.at)
 
 
-def check_directive(function: nodes.Function, directive: nodes.Directive, target: Target) -> None:
+def check_directive(function: nodes.FunctionDeclaration, directive: nodes.Directive, target: Target) -> None:
     name, is_kernel = directive.name, function.kind == "entry"
     if name not in (allowed := _OF_KERNELS if is_kernel else _OF_FUNCTIONS):
         raise AssemblyError(f"`.{name}` does not apply to a {'kernel' if is_kernel else 'function'}", directive.at)
@@ -41,7 +41,7 @@ def check_directive(function: nodes.Function, directive: nodes.Directive, target
         raise AssemblyError(problem, directive.at)
 
 
-def _conflict(function: nodes.Function, directive: nodes.Directive, target: Target) -> str | None:
+def _conflict(function: nodes.FunctionDeclaration, directive: nodes.Directive, target: Target) -> str | None:
     name = directive.name
     for earlier in function.directives:
         if earlier.at < directive.at and {earlier.name, name} in _RIVALS:

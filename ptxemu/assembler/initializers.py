@@ -6,20 +6,20 @@ import numpy as np
 
 from ptxemu.assembler.literals import literal_bits, narrowed
 from ptxemu.assembler.operands import find_symbol
-from ptxemu.assembler.symbols import Function, Scope, Variable
-from ptxemu.errors import AssemblyError
+from ptxemu.assembler.symbols import FunctionSymbol, Scope, VariableSymbol
+from ptxemu.base.errors import AssemblyError
 from ptxemu.isa.types import PtxType
-from ptxemu.machine.memory.spaces import Space, to_generic
+from ptxemu.model.spaces import Space, to_generic
 from ptxemu.syntax import nodes
 
 
-def complete_size(variable: Variable, initializer: nodes.Operand | None) -> None:
+def complete_size(variable: VariableSymbol, initializer: nodes.Operand | None) -> None:
     """`x[] = {1, 2}` has two elements."""
     if variable.is_unsized and isinstance(initializer, nodes.Braces):
         variable.dimensions, variable.is_unsized = (len(initializer.items), *variable.dimensions[1:]), False
 
 
-def initial_bytes(variable: Variable, initializer: nodes.Operand, scope: Scope) -> bytes:
+def initial_bytes(variable: VariableSymbol, initializer: nodes.Operand, scope: Scope) -> bytes:
     """The rest of the variable is zeros. Unlike C, ptxas does not pad a short inner list."""
     shape = (*variable.dimensions, variable.vector) if variable.vector > 1 else variable.dimensions
     size = variable.type.size
@@ -65,9 +65,9 @@ def _address(node: nodes.Operand, scope: Scope, *, generic: bool = False) -> int
             return _address(node.argument, scope, generic=True)
         case nodes.Name():
             symbol = find_symbol(node, scope)
-            if isinstance(symbol, Function):
+            if isinstance(symbol, FunctionSymbol):
                 symbol.address_taken = True
                 return symbol.address
-            if isinstance(symbol, Variable) and symbol.space in (Space.GLOBAL, Space.CONST):
+            if isinstance(symbol, VariableSymbol) and symbol.space in (Space.GLOBAL, Space.CONST):
                 return to_generic(symbol.space, symbol.address) if generic else symbol.address
     raise AssemblyError("expected a constant, a function, or the address of a `.global` or `.const` variable", node.at)

@@ -8,31 +8,31 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import accumulate
 from typing import NamedTuple
 
-from ptxemu import limits
 from ptxemu.assembler import symbols
 from ptxemu.assembler.binding import hidden_instruction
 from ptxemu.assembler.contraction.rewriting import replacements
 from ptxemu.assembler.contraction.rule import Contraction, find_contractions
 from ptxemu.assembler.modules import ModuleAssembler
-from ptxemu.assembler.symbols import Body, Label, Variable
-from ptxemu.errors import AssemblyError
+from ptxemu.assembler.symbols import Body, LabelSymbol, VariableSymbol
+from ptxemu.base import limits
+from ptxemu.base.errors import AssemblyError, located
 from ptxemu.jit import round_up
-from ptxemu.machine.flow import FlowGraph
-from ptxemu.machine.memory.spaces import RESERVED_SHARED_BYTES, Space
-from ptxemu.machine.program import Flow, Function, Instruction, Named, Operand, Placed, Program, Register
-from ptxemu.machine.state import HOST_CACHE_LINE, WARP_SIZE, Frame
+from ptxemu.model.flow import FlowGraph
+from ptxemu.model.program import Flow, Function, Instruction, NamedVariable, Operand, Placed, Program, Register
+from ptxemu.model.spaces import RESERVED_SHARED_BYTES, Space
+from ptxemu.model.state import HOST_CACHE_LINE, WARP_SIZE, Frame
 
 
 class _Code(NamedTuple):
     """A function's instructions, and the index of the one after each label."""
 
     instructions: Sequence[Instruction]
-    labels: dict[Label, int]
+    labels: dict[LabelSymbol, int]
 
 
-def _reachable(module: ModuleAssembler, kernel: symbols.Function) -> dict[symbols.Function, Body]:
+def _reachable(module: ModuleAssembler, kernel: symbols.FunctionSymbol) -> dict[symbols.FunctionSymbol, Body]:
     """The kernel first. An indirect call can reach any function whose address is taken."""
-    found: dict[symbols.Function, Body] = {}
+    found: dict[symbols.FunctionSymbol, Body] = {}
     pending = [kernel]
     while pending:
         function = pending.pop()
@@ -43,8 +43,8 @@ def _reachable(module: ModuleAssembler, kernel: symbols.Function) -> dict[symbol
 
 
 def _lay_out_shared(
-    module: ModuleAssembler, bodies: Mapping[symbols.Function, Body]
-) -> tuple[dict[Variable, int], int, int]:
+    module: ModuleAssembler, bodies: Mapping[symbols.FunctionSymbol, Body]
+) -> tuple[dict[VariableSymbol, int], int, int]:
     """Only the variables in use take room. Returns their offsets, the static size, and where dynamic memory starts."""
     used = {operand.symbol for body in bodies.values() for each in body.instructions for operand in each.operands}
     variables = [variable for variable in module.variables if variable.space is Space.SHARED and variable in used]
@@ -57,17 +57,17 @@ def _lay_out_shared(
                 message = (
                     f"with `{variable.name}`, shared variables take more than {limits.MAX_STATIC_SHARED_BYTES} bytes"
                 )
-                raise AssemblyError(message, variable.at)._locate(module.source)
+                raise located(AssemblyError(message, variable.at), module.source)
     dynamic = [variable for variable in variables if variable.is_extern]
     start = round_up(size, max((max(variable.alignment, 16) for variable in dynamic), default=1))
     return offsets | dict.fromkeys(dynamic, start), size, start
 
 
-def link(module: ModuleAssembler, kernel: symbols.Function, *, fmad: bool = False) -> Program:
+def link(module: ModuleAssembler, kernel: symbols.FunctionSymbol, *, fmad: bool = False) -> Program:
     bodies = _reachable(module, kernel)
     for refusal in (module.unsupported, *(body.unsupported for body in bodies.values())):
         if refusal:
-            raise refusal._locate(module.source).with_traceback(None)
+            raise located(refusal, module.source).with_traceback(None)
     shared, static_bytes, dynamic_offset = _lay_out_shared(module, bodies)
     alignment = max(body.local_alignment for body in bodies.values())
 
@@ -118,13 +118,13 @@ def link(module: ModuleAssembler, kernel: symbols.Function, *, fmad: bool = Fals
     )
 
 
-def _callees(module: ModuleAssembler, body: Body) -> list[symbols.Function]:
+def _callees(module: ModuleAssembler, body: Body) -> list[symbols.FunctionSymbol]:
     if not body.calls_indirectly:
         return body.callees
     return body.callees + [each for each in module.functions if each.address_taken and not each.is_kernel]
 
 
-def _recurses(module: ModuleAssembler, bodies: Mapping[symbols.Function, Body]) -> bool:
+def _recurses(module: ModuleAssembler, bodies: Mapping[symbols.FunctionSymbol, Body]) -> bool:
     try:
         TopologicalSorter({function: _callees(module, body) for function, body in bodies.items()}).prepare()
     except CycleError:
@@ -132,7 +132,7 @@ def _recurses(module: ModuleAssembler, bodies: Mapping[symbols.Function, Body]) 
     return False
 
 
-def contractions(module: ModuleAssembler, kernel: symbols.Function) -> list[Contraction]:
+def contractions(module: ModuleAssembler, kernel: symbols.FunctionSymbol) -> list[Contraction]:
     """Those that `fmad` makes in a kernel and in all that it can call."""
     bodies = _reachable(module, kernel)
     shared = _lay_out_shared(module, bodies)[0]
@@ -148,7 +148,7 @@ def _as_written(body: Body) -> _Code:
     return _Code(body.instructions, {label: label.index for label in body.labels})
 
 
-def _contracted(module: ModuleAssembler, body: Body, shared: Mapping[Variable, int]) -> _Code:
+def _contracted(module: ModuleAssembler, body: Body, shared: Mapping[VariableSymbol, int]) -> _Code:
     # The frame will be laid out differently, so it cannot share registers with the program as written.
     own = functools.cache(lambda register: register and replace(register))
     instructions = [
@@ -164,7 +164,9 @@ def _contracted(module: ModuleAssembler, body: Body, shared: Mapping[Variable, i
     return _Code([each for group in groups for each in group], {label: starts[label.index] for label in body.labels})
 
 
-def _link_body(code: _Code, start: int, shared: Mapping[Variable, int]) -> tuple[list[Instruction], dict[str, int]]:
+def _link_body(
+    code: _Code, start: int, shared: Mapping[VariableSymbol, int]
+) -> tuple[list[Instruction], dict[str, int]]:
     """Put a join at each reconvergence point, and give labels and shared variables their addresses."""
     draft = _resolved(code.instructions, shared, code.labels)
     joins = FlowGraph(draft).reconvergence_points()
@@ -186,13 +188,15 @@ def _link_body(code: _Code, start: int, shared: Mapping[Variable, int]) -> tuple
 
 
 def _resolved(
-    instructions: Sequence[Instruction], shared: Mapping[Variable, int], pcs: Mapping[Label, int]
+    instructions: Sequence[Instruction], shared: Mapping[VariableSymbol, int], pcs: Mapping[LabelSymbol, int]
 ) -> list[Instruction]:
     def resolved(operand: Operand) -> Operand:
-        if isinstance(variable := operand.symbol, Variable):
-            named = Named(Space.SHARED, variable.name, shared[variable], None if variable.is_extern else variable.size)
+        if isinstance(variable := operand.symbol, VariableSymbol):
+            named = NamedVariable(
+                Space.SHARED, variable.name, shared[variable], None if variable.is_extern else variable.size
+            )
             return Operand(operand.register, operand.number + named.offset, variable=named)
-        return Operand(number=pcs[operand.symbol]) if isinstance(operand.symbol, Label) else operand
+        return Operand(number=pcs[operand.symbol]) if isinstance(operand.symbol, LabelSymbol) else operand
 
     return [
         Instruction(

@@ -4,7 +4,7 @@ import struct
 
 import numpy as np
 
-from ptxemu.errors import AssemblyError
+from ptxemu.base.errors import AssemblyError
 from ptxemu.isa.types import PtxType
 from ptxemu.syntax import nodes
 

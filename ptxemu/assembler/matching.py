@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ptxemu.assembler.targets import NEWEST_KNOWN_VERSION, Target
-from ptxemu.errors import AssemblyError, Error, UnsupportedError, did_you_mean
+from ptxemu.base.errors import AssemblyError, Error, UnsupportedError, did_you_mean
+from ptxemu.base.source import Position
 from ptxemu.isa.declaration import DECLARATIONS, UNSUPPORTED, Declaration, Match, Since
 from ptxemu.isa.signature import Slot
-from ptxemu.machine.program import parameter_names
-from ptxemu.source import Position
+from ptxemu.model.program import parameter_names
 from ptxemu.syntax import nodes
 
 # What people who know CUDA C or another assembly language write first.

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from types import TracebackType
 
-from ptxemu import limits
 from ptxemu.assembler import calling, initializers, variables
 from ptxemu.assembler.bodies import BodyAssembler
 from ptxemu.assembler.directives import check_directive, check_linkage
-from ptxemu.assembler.symbols import AlreadyReported, Function, Opaque, Scope, Variable
+from ptxemu.assembler.symbols import AlreadyReported, FunctionSymbol, Opaque, Scope, VariableSymbol
 from ptxemu.assembler.targets import read_target
-from ptxemu.errors import AssemblyError, UnsupportedError
+from ptxemu.base import limits
+from ptxemu.base.errors import AssemblyError, UnsupportedError, located
+from ptxemu.base.source import Source, file_name
 from ptxemu.jit import round_up
-from ptxemu.machine.memory.spaces import FIRST_GLOBAL_SLOT, SLOT_BITS, Space
-from ptxemu.source import Source, file_name
+from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, SLOT_BITS, Space
 from ptxemu.syntax import nodes, parse
 
 
@@ -26,8 +26,8 @@ class ModuleAssembler:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.scope = Scope()
-        self.functions: list[Function] = []
-        self.variables: list[Variable] = []
+        self.functions: list[FunctionSymbol] = []
+        self.variables: list[VariableSymbol] = []
         self.const_bytes = 0
         self.unsupported: UnsupportedError | None = None
         self._global_count = self._global_bytes = self._ranged_variables = 0
@@ -37,7 +37,7 @@ class ModuleAssembler:
             self.target = read_target(tree)
             self._assemble(tree)
         if self._errors:
-            first, *others = sorted((error._locate(source) for error in self._errors), key=lambda each: each.line or 0)
+            first, *others = sorted((located(error, source) for error in self._errors), key=lambda each: each.line or 0)
             first.others = others
             raise first
 
@@ -46,7 +46,7 @@ class ModuleAssembler:
         return self._reporting
 
     @contextlib.contextmanager
-    def declaring(self, node: nodes.Variable, scope: Scope) -> Iterator[None]:
+    def declaring(self, node: nodes.VariableDeclaration, scope: Scope) -> Iterator[None]:
         """If a declaration fails, the uses of its name must not fail again."""
         try:
             yield
@@ -60,14 +60,14 @@ class ModuleAssembler:
             if isinstance(error, AssemblyError):
                 raise
 
-    def expand_range(self, node: nodes.Variable, variable: Variable) -> list[Variable]:
+    def expand_range(self, node: nodes.VariableDeclaration, variable: VariableSymbol) -> list[VariableSymbol]:
         """`.global .u32 n<3>` is three variables."""
         if node.range_size is None:
             return [variable]
         self._count_ranged_variables(node.range_size, node)
         return [replace(variable, name=f"{variable.name}{number}") for number in range(node.range_size)]
 
-    def declare_variable(self, node: nodes.Variable, scope: Scope) -> None:
+    def declare_variable(self, node: nodes.VariableDeclaration, scope: Scope) -> None:
         """One that lasts longer than a call: global, const or shared."""
         described = variables.describe(node)
         if described.space not in (Space.GLOBAL, Space.CONST, Space.SHARED):
@@ -78,12 +78,16 @@ class ModuleAssembler:
         initializers.complete_size(described, node.initializer)
         for variable in self.expand_range(node, described):
             earlier = scope.names.get(variable.name)
-            if isinstance(earlier, Variable) and earlier.element_size != variable.element_size and earlier.is_extern:
+            if (
+                isinstance(earlier, VariableSymbol)
+                and earlier.element_size != variable.element_size
+                and earlier.is_extern
+            ):
                 raise AssemblyError(f"`{node.name}` does not match its declaration on line {earlier.at.line}", node.at)
-            if isinstance(earlier, Variable) and earlier.space is variable.space and variable.is_extern:
+            if isinstance(earlier, VariableSymbol) and earlier.space is variable.space and variable.is_extern:
                 continue
             self._place(variable)
-            if isinstance(earlier, Variable) and earlier.space is variable.space and earlier.is_extern:
+            if isinstance(earlier, VariableSymbol) and earlier.space is variable.space and earlier.is_extern:
                 # Code that is already assembled holds the address of the declaration.
                 if variable.space is not Space.CONST or earlier.size == variable.size:
                     variable.address = earlier.address
@@ -94,11 +98,11 @@ class ModuleAssembler:
             if node.initializer:
                 variable.initial = initializers.initial_bytes(variable, node.initializer, scope)
 
-    def declare_function(self, node: nodes.Function) -> Function:
+    def declare_function(self, node: nodes.FunctionDeclaration) -> FunctionSymbol:
         is_kernel, prototype = node.kind == "entry", variables.lay_out(node)
         function = self.scope.names.get(node.name)
-        if not isinstance(function, Function):
-            function = Function(node.name, node.at, len(self.functions), is_kernel, prototype, {})
+        if not isinstance(function, FunctionSymbol):
+            function = FunctionSymbol(node.name, node.at, len(self.functions), is_kernel, prototype, {})
             self.scope.declare(node.name, function, node.at)
             self.functions.append(function)
         elif function.body and node.body:
@@ -125,10 +129,10 @@ class ModuleAssembler:
         }
         for node in tree.statements:
             with self.reporting():
-                if isinstance(node, nodes.Variable):
+                if isinstance(node, nodes.VariableDeclaration):
                     with self.declaring(node, self.scope):
                         self.declare_variable(node, self.scope)
-                elif isinstance(node, nodes.Function):
+                elif isinstance(node, nodes.FunctionDeclaration):
                     self._define(node)
         for directive in directives:
             with self.reporting():
@@ -141,7 +145,7 @@ class ModuleAssembler:
                 with self.reporting():
                     function.body = calling.supply(BodyAssembler(self, function))
 
-    def _define(self, node: nodes.Function) -> None:
+    def _define(self, node: nodes.FunctionDeclaration) -> None:
         try:
             function = self.declare_function(node)
         except (AssemblyError, UnsupportedError) as error:
@@ -155,20 +159,25 @@ class ModuleAssembler:
 
     def _alias(self, directive: nodes.Directive) -> None:
         alias, original = (*(self.scope.find(str(name)) for name in directive.arguments), None, None)[:2]
-        if not isinstance(alias, Function) or not isinstance(original, Function) or alias.body or not original.body:
+        if (
+            not isinstance(alias, FunctionSymbol)
+            or not isinstance(original, FunctionSymbol)
+            or alias.body
+            or not original.body
+        ):
             raise AssemblyError("`.alias` takes a function that is only declared, then a defined one", directive.at)
         if original.is_kernel or not variables.same_layout(alias.prototype, original.prototype):
             raise AssemblyError(f"`{alias.name}` and `{original.name}` have different prototypes", directive.at)
         alias.body = original.body
 
-    def _count_ranged_variables(self, count: int, node: nodes.Variable) -> None:
+    def _count_ranged_variables(self, count: int, node: nodes.VariableDeclaration) -> None:
         if self._ranged_variables + count > limits.MAX_RANGED_VARIABLES:
             raise AssemblyError(
                 f"the ranges of a module declare at most {limits.MAX_RANGED_VARIABLES} variables", node.at
             )
         self._ranged_variables += count
 
-    def _place(self, variable: Variable) -> None:
+    def _place(self, variable: VariableSymbol) -> None:
         if variable.space is Space.GLOBAL:
             variable.address = (FIRST_GLOBAL_SLOT + self._global_count) << SLOT_BITS
             self._global_count += 1

@@ -7,12 +7,22 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
-from ptxemu.assembler.symbols import AlreadyReported, Function, Label, Opaque, RegisterGroup, Scope, Symbol, Variable
-from ptxemu.errors import AssemblyError, UnsupportedError, did_you_mean
+from ptxemu.assembler.symbols import (
+    AlreadyReported,
+    FunctionSymbol,
+    LabelSymbol,
+    Opaque,
+    RegisterGroup,
+    Scope,
+    Symbol,
+    VariableSymbol,
+)
+from ptxemu.base.errors import AssemblyError, UnsupportedError, did_you_mean
+from ptxemu.base.source import Position
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS, UNSUPPORTED_SPECIAL_REGISTERS
-from ptxemu.machine.program import Register
-from ptxemu.machine.warp import Lanes, Warp
-from ptxemu.source import Position
+from ptxemu.machine.lanes import Lanes
+from ptxemu.machine.warp import Warp
+from ptxemu.model.program import Register
 from ptxemu.syntax import nodes
 
 _NAMES_COMPARED = 2000
@@ -29,7 +39,7 @@ class Term:
 
     at: Position
     register: Register | None = None
-    symbol: Variable | Function | Label | None = None
+    symbol: VariableSymbol | FunctionSymbol | LabelSymbol | None = None
     base: Callable[[Warp], Lanes] | None = None
     offset: int = 0
     scale: int = 1
@@ -122,7 +132,7 @@ def _resolve_name(name: nodes.Name, scope: Scope) -> Resolved:
             return group
         if not symbol.is_b128 and _COMPONENTS.get(selector) in range(len(group.items)):
             return group.items[_COMPONENTS[selector]]
-    elif selector is None and isinstance(symbol, Variable | Function):
+    elif selector is None and isinstance(symbol, VariableSymbol | FunctionSymbol):
         return Term(at, symbol=symbol)
     raise AssemblyError(f"`{name.text}` has no element `.{selector}`", at)
 
@@ -143,7 +153,7 @@ def _resolve_builtin(name: nodes.Name) -> Resolved | None:
 
 def _resolve_element(node: nodes.Indexed, scope: Scope) -> Term:
     array, index = _single(node.array, scope), _single(node.index, scope)
-    if not isinstance(array.symbol, Variable):
+    if not isinstance(array.symbol, VariableSymbol):
         raise AssemblyError(f"`{node.array.text}` is not an array", node.at)
     if not index.register and not isinstance(index.literal, nodes.Integer):
         raise AssemblyError("an index is an integer, a register, or their sum", index.at)

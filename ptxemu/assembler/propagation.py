@@ -5,7 +5,7 @@ import functools
 from collections import Counter
 from collections.abc import Sequence
 
-from ptxemu.machine.program import Binding, Form, Instruction, Register, parameter_names
+from ptxemu.model.program import Binding, Form, Instruction, Register, parameter_names
 
 
 def mark_constants(instructions: Sequence[Instruction]) -> None:

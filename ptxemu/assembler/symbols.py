@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ptxemu.errors import AssemblyError, UnsupportedError
+from ptxemu.base.errors import AssemblyError, UnsupportedError
+from ptxemu.base.source import Position
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import U64
-from ptxemu.machine.memory.spaces import CODE_BASE, FUNCTION_SPACING, Space
-from ptxemu.machine.program import Instruction, Placed, Register
-from ptxemu.source import Position
+from ptxemu.model.program import Instruction, Placed, Register
+from ptxemu.model.spaces import CODE_BASE, FUNCTION_SPACING, Space
 from ptxemu.syntax import nodes
 
 
@@ -33,7 +33,7 @@ def make_register(name: str, type: PtxType, vector: int = 1) -> Register | Regis
 
 
 @dataclass(eq=False)
-class Variable:
+class VariableSymbol:
     """A declared object. A `.reg` one has no space. The linker places shared ones; others know their `address`."""
 
     name: str
@@ -62,7 +62,7 @@ class Variable:
 
 
 @dataclass(eq=False)
-class Label:
+class LabelSymbol:
     """`index` is that of the instruction after it."""
 
     name: str
@@ -72,8 +72,8 @@ class Label:
 class Prototype(NamedTuple):
     """The results and parameters of a function, with their places in the area where a call passes them."""
 
-    results: tuple[Variable, ...]
-    parameters: tuple[Variable, ...]
+    results: tuple[VariableSymbol, ...]
+    parameters: tuple[VariableSymbol, ...]
     size: int
 
 
@@ -92,19 +92,19 @@ class Body:
     """A function's instructions, not yet linked, and what they need."""
 
     instructions: list[Instruction] = field(default_factory=list)
-    labels: list[Label] = field(default_factory=list)
+    labels: list[LabelSymbol] = field(default_factory=list)
     local_variables: list[Placed] = field(default_factory=list)
     local_bytes: int = 0
     local_alignment: int = 16
     outgoing_bytes: int = 0
-    callees: list[Function] = field(default_factory=list)
+    callees: list[FunctionSymbol] = field(default_factory=list)
     calls_indirectly: bool = False
     unsupported: UnsupportedError | None = None
     supplied: bool = False
 
 
 @dataclass(eq=False)
-class Function:
+class FunctionSymbol:
     name: str
     at: Position
     index: int
@@ -119,8 +119,8 @@ class Function:
         return CODE_BASE + self.index * FUNCTION_SPACING
 
 
-Symbol = Register | RegisterGroup | Variable | Function | Opaque
-Target = Label | Prototype | nodes.Directive
+Symbol = Register | RegisterGroup | VariableSymbol | FunctionSymbol | Opaque
+Labelled = LabelSymbol | Prototype | nodes.Directive
 
 
 class Scope:
@@ -129,16 +129,16 @@ class Scope:
     def __init__(self, outer: Scope | None = None) -> None:
         self.outer = outer
         self.names: dict[str, Symbol] = {}
-        self.labels: dict[str, Target] = {}
+        self.labels: dict[str, Labelled] = {}
         self.reported: set[str] = outer.reported if outer else set()
-        self._ranges: dict[str, tuple[int, Variable]] = {}
+        self._ranges: dict[str, tuple[int, VariableSymbol]] = {}
 
     def declare(self, name: str, symbol: Symbol, at: Position) -> None:
         if self._find_here(name) is not None:
             raise AssemblyError(f"`{name}` is declared twice", at)
         self.names[name] = symbol
 
-    def declare_registers(self, stem: Variable, count: int) -> None:
+    def declare_registers(self, stem: VariableSymbol, count: int) -> None:
         """`%r<count>`. Each register comes to exist when it is first used."""
         if stem.name in self._ranges:
             raise AssemblyError(f"`{stem.name}<{count}>` is declared twice", stem.at)
@@ -152,7 +152,7 @@ class Scope:
             scope = scope.outer
         return None
 
-    def find_label(self, name: str) -> Target | None:
+    def find_label(self, name: str) -> Labelled | None:
         return next((scope.labels[name] for scope in self._chain() if name in scope.labels), None)
 
     def range_of(self, name: str) -> str | None:

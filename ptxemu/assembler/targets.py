@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from ptxemu.errors import AssemblyError, UnsupportedError, did_you_mean
+from ptxemu.base.errors import AssemblyError, UnsupportedError, did_you_mean
+from ptxemu.base.source import Position
 from ptxemu.isa.declaration import Since
-from ptxemu.source import Position
 from ptxemu.syntax import nodes
 
 NEWEST_KNOWN_VERSION = 9.0

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from ptxemu import limits
-from ptxemu.assembler.symbols import Prototype, Variable
-from ptxemu.errors import AssemblyError, UnsupportedError, did_you_mean
+from ptxemu.assembler.symbols import Prototype, VariableSymbol
+from ptxemu.base import limits
+from ptxemu.base.errors import AssemblyError, UnsupportedError, did_you_mean
 from ptxemu.isa.types import DECLARABLE, TYPES
 from ptxemu.jit import round_up
-from ptxemu.machine.memory.spaces import Space
+from ptxemu.model.spaces import Space
 from ptxemu.syntax import nodes
 
 _SPACES = {"reg": None, **{word: Space(word) for word in ("global", "shared", "local", "const", "param")}}
@@ -18,7 +18,7 @@ _REFERENCES = {"tex", "texref", "samplerref", "surfref"}
 _C_TYPES = {"float": "f32", "double": "f64", "half": "f16", "int": "s32", "bool": "pred", "bf16": "b16"}
 
 
-def describe(node: nodes.Variable) -> Variable:
+def describe(node: nodes.VariableDeclaration) -> VariableSymbol:
     """What a declaration says, before the variable has an address or a value."""
     words = list(node.qualifiers)
     if "ptr" in words:
@@ -37,7 +37,7 @@ def describe(node: nodes.Variable) -> Variable:
 
     space, type, vector = _SPACES[spaces[0]], TYPES[types[0]], _VECTORS[vectors[0]] if vectors else 1
     dimensions = tuple(extent or 0 for extent in node.dimensions)
-    variable = Variable(node.name, node.at, space, type, vector, dimensions, is_extern="extern" in words)
+    variable = VariableSymbol(node.name, node.at, space, type, vector, dimensions, is_extern="extern" in words)
     variable.is_unsized = bool(node.dimensions) and not node.dimensions[0]
     variable.alignment = max(node.align or 1, variable.element_size)
     if problem := _problem(node, variable):
@@ -45,7 +45,7 @@ def describe(node: nodes.Variable) -> Variable:
     return variable
 
 
-def lay_out(function: nodes.Function) -> Prototype:
+def lay_out(function: nodes.FunctionDeclaration) -> Prototype:
     """A kernel's parameters go in the param window; a function's results and parameters on the stack."""
     is_kernel, size = function.kind == "entry", 0
     results, parameters = ([describe(node) for node in side] for side in (function.results, function.parameters))
@@ -64,13 +64,13 @@ def lay_out(function: nodes.Function) -> Prototype:
 
 
 def same_layout(first: Prototype, second: Prototype) -> bool:
-    def places(variables: Sequence[Variable]) -> list[tuple[int, int]]:
+    def places(variables: Sequence[VariableSymbol]) -> list[tuple[int, int]]:
         return [(each.address, each.size) for each in variables]
 
     return places(first.results) == places(second.results) and places(first.parameters) == places(second.parameters)
 
 
-def _check_parameter(variable: Variable, is_kernel: bool) -> None:
+def _check_parameter(variable: VariableSymbol, is_kernel: bool) -> None:
     if variable.space is not Space.PARAM and (is_kernel or variable.space is not None):
         allowed = "`.param`" if is_kernel else "`.param` or `.reg`"
         raise AssemblyError(f"the parameter `{variable.name}` must be {allowed}", variable.at)
@@ -80,7 +80,7 @@ def _check_parameter(variable: Variable, is_kernel: bool) -> None:
         raise AssemblyError(f"the parameter `{variable.name}` needs a size", variable.at)
 
 
-def _problem(node: nodes.Variable, variable: Variable) -> str | None:
+def _problem(node: nodes.VariableDeclaration, variable: VariableSymbol) -> str | None:
     name, space = f"`{node.name}`", variable.space
     if node.align is not None and (node.align < 1 or node.align.bit_count() != 1):
         return f"an alignment must be a power of two, not {node.align}"

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
+from ptxemu.base.errors import Error, did_you_mean
+from ptxemu.base.version import __version__
 from ptxemu.cli import terminal
-from ptxemu.errors import Error, did_you_mean
-from ptxemu.version import __version__
 
 _COMMANDS = ["run", "debug", "test", "compare", "check", "disasm", "diff", "isa", "layout", "examples"]
 _INTERRUPTED = 130

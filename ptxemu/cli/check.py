@@ -5,12 +5,12 @@ import sys
 import click
 
 from ptxemu.assembler import linker
+from ptxemu.base.errors import Error, UnsupportedError, located
 from ptxemu.cli import launching, terminal
-from ptxemu.errors import Error, UnsupportedError
 from ptxemu.launch.executable import Executable
 from ptxemu.launch.kernel import executable_of
 from ptxemu.launch.module import assembly_of
-from ptxemu.machine.memory.spaces import RESERVED_SHARED_BYTES
+from ptxemu.model.spaces import RESERVED_SHARED_BYTES
 
 
 @click.command()
@@ -34,7 +34,7 @@ def _check(file: str, fmad: bool) -> list[Error]:
         return [error]
     assembled, count = assembly_of(module), len(module.kernels)
     terminal.show(f"{assembled.source.written.name}: sm_{assembled.target.name}, {count} kernel{'s' * (count != 1)}")
-    errors: list[Error] = [assembled.unsupported._locate(assembled.source)] if assembled.unsupported else []
+    errors: list[Error] = [located(assembled.unsupported, assembled.source)] if assembled.unsupported else []
     for name in module.kernels:
         executable = executable_of(module.kernel(name))
         terminal.show(f"  {name}({', '.join(map(str, executable.parameters))})")

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ptxemu.chips import CHIPS, H100, chip_named
+from ptxemu.base.errors import KernelFault
 from ptxemu.cli import launching, terminal
-from ptxemu.comparison import Tolerance, describe_mismatch
-from ptxemu.errors import KernelFault
+from ptxemu.harness.comparison import Tolerance, describe_mismatch
+from ptxemu.harness.recipes import options
+from ptxemu.harness.recipes.launch import WrittenLaunch
+from ptxemu.harness.recipes.recipe import Recipe
 from ptxemu.launch.kernel import Kernel
 from ptxemu.launch.module import Module, source_of
-from ptxemu.recipes import options
-from ptxemu.recipes.launch import Launch
-from ptxemu.recipes.recipe import Recipe
+from ptxemu.model.chips import CHIPS, H100, chip_named
 
 if TYPE_CHECKING:
-    from ptxemu.gpu import Gpu
+    from ptxemu.harness.gpu import Gpu
 
 _LINES_SHOWN = 10
 
@@ -48,7 +48,7 @@ def compare(rtol: float | None, atol: float | None, ulps: int | None, **flags: A
 
 
 def _find_gpu() -> Gpu:
-    from ptxemu.gpu import Gpu
+    from ptxemu.harness.gpu import Gpu
 
     return Gpu()
 
@@ -63,7 +63,7 @@ def _on_the_same_chip(recipe: Recipe, gpu: Gpu) -> Recipe:
 
 def _compare(module: Module, recipe: Recipe, gpu: Gpu, tolerance: Tolerance) -> bool:
     emulated = launching.set_up(Module(source_of(module)), recipe)
-    real = Launch(Module(source_of(module)), recipe)
+    real = WrittenLaunch(Module(source_of(module)), recipe)
     result = emulated.kernel(emulated.grid, emulated.block, emulated.args, **emulated.keywords)
     terminal.tell_warnings(result.warnings)
     printed = gpu.launch(Kernel(real.executable), real.grid, real.block, real.args, **real.keywords)

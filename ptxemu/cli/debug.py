@@ -5,14 +5,14 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from ptxemu.base.errors import KernelFault, LaunchError
 from ptxemu.cli import launching, observing, terminal
 from ptxemu.cli.ending import Ending
 from ptxemu.debugger.console import Console, Quit
 from ptxemu.debugger.session import Debugger, Stop
-from ptxemu.errors import KernelFault, LaunchError
-from ptxemu.machine.host.execution import Execution
-from ptxemu.recipes import options
-from ptxemu.recipes.launch import Launch
+from ptxemu.harness.recipes import options
+from ptxemu.harness.recipes.launch import WrittenLaunch
+from ptxemu.runtime.execution import Execution
 
 _PROMPT = "(ptxemu) "
 
@@ -32,7 +32,7 @@ def debug(**flags: Any) -> None:
 
 
 class _Session:
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: WrittenLaunch) -> None:
         self._ending, self._observation = Ending(launch), observing.Observation(launch)
         keywords = launch.keywords | self._observation.keywords | {"observers": self._observation.observers}
         self._debugger = Debugger(launch.kernel, launch.grid, launch.block, launch.args, **keywords)

@@ -5,8 +5,8 @@ import textwrap
 
 import click
 
+from ptxemu.base.errors import LaunchError
 from ptxemu.cli import terminal
-from ptxemu.errors import LaunchError
 from ptxemu.observers.trace.files import read_trace
 from ptxemu.observers.trace.parting import Parting, compare
 from ptxemu.observers.trace.text import to_text

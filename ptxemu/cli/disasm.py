@@ -7,7 +7,7 @@ import click
 
 from ptxemu.cli import launching, terminal
 from ptxemu.launch.kernel import executable_of
-from ptxemu.machine.program import Flow, Instruction, Program
+from ptxemu.model.program import Flow, Instruction, Program
 from ptxemu.observers.listing import Listing
 
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ptxemu.base.errors import KernelFault, LaunchError
+from ptxemu.base.files import check_writable
 from ptxemu.cli import terminal
-from ptxemu.errors import KernelFault, LaunchError
-from ptxemu.files import check_writable
+from ptxemu.harness.recipes.array_files import write_array
+from ptxemu.harness.recipes.elements import type_name
+from ptxemu.harness.recipes.launch import WrittenLaunch
 from ptxemu.launch.module import source_of
-from ptxemu.recipes.array_files import write_array
-from ptxemu.recipes.elements import type_name
-from ptxemu.recipes.launch import Launch
 
 _ABRIDGED_ABOVE = 256
 
@@ -22,7 +22,7 @@ _ABRIDGED_ABOVE = 256
 class Ending:
     """What to show, save and check after a launch. Making it refuses bad names and paths beforehand."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: WrittenLaunch) -> None:
         self._launch = launch
         self._printed = {name: launch.buffer(name) for name in launch.recipe.get("print", ())}
         self._saved = [(Path(file), launch.buffer(name)) for name, file in launch.recipe.get("save", ())]
@@ -54,7 +54,7 @@ class Ending:
         return not failures
 
 
-def _check_outputs(launch: Launch) -> None:
+def _check_outputs(launch: WrittenLaunch) -> None:
     """No output may replace the kernel or another output. Only `--save` may replace an input, to update it."""
     source, recipe = source_of(launch.module).written.name, launch.recipe
     taken = {os.path.realpath(source): "the kernel's own file"}
@@ -75,7 +75,7 @@ def _check_outputs(launch: Launch) -> None:
             taken[real] = f"taken by {what}"
 
 
-def _show_changes(launch: Launch) -> None:
+def _show_changes(launch: WrittenLaunch) -> None:
     for name in (changed := launch.changed()):
         _show(name, launch.buffers[name])
     if launch.buffers and not changed:

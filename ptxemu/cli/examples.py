@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
+from ptxemu.base.errors import LaunchError
+from ptxemu.base.files import reason_for
+from ptxemu.base.resources import shipped_folder
 from ptxemu.cli import terminal
-from ptxemu.errors import LaunchError
-from ptxemu.files import reason_for
-from ptxemu.resources import shipped_folder
 
 
 @click.command()

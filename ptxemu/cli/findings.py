@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
-from ptxemu.errors import KernelFault
-from ptxemu.machine.host.execution import Execution
-from ptxemu.recipes.launch import Launch
+from ptxemu.base.errors import KernelFault
+from ptxemu.harness.recipes.launch import WrittenLaunch
+from ptxemu.runtime.execution import Execution
 
 
-def show(launch: Launch, execution: Execution, fault: KernelFault | None) -> None:
+def show(launch: WrittenLaunch, execution: Execution, fault: KernelFault | None) -> None:
     record = {
         "kernel": launch.kernel.name,
         "faults": [_describe(each) for each in ([fault, *fault.others] if fault else [])],

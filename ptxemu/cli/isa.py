@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import click
 
+from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.cli import terminal
-from ptxemu.errors import LaunchError, did_you_mean
 from ptxemu.isa.declaration import DECLARATIONS, UNSUPPORTED, Declaration, Since
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
+from ptxemu.base.errors import LaunchError
+from ptxemu.base.limits import MAX_SOURCE_BYTES
 from ptxemu.cli import terminal
-from ptxemu.errors import LaunchError
+from ptxemu.harness.recipes import options
+from ptxemu.harness.recipes.launch import WrittenLaunch
+from ptxemu.harness.recipes.recipe import Recipe, choose_recipes, read_recipes
 from ptxemu.launch.module import Module, assemble, load, source_of
-from ptxemu.limits import MAX_SOURCE_BYTES
-from ptxemu.recipes import options
-from ptxemu.recipes.launch import Launch
-from ptxemu.recipes.recipe import Recipe, choose_recipes, read_recipes
 
 FILE = click.Path(allow_dash=True, readable=False)
 NO_EXPECT = options.option("--no-expect", "Ignore what the file's comments expect.", is_flag=True)
@@ -74,8 +74,8 @@ def only_recipe(recipes: Sequence[Recipe], needer: str) -> Recipe:
     return recipes[0]
 
 
-def set_up(module: Module, recipe: Recipe) -> Launch:
-    launch = Launch(module, recipe)
+def set_up(module: Module, recipe: Recipe) -> WrittenLaunch:
+    launch = WrittenLaunch(module, recipe)
     for note in launch.notes:
         terminal.tell(f"note: {note}")
     return launch

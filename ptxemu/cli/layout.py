@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
+from ptxemu.base.errors import LaunchError
+from ptxemu.base.files import check_writable, replace_file
 from ptxemu.cli import terminal
-from ptxemu.errors import LaunchError
-from ptxemu.files import check_writable, replace_file
 from ptxemu.fragments import in_memory, in_registers
 from ptxemu.fragments.chart import Chart, as_svg, as_text
 from ptxemu.fragments.names import catalogue, instruction_named
@@ -69,6 +69,6 @@ def _parsed(text: str) -> int:
     """Compilers print a 64-bit constant as a signed decimal number."""
     if match := _NUMBER.fullmatch(text.strip()):
         value = int(match[1].replace("_", ""), 16 if "x" in text.lower() else 10)
-        if -(1 << 63) <= value < 1 << 64:
+        if -(1 << 63) <= value < (1 << 64):
             return value % (1 << 64)
     raise LaunchError(f"`{text[:40]}` is not a 64-bit number, such as 0x4000004000000040")

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ptxemu.base.errors import KernelFault, LaunchError
+from ptxemu.base.files import replace_file
 from ptxemu.cli import terminal
-from ptxemu.errors import KernelFault, LaunchError
-from ptxemu.files import replace_file
-from ptxemu.machine.host.execution import Execution
-from ptxemu.machine.observer import Observer
+from ptxemu.engine.observer import Observer
+from ptxemu.harness.recipes.launch import WrittenLaunch
+from ptxemu.harness.recipes.options import flag, option
 from ptxemu.observers.trace.request import Trace
-from ptxemu.recipes.launch import Launch
-from ptxemu.recipes.options import flag, option
+from ptxemu.runtime.execution import Execution
 
 if TYPE_CHECKING:
     from ptxemu.observers.report.timeline import Timeline
@@ -58,7 +58,7 @@ OPTIONS = [
 class Observation:
     """What the flags ask to see of one launch. Launch with `keywords` and `observers`, then call `present`."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: WrittenLaunch) -> None:
         self._recipe = recipe = launch.recipe
         self.keywords: dict[str, Any] = {}
         self.observers: list[Observer] = []
@@ -86,7 +86,7 @@ class Observation:
         if self._recipe.get("profile"):
             from ptxemu.observers.profile.counting import Profiler
 
-            terminal.show(str(execution.observer(Profiler).profile))
+            terminal.show(str(execution.attached(Profiler).profile))
         if self._timeline:
             from ptxemu.observers.report.page import render
 

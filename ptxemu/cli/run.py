@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
+from ptxemu.base.errors import KernelFault, LaunchError
 from ptxemu.cli import findings, launching, observing, terminal
 from ptxemu.cli.ending import Ending
-from ptxemu.errors import KernelFault, LaunchError
+from ptxemu.harness.recipes import options
+from ptxemu.harness.recipes.launch import WrittenLaunch
 from ptxemu.launch.module import Module, source_of
-from ptxemu.recipes import options
-from ptxemu.recipes.launch import Launch
 
 
 @launching.launch_command(options.ALL, observing.OPTIONS, [launching.NO_EXPECT])
@@ -50,12 +50,13 @@ def run(as_json: bool, **flags: Any) -> None:
         sys.exit(KernelFault.exit_status)
 
 
-def _execute(launch: Launch, as_json: bool) -> KernelFault | None:
+def _execute(launch: WrittenLaunch, as_json: bool) -> KernelFault | None:
     observation, fault = observing.Observation(launch), None
-    execution = launch.prepare(observation.observers, **observation.keywords)
+    runner = launch.prepare(observation.observers, **observation.keywords)
+    execution = runner.execution
     try:
-        with execution, terminal.progress(launch.kernel.name) as on_progress:
-            execution.run(on_progress)
+        with runner, terminal.progress(launch.kernel.name) as on_progress:
+            runner.run(on_progress)
     except KernelFault as error:
         fault = error
     finally:

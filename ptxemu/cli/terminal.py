@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 import click
 
-from ptxemu.errors import Error, with_others
-from ptxemu.source import printable
+from ptxemu.base.errors import Error, with_others
+from ptxemu.base.source import printable
 
 _HEADING = re.compile(r"^(?:\S.*?: )??(error|unsupported|fault\[[\w-]+\]|failed|warning(?:\[[\w-]+\])?|note|ok)(?=: )")
 _COLORS = {"warning": "yellow", "note": "cyan", "ok": "green"}

@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
+from ptxemu.base.errors import Error, LaunchError
+from ptxemu.base.files import check_writable, replace_file
 from ptxemu.cli import terminal
-from ptxemu.errors import Error, LaunchError
-from ptxemu.files import check_writable, replace_file
-from ptxemu.recipes import options
+from ptxemu.harness.recipes import options
 from ptxemu.testing.coverage import Coverage
 from ptxemu.testing.ptx_files import read_tests
 

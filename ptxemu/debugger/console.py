@@ -7,15 +7,15 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.debugger import places
 from ptxemu.debugger.display import Display, looks_like_bits
 from ptxemu.debugger.focus import Held
 from ptxemu.debugger.places import integer
 from ptxemu.debugger.session import Debugger, Stop
-from ptxemu.errors import LaunchError, did_you_mean
-from ptxemu.machine.faults import lanes_in, spell_numbers
-from ptxemu.machine.host.execution import Execution
-from ptxemu.machine.program import Instruction
+from ptxemu.model.program import Instruction
+from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.faults import lanes_in, spell_numbers
 
 _ALIASES = {
     "b": "break", "bt": "backtrace", "c": "continue", "d": "delete", "exit": "quit", "f": "frame", "h": "help",

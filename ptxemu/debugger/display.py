@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ptxemu.base.errors import LaunchError
 from ptxemu.debugger.focus import Focus, Held
 from ptxemu.debugger.matrices import MatrixOperand, collect, fragments_of
 from ptxemu.debugger.triggers import Who
 from ptxemu.debugger.warps import Path, WarpView, resident_warps
-from ptxemu.errors import LaunchError
-from ptxemu.machine.faults import lanes_in, spell_numbers
-from ptxemu.machine.memory.spaces import SLOT_BITS, WINDOW_BASES, Space
-from ptxemu.machine.state import ALL_LANES, WARP_SIZE
+from ptxemu.model.spaces import SLOT_BITS, WINDOW_BASES, Space
+from ptxemu.model.state import ALL_LANES, WARP_SIZE
 from ptxemu.observers.listing import Listing
 from ptxemu.observers.values import LARGEST_DECIMAL_BITS, as_list, fold, spell
+from ptxemu.runtime.faults import lanes_in, spell_numbers
 
 if TYPE_CHECKING:
     from ptxemu.debugger.session import Debugger, Stop
@@ -222,7 +222,7 @@ def _lanes(mask: int) -> str:
 def _address(generic: int) -> str:
     """As the kernel would give it, and as `x` takes it."""
     for space in Space.SHARED, Space.LOCAL, Space.CONST, Space.PARAM:
-        if generic >> SLOT_BITS == WINDOW_BASES[space] >> SLOT_BITS:
+        if (generic >> SLOT_BITS) == (WINDOW_BASES[space] >> SLOT_BITS):
             return f"{space}:{generic - WINDOW_BASES[space]:#x}"
     return f"{generic:#x}"
 

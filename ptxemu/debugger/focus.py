@@ -8,22 +8,23 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ptxemu.base.errors import LaunchError, did_you_mean
+from ptxemu.base.options import whole_number
 from ptxemu.debugger import matrices, places, warps
 from ptxemu.debugger.warps import Path, WarpView
-from ptxemu.dtypes import dtype_of
-from ptxemu.errors import LaunchError, did_you_mean
+from ptxemu.isa.dtypes import dtype_of
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import BOOL
-from ptxemu.machine.faults import lanes_in
-from ptxemu.machine.memory.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, Space
-from ptxemu.machine.memory.thread_memory import ThreadMemory
-from ptxemu.machine.memory.whereabouts import describe_address
+from ptxemu.model.memory_model import Use
+from ptxemu.model.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, Space
 from ptxemu.observers.registers import RegisterTypes, element_of, lane_values
-from ptxemu.options import whole_number
+from ptxemu.runtime.faults import lanes_in
+from ptxemu.runtime.thread_memory import ThreadMemory
+from ptxemu.runtime.whereabouts import describe_address, describe_allocated
 
 if TYPE_CHECKING:
     from ptxemu.launch.executable import Executable
-    from ptxemu.machine.host.execution import Execution
+    from ptxemu.runtime.execution import Execution
 
 
 class Held(NamedTuple):
@@ -68,7 +69,7 @@ class Focus:
 
     @property
     def path(self) -> Path:
-        return next(path for path in self.warp.paths() if path.lanes >> self.lane & 1)
+        return next(path for path in self.warp.paths() if (path.lanes >> self.lane) & 1)
 
     @property
     def calls(self) -> list[tuple[int, int]]:
@@ -129,14 +130,17 @@ class Focus:
             dtype = dtype_of(element_of(type_named(dtype)))
         wanted = None if dtype is None else np.dtype(dtype)
         address, element, size = places.find_memory(where, self.names(), self._address_in, wanted)
-        is_private = address >> SLOT_BITS in (SHARED_SLOT, LOCAL_SLOT)
-        state = self.warp.state if is_private else None
-        rest = ThreadMemory(self._execution, state, self.lane).bytes_from(address)
+        execution, is_private = self._execution, (address >> SLOT_BITS) in (SHARED_SLOT, LOCAL_SLOT)
+        memory = ThreadMemory(execution, self.warp.state, self.lane) if is_private else execution.memory
+        rest = memory.bytes_from(address)
         if count is None:
             whole = max((size if size is not None else len(rest) if most else 0) // element.itemsize, 1)
             count = min(whole, most or whole)
         if len(rest) < (needed := whole_number("count", count, 1) * element.itemsize):
-            place = describe_address(self._execution, state, Space.GENERIC, address, needed)
+            if is_private:
+                place = describe_address(execution, self.warp.state, Space.GENERIC, address, needed)
+            else:
+                place = describe_allocated(execution.memory, Space.GENERIC, address, needed, Use.LOAD)
             raise LaunchError(f"cannot read {needed} bytes at {address:#x}, {place.text}", hint=place.hint)
         return address, rest[:needed].copy().view(element)
 

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ptxemu.base.errors import LaunchError
 from ptxemu.debugger.warps import WarpView, register_bytes
-from ptxemu.dtypes import dtype_of
-from ptxemu.errors import LaunchError
+from ptxemu.isa.dtypes import dtype_of
 from ptxemu.isa.tensor.layouts import MOVED_MATRIX, Layout
 from ptxemu.isa.tensor.products import Product
 from ptxemu.isa.types import TYPES, PtxType
-from ptxemu.machine.program import Instruction, Operand, Program, Register, Style
-from ptxemu.machine.state import WARP_SIZE, Block, WarpState
+from ptxemu.model.program import Instruction, Operand, Program, Register, Style
+from ptxemu.model.state import WARP_SIZE, Block, WarpState
 from ptxemu.observers.registers import element_of
 
 
@@ -93,9 +93,9 @@ def collect(warp: WarpView, frame: int, fragment: MatrixOperand, type: PtxType |
     held = np.vstack([np.column_stack([words(each, operand) for operand in fragment.operands]) for each in frames])
     if type.bits >= 8:
         return layout.collect(held.view(dtype_of(type)))
-    elements = (held[..., None] >> np.arange(0, 32, type.bits) & (1 << type.bits) - 1).reshape(len(held), -1)
+    elements = ((held[..., None] >> np.arange(0, 32, type.bits)) & ((1 << type.bits) - 1)).reshape(len(held), -1)
     if type.is_signed:
-        elements -= elements >> type.bits - 1 << type.bits
+        elements -= (elements >> (type.bits - 1)) << type.bits
     return layout.collect(elements.astype(np.int8))
 
 

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ptxemu.dtypes import dtype_of
-from ptxemu.errors import LaunchError, did_you_mean
+from ptxemu.base.errors import LaunchError, did_you_mean
+from ptxemu.isa.dtypes import dtype_of
 from ptxemu.isa.types import TYPES
-from ptxemu.machine.memory.spaces import PARAM_SLOT, RANK_SHIFT, SLOT_BITS, Space, to_generic
-from ptxemu.machine.program import Program
-from ptxemu.machine.state import Frame
+from ptxemu.model.program import Program
+from ptxemu.model.spaces import PARAM_SLOT, RANK_SHIFT, SLOT_BITS, Space, to_generic
+from ptxemu.model.state import Frame
 
 if TYPE_CHECKING:
     from ptxemu.debugger.warps import WarpView
     from ptxemu.launch.executable import Executable
-    from ptxemu.machine.host.execution import Execution
+    from ptxemu.runtime.execution import Execution
 
 _NUMBER = r"(?:0[xX][\da-fA-F]{1,20}|\d{1,20})"
 _ADDRESS = re.compile(rf"[*&]?(?:(\w+):)?([\w$%.]+)(?:\[({_NUMBER})\])?(?:([+-])({_NUMBER}))?")

@@ -5,18 +5,14 @@ from __future__ import annotations
 import contextlib
 import copy
 import enum
-import signal
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
 
+from ptxemu.base.errors import KernelFault
+from ptxemu.base.interrupts import interrupts_held
 from ptxemu.debugger.triggers import NEVER, Stopped, Trigger, Triggers
-from ptxemu.errors import KernelFault
-
-if TYPE_CHECKING:
-    from ptxemu.launch.storage import Storage
-    from ptxemu.machine.host.execution import Execution
-    from ptxemu.machine.observer import Observer
+from ptxemu.engine.observer import Observer
+from ptxemu.engine.runner import Runner
+from ptxemu.launch.storage import Storage
 
 # Ctrl-C is noticed between slices.
 _SLICE_STEPS = 100_000
@@ -38,7 +34,7 @@ class Replay:
     finished: bool
     _has_run: bool
 
-    def __init__(self, prepare: Callable[[Observer], Execution], storage: Storage) -> None:
+    def __init__(self, prepare: Callable[[Observer], Runner], storage: Storage) -> None:
         self._prepare, self._storage, self._heap = prepare, storage, copy.deepcopy(storage.heap)
         self._running = contextlib.ExitStack()
         self._start()
@@ -49,7 +45,7 @@ class Replay:
     @property
     def position(self) -> int:
         """How many steps have run. One that faulted has not."""
-        return self.execution.worker.steps - bool(self.fault and self.fault.kind not in _FAULTS_BETWEEN_STEPS)
+        return self.runner.worker.steps - bool(self.fault and self.fault.kind not in _FAULTS_BETWEEN_STEPS)
 
     def rewind(self) -> None:
         self.close()
@@ -60,17 +56,18 @@ class Replay:
 
     def run(self, triggers: Sequence[Trigger], skips: Sequence[int], *, until: int = NEVER) -> Outcome:
         """Run to position `until`, or until a trigger has been hit more often than its entry in `skips`."""
-        worker = self.execution.worker
+        worker = self.runner.worker
         self.triggers.arm(triggers, skips, worker.steps, worker.steps if self._has_run else NEVER)
         self._has_run = True
         if self.fault or self.finished:
             return Outcome.FAULTED if self.fault else Outcome.FINISHED
         try:
-            with _noting_interrupts() as interrupts:
-                while self.execution.advance(worker, min(until - worker.steps, _SLICE_STEPS)):
+            # An exception could strike between any two lines of the worker, and leave it unable to go on.
+            with interrupts_held(deliver=False) as interrupt:
+                while self.runner.advance(min(until - worker.steps, _SLICE_STEPS)):
                     if worker.steps >= until:
                         return Outcome.ARRIVED
-                    if interrupts:
+                    if interrupt.arrived:
                         return Outcome.INTERRUPTED
             self.close()
         except Stopped:
@@ -87,20 +84,8 @@ class Replay:
 
     def _start(self) -> None:
         self.triggers = Triggers()
-        self.execution = self._running.enter_context(self._prepare(self.triggers))
+        self.runner = self._running.enter_context(self._prepare(self.triggers))
+        self.execution = self.runner.execution
+        self.execution.attach(self.runner.worker)
         self.fault = None
         self.finished = self._has_run = False
-
-
-@contextlib.contextmanager
-def _noting_interrupts() -> Iterator[list[int]]:
-    """An exception could strike between any two lines of the worker, and leave it unable to go on."""
-    interrupts: list[int] = []
-    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
-        yield interrupts
-        return
-    handler = signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
-    try:
-        yield interrupts
-    finally:
-        signal.signal(signal.SIGINT, handler)

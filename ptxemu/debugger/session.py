@@ -4,30 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ptxemu.chips import chip_named
+from ptxemu.base.errors import KernelFault, LaunchError
+from ptxemu.base.options import check_type, whole_number
 from ptxemu.debugger import places, warps
 from ptxemu.debugger.focus import Focus
 from ptxemu.debugger.replay import Outcome, Replay
 from ptxemu.debugger.triggers import ANY, NEVER, Trigger, Who
-from ptxemu.errors import KernelFault, LaunchError
 from ptxemu.launch.kernel import Kernel, Result, executable_of, result_of
 from ptxemu.launch.preparation import Options, prepare
 from ptxemu.launch.shapes import ShapeLike
-from ptxemu.machine.faults import lanes_in
-from ptxemu.machine.host.residents import Shape
-from ptxemu.machine.memory.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS
-from ptxemu.machine.state import ALL_LANES, WARP_SIZE
+from ptxemu.model.chips import chip_named
+from ptxemu.model.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS
+from ptxemu.model.state import ALL_LANES, WARP_SIZE, Shape
 from ptxemu.observers.registers import RegisterTypes
 from ptxemu.observers.steps import BlockLike, block_in, number_below
-from ptxemu.options import check_type, whole_number
-
-if TYPE_CHECKING:
-    from ptxemu.machine.host.execution import Execution
+from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.faults import lanes_in
 
 _BYTE = np.dtype(np.uint8)
 
@@ -120,8 +117,8 @@ class Debugger:
         address, values = focus.memory(str(where), dtype, count)
         trigger = Trigger(Who(), address=address, size=values.nbytes, on_reads=reads)
         description = f"{where}, {values.nbytes} bytes"
-        if address >> SLOT_BITS in (SHARED_SLOT, LOCAL_SLOT):
-            who = focus.warp.who if address >> SLOT_BITS == LOCAL_SLOT else Who(focus.warp.who.cluster)
+        if (address >> SLOT_BITS) in (SHARED_SLOT, LOCAL_SLOT):
+            who = focus.warp.who if (address >> SLOT_BITS) == LOCAL_SLOT else Who(focus.warp.who.cluster)
             trigger = replace(trigger, who=who, local_lane=focus.lane)
             description += f" of block {focus.warp.block}"
         return self._add(Point(description, trigger, values.dtype))
@@ -165,7 +162,7 @@ class Debugger:
 
     def go_to(self, step: int) -> Stop:
         """Go forwards or backwards to just before a step, as a trace numbers them, past any breakpoints."""
-        if (position := whole_number("step", step, 1) - 1) < self._replay.execution.worker.steps:
+        if (position := whole_number("step", step, 1) - 1) < self._replay.runner.worker.steps:
             self._replay.rewind()
         return self._settle(self._replay.run([], [], until=position), "step" if position else "start")
 

@@ -9,22 +9,22 @@ import ctypes
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from ptxemu import jit
-from ptxemu.jit import BOOL, NULL, POINTER, U8, U32, U64, Field, Link, Struct, Value, Variable, when
-from ptxemu.machine.memory.access import window_at
-from ptxemu.machine.memory.allocations import Bytes, host_address
-from ptxemu.machine.memory.spaces import Space
-from ptxemu.machine.observer import Access, Observer, Use
-from ptxemu.machine.program import Flow, Form
-from ptxemu.machine.state import ALL_LANES, WARP_SIZE, Block, Frame, Launch, ObserverSlot, Step, WarpState
-from ptxemu.machine.warp import Lanes, Warp, lane_set
-
-if TYPE_CHECKING:
-    from ptxemu.machine.host.execution import Execution
+from ptxemu.engine.observer import Observer
+from ptxemu.jit import BOOL, NULL, POINTER, U8, U32, U64, Field, Host, Link, Struct, Value, Variable, when
+from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
+from ptxemu.machine.lanes import Lanes, lane_set
+from ptxemu.machine.memory.windows import window_at
+from ptxemu.model.memory_model import Use
+from ptxemu.model.program import Flow, Form
+from ptxemu.model.spaces import Space
+from ptxemu.model.state import ALL_LANES, WARP_SIZE, Block, Cluster, Frame, Launch, ObserverSlot, Step, WarpState
+from ptxemu.runtime.allocations import Bytes, host_address
+from ptxemu.runtime.execution import Execution
 
 ANY = NEVER = U64.highest
 _COMPARED_AT_ONCE = 64
@@ -97,10 +97,51 @@ class Stopped(Exception):
     """Raised through native code, which can then be entered again as if it had paused."""
 
 
+class _TriggerHooks(Hooks):
+    slot = ObserverSlot.DEBUGGER
+
+    @classmethod
+    def block_started(cls, launch: Launch, block: Block) -> None:
+        # The machine clears only the registers that the kernel could read unwritten, but a user can print any.
+        with jit.for_range(block.live_warps) as index:
+            jit.clear(block.warps[index].kernel_frame.pointer + Frame.SIZE, launch.kernel.frame_bytes - Frame.SIZE)
+
+    @classmethod
+    def before(cls, warp: WatchedWarp) -> None:
+        control = Control(cls.native_state(warp.launch))
+        with when(warp.step.weight != 0):
+            with when(jit.load(control.armed + warp.step.pc, BOOL) | control.any_due, unlikely=True):
+                _check(control, warp.state, warp.step)
+            control.position += 1
+        if _may_land_work(warp.form):
+            with when(control.watching, unlikely=True):
+                _remember_watched(control, warp.state)
+
+    @classmethod
+    def accessed(cls, warp: WatchedWarp, access: Access) -> None:
+        if access.use is not Use.LOAD and "async" in warp.form.modifiers and warp.form.opcode != "mbarrier":
+            return  # Nothing is written until the work lands.
+        control = Control(cls.native_state(warp.launch))
+        with when(control.watching, unlikely=True):
+            size = access.size.to(U64) if isinstance(access.size, Value) else jit.constant(access.size, U64)
+            reads, writes = (jit.constant(access.use is not other, BOOL) for other in (Use.STORE, Use.LOAD))
+            _touch(control, warp.state, access.pointers, size.broadcast(WARP_SIZE), access.mask, reads, writes)
+
+    @classmethod
+    def after(cls, warp: WatchedWarp) -> None:
+        control = Control(cls.native_state(warp.launch))
+        if _may_land_work(warp.form):
+            with when(control.watching, unlikely=True):
+                _notice_landings(control, warp.state, warp.step)
+        if warp.form.flow is Flow.EXIT:
+            with when(warp.state.live == 0):
+                _warp_ended(control, warp.state)
+
+
 class Triggers(Observer):
     """It must be the launch's first observer, so that no other hears of a step that is put off."""
 
-    slot = ObserverSlot.DEBUGGER
+    hooks = _TriggerHooks
 
     def start(self, execution: Execution) -> int:
         self._length, self._control = len(execution.program.instructions), Control.ctype()
@@ -125,43 +166,6 @@ class Triggers(Observer):
         control.any_due, control.watching = False, any(trigger.size for trigger in triggers)
         control.count, control.triggers = len(triggers), ctypes.addressof(self.records)
 
-    @classmethod
-    def block_started(cls, launch: Launch, block: Block) -> None:
-        # The machine clears only the registers that the kernel could read unwritten, but a user can print any.
-        with jit.for_range(block.live_warps) as index:
-            jit.clear(block.warps[index].kernel_frame.pointer + Frame.SIZE, launch.kernel.frame_bytes - Frame.SIZE)
-
-    @classmethod
-    def before(cls, warp: Warp) -> None:
-        control = Control(cls.native_state(warp.launch))
-        with when(warp.step.weight != 0):
-            with when(jit.load(control.armed + warp.step.pc, BOOL) | control.any_due, unlikely=True):
-                _check(control, warp.state, warp.step)
-            control.position += 1
-        if _may_land_work(warp.form):
-            with when(control.watching, unlikely=True):
-                _remember_watched(control, warp.state)
-
-    @classmethod
-    def accessed(cls, warp: Warp, access: Access) -> None:
-        if access.use is not Use.LOAD and "async" in warp.form.modifiers and warp.form.opcode != "mbarrier":
-            return  # Nothing is written until the work lands.
-        control = Control(cls.native_state(warp.launch))
-        with when(control.watching, unlikely=True):
-            size = access.size.to(U64) if isinstance(access.size, Value) else jit.constant(access.size, U64)
-            reads, writes = (jit.constant(access.use is not other, BOOL) for other in (Use.STORE, Use.LOAD))
-            _touch(control, warp.state, access.pointers, size.broadcast(WARP_SIZE), access.mask, reads, writes)
-
-    @classmethod
-    def after(cls, warp: Warp) -> None:
-        control = Control(cls.native_state(warp.launch))
-        if _may_land_work(warp.form):
-            with when(control.watching, unlikely=True):
-                _notice_landings(control, warp.state, warp.step)
-        if warp.form.flow is Flow.EXIT:
-            with when(warp.state.live == 0):
-                _warp_ended(control, warp.state)
-
 
 def _may_land_work(form: Form) -> bool:
     return form.opcode in ("cp", "mbarrier") or form.flow is Flow.EXIT
@@ -174,9 +178,9 @@ def _check(control: Control, state: WarpState, step: Step) -> None:
     with jit.for_range(control.count) as index:
         trigger = control.triggers[index]
         is_here = (
-            jit.load(trigger.pcs + step.pc, BOOL) & _concerns(trigger, state) & (trigger.lanes & state.active != 0)
+            jit.load(trigger.pcs + step.pc, BOOL) & _concerns(trigger, state) & ((trigger.lanes & state.active) != 0)
         )
-        with when((trigger.due | is_here & _within(trigger.depth, state)) & (control.position != control.resumed_at)):
+        with when((trigger.due | (is_here & _within(trigger.depth, state))) & (control.position != control.resumed_at)):
             trigger.hits += 1
             trigger.last_position, trigger.fired = control.position, trigger.hits > trigger.skip
             stop.value |= trigger.fired
@@ -185,7 +189,8 @@ def _check(control: Control, state: WarpState, step: Step) -> None:
         jit.call_python(_stop, state.cluster)
 
 
-def _stop(execution: Execution, cluster: Any) -> NoReturn:
+@jit.callback
+def _stop(execution: Execution, cluster: Host[Cluster]) -> NoReturn:
     cluster.steps -= 1  # The scheduler has counted the step that will not run now.
     raise Stopped
 
@@ -207,7 +212,7 @@ def _touch(
 def _remember_watched(control: Control, state: WarpState) -> None:
     """Asynchronous work announces nothing when it lands, so watched memory is compared around the steps that may."""
     with _each_watch(control, state) as (trigger, watched):
-        trigger.compares = (state.copy_count | state.cluster.transfer_count != 0) & ~trigger.on_reads & ~trigger.due
+        trigger.compares = ((state.copy_count | state.cluster.transfer_count) != 0) & ~trigger.on_reads & ~trigger.due
         with when(trigger.compares):
             jit.copy(trigger.old_bytes, watched, trigger.size)
 

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.debugger.triggers import Who
-from ptxemu.errors import LaunchError, did_you_mean
+from ptxemu.engine.worker import Worker
 from ptxemu.isa.types import PtxType
-from ptxemu.machine.asynchronous import mbarriers
-from ptxemu.machine.faults import lanes_in
-from ptxemu.machine.host import deadlock
-from ptxemu.machine.host.residents import Shape
-from ptxemu.machine.memory.allocations import host_bytes
-from ptxemu.machine.program import Register
-from ptxemu.machine.state import (
+from ptxemu.jit import Host
+from ptxemu.model.program import Register
+from ptxemu.model.state import (
     MULTIPLICATION_QUEUE_LENGTH,
     WARP_SIZE,
     Block,
@@ -26,12 +23,15 @@ from ptxemu.machine.state import (
     Copy,
     Frame,
     Multiplication,
+    Shape,
     Transfer,
+    WarpState,
 )
 from ptxemu.observers.registers import RegisterTypes, frame_bytes
-
-if TYPE_CHECKING:
-    from ptxemu.machine.host.execution import Execution
+from ptxemu.runtime import whereabouts
+from ptxemu.runtime.allocations import host_bytes
+from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.faults import lanes_in
 
 
 class Path(NamedTuple):
@@ -46,7 +46,7 @@ class Path(NamedTuple):
 class WarpView:
     """One resident warp. `state` is its `WarpState`."""
 
-    def __init__(self, execution: Execution, state: Any) -> None:
+    def __init__(self, execution: Execution, state: Host[WarpState]) -> None:
         self.execution, self.state = execution, state
         block = Block.host(state.block)
         self.block: Shape = tuple(block.id)
@@ -55,14 +55,14 @@ class WarpView:
     def paths(self) -> list[Path]:
         """The running path comes first."""
         state, found = self.state, []
-        for _, lanes, pc, frame, reason in deadlock.waits(self.execution, state):
+        for _, lanes, pc, frame, reason in self.execution.attached(Worker).waits.of(state):
             if reason != "running":
                 found.append(Path(lanes, pc, frame, reason))
                 continue
             places: dict[int, int] = {}
             for lane in lanes_in(lanes):
-                own = state.pc if state.active >> lane & 1 else state.lane_pc[lane]
-                places[own] = places.get(own, 0) | 1 << lane
+                own = state.pc if (state.active >> lane) & 1 else state.lane_pc[lane]
+                places[own] = places.get(own, 0) | (1 << lane)
             found += [Path(together, own, frame, None) for own, together in places.items()]
         return sorted(found, key=lambda path: (not path.lanes & state.active, path.waits is not None, path.pc))
 
@@ -72,7 +72,9 @@ class WarpView:
         if not state.live:
             raise LaunchError(f"warp {state.index} of block {self.block} has exited")
         lane = lanes_in(self.paths()[0].lanes)[0] if lane is None else lane
-        stack = [(state.pc, state.frame) if state.active >> lane & 1 else (state.lane_pc[lane], state.lane_frame[lane])]
+        stack = [
+            (state.pc, state.frame) if (state.active >> lane) & 1 else (state.lane_pc[lane], state.lane_frame[lane])
+        ]
         while (frame := Frame.host(stack[-1][1])).caller:
             stack.append((frame.return_pc - 1, frame.caller))
         return [(pc, frame) for pc, frame in stack if not program.function_at(pc).supplied]
@@ -95,7 +97,7 @@ class WarpView:
         for transfer in (Transfer.ctype * cluster.transfer_count).from_address(cluster.transfers):
             if transfer.issuer == ctypes.addressof(state):
                 if transfer.barrier:
-                    ending = f"for {mbarriers.describe(self.execution, state, transfer.barrier)}"
+                    ending = f"for {whereabouts.describe_mbarrier(self.execution, state, transfer.barrier)}"
                 else:
                     ending = _group(transfer.group, state.bulk_group[lanes_in(transfer.lanes)[0]])
                 yield transfer.pc, f"{transfer.size} bytes, {ending}"
@@ -119,15 +121,15 @@ class WarpView:
 
 def resident_warps(execution: Execution) -> list[WarpView]:
     """Those of the clusters that have started and not ended."""
-    residents = sorted(execution.worker.residents, key=lambda each: each.cluster.index)
+    residents = sorted(execution.attached(Worker).residents, key=lambda each: each.cluster.index)
     return [WarpView(execution, warp) for each in residents if each.cluster.live_warps for warp in each.warps]
 
 
 def running_warp(execution: Execution) -> WarpView | None:
     """The one whose turn it is."""
-    if not execution.worker.residents:
+    if not execution.attached(Worker).residents:
         return None
-    resident = execution.worker.residents[0]
+    resident = execution.attached(Worker).residents[0]
     return WarpView(execution, resident.warps[resident.cluster.cursor])
 
 

@@ -44,7 +44,7 @@ def _paragraphs(chart: Chart) -> Iterator[str]:
     margin = [" \\ ".join(chart.axes), *chart.headings(0)]
     rows = [chart.headings(1), *([":".join(cell.parts) for cell in row] for row in chart.cells)]
     indent, width = max(map(len, margin)), max(len(text) for row in rows for text in row) + 2
-    fitting = 1 << ((_TEXT_WIDTH - indent) // width).bit_length() - 1
+    fitting = 1 << (((_TEXT_WIDTH - indent) // width).bit_length() - 1)
     for start in range(0, len(rows[0]), fitting):
         band = ("".join(text.rjust(width) for text in row[start : start + fitting]) for row in rows)
         yield "\n".join(label.rjust(indent) + line for label, line in zip(margin, band, strict=True))

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ptxemu.dtypes import dtype_of, is_floating
-from ptxemu.errors import LaunchError
+from ptxemu.base.errors import LaunchError
 from ptxemu.fragments.names import instruction_named
+from ptxemu.isa.dtypes import dtype_of, is_floating
 from ptxemu.isa.tensor.notation import register_type
 from ptxemu.isa.types import TYPES, PtxType
 
@@ -50,7 +50,7 @@ class Fragment:
         given = _array(registers, (layout.threads, layout.registers), f"the registers of {self._operand}")
         is_register_wide = given.itemsize == self._word.itemsize
         words = given.view(self._word) if is_register_wide else _bits_of(given, self._register_type)
-        bits = layout.collect(words[..., None] >> self._shifts & self._mask, copy)
+        bits = layout.collect((words[..., None] >> self._shifts) & self._mask, copy)
         dtype = dtype_of(self._type)
         spare = 8 * dtype.itemsize - layout.bits
         # Elements narrower than a byte go up to its top and down again, which extends the sign of an s4.
@@ -85,7 +85,7 @@ def _bits_of(values: NDArray[Any], type: PtxType) -> NDArray[Any]:
             result = converted.astype(np.float64)
             fits = np.isfinite(result) | (result == exact) | np.isnan(exact)
         else:
-            lowest = -(1 << type.bits - 1) if type.is_signed else 0
+            lowest = -(1 << (type.bits - 1)) if type.is_signed else 0
             fits = (exact >= lowest) & (exact < lowest + (1 << type.bits)) & (exact == np.round(exact))
     if not fits.all():
         row, column = np.argwhere(~fits)[0]

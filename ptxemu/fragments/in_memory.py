@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ptxemu.errors import LaunchError
+from ptxemu.base.errors import LaunchError
 from ptxemu.fragments.chart import Cell, Chart
-from ptxemu.isa.tensor.descriptors import CHUNK_BYTES, Descriptor
+from ptxemu.isa.tensor.descriptors import CHUNK_BYTES, MatrixDescriptor
 from ptxemu.isa.tensor.layouts import Indices
 from ptxemu.isa.tensor.products import Product
 
@@ -22,7 +22,7 @@ def heading(value: int) -> list[str]:
         f"  bits 49-51  base offset     {fields.base_offset}",
         f"  bits 62-63  swizzle         {swizzle}",
     ]
-    if stray := [str(bit) for bit in range(64) if _decoded(value & ~(1 << bit)) == fields and value >> bit & 1]:
+    if stray := [str(bit) for bit in range(64) if _decoded(value & ~(1 << bit)) == fields and (value >> bit) & 1]:
         lines.append(f"  set, but in no field: bit {', '.join(stray)}")
     return lines
 
@@ -44,8 +44,8 @@ def chart(value: int, product: Product, operand: str, *, transposed: bool) -> Ch
     return Chart(title, notes, (down, across), (1, 8 * CHUNK_BYTES // bits), cells)
 
 
-def _decoded(value: int) -> Descriptor:
-    return Descriptor.of(value & 0xFFFFFFFF, value >> 32)
+def _decoded(value: int) -> MatrixDescriptor:
+    return MatrixDescriptor.of(value & 0xFFFFFFFF, value >> 32)
 
 
 def _extent(addresses: Indices) -> str:

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
-from ptxemu.errors import LaunchError, did_you_mean
+from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.isa.tensor.layouts import MOVED_MATRIX, Layout
 from ptxemu.isa.tensor.products import FAMILIES, Product, every_product, product_named
 from ptxemu.isa.types import TYPES, PtxType
@@ -27,7 +27,7 @@ _SYNONYMS = {
 _SHAPE = re.compile(r"m?(\d{1,4})[nx](\d{1,4})[kx](\d{1,4})")
 
 
-class Operand(NamedTuple):
+class MatrixOperand(NamedTuple):
     layout: Layout
     type: PtxType
 
@@ -36,7 +36,7 @@ class MatrixInstruction(NamedTuple):
     """`operands` are those that registers can hold. `focus` is the one that the name singles out, as `wmma.load.a`."""
 
     name: str
-    operands: dict[str, Operand]
+    operands: dict[str, MatrixOperand]
     product: Product | None = None
     focus: str | None = None
 
@@ -96,7 +96,7 @@ def _move(opcode: str, words: list[str]) -> MatrixInstruction:
         square = MOVED_MATRIX.transposed() if trans else MOVED_MATRIX
         layouts = {"R": square.tiled([(8 * index, 0) for index in range(int(count[1]))])}
         name = f"{opcode}.m8n8.{count}{'.trans' * trans}.b16"
-    return MatrixInstruction(name, {key: Operand(layout, TYPES["b16"]) for key, layout in layouts.items()})
+    return MatrixInstruction(name, {key: MatrixOperand(layout, TYPES["b16"]) for key, layout in layouts.items()})
 
 
 def _product(words: list[str]) -> MatrixInstruction:
@@ -109,7 +109,7 @@ def _product(words: list[str]) -> MatrixInstruction:
         with contextlib.suppress(LaunchError):
             product = product_named(".".join([opcode, *rest, *order]))
             held = {"A": product.atype, "B": product.btype, "C": product.ctype, "D": product.dtype}
-            operands = {key: Operand(each, held.get(key, TYPES["u4"])) for key, each in product.fragments.items()}
+            operands = {key: MatrixOperand(each, held.get(key, TYPES["u4"])) for key, each in product.fragments.items()}
             focus = next((word.upper() for word in words if word in _MATRICES), None)
             return MatrixInstruction(product.name, operands, product, focus)
     raise LaunchError(f"no Tensor Core instruction is named `{'.'.join(words)[:80]}`", hint=_alternatives(named, words))

@@ -7,15 +7,15 @@ import math
 from collections.abc import Callable
 
 from ptxemu import jit
-from ptxemu.floats import special_functions as unit
-from ptxemu.floats.arithmetic import multiply
-from ptxemu.floats.formats import DOUBLE, SINGLE, canonical, flush, format_named, with_hardware_nan
-from ptxemu.floats.rounding import Rounding, narrow
 from ptxemu.isa.declaration import instruction
 from ptxemu.isa.half import BFLOATS, HALVES, unpack
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import F32, F64, U32, U64, fused_multiply_add, where
-from ptxemu.machine.warp import Lanes
+from ptxemu.machine.floats import special_functions as unit
+from ptxemu.machine.floats.arithmetic import multiply
+from ptxemu.machine.floats.formats import DOUBLE, SINGLE, canonical, flush, format_named, with_hardware_nan
+from ptxemu.machine.floats.rounding import Rounding, narrow
+from ptxemu.machine.lanes import Lanes
 
 _LIFT = 24
 """Binades that make any subnormal f32 normal."""

@@ -4,12 +4,13 @@ from ptxemu import jit
 from ptxemu.isa.declaration import instruction
 from ptxemu.isa.load_store import NEWER, PREFETCHES, with_policy
 from ptxemu.jit import U32, where
-from ptxemu.machine import faults
 from ptxemu.machine.asynchronous import copies, queues
+from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.machine.memory import access
-from ptxemu.machine.memory.spaces import Address
-from ptxemu.machine.observer import Queue, Use
-from ptxemu.machine.warp import Lanes, Warp, lane_set
+from ptxemu.machine.warp import Warp
+from ptxemu.model.memory_model import Queue, Use
+from ptxemu.model.spaces import Address
+from ptxemu.runtime import faults
 
 _PATTERN = "cp.async.level.space.global{.L2::cache_hint}{.prefetch}"
 _NEWER = {words: since for words, since in NEWER.items() if words != "shared::cta"}
@@ -47,15 +48,15 @@ def cp_async(
         present = jit.constant(size, U32) if ignore is None else where(ignore, 0, jit.constant(size, U32))
     warp.fault_if(present > size, faults.invalid_operand, f"a copy of {size} bytes cannot read {{}}", present)
     sources = access.locate(warp, source, present, Use.LOAD, alignment=size, mask=warp.mask & lane_set(present != 0))
-    data = copies.preview(sources, warp.mask, size, present) if warp.observers else None
+    data = copies.preview(sources, warp.mask, size, present) if warp.hooks else None
     copies.issue(warp, access.locate(warp, destination, size, Use.STORE, data=data), sources, size, present)
 
 
 @instruction("cp.async.commit_group", sm=80, ptx=7.0)
 def commit_group(warp: Warp) -> None:
     copies.commit_group(warp)
-    for observer in warp.observers:
-        observer.group_committed(warp, Queue.COPIES)
+    for hook in warp.hooks:
+        hook.group_committed(warp, Queue.COPIES)
 
 
 def check_pending(pending: int) -> str | None:
@@ -65,8 +66,8 @@ def check_pending(pending: int) -> str | None:
 @instruction("cp.async.wait_group", "#pending", check=check_pending, sm=80, ptx=7.0)
 def wait_group(warp: Warp, pending: int) -> None:
     copies.wait_groups(warp, queues.group_count(pending))
-    for observer in warp.observers:
-        observer.groups_awaited(warp, Queue.COPIES, pending)
+    for hook in warp.hooks:
+        hook.groups_awaited(warp, Queue.COPIES, pending)
 
 
 @instruction("cp.async.wait_all", sm=80, ptx=7.0)

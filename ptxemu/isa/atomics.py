@@ -4,20 +4,23 @@ from collections.abc import Callable
 from typing import Any
 
 from ptxemu import jit
-from ptxemu.floats import arithmetic
-from ptxemu.floats.formats import DOUBLE, SINGLE, Format, format_named, widen
-from ptxemu.floats.rounding import Rounding, narrow
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.load_store import NEWER, SCOPES, SHARED, with_policy
 from ptxemu.isa.logic import BITWISE
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import BOOL, Value, Variable, where
-from ptxemu.machine import faults
+from ptxemu.machine.floats import arithmetic
+from ptxemu.machine.floats.formats import DOUBLE, SINGLE, Format, format_named, widen
+from ptxemu.machine.floats.rounding import Rounding, narrow
+from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory import access
-from ptxemu.machine.memory.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, Address, Space
-from ptxemu.machine.observer import Ordering, Use
-from ptxemu.machine.state import WARP_SIZE
-from ptxemu.machine.warp import Lanes, Reduction, Trait, Warp
+from ptxemu.machine.memory.rows import from_rows, to_rows
+from ptxemu.machine.warp import Warp
+from ptxemu.model.memory_model import Ordering, Use
+from ptxemu.model.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, Address, Space
+from ptxemu.model.state import WARP_SIZE
+from ptxemu.model.traits import Reduction, Trait
+from ptxemu.runtime import faults
 
 INTEGER_UPDATES: dict[str, Callable[[Value, Value], Value]] = {
     **BITWISE,
@@ -31,7 +34,7 @@ INTEGER_UPDATES: dict[str, Callable[[Value, Value], Value]] = {
 _COMMUTATIVE = ("add", "min", "max", "and", "or", "xor")
 _SHARED_SPACES = (Space.SHARED, Space.CLUSTER)
 
-Operand = Lanes | list[Lanes]
+AtomicValue = Lanes | list[Lanes]
 """A vector and a b128 are lists."""
 
 
@@ -58,23 +61,23 @@ def _note_ordering(
     return Ordering(semantics or "relaxed", scope or "gpu")
 
 
-def _by_lane(operand: Operand) -> Callable[[Value], Value]:
+def _by_lane(operand: AtomicValue) -> Callable[[Value], Value]:
     """Gives one lane's elements as a vector."""
     if not isinstance(operand, list):
         return lambda lane: operand[lane]
-    rows, type = access.to_rows(operand), operand[0].type
+    rows, type = to_rows(operand), operand[0].type
     return lambda lane: jit.load(rows + lane * (type.size * len(operand)), type, len(operand))
 
 
 def _in_turn(
     warp: Warp,
     address: Address,
-    like: Operand,
+    like: AtomicValue,
     update: Callable[[Value, Value], Value],
     ordering: Ordering,
     *,
     contended: bool = False,
-) -> Operand:
+) -> AtomicValue:
     """Replace each lane's memory with `update(old, lane)`, and return the old values, shaped `like` an operand.
 
     Other host threads can be at the same word only if it is `contended`: otherwise blocks run in order.
@@ -97,13 +100,13 @@ def _in_turn(
             jit.store(pointers[lane], new := update(old.value, lane))
             warp.signal(address.space, jit.any_of(new != old.value))
         jit.store(rows + lane * size, old.value)
-    olds = access.from_rows(rows, type, count)
+    olds = from_rows(rows, type, count)
     return olds if isinstance(like, list) else olds[0]
 
 
 def atom(
-    warp: Warp, a: Address, b: Operand, op: str, type: PtxType, semantics: str | None, scope: str | None
-) -> Operand:
+    warp: Warp, a: Address, b: AtomicValue, op: str, type: PtxType, semantics: str | None, scope: str | None
+) -> AtomicValue:
     commutes = op in _COMMUTATIVE and not type.is_float and semantics in (None, "relaxed")
     ordering = _note_ordering(warp, a.space, semantics, scope, Reduction(op, type.name) if commutes else None)
     operand_of = _by_lane(b)
@@ -120,7 +123,9 @@ def atom(
     return _in_turn(warp, a, b, update, ordering, contended=commutes and a.space not in _SHARED_SPACES)
 
 
-def red(warp: Warp, a: Address, b: Operand, op: str, type: PtxType, semantics: str | None, scope: str | None) -> None:
+def red(
+    warp: Warp, a: Address, b: AtomicValue, op: str, type: PtxType, semantics: str | None, scope: str | None
+) -> None:
     atom(warp, a, b, op, type, semantics, scope)
 
 
@@ -184,8 +189,8 @@ _declare("add min max", "f16x2 bf16x2", vec="v2 v4")
     "atom{.semantics}{.scope}{.space}.op.type", "d = [a], expected, new", op="cas", type="b16 b32 b64 b128", **_ATOM
 )
 def compare_and_swap(
-    warp: Warp, a: Address, expected: Operand, new: Operand, semantics: str | None, scope: str | None
-) -> Operand:
+    warp: Warp, a: Address, expected: AtomicValue, new: AtomicValue, semantics: str | None, scope: str | None
+) -> AtomicValue:
     expected_of, new_of = _by_lane(expected), _by_lane(new)
 
     def update(old: Value, lane: Value) -> Value:

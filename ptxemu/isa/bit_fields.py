@@ -3,7 +3,7 @@
 from ptxemu import jit
 from ptxemu.isa.declaration import instruction
 from ptxemu.jit import U32, minimum, where
-from ptxemu.machine.warp import Lanes
+from ptxemu.machine.lanes import Lanes
 
 _NOT_FOUND = U32.highest
 

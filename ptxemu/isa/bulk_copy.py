@@ -12,13 +12,15 @@ from ptxemu.isa.clusters import COMPLETE_TX, Receiver, for_each_transfer
 from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.isa.load_store import with_policy
 from ptxemu.isa.types import PtxType
-from ptxemu.machine import faults
 from ptxemu.machine.asynchronous import queues, transfers
-from ptxemu.machine.asynchronous.tensor_maps import GRAIN
+from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory import access
-from ptxemu.machine.memory.spaces import Address
-from ptxemu.machine.observer import Queue, Use
-from ptxemu.machine.warp import Lanes, Trait, Warp
+from ptxemu.machine.warp import Warp
+from ptxemu.model.memory_model import Queue, Use
+from ptxemu.model.spaces import Address
+from ptxemu.model.tensor_maps import GRAIN
+from ptxemu.model.traits import Trait
+from ptxemu.runtime import faults
 
 HOPPER: dict[str, Any] = {"sm": 90, "ptx": 8.0}
 
@@ -133,13 +135,13 @@ def prefetch() -> None:
 @instruction("cp.async.bulk.commit_group", **HOPPER)
 def commit_group(warp: Warp) -> None:
     transfers.commit_group(warp)
-    for observer in warp.observers:
-        observer.group_committed(warp, Queue.BULK_COPIES)
+    for hook in warp.hooks:
+        hook.group_committed(warp, Queue.BULK_COPIES)
 
 
 @instruction("cp.async.bulk.wait_group{.read}", "#pending", check=check_pending, **HOPPER)
 def wait_group(warp: Warp, pending: int, read: bool) -> None:
     wait = transfers.wait_groups_read if read else transfers.wait_groups
     wait(warp.state, warp.mask, queues.group_count(pending))
-    for observer in warp.observers:
-        observer.groups_awaited(warp, Queue.BULK_SOURCES if read else Queue.BULK_COPIES, pending)
+    for hook in warp.hooks:
+        hook.groups_awaited(warp, Queue.BULK_SOURCES if read else Queue.BULK_COPIES, pending)

@@ -3,10 +3,10 @@
 import functools
 
 from ptxemu import jit
-from ptxemu.floats.formats import format_named
 from ptxemu.isa.atomics import INTEGER_UPDATES, float_update
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import POINTER, U32, Value, otherwise, when
+from ptxemu.machine.floats.formats import format_named
 
 SHARED_REDUCTIONS = {"add": "u32 s32 u64", "min max": "u32 s32", "inc dec": "u32", "and or xor": "b32"}
 GLOBAL_REDUCTIONS = {
@@ -25,7 +25,7 @@ def combiner(op: str, type: PtxType, *, ftz: bool = False) -> Value:
 
 
 @functools.cache
-def _compile(op: str, type: PtxType, ftz: bool) -> jit.Function:
+def _compile(op: str, type: PtxType, ftz: bool) -> jit.Compiled:
     def combine_one(destination: Value, source: Value, count: int) -> None:
         old, new = (jit.load(pointer, type.lanes, count) for pointer in (destination, source))
         jit.store(destination, _reduce(op, type, ftz, old, new))

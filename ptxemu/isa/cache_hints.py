@@ -4,9 +4,10 @@ import struct
 
 from ptxemu import jit
 from ptxemu.isa.declaration import instruction
-from ptxemu.machine import faults
-from ptxemu.machine.memory.spaces import Address
-from ptxemu.machine.warp import Lanes, Warp
+from ptxemu.machine.lanes import Lanes
+from ptxemu.machine.warp import Warp
+from ptxemu.model.spaces import Address
+from ptxemu.runtime import faults
 
 _LINE_BYTES = 128
 _PRIMARY = "L2::evict_last L2::evict_normal L2::evict_first L2::evict_unchanged"

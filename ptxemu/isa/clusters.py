@@ -11,14 +11,16 @@ from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.isa.movement import check_vector
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import U32, Value, where
-from ptxemu.machine import faults
 from ptxemu.machine.asynchronous import mbarriers, transfers
 from ptxemu.machine.control import clusters
+from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.machine.memory import access
-from ptxemu.machine.memory.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
-from ptxemu.machine.observer import Ordering, Use
-from ptxemu.machine.state import Transfer
-from ptxemu.machine.warp import Lanes, Warp, lane_set
+from ptxemu.machine.memory.rows import to_rows
+from ptxemu.machine.warp import Warp
+from ptxemu.model.memory_model import Ordering, Use
+from ptxemu.model.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
+from ptxemu.model.state import Transfer
+from ptxemu.runtime import faults
 
 COMPLETE_TX = "mbarrier::complete_tx::bytes"
 
@@ -117,7 +119,7 @@ def _check_store(type: PtxType, vec: int, space: Space, words: tuple[str, ...]) 
 )  # fmt: skip
 def st_async(warp: Warp, a: Address, b: list[Lanes], barrier: Address, type: PtxType, op: str | None = None) -> None:
     size = type.size * len(b)
-    payloads = access.to_rows(b)
+    payloads = to_rows(b)
     receiver = Receiver(a, barrier, jit.constant(size, U32), size)
     with for_each_transfer(warp, receiver, transfers.move_payload, use=Use.ATOMIC if op else Use.STORE) as (lane, sent):
         jit.copy(sent.address_of("payload"), payloads + lane * size, size)

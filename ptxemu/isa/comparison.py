@@ -2,13 +2,13 @@
 
 import operator
 
-from ptxemu.floats.formats import flush, format_named
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.half import BFLOATS, HALVES, unpack
 from ptxemu.isa.logic import BITWISE
 from ptxemu.isa.types import BITS, FLOATS, INTEGERS, PtxType
 from ptxemu.jit import constant, is_nan, where
-from ptxemu.machine.warp import Lanes
+from ptxemu.machine.floats.formats import flush, format_named
+from ptxemu.machine.lanes import Lanes
 
 _RELATIONS = {
     "eq": operator.eq, "ne": lambda a, b: (a < b) | (a > b) if a.type.is_float else a != b,

@@ -3,15 +3,16 @@
 from ptxemu import jit
 from ptxemu.isa.declaration import instruction
 from ptxemu.jit import U32, Variable, where
-from ptxemu.machine import faults
 from ptxemu.machine.control import calls, divergence, lifecycle
 from ptxemu.machine.handlers import Indexable
+from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory import access
-from ptxemu.machine.memory.spaces import Address
-from ptxemu.machine.observer import Use
-from ptxemu.machine.program import Flow
-from ptxemu.machine.state import WARP_SIZE
-from ptxemu.machine.warp import Lanes, Warp
+from ptxemu.machine.warp import Warp
+from ptxemu.model.memory_model import Use
+from ptxemu.model.program import Flow
+from ptxemu.model.spaces import Address
+from ptxemu.model.state import WARP_SIZE
+from ptxemu.runtime import faults
 
 
 @instruction("bra{.uni}", "target:label", flow=Flow.BRANCH)

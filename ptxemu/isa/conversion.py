@@ -1,8 +1,12 @@
 """Conversion between types."""
 
 from ptxemu import jit
-from ptxemu.floats.arithmetic import to_single
-from ptxemu.floats.formats import (
+from ptxemu.isa.declaration import Since, instruction
+from ptxemu.isa.floating import ROUNDINGS
+from ptxemu.isa.types import INTEGERS, PtxType
+from ptxemu.jit import F32, F64, U32, U64, where
+from ptxemu.machine.floats.arithmetic import to_single
+from ptxemu.machine.floats.formats import (
     BFLOAT,
     DOUBLE,
     HALF,
@@ -16,12 +20,8 @@ from ptxemu.floats.formats import (
     saturate,
     widen,
 )
-from ptxemu.floats.rounding import Rounding, from_integer, limit_to_finite, narrow, round_off
-from ptxemu.isa.declaration import Since, instruction
-from ptxemu.isa.floating import ROUNDINGS
-from ptxemu.isa.types import INTEGERS, PtxType
-from ptxemu.jit import F32, F64, U32, U64, where
-from ptxemu.machine.warp import Lanes
+from ptxemu.machine.floats.rounding import Rounding, from_integer, limit_to_finite, narrow, round_off
+from ptxemu.machine.lanes import Lanes
 
 _WHOLE = f"u8 s8 {INTEGERS}"
 _REAL = "f16 bf16 f32 f64"

@@ -24,8 +24,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from ptxemu.isa.signature import Slot, parse_signature
 from ptxemu.isa.types import TYPES
-from ptxemu.machine.memory.spaces import Space
-from ptxemu.machine.program import Flow, parameter_names
+from ptxemu.model.program import Flow, parameter_names
+from ptxemu.model.spaces import Space
 
 Meaning = TypeVar("Meaning", bound=Callable[..., Any])
 

@@ -10,7 +10,7 @@ from typing import Any
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.integer import mul, saturated
 from ptxemu.jit import S64
-from ptxemu.machine.warp import Lanes
+from ptxemu.machine.lanes import Lanes
 
 _WIDE = {"u64 s64": Since(20, 4.3)}
 _WORDS: dict[str, Any] = {"type": "u32 s32 u64 s64", "newer": _WIDE}

@@ -3,13 +3,13 @@
 import math
 
 from ptxemu import jit
-from ptxemu.floats import arithmetic
-from ptxemu.floats.formats import flush, format_of, saturate, with_hardware_nan
-from ptxemu.floats.rounding import Rounding
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.types import FLOATS
 from ptxemu.jit import F32, where
-from ptxemu.machine.warp import Lanes
+from ptxemu.machine.floats import arithmetic
+from ptxemu.machine.floats.formats import flush, format_of, saturate, with_hardware_nan
+from ptxemu.machine.floats.rounding import Rounding
+from ptxemu.machine.lanes import Lanes
 
 ROUNDINGS = "rn rz rm rp"
 NEWER_EXTREMES = {"NaN": Since(80, 7.0), "xorsign": Since(86, 7.2)}

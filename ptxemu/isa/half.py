@@ -4,7 +4,11 @@ It is done in f32, which has more than twice their precision: rounding a sum or 
 """
 
 from ptxemu import jit
-from ptxemu.floats.formats import (
+from ptxemu.isa.declaration import Since, instruction, unsupported
+from ptxemu.isa.floating import NEWER_EXTREMES, ROUNDINGS, extreme
+from ptxemu.isa.types import PtxType
+from ptxemu.jit import F64, where
+from ptxemu.machine.floats.formats import (
     BFLOAT,
     HALF,
     SINGLE,
@@ -15,13 +19,9 @@ from ptxemu.floats.formats import (
     saturate,
     widen,
 )
-from ptxemu.floats.rounding import Rounding, narrow, rounded_sum
-from ptxemu.isa.declaration import Since, instruction, unsupported
-from ptxemu.isa.floating import NEWER_EXTREMES, ROUNDINGS, extreme
-from ptxemu.isa.types import PtxType
-from ptxemu.jit import F64, where
-from ptxemu.machine.asynchronous.tensor_maps import NAN_FILL
-from ptxemu.machine.warp import Lanes
+from ptxemu.machine.floats.rounding import Rounding, narrow, rounded_sum
+from ptxemu.machine.lanes import Lanes
+from ptxemu.model.tensor_maps import NAN_FILL
 
 HALVES = "f16 f16x2"
 BFLOATS = "bf16 bf16x2"

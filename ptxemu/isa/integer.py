@@ -7,7 +7,7 @@ from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.movement import pack, unpack
 from ptxemu.isa.types import INTEGERS, SIGNED, PtxType
 from ptxemu.jit import S16, S32, U16, maximum, minimum, where
-from ptxemu.machine.warp import Lanes
+from ptxemu.machine.lanes import Lanes
 
 _PAIRS = "u16x2 s16x2"
 

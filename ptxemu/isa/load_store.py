@@ -5,10 +5,12 @@ from typing import Any
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.types import BITS, BYTES, FLOATS, INTEGERS, PtxType
 from ptxemu.jit import U64
+from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory import access
-from ptxemu.machine.memory.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
-from ptxemu.machine.observer import WEAK, Ordering
-from ptxemu.machine.warp import Lanes, Trait, Warp
+from ptxemu.machine.warp import Warp
+from ptxemu.model.memory_model import WEAK, Ordering
+from ptxemu.model.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
+from ptxemu.model.traits import Trait
 
 SCOPES = "cta cluster gpu sys"
 SHARED = "shared shared::cta shared::cluster"

@@ -8,7 +8,7 @@ from ptxemu.isa.declaration import instruction
 from ptxemu.isa.movement import pack
 from ptxemu.isa.types import BITS, INTEGERS
 from ptxemu.jit import S8, U8, U32, where
-from ptxemu.machine.warp import Lanes
+from ptxemu.machine.lanes import Lanes
 
 BITWISE = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 

@@ -6,15 +6,18 @@ from ptxemu import jit
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.load_store import SHARED
 from ptxemu.jit import U32, U64, Value, Variable, when, where
-from ptxemu.machine import faults
 from ptxemu.machine.asynchronous import mbarriers, transfers
-from ptxemu.machine.asynchronous.mbarriers import MOST, Change
+from ptxemu.machine.asynchronous.mbarriers import Change
 from ptxemu.machine.control import clusters, divergence
+from ptxemu.machine.lanes import Lanes, for_each_value, lane_set
 from ptxemu.machine.memory import access
-from ptxemu.machine.memory.spaces import Address, Space
-from ptxemu.machine.observer import WEAK, Ordering, Use
-from ptxemu.machine.state import WARP_SIZE, WarpState
-from ptxemu.machine.warp import Lanes, Warp, for_each_value, lane_set
+from ptxemu.machine.warp import Warp
+from ptxemu.model import mbarrier_bits
+from ptxemu.model.mbarrier_bits import MOST
+from ptxemu.model.memory_model import WEAK, Ordering, Use
+from ptxemu.model.spaces import Address, Space
+from ptxemu.model.state import WARP_SIZE, WarpState
+from ptxemu.runtime import faults
 
 _NEWER = {
     "shared::cta": Since(80, 7.8),
@@ -50,7 +53,7 @@ def locate(
 ) -> Lanes:
     """The host address of each lane's barrier."""
     barrier = clusters.in_shared(warp, barrier, remote=remote)
-    return access.locate(warp, barrier, mbarriers.SIZE, use, ordering=ordering, mask=mask)
+    return access.locate(warp, barrier, mbarrier_bits.MBARRIER_BYTES, use, ordering=ordering, mask=mask)
 
 
 def _change_each(warp: Warp, barriers: Lanes, change: Change) -> Lanes:
@@ -59,7 +62,7 @@ def _change_each(warp: Warp, barriers: Lanes, change: Change) -> Lanes:
     pointers = jit.Array.of(barriers)
     with jit.for_each_bit(warp.mask) as lane:
         own = Change(*(amount[lane] if isinstance(amount, Value) else amount for amount in change))
-        found[lane] = mbarriers.update(warp.state, lane, warp.step.pc, pointers[lane], own, warp.observers)
+        found[lane] = mbarriers.update(warp.state, lane, warp.step.pc, pointers[lane], own, warp.hooks)
     return jit.load(found.pointer, U64, WARP_SIZE)
 
 
@@ -117,7 +120,7 @@ def arrive(
     barriers = locate(warp, barrier, Use.ATOMIC, Ordering(semantics or "release", scope or "cta"), remote=True)
     state = _change_each(warp, barriers, Change(count, size, drops=count if op == "arrive_drop" else 0))
     if noComplete:
-        before = mbarriers.unpack(state)
+        before = mbarrier_bits.unpack(state)
         completed = (before.pending == count.to(U64)) & (before.outstanding == 0)
         warp.fault_if(completed, faults.invalid_operand, "a `.noComplete` arrival completes the mbarrier's phase")
     return state
@@ -125,7 +128,7 @@ def arrive(
 
 @instruction("mbarrier.pending_count.b64", "count:u32 = state", sm=80, ptx=7.0)
 def pending_count(state: Lanes) -> Lanes:
-    return mbarriers.unpack(state).pending.to(U32)
+    return mbarrier_bits.unpack(state).pending.to(U32)
 
 
 @instruction("cp.async.mbarrier.arrive{.noinc}{.space}.b64", "[barrier]", **_OWN)
@@ -154,8 +157,8 @@ def wait_for_parity(warp: Warp, barrier: Address, phase: Lanes, semantics: str |
     ordering = Ordering(semantics or "acquire", scope or "cta")
     barriers = locate(warp, barrier, Use.LOAD, ordering, remote=False)
     waiting = _still_waiting(warp.state, barriers, warp.mask, lane_set((phase & 1) != 0))
-    for observer in warp.observers:
-        observer.phase_seen(warp, warp.mask & ~waiting, barriers, ordering)
+    for hook in warp.hooks:
+        hook.phase_seen(warp, warp.mask & ~waiting, barriers, ordering)
     with warp.rarely(waiting != 0), when(_hurry(warp.state, barriers, waiting)):
         divergence.yield_turn(warp)
     return jit.from_bitmask(~waiting)
@@ -164,7 +167,7 @@ def wait_for_parity(warp: Warp, barrier: Address, phase: Lanes, semantics: str |
 @instruction(f"mbarrier.test_wait{_ORDERED}", "done:pred = [barrier], state", sm=80, ptx=7.0, **_WAIT)
 @instruction(f"mbarrier.try_wait{_ORDERED}", "done:pred = [barrier], state, patience:u32?", sm=90, ptx=7.8, **_WAIT)
 def wait_for_state(warp: Warp, barrier: Address, state: Lanes, semantics: str | None, scope: str | None) -> Lanes:
-    return wait_for_parity(warp, barrier, mbarriers.unpack(state).parity, semantics, scope)
+    return wait_for_parity(warp, barrier, mbarrier_bits.unpack(state).parity, semantics, scope)
 
 
 @jit.routine

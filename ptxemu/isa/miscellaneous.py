@@ -2,10 +2,11 @@
 
 from ptxemu.isa.declaration import instruction
 from ptxemu.jit import U64, minimum, where
-from ptxemu.machine import faults
-from ptxemu.machine.memory.spaces import Space
-from ptxemu.machine.program import Flow
-from ptxemu.machine.warp import Lanes, Warp
+from ptxemu.machine.lanes import Lanes
+from ptxemu.machine.warp import Warp
+from ptxemu.model.program import Flow
+from ptxemu.model.spaces import Space
+from ptxemu.runtime import faults
 
 _LONGEST_SLEEP_NANOSECONDS = 1_000_000
 

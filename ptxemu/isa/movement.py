@@ -3,7 +3,7 @@
 from ptxemu import jit
 from ptxemu.isa.declaration import instruction
 from ptxemu.isa.types import BITS, FLOATS, INTEGERS, PtxType
-from ptxemu.machine.warp import Lanes
+from ptxemu.machine.lanes import Lanes
 
 
 def check_vector(type: PtxType, vec: int) -> str | None:

@@ -5,7 +5,7 @@ Here every proxy sees the same memory at once, so they do nothing. Leaving one o
 
 from ptxemu.isa.declaration import instruction
 from ptxemu.isa.load_store import SCOPES
-from ptxemu.machine.asynchronous import tensor_maps
+from ptxemu.model import tensor_maps
 
 
 def check_map_size(size: int) -> str | None:

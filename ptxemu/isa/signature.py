@@ -26,7 +26,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ptxemu.isa.types import TYPES, PtxType
-from ptxemu.machine.memory.spaces import Space
+from ptxemu.model.spaces import Space
 
 
 class Syntax(enum.Enum):

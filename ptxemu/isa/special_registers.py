@@ -7,8 +7,9 @@ from ptxemu import jit
 from ptxemu.isa.declaration import Since
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import U32, U64, Value
-from ptxemu.machine.memory.spaces import RANK_SHIFT, RESERVED_SHARED_BYTES
-from ptxemu.machine.warp import LANE_BIT, Lanes, Warp
+from ptxemu.machine.lanes import LANE_BIT, Lanes
+from ptxemu.machine.warp import Warp
+from ptxemu.model.spaces import RANK_SHIFT, RESERVED_SHARED_BYTES
 
 Reader = Callable[[Warp], Lanes]
 

@@ -3,9 +3,10 @@
 from ptxemu.isa.declaration import instruction
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import U32, U64
-from ptxemu.machine import faults
 from ptxemu.machine.control import calls
-from ptxemu.machine.warp import Lanes, Warp
+from ptxemu.machine.lanes import Lanes
+from ptxemu.machine.warp import Warp
+from ptxemu.runtime import faults
 
 
 def _check_alignment(alignment: int | None) -> str | None:

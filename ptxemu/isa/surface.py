@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any
 
 from ptxemu import jit
 from ptxemu.isa.declaration import instruction, unsupported
@@ -10,16 +10,16 @@ from ptxemu.isa.movement import check_vector
 from ptxemu.isa.texture import QUERIES, check_lengths, dimensions, extent
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import BOOL, S32, U32, U64, Value, Variable, where
-from ptxemu.machine import faults
+from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.machine.memory import access
-from ptxemu.machine.memory.spaces import Address, Space
-from ptxemu.machine.observer import Use
-from ptxemu.machine.state import WARP_SIZE, WarpState
-from ptxemu.machine.texture_unit.images import AXES, Geometry, each_image, require_geometry
-from ptxemu.machine.warp import Lanes, Warp, fault, lane_set
-
-if TYPE_CHECKING:
-    from ptxemu.machine.host.execution import Execution
+from ptxemu.machine.memory.rows import from_rows, read_each, to_rows, write_each
+from ptxemu.machine.texture_unit.handles import each_image, require_geometry
+from ptxemu.machine.warp import Warp, fault
+from ptxemu.model.images import AXES, Geometry
+from ptxemu.model.memory_model import Use
+from ptxemu.model.spaces import Address, Space
+from ptxemu.model.state import WARP_SIZE, WarpState
+from ptxemu.runtime.faults import misaligned_surface_access, outside_surface
 
 
 def _check(geometry: str, at_length: int, type: PtxType, vec: int) -> str | None:
@@ -41,15 +41,15 @@ _ACCESS: dict[str, Any] = {
 def suld(warp: Warp, image: Address, at: list[Lanes], geometry: str, type: PtxType, vec: int, edge: str) -> list[Lanes]:
     size = type.size * vec
     pointers, lanes = _locate(warp, image, at, geometry, edge, size, Use.LOAD)
-    rows = access.read_each(pointers, lanes, size)
-    return [where(jit.from_bitmask(lanes), element, 0) for element in access.from_rows(rows, type.lanes, vec)]
+    rows = read_each(pointers, lanes, size)
+    return [where(jit.from_bitmask(lanes), element, 0) for element in from_rows(rows, type.lanes, vec)]
 
 
 @instruction("sust.b.geometry{.wb|cg|cs|wt}{.vec}.type.edge", "[image, {at:s32*0}], {c:type+*vec}", **_ACCESS)
 def sust(warp: Warp, image: Address, at: list[Lanes], c: list[Lanes], geometry: str, type: PtxType, edge: str) -> None:
     size = type.size * len(c)
     pointers, lanes = _locate(warp, image, at, geometry, edge, size, Use.STORE)
-    access.write_each(pointers, lanes, access.to_rows(c), size)
+    write_each(pointers, lanes, to_rows(c), size)
 
 
 @instruction("suq.query.b32", "d = [image]", query=QUERIES, sm=30, ptx=3.1)
@@ -90,34 +90,17 @@ def _addresses(
     addresses, found = Variable(jit.constant(0, U64, WARP_SIZE)), Variable(jit.constant(0, U32))
     with each_image(state, handles, mask, True) as (image, lanes):
         require_geometry(state, lanes, image, geometry)
-        fault(_misaligned, state, lanes & lane_set((position[0] & (size - 1)) != 0), position[0], size)
+        fault(misaligned_surface_access, state, lanes & lane_set((position[0] & (size - 1)) != 0), position[0], size)
         row_bytes = image.size[0] * (image.channels * image.channel_bytes).signed
         limits = [(row_bytes - size) & -size, image.size[1] - 1, image.size[2] - 1]
         x, y, z = nearest = [jit.clamp(each, 0, limit) for each, limit in zip(position, limits, strict=True)]
         unmoved = (nearest[0] == position[0]) & (nearest[1] == position[1]) & (nearest[2] == position[2])
         fits = lanes & lane_set((clamps | unmoved) & (row_bytes >= size))
-        fault(_outside, state, where(traps, lanes & ~fits, 0), image, position, size)
+        fault(outside_surface, state, where(traps, lanes & ~fits, 0), image, position, size)
         address = image.address + (z * image.size[1] + y).to(U64) * row_bytes.to(U64) + x.to(U64)
         addresses.value = where(jit.from_bitmask(lanes), address, addresses.value)
         found.value |= fits
     return addresses.value, found.value
-
-
-def _misaligned(execution: Execution, warp: Any, lanes: int, x: Any, size: int) -> NoReturn:
-    lane = faults.lanes_in(lanes)[0]
-    message = f"{size}-byte surface access at an x that is not a multiple of {size}"
-    notes, hint = [f"lane {lane} uses x = {x[lane]}"], "x counts bytes, not texels"
-    raise faults.make_fault(execution, warp, lanes, "misaligned", message, notes=notes, hint=hint)
-
-
-def _outside(execution: Execution, warp: Any, lanes: int, image: Any, position: list[Any], size: int) -> NoReturn:
-    lane, used = faults.lanes_in(lanes)[0], image.dimensions
-    place = ", ".join(f"{name} = {values[lane]}" for name, values in zip("xyz", position[:used], strict=False))
-    extents = [f"{image.size[0] * image.channels * image.channel_bytes} bytes wide"]
-    extents += [f"{image.size[1]} high", f"{image.size[2]} deep"]
-    notes = [f"lane {lane} uses {place}, and the surface is {', '.join(extents[:used])}"]
-    message = f"{size}-byte surface access out of bounds"
-    raise faults.make_fault(execution, warp, lanes, "out-of-bounds", message, notes=notes)
 
 
 for _opcode in "suld", "sust":

@@ -3,8 +3,10 @@
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.load_store import SCOPES
 from ptxemu.machine.control import barriers
-from ptxemu.machine.state import BARRIERS_PER_BLOCK, WARP_SIZE
-from ptxemu.machine.warp import Lanes, Trait, Warp
+from ptxemu.machine.lanes import Lanes
+from ptxemu.machine.warp import Warp
+from ptxemu.model.state import BARRIERS_PER_BLOCK, WARP_SIZE
+from ptxemu.model.traits import Trait
 
 _CTA = {"cta": Since(0, 7.8)}
 _OPERANDS = "number:u32, threads:u32?"

@@ -13,15 +13,18 @@ from ptxemu.isa.load_store import SCOPES, with_policy
 from ptxemu.isa.proxy_fences import check_map_size
 from ptxemu.isa.types import TYPES
 from ptxemu.jit import NULL, U32, Value, where
-from ptxemu.machine import faults
-from ptxemu.machine.asynchronous import boxes, tensor_maps, transfers
-from ptxemu.machine.asynchronous.tensor_maps import ELEMENTS, MAX_RANK, SWIZZLES, Record
+from ptxemu.machine.asynchronous import boxes, transfers
 from ptxemu.machine.control import rendezvous
+from ptxemu.machine.lanes import LANE, Lanes
 from ptxemu.machine.memory import access
-from ptxemu.machine.memory.spaces import Address
-from ptxemu.machine.observer import Use
-from ptxemu.machine.state import Box, Transfer
-from ptxemu.machine.warp import LANE, Lanes, Trait, Warp
+from ptxemu.machine.warp import Warp
+from ptxemu.model import tensor_maps
+from ptxemu.model.memory_model import Use
+from ptxemu.model.spaces import Address
+from ptxemu.model.state import Box, Transfer
+from ptxemu.model.tensor_maps import ELEMENTS, MAX_RANK, SWIZZLES, MapRecord
+from ptxemu.model.traits import Trait
+from ptxemu.runtime import faults
 
 _TENSOR: dict[str, Any] = {"dim": "1d 2d 3d 4d 5d", "check": check_route, **HOPPER}
 
@@ -51,20 +54,20 @@ def _locate_map(warp: Warp, map: Address, use: Use) -> Lanes:
 @contextmanager
 def _for_each_box(
     warp: Warp, map: Address, corner: list[Lanes], shared: Address, use: Use
-) -> Iterator[tuple[Value, Record, Box]]:
+) -> Iterator[tuple[Value, MapRecord, Box]]:
     """Each lane's box may have its own size, so the lanes go one by one, with `warp.mask` narrowed to each."""
     maps, box, everyone = _locate_map(warp, map, Use.LOAD), Box(jit.scratch(Box.SIZE)), warp.mask
     with jit.for_each_bit(everyone) as lane:
-        record = Record(maps[lane])
+        record = MapRecord(maps[lane])
         boxes.clip(warp.state, lane, record, [coordinate[lane] for coordinate in corner], use, box)
         box.shared_address, warp.mask = shared.value[lane], 1 << lane
         yield lane, record, box
     warp.mask = everyone
 
 
-def _announce(warp: Warp, record: Record, box: Box, use: Use) -> None:
-    for observer in warp.observers:
-        observer.box_accessed(warp, record.global_address, box, use)
+def _announce(warp: Warp, record: MapRecord, box: Box, use: Use) -> None:
+    for hook in warp.hooks:
+        hook.box_accessed(warp, record.global_address, box, use)
 
 
 def _attach(transfer: Transfer, box: Box) -> None:
@@ -157,7 +160,7 @@ _EDIT: dict[str, Any] = {"space": "global shared::cta", "check": _check_replace,
 def replace(warp: Warp, map: Address, value: Lanes, field: str, axis: int = 0) -> None:
     maps, stored = _locate_map(warp, map, Use.STORE), value - int(field in tensor_maps.COUNTS)
     with jit.for_each_bit(warp.mask) as lane:
-        jit.Array(Record(maps[lane]).address_of(field), value.type)[axis] = stored[lane]
+        jit.Array(MapRecord(maps[lane]).address_of(field), value.type)[axis] = stored[lane]
 
 
 @instruction(

@@ -3,17 +3,18 @@
 from typing import Any
 
 from ptxemu import jit
-from ptxemu.floats.formats import HALF
-from ptxemu.floats.rounding import narrow
 from ptxemu.isa.declaration import Since, Unsupported, instruction, unsupported
 from ptxemu.isa.movement import pack
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import BOOL, F32, U32
-from ptxemu.machine.memory.spaces import Address
-from ptxemu.machine.state import WARP_SIZE
+from ptxemu.machine.floats.formats import HALF
+from ptxemu.machine.floats.rounding import narrow
+from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.texture_unit import reads
-from ptxemu.machine.texture_unit.images import Geometry
-from ptxemu.machine.warp import Lanes, Warp
+from ptxemu.machine.warp import Warp
+from ptxemu.model.images import Geometry
+from ptxemu.model.spaces import Address
+from ptxemu.model.state import WARP_SIZE
 
 QUERIES = "width height depth"
 

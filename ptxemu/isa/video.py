@@ -14,7 +14,7 @@ from ptxemu.isa.bit_fields import clamp_or_wrap
 from ptxemu.isa.declaration import instruction
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import S32, S64, U32, U64, Type, maximum, minimum, where
-from ptxemu.machine.warp import Lanes
+from ptxemu.machine.lanes import Lanes
 
 Operation = Callable[[Lanes, Lanes], Lanes]
 

@@ -6,8 +6,9 @@ from ptxemu import jit
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.jit import U32, Value, Variable, where
 from ptxemu.machine.control.rendezvous import meet
-from ptxemu.machine.state import WARP_SIZE
-from ptxemu.machine.warp import LANE, Lanes, Warp, for_each_value, lane_set
+from ptxemu.machine.lanes import LANE, Lanes, for_each_value, lane_set
+from ptxemu.machine.warp import Warp
+from ptxemu.model.state import WARP_SIZE
 
 _SHUFFLES = "up down bfly idx"
 _UNSYNCHRONISED_UNTIL = Since(70, 6.4)

@@ -46,8 +46,8 @@ from ptxemu.jit.control import (
 from ptxemu.jit.deferred import replace_nan
 from ptxemu.jit.emitter import Label
 from ptxemu.jit.float_mode import default_float_mode
-from ptxemu.jit.functions import Draft, Function, abort, call_pointer, draft, leave, pointer_to, routine
-from ptxemu.jit.host import Entry, call_python
+from ptxemu.jit.functions import Compiled, Draft, abort, call_pointer, draft, leave, pointer_to, routine
+from ptxemu.jit.host import Callback, EntryPoint, call_python, callback
 from ptxemu.jit.memory import (
     NULL,
     clear,
@@ -62,10 +62,10 @@ from ptxemu.jit.memory import (
     store,
     table,
 )
-from ptxemu.jit.structs import Array, Field, Link, Records, Struct
+from ptxemu.jit.structs import Array, Field, Host, Link, Records, Struct
 from ptxemu.jit.target import has_masked_stores
 from ptxemu.jit.types import BOOL, F32, F64, POINTER, S8, S16, S32, S64, U8, U16, U32, U64, Type, signed, unsigned
-from ptxemu.jit.values import Operand, Value, constant, vector, where
+from ptxemu.jit.values import Value, ValueLike, constant, vector, where
 from ptxemu.jit.vectors import (
     all_of,
     any_of,
@@ -95,19 +95,21 @@ __all__ = [
     "U64",
     "Affine",
     "Array",
+    "Callback",
+    "Compiled",
     "Draft",
-    "Entry",
+    "EntryPoint",
     "Field",
-    "Function",
+    "Host",
     "Label",
     "Link",
     "Loop",
     "Number",
-    "Operand",
     "Records",
     "Struct",
     "Type",
     "Value",
+    "ValueLike",
     "Variable",
     "abort",
     "affine",
@@ -117,6 +119,7 @@ __all__ = [
     "bit_field",
     "call_pointer",
     "call_python",
+    "callback",
     "ceiling",
     "clamp",
     "clamp_to",

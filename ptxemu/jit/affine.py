@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ptxemu.jit.deferred import Deferred
 from ptxemu.jit.emitter import current
 from ptxemu.jit.types import Type, signed
-from ptxemu.jit.values import Operand, Value, coerce, constant, vector
+from ptxemu.jit.values import Value, ValueLike, coerce, constant, vector
 
 _Operator = Callable[[Any, Any], Any]
 """It takes Python numbers and values alike."""
@@ -30,16 +30,16 @@ class Affine(Deferred):
         known = _known_elements(self)
         return vector(known, self.type) if known else self.base + vector(self.offsets, self.type)
 
-    def __add__(self, other: Operand) -> Value:
+    def __add__(self, other: ValueLike) -> Value:
         return _linear(operator.add, self, other) if _has_form(other) else super().__add__(other)
 
-    def __sub__(self, other: Operand) -> Value:
+    def __sub__(self, other: ValueLike) -> Value:
         return _linear(operator.sub, self, other) if _has_form(other) else super().__sub__(other)
 
-    def __rsub__(self, other: Operand) -> Value:
+    def __rsub__(self, other: ValueLike) -> Value:
         return _linear(operator.sub, other, self) if _has_form(other) else Value.__sub__(coerce(other, self.type), self)
 
-    def __mul__(self, other: Operand) -> Value:
+    def __mul__(self, other: ValueLike) -> Value:
         if (factor := _literal(other)) is None:
             return super().__mul__(other)
         base = self.base * factor if self.base.literal is None else constant(self.base.literal * factor, self.type)
@@ -60,7 +60,7 @@ class Affine(Deferred):
                 return affine(self.base >> places, (each >> places for each in self.offsets), self.zero_bits - places)
         return super().__rshift__(amount)
 
-    def __and__(self, other: Operand) -> Value:
+    def __and__(self, other: ValueLike) -> Value:
         mask = _literal(other)
         if mask is not None and self.base.literal is None and self._is_carry_free():
             kept = ((mask % (1 << self.type.bits)) >> self.zero_bits) << self.zero_bits
@@ -68,10 +68,10 @@ class Affine(Deferred):
             return affine(base, (offset & mask for offset in self.offsets), _zero_bits(kept))
         return self._bitwise(operator.and_, other)
 
-    def __or__(self, other: Operand) -> Value:
+    def __or__(self, other: ValueLike) -> Value:
         return self._bitwise(operator.or_, other)
 
-    def __xor__(self, other: Operand) -> Value:
+    def __xor__(self, other: ValueLike) -> Value:
         return self._bitwise(operator.xor, other)
 
     __radd__, __rmul__, __rand__, __ror__, __rxor__ = __add__, __mul__, __and__, __or__, __xor__
@@ -96,7 +96,7 @@ class Affine(Deferred):
         """Whether the offsets lie wholly in the base's zero bits, and below the sign."""
         return min(self.offsets) >= 0 and max(self.offsets) < (1 << min(self.zero_bits, self.type.bits - 1))
 
-    def _bitwise(self, operation: _Operator, other: Operand) -> Value:
+    def _bitwise(self, operation: _Operator, other: ValueLike) -> Value:
         if _has_form(other):
             sides = [_split_low_bits(_parts(each, self)) for each in (self, other)]
             (left, low_left, room_left), (right, low_right, room_right) = sides
@@ -146,11 +146,11 @@ def _constants(elements: Iterable[int], type: Type) -> Value:
     return affine(constant(0, type), elements)
 
 
-def _has_form(operand: Operand) -> bool:
+def _has_form(operand: ValueLike) -> bool:
     return isinstance(operand, Affine) or not isinstance(operand, Value) or operand.count == 1
 
 
-def _parts(operand: Operand, like: Affine) -> _Parts:
+def _parts(operand: ValueLike, like: Affine) -> _Parts:
     value = coerce(operand, like.type)
     if isinstance(value, Affine):
         return _Parts(value.base, value.offsets, value.zero_bits)
@@ -165,7 +165,7 @@ def _split_low_bits(parts: _Parts) -> tuple[Value, list[int], int]:
     return constant(0, base.type), [int(base.literal) + offset for offset in offsets], base.type.bits
 
 
-def _linear(operation: _Operator, left: Operand, right: Operand) -> Value:
+def _linear(operation: _Operator, left: ValueLike, right: ValueLike) -> Value:
     like = left if isinstance(left, Affine) else right
     assert isinstance(like, Affine)
     a, b = _parts(left, like), _parts(right, like)
@@ -174,7 +174,7 @@ def _linear(operation: _Operator, left: Operand, right: Operand) -> Value:
     return affine(base, map(operation, a.offsets, b.offsets), min(a.zero_bits, b.zero_bits))
 
 
-def _literal(operand: Operand) -> int | None:
+def _literal(operand: ValueLike) -> int | None:
     number = operand.literal if isinstance(operand, Value) else operand
     return None if number is None else int(number)
 

@@ -5,24 +5,24 @@ from typing import TypeVar
 from ptxemu.jit import target
 from ptxemu.jit.emitter import current
 from ptxemu.jit.types import F32, U16, U32, Type
-from ptxemu.jit.values import Operand, Value, emit, intrinsic, unify, where
+from ptxemu.jit.values import Value, ValueLike, emit, intrinsic, unify, where
 
 Number = TypeVar("Number", int, Value)
 """An integer, in Python or in emitted code."""
 
 
-def minimum(left: Operand, right: Operand) -> Value:
+def minimum(left: ValueLike, right: ValueLike) -> Value:
     """For floats this is `left if left < right else right`: a NaN gives `right`."""
     a, b = unify(left, right)
     return where(a < b, a, b) if a.type.is_float else intrinsic("smin" if a.type.is_signed else "umin", a, b)
 
 
-def maximum(left: Operand, right: Operand) -> Value:
+def maximum(left: ValueLike, right: ValueLike) -> Value:
     a, b = unify(left, right)
     return where(a > b, a, b) if a.type.is_float else intrinsic("smax" if a.type.is_signed else "umax", a, b)
 
 
-def clamp(value: Value, low: Operand, high: Operand) -> Value:
+def clamp(value: Value, low: ValueLike, high: ValueLike) -> Value:
     return minimum(maximum(value, low), high)
 
 
@@ -47,7 +47,7 @@ def bit_field(word: Value, position: int, width: int) -> Value:
     return (word << (spare - position)) >> spare
 
 
-def multiply_high(left: Value, right: Operand) -> Value:
+def multiply_high(left: Value, right: ValueLike) -> Value:
     """The upper half of the double-width product."""
     a, b = unify(left, right)
     if a.type.bits < 64:
@@ -76,7 +76,7 @@ def reverse_bits(value: Value) -> Value:
     return intrinsic("bitreverse", value)
 
 
-def fused_multiply_add(a: Operand, b: Operand, c: Operand) -> Value:
+def fused_multiply_add(a: ValueLike, b: ValueLike, c: ValueLike) -> Value:
     return intrinsic("fma", *(value.any_nan for value in unify(a, b, c)))
 
 
@@ -89,7 +89,7 @@ def elementary(name: str, value: Value) -> Value:
     return intrinsic(name, value)
 
 
-def copy_sign(magnitude: Operand, sign: Operand) -> Value:
+def copy_sign(magnitude: ValueLike, sign: ValueLike) -> Value:
     return intrinsic("copysign", magnitude, sign)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from ptxemu import cache
+from ptxemu.base import cache
 from ptxemu.jit import target
 
 SYMBOL = "function"

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from ptxemu.jit.arithmetic import trailing_zeros
 from ptxemu.jit.emitter import UNLIKELY, Label, current
 from ptxemu.jit.types import BOOL, U32
-from ptxemu.jit.values import Operand, Value, coerce, constant, emit, unify
+from ptxemu.jit.values import Value, ValueLike, coerce, constant, emit, unify
 
 
 class Variable:
@@ -25,7 +25,7 @@ class Variable:
         return emit(f"load {self._type.ir(self._count)}, ptr {self._cell}", self._type, self._count)
 
     @value.setter
-    def value(self, new: Operand) -> None:
+    def value(self, new: ValueLike) -> None:
         current().statement(f"store {coerce(new, self._type).broadcast(self._count).typed_ir}, ptr {self._cell}")
 
 
@@ -95,7 +95,7 @@ def forever() -> Iterator[Loop]:
 
 
 @contextmanager
-def for_range(stop: Operand, *, start: Operand = 0, step: int = 1) -> Iterator[Value]:
+def for_range(stop: ValueLike, *, start: ValueLike = 0, step: int = 1) -> Iterator[Value]:
     """`for index in range(start, stop, step)`. The index is a u32 unless a bound has another type."""
     if not isinstance(start, Value) and not isinstance(stop, Value):
         start = constant(start, U32)

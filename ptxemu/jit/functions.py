@@ -23,7 +23,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class Shape(NamedTuple):
+class ValueShape(NamedTuple):
     """What emitted code knows of a run-time argument or result."""
 
     type: Type
@@ -34,9 +34,9 @@ class Shape(NamedTuple):
 def shape_of(item: object) -> Any:
     """Values and structs become shapes, lists and tuples keep their form, and anything else stands for itself."""
     if isinstance(item, Value):
-        return Shape(item.type, item.count)
+        return ValueShape(item.type, item.count)
     if isinstance(item, Struct):
-        return Shape(POINTER, struct=type(item))
+        return ValueShape(POINTER, struct=type(item))
     if type(item) in (list, tuple):
         return (type(item), *map(shape_of, cast(Sequence[object], item)))
     return item
@@ -50,9 +50,9 @@ def values_in(item: object) -> Iterator[Value]:
             yield from values_in(part)
 
 
-def rebuild(shape: Any, make: Callable[[Shape], object]) -> Any:
+def rebuild(shape: Any, make: Callable[[ValueShape], object]) -> Any:
     """The inverse of `shape_of`, with a new item for each shape, in order."""
-    if isinstance(shape, Shape):
+    if isinstance(shape, ValueShape):
         return make(shape)
     if type(shape) is tuple:
         return shape[0](rebuild(part, make) for part in shape[1:])
@@ -67,7 +67,7 @@ class _Results(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Function:
+class Compiled:
     """Compiled code. Its name is a digest of that code."""
 
     name: str
@@ -89,8 +89,8 @@ class Draft:
     def is_cached(self) -> bool:
         return compiler.is_cached(self.text, optimize=self.optimize)
 
-    def compile(self) -> Function:
-        return Function(*compiler.link(self.text, self.imports, optimize=self.optimize), self.returns, self.may_abort)
+    def compile(self) -> Compiled:
+        return Compiled(*compiler.link(self.text, self.imports, optimize=self.optimize), self.returns, self.may_abort)
 
 
 def draft(body: Callable[..., object], parameters: Sequence[object], *, optimize: bool = False) -> Draft:
@@ -102,7 +102,7 @@ def _draft(body: Callable[..., object], shapes: Sequence[object], optimize: bool
     with emitting() as emitter:
         formals: list[Value] = []
 
-        def formal(shape: Shape) -> object:
+        def formal(shape: ValueShape) -> object:
             formals.append(Value(emitter.fresh("%a"), shape.type, shape.elements))
             return _wrap(shape, formals[-1])
 
@@ -143,7 +143,7 @@ def routine(body: Callable[P, R]) -> Callable[P, R]:
     """
 
     @functools.cache
-    def specialise(*shapes: Hashable) -> Function:
+    def specialise(*shapes: Hashable) -> Compiled:
         return _draft(body, shapes, optimize=True).compile()
 
     @functools.wraps(body)
@@ -153,7 +153,7 @@ def routine(body: Callable[P, R]) -> Callable[P, R]:
     return cast(Callable[P, R], call_routine)
 
 
-def call(function: Function, *arguments: Value) -> Any:
+def call(function: Compiled, *arguments: Value) -> Any:
     emitter = current()
     emitter.imports[function.name] = function.address
     record = _record_type(function.returns)
@@ -161,7 +161,7 @@ def call(function: Function, *arguments: Value) -> Any:
     return _unpack(returned, function.returns, function.may_abort)
 
 
-def pointer_to(function: Function) -> Value:
+def pointer_to(function: Compiled) -> Value:
     """Its address, for `call_pointer`. The linker fills it in, so the code stays the same from one run to the next."""
     emitter = current()
     emitter.imports[function.name] = function.address
@@ -178,13 +178,13 @@ def call_pointer(pointer: Value, returns: object, *arguments: Value | Struct) ->
 
 def _as_shape(parameter: Any) -> Any:
     if isinstance(parameter, Type):
-        return Shape(parameter)
+        return ValueShape(parameter)
     if isinstance(parameter, type) and issubclass(parameter, Struct):
-        return Shape(POINTER, struct=parameter)
+        return ValueShape(POINTER, struct=parameter)
     return parameter
 
 
-def _wrap(shape: Shape, value: Value) -> object:
+def _wrap(shape: ValueShape, value: Value) -> object:
     return shape.struct(value) if shape.struct else value
 
 

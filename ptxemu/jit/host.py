@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import hashlib
-import signal
 import threading
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
+from ptxemu.base.interrupts import HeldInterrupt, interrupts_held
 from ptxemu.jit.control import when
 from ptxemu.jit.emitter import current
 from ptxemu.jit.float_mode import emitting_in_default_mode
-from ptxemu.jit.functions import Function, Shape, abort, call, draft, rebuild, shape_of, values_in
+from ptxemu.jit.functions import Compiled, ValueShape, abort, call, draft, rebuild, shape_of, values_in
 from ptxemu.jit.memory import load, scratch, store
 from ptxemu.jit.structs import Struct
 from ptxemu.jit.types import BOOL, POINTER, U8, U32, U64, Type
@@ -26,12 +25,37 @@ _HEADER = 8
 _ABORTED = U32.highest
 
 
+_Context = TypeVar("_Context")
+_P = ParamSpec("_P")
+_Result = TypeVar("_Result", covariant=True)
+
+
+class Callback(Generic[_Context, _P, _Result]):
+    """Python that runs while native code waits for it. Made by `callback`."""
+
+    def __init__(self, function: Callable[Concatenate[_Context, _P], _Result]) -> None:
+        self._function = function
+        self.name = f"{function.__module__}.{function.__qualname__}"
+
+    def __call__(self, context: _Context, /, *arguments: _P.args, **keywords: _P.kwargs) -> _Result:
+        return self._function(context, *arguments, **keywords)
+
+
+def callback(function: Callable[Concatenate[_Context, _P], _Result]) -> Callback[_Context, _P, _Result]:
+    """Marks a module-level function that native code calls, with the `EntryPoint`'s context as its first argument.
+
+    It receives scalars as Python numbers, vectors as NumPy arrays and structs as `Host` records. If it raises, native
+    code is aborted and the `EntryPoint` raises that.
+    """
+    return Callback(function)
+
+
 class _Site(NamedTuple):
     """A place where emitted code calls Python."""
 
-    function: Callable[..., Any]
+    function: Callback[Any, ..., Any]
     arguments: Hashable
-    returns: Shape | None
+    returns: ValueShape | None
 
 
 class _Visit(threading.local):
@@ -39,21 +63,21 @@ class _Visit(threading.local):
 
     context: object = None
     error: BaseException | None = None
-    interrupted = False
+    interrupt = HeldInterrupt()
 
 
 _sites: dict[int, _Site] = {}
 _visit = _Visit()
 
 
-def call_python(function: Callable[..., Any], *arguments: object, returns: Type | None = None, count: int = 1) -> Any:
-    """Emit a call of the module-level `function(context, *arguments)`, with the context given to the `Entry`.
-
-    It receives scalars as Python numbers, vectors as NumPy arrays and structs as ctypes records. Other arguments pass
-    unchanged, and need a repr that tells them apart. If it raises, native code is aborted and the `Entry` raises that.
-    """
-    site = _Site(function, shape_of(arguments), Shape(returns, count) if returns else None)
-    identity = f"{function.__module__} {function.__qualname__} {site.arguments} {site.returns}"
+def call_python(
+    function: Callback[Any, ..., Any], *arguments: object, returns: Type | None = None, count: int = 1
+) -> Any:
+    """Emit a call. Arguments that are not values or structs pass unchanged, and need a repr that tells them apart."""
+    if not isinstance(function, Callback):
+        raise TypeError(f"native code can call only a `@jit.callback`, not {function!r}")
+    site = _Site(function, shape_of(arguments), ValueShape(returns, count) if returns else None)
+    identity = f"{function.name} {site.arguments} {site.returns}"
     number = int.from_bytes(hashlib.sha256(identity.encode()).digest()[:7]) + 1
     _sites[number] = site
 
@@ -70,10 +94,10 @@ def call_python(function: Callable[..., Any], *arguments: object, returns: Type 
     return load(mailbox + (_HEADER + sum(sizes)), returns, count) if returns else None
 
 
-def _callback(mailbox: int) -> None:
+def _answer(mailbox: int) -> None:
     header, cursor = ctypes.c_uint64.from_address(mailbox), mailbox + _HEADER
 
-    def take(shape: Shape) -> object:
+    def take(shape: ValueShape) -> object:
         nonlocal cursor
         size = shape.type.size * shape.elements
         array = np.frombuffer(ctypes.string_at(cursor, size), shape.type.dtype)
@@ -83,7 +107,7 @@ def _callback(mailbox: int) -> None:
         return array if shape.elements > 1 else array.item()
 
     try:
-        if _visit.interrupted:
+        if _visit.interrupt.would_raise:
             raise KeyboardInterrupt
         site = _sites[header.value]
         result = site.function(_visit.context, *rebuild(site.arguments, take))
@@ -95,11 +119,11 @@ def _callback(mailbox: int) -> None:
         _visit.error = error
 
 
-_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_callback)
+_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_answer)
 _CALLBACK_ADDRESS = ctypes.cast(_CALLBACK, ctypes.c_void_p).value or 0
 
 
-class Entry:
+class EntryPoint:
     """A native function that Python can call, from a pointer to a struct to a u32. It runs without the GIL."""
 
     def __init__(self, body: Callable[[Any], Value], parameter: type[Struct], *, optimize: bool = True) -> None:
@@ -114,7 +138,8 @@ class Entry:
         result = ctypes.c_uint32(_ABORTED)
         _visit.context = context
         try:
-            with _interrupts_deferred():
+            # Raised as a callback starts, an interrupt would be swallowed by ctypes.
+            with interrupts_held() as _visit.interrupt:
                 self._function(address, ctypes.byref(result))
         finally:
             error, _visit.context, _visit.error = _visit.error, None, None
@@ -123,30 +148,7 @@ class Entry:
         return result.value
 
 
-def _in_default_float_mode(function: Function, record: Value, result: Value) -> None:
+def _in_default_float_mode(function: Compiled, record: Value, result: Value) -> None:
     """The mode is restored even if the function aborts."""
     with emitting_in_default_mode():
-        call(Function(function.name, function.address, function.returns, may_abort=False), record, result)
-
-
-@contextlib.contextmanager
-def _interrupts_deferred() -> Iterator[None]:
-    """Hold Ctrl-C until native code returns or calls back: raised as a callback starts, ctypes would swallow it."""
-    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
-        yield
-        return
-    pending: list[int] = []
-    handler = signal.getsignal(signal.SIGINT)
-
-    def hold(number: int, frame: object) -> None:
-        pending.append(number)
-        _visit.interrupted = handler is signal.default_int_handler  # Any other may want the launch to go on.
-
-    signal.signal(signal.SIGINT, hold)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if pending:
-            _visit.interrupted = False
-            signal.raise_signal(signal.SIGINT)
+        call(Compiled(function.name, function.address, function.returns, may_abort=False), record, result)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ptxemu.jit.emitter import INVARIANT, current
 from ptxemu.jit.types import BOOL, POINTER, U64, Type
-from ptxemu.jit.values import Operand, Value, as_arguments, call_llvm, coerce, constant, emit, where
+from ptxemu.jit.values import Value, ValueLike, as_arguments, call_llvm, coerce, constant, emit, where
 
 NULL = constant(0, POINTER)
 
@@ -64,13 +64,13 @@ def table(data: bytes | NDArray[Any]) -> Value:
     return Value(name, POINTER)
 
 
-def clear(pointer: Value, size: Operand, byte: int = 0) -> None:
+def clear(pointer: Value, size: ValueLike, byte: int = 0) -> None:
     """Fill `size` bytes."""
     arguments = [("ptr", pointer.ir), ("i8", str(byte)), ("i64", _byte_count(size)), ("i1", "false")]
     current().call("llvm.memset.p0.i64", "void", arguments)
 
 
-def copy(destination: Value, source: Value, size: Operand) -> None:
+def copy(destination: Value, source: Value, size: ValueLike) -> None:
     """The two ranges may overlap."""
     arguments = [("ptr", destination.ir), ("ptr", source.ir), ("i64", _byte_count(size)), ("i1", "false")]
     current().call("llvm.memmove.p0.p0.i64", "void", arguments)
@@ -87,5 +87,5 @@ def fetch_and_add(pointer: Value, amount: Value) -> Value:
     return emit(f"atomicrmw add {pointer.typed_ir}, {amount.typed_ir} monotonic", amount.type)
 
 
-def _byte_count(size: Operand) -> str:
+def _byte_count(size: ValueLike) -> str:
     return coerce(size.to(U64) if isinstance(size, Value) else size, U64).ir

@@ -1,18 +1,18 @@
 """Records with named fields, declared once for both emitted code and Python.
 
 In emitted code an instance wraps a pointer: reading an attribute emits a load, and assigning one a store.
-From Python, `host(address)` gives the same fields through ctypes.
+From Python, `host(address)` gives the same fields as a `Host`.
 """
 
 from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 from ptxemu.jit.memory import load, spill, store
 from ptxemu.jit.types import POINTER, U64, Kind, Type
-from ptxemu.jit.values import Operand, Value, coerce
+from ptxemu.jit.values import Value, ValueLike, coerce
 
 _VECTOR_ALIGNMENT = 64
 _CTYPES: dict[str, Any] = {
@@ -20,6 +20,19 @@ _CTYPES: dict[str, Any] = {
     "i1": ctypes.c_int8, "i2": ctypes.c_int16, "i4": ctypes.c_int32, "i8": ctypes.c_int64,
     "f4": ctypes.c_float, "f8": ctypes.c_double, "b1": ctypes.c_bool,
 }  # fmt: skip
+
+
+S = TypeVar("S", bound="Struct")
+
+
+class Host(ctypes.Structure, Generic[S]):
+    """A `Struct` as running Python reads and writes it. Pointers and links are integers."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...  # `tools/mypy_host.py` checks the name.
 
 
 class Member:
@@ -38,7 +51,7 @@ class Struct:
 
     SIZE: ClassVar[int]
     ALIGNMENT: ClassVar[int]
-    ctype: ClassVar[Any]
+    ctype: ClassVar[type[Host[Self]]]
 
     def __init_subclass__(cls) -> None:
         members = {name: member for name, member in vars(cls).items() if isinstance(member, Member)}
@@ -55,7 +68,7 @@ class Struct:
             fields.append((name, member.ctype))
             size = member.offset + ctypes.sizeof(member.ctype)
         cls.SIZE = pad_to(cls.ALIGNMENT)
-        cls.ctype = type(cls.__name__, (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})
+        cls.ctype = type(cls.__name__, (Host,), {"_fields_": fields, "__slots__": ()})
 
     def __init__(self, pointer: Value) -> None:
         self.pointer = pointer
@@ -74,12 +87,9 @@ class Struct:
         return self.pointer + member.offset
 
     @classmethod
-    def host(cls, address: int) -> Any:
-        """The record at a host address. Pointers and links read as integers."""
+    def host(cls, address: int) -> Host[Self]:
+        """The record at a host address."""
         return cls.ctype.from_address(address)
-
-
-S = TypeVar("S", bound=Struct)
 
 
 class Field(Member):
@@ -100,7 +110,7 @@ class Field(Member):
             return self
         return load(record.pointer + self.offset, self.type, self.count, invariant=self.fixed)
 
-    def __set__(self, record: Struct, value: Operand) -> None:
+    def __set__(self, record: Struct, value: ValueLike) -> None:
         store(record.pointer + self.offset, coerce(value, self.type).broadcast(self.count))
 
 
@@ -149,7 +159,7 @@ class Array:
     def __getitem__(self, index: Value | int) -> Value:
         return load(self.pointer + _scaled(index, self.type.size), self.type)
 
-    def __setitem__(self, index: Value | int, value: Operand) -> None:
+    def __setitem__(self, index: Value | int, value: ValueLike) -> None:
         store(self.pointer + _scaled(index, self.type.size), coerce(value, self.type))
 
 

@@ -5,7 +5,7 @@ import os
 
 import llvmlite.binding as llvm
 
-from ptxemu.errors import LaunchError
+from ptxemu.base.errors import LaunchError
 
 # The features that emitting code asks about, for each level of x86-64 that can be named.
 _LEVELS = {

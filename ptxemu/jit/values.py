@@ -13,7 +13,7 @@ from typing import TypeAlias
 from ptxemu.jit.emitter import current
 from ptxemu.jit.types import BOOL, POINTER, S64, U32, U64, Type, signed, unsigned
 
-Operand: TypeAlias = "Value | int | float"
+ValueLike: TypeAlias = "Value | int | float"
 
 _FLOAT_COMPARISONS = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge"}
 
@@ -52,27 +52,27 @@ class Value:
 
     # Arithmetic. Integers wrap; floats round to nearest even; a pointer plus an integer moves by bytes.
 
-    def __add__(self, other: Operand) -> Value:
+    def __add__(self, other: ValueLike) -> Value:
         if self.type is POINTER:
             offset = other.to(S64) if isinstance(other, Value) else constant(other, S64)
             text = f"getelementptr i8, {self.typed_ir}, {offset.typed_ir}"
             return emit(text, POINTER, max(self.count, offset.count))
         return _binary("fadd" if self.type.is_float else "add", self, other)
 
-    def __sub__(self, other: Operand) -> Value:
+    def __sub__(self, other: ValueLike) -> Value:
         return _binary("fsub" if self.type.is_float else "sub", self, other)
 
-    def __mul__(self, other: Operand) -> Value:
+    def __mul__(self, other: ValueLike) -> Value:
         return _binary("fmul" if self.type.is_float else "mul", self, other)
 
-    def __truediv__(self, other: Operand) -> Value:
+    def __truediv__(self, other: ValueLike) -> Value:
         return _binary("fdiv", self, other)
 
-    def __floordiv__(self, other: Operand) -> Value:
+    def __floordiv__(self, other: ValueLike) -> Value:
         """Truncates towards zero, as C does. Division by zero gives all ones."""
         return _divide("div", self, other)
 
-    def __mod__(self, other: Operand) -> Value:
+    def __mod__(self, other: ValueLike) -> Value:
         return _divide("rem", self, other)
 
     def __neg__(self) -> Value:
@@ -81,13 +81,13 @@ class Value:
     def __abs__(self) -> Value:
         return intrinsic("fabs", self) if self.type.is_float else where(self < 0, -self, self)
 
-    def __and__(self, other: Operand) -> Value:
+    def __and__(self, other: ValueLike) -> Value:
         return _binary("and", self, other)
 
-    def __or__(self, other: Operand) -> Value:
+    def __or__(self, other: ValueLike) -> Value:
         return _binary("or", self, other)
 
-    def __xor__(self, other: Operand) -> Value:
+    def __xor__(self, other: ValueLike) -> Value:
         return _binary("xor", self, other)
 
     def __invert__(self) -> Value:
@@ -116,22 +116,22 @@ class Value:
 
     # Comparisons. With a NaN, all are false but `!=`.
 
-    def __eq__(self, other: Operand) -> Value:  # type: ignore[override]
+    def __eq__(self, other: ValueLike) -> Value:  # type: ignore[override]
         return _compare("eq", self, other)
 
-    def __ne__(self, other: Operand) -> Value:  # type: ignore[override]
+    def __ne__(self, other: ValueLike) -> Value:  # type: ignore[override]
         return _compare("ne", self, other)
 
-    def __lt__(self, other: Operand) -> Value:
+    def __lt__(self, other: ValueLike) -> Value:
         return _compare("lt", self, other)
 
-    def __le__(self, other: Operand) -> Value:
+    def __le__(self, other: ValueLike) -> Value:
         return _compare("le", self, other)
 
-    def __gt__(self, other: Operand) -> Value:
+    def __gt__(self, other: ValueLike) -> Value:
         return _compare("gt", self, other)
 
-    def __ge__(self, other: Operand) -> Value:
+    def __ge__(self, other: ValueLike) -> Value:
         return _compare("ge", self, other)
 
     # Conversions
@@ -237,7 +237,7 @@ def vector(numbers: Sequence[int] | Sequence[float], type: Type) -> Value:
     return Value(f"<{', '.join(constant(number, type).typed_ir for number in numbers)}>", type, len(numbers))
 
 
-def coerce(operand: Operand, type: Type) -> Value:
+def coerce(operand: ValueLike, type: Type) -> Value:
     """A Python number takes the type; a value must have it already."""
     if not isinstance(operand, Value):
         return constant(operand, type)
@@ -246,7 +246,7 @@ def coerce(operand: Operand, type: Type) -> Value:
     return operand
 
 
-def unify(*operands: Operand) -> list[Value]:
+def unify(*operands: ValueLike) -> list[Value]:
     """The operands at one type and count."""
     values = [operand for operand in operands if isinstance(operand, Value)]
     if not values:
@@ -255,7 +255,7 @@ def unify(*operands: Operand) -> list[Value]:
     return [coerce(operand, values[0].type).broadcast(count) for operand in operands]
 
 
-def where(condition: Value | bool, then: Operand, otherwise: Operand) -> Value:
+def where(condition: Value | bool, then: ValueLike, otherwise: ValueLike) -> Value:
     """Choose element by element. Both sides are computed."""
     a, b = unify(then, otherwise)
     if not isinstance(condition, Value):
@@ -265,7 +265,7 @@ def where(condition: Value | bool, then: Operand, otherwise: Operand) -> Value:
     return emit(f"select {condition.typed_ir}, {a.typed_ir}, {b.typed_ir}", a.type, a.count)
 
 
-def intrinsic(name: str, *operands: Operand, flags: int = 0) -> Value:
+def intrinsic(name: str, *operands: ValueLike, flags: int = 0) -> Value:
     """An element-wise LLVM intrinsic. `flags` counts its trailing "is poison" arguments, which are all false."""
     values = unify(*operands)
     type, count = values[0].type, values[0].count
@@ -281,12 +281,12 @@ def as_arguments(values: Sequence[Value]) -> list[tuple[str, str]]:
     return [(value.ir_type, value.ir) for value in values]
 
 
-def _binary(operation: str, left: Operand, right: Operand) -> Value:
+def _binary(operation: str, left: ValueLike, right: ValueLike) -> Value:
     a, b = (value.any_nan for value in unify(left, right))
     return emit(f"{operation} {a.typed_ir}, {b.ir}", a.type, a.count)
 
 
-def _compare(relation: str, left: Operand, right: Operand) -> Value:
+def _compare(relation: str, left: ValueLike, right: ValueLike) -> Value:
     a, b = (value.any_nan for value in unify(left, right))
     if a.type.is_float:
         test = f"fcmp {_FLOAT_COMPARISONS[relation]}"
@@ -297,7 +297,7 @@ def _compare(relation: str, left: Operand, right: Operand) -> Value:
     return emit(f"{test} {a.typed_ir}, {b.ir}", BOOL, a.count)
 
 
-def _divide(operation: str, dividend: Value, divisor: Operand) -> Value:
+def _divide(operation: str, dividend: Value, divisor: ValueLike) -> Value:
     operation = ("s" if dividend.type.is_signed else "u") + operation
     divisor = coerce(divisor, dividend.type)
     if divisor.literal is not None and divisor.literal > 0:

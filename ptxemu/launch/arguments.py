@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxemu import limits
-from ptxemu.errors import LaunchError
+from ptxemu.base import limits
+from ptxemu.base.errors import LaunchError
 from ptxemu.isa.types import TYPES
 from ptxemu.launch.arrays import ArrayPlacer, Pointer, as_array
-from ptxemu.machine.memory.allocations import Allocation, Memory
-from ptxemu.machine.memory.spaces import PARAM_SLOT
+from ptxemu.model.spaces import PARAM_SLOT
+from ptxemu.runtime.allocations import Allocation, Memory
 
 ADDRESS_BYTES = 8
 
@@ -216,6 +216,6 @@ def _convert(value: Any, type_name: str) -> bytes:
             raise LaunchError(f"{value} does not fit in a `.{type}`") from None
     if not is_whole and not float(value).is_integer():
         raise LaunchError(f"{value} is not a whole number, but the parameter is `.{type}`")
-    if not -(1 << type.bits - 1) <= (number := int(value)) < 1 << type.bits - type.is_signed:
+    if not -(1 << (type.bits - 1)) <= (number := int(value)) < (1 << (type.bits - type.is_signed)):
         raise LaunchError(f"{value} does not fit in a `.{type}`")
     return (number % (1 << type.bits)).to_bytes(type.size, "little")

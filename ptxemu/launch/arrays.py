@@ -11,8 +11,8 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from ptxemu.errors import LaunchError
-from ptxemu.machine.memory.allocations import Allocation, host_address
+from ptxemu.base.errors import LaunchError
+from ptxemu.runtime.allocations import Allocation, host_address
 
 
 class Pointer:

@@ -12,17 +12,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from ptxemu.assembler.matching import candidates
 from ptxemu.assembler.targets import NEWEST_KNOWN_VERSION
-from ptxemu.chips import chip_named
-from ptxemu.dtypes import dtype_of, is_floating, is_raw
-from ptxemu.errors import Error, LaunchError
+from ptxemu.base.errors import Error, LaunchError, located
+from ptxemu.base.options import check_type
+from ptxemu.base.source import Source
+from ptxemu.isa.dtypes import dtype_of, is_floating, is_raw
 from ptxemu.isa.signature import Slot, Syntax
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import default_float_mode
 from ptxemu.launch.kernel import Kernel, executable_of
 from ptxemu.launch.module import assemble
-from ptxemu.options import check_type
-from ptxemu.source import Source
+from ptxemu.model.chips import chip_named
 from ptxemu.syntax import nodes, parse
 
 _BLOCK = 256
@@ -69,7 +69,7 @@ def wrap(code: str, given: Sequence[str], target: str) -> Snippet:
         if errors:
             raise errors[0]
     function = tree.statements[0]
-    assert isinstance(function, nodes.Function) and function.body
+    assert isinstance(function, nodes.FunctionDeclaration) and function.body
     types: dict[str, PtxType] = {}
     results: dict[str, PtxType] = {}
     needed = []
@@ -124,7 +124,7 @@ def _pointing_into(code: str, text: str) -> Iterator[None]:
         elif error.line == 1 and error.column:
             error.column = max(1, error.column - text.find(f" {code}\n") - 1)
         error.file = None
-        error._locate(source)
+        located(error, source)
         raise
 
 
@@ -134,7 +134,7 @@ def _key(register: str) -> str:
 
 def _uses(block: nodes.Block) -> Iterator[tuple[str, Slot]]:
     """Each use of a register that is not declared, an instruction's reads before its writes."""
-    variables = [node for node in block.statements if isinstance(node, nodes.Variable)]
+    variables = [node for node in block.statements if isinstance(node, nodes.VariableDeclaration)]
     names = {each.name for each in variables if each.range_size is None} | {*SPECIAL_REGISTERS, "WARP_SZ"}
     ranges = {each.name for each in variables if each.range_size is not None}
     for name, slot in _all_uses(block):
@@ -196,8 +196,8 @@ def _converted(name: str, value: ArrayLike, type: PtxType) -> NDArray[Any]:
             # NumPy reads a list as floats if some of its integers need a u64 and others do not.
             array = np.array(value, object)
             whole = all(isinstance(item, int | np.integer) for item in array.flat)
-        lowest = 0 if type.kind == "pred" else -(1 << type.bits - 1)
-        if array.size and (not whole or array.min() < lowest or int(array.max()) >> type.bits > 0):
+        lowest = 0 if type.kind == "pred" else -(1 << (type.bits - 1))
+        if array.size and (not whole or array.min() < lowest or (int(array.max()) >> type.bits) > 0):
             raise LaunchError(f"the values of `{name}` are not all `.{type}` integers", parameter=name)
         if array.dtype.hasobject:
             array = np.array([int(item) % (1 << 64) for item in array.flat], np.uint64).reshape(array.shape)

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 from ptxemu.assembler import linker
 from ptxemu.assembler.modules import ModuleAssembler
-from ptxemu.assembler.symbols import Function
-from ptxemu.chips import Chip
+from ptxemu.assembler.symbols import FunctionSymbol
+from ptxemu.base.source import KernelNames
+from ptxemu.engine.loaded import Loaded
 from ptxemu.launch.arguments import Parameter
 from ptxemu.launch.storage import Storage
-from ptxemu.machine.program import Program
-from ptxemu.source import Entry
+from ptxemu.model.chips import Chip
+from ptxemu.model.program import Program
 
 if TYPE_CHECKING:
     from ptxemu.launch.module import Module
@@ -21,10 +22,11 @@ if TYPE_CHECKING:
 class Executable:
     """`entry` has the names that its author used, if it was compiled from another language."""
 
-    def __init__(self, module: Module, function: Function, entry: Entry | None) -> None:
+    def __init__(self, module: Module, function: FunctionSymbol, entry: KernelNames | None) -> None:
         self.module, self.function = module, function
         self.name = entry.name if entry else function.name
         self._written_names = entry.parameters if entry else ()
+        self._loaded: dict[tuple[Chip, bool], Loaded] = {}
 
     @property
     def assembly(self) -> ModuleAssembler:
@@ -46,6 +48,11 @@ class Executable:
     def link(self, *, fmad: bool = False) -> Program:
         """Its warp program. This is where a kernel that can reach an unsupported instruction is refused."""
         return self._contracted_program if fmad else self._program
+
+    def loaded(self, chip: Chip, *, fmad: bool) -> Loaded:
+        if (chip, fmad) not in self._loaded:
+            self._loaded.setdefault((chip, fmad), Loaded(self.link(fmad=fmad).on(chip)))
+        return self._loaded[chip, fmad]
 
     def compiled_for(self, chip: Chip) -> Executable:
         """Itself, unless it came from a language that is compiled anew for each chip."""

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from ptxemu.base.options import check_type
 from ptxemu.launch.arguments import Parameter
 from ptxemu.launch.executable import Executable
 from ptxemu.launch.preparation import Options, prepare
 from ptxemu.launch.shapes import ShapeLike
-from ptxemu.machine.host.execution import Execution
 from ptxemu.observers.sanitizer.options import Checks
-from ptxemu.options import check_type
+from ptxemu.runtime.execution import Execution
 
 if TYPE_CHECKING:
     from ptxemu.observers.profile.table import Profile
@@ -66,9 +66,9 @@ class Kernel:
         options = Options(
             shared_mem, cluster, cooperative, sanitize, profile, trace, chip, fmad, threads, seed, max_steps
         )
-        with prepare(self._executable, grid, block, args, options) as execution:
-            execution.run()
-        return result_of(execution, options)
+        with prepare(self._executable, grid, block, args, options) as runner:
+            runner.run()
+        return result_of(runner.execution, options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         module = self._executable.module
@@ -89,5 +89,5 @@ def result_of(execution: Execution, options: Options) -> Result:
         return Result(execution.printed, execution.warnings)
     from ptxemu.observers.profile.counting import Profiler
 
-    profile = execution.observer(Profiler).profile
+    profile = execution.attached(Profiler).profile
     return Result(execution.printed, execution.warnings, profile.counters, profile)

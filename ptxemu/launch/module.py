@@ -10,15 +10,15 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ptxemu.assembler.modules import ModuleAssembler
-from ptxemu.errors import LaunchError, did_you_mean
-from ptxemu.garbage import collector_paused
+from ptxemu.base.errors import LaunchError, did_you_mean
+from ptxemu.base.garbage import collector_paused
+from ptxemu.base.options import check_type
+from ptxemu.base.source import Source
 from ptxemu.jit import default_float_mode
 from ptxemu.launch.executable import Executable
 from ptxemu.launch.kernel import Kernel
 from ptxemu.launch.storage import Storage
-from ptxemu.machine.memory.heap import Heap
-from ptxemu.options import check_type
-from ptxemu.source import Source
+from ptxemu.runtime.heap import Heap
 from ptxemu.syntax import decode_source, read_source
 
 
@@ -31,7 +31,7 @@ def load_source(path: str | os.PathLike[str]) -> Source:
     source = read_source(path)
     if not source.name.lower().endswith((".cu", ".cuh")):
         return source
-    from ptxemu.cuda.source import compile_source
+    from ptxemu.launch.cuda.source import compile_source
 
     return compile_source(source)
 

@@ -11,22 +11,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ptxemu.assembler.targets import Target
-from ptxemu.chips import H100, Chip, chip_named
-from ptxemu.errors import LaunchError
-from ptxemu.fusion.fuser import fuser_for
+from ptxemu.base.errors import LaunchError
+from ptxemu.base.options import check_type, whole_number
+from ptxemu.engine.observer import Observer
+from ptxemu.engine.runner import Runner
 from ptxemu.jit import default_float_mode
 from ptxemu.launch import shapes
 from ptxemu.launch.arguments import pass_arguments
 from ptxemu.launch.executable import Executable
 from ptxemu.launch.shapes import ShapeLike
-from ptxemu.machine.host.execution import Configuration, Execution
-from ptxemu.machine.host.residents import Shape
-from ptxemu.machine.memory.allocations import Allocation, Memory
-from ptxemu.machine.memory.spaces import RESERVED_SHARED_BYTES
-from ptxemu.machine.observer import Observer
-from ptxemu.machine.state import WARP_SIZE
+from ptxemu.model.chips import H100, Chip, chip_named
+from ptxemu.model.spaces import RESERVED_SHARED_BYTES
+from ptxemu.model.state import WARP_SIZE, Shape
 from ptxemu.observers.sanitizer.options import Checks
-from ptxemu.options import check_type, whole_number
+from ptxemu.runtime.allocations import Allocation, Memory
+from ptxemu.runtime.execution import Configuration
 
 if TYPE_CHECKING:
     from ptxemu.observers.trace.request import Trace
@@ -71,17 +70,17 @@ def prepare(
     args: Sequence[Any],
     options: Options,
     observers: Sequence[Observer] = (),
-) -> Execution:
+) -> Runner:
     """`observers` come before those that the options ask for."""
     for name in "cooperative", "profile", "fmad":
         check_type(name, getattr(options, name), int | np.bool_, "True or False")
     chip = chip_named(options.chip)
     executable = executable.compiled_for(chip)
-    program, directives = executable.link(fmad=options.fmad), executable.function.directives
+    loaded, directives = executable.loaded(chip, fmad=bool(options.fmad)), executable.function.directives
     _check_target(executable.assembly.target, chip)
     grid, block = shapes.grid_shape(grid), shapes.block_shape(block, directives)
     dynamic_shared_bytes = whole_number("shared_mem", options.shared_mem, 0)
-    _check_room(chip, grid, block, program.shared_bytes(dynamic_shared_bytes), options.cooperative)
+    _check_room(chip, grid, block, loaded.program.shared_bytes(dynamic_shared_bytes), options.cooperative)
 
     memory = executable.storage.new_memory()
     pass_arguments(executable.parameters, args, memory)
@@ -96,9 +95,8 @@ def prepare(
         max_steps=None if options.max_steps is None else whole_number("max_steps", options.max_steps, 1),
         grid_workspace=_grid_workspace(memory) if options.cooperative else 0,
     )
-    execution = Execution(program.on(chip), configuration, memory, [*observers, *_observers(executable, options)])
-    execution.tuner = fuser_for(execution)
-    return execution
+    everyone = [*observers, *_observers(executable, options)]
+    return Runner(loaded, configuration, memory, executable.storage.heap, everyone)
 
 
 def _check_target(target: Target, chip: Chip) -> None:

@@ -6,10 +6,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ptxemu.chips import Chip
-from ptxemu.errors import LaunchError
-from ptxemu.machine.host.residents import Shape
-from ptxemu.options import whole_number
+from ptxemu.base.errors import LaunchError
+from ptxemu.base.options import whole_number
+from ptxemu.model.chips import Chip
+from ptxemu.model.state import Shape
 
 ShapeLike = int | Sequence[int]
 Directives = Mapping[str, Sequence[Any]]

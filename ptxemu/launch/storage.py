@@ -5,11 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from ptxemu.assembler.modules import ModuleAssembler
-from ptxemu.assembler.symbols import Variable
-from ptxemu.machine.host.residents import zeroed_pages
-from ptxemu.machine.memory.allocations import Allocation, Bytes, Memory
-from ptxemu.machine.memory.heap import Heap
-from ptxemu.machine.memory.spaces import CONST_SLOT, SLOT_BITS, Space
+from ptxemu.assembler.symbols import VariableSymbol
+from ptxemu.model.spaces import CONST_SLOT, SLOT_BITS, Space
+from ptxemu.runtime.allocations import Allocation, Bytes, Memory, zeroed_pages
+from ptxemu.runtime.heap import Heap
 
 _LAZY_FROM_BYTES = 1 << 20
 
@@ -23,7 +22,7 @@ class Storage:
         self._parent = parent
         self._copied: list[tuple[Bytes, Bytes]] = []
         inherited = {_identity(each): contents for each, contents in parent.contents.items()} if parent else {}
-        self.contents: dict[Variable, Bytes] = {}
+        self.contents: dict[VariableSymbol, Bytes] = {}
         self._allocations = {CONST_SLOT: Allocation.of("constant memory", constants, writable=False)}
         for variable in module.variables:
             shared = inherited.get(_identity(variable)) if parent else None
@@ -50,13 +49,13 @@ class Storage:
 
     def new_memory(self) -> Memory:
         self.follow_parent()
-        memory = Memory(self.heap)
+        memory = Memory()
         for slot, allocation in (*self._allocations.items(), *self.heap.allocations()):
             memory.add(allocation, slot)
         return memory
 
 
-def _identity(variable: Variable) -> tuple[object, ...]:
+def _identity(variable: VariableSymbol) -> tuple[object, ...]:
     return variable.name, variable.space, variable.size, bytes(variable.initial)
 
 

@@ -13,12 +13,12 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from ptxemu.errors import LaunchError, did_you_mean
+from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.launch.arguments import Descriptor
 from ptxemu.launch.arrays import as_array
-from ptxemu.machine.asynchronous import tensor_maps
-from ptxemu.machine.asynchronous.tensor_maps import ELEMENT_SIZES, ELEMENTS, MAX_RANK, SWIZZLES, Geometry, Record, Rule
-from ptxemu.machine.memory.allocations import Memory
+from ptxemu.model import tensor_maps
+from ptxemu.model.tensor_maps import ELEMENT_SIZES, ELEMENTS, MAX_RANK, SWIZZLES, MapRecord, Rule, TensorGeometry
+from ptxemu.runtime.allocations import Memory
 
 _LARGEST_BOX = 228 << 10
 _BY_DTYPE = {"int32": "s32", "int64": "s64", "float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
@@ -60,7 +60,7 @@ class TensorMap(Descriptor):
                 raise _error(f"a tensor of rank {len(dims)} needs {wanted} in `{name}`, not {len(given)}")
         if not isinstance(swizzle, int | np.integer) or swizzle not in SWIZZLES:
             raise _error(f"the swizzle must be 0, 32, 64 or 128 bytes, not {swizzle!r}")
-        self._geometry = Geometry(code, size, dims, strides, box, int(swizzle), bool(nan_fill))
+        self._geometry = TensorGeometry(code, size, dims, strides, box, int(swizzle), bool(nan_fill))
         _enforce(tensor_maps.rules(self._geometry))
         if (box_bytes := math.prod(box) * size) > _LARGEST_BOX:
             raise _error(f"the box is {box_bytes} bytes, but a multiprocessor has {_LARGEST_BOX} of shared memory")
@@ -70,7 +70,7 @@ class TensorMap(Descriptor):
         return [self._memory]
 
     def _encode(self, address_of: Callable[[NDArray[Any]], int], memory: Memory) -> bytes:
-        geometry, record = self._geometry, Record.ctype()
+        geometry, record = self._geometry, MapRecord.ctype()
         rank, record.global_address = len(geometry.dims), address_of(self._memory)
         _enforce([tensor_maps.address_rule(record.global_address)])
         record.rank, record.elemtype, record.fill_mode = rank - 1, geometry.element, geometry.nan_fill

@@ -10,19 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxemu.errors import LaunchError, did_you_mean
+from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.launch.arguments import Descriptor
 from ptxemu.launch.arrays import as_array
-from ptxemu.machine.memory.allocations import Memory, host_address
-from ptxemu.machine.texture_unit.images import (
-    AXES,
-    CHANNELS,
-    FIRST_HANDLE,
-    MAX_FILTERED_WIDTH,
-    Addressing,
-    Geometry,
-    Image,
-)
+from ptxemu.model.images import AXES, CHANNELS, FIRST_HANDLE, MAX_FILTERED_WIDTH, Addressing, Geometry, Image
+from ptxemu.runtime.allocations import Memory, host_address
 
 _FORMATS = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float16", "float32")
 _FILTERS = ("point", "linear")
@@ -198,7 +190,7 @@ def _border_texel(colour: Any, dtype: np.dtype[Any], normalized: bool) -> list[i
     is_list = isinstance(values, list | tuple) and len(values) == CHANNELS
     if not is_list or not all(isinstance(value, numbers.Real) for value in values):
         raise LaunchError(f"`border` must be {CHANNELS} numbers, not {colour!r}")
-    mask = (1 << 8 * dtype.itemsize) - 1
+    mask = (1 << (8 * dtype.itemsize)) - 1
     if dtype.kind != "f" and not normalized:
         if not all(-(2**31) <= value < 2**32 and value == int(value) for value in values):
             raise LaunchError(f"`border` must be 32-bit integers for a texture read as {dtype}, not {colour!r}")

@@ -1,5 +1,5 @@
-"""The GPU around the instructions.
+"""The GPU's behaviour. Everything here emits code, and nothing here runs during a launch.
 
-Start with `state`, the records of a running launch, and `warp`, which is what an instruction sees of them. `handlers`
-turns the instructions of a `program` into native code, and `control/scheduler` runs that.
+Start with `model/state.py`, the records of a running launch, and `warp`, which is what an instruction sees of them.
+`handlers` turns an instruction into native code, and `control/scheduler` is the loop that runs that.
 """

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple, Protocol
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, U32, Type, Value, otherwise, when, where
-from ptxemu.machine.memory.spaces import Address
-from ptxemu.machine.observer import Observers
-from ptxemu.machine.program import Binding, Form, OperandKind, Style
-from ptxemu.machine.state import WARP_SIZE, Step, WarpState
-from ptxemu.machine.warp import Lanes, Trait, Warp, lane_set
+from ptxemu.machine.hooks import HookSet, WatchedWarp
+from ptxemu.machine.lanes import Lanes, lane_set
+from ptxemu.machine.warp import Warp
+from ptxemu.model.program import Binding, Form, OperandKind, Style
+from ptxemu.model.spaces import Address
+from ptxemu.model.state import WARP_SIZE, Step, WarpState
+from ptxemu.model.traits import Trait
 
 
 class Handler(NamedTuple):
@@ -23,19 +25,19 @@ class Handler(NamedTuple):
 
 
 @functools.cache
-def handler(form: Form, observers: Observers) -> Handler:
+def handler(form: Form, hooks: HookSet) -> Handler:
     traits: set[Hashable] = set()
 
     def body(state: WarpState, step: Step) -> Step:
         frame = state.frame
         mask = state.active & (jit.load(frame.pointer + step.guard, U32) ^ step.guard_flip)
-        warp = Warp(state, frame, step, mask, form, observers)
-        for observer in observers:
-            observer.before(warp)
+        warp = Warp(state, frame, step, mask, form, hooks)
+        for hook in hooks:
+            hook.before(warp)
         with when(mask != 0):
             execute(warp, FrameOperands(warp))
-        for observer in observers:
-            observer.after(warp)
+        for hook in hooks:
+            hook.after(warp)
         traits.update(warp.traits)
         return Step(warp.next_step.value)
 
@@ -73,7 +75,7 @@ def execute(warp: Warp, operands: Operands) -> None:
     operands.write(writes)
 
 
-def fetch(warp: Warp, operands: Operands, index: int) -> Lanes:
+def fetch(warp: WatchedWarp, operands: Operands, index: int) -> Lanes:
     kind = warp.form.kinds[index]
     terms = []
     if kind.register:
@@ -107,7 +109,7 @@ def write_register(pointer: Value, value: Lanes, mask: Value | None = None) -> N
 class FrameOperands:
     """Operands as a handler finds them: through the step's table, in the frame."""
 
-    def __init__(self, warp: Warp) -> None:
+    def __init__(self, warp: WatchedWarp) -> None:
         self._warp = warp
 
     def pointer(self, index: Value | int) -> Value:

@@ -2,11 +2,11 @@
 
 from ptxemu import jit
 from ptxemu.jit import U8, U32, U64, Value, Variable, where
-from ptxemu.machine.memory.spaces import FIRST_GLOBAL_SLOT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
-from ptxemu.machine.observer import Access
-from ptxemu.machine.program import Form
-from ptxemu.machine.state import WARP_SIZE
-from ptxemu.machine.warp import LANE, Lanes, lane_set
+from ptxemu.machine.hooks import Access
+from ptxemu.machine.lanes import LANE, Lanes, lane_set
+from ptxemu.model.program import Form
+from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
+from ptxemu.model.state import WARP_SIZE
 
 BANKS = 32
 BANK_BYTES = 4
@@ -40,14 +40,14 @@ def in_shared(access: Access) -> tuple[Lanes, Value] | None:
     """Shared addresses and the lanes that use them, unless the access cannot be to shared memory."""
     space, at = access.address.space, access.address.value.broadcast(WARP_SIZE)
     if space is Space.GENERIC:
-        return (at - WINDOW_BASES[Space.SHARED]).to(U32), access.mask & lane_set(at >> SLOT_BITS == SHARED_SLOT)
+        return (at - WINDOW_BASES[Space.SHARED]).to(U32), access.mask & lane_set((at >> SLOT_BITS) == SHARED_SLOT)
     return (at, access.mask) if space in (Space.SHARED, Space.CLUSTER) else None
 
 
 def in_global(access: Access) -> tuple[Lanes, Value] | None:
     space, at = access.address.space, access.address.value.broadcast(WARP_SIZE)
     if space is Space.GENERIC:
-        return at, access.mask & lane_set(at >> SLOT_BITS >= FIRST_GLOBAL_SLOT)
+        return at, access.mask & lane_set((at >> SLOT_BITS) >= FIRST_GLOBAL_SLOT)
     return (at, access.mask) if space is Space.GLOBAL else None
 
 
@@ -91,12 +91,12 @@ def sectors(addresses: Lanes, mask: Value, width: int) -> tuple[Value, Value]:
 def _paired(addresses: Lanes, mask: Value, distance: int) -> Value:
     """Whether every lane i has the address of lane i xor `distance`, where both take part."""
     partners = [lane ^ distance for lane in range(WARP_SIZE)]
-    return mask & lane_set(jit.from_bitmask(mask)[partners] & (addresses != addresses[partners])) == 0
+    return (mask & lane_set(jit.from_bitmask(mask)[partners] & (addresses != addresses[partners]))) == 0
 
 
 def _first_to_use(keys: Lanes, mask: Value) -> Value:
     """The lanes of `mask` whose key no lower one has."""
     each, repeats = jit.Array(jit.spill(keys), keys.type), Variable(jit.constant(0, U32))
     with jit.for_each_bit(mask) as lane:
-        repeats.value |= lane_set(keys == each[lane]) & -2 << lane
+        repeats.value |= lane_set(keys == each[lane]) & (-2 << lane)
     return mask & ~repeats.value

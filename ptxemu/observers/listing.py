@@ -2,9 +2,9 @@
 
 import re
 
-from ptxemu.machine.origins import OriginalFiles
-from ptxemu.machine.program import Instruction
-from ptxemu.source import Source, printable
+from ptxemu.base.source import Source, printable
+from ptxemu.model.program import Instruction
+from ptxemu.runtime.quoting import OriginalFiles
 
 _COMMENT_OR_END = re.compile(r"//[^\n]*|/\*.*?\*/|;", re.DOTALL)
 

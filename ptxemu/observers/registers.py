@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxemu.dtypes import dtype_of
+from ptxemu.isa.dtypes import dtype_of
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import BOOL
-from ptxemu.machine.program import Binding, Instruction, Program, Register
-from ptxemu.machine.state import WARP_SIZE
+from ptxemu.model.program import Binding, Instruction, Program, Register
+from ptxemu.model.state import WARP_SIZE
 
 
 class RegisterTypes:

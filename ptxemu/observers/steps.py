@@ -4,16 +4,16 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from ptxemu.errors import LaunchError
+from ptxemu.base.errors import LaunchError
 from ptxemu.jit import Value
-from ptxemu.machine.host.residents import Shape
-from ptxemu.machine.program import Flow
-from ptxemu.machine.warp import Warp
+from ptxemu.machine.hooks import WatchedWarp
+from ptxemu.model.program import Flow
+from ptxemu.model.state import Shape
 
 BlockLike = int | Sequence[int]
 
 
-def lanes_taking_part(warp: Warp) -> Value:
+def lanes_taking_part(warp: WatchedWarp) -> Value:
     """Before a step: the lanes whose guard is true. A branch's guard is its condition, so there it is the path."""
     return warp.state.active if warp.form.flow is Flow.BRANCH else warp.mask
 

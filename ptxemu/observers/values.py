@@ -12,7 +12,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from ptxemu.machine.state import WARP_SIZE
+from ptxemu.model.state import WARP_SIZE
 
 LARGEST_DECIMAL_BITS = 0xFFFF
 """Above this, plain bits read better in hexadecimal."""

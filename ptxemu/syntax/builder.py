@@ -9,8 +9,8 @@ import re
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ptxemu.errors import AssemblyError
-from ptxemu.source import Position
+from ptxemu.base.errors import AssemblyError
+from ptxemu.base.source import Position
 from ptxemu.syntax import constants, nodes
 from ptxemu.syntax.constants import Constant
 from ptxemu.syntax.lexer import Token
@@ -33,7 +33,7 @@ class Heading(NamedTuple):
     """A function short of its body. `at` is where the heading starts, while the function's is its name."""
 
     at: Position
-    function: nodes.Function
+    function: nodes.FunctionDeclaration
 
 
 class _Qualifiers(NamedTuple):
@@ -124,8 +124,8 @@ class _Modules:
 
 
 class _Functions:
-    def function(self, parts: Parts) -> nodes.Function:
-        function: nodes.Function = parts[0].function
+    def function(self, parts: Parts) -> nodes.FunctionDeclaration:
+        function: nodes.FunctionDeclaration = parts[0].function
         if isinstance(parts[1], nodes.Block):
             function.body = parts[1]
         return function
@@ -139,22 +139,24 @@ class _Functions:
             raise AssemblyError("a kernel cannot return a value", function.results[0].at, hint=hint)
         return Heading((linkage or keyword).at, function)
 
-    def signature(self, parts: Parts) -> nodes.Function:
+    def signature(self, parts: Parts) -> nodes.FunctionDeclaration:
         results, name, parameters, directives = parts
-        return nodes.Function(name.at, "func", name.text, (), results or (), parameters or (), directives or (), None)
+        return nodes.FunctionDeclaration(
+            name.at, "func", name.text, (), results or (), parameters or (), directives or (), None
+        )
 
-    def prototype(self, parts: Parts) -> nodes.Function:
+    def prototype(self, parts: Parts) -> nodes.FunctionDeclaration:
         label, _, _, signature, _ = parts
-        function: nodes.Function = signature
+        function: nodes.FunctionDeclaration = signature
         if function.name != "_":
             raise AssemblyError("a `.callprototype` has `_` in place of a function's name", function.at)
         return replace(function, at=label.at, kind="callprototype", name=label.text)
 
-    def parameter_list(self, parts: Parts) -> tuple[nodes.Variable, ...]:
+    def parameter_list(self, parts: Parts) -> tuple[nodes.VariableDeclaration, ...]:
         _, parameters, _ = parts
         return tuple(parameters or ())
 
-    def parameter(self, parts: Parts) -> nodes.Variable:
+    def parameter(self, parts: Parts) -> nodes.VariableDeclaration:
         qualifiers, variable = parts
         return _qualified(qualifiers, variable)
 
@@ -192,7 +194,7 @@ class _Functions:
 
 
 class _Variables:
-    def declaration(self, parts: Parts) -> list[nodes.Variable]:
+    def declaration(self, parts: Parts) -> list[nodes.VariableDeclaration]:
         qualifiers, variables, _ = parts
         for variable in variables:
             if variable.name == "_":
@@ -223,13 +225,13 @@ class _Variables:
         word: Token = parts[0]
         return word.text[1:]
 
-    def declarator(self, parts: Parts) -> nodes.Variable:
+    def declarator(self, parts: Parts) -> nodes.VariableDeclaration:
         name, dimensions, *_, initializer = parts
-        return nodes.Variable(name.at, name.text, (), dimensions=dimensions or (), initializer=initializer)
+        return nodes.VariableDeclaration(name.at, name.text, (), dimensions=dimensions or (), initializer=initializer)
 
-    def register_range(self, parts: Parts) -> nodes.Variable:
+    def register_range(self, parts: Parts) -> nodes.VariableDeclaration:
         name, _, size, _ = parts
-        return nodes.Variable(name.at, name.text, (), range_size=_whole_number(size))
+        return nodes.VariableDeclaration(name.at, name.text, (), range_size=_whole_number(size))
 
     def dimensions(self, parts: Parts) -> tuple[int | None, ...]:
         return tuple(size and constants.integer_value(size, "an array's size") for size in parts[1::3])
@@ -378,6 +380,6 @@ def _directive(keyword: Token, arguments: tuple[int | str, ...]) -> nodes.Direct
     return nodes.Directive(keyword.at, keyword.text[1:], arguments)
 
 
-def _qualified(qualifiers: _Qualifiers, variable: nodes.Variable) -> nodes.Variable:
+def _qualified(qualifiers: _Qualifiers, variable: nodes.VariableDeclaration) -> nodes.VariableDeclaration:
     variable.qualifiers, variable.align = qualifiers.words, qualifiers.align
     return variable

@@ -12,9 +12,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ptxemu.errors import AssemblyError
-from ptxemu.limits import MAX_NUMBER_LENGTH
-from ptxemu.source import Position
+from ptxemu.base.errors import AssemblyError
+from ptxemu.base.limits import MAX_NUMBER_LENGTH
+from ptxemu.base.source import Position
 from ptxemu.syntax.lexer import Token
 from ptxemu.syntax.nodes import Float, Integer
 
@@ -162,9 +162,9 @@ def _integer_binary(left: Integer, symbol: Token, right: Integer) -> Integer:
         case "||":
             return Integer(at, int(a != 0 or b != 0))
         case "<<":
-            return _wrapped(at, left.value << b % 64, left.unsigned)
+            return _wrapped(at, left.value << (b % 64), left.unsigned)
         case ">>":
-            return _wrapped(at, left.value >> b % 64, left.unsigned)
+            return _wrapped(at, left.value >> (b % 64), left.unsigned)
         case "%":
             return _wrapped(at, (a & _ALL_BITS) % (b & _ALL_BITS), unsigned=True)
         case "/":
@@ -195,7 +195,7 @@ def _float_value(constant: Constant) -> float:
 
 def _refuse_single(constant: Float) -> None:
     if constant.width == 32:
-        hint = f"write the bits of the result; the negative of this one is `0f{constant.bits ^ 1 << 31:08X}`"
+        hint = f"write the bits of the result; the negative of this one is `0f{constant.bits ^ (1 << 31):08X}`"
         raise AssemblyError("a `0f` literal cannot be part of an expression", constant.at, hint=hint)
 
 

@@ -4,10 +4,10 @@ import codecs
 import os
 import re
 
-from ptxemu.errors import AssemblyError, LaunchError, did_you_mean
-from ptxemu.limits import MAX_SOURCE_BYTES
-from ptxemu.options import check_type
-from ptxemu.source import Source
+from ptxemu.base.errors import AssemblyError, LaunchError, did_you_mean, located
+from ptxemu.base.limits import MAX_SOURCE_BYTES
+from ptxemu.base.options import check_type
+from ptxemu.base.source import Source
 
 _WHICH_TAKES_WHAT = "`ptxemu.load` takes a path; `ptxemu.assemble` takes text"
 _FROM_BINARY = "`cuobjdump -ptx FILE` prints the PTX inside, if it has any; or compile the source with `nvcc -ptx`"
@@ -66,7 +66,7 @@ def decode_source(data: bytes | str, name: str) -> Source:
     try:
         text, flaws = _clean_text(data)
     except AssemblyError as error:
-        raise error._locate(Source(name, "")) from None
+        raise located(error, Source(name, "")) from None
     return Source(name, text, tuple(f"{flaw}, which ptxas would refuse" for flaw in flaws))
 
 

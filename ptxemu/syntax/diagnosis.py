@@ -7,8 +7,8 @@ import itertools
 import re
 import unicodedata
 
-from ptxemu.errors import AssemblyError, did_you_mean
-from ptxemu.source import Position
+from ptxemu.base.errors import AssemblyError, did_you_mean
+from ptxemu.base.source import Position
 from ptxemu.syntax import nodes
 from ptxemu.syntax.builder import is_like_label
 from ptxemu.syntax.constants import malformed_number
@@ -211,7 +211,7 @@ def _outside_any_function(failure: Failure) -> Diagnosis | None:
     token = failure.token
     if failure.open_block or failure.before or not failure.in_statements:
         return None
-    functions = [statement for statement in failure.earlier or () if isinstance(statement, nodes.Function)]
+    functions = [statement for statement in failure.earlier or () if isinstance(statement, nodes.FunctionDeclaration)]
     hint = "put it in a kernel: `.entry name() { ... }`"
     if functions and functions[-1].body:
         hint = f"the `}}` on line {functions[-1].body.end.line} has already closed `{functions[-1].name}`"

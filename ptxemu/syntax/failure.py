@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ptxemu.errors import AssemblyError
-from ptxemu.source import Position, Source
+from ptxemu.base.errors import AssemblyError
+from ptxemu.base.source import Position, Source
 from ptxemu.syntax import nodes
 from ptxemu.syntax.lexer import END, Token
 

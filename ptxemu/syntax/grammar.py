@@ -6,8 +6,8 @@ import sys
 
 import lark
 
-from ptxemu import cache
-from ptxemu.resources import shipped_folder
+from ptxemu.base import cache
+from ptxemu.base.resources import shipped_folder
 from ptxemu.syntax.builder import Builder
 from ptxemu.syntax.lexer import Lexer
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from lark.lexer import TerminalDef
 
-from ptxemu.source import Position, Source
+from ptxemu.base.source import Position, Source
 
 END = "$END"
 STRAY = "STRAY"

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ptxemu.source import Position
+from ptxemu.base.source import Position
 
 # Operands
 
@@ -138,7 +138,7 @@ class Label:
 
 
 @dataclass(slots=True)
-class Variable:
+class VariableDeclaration:
     """One declared name: `.reg .b32 a, b<4>;` is two of these. `at` is the name's position.
 
     `qualifiers` is every other dotted word, in order and unchecked: linkage, space, vector, type, `ptr` and the space
@@ -179,20 +179,20 @@ class Block:
 
 
 @dataclass(slots=True)
-class Function:
+class FunctionDeclaration:
     """An `entry`, a `func` or a `callprototype` (named by its label). A declaration has no body."""
 
     at: Position
     kind: str
     name: str
     linkage: tuple[str, ...]
-    results: tuple[Variable, ...]
-    parameters: tuple[Variable, ...]
+    results: tuple[VariableDeclaration, ...]
+    parameters: tuple[VariableDeclaration, ...]
     directives: tuple[Directive, ...]
     body: Block | None
 
 
-Statement = Instruction | Label | Variable | Directive | Block | Function
+Statement = Instruction | Label | VariableDeclaration | Directive | Block | FunctionDeclaration
 
 
 @dataclass(slots=True)
@@ -203,4 +203,4 @@ class Module:
     targets: tuple[str, ...]
     target_at: Position
     address_size: int | None
-    statements: list[Variable | Directive | Function]
+    statements: list[VariableDeclaration | Directive | FunctionDeclaration]

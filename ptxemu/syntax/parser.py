@@ -6,9 +6,9 @@ from typing import Any
 
 from lark import Tree, UnexpectedToken
 
-from ptxemu.errors import AssemblyError
-from ptxemu.limits import MAX_ERRORS, MAX_NESTING
-from ptxemu.source import Position, Source
+from ptxemu.base.errors import AssemblyError, located
+from ptxemu.base.limits import MAX_ERRORS, MAX_NESTING
+from ptxemu.base.source import Position, Source
 from ptxemu.syntax import grammar, nodes
 from ptxemu.syntax.builder import Heading, LabelWithoutColonError, Statements
 from ptxemu.syntax.diagnosis import diagnose
@@ -26,7 +26,7 @@ def parse(source: Source) -> tuple[nodes.Module, list[AssemblyError]]:
     """
     parser = _Parser(source)
     module = parser.parse()
-    errors = [error._locate(source) for error in parser.errors]
+    errors = [located(error, source) for error in parser.errors]
     if module is None:
         errors[0].others = errors[1:]
         raise errors[0]

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxemu.comparison import Tolerance, describe_mismatch
+from ptxemu.harness.comparison import Tolerance, describe_mismatch
+from ptxemu.harness.recipes.elements import dtype_named
 from ptxemu.launch.arrays import as_array
-from ptxemu.recipes.elements import dtype_named
 
 
 def assert_equal(actual: Any, expected: Any, *, nan_bits: bool = False, message: str = "") -> None:

@@ -8,24 +8,22 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ptxemu.base.source import Source, printable
+from ptxemu.base.tables import in_columns
+from ptxemu.engine.observer import Observer
 from ptxemu.jit import U64, Field, Struct
 from ptxemu.launch import evaluation
 from ptxemu.launch.executable import Executable
 from ptxemu.launch.preparation import observing_every_launch
-from ptxemu.machine.memory.allocations import host_address
-from ptxemu.machine.observer import Observer
-from ptxemu.machine.program import Instruction
-from ptxemu.machine.state import ObserverSlot
-from ptxemu.machine.warp import Warp
-from ptxemu.source import Source, printable
-from ptxemu.tables import in_columns
-
-if TYPE_CHECKING:
-    from ptxemu.machine.host.execution import Execution
+from ptxemu.machine.hooks import Hooks, WatchedWarp
+from ptxemu.model.program import Instruction
+from ptxemu.model.state import ObserverSlot
+from ptxemu.runtime.allocations import host_address
+from ptxemu.runtime.execution import Execution
 
 
 class Tally(Struct):
@@ -123,8 +121,19 @@ class Coverage:
         return [_Counter(self, self._files[source])]
 
 
-class _Counter(Observer):
+class _CoverageHooks(Hooks):
     slot = ObserverSlot.COVERAGE
+
+    @classmethod
+    def before(cls, warp: WatchedWarp) -> None:
+        tally = Tally(cls.native_state(warp.launch))[warp.step.pc]
+        tally.reached += 1
+        tally.true += (warp.mask != 0).to(U64)
+        tally.false += (warp.mask != warp.state.active).to(U64)
+
+
+class _Counter(Observer):
+    hooks = _CoverageHooks
 
     def __init__(self, coverage: Coverage, file: tuple[str, int]) -> None:
         self._coverage, self._file = coverage, file
@@ -136,13 +145,6 @@ class _Counter(Observer):
     def finish(self, execution: Execution) -> None:
         pairs = zip(execution.program.instructions, self._tallies.tolist(), strict=True)
         self._coverage.merge(row for each, tally in pairs if tally[0] for row in _rows(self._file, each, *tally[:3]))
-
-    @classmethod
-    def before(cls, warp: Warp) -> None:
-        tally = Tally(cls.native_state(warp.launch))[warp.step.pc]
-        tally.reached += 1
-        tally.true += (warp.mask != 0).to(U64)
-        tally.false += (warp.mask != warp.state.active).to(U64)
 
 
 def _rows(

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from ptxemu.comparison import Tolerance, describe_mismatch
-from ptxemu.dtypes import dtype_of_variable
-from ptxemu.errors import KernelFault, LaunchError
+from ptxemu.base.errors import KernelFault, LaunchError
+from ptxemu.harness.comparison import Tolerance, describe_mismatch
+from ptxemu.isa.dtypes import dtype_of_variable
 from ptxemu.launch.kernel import Kernel, executable_of
 from ptxemu.launch.preparation import Options, prepare
 from ptxemu.launch.shapes import ShapeLike

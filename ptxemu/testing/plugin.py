@@ -9,9 +9,9 @@ from typing import Any
 
 import pytest
 
-from ptxemu.errors import Error, KernelFault
-from ptxemu.files import check_writable, replace_file
-from ptxemu.source import printable
+from ptxemu.base.errors import Error, KernelFault
+from ptxemu.base.files import check_writable, replace_file
+from ptxemu.base.source import printable
 from ptxemu.testing.coverage import Coverage
 from ptxemu.testing.ptx_files import PtxTest, read_tests
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ptxemu.errors import Error, KernelFault, with_others
+from ptxemu.base.errors import Error, KernelFault, with_others
+from ptxemu.base.source import Source, printable
+from ptxemu.harness.recipes.launch import WrittenLaunch
+from ptxemu.harness.recipes.recipe import Recipe, read_recipes
 from ptxemu.launch.module import Module, load_source
-from ptxemu.recipes.launch import Launch
-from ptxemu.recipes.recipe import Recipe, read_recipes
-from ptxemu.source import Source, printable
 
 
 class Verdict(NamedTuple):
@@ -31,11 +31,12 @@ class PtxTest:
     def run(self) -> Verdict:
         stdout, warnings = "", []
         try:
-            launch, fault = Launch(Module(self.source), self.recipe), None
-            execution = launch.prepare()
+            launch, fault = WrittenLaunch(Module(self.source), self.recipe), None
+            runner = launch.prepare()
+            execution = runner.execution
             try:
-                with execution:
-                    execution.run()
+                with runner:
+                    runner.run()
             except KernelFault as raised:
                 fault = raised
             stdout, warnings = printable(execution.printed), [*map(printable, launch.notes), *execution.warnings]

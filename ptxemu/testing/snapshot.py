@@ -9,9 +9,9 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from ptxemu.errors import LaunchError
+from ptxemu.base.errors import LaunchError
 from ptxemu.launch.arrays import as_array
-from ptxemu.machine.memory.allocations import host_address
+from ptxemu.runtime.allocations import host_address
 
 
 class _View(NamedTuple):

@@ -8,12 +8,12 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ptxemu.comparison.closeness import bits, ranks
-from ptxemu.dtypes import is_floating
-from ptxemu.errors import LaunchError
+from ptxemu.base.errors import LaunchError
+from ptxemu.harness.comparison.closeness import bits, ranks
+from ptxemu.harness.recipes.elements import dtype_named
+from ptxemu.isa.dtypes import is_floating
 from ptxemu.launch.shapes import LARGEST_BLOCK, LARGEST_GRID, THREADS_PER_BLOCK
-from ptxemu.machine.state import WARP_SIZE
-from ptxemu.recipes.elements import dtype_named
+from ptxemu.model.state import WARP_SIZE
 
 try:
     from hypothesis import strategies as st
@@ -22,7 +22,7 @@ except ImportError as error:
 
 __all__ = ["arrays", "blocks", "grids", "sizes", "values"]
 
-Shape = tuple[int, ...]
+ArrayShape = tuple[int, ...]
 
 _PALETTE = 12
 _TILE = 8
@@ -54,7 +54,7 @@ def values(
 
 def arrays(
     type: DTypeLike,
-    shape: int | Shape | st.SearchStrategy[int | Shape],
+    shape: int | ArrayShape | st.SearchStrategy[int | ArrayShape],
     *,
     min_value: float | None = None,
     max_value: float | None = None,
@@ -71,39 +71,41 @@ def sizes(max_value: int = 1024, *, min_value: int = 1, multiple_of: int = 1) ->
         raise LaunchError(f"no multiple of {multiple_of} lies from {min_value} to {max_value}")
     # Drawn as whole tiles and a remainder, so that a bug at one remainder shrinks to the fewest tiles that show it.
     fewest, most = low // _TILE, -(-high // _TILE)
-    powers = [1 << shift for shift in range(most.bit_length()) if 1 << shift > fewest]
+    powers = [1 << shift for shift in range(most.bit_length()) if (1 << shift) > fewest]
     tiles = st.integers(fewest, most) | st.sampled_from([*powers, most])
     remainders = st.sampled_from([0, 1, -1]) | st.integers(1 - _TILE // 2, _TILE // 2)
     return st.tuples(tiles, remainders).map(lambda pair: min(max(_TILE * pair[0] + pair[1], low), high) * multiple_of)
 
 
-def blocks(max_threads: int = 1024, *, dimensions: int = 1, whole_warps: bool = False) -> st.SearchStrategy[Shape]:
+def blocks(max_threads: int = 1024, *, dimensions: int = 1, whole_warps: bool = False) -> st.SearchStrategy[ArrayShape]:
     """Legal shapes of a block. Most end in a partial warp, unless `whole_warps`."""
     limits = _first(LARGEST_BLOCK, dimensions)
     return _shapes(min(max_threads, THREADS_PER_BLOCK), limits, WARP_SIZE if whole_warps else 1)
 
 
-def grids(max_blocks: int = 16, *, dimensions: int = 1) -> st.SearchStrategy[Shape]:
+def grids(max_blocks: int = 16, *, dimensions: int = 1) -> st.SearchStrategy[ArrayShape]:
     """Legal shapes of a grid."""
     return _shapes(max_blocks, _first(LARGEST_GRID, dimensions), 1)
 
 
-def _first(limits: Shape, dimensions: int) -> Shape:
+def _first(limits: ArrayShape, dimensions: int) -> ArrayShape:
     if not 1 <= dimensions <= len(limits):
         raise LaunchError(f"a shape has 1 to {len(limits)} dimensions, not {dimensions}")
     return limits[:dimensions]
 
 
 @st.composite
-def _shapes(draw: st.DrawFn, most: int, limits: Shape, x_multiple: int) -> Shape:
-    shape: Shape = ()
+def _shapes(draw: st.DrawFn, most: int, limits: ArrayShape, x_multiple: int) -> ArrayShape:
+    shape: ArrayShape = ()
     for limit in limits:
         shape += (draw(sizes(min(limit, most // math.prod(shape)), multiple_of=1 if shape else x_multiple)),)
     return shape
 
 
 @st.composite
-def _arrays(draw: st.DrawFn, elements: st.SearchStrategy[Any], shapes: st.SearchStrategy[int | Shape]) -> NDArray[Any]:
+def _arrays(
+    draw: st.DrawFn, elements: st.SearchStrategy[Any], shapes: st.SearchStrategy[int | ArrayShape]
+) -> NDArray[Any]:
     """A few values scattered everywhere, so that a wrong index shows, and a few more in places of their own."""
     shape = draw(shapes)
     palette = np.array(draw(st.lists(elements, min_size=1, max_size=_PALETTE)))
@@ -149,7 +151,7 @@ def _floats(
     anything = st.integers(_rank(low), _rank(high)).map(lambda rank: _from_rank(rank, dtype))
     choices = [small, ordinary.map(dtype.type), edges, anything, st.sampled_from([low, high])]
     if not finite and min_value is None and max_value is None:
-        all_ones = _from_rank((1 << info.bits - 1) - 1, dtype)
+        all_ones = _from_rank((1 << (info.bits - 1)) - 1, dtype)
         choices.append(st.sampled_from([*map(dtype.type, (math.inf, -math.inf, math.nan)), all_ones]))
     return st.one_of(choices)
 
@@ -170,7 +172,7 @@ def _rank(value: Any) -> int:
 
 def _from_rank(rank: int, dtype: np.dtype[Any]) -> Any:
     value = np.zeros(1, dtype)
-    bits(value)[0] = abs(rank) | (rank < 0) << 8 * dtype.itemsize - 1
+    bits(value)[0] = abs(rank) | ((rank < 0) << (8 * dtype.itemsize - 1))
     return value[0]
 
 

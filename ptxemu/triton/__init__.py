@@ -7,9 +7,9 @@ import os
 import warnings
 from typing import TYPE_CHECKING, Self
 
-from ptxemu.chips import chip_named
-from ptxemu.errors import LaunchError
+from ptxemu.base.errors import LaunchError
 from ptxemu.launch.kernel import Result
+from ptxemu.model.chips import chip_named
 from ptxemu.observers.sanitizer.options import Checks
 
 if TYPE_CHECKING:

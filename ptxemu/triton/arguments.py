@@ -7,27 +7,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxemu.errors import LaunchError, UnsupportedError
+from ptxemu.base.errors import LaunchError, UnsupportedError
 from ptxemu.launch.arguments import Descriptor
 from ptxemu.launch.tensor_map import TensorMap
-from ptxemu.machine.asynchronous.tensor_maps import ELEMENT_SIZES, ELEMENTS
-from ptxemu.machine.memory.allocations import Memory
+from ptxemu.model.tensor_maps import ELEMENT_SIZES, ELEMENTS
+from ptxemu.runtime.allocations import Memory
 
-Named = tuple[str, Any]
+NamedValue = tuple[str, Any]
 
 _FLOATS = {"fp16": np.float16, "bf16": np.float32, "fp32": np.float32, "f32": np.float32, "fp64": np.float64}
 # Triton compiles a kernel anew for pointers that are multiples of this.
 _SPECIALISED_ALIGNMENT = 16
 
 
-def flatten(signature: Mapping[str, Any], arguments: Sequence[Any], layouts: Iterable[Any]) -> list[Named]:
+def flatten(signature: Mapping[str, Any], arguments: Sequence[Any], layouts: Iterable[Any]) -> list[NamedValue]:
     """`signature` has Triton's type for each argument. `layouts` are the compiler's, for the descriptors in order."""
     remaining = iter(layouts)
     pairs = zip(signature.items(), arguments, strict=True)
     return [each for (name, type), value in pairs for each in _parameters(str(name), type, value, remaining)]
 
 
-def _parameters(name: str, type: Any, value: Any, layouts: Iterator[Any]) -> Iterator[Named]:
+def _parameters(name: str, type: Any, value: Any, layouts: Iterator[Any]) -> Iterator[NamedValue]:
     if isinstance(type, tuple):
         for index, (item_type, item) in enumerate(zip(type, value, strict=True)):
             yield from _parameters(f"{name}[{index}]", item_type, item, layouts)
@@ -44,7 +44,7 @@ def _parameters(name: str, type: Any, value: Any, layouts: Iterator[Any]) -> Ite
         yield name, value
 
 
-def _descriptor(name: str, descriptor: Any, layout: Mapping[str, Any] | None) -> Iterator[Named]:
+def _descriptor(name: str, descriptor: Any, layout: Mapping[str, Any] | None) -> Iterator[NamedValue]:
     pointer = _TensorPointer(name, descriptor.base)
     extents = [(f"{name}.{field}[{index}]", number) for field in ("shape", "strides")
                for index, number in enumerate(getattr(descriptor, field))]  # fmt: skip

@@ -13,12 +13,12 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import driver as drivers
 from triton.runtime.autotuner import Autotuner
 
-from ptxemu.chips import Chip
-from ptxemu.errors import KernelFault, LaunchError
+from ptxemu.base.errors import KernelFault, LaunchError
+from ptxemu.base.source import printable
 from ptxemu.launch.kernel import Result
 from ptxemu.launch.shapes import THREADS_PER_BLOCK
-from ptxemu.machine.state import WARP_SIZE
-from ptxemu.source import printable
+from ptxemu.model.chips import Chip
+from ptxemu.model.state import WARP_SIZE
 from ptxemu.triton.kernels import CompiledKernel, load_kernel
 
 _REGISTERS_PER_BLOCK = 1 << 16

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from triton.runtime.cache import get_cache_manager
 
-from ptxemu.errors import LaunchError
+from ptxemu.base.errors import LaunchError
+from ptxemu.base.source import KernelNames, Source
 from ptxemu.launch.kernel import Kernel, Result
 from ptxemu.launch.module import Module
-from ptxemu.machine.state import WARP_SIZE
-from ptxemu.source import Entry, Source
+from ptxemu.model.state import WARP_SIZE
 from ptxemu.triton.arguments import flatten
 
 _LONGEST_FILE_STEM = 150
@@ -46,7 +46,7 @@ class CompiledKernel:
             size = math.prod(grid) * getattr(metadata, f"{name}_size")
             named.append((name, np.zeros(size, np.uint8) if size else None))
         if self._kernel is None:
-            entry = Entry(metadata.name, metadata.name, tuple(name for name, _ in named))
+            entry = KernelNames(metadata.name, metadata.name, tuple(name for name, _ in named))
             original = Source(self._file, "") if self._file else None
             self._kernel = Module(Source(f"{metadata.name} (PTX)", self._ptx, (), original, (entry,))).kernel()
         return self._kernel(

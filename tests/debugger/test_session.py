@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import ptxemu
+from ptxemu.engine.worker import Worker
 from ptxemu.launch.kernel import executable_of
-from ptxemu.machine.host.worker import Worker
 from tests.commands import PROGRAMS
 from tests.kernels import kernel
 

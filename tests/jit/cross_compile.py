@@ -10,13 +10,13 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 import ptxemu
-from ptxemu.fusion.fuser import WHOLE
+from ptxemu.engine.fusion.fuser import WHOLE
+from ptxemu.harness.recipes.launch import WrittenLaunch
+from ptxemu.harness.recipes.recipe import read_recipes
 from ptxemu.jit import compiler, target
 from ptxemu.launch.kernel import executable_of
 from ptxemu.launch.module import source_of
 from ptxemu.launch.preparation import Options, prepare
-from ptxemu.recipes.launch import Launch
-from ptxemu.recipes.recipe import read_recipes
 from tests.commands import PROGRAMS
 from tests.kernels import kernel
 
@@ -47,8 +47,8 @@ if __name__ == "__main__":
 
     prepare(executable_of(kernel(ARITHMETIC, "")), 1, 32, (), Options())
     saxpy = ptxemu.load(PROGRAMS / "saxpy.ptx")
-    execution = Launch(saxpy, read_recipes(source_of(saxpy), Path())[0]).prepare()
-    execution.tuner.review(execution, 0)
-    execution.tuner.fuse_now(0, WHOLE)
+    runner = WrittenLaunch(saxpy, read_recipes(source_of(saxpy), Path())[0]).prepare()
+    runner.fuser.review(runner.execution, runner.worker.first_resident, 0)
+    runner.fuser.fuse_now(0, WHOLE)
     # The rest are labels within the code.
     print(*sorted(name for name in needed if not name.startswith((".", "$", "<", "_PromotedConst"))))

@@ -18,7 +18,7 @@ class Job(Struct):
 
 def run(body, left=None, right=None, out=None, context=None):
     job = Job.ctype(*(0 if array is None else array.ctypes.data for array in (left, right, out)))
-    return jit.Entry(body, Job)(context, ctypes.addressof(job))
+    return jit.EntryPoint(body, Job)(context, ctypes.addressof(job))
 
 
 def computed(function, type, left, right=0, *, result=None):
@@ -105,6 +105,7 @@ def test_a_masked_gather_does_not_follow_the_pointers_that_are_masked_off():
     assert run(body, np.array([7], np.uint32)) == 7
 
 
+@jit.callback
 def note_or_raise(log, number):
     if number == 2:
         raise ZeroDivisionError

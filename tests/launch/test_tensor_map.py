@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ptxemu
-from ptxemu.recipes.values import ValueReader
+from ptxemu.harness.recipes.values import ValueReader
 from tests.isa.test_tensor_copy import copy
 
 MATRIX = np.arange(16 * 64, dtype=np.uint16).reshape(16, 64)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ptxemu.errors import AssemblyError
+from ptxemu.base.errors import AssemblyError
 from ptxemu.syntax import decode_source, parse
 
 HEADER = ".version 8.3\n.target sm_90\n.address_size 64\n"

@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 
-from ptxemu.source import Position
+from ptxemu.base.source import Position
 from ptxemu.syntax import nodes
 from tests.syntax.parsing import FIRST_BODY_LINE, HEADER, module, operand, statements
 
@@ -63,15 +63,18 @@ def test_operand(text, expected):
         ("tex.2d .L2::128B a;", [("Instruction", "tex", ["2d", "L2::128B"], ["a"])]),
         ("fence.proxy.alias; fence.proxy .alias;", [("Instruction", "fence", ["proxy", "alias"])] * 2),
         ("call\n(r),\nf;", [("Instruction", "call", [("Parentheses", ["r"]), "f"])]),
-        ("add: mov:.reg.b32 ld;", [("Label", "add"), ("Label", "mov"), ("Variable", "ld", ["reg", "b32"])]),
-        (".reg .b32 a, b_<4>;", [("Variable", "a", ["reg", "b32"]), ("Variable", "b_", ["reg", "b32"], 4)]),
+        ("add: mov:.reg.b32 ld;", [("Label", "add"), ("Label", "mov"), ("VariableDeclaration", "ld", ["reg", "b32"])]),
+        (
+            ".reg .b32 a, b_<4>;",
+            [("VariableDeclaration", "a", ["reg", "b32"]), ("VariableDeclaration", "b_", ["reg", "b32"], 4)],
+        ),
         ("{ L: } {}", [("Block", [("Label", "L")]), ("Block",)]),
         ("T: .branchtargets A, B;", [("Directive", "branchtargets", ["A", "B"], "T")]),
         ("T: .calltargets f;", [("Directive", "calltargets", ["f"], "T")]),
         ('.pragma "nounroll";', [("Directive", "pragma", ["nounroll"])]),
         (".loc 1 2 3 ret;", [("Directive", "loc", [1, 2, 3]), ("Instruction", "ret")]),
         (".loc 1 2 3, function_name .debug_str+16, inlined_at 4 5 6", [("Directive", "loc", [1, 2, 3, 4, 5, 6])]),
-        (".extern .func f();", [("Function", "func", "f", ["extern"])]),
+        (".extern .func f();", [("FunctionDeclaration", "func", "f", ["extern"])]),
         ('@@DWARF .byte 0x2b, "x"\n# 3 "k.ptx"\n#line 4 "k.ptx"', []),
     ],
 )
@@ -84,19 +87,31 @@ def test_statements(text, expected):
     [
         (r'.file 1 "C:\k; // }\", 1339013327, 64', ("Directive", "file", [1, "C:\\k; // }\\", 1339013327, 64])),
         (".alias a, b;", ("Directive", "alias", ["a", "b"])),
-        (".tex .u64 t;", ("Variable", "t", ["tex", "u64"])),
-        (".global .attribute(.managed) .s32 g;", ("Variable", "g", ["global", "managed", "s32"])),
-        (".global .attribute(.unified(1, 2)) .f32 g;", ("Variable", "g", ["global", "unified", "f32"])),
-        (".const .align 8 .b8 a[][WARP_SZ] = {};", ("Variable", "a", ["const", "b8"], 8, [None, 32], ("Braces",))),
-        (".extern .func f\n(\n)\n.noreturn\n;", ("Function", "func", "f", ["extern"], [("Directive", "noreturn")])),
-        (".extern .func f()", ("Function", "func", "f", ["extern"])),
+        (".tex .u64 t;", ("VariableDeclaration", "t", ["tex", "u64"])),
+        (".global .attribute(.managed) .s32 g;", ("VariableDeclaration", "g", ["global", "managed", "s32"])),
+        (".global .attribute(.unified(1, 2)) .f32 g;", ("VariableDeclaration", "g", ["global", "unified", "f32"])),
+        (
+            ".const .align 8 .b8 a[][WARP_SZ] = {};",
+            ("VariableDeclaration", "a", ["const", "b8"], 8, [None, 32], ("Braces",)),
+        ),
+        (
+            ".extern .func f\n(\n)\n.noreturn\n;",
+            ("FunctionDeclaration", "func", "f", ["extern"], [("Directive", "noreturn")]),
+        ),
+        (".extern .func f()", ("FunctionDeclaration", "func", "f", ["extern"])),
         (
             ".entry k { .param .u32 n; }",
-            ("Function", "entry", "k", ("Block", [("Variable", "n", ["param", "u32"])])),
+            ("FunctionDeclaration", "entry", "k", ("Block", [("VariableDeclaration", "n", ["param", "u32"])])),
         ),
         (
             '.entry k() .maxntid 8, 4 .pragma "x"; {}',
-            ("Function", "entry", "k", [("Directive", "maxntid", [8, 4]), ("Directive", "pragma", ["x"])], ("Block",)),
+            (
+                "FunctionDeclaration",
+                "entry",
+                "k",
+                [("Directive", "maxntid", [8, 4]), ("Directive", "pragma", ["x"])],
+                ("Block",),
+            ),
         ),
     ],
 )
@@ -130,10 +145,10 @@ def test_header():
 def test_results_and_parameters():
     text = ".weak .func (.reg .b32 r) f(.param .align 16 .b8 s[32], .param .u64 .ptr .global .align 1 p) {}"
     (function,) = module(HEADER + text).statements
-    assert shape(function.results) == [("Variable", "r", ["reg", "b32"])]
+    assert shape(function.results) == [("VariableDeclaration", "r", ["reg", "b32"])]
     assert shape(function.parameters) == [
-        ("Variable", "s", ["param", "b8"], 16, [32]),
-        ("Variable", "p", ["param", "u64", "ptr", "global"]),
+        ("VariableDeclaration", "s", ["param", "b8"], 16, [32]),
+        ("VariableDeclaration", "p", ["param", "u64", "ptr", "global"]),
     ]
 
 

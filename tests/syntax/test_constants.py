@@ -2,7 +2,7 @@
 
 import pytest
 
-from ptxemu.limits import MAX_NUMBER_LENGTH
+from ptxemu.base.limits import MAX_NUMBER_LENGTH
 from ptxemu.syntax.nodes import Float, Integer
 from tests.syntax.parsing import all_errors, kernel, operand
 

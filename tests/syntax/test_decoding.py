@@ -2,8 +2,8 @@ import codecs
 
 import pytest
 
-from ptxemu.errors import AssemblyError, LaunchError
-from ptxemu.limits import MAX_SOURCE_BYTES
+from ptxemu.base.errors import AssemblyError, LaunchError
+from ptxemu.base.limits import MAX_SOURCE_BYTES
 from ptxemu.syntax import decode_source, parse, read_source
 from tests.syntax.parsing import kernel, module
 

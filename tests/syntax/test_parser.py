@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from ptxemu.limits import MAX_ERRORS, MAX_NESTING
+from ptxemu.base.limits import MAX_ERRORS, MAX_NESTING
 from ptxemu.syntax import nodes
 from tests.syntax.parsing import HEADER, all_errors, fatal_error, kernel, parse_text, statements
 

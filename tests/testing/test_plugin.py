@@ -56,7 +56,7 @@ def test_a_broken_kernel_fails_with_its_report_and_no_traceback(scratch):
     assert "from test_saxpy.py:15, in test_doubling" in output
     assert "x=array([0.], dtype=float32)" in output
     assert "test_typo.ptx:1:1: error: in a launch comment" in output
-    assert "execution.py" not in output
+    assert "runner.py" not in output
 
 
 def test_it_is_inert_elsewhere(scratch):

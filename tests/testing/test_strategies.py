@@ -6,7 +6,7 @@ from hypothesis import find, given, settings
 from hypothesis import strategies as st
 
 from ptxemu import LaunchError
-from ptxemu.dtypes import dtype_of
+from ptxemu.isa.dtypes import dtype_of
 from ptxemu.isa.types import TYPES
 from ptxemu.testing import strategies
 

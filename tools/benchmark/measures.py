@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 import ptxemu
-from ptxemu.resources import shipped_folder
+from ptxemu.base.resources import shipped_folder
 from tools.benchmark.workloads import WORKLOADS, Array, Run, Workload
 
 _BY_NAME = {workload.name: workload for workload in WORKLOADS}

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ptxemu
-from ptxemu.resources import shipped_folder
+from ptxemu.base.resources import shipped_folder
 
 Array = NDArray[Any]
 Run = Callable[[], object]

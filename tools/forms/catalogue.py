@@ -7,9 +7,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ptxemu.assembler.targets import NEWEST_KNOWN_VERSION, Target
+from ptxemu.base.source import Position
 from ptxemu.isa.declaration import DECLARATIONS, Declaration, Since, parameter_names
 from ptxemu.isa.signature import Syntax
-from ptxemu.source import Position
 
 LEFT_OUT = {
     "they only steer": "bra brx call ret exit trap brkpt",

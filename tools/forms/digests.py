@@ -42,7 +42,7 @@ def _digest(arrays):
 
 @functools.cache
 def _gpu():
-    from ptxemu.gpu import Gpu
+    from ptxemu.harness.gpu import Gpu
 
     return Gpu()
 

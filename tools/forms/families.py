@@ -5,7 +5,7 @@ import numpy as np
 import ptxemu
 from ptxemu.isa.signature import Syntax
 from ptxemu.isa.types import TYPES
-from ptxemu.machine.memory.spaces import Space
+from ptxemu.model.spaces import Space
 from tools.forms.trial import PIECE, THREADS, Trial
 
 _B32, _B64, _PRED = (TYPES[name] for name in ("b32", "b64", "pred"))

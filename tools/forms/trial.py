@@ -5,7 +5,7 @@ import numpy as np
 import ptxemu
 from ptxemu.isa.signature import Syntax
 from ptxemu.isa.types import TYPES
-from ptxemu.machine.memory.spaces import Space
+from ptxemu.model.spaces import Space
 from tools.forms.values import Dice, elements, near
 
 THREADS = 128

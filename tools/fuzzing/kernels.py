@@ -18,10 +18,10 @@ import click
 import numpy as np
 
 import ptxemu
+from ptxemu.harness.recipes import values
+from ptxemu.harness.recipes.launch import WrittenLaunch
+from ptxemu.harness.recipes.recipe import read_recipes
 from ptxemu.launch.module import source_of
-from ptxemu.recipes import values
-from ptxemu.recipes.launch import Launch
-from ptxemu.recipes.recipe import read_recipes
 from tools.fuzzing.guard_pages import Guards
 from tools.fuzzing.mutations import mutated
 
@@ -43,7 +43,7 @@ class Outcome(NamedTuple):
 def launch_as_commented(text: str, place: Callable[[np.ndarray], np.ndarray], options: dict[str, Any]) -> None:
     module, filled = ptxemu.assemble(text), values.filled
     with mock.patch.object(values, "filled", lambda *arguments: place(filled(*arguments))):
-        launch = Launch(module, read_recipes(source_of(module), Path())[0])
+        launch = WrittenLaunch(module, read_recipes(source_of(module), Path())[0])
     launch.kernel(launch.grid, launch.block, launch.args, **launch.keywords | options)
 
 

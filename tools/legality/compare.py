@@ -12,8 +12,8 @@ from pathlib import Path
 import click
 
 import ptxemu
-from ptxemu import limits
 from ptxemu.assembler.targets import FIRST_VERSIONS, NEWEST_KNOWN_VERSION
+from ptxemu.base import limits
 from tools.legality import variations
 
 _BATCH = 2000

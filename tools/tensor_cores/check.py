@@ -17,11 +17,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ptxemu
-from ptxemu.chips import CHIPS
-from ptxemu.dtypes import dtype_of
+from ptxemu.isa.dtypes import dtype_of
 from ptxemu.isa.tensor.layouts import Layout
 from ptxemu.isa.tensor.products import Product, product_named
 from ptxemu.isa.types import PtxType
+from ptxemu.model.chips import CHIPS
 
 CHIP_OF_GPU = {
     "V100": "v100", "A100": "a100", "A2": "a100", "Ada": "ada", "L40S": "ada",

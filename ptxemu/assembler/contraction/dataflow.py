@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ptxemu.machine.flow import FlowGraph
-from ptxemu.machine.program import Instruction, Register
+from ptxemu.model.flow import FlowGraph
+from ptxemu.model.program import Instruction, Register
 
 Writers = dict[Register, frozenset[Instruction | None]]
 """For each register, the instructions that may have written it last. None means that it may be unwritten."""

@@ -6,9 +6,9 @@ from dataclasses import replace
 from ptxemu.assembler.binding import hidden_instruction
 from ptxemu.assembler.contraction.rule import Contraction, flushes, sources, type_of
 from ptxemu.assembler.operands import Term
-from ptxemu.floats.formats import SINGLE
 from ptxemu.isa.types import TYPES
-from ptxemu.machine.program import Instruction, Operand, Register
+from ptxemu.machine.floats.formats import SINGLE
+from ptxemu.model.program import Instruction, Operand, Register
 from ptxemu.syntax import nodes
 
 

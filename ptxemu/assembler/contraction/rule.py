@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ptxemu.assembler.contraction.dataflow import find_writers
-from ptxemu.floats.formats import format_named
-from ptxemu.machine.flow import FlowGraph
-from ptxemu.machine.memory.spaces import Space
-from ptxemu.machine.program import Flow, Instruction, Operand, Style
+from ptxemu.machine.floats.formats import format_named
+from ptxemu.model.flow import FlowGraph
+from ptxemu.model.program import Flow, Instruction, Operand, Style
+from ptxemu.model.spaces import Space
 
 _ROUNDINGS = {"rn", "rz", "rm", "rp"}
 _SCALARS = {"f16", "bf16", "f32", "f64"}

@@ -10,17 +10,17 @@
 from typing import NamedTuple
 
 from ptxemu import jit
-from ptxemu.floats.formats import HALF, SINGLE, canonical, power_of_two, widen
-from ptxemu.floats.rounding import Rounding, narrow
 from ptxemu.isa.tensor.factors import ABSENT, BIAS, COLUMNS, ROWS, Columns, Factors, exponents_of
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import F32, F64, S16, S32, U32, Value, Variable, otherwise, when, where
+from ptxemu.machine.floats.formats import HALF, SINGLE, canonical, power_of_two, widen
+from ptxemu.machine.floats.rounding import Rounding, narrow
 
 # With E between these, no product overflows f32, one that underflows is too small to count, and the result is normal.
 _LOWEST_IN_F32, _HIGHEST_IN_F32 = -100, 119
 
 
-class Block(NamedTuple):
+class Summands(NamedTuple):
     """Which products one step adds."""
 
     words: range
@@ -36,7 +36,7 @@ class Adder(NamedTuple):
     fraction_bits: int = 23
 
 
-def add_block(adder: Adder, block: Block, a: Factors, b: Factors, sums: Columns) -> None:
+def add_block(adder: Adder, block: Summands, a: Factors, b: Factors, sums: Columns) -> None:
     """Add the block's products to a tile. Each stage has its own loop, so that the CPU can overlap columns."""
     exponents, totals = Columns.scratch(S32), Columns.scratch(S32)
     highest, fullest = (Variable(jit.constant(0, S32, ROWS)) for _ in range(2))
@@ -62,7 +62,7 @@ def add_block(adder: Adder, block: Block, a: Factors, b: Factors, sums: Columns)
         sums.put(column, _result(adder, totals.at(column), sums.at(column), exponents.at(column)))
 
 
-def _largest_exponent(adder: Adder, block: Block, a: Factors, b: Factors, c: Value) -> Value:
+def _largest_exponent(adder: Adder, block: Summands, a: Factors, b: Factors, c: Value) -> Value:
     sums = [a.exponent(word, plane) + b.exponent(word, plane) for word in block.words for plane in block.planes[::2]]
     while len(sums) > 1:
         sums = [*sums[2:], jit.maximum(sums[0], sums[1])]
@@ -72,7 +72,7 @@ def _largest_exponent(adder: Adder, block: Block, a: Factors, b: Factors, c: Val
     return jit.maximum(largest - BIAS, exponents_of(c.signed, adder.type)) - BIAS
 
 
-def _in_f64(adder: Adder, block: Block, a: Factors, b: Factors, c: Value, exponent: Value) -> Value:
+def _in_f64(adder: Adder, block: Summands, a: Factors, b: Factors, c: Value, exponent: Value) -> Value:
     """Products, scaled terms and their sum are all exact in f64, and infinities and NaN behave as they should."""
     shift = adder.kept_bits - jit.clamp(exponent, -300, 300)
     scale, unit = power_of_two(shift), power_of_two(-shift)
@@ -95,7 +95,7 @@ def _scales(adder: Adder, exponent: Value) -> tuple[Value, Value]:
     return ((BIAS + shift) << 23).view(F32), ((BIAS - shift) << 23).view(F32)
 
 
-def _aligned_products(adder: Adder, block: Block, a: Factors, b: Factors, exponent: Value) -> Value:
+def _aligned_products(adder: Adder, block: Summands, a: Factors, b: Factors, exponent: Value) -> Value:
     """A product has 22 bits at most, so it is exact in f32."""
     scale, _ = _scales(adder, exponent)
     products = [a.value(word, plane) * b.value(word, plane) for word in block.words for plane in block.planes]

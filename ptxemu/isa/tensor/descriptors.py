@@ -11,7 +11,7 @@ CHUNK_BYTES = 16
 """Descriptors count in these, and a swizzle moves them whole."""
 
 
-class Descriptor(NamedTuple):
+class MatrixDescriptor(NamedTuple):
     """The fields of a 64-bit matrix descriptor, with the start and the two offsets in bytes."""
 
     start: Any
@@ -21,10 +21,10 @@ class Descriptor(NamedTuple):
     swizzle_mode: Any
 
     @staticmethod
-    def of(low: Any, high: Any) -> Descriptor:
+    def of(low: Any, high: Any) -> MatrixDescriptor:
         """From its two 32-bit halves."""
         start, leading, stride = ((field & 0x3FFF) * CHUNK_BYTES for field in (low, low >> 16, high))
-        return Descriptor(start, leading, stride, (high >> 17) & 7, (high >> 30) & 3)
+        return MatrixDescriptor(start, leading, stride, (high >> 17) & 7, (high >> 30) & 3)
 
     @property
     def width_bits(self) -> Any:

@@ -10,9 +10,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ptxemu import jit
-from ptxemu.floats.formats import SINGLE, TF32_DROPPED_BITS, format_named, widen
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import F32, F64, S16, S32, U32, U64, Type, Value, where
+from ptxemu.machine.floats.formats import SINGLE, TF32_DROPPED_BITS, format_named, widen
 
 ROWS, COLUMNS = 16, 8
 """The size of a tile. A vector holds one element of each row."""

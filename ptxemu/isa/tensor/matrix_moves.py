@@ -8,12 +8,13 @@ from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.isa.tensor.layouts import MOVED_MATRIX, Layout
 from ptxemu.isa.tensor.tiles import joined, shuffle
 from ptxemu.jit import U32, Value
-from ptxemu.machine import faults
 from ptxemu.machine.control import rendezvous
+from ptxemu.machine.lanes import LANE, Lanes
 from ptxemu.machine.memory import access
-from ptxemu.machine.memory.spaces import SHARED_SLOT, SLOT_BITS, Address, Space
-from ptxemu.machine.observer import Use
-from ptxemu.machine.warp import LANE, Lanes, Warp
+from ptxemu.machine.warp import Warp
+from ptxemu.model.memory_model import Use
+from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS, Address, Space
+from ptxemu.runtime import faults
 
 _ROWS, _ROW_BYTES = 8, 16
 _MODIFIERS = ".sync.aligned.m8n8.count{.trans}{.space}.b16"

@@ -1,12 +1,13 @@
 """`mma.sync` and `mma.sp`: D = A B + C, with fragments whose layouts the manual fixes."""
 
-from ptxemu.chips import H100, Chip
 from ptxemu.isa.declaration import instruction, unsupported
 from ptxemu.isa.tensor import notation, tiles
 from ptxemu.isa.tensor.products import FAMILIES, Product, dimensions
 from ptxemu.isa.types import PtxType
 from ptxemu.machine.control import rendezvous
-from ptxemu.machine.warp import Lanes, Warp
+from ptxemu.machine.lanes import Lanes
+from ptxemu.machine.warp import Warp
+from ptxemu.model.chips import H100, Chip
 
 
 def _product(

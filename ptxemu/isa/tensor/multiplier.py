@@ -14,15 +14,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ptxemu import jit
-from ptxemu.chips import Chip
-from ptxemu.floats.arithmetic import multiply_add
-from ptxemu.floats.formats import canonical
-from ptxemu.floats.rounding import Rounding
-from ptxemu.isa.tensor.block_sum import Adder, Block, add_block
+from ptxemu.isa.tensor.block_sum import Adder, Summands, add_block
 from ptxemu.isa.tensor.factors import COLUMNS, ROWS, Columns, Factors, Packing, unpack
 from ptxemu.isa.tensor.products import Product
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import F32, S32, S64, U32, Value, Variable
+from ptxemu.machine.floats.arithmetic import multiply_add
+from ptxemu.machine.floats.formats import canonical
+from ptxemu.machine.floats.rounding import Rounding
+from ptxemu.model.chips import Chip
 
 
 class Method(enum.Enum):
@@ -44,7 +44,7 @@ class Arithmetic(NamedTuple):
     is_sparse: bool
     option: str | None
     adder: Adder | None = None
-    blocks: tuple[Block, ...] = ()
+    blocks: tuple[Summands, ...] = ()
 
     @property
     def b_words(self) -> int:
@@ -67,7 +67,7 @@ def arithmetic_of(product: Product, chip: Chip, option: str | None = None) -> Ar
     block_words = core.block // 2
     if atype.bits == 8 and not (core.mma_has_fp8 or product.opcode.startswith("wgmma")):
         # The compiler widens the factors, and makes two f16 instructions of this one.
-        halves = tuple(Block(range(words), range(plane, plane + 2)) for plane in (0, 2))
+        halves = tuple(Summands(range(words), range(plane, plane + 2)) for plane in (0, 2))
         a, b = Packing(atype, TYPES["f16"]), Packing(btype, TYPES["f16"])
         return Arithmetic(Method.BLOCKS_THEN_C, a, b, *common, adder, halves)
     if atype.bits == 8:
@@ -75,7 +75,7 @@ def arithmetic_of(product: Product, chip: Chip, option: str | None = None) -> Ar
     if (product.opcode, atype.name) == ("wmma", "tf32"):
         block_words = 4  # The compiler makes two m16n8k4 of it.
     starts = range(0, words, block_words)
-    blocks = tuple(Block(range(start, min(start + block_words, words)), range(a.planes)) for start in starts)
+    blocks = tuple(Summands(range(start, min(start + block_words, words)), range(a.planes)) for start in starts)
     return Arithmetic(Method.BLOCKS, a, b, *common, adder, blocks)
 
 

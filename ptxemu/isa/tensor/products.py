@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ptxemu.errors import LaunchError, did_you_mean
+from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.isa.declaration import Since
 from ptxemu.isa.tensor import layouts
 from ptxemu.isa.tensor.layouts import Layout

@@ -5,21 +5,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ptxemu import jit
-from ptxemu.isa.tensor.descriptors import CHUNK_BYTES, Descriptor
+from ptxemu.isa.tensor.descriptors import CHUNK_BYTES, MatrixDescriptor
 from ptxemu.isa.tensor.factors import ROWS
 from ptxemu.isa.tensor.tiles import shuffle
 from ptxemu.jit import BOOL, U32, Value, Variable, when
 from ptxemu.machine.memory import access
-from ptxemu.machine.memory.spaces import Address, Space
-from ptxemu.machine.observer import Use
-from ptxemu.machine.state import WARP_SIZE, WarpState
 from ptxemu.machine.warp import Warp
+from ptxemu.model.memory_model import Use
+from ptxemu.model.spaces import Address, Space
+from ptxemu.model.state import WARP_SIZE, WarpState
 
 LINES = 8
 _CHUNK_WORDS = CHUNK_BYTES // 4
 
 
-class Source(NamedTuple):
+class SharedMatrix(NamedTuple):
     """A matrix in shared memory, with `words` in a line. Only 16-bit elements can be transposed."""
 
     words: int
@@ -31,7 +31,7 @@ class Source(NamedTuple):
 
     def addresses(self, descriptor: Value, first: Value) -> Value:
         """Of each chunk of the lines from `first` on."""
-        fields = Descriptor.of(descriptor.to(U32), (descriptor >> 32).to(U32))
+        fields = MatrixDescriptor.of(descriptor.to(U32), (descriptor >> 32).to(U32))
         chunk, per_line = jit.iota(self.chunks), self.words // _CHUNK_WORDS
         outer, byte = (
             (chunk, first * 2) if self.transposed else (first + chunk // per_line, chunk % per_line * CHUNK_BYTES)
@@ -40,11 +40,11 @@ class Source(NamedTuple):
         return addresses
 
 
-def check(warp: Warp, source: Source, descriptor: Value, first: Value, count: int) -> None:
+def check(warp: Warp, source: SharedMatrix, descriptor: Value, first: Value, count: int) -> None:
     """Check and announce the reads of `count` lines, when they are issued. Lane i stands for chunk i of 8 lines."""
     lines = jit.constant(count, U32)
     # Unless somebody watches, they need be gone through only to word a fault.
-    needed = jit.constant(True, BOOL) if warp.observers else _overruns(warp.state, source, descriptor, first, lines)
+    needed = jit.constant(True, BOOL) if warp.hooks else _overruns(warp.state, source, descriptor, first, lines)
     with when(needed), jit.for_range(first + lines, start=first, step=LINES) as line:
         addresses = source.addresses(descriptor, line)[[lane % source.chunks for lane in range(WARP_SIZE)]]
         mask = jit.constant((1 << source.chunks) - 1, U32)
@@ -52,7 +52,7 @@ def check(warp: Warp, source: Source, descriptor: Value, first: Value, count: in
 
 
 @jit.routine
-def _overruns(state: WarpState, source: Source, descriptor: Value, first: Value, count: Value) -> Value:
+def _overruns(state: WarpState, source: SharedMatrix, descriptor: Value, first: Value, count: Value) -> Value:
     highest = Variable(jit.constant(0, U32, source.chunks))
     with jit.for_range(first + count, start=first, step=LINES) as line:
         highest.value = jit.maximum(highest.value, source.addresses(descriptor, line))
@@ -60,7 +60,9 @@ def _overruns(state: WarpState, source: Source, descriptor: Value, first: Value,
 
 
 @jit.routine
-def read_lines(state: WarpState, source: Source, descriptor: Value, first: Value, count: Value, out: Value) -> None:
+def read_lines(
+    state: WarpState, source: SharedMatrix, descriptor: Value, first: Value, count: Value, out: Value
+) -> None:
     """Copy lines that have passed `check` to `out`, as [line][word]."""
     shared = state.block.shared
     with jit.for_range(count, step=LINES) as line:
@@ -71,7 +73,7 @@ def read_lines(state: WarpState, source: Source, descriptor: Value, first: Value
         jit.store(out + line * (source.words * 4), words)
 
 
-def a_tile(state: WarpState, source: Source, descriptor: Value, first: Value) -> Value:
+def a_tile(state: WarpState, source: SharedMatrix, descriptor: Value, first: Value) -> Value:
     """[word][row]"""
     count = ROWS * source.words
     rows = jit.scratch(count * 4)

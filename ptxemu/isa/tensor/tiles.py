@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from ptxemu import jit
-from ptxemu.chips import Chip
-from ptxemu.floats.formats import HALF
-from ptxemu.floats.rounding import narrow
 from ptxemu.isa.tensor.factors import ROWS
 from ptxemu.isa.tensor.layouts import Indices, Layout
 from ptxemu.isa.tensor.multiplier import arithmetic_of, multiply
 from ptxemu.isa.tensor.products import Product
 from ptxemu.jit import F32, U16, U32, U64, Value
-from ptxemu.machine.state import WARP_SIZE
-from ptxemu.machine.warp import Lanes
+from ptxemu.machine.floats.formats import HALF
+from ptxemu.machine.floats.rounding import narrow
+from ptxemu.machine.lanes import Lanes
+from ptxemu.model.chips import Chip
+from ptxemu.model.state import WARP_SIZE
 
 
 def joined(registers: Sequence[Lanes]) -> Value:

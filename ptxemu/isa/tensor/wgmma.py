@@ -10,21 +10,23 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ptxemu import jit
-from ptxemu.chips import H100
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.tensor import notation, shared_tiles, tiles
 from ptxemu.isa.tensor.factors import COLUMNS, ROWS
 from ptxemu.isa.tensor.multiplier import Arithmetic, arithmetic_of, multiply
 from ptxemu.isa.tensor.products import FAMILIES, Family, Product, dimensions
-from ptxemu.isa.tensor.shared_tiles import Source
+from ptxemu.isa.tensor.shared_tiles import SharedMatrix
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import U32, Value, where
 from ptxemu.machine.asynchronous import warpgroups
 from ptxemu.machine.control import rendezvous
 from ptxemu.machine.handlers import Indexable, read_register, write_register
-from ptxemu.machine.observer import Queue
-from ptxemu.machine.state import Multiplication, WarpState
-from ptxemu.machine.warp import Lanes, Trait, Warp
+from ptxemu.machine.lanes import Lanes
+from ptxemu.machine.warp import Warp
+from ptxemu.model.chips import H100
+from ptxemu.model.memory_model import Queue
+from ptxemu.model.state import Multiplication, WarpState
+from ptxemu.model.traits import Trait
 
 _WIDEST = 256
 
@@ -34,8 +36,8 @@ class _Plan(NamedTuple):
 
     part: Product
     arithmetic: Arithmetic
-    a: Source | None
-    b: Source
+    a: SharedMatrix | None
+    b: SharedMatrix
 
 
 def mma_async(
@@ -56,8 +58,8 @@ def mma_async(
     rendezvous.converge(warp)
     part = replace(product, m=ROWS, n=COLUMNS)
     arithmetic = arithmetic_of(part, H100, option)  # No other chip has this instruction.
-    a_source = None if isinstance(a, list) else Source(arithmetic.words, bool(trans_a))
-    plan = _Plan(part, arithmetic, a_source, Source(arithmetic.b_words, bool(trans_b)))
+    a_source = None if isinstance(a, list) else SharedMatrix(arithmetic.words, bool(trans_a))
+    plan = _Plan(part, arithmetic, a_source, SharedMatrix(arithmetic.b_words, bool(trans_b)))
 
     with warpgroups.issuing(warp, _landing(plan), d.indices.start) as entry:
         if isinstance(a, list):
@@ -76,7 +78,7 @@ def mma_async(
 
 
 @functools.cache
-def _landing(plan: _Plan) -> jit.Function:
+def _landing(plan: _Plan) -> jit.Compiled:
     return jit.draft(functools.partial(_land, plan), [WarpState, Multiplication], optimize=True).compile()
 
 
@@ -171,8 +173,8 @@ def _check_pending(pending: int) -> str | None:
 @instruction("wgmma.wait_group.sync{.aligned}", "#pending", sm="90a", ptx=8.0, check=_check_pending)
 def wait_group(warp: Warp, pending: int) -> None:
     rendezvous.converge(warp)
-    for observer in warp.observers:
-        observer.groups_awaited(warp, Queue.MULTIPLICATIONS, pending)
+    for hook in warp.hooks:
+        hook.groups_awaited(warp, Queue.MULTIPLICATIONS, pending)
     warpgroups.wait_groups(warp, pending)
     warp.traits.add(Trait.SCHEDULES)  # It writes registers that are not its operands, so fused code must end here.
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ptxemu import jit
-from ptxemu.chips import H100, Chip
 from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.isa.tensor import notation, tiles
 from ptxemu.isa.tensor.layouts import Layout
@@ -13,11 +12,14 @@ from ptxemu.isa.tensor.products import FAMILIES, Family, Product, dimensions, pr
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import S64, U32
 from ptxemu.machine.control import rendezvous
+from ptxemu.machine.lanes import LANE, Lanes
 from ptxemu.machine.memory import access
-from ptxemu.machine.memory.spaces import Address
-from ptxemu.machine.observer import Use
-from ptxemu.machine.state import ALL_LANES, WARP_SIZE
-from ptxemu.machine.warp import LANE, Lanes, Warp
+from ptxemu.machine.memory.rows import read_each, write_each
+from ptxemu.machine.warp import Warp
+from ptxemu.model.chips import H100, Chip
+from ptxemu.model.memory_model import Use
+from ptxemu.model.spaces import Address
+from ptxemu.model.state import ALL_LANES, WARP_SIZE
 
 _WIDEST_ACCESS = 16
 _ALL = jit.constant(ALL_LANES, U32)
@@ -40,7 +42,7 @@ def _pieces(warp: Warp, p: Address, stride: Lanes | None, stored: Layout, use: U
 def load(warp: Warp, layout: Layout, order: str, p: Address, stride: Lanes | None) -> list[Lanes]:
     stored, word = layout if order == "row" else layout.transposed(), jit.unsigned(layout.register_bits)
     parts = [
-        jit.load(access.read_each(pointers, _ALL, size), word, WARP_SIZE * size // word.size)
+        jit.load(read_each(pointers, _ALL, size), word, WARP_SIZE * size // word.size)
         for pointers, size in _pieces(warp, p, stride, stored, Use.LOAD)
     ]
     return tiles.split(tiles.shuffle(jit.concatenate(parts), layout.bits, stored.places))
@@ -50,7 +52,7 @@ def store(warp: Warp, layout: Layout, order: str, p: Address, r: list[Lanes], st
     stored = layout if order == "row" else layout.transposed()
     matrix = jit.spill(tiles.shuffle(tiles.joined(r), layout.bits, stored.holders()))
     for index, (pointers, size) in enumerate(list(_pieces(warp, p, stride, stored, Use.STORE))):
-        access.write_each(pointers, _ALL, matrix + index * WARP_SIZE * size, size)
+        write_each(pointers, _ALL, matrix + index * WARP_SIZE * size, size)
 
 
 def mma(

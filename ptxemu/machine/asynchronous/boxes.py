@@ -10,34 +10,21 @@ import functools
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, NoReturn
 
 from ptxemu import jit
-from ptxemu.errors import UnsupportedError
-from ptxemu.floats.formats import TF32_DROPPED_BITS
-from ptxemu.floats.rounding import round_off
 from ptxemu.jit import F32, NULL, S64, U8, U16, U32, U64, Value, Variable, otherwise, when, where
-from ptxemu.machine import faults
-from ptxemu.machine.asynchronous import tensor_maps, transfers
-from ptxemu.machine.asynchronous.tensor_maps import (
-    ELEMENT_SIZES,
-    ELEMENTS,
-    GRAIN,
-    MAX_RANK,
-    SWIZZLES,
-    Geometry,
-    Record,
-    Rule,
-)
-from ptxemu.machine.memory import access
-from ptxemu.machine.memory.spaces import Space
-from ptxemu.machine.memory.whereabouts import describe_address
-from ptxemu.machine.observer import Use
-from ptxemu.machine.state import Box, Transfer, WarpState
+from ptxemu.machine.asynchronous import transfers
+from ptxemu.machine.floats.formats import TF32_DROPPED_BITS
+from ptxemu.machine.floats.rounding import round_off
+from ptxemu.machine.memory import windows
 from ptxemu.machine.warp import fault
-
-if TYPE_CHECKING:
-    from ptxemu.machine.host.execution import Execution
+from ptxemu.model import tensor_maps
+from ptxemu.model.memory_model import Use
+from ptxemu.model.spaces import Space
+from ptxemu.model.state import Box, Transfer, WarpState
+from ptxemu.model.tensor_maps import ELEMENT_SIZES, ELEMENTS, GRAIN, MAX_RANK, SWIZZLES, MapRecord, Rule, TensorGeometry
+from ptxemu.runtime import faults
+from ptxemu.runtime.faults import box_outside_allocation, interleaved_tensor_map
 
 SHARED_ALIGNMENT = 128
 
@@ -46,10 +33,10 @@ _TF32_NAN = 0x7FFFE000
 
 
 @jit.routine
-def clip(state: WarpState, lane: Value, map: Record, corner: list[Value], use: Use, box: Box) -> None:
+def clip(state: WarpState, lane: Value, map: MapRecord, corner: list[Value], use: Use, box: Box) -> None:
     """Fill in `box` from a tensor map and the coordinates of the box's first element."""
     # A copy, so that a block on another host thread cannot change the map between its check and its use.
-    map = Record(jit.spill(jit.load(map.pointer, U8, tensor_maps.SIZE)))
+    map = MapRecord(jit.spill(jit.load(map.pointer, U8, tensor_maps.SIZE)))
     geometry = _read_geometry(state, lane, map, len(corner))
     size, corner = geometry.element_size.signed, [coordinate.to(S64) for coordinate in corner]
     for rule in _corner_rules(corner, size, use):
@@ -70,9 +57,9 @@ def clip(state: WarpState, lane: Value, map: Record, corner: list[Value], use: U
         axes.append((count, start, stop, step * stride))
     counts, starts, stops, jumps = zip(*axes, strict=True)
 
-    window = access.window_at(state, Space.GLOBAL, first.unsigned, use)
+    window = windows.window_at(state, Space.GLOBAL, first.unsigned, use)
     outside = ~empty & ~window.holds(first.unsigned, extent.unsigned)
-    fault(_outside_allocation, state, outside.to(U32) << lane, use, first.unsigned, extent)
+    fault(box_outside_allocation, state, outside.to(U32) << lane, use, first.unsigned, extent)
 
     def outer(values: Sequence[Value], absent: int, type: jit.Type = U32) -> Value:
         return jit.concatenate([*values[1:], *[jit.constant(absent, S64)] * (MAX_RANK - len(values))]).to(type)
@@ -159,15 +146,15 @@ def _swizzled(box: Box, offset: Value) -> Value:
     return offset ^ ((line * GRAIN) & (jit.maximum(box.swizzle, GRAIN) - 1))
 
 
-def _read_geometry(state: WarpState, lane: Value, map: Record, rank: int) -> Geometry:
+def _read_geometry(state: WarpState, lane: Value, map: MapRecord, rank: int) -> TensorGeometry:
     """The map is only bytes that the kernel could have written, so nothing in it is trusted."""
     element, swizzle = map.elemtype, map.swizzle_mode
     garbage = (element >= len(ELEMENTS)) | (swizzle >= len(SWIZZLES)) | (map.fill_mode > 1) | (map.rank >= MAX_RANK)
     _enforce(state, lane, Rule(garbage | (map.interleave_layout > 2), "these 128 bytes are not a tensor map"))
-    fault(_interleaved, state, (map.interleave_layout != 0).to(U32) << lane)
+    fault(interleaved_tensor_map, state, (map.interleave_layout != 0).to(U32) << lane)
     complaint = f"the map is {{}}-dimensional, but the instruction is `.{rank}d`"
     _enforce(state, lane, Rule(map.rank + 1 != rank, complaint, (map.rank + 1,)))
-    geometry = Geometry(
+    geometry = TensorGeometry(
         element,
         jit.vector(ELEMENT_SIZES, U64)[element],
         [map.global_dim[axis].to(U64) + 1 for axis in range(rank)],
@@ -193,18 +180,3 @@ def _corner_rules(corner: list[Value], element_size: Value, use: Use) -> Iterato
 
 def _enforce(state: WarpState, lane: Value, rule: Rule) -> None:
     fault(faults.invalid_operand, state, rule.broken.to(U32) << lane, f"tensor copy: {rule.complaint}", *rule.values)
-
-
-def _interleaved(execution: Execution, warp: Any, lanes: int) -> NoReturn:
-    error = UnsupportedError("a tensor map with an interleaved layout", execution.program.instructions[warp.pc].at)
-    raise error._locate(execution.program.source)
-
-
-def _outside_allocation(execution: Execution, warp: Any, lanes: int, use: Use, first: int, extent: int) -> NoReturn:
-    place = describe_address(execution, warp, Space.GLOBAL, first, extent, use)
-    span = f"{extent} bytes from address {first:#x}, {place.text}"
-    notes = [f"the part of the box that is inside the tensor spans {span}"]
-    hint = place.hint or "a box is clipped to the `dims` of its tensor map: do those and `strides` fit the array?"
-    raise faults.make_fault(
-        execution, warp, lanes, "out-of-bounds", f"tensor {use} out of bounds", notes=notes, hint=hint
-    )

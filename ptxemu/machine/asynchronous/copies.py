@@ -3,8 +3,10 @@
 from ptxemu import jit
 from ptxemu.jit import POINTER, U8, U32, Value, otherwise, when, where
 from ptxemu.machine.asynchronous import queues
-from ptxemu.machine.state import COPY_QUEUE_LENGTH, WARP_SIZE, Copy, WarpState
-from ptxemu.machine.warp import LANE, Lanes, Trait, Warp, lane_set
+from ptxemu.machine.lanes import LANE, Lanes, lane_set
+from ptxemu.machine.warp import Warp
+from ptxemu.model.state import COPY_QUEUE_LENGTH, WARP_SIZE, Copy, WarpState
+from ptxemu.model.traits import Trait
 
 _WIDEST = 16
 _EVEN_UNCOMMITTED = queues.group_count(-1)

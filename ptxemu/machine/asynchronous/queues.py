@@ -6,7 +6,7 @@ from typing import TypeVar
 from ptxemu import jit
 from ptxemu.jit import S32, U32, Struct, Value, Variable, when
 
-Entry = TypeVar("Entry", bound=Struct)
+Work = TypeVar("Work", bound=Struct)
 
 
 def group_count(pending: int) -> Value:
@@ -19,7 +19,7 @@ def is_awaited(group: Value, committed: Value, pending: Value) -> Value:
     return (committed - group).signed > pending
 
 
-def sweep(entries: Entry, count: Value, land: Callable[[Entry], Value]) -> Value:
+def sweep(entries: Work, count: Value, land: Callable[[Work], Value]) -> Value:
     """Offer each entry to `land`, oldest first, which says if it stays. Those close up, and their count is returned."""
     kept = Variable(jit.constant(0, U32))
     with jit.for_range(count) as index:

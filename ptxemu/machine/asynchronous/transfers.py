@@ -11,9 +11,10 @@ from ptxemu import jit
 from ptxemu.jit import BOOL, NULL, U32, Value, Variable, otherwise, when
 from ptxemu.machine.asynchronous import copies, mbarriers, queues
 from ptxemu.machine.asynchronous.mbarriers import Change
-from ptxemu.machine.observer import Observers
-from ptxemu.machine.state import STAGING_BYTES, TRANSFER_QUEUE_LENGTH, Cluster, Transfer, WarpState
-from ptxemu.machine.warp import Trait, Warp
+from ptxemu.machine.hooks import HookSet
+from ptxemu.machine.warp import Warp
+from ptxemu.model.state import STAGING_BYTES, TRANSFER_QUEUE_LENGTH, Cluster, Transfer, WarpState
+from ptxemu.model.traits import Trait
 
 Move = Callable[[Transfer], None]
 """Emits what one kind of transfer does to memory."""
@@ -27,27 +28,27 @@ def issue(warp: Warp, lanes: Value, move: Move, size: Value | int, barrier: Valu
         land_all(cluster)
     transfer = cluster.transfers[cluster.transfer_count]
     cluster.transfer_count += 1
-    transfer.land = jit.pointer_to(_landing(move, warp.observers))  # type: ignore[arg-type]
+    transfer.land = jit.pointer_to(_landing(move, warp.hooks))  # type: ignore[arg-type]
     transfer.issuer, transfer.lanes, transfer.pc = warp.state, lanes, warp.step.pc
     transfer.barrier, transfer.group = barrier, warp.state.bulk_group[jit.trailing_zeros(lanes)]
     transfer.size = transfer.source_size = size
     transfer.combine, transfer.staged = NULL, False
-    for observer in warp.observers:
-        observer.transfer_issued(warp, transfer)
+    for hook in warp.hooks:
+        hook.transfer_issued(warp, transfer)
     return transfer
 
 
 @functools.cache
-def _landing(move: Move, observers: Observers) -> jit.Function:
+def _landing(move: Move, hooks: HookSet) -> jit.Compiled:
     def land(transfer: Transfer) -> None:
         move(transfer)
         # A kernel may invalidate a barrier and end, with no interest in the copies that were still under way.
         with when(transfer.barrier != NULL), when(mbarriers.read(transfer.barrier).is_valid):
-            for observer in observers:
-                observer.transfer_landed(transfer)
+            for hook in hooks:
+                hook.transfer_landed(transfer)
             change = Change(arrivals=1) if move is finish_copies else Change(bytes=-transfer.size.signed)
             with jit.for_each_bit(transfer.lanes) as lane:
-                mbarriers.update(transfer.issuer, lane, transfer.pc, transfer.barrier, change, observers)
+                mbarriers.update(transfer.issuer, lane, transfer.pc, transfer.barrier, change, hooks)
 
     return jit.draft(land, [Transfer], optimize=True).compile()
 

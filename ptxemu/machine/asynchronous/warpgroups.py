@@ -10,15 +10,16 @@ from contextlib import contextmanager
 
 from ptxemu import jit
 from ptxemu.jit import U32, Value, Variable, when, where
-from ptxemu.machine import faults
-from ptxemu.machine.state import MULTIPLICATION_QUEUE_LENGTH, WARP_SIZE, Multiplication, WarpState
-from ptxemu.machine.warp import Trait, Warp, fault
+from ptxemu.machine.warp import Warp, fault
+from ptxemu.model.state import MULTIPLICATION_QUEUE_LENGTH, WARP_SIZE, Multiplication, WarpState
+from ptxemu.model.traits import Trait
+from ptxemu.runtime import faults
 
 WARPS = 4
 
 
 @contextmanager
-def issuing(warp: Warp, landing: jit.Function, first_accumulator: int) -> Iterator[Multiplication]:
+def issuing(warp: Warp, landing: jit.Compiled, first_accumulator: int) -> Iterator[Multiplication]:
     """An entry to fill in. In time `landing(state, entry)` is called."""
     state, queue = warp.state, warp.state.multiplications
     _require_warpgroup(warp)
@@ -75,7 +76,7 @@ def _release(state: WarpState) -> None:
 
 
 @functools.cache
-def _leaving() -> jit.Function:
+def _leaving() -> jit.Compiled:
     """Called through a pointer, so that kernels without `wgmma` never compile it."""
     return jit.draft(_leave, [WarpState]).compile()
 

@@ -2,12 +2,13 @@
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, U32, Value, when, where
-from ptxemu.machine import faults
 from ptxemu.machine.control import rendezvous
 from ptxemu.machine.control.divergence import park
-from ptxemu.machine.observer import Observers
-from ptxemu.machine.state import BARRIERS_PER_BLOCK, WARP_SIZE, Block, WarpState
-from ptxemu.machine.warp import Lanes, Warp, fault, lane_set
+from ptxemu.machine.hooks import HookSet
+from ptxemu.machine.lanes import Lanes, lane_set
+from ptxemu.machine.warp import Warp, fault
+from ptxemu.model.state import BARRIERS_PER_BLOCK, WARP_SIZE, Block, WarpState
+from ptxemu.runtime import faults
 
 
 def arrive(warp: Warp, number: Lanes, threads: Lanes | None, *, wait: bool) -> None:
@@ -25,12 +26,12 @@ def vote(warp: Warp, number: Lanes, threads: Lanes | None, yes: Lanes) -> tuple[
     return warp.state.barrier_yes, warp.state.barrier_voters
 
 
-def arrive_if_whole(state: WarpState, observers: Observers) -> None:
+def arrive_if_whole(state: WarpState, hooks: HookSet) -> None:
     """If all live lanes are at the barrier, the warp arrives."""
     with when(state.at_barrier == state.live):
         state.at_barrier = 0
-        for observer in observers:
-            observer.barrier_reached(state)
+        for hook in hooks:
+            hook.barrier_reached(state)
         block, barrier = state.block, state.block.barriers[state.barrier]
         barrier.arrived += WARP_SIZE
         barrier.expected = state.barrier_request
@@ -40,15 +41,15 @@ def arrive_if_whole(state: WarpState, observers: Observers) -> None:
         block.busy_barriers |= 1 << state.barrier
         state.blocked = state.barrier_waits
         state.resumed = where(state.barrier_repeats, state.live, 0)
-        open_if_complete(block, state.barrier, observers)
+        open_if_complete(block, state.barrier, hooks)
 
 
-def open_if_complete(block: Block, number: Value, observers: Observers) -> None:
+def open_if_complete(block: Block, number: Value, hooks: HookSet) -> None:
     """If as many threads have arrived as it expects, wake the warps that wait, and start afresh."""
     barrier = block.barriers[number]
     with when(barrier.arrived >= where(barrier.expected == 0, block.live_warps * WARP_SIZE, barrier.expected)):
-        for observer in observers:
-            observer.barrier_opened(block, number)
+        for hook in hooks:
+            hook.barrier_opened(block, number)
         with jit.for_each_bit(barrier.waiting) as index:
             waiter = block.warps[index]
             waiter.blocked = False
@@ -65,7 +66,7 @@ def _come_to(warp: Warp, number: Lanes, threads: Lanes | None, votes: Value, *, 
     count = jit.constant(0, U32) if threads is None else warp.first(threads)
     flags = jit.constant(wait, BOOL), jit.constant(repeat, BOOL)
     gather = _gather if warp.is_fused else _gather_out_of_line
-    gather(warp.state, warp.mask, warp.first(number), count, votes, *flags, warp.observers)
+    gather(warp.state, warp.mask, warp.first(number), count, votes, *flags, warp.hooks)
 
 
 def _gather(
@@ -76,7 +77,7 @@ def _gather(
     votes: Value,
     wait: Value,
     repeat: Value,
-    observers: Observers,
+    hooks: HookSet,
 ) -> None:
     """With `repeat`, the lanes run the instruction again when the barrier opens."""
     first = state.at_barrier == 0
@@ -91,7 +92,7 @@ def _gather(
     with when(lanes != state.live, unlikely=True):
         park(state, state.active, where(jit.from_bitmask(lanes), resume_at, state.pc + 1))
     state.pc = resume_at
-    arrive_if_whole(state, observers)
+    arrive_if_whole(state, hooks)
 
 
 _gather_out_of_line = jit.routine(_gather)

@@ -2,18 +2,18 @@
 
 from ptxemu import jit
 from ptxemu.jit import NULL, POINTER, U32, Value, Variable, otherwise, when, where
-from ptxemu.machine import faults
 from ptxemu.machine.control.divergence import park, push_join
-from ptxemu.machine.host import residents
-from ptxemu.machine.memory.spaces import CODE_BASE, FUNCTION_SPACING
-from ptxemu.machine.observer import Observers
-from ptxemu.machine.state import WARP_SIZE, Callee, Frame, WarpState
-from ptxemu.machine.warp import LANE, Lanes, Warp, fault, lane_set
+from ptxemu.machine.hooks import HookSet
+from ptxemu.machine.lanes import LANE, Lanes, lane_set
+from ptxemu.machine.warp import Warp, fault
+from ptxemu.model.spaces import CODE_BASE, FUNCTION_SPACING
+from ptxemu.model.state import WARP_SIZE, Callee, Frame, WarpState
+from ptxemu.runtime import faults, services
 
 
 def call(warp: Warp, target: Lanes) -> None:
     """The whole path calls, each lane the function at its own address. The arguments are on top of the stack."""
-    _call(warp.state, target.broadcast(WARP_SIZE), warp.step.join, warp.observers)
+    _call(warp.state, target.broadcast(WARP_SIZE), warp.step.join, warp.hooks)
     warp.reschedule()
 
 
@@ -41,8 +41,8 @@ def grow_stack(warp: Warp, size: Lanes, alignment: int) -> Lanes:
     warp.fault_if((size > limit.to(size.type)) | (start + size.to(U32) > limit), faults.stack_overflow)
     set_stack(warp, jit.round_up(start + size.to(U32), warp.launch.stack_alignment))
     clear_locals(warp.state, warp.mask, start, size.to(U32))
-    for observer in warp.observers:
-        observer.stack_grew(warp, start, size.to(U32))
+    for hook in warp.hooks:
+        hook.stack_grew(warp, start, size.to(U32))
     return start
 
 
@@ -63,7 +63,7 @@ def clear_locals(state: WarpState, lanes: Value, start: Lanes, size: Lanes) -> N
 
 
 @jit.routine
-def _call(state: WarpState, targets: Lanes, join_pc: Value, observers: Observers) -> None:
+def _call(state: WarpState, targets: Lanes, join_pc: Value, hooks: HookSet) -> None:
     """If the lanes call different functions, the path splits as at a branch, with a frame for each part."""
     launch, caller, everyone = state.launch, state.frame, state.active
     state.fuel -= 1
@@ -87,8 +87,8 @@ def _call(state: WarpState, targets: Lanes, join_pc: Value, observers: Observers
         frame.caller, frame.callee, frame.return_pc, frame.users = caller, callee, state.pc + 1, lanes
         frame.locals, frame.stack = base, top
         start_frame(frame, callee)
-        for observer in observers:
-            observer.frame_started(state, lanes, frame, callee)
+        for hook in hooks:
+            hook.frame_started(state, lanes, frame, callee)
         with when(lanes == everyone):
             state.pc, state.frame = callee.entry, frame
             each_target.exit()
@@ -107,7 +107,7 @@ def _take_frame(state: WarpState, callee: Callee) -> Frame:
     pools = jit.Array(state.cluster.frame_pools, POINTER)
     frame = Variable(pools[callee.index])
     with when(frame.value == NULL, unlikely=True):
-        frame.value = jit.call_python(residents.new_frame, state, callee.frame_bytes, returns=POINTER)
+        frame.value = jit.call_python(services.new_frame, state, callee.frame_bytes, returns=POINTER)
     with otherwise():
         pools[callee.index] = Frame(frame.value).caller.pointer
     return Frame(frame.value)

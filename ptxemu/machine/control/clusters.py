@@ -2,12 +2,13 @@
 
 from ptxemu import jit
 from ptxemu.jit import U32, when
-from ptxemu.machine import faults
 from ptxemu.machine.control import rendezvous
-from ptxemu.machine.memory.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
-from ptxemu.machine.observer import Observers
-from ptxemu.machine.state import ALL_LANES, Cluster
-from ptxemu.machine.warp import Lanes, Warp
+from ptxemu.machine.hooks import HookSet
+from ptxemu.machine.lanes import Lanes
+from ptxemu.machine.warp import Warp
+from ptxemu.model.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
+from ptxemu.model.state import ALL_LANES, Cluster
+from ptxemu.runtime import faults
 
 _OFFSET = (1 << RANK_SHIFT) - 1
 
@@ -41,9 +42,9 @@ def arrive(warp: Warp) -> None:
     state.cluster_arrived |= warp.mask
     state.cluster_may_wait |= warp.mask
     warp.cluster.barrier_busy = True
-    for observer in warp.observers:
-        observer.cluster_barrier_reached(warp)
-    open_if_complete(warp.cluster, warp.observers)
+    for hook in warp.hooks:
+        hook.cluster_barrier_reached(warp)
+    open_if_complete(warp.cluster, warp.hooks)
 
 
 def wait(warp: Warp) -> None:
@@ -57,19 +58,19 @@ def wait(warp: Warp) -> None:
         state.barrier_pc, state.pc = warp.step.pc, warp.step.pc + 1
         warp.reschedule()
     with jit.otherwise():
-        for observer in warp.observers:
-            observer.cluster_barrier_passed(warp)
+        for hook in warp.hooks:
+            hook.cluster_barrier_passed(warp)
 
 
 @jit.routine
-def open_if_complete(cluster: Cluster, observers: Observers) -> None:
+def open_if_complete(cluster: Cluster, hooks: HookSet) -> None:
     """The barrier opens once every thread has either arrived or exited."""
     with jit.for_range(cluster.warp_count) as from_last:
         state = cluster.warps[cluster.warp_count - 1 - from_last]
         with when((state.live & ~state.cluster_arrived) != 0):
             jit.leave()
-    for observer in observers:
-        observer.cluster_barrier_opened(cluster)
+    for hook in hooks:
+        hook.cluster_barrier_opened(cluster)
     with jit.for_range(cluster.warp_count) as index:
         state = cluster.warps[index]
         state.blocked &= ~state.waits_for_cluster

@@ -7,9 +7,11 @@ rest. That wait is a courtesy: it is given up if the rest are blocked or spinnin
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, U32, Value, Variable, otherwise, when, where
-from ptxemu.machine import faults
-from ptxemu.machine.state import JOIN_STACK_DEPTH, NO_JOIN, WARP_SIZE, Frame, Join, WarpState
-from ptxemu.machine.warp import Lanes, Trait, Warp, fault, lane_set
+from ptxemu.machine.lanes import Lanes, lane_set
+from ptxemu.machine.warp import Warp, fault
+from ptxemu.model.state import JOIN_STACK_DEPTH, NO_JOIN, WARP_SIZE, Frame, Join, WarpState
+from ptxemu.model.traits import Trait
+from ptxemu.runtime import faults
 
 # Lanes at a join wait through this many of their siblings' turns, or only four if those are spent polling.
 _PATIENCE = 1024

@@ -4,52 +4,22 @@ from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, otherwise, when
 from ptxemu.machine.asynchronous import copies, transfers
 from ptxemu.machine.control import barriers, calls, clusters, divergence, rendezvous
-from ptxemu.machine.observer import Observers
-from ptxemu.machine.state import WARP_SIZE, Cluster, WarpState
+from ptxemu.machine.hooks import HookSet
 from ptxemu.machine.warp import Warp
-
-TURN_FUEL = 1024
-# After this many rounds of polling global memory, a cluster is probably waiting for another one.
-FIRST_PATIENCE = 64
-"""How many backward branches a warp may take before the next warp runs."""
+from ptxemu.model.state import WARP_SIZE, Cluster, WarpState
+from ptxemu.model.turns import TURN_FUEL
 
 # Up to this size, clearing every thread's whole stack at once is quicker than clearing just what was used.
 _SMALL_STACK_BYTES = 256
 
 
-def start_next_cluster(cluster: Cluster, observers: Observers) -> Value:
-    """Put the next cluster of the grid in this one's place. Returns whether there was one."""
-    launch = cluster.launch
-    cluster.index += 1
-    with when(cluster.index >= cluster.batch_end):
-        cluster.index = jit.fetch_and_add(launch.address_of("next_cluster"), launch.batch)
-        cluster.batch_end = cluster.index + launch.batch
-    found = cluster.index < launch.cluster_limit
-    with when(found):
-        _start(cluster, observers)
-    return found
-
-
-def exit_lanes(warp: Warp) -> None:
-    """Usually the whole warp exits at once, from the kernel itself, and no lane is left to tell."""
-    state = warp.state
-    with warp.rarely((warp.mask != state.live) | (state.frame.pointer != state.kernel_frame.pointer)):
-        _leave_warp(state, warp.mask, warp.observers)
-        with when(state.live != 0):
-            # The rest of the warp is parked, but for these lanes the instruction is over.
-            for observer in warp.observers:
-                observer.after(warp)
-            warp.suspend()
-    _finish_warp(state, warp.observers)
-    warp.reschedule()
-
-
-def _start(cluster: Cluster, observers: Observers) -> None:
+def start_cluster(cluster: Cluster, hooks: HookSet) -> None:
+    """Put the cluster of the grid that `cluster.index` names in this one's place."""
     launch = cluster.launch
     across, down, _ = ((launch.grid_shape[axis] // launch.cluster_shape[axis]).to(U64) for axis in range(3))
     row = cluster.index // across
     corner = jit.concatenate([cluster.index % across, row % down, row // down]).to(U32) * launch.cluster_shape
-    cluster.live_warps, cluster.polling_rounds, cluster.patience = cluster.warp_count, 0, FIRST_PATIENCE
+    cluster.live_warps = cluster.warp_count
     with jit.for_range(cluster.warp_count) as index:
         _reset_warp(cluster.warps[index])
     with jit.for_range(cluster.block_count) as rank:
@@ -60,8 +30,22 @@ def _start(cluster: Cluster, observers: Observers) -> None:
             jit.clear(block.barriers[number].pointer, block.barriers.SIZE)
         block.busy_barriers = 0
         jit.clear(block.shared, launch.shared_bytes)
-        for observer in observers:
-            observer.block_started(launch, block)
+        for hook in hooks:
+            hook.block_started(launch, block)
+
+
+def exit_lanes(warp: Warp) -> None:
+    """Usually the whole warp exits at once, from the kernel itself, and no lane is left to tell."""
+    state = warp.state
+    with warp.rarely((warp.mask != state.live) | (state.frame.pointer != state.kernel_frame.pointer)):
+        _leave_warp(state, warp.mask, warp.hooks)
+        with when(state.live != 0):
+            # The rest of the warp is parked, but for these lanes the instruction is over.
+            for hook in warp.hooks:
+                hook.after(warp)
+            warp.suspend()
+    _finish_warp(state, warp.hooks)
+    warp.reschedule()
 
 
 def _reset_warp(state: WarpState) -> None:
@@ -84,7 +68,7 @@ def _reset_warp(state: WarpState) -> None:
 
 
 @jit.routine
-def _leave_warp(state: WarpState, lanes: Value, observers: Observers) -> None:
+def _leave_warp(state: WarpState, lanes: Value, hooks: HookSet) -> None:
     """Some lanes exit. Whoever waited for them need not any more."""
     calls.unwind(state, lanes)
     state.live &= ~lanes
@@ -94,28 +78,28 @@ def _leave_warp(state: WarpState, lanes: Value, observers: Observers) -> None:
     state.converging = 0
     rendezvous.resume_complete_meetings(state)
     with when(state.at_barrier != 0):
-        barriers.arrive_if_whole(state, observers)
+        barriers.arrive_if_whole(state, hooks)
 
 
-def _finish_warp(state: WarpState, observers: Observers) -> None:
+def _finish_warp(state: WarpState, hooks: HookSet) -> None:
     state.live = state.active = 0
     block, cluster = state.block, state.cluster
     block.live_warps -= 1
     cluster.live_warps -= 1
     unsettled = state.copy_count | block.busy_barriers | cluster.transfer_count | cluster.barrier_busy.to(U32)
     with when((unsettled != 0) | (block.leave_warpgroup != jit.NULL), unlikely=True):
-        _settle(state, observers)
+        _settle(state, hooks)
 
 
 @jit.routine
-def _settle(state: WarpState, observers: Observers) -> None:
+def _settle(state: WarpState, hooks: HookSet) -> None:
     """A finished warp's work in flight lands, and barriers stop waiting for it."""
     copies.land_all(state)
     with when(state.block.leave_warpgroup != jit.NULL):
         jit.call_pointer(state.block.leave_warpgroup, None, state)
     with jit.for_each_bit(state.block.busy_barriers) as number:
-        barriers.open_if_complete(state.block, number, observers)
+        barriers.open_if_complete(state.block, number, hooks)
     with when(state.cluster.barrier_busy):
-        clusters.open_if_complete(state.cluster, observers)
+        clusters.open_if_complete(state.cluster, hooks)
     with when(state.cluster.live_warps == 0):
         transfers.land_all(state.cluster)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, Variable, otherwise, when, where
 from ptxemu.machine.control.divergence import park, park_waiting, parked_at
-from ptxemu.machine.state import ALL_LANES, WARP_SIZE, WarpState
-from ptxemu.machine.warp import LANE_BIT, Lanes, Warp, lane_set
+from ptxemu.machine.lanes import LANE_BIT, Lanes, lane_set
+from ptxemu.machine.warp import Warp
+from ptxemu.model.state import ALL_LANES, WARP_SIZE, WarpState
 
 
 class Meeting(NamedTuple):
@@ -29,9 +30,9 @@ def meet(warp: Warp, member_mask: Lanes | None, offer: Lanes | None = None) -> M
     offer = (jit.constant(0, U32) if offer is None else offer).broadcast(WARP_SIZE)
     offers, present = Variable(offer), Variable(warp.mask)
     absent = warp.mask & lane_set((members & ~warp.mask) != 0)
-    for observer in warp.observers:
+    for hook in warp.hooks:
         with when((absent == 0) | (state.resumed != 0)):
-            observer.met(warp, members if member_mask is None else member_mask.unsigned)
+            hook.met(warp, members if member_mask is None else member_mask.unsigned)
     with warp.rarely((absent | state.resumed) != 0):
         with when(state.resumed == 0):
             topic = jit.constant(zlib.crc32(warp.form.opcode.encode()), U32)

@@ -1,92 +1,65 @@
-"""The native loop: warps take turns, round after round, and each turn runs steps of the warp program."""
+"""The main loop, from the outside in.
 
-import enum
+    while the grid has a cluster left:            _run
+        while it has a live warp:                 one *round*
+            for each warp that is not blocked:    one *turn*, in _take_turn
+                while it has fuel:
+                    choose a path of lanes
+                    run its steps                 _run_path
+
+It can halt before any step and go on later, so its counters are fields of the `Cluster` and not local variables.
+"""
+
 import functools
 
 from ptxemu import jit
-from ptxemu.jit import U32, U64, Value, Variable, when, where
-from ptxemu.machine.asynchronous import copies, transfers, warpgroups
+from ptxemu.jit import BOOL, U32, U64, Value, Variable, when, where
 from ptxemu.machine.control import divergence, lifecycle
-from ptxemu.machine.observer import Observers
-from ptxemu.machine.state import Cluster, Step, WarpState
-
-# Among clusters that take turns, one that only polls gives way soon. One that also signals is getting somewhere, and
-# may hold a lock that all the others want, so each signal buys it more rounds, up to a limit.
-SHORT_PATIENCE = 8
-_LONGEST_PATIENCE = 1024
+from ptxemu.machine.hooks import HookSet
+from ptxemu.model.state import Cluster, Step, WarpState
+from ptxemu.model.turns import FIRST_PATIENCE, LONGEST_PATIENCE, SHORT_PATIENCE, TURN_FUEL, Halt
 
 # Knuth's linear congruential generator.
 _MULTIPLIER, _INCREMENT = 0x5851F42D4C957F2D, 0x14057B7EF767814F
 
 
-class Stop(enum.IntEnum):
-    """Why native code returned. Whatever the reason, calling it again carries on."""
-
-    FINISHED = enum.auto()  # no cluster is left to start
-    PAUSED = enum.auto()  # `pause_at` is reached, and the warp at `cursor` is about to run an instruction
-    WAITING = enum.auto()  # between two rounds: other clusters should get a chance
-    STUCK = enum.auto()  # no warp can run
-
-
 @functools.cache
-def run_clusters(observers: Observers) -> jit.Entry:
-    return jit.Entry(lambda cluster: _run(cluster, observers), Cluster)
+def run_clusters(hooks: HookSet) -> jit.EntryPoint:
+    """From the address of a `Cluster` to a `Halt`."""
+    return jit.EntryPoint(lambda cluster: _run(cluster, hooks), Cluster)
 
 
-@functools.cache
-def land_pending_work() -> jit.Entry:
-    """For a cluster that makes no progress: complete its asynchronous work. Returns how much there was."""
-
-    def land(cluster: Cluster) -> Value:
-        pending = Variable(cluster.transfer_count)
-        transfers.land_all(cluster)
-        with jit.for_range(cluster.warp_count) as index:
-            pending.value += cluster.warps[index].copy_count + warpgroups.in_flight(cluster.warps[index])
-            copies.land_all(cluster.warps[index])
-            warpgroups.land_all(cluster.warps[index])
-        return pending.value
-
-    return jit.Entry(land, Cluster)
-
-
-def _run(cluster: Cluster, observers: Observers) -> Value:
-    """In a round, each warp that can run takes one turn. Returns a `Stop`."""
-    stop = Variable(jit.constant(Stop.FINISHED, U32))
+def _run(cluster: Cluster, hooks: HookSet) -> Value:
+    halt = Variable(jit.constant(Halt.FINISHED, U32))
     with jit.forever() as rounds:
 
-        def stop_if(condition: Value, reason: Stop) -> None:
+        def halt_if(condition: Value, reason: Halt) -> None:
             with when(condition, unlikely=True):
-                stop.value = reason
+                halt.value = reason
                 rounds.exit()
 
         with when((cluster.live_warps == 0) & (cluster.cursor == 0)):
-            stop_if(~lifecycle.start_next_cluster(cluster, observers), Stop.FINISHED)
-            cluster.random = where(cluster.launch.seed == 0, 0, cluster.launch.seed + cluster.index)
-            _draw_turn_length(cluster)
+            halt_if(~_claim_next_cluster(cluster), Halt.FINISHED)
+            _start_cluster(cluster, hooks)
 
         with jit.forever() as turns:
             state = cluster.warps[cluster.cursor]
             with when((state.live != 0) & ~state.blocked):
-                stop_if(~_take_turn(cluster, state), Stop.PAUSED)
+                halt_if(~_take_turn(cluster, state), Halt.PAUSED)
             cluster.cursor += 1
             turns.exit_if(cluster.cursor == cluster.warp_count)
 
-        ran = cluster.ran
-        cluster.polling_rounds += cluster.polled.to(U32)
-        with when(cluster.signalled):
-            extended = jit.minimum(cluster.polling_rounds + SHORT_PATIENCE, _LONGEST_PATIENCE)
-            cluster.patience = jit.maximum(cluster.patience, extended)
-        cluster.cursor = 0
-        cluster.ran = cluster.polled = cluster.signalled = False
+        any_ran = cluster.ran
+        _end_round(cluster)
         rounds.continue_if(cluster.live_warps == 0)
-        stop_if(~ran, Stop.STUCK)
-        stop_if(cluster.stop_after_round | (cluster.polling_rounds >= cluster.patience), Stop.WAITING)
-    return stop.value
+        halt_if(~any_ran, Halt.STUCK)
+        halt_if(cluster.stop_after_round | (cluster.polling_rounds >= cluster.patience), Halt.WAITING)
+    return halt.value
 
 
 def _take_turn(cluster: Cluster, state: WarpState) -> Value:
     """Run a warp until it blocks, ends or runs out of fuel. Returns false if it was paused instead."""
-    complete = Variable(jit.constant(True, jit.BOOL))
+    complete = Variable(jit.constant(True, BOOL))
     with jit.forever() as turn:
         with when(state.active == 0):
             turn.exit_if(~divergence.choose_path(state))
@@ -99,15 +72,18 @@ def _take_turn(cluster: Cluster, state: WarpState) -> Value:
     with when(complete.value):
         with when(state.fuel <= 0):
             divergence.give_way(state)
-        state.fuel, state.polled = lifecycle.TURN_FUEL, False
+        state.fuel, state.polled = TURN_FUEL, False
         with when(cluster.random != 0, unlikely=True):
             _draw_turn_length(cluster)
     return complete.value
 
 
 def _run_path(cluster: Cluster, state: WarpState, limit: Value) -> Value:
-    """Run steps until one asks for the scheduler. Returns false if the count of steps reached `limit` first."""
-    current, asked = Variable(cluster.launch.steps[state.pc].pointer), Variable(jit.constant(True, jit.BOOL))
+    """Run steps until one asks for the scheduler. Returns false if the count of steps reached `limit` first.
+
+    A step's handler does what its instruction means, and returns the next step: see `machine/handlers.py`.
+    """
+    current, asked = Variable(cluster.launch.steps[state.pc].pointer), Variable(jit.constant(True, BOOL))
     with jit.forever() as steps:
         step = Step(current.value)
         state.pc = step.pc
@@ -119,6 +95,33 @@ def _run_path(cluster: Cluster, state: WarpState, limit: Value) -> Value:
         current.value = jit.call_pointer(step.handler, Step, state, step).pointer
         steps.exit_if(current.value == jit.NULL)
     return asked.value
+
+
+def _claim_next_cluster(cluster: Cluster) -> Value:
+    """Host threads claim the grid's clusters a batch at a time. Returns whether there was one left."""
+    launch = cluster.launch
+    cluster.index += 1
+    with when(cluster.index >= cluster.batch_end):
+        cluster.index = jit.fetch_and_add(launch.address_of("next_cluster"), launch.batch)
+        cluster.batch_end = cluster.index + launch.batch
+    return cluster.index < launch.cluster_limit
+
+
+def _start_cluster(cluster: Cluster, hooks: HookSet) -> None:
+    cluster.polling_rounds, cluster.patience = 0, FIRST_PATIENCE
+    lifecycle.start_cluster(cluster, hooks)
+    cluster.random = where(cluster.launch.seed == 0, 0, cluster.launch.seed + cluster.index)
+    _draw_turn_length(cluster)
+
+
+def _end_round(cluster: Cluster) -> None:
+    """Polling uses up the cluster's patience, and signalling earns it more."""
+    cluster.polling_rounds += cluster.polled.to(U32)
+    with when(cluster.signalled):
+        extended = jit.minimum(cluster.polling_rounds + SHORT_PATIENCE, LONGEST_PATIENCE)
+        cluster.patience = jit.maximum(cluster.patience, extended)
+    cluster.cursor = 0
+    cluster.ran = cluster.polled = cluster.signalled = False
 
 
 def _draw_turn_length(cluster: Cluster) -> None:

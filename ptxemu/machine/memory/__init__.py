@@ -1,4 +1,1 @@
-"""From a thread's address to host memory.
-
-`spaces` lays the addresses out, `allocations` and `heap` put memory behind them, and `access` checks each use.
-"""
+"""From a thread's address to host memory. Start with `access`, which says what a load and a store mean."""

@@ -7,8 +7,8 @@ import numpy as np
 
 from ptxemu import jit
 from ptxemu.jit import U32, Type, Value
-from ptxemu.machine.state import ALL_LANES, WARP_SIZE
-from ptxemu.machine.warp import Lanes
+from ptxemu.machine.lanes import Lanes
+from ptxemu.model.state import ALL_LANES, WARP_SIZE
 
 _VECTOR_BYTES = 64
 _MASKED_STORES = 2

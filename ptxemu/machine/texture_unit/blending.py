@@ -1,12 +1,12 @@
 """From stored texels to one channel of a result, which is 32 bits whatever the format."""
 
 from ptxemu import jit
-from ptxemu.floats.formats import DOUBLE, HALF, SINGLE, power_of_two
 from ptxemu.jit import F32, F64, S32, S64, U8, U16, U32, Field, Struct, Value, Variable, otherwise, when, where
-from ptxemu.machine.state import ALL_LANES, WARP_SIZE
+from ptxemu.machine.floats.formats import DOUBLE, HALF, SINGLE, power_of_two
+from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.machine.texture_unit.footprint import CORNERS, FRACTION_BITS, ONE, Tap
-from ptxemu.machine.texture_unit.images import Image
-from ptxemu.machine.warp import Lanes, lane_set
+from ptxemu.model.images import Image
+from ptxemu.model.state import ALL_LANES, WARP_SIZE
 
 _PLANE_CORNERS = 4
 _TEXEL_GUARD_BITS = 4

@@ -1,11 +1,11 @@
 """Which texels a read touches, and with what weights. Positions between texels have 8 fraction bits."""
 
 from ptxemu import jit
-from ptxemu.floats.formats import SINGLE
 from ptxemu.jit import F64, POINTER, S32, U32, U64, Field, Struct, Value, Variable, when, where
-from ptxemu.machine.state import WARP_SIZE
-from ptxemu.machine.texture_unit.images import AXES, Addressing, Image
-from ptxemu.machine.warp import Lanes, lane_set
+from ptxemu.machine.floats.formats import SINGLE
+from ptxemu.machine.lanes import Lanes, lane_set
+from ptxemu.model.images import AXES, Addressing, Image
+from ptxemu.model.state import WARP_SIZE
 
 FRACTION_BITS = 8
 ONE = 1 << FRACTION_BITS

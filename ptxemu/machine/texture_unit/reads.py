@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, F32, S32, U32, U64, Field, Records, Struct, Value, Variable, otherwise, when, where
-from ptxemu.machine import faults
-from ptxemu.machine.state import ALL_LANES, WARP_SIZE, WarpState
+from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.texture_unit.blending import blended, unblended
 from ptxemu.machine.texture_unit.footprint import (
     CORNERS,
@@ -17,8 +16,11 @@ from ptxemu.machine.texture_unit.footprint import (
     level_size,
     new_taps,
 )
-from ptxemu.machine.texture_unit.images import AXES, CHANNELS, MAX_FILTERED_WIDTH, Image, each_image, require_geometry
-from ptxemu.machine.warp import Lanes, fault
+from ptxemu.machine.texture_unit.handles import each_image, require_geometry
+from ptxemu.machine.warp import fault
+from ptxemu.model.images import AXES, CHANNELS, MAX_FILTERED_WIDTH, Image
+from ptxemu.model.state import ALL_LANES, WARP_SIZE, WarpState
+from ptxemu.runtime import faults
 
 _GATHER_ORDER = (0b10, 0b11, 0b01, 0b00)
 

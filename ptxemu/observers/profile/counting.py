@@ -5,25 +5,24 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ptxemu import jit
+from ptxemu.engine.observer import Observer
 from ptxemu.jit import U32, U64, Field, Link, Records, Struct, Value, when, where
-from ptxemu.machine.faults import lanes_in
 from ptxemu.machine.handlers import FrameOperands
-from ptxemu.machine.host.residents import zeroed_pages
-from ptxemu.machine.memory.allocations import host_address
-from ptxemu.machine.observer import Access, Observer, Use
-from ptxemu.machine.program import Flow, Form
-from ptxemu.machine.state import WARP_SIZE, ObserverSlot, WarpState
-from ptxemu.machine.warp import Lanes, Warp, lane_set
+from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
+from ptxemu.machine.lanes import Lanes, lane_set
+from ptxemu.model.memory_model import Use
+from ptxemu.model.program import Flow, Form
+from ptxemu.model.state import WARP_SIZE, ObserverSlot, WarpState
 from ptxemu.observers import banks
 from ptxemu.observers.listing import Listing
 from ptxemu.observers.profile.table import BankConflict, LineProfile, Profile
 from ptxemu.observers.steps import lanes_taking_part
-
-if TYPE_CHECKING:
-    from ptxemu.machine.host.execution import Execution
+from ptxemu.runtime.allocations import host_address, zeroed_pages
+from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.faults import lanes_in
 
 
 class Runs(Struct):
@@ -75,10 +74,50 @@ class Counts(Struct):
     path = Field(U32)  # the lanes that came to the current branch
 
 
+class _ProfileHooks(Hooks):
+    slot = ObserverSlot.PROFILE
+
+    @classmethod
+    def before(cls, warp: WatchedWarp) -> None:
+        if warp.form.flow is Flow.BRANCH:
+            Counts(cls.native_state(warp.launch)).path = lanes_taking_part(warp)
+
+    @classmethod
+    def accessed(cls, warp: WatchedWarp, access: Access) -> None:
+        if _moves_tile(warp.form, access):
+            size = access.size if isinstance(access.size, Value) else jit.constant(access.size, U32)
+            moved = jit.reduce("add", where(jit.from_bitmask(access.mask), size.to(U64), 0))
+            Counts(cls.native_state(warp.launch)).runs[warp.step.pc].tile_bytes += moved
+        if not banks.kind_of(warp.form):
+            return
+        accesses = Counts(cls.native_state(warp.launch)).accesses[warp.step.pc]
+        width = banks.width_of(warp.form, access)
+        if shared := banks.in_shared(access):
+            _count_shared(accesses, warp.state, *shared, width, banks.lanes_may_pair(warp.form))
+        if global_ := banks.in_global(access):
+            _count_global(accesses.global_, *global_, width)
+
+    @classmethod
+    def after(cls, warp: WatchedWarp) -> None:
+        counts = Counts(cls.native_state(warp.launch))
+        runs, is_branch = counts.runs[warp.step.pc], warp.form.flow is Flow.BRANCH
+        runs.executions += 1
+        runs.lanes += jit.count_ones(counts.path if is_branch else warp.mask).to(U64)
+        if _is_poll(warp.form):
+            done = jit.load(FrameOperands(warp).pointer(0), U32)
+            runs.failed_polls += ((warp.mask & ~done) != 0).to(U64)
+        if is_branch:
+            # Lanes that may have parted are parked, each at its own target.
+            with when(warp.state.active == 0, unlikely=True):
+                targets = warp.state.lane_pc
+                elsewhere = counts.path & lane_set(targets != targets[jit.trailing_zeros(counts.path)])
+                runs.divergent += (elsewhere != 0).to(U64)
+
+
 class Profiler(Observer):
     """Once the launch has ended, `profile` is its table."""
 
-    slot = ObserverSlot.PROFILE
+    hooks = _ProfileHooks
 
     def start(self, execution: Execution) -> int:
         length = len(execution.program.instructions)
@@ -126,42 +165,6 @@ class Profiler(Observer):
                 counters[f"{memory}_{kind}_{unit}"] = each.cost
                 counters[f"{memory}_{kind}_{unit}_ideal"] = each.ideal
         return counters
-
-    @classmethod
-    def before(cls, warp: Warp) -> None:
-        if warp.form.flow is Flow.BRANCH:
-            Counts(cls.native_state(warp.launch)).path = lanes_taking_part(warp)
-
-    @classmethod
-    def accessed(cls, warp: Warp, access: Access) -> None:
-        if _moves_tile(warp.form, access):
-            size = access.size if isinstance(access.size, Value) else jit.constant(access.size, U32)
-            moved = jit.reduce("add", where(jit.from_bitmask(access.mask), size.to(U64), 0))
-            Counts(cls.native_state(warp.launch)).runs[warp.step.pc].tile_bytes += moved
-        if not banks.kind_of(warp.form):
-            return
-        accesses = Counts(cls.native_state(warp.launch)).accesses[warp.step.pc]
-        width = banks.width_of(warp.form, access)
-        if shared := banks.in_shared(access):
-            _count_shared(accesses, warp.state, *shared, width, banks.lanes_may_pair(warp.form))
-        if global_ := banks.in_global(access):
-            _count_global(accesses.global_, *global_, width)
-
-    @classmethod
-    def after(cls, warp: Warp) -> None:
-        counts = Counts(cls.native_state(warp.launch))
-        runs, is_branch = counts.runs[warp.step.pc], warp.form.flow is Flow.BRANCH
-        runs.executions += 1
-        runs.lanes += jit.count_ones(counts.path if is_branch else warp.mask).to(U64)
-        if _is_poll(warp.form):
-            done = jit.load(FrameOperands(warp).pointer(0), U32)
-            runs.failed_polls += (warp.mask & ~done != 0).to(U64)
-        if is_branch:
-            # Lanes that may have parted are parked, each at its own target.
-            with when(warp.state.active == 0, unlikely=True):
-                targets = warp.state.lane_pc
-                elsewhere = counts.path & lane_set(targets != targets[jit.trailing_zeros(counts.path)])
-                runs.divergent += (elsewhere != 0).to(U64)
 
 
 def _is_poll(form: Form) -> bool:

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from ptxemu.machine.faults import spell_numbers
-from ptxemu.machine.state import WARP_SIZE
+from ptxemu.base.tables import in_columns
+from ptxemu.model.state import WARP_SIZE
 from ptxemu.observers.banks import BANK_BYTES, BANKS, KINDS
-from ptxemu.tables import in_columns
+from ptxemu.runtime.faults import spell_numbers
 
 COUNTERS = (
     "warp_instructions",

@@ -9,24 +9,24 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import jinja2
 
-from ptxemu.machine.faults import lanes_in, spell_numbers
-from ptxemu.machine.state import WARP_SIZE
+from ptxemu.base.source import Source, printable
+from ptxemu.model.state import WARP_SIZE
 from ptxemu.observers.banks import BANK_BYTES, BANKS
 from ptxemu.observers.profile.counting import Profiler
 from ptxemu.observers.profile.table import BankConflict, LineProfile, Profile, summary
 from ptxemu.observers.report.timeline import History, Timeline
-from ptxemu.source import Source, printable
+from ptxemu.runtime.faults import lanes_in, spell_numbers
 
 if TYPE_CHECKING:
-    from ptxemu.errors import KernelFault
-    from ptxemu.machine.host.execution import Execution
+    from ptxemu.base.errors import KernelFault
+    from ptxemu.runtime.execution import Execution
 
 _WHOLE_FILE_UP_TO = 2000
 _LINES_AROUND = 3
 _LONGEST_LINE = 400
 
 
-class Row(NamedTuple):
+class SourceRow(NamedTuple):
     """A line of the source. `heat` is its executions, from 0 to 1 for the most; `origin` is given where it changes."""
 
     number: int
@@ -37,7 +37,7 @@ class Row(NamedTuple):
     follows_gap: bool
 
 
-class Cell(NamedTuple):
+class BankCell(NamedTuple):
     """A lane's word in a bank. `turn` counts from 1: the wavefront of its phase that serves it."""
 
     lane: int
@@ -59,7 +59,7 @@ class Band(NamedTuple):
 
 def render(execution: Execution, timeline: Timeline, fault: KernelFault | None = None) -> str:
     """The page for a profiled launch that has ended, with a fault or without."""
-    profile = execution.observer(Profiler).profile
+    profile = execution.attached(Profiler).profile
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -87,7 +87,7 @@ def render(execution: Execution, timeline: Timeline, fault: KernelFault | None =
     )
 
 
-def _rows(source: Source, profile: Profile) -> Iterator[Row]:
+def _rows(source: Source, profile: Profile) -> Iterator[SourceRow]:
     numbers = range(1, len(source.text.rstrip().split("\n")) + 1)
     near = {line + offset for line in profile for offset in range(-_LINES_AROUND, _LINES_AROUND + 1)}
     most = max((line.executions for line in profile.values()), default=1)
@@ -97,13 +97,13 @@ def _rows(source: Source, profile: Profile) -> Iterator[Row]:
         text = text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "..."
         origin = counts.source if counts and counts.source != last_origin else None
         heat = counts.executions / most if counts else 0
-        yield Row(number, printable(text).expandtabs(4), counts, heat, origin, number > previous + 1)
+        yield SourceRow(number, printable(text).expandtabs(4), counts, heat, origin, number > previous + 1)
         previous, last_origin = number, origin or last_origin
 
 
-def _cells(conflict: BankConflict) -> list[Cell]:
+def _cells(conflict: BankConflict) -> list[BankCell]:
     return [
-        Cell(lane, bank, word * BANK_BYTES, turn)
+        BankCell(lane, bank, word * BANK_BYTES, turn)
         for (_, bank), words in conflict.banks().items()
         for turn, (word, lanes) in enumerate(words.items(), 1)
         for lane in lanes
@@ -120,5 +120,5 @@ def _bands(history: History) -> Iterator[Band]:
 
 
 def _runs(mask: int) -> list[tuple[int, int]]:
-    groups = itertools.groupby(range(WARP_SIZE), lambda lane: mask >> lane & 1)
+    groups = itertools.groupby(range(WARP_SIZE), lambda lane: (mask >> lane) & 1)
     return [(run[0], len(run)) for run in (list(lanes) for present, lanes in groups if present)]

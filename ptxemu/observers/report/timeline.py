@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import ctypes
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ptxemu import jit
+from ptxemu.engine.observer import Observer
 from ptxemu.jit import U32, U64, Field, Link, Records, Struct, when
-from ptxemu.machine.observer import Observer
-from ptxemu.machine.state import ObserverSlot, Step, WarpState
-from ptxemu.machine.warp import Warp
+from ptxemu.machine.hooks import Hooks, WatchedWarp
+from ptxemu.model.state import ObserverSlot, Step, WarpState
 from ptxemu.observers.steps import BlockLike, block_in, number_below
-
-if TYPE_CHECKING:
-    from ptxemu.machine.host.execution import Execution
+from ptxemu.runtime.execution import Execution
 
 _STRETCHES_KEPT = 1000
 
@@ -53,10 +51,18 @@ class History(NamedTuple):
     steps_left_out: int
 
 
+class _TimelineHooks(Hooks):
+    slot = ObserverSlot.TIMELINE
+
+    @classmethod
+    def before(cls, warp: WatchedWarp) -> None:
+        _note_step(BlockRecord(cls.native_state(warp.launch)), warp.state, warp.step)
+
+
 class Timeline(Observer):
     """Once the launch has ended, `histories` has an entry for each warp of `block`. `warp` is the one to show first."""
 
-    slot = ObserverSlot.TIMELINE
+    hooks = _TimelineHooks
 
     def __init__(self, block: BlockLike = 0, warp: int | None = None) -> None:
         self._wanted, self.warp = block, warp
@@ -78,10 +84,6 @@ class Timeline(Observer):
                 for each in warp.stretches[: warp.count]
             ]
             self.histories.append(History(index, stretches, warp.steps_left_out))
-
-    @classmethod
-    def before(cls, warp: Warp) -> None:
-        _note_step(BlockRecord(cls.native_state(warp.launch)), warp.state, warp.step)
 
 
 @jit.routine

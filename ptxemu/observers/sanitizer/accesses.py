@@ -4,11 +4,12 @@ from ptxemu import jit
 from ptxemu.jit import BOOL, U8, U32, U64, Value, when, where
 from ptxemu.machine import handlers
 from ptxemu.machine.asynchronous import boxes
-from ptxemu.machine.memory.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
-from ptxemu.machine.observer import WEAK, Access, Use
-from ptxemu.machine.program import Form, Style
-from ptxemu.machine.state import WARP_SIZE, Box, Frame
-from ptxemu.machine.warp import Lanes, Warp, lane_set
+from ptxemu.machine.hooks import Access, WatchedWarp
+from ptxemu.machine.lanes import Lanes, lane_set
+from ptxemu.model.memory_model import WEAK, Use
+from ptxemu.model.program import Form, Style
+from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
+from ptxemu.model.state import WARP_SIZE, Box, Frame
 from ptxemu.observers.sanitizer import (
     asynchronous,
     contents,
@@ -26,12 +27,12 @@ _LOCAL_SLOT = jit.constant(LOCAL_SLOT, U64)
 _EFFECTS = {Use.LOAD: Effect.READ, Use.STORE: Effect.WRITE, Use.ATOMIC: Effect.UPDATE}
 
 
-def operand_named(warp: Warp, name: str) -> Lanes | None:
+def operand_named(warp: WatchedWarp, name: str) -> Lanes | None:
     binding = next((each for each in warp.form.inputs if each.name == name), None)
     return handlers.fetch(warp, handlers.FrameOperands(warp), binding.operands[0]) if binding else None
 
 
-def engine_of(warp: Warp, use: Use) -> Value:
+def engine_of(warp: WatchedWarp, use: Use) -> Value:
     """Of the data that an instruction moves."""
     words = warp.form.modifiers
     if plans.is_product(warp.form):
@@ -47,7 +48,7 @@ def engine_of(warp: Warp, use: Use) -> Value:
     return jit.constant(engine, U32)
 
 
-def check(warp: Warp, access: Access) -> None:
+def check(warp: WatchedWarp, access: Access) -> None:
     space, form, watch = access.address.space, warp.form, watch_of(warp.state)
     if space in (Space.CONST, Space.PARAM):
         return
@@ -61,7 +62,7 @@ def check(warp: Warp, access: Access) -> None:
     _follow_contents(warp, watch, access, sizes)
 
 
-def check_box(warp: Warp, tensor: Value, box: Box, use: Use) -> None:
+def check_box(warp: WatchedWarp, tensor: Value, box: Box, use: Use) -> None:
     watch, lane = watch_of(warp.state), jit.trailing_zeros(warp.mask)
     _describe(warp, watch, engine_of(warp, use), use, Reach.GRID if use is Use.ATOMIC else Reach.WEAK, fenced=True)
     if use is not Use.LOAD:
@@ -101,12 +102,12 @@ def _check_variable(watch: WarpWatch, lanes: Value, sizes: Lanes) -> None:
         owner.value = Frame(owner.value).caller.pointer
     start = bounds.start + where(bounds.is_local, Frame(owner.value).locals, 0)
     offsets = watch.common.touch.addresses.to(U32) % (1 << RANK_SHIFT) - start
-    in_window = watch.common.touch.addresses >> SLOT_BITS == where(bounds.is_local, _LOCAL_SLOT, SHARED_SLOT)
+    in_window = (watch.common.touch.addresses >> SLOT_BITS) == where(bounds.is_local, _LOCAL_SLOT, SHARED_SLOT)
     outside = (offsets > bounds.size) | (offsets + sizes > bounds.size)
     reports.overrun(watch, lanes & lane_set(in_window & outside), bounds, offsets.signed, sizes)
 
 
-def _describe(warp: Warp, watch: WarpWatch, engine: Value, use: Use, reach: Reach, *, fenced: bool) -> None:
+def _describe(warp: WatchedWarp, watch: WarpWatch, engine: Value, use: Use, reach: Reach, *, fenced: bool) -> None:
     """Fill in `Common.touch`. An access through the async proxy sees only writes that have been `fenced`."""
     touch = watch.common.touch
     entry = touch.entry
@@ -117,7 +118,7 @@ def _describe(warp: Warp, watch: WarpWatch, engine: Value, use: Use, reach: Reac
     touch.has_data = touch.repeats = touch.communicates = False
 
 
-def _check_order(warp: Warp, watch: WarpWatch, access: Access, sizes: Lanes) -> None:
+def _check_order(warp: WatchedWarp, watch: WarpWatch, access: Access, sizes: Lanes) -> None:
     form, touch, (semantics, scope) = warp.form, watch.common.touch, access.ordering
     if _is_mbarrier(form, access):
         _describe(warp, watch, jit.constant(Engine.THREAD, U32), access.use, Reach.GRID, fenced=False)
@@ -164,7 +165,7 @@ def _check_rows(watch: WarpWatch, lanes: Value, slot: Value, box: Box) -> None:
         races.check(watch, lanes, (stop - start).broadcast(WARP_SIZE))
 
 
-def _follow_contents(warp: Warp, watch: WarpWatch, access: Access, sizes: Lanes) -> None:
+def _follow_contents(warp: WatchedWarp, watch: WarpWatch, access: Access, sizes: Lanes) -> None:
     form, lanes, size = warp.form, access.mask, access.size
     if plans.is_plain_load(form):
         assert isinstance(size, int)

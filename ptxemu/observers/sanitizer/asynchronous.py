@@ -7,9 +7,9 @@ until a wait puts it there. So touching its memory too early is found as any rac
 from ptxemu import jit
 from ptxemu.jit import BOOL, POINTER, U32, U64, Value, when, where
 from ptxemu.machine.asynchronous import warpgroups
-from ptxemu.machine.memory.spaces import RANK_SHIFT
-from ptxemu.machine.state import ALL_LANES, WARP_SIZE, Cluster, Transfer
-from ptxemu.machine.warp import Lanes, for_each_value, lane_set
+from ptxemu.machine.lanes import Lanes, for_each_value, lane_set
+from ptxemu.model.spaces import RANK_SHIFT
+from ptxemu.model.state import ALL_LANES, WARP_SIZE, Cluster, Transfer
 from ptxemu.observers.sanitizer import knowledge, ordering, reports, signals, wording
 from ptxemu.observers.sanitizer.knowledge import join
 from ptxemu.observers.sanitizer.nodes import BRANCHES
@@ -72,7 +72,7 @@ def await_stores(watch: WarpWatch, lanes: Value, pending: Value) -> None:
 
 def check_exit(watch: WarpWatch, lanes: Value) -> None:
     """Only its own thread can wait for a bulk store, and the block's shared memory goes to another when it ends."""
-    with when(lanes & watch.storing != 0, unlikely=True):
+    with when((lanes & watch.storing) != 0, unlikely=True):
         guilty = lanes & watch.storing
         reports.once(watch, wording.abandoned_store, guilty, words(watch, "store_pc")[jit.trailing_zeros(guilty)])
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from ptxemu import jit
 from ptxemu.jit import POINTER, U8, U32, U64, Value, Variable, otherwise, when, where
 from ptxemu.machine.asynchronous import boxes
-from ptxemu.machine.asynchronous.tensor_maps import GRAIN
-from ptxemu.machine.memory.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS
-from ptxemu.machine.state import WARP_SIZE, Box
-from ptxemu.machine.warp import Lanes, for_each_value, lane_set
+from ptxemu.machine.lanes import Lanes, for_each_value, lane_set
+from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS
+from ptxemu.model.state import WARP_SIZE, Box
+from ptxemu.model.tensor_maps import GRAIN
 from ptxemu.observers.sanitizer import origins, probes, registers, reports
 from ptxemu.observers.sanitizer.plans import Role
 from ptxemu.observers.sanitizer.state import Sink, WarpWatch
@@ -155,7 +155,7 @@ def _undefined_lanes(watch: WarpWatch, part: _Part, size: Size) -> Value:
     if isinstance(size, int):
         word, shadows = jit.unsigned(8 * min(size, 8)), watch.common.touch.memory + part.to_undefined
         words = [jit.gather(shadows + at, word, jit.from_bitmask(part.lanes)) for at in range(0, size, word.size)]
-        return lane_set(words[0] | words[-1] != 0)
+        return lane_set((words[0] | words[-1]) != 0)
     found = Variable(jit.constant(0, U32))
     with jit.for_each_bit(part.lanes) as lane:
         clean = _defined_prefix(_pointers(watch)[lane] + part.to_undefined, size[lane])

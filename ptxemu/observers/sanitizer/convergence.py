@@ -2,13 +2,14 @@
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, Value, when, where
-from ptxemu.machine.state import WarpState
-from ptxemu.machine.warp import LANE_BIT, Lanes, Warp, for_each_value, lane_set
+from ptxemu.machine.hooks import WatchedWarp
+from ptxemu.machine.lanes import LANE_BIT, Lanes, for_each_value, lane_set
+from ptxemu.model.state import WarpState
 from ptxemu.observers.sanitizer import reports, wording
 from ptxemu.observers.sanitizer.state import WarpWatch, watch_of
 
 
-def check_barrier(warp: Warp) -> None:
+def check_barrier(warp: WatchedWarp) -> None:
     """All live lanes of a warp must come to an aligned barrier, and by way of the same instruction."""
     state, watch, words = warp.state, watch_of(warp.state), warp.form.modifiers
     if "warp" in words or "cluster" in words:
@@ -18,7 +19,7 @@ def check_barrier(warp: Warp) -> None:
         _check_part(watch, warp.mask, jit.constant(aligned, BOOL))
 
 
-def check_uniform(warp: Warp, operand: Lanes) -> None:
+def check_uniform(warp: WatchedWarp, operand: Lanes) -> None:
     """A warp comes to one barrier, with one count."""
     others = warp.mask & lane_set(operand != warp.first(operand))
     reports.once(watch_of(warp.state), wording.uneven_barrier, others, warp.step.pc)
@@ -41,7 +42,7 @@ def check_join(watch: WarpWatch) -> None:
     state = watch.state
     with when(state.barrier_pc == watch.aligned_barrier), jit.for_range(state.join_depth) as index:
         join = state.joins[index]
-        with when((join.pc == state.pc) & (join.frame == state.frame.pointer) & (join.lanes & state.at_barrier != 0)):
+        with when((join.pc == state.pc) & (join.frame == state.frame.pointer) & ((join.lanes & state.at_barrier) != 0)):
             reports.once(watch, wording.skipped_barrier, state.active, state.barrier_pc, state.at_barrier)
 
 
@@ -63,7 +64,7 @@ def check_reduction(state: WarpState) -> None:
     """Either all warps come to a barrier by `bar.red`, or none does."""
     watch, bit = watch_of(state), 1 << state.barrier
     mine = where(state.barrier_repeats, bit, 0)
-    with when(watch.block.reduces & bit != mine, unlikely=True):
+    with when((watch.block.reduces & bit) != mine, unlikely=True):
         with when(state.block.barriers[state.barrier].arrived != 0):
             reports.once(watch, wording.mixed_reduction, state.live, state.barrier_pc)
         watch.block.reduces ^= bit
@@ -73,7 +74,7 @@ def check_reduction(state: WarpState) -> None:
 def check_members(watch: WarpWatch, lanes: Value, members: Lanes) -> None:
     """A lane must be in its own member mask, and give the same mask as the lanes that it names."""
     pc = watch.state.pc
-    reports.once(watch, wording.not_a_member, lanes & lane_set(members & LANE_BIT == 0), pc, members)
-    with for_each_value(members, lanes & lane_set(members & LANE_BIT != 0)) as (group, _):
-        dissenters = lanes & group & lane_set((members != group) & (members & LANE_BIT != 0))
+    reports.once(watch, wording.not_a_member, lanes & lane_set((members & LANE_BIT) == 0), pc, members)
+    with for_each_value(members, lanes & lane_set((members & LANE_BIT) != 0)) as (group, _):
+        dissenters = lanes & group & lane_set((members != group) & ((members & LANE_BIT) != 0))
         reports.once(watch, wording.different_masks, dissenters, pc, members, group)

@@ -6,8 +6,8 @@ address, a branch or the like, here, or when it is stored to global memory, in `
 
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, Variable, when, where
-from ptxemu.machine.state import WARP_SIZE
-from ptxemu.machine.warp import lane_set
+from ptxemu.machine.lanes import lane_set
+from ptxemu.model.state import WARP_SIZE
 from ptxemu.observers.sanitizer import origins, probes, products, registers, reports
 from ptxemu.observers.sanitizer.plans import Role, Rule
 from ptxemu.observers.sanitizer.registers import for_each_register

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ptxemu.errors import KernelFault
+from ptxemu import jit
+from ptxemu.base.errors import KernelFault
 from ptxemu.observers.sanitizer.options import Checks
-from ptxemu.observers.sanitizer.state import sanitizer_of
-
-if TYPE_CHECKING:
-    from ptxemu.machine.host.execution import Execution
+from ptxemu.runtime.execution import Execution
 
 _MOST_FAULTS = 1000
 
@@ -61,5 +59,6 @@ class Findings:
             del self._faults[1:]
 
 
+@jit.callback
 def settle(execution: Execution) -> None:
-    sanitizer_of(execution).findings.settle()
+    execution.attached(Findings).settle()

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from ptxemu import jit
 from ptxemu.jit import POINTER, S32, U32, U64, Field, Struct, Value, Variable, otherwise, when, where
-from ptxemu.machine.warp import lane_set
+from ptxemu.machine.lanes import lane_set
 from ptxemu.observers.sanitizer import shadows, signals
 from ptxemu.observers.sanitizer.state import (
     ABSENT,
@@ -125,7 +125,7 @@ def _thin(watch: WarpWatch, history: History) -> None:
         newest = Entry(group.newest)
         same_threads = (newest.agent == entry.agent) & (lanes_of(newest) == lanes_of(entry))
         same_threads &= (newest.engine == entry.engine) & (newest.reach == entry.reach)
-        with when(entry.bytes & ~where(same_threads, group.once, group.twice) == 0):
+        with when((entry.bytes & ~where(same_threads, group.once, group.twice)) == 0):
             entry.bytes = 0
         group.twice |= where(same_threads, 0, group.once & entry.bytes)
         group.once |= entry.bytes

@@ -32,7 +32,7 @@ def of_block(knowledge: Knowledge, engine: Value, agent: Value, times: Value, ot
     """The view with these times for an agent's lanes, and the time `others` for the rest of its block."""
     view = Variable(_node(knowledge, where(agent % BRANCHES == _BRANCH, _node(knowledge, times), others)))
     with jit.for_range(knowledge.block_digits) as level:
-        digit = (agent >> WARP_BITS + level * DIGIT_BITS) % BRANCHES
+        digit = (agent >> (WARP_BITS + level * DIGIT_BITS)) % BRANCHES
         view.value = _node(knowledge, where(digit == _BRANCH, view.value, 0))
     return _node(knowledge, where(engine == _BRANCH, view.value, 0))
 
@@ -62,7 +62,7 @@ def times_of(knowledge: Knowledge, view: Value, engine: Value, agent: Value) -> 
     descend(engine)
     levels = knowledge.block_digits + 1
     with jit.for_range(levels) as level:
-        descend((agent >> (levels - 1 - level) * DIGIT_BITS) % BRANCHES)
+        descend((agent >> ((levels - 1 - level) * DIGIT_BITS)) % BRANCHES)
     return _branches(knowledge, branch.value)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxemu.machine.memory.allocations import host_address
+from ptxemu.runtime.allocations import host_address
 
 NODE = 1 << 31
 DIGIT_BITS = 5

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from ptxemu import jit
+from ptxemu.engine.observer import Observer
 from ptxemu.jit import BOOL, U32, Value, when
-from ptxemu.machine.memory.spaces import RESERVED_SHARED_BYTES, SLOT_BITS
-from ptxemu.machine.observer import Access, Observer, Ordering, Queue, Use
-from ptxemu.machine.program import Flow, Form, Style
-from ptxemu.machine.state import ALL_LANES, WARP_SIZE, Block, Box, Callee, Cluster, Frame, Launch, Transfer, WarpState
-from ptxemu.machine.warp import Warp
+from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
+from ptxemu.model.memory_model import Ordering, Queue, Use
+from ptxemu.model.program import Flow, Form, Style
+from ptxemu.model.spaces import RESERVED_SHARED_BYTES, SLOT_BITS
+from ptxemu.model.state import ALL_LANES, WARP_SIZE, Block, Box, Callee, Cluster, Frame, Launch, Transfer, WarpState
 from ptxemu.observers.sanitizer import (
     accesses,
     asynchronous,
@@ -30,36 +29,15 @@ from ptxemu.observers.sanitizer import (
 from ptxemu.observers.sanitizer.findings import Findings
 from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.observers.sanitizer.state import SLOT, Bounds, Engine, Reach, exists, watch_of
-
-if TYPE_CHECKING:
-    from ptxemu.machine.host.execution import Execution
+from ptxemu.runtime.execution import Execution
 
 # These wait for other lanes first, so what they compute is followed when the wait is over.
 _MEETING = frozenset({"shfl", "vote", "match", "redux", "elect"})
 _CONVERGING = frozenset({"mma", "wmma", "movmatrix", "wgmma"})
 
 
-class Sanitizer(Observer):
+class _SanitizerHooks(Hooks):
     slot = SLOT
-
-    def __init__(self, checks: Checks) -> None:
-        self._checks = checks
-
-    def start(self, execution: Execution) -> int:
-        self.shadows = shadows.Shadows(execution)
-        self.findings = Findings(execution, self._checks, self.shadows.common)
-        self.shadows.common.knowledge.join = knowledge.merge_function()
-        return self.shadows.address
-
-    def finish(self, execution: Execution) -> None:
-        self.findings.finish()
-        self.shadows.release()
-
-    def allocated(self, execution: Execution, address: int) -> None:
-        shadows.shadow_allocation(execution, address >> SLOT_BITS, undefined=True)
-
-    def freed(self, execution: Execution, address: int) -> None:
-        self.shadows.drop_allocation(address >> SLOT_BITS)
 
     @classmethod
     def block_started(cls, launch: Launch, block: Block) -> None:
@@ -74,11 +52,11 @@ class Sanitizer(Observer):
         contents.undefine_locals(watch_of(state), lanes, frame.locals + callee.argument_bytes, size)
 
     @classmethod
-    def stack_grew(cls, warp: Warp, start: Value, size: Value) -> None:
+    def stack_grew(cls, warp: WatchedWarp, start: Value, size: Value) -> None:
         contents.undefine_locals(watch_of(warp.state), warp.mask, start, size.broadcast(WARP_SIZE))
 
     @classmethod
-    def before(cls, warp: Warp) -> None:
+    def before(cls, warp: WatchedWarp) -> None:
         form = warp.form
         if form.opcode in _CONVERGING:
             with when(warp.mask == ALL_LANES):
@@ -105,21 +83,21 @@ class Sanitizer(Observer):
                 _fence(warp)
 
     @classmethod
-    def after(cls, warp: Warp) -> None:
+    def after(cls, warp: WatchedWarp) -> None:
         if warp.form.flow is Flow.JOIN:
             with when(warp.state.at_barrier != 0, unlikely=True):
                 convergence.check_join(watch_of(warp.state))
 
     @classmethod
-    def accessed(cls, warp: Warp, access: Access) -> None:
+    def accessed(cls, warp: WatchedWarp, access: Access) -> None:
         accesses.check(warp, access)
 
     @classmethod
-    def box_accessed(cls, warp: Warp, tensor: Value, box: Box, use: Use) -> None:
+    def box_accessed(cls, warp: WatchedWarp, tensor: Value, box: Box, use: Use) -> None:
         accesses.check_box(warp, tensor, box, use)
 
     @classmethod
-    def met(cls, warp: Warp, members: Value) -> None:
+    def met(cls, warp: WatchedWarp, members: Value) -> None:
         form, watch, members = warp.form, watch_of(warp.state), members.broadcast(WARP_SIZE)
         with when(~jit.all_of(members == ALL_LANES)):
             convergence.check_members(watch, warp.mask, members & warp.state.live)
@@ -146,7 +124,7 @@ class Sanitizer(Observer):
             reports.end_doubt(watch_of(block.warps))
 
     @classmethod
-    def cluster_barrier_reached(cls, warp: Warp) -> None:
+    def cluster_barrier_reached(cls, warp: WatchedWarp) -> None:
         releases = jit.constant("relaxed" not in warp.form.modifiers, BOOL)
         asynchronous.arrive_in_cluster(watch_of(warp.state), warp.mask, releases)
 
@@ -155,7 +133,7 @@ class Sanitizer(Observer):
         asynchronous.open_cluster_barrier(cluster)
 
     @classmethod
-    def cluster_barrier_passed(cls, warp: Warp) -> None:
+    def cluster_barrier_passed(cls, warp: WatchedWarp) -> None:
         watch = watch_of(warp.state)
         ordering.acquire(watch, warp.mask, watch.cluster.completed)
 
@@ -164,17 +142,17 @@ class Sanitizer(Observer):
         asynchronous.complete_phase(watch_of(state), barrier)
 
     @classmethod
-    def phase_seen(cls, warp: Warp, lanes: Value, barriers: Value, ordering: Ordering) -> None:
+    def phase_seen(cls, warp: WatchedWarp, lanes: Value, barriers: Value, ordering: Ordering) -> None:
         acquires = jit.constant(ordering.semantics == "acquire", BOOL)
         asynchronous.see_phase(watch_of(warp.state), lanes, barriers, acquires)
 
     @classmethod
-    def group_committed(cls, warp: Warp, queue: Queue) -> None:
+    def group_committed(cls, warp: WatchedWarp, queue: Queue) -> None:
         watch = watch_of(warp.state)
         asynchronous.commit(watch, watch.copies if queue is Queue.COPIES else watch.bulk_copies, warp.mask)
 
     @classmethod
-    def groups_awaited(cls, warp: Warp, queue: Queue, pending: int) -> None:
+    def groups_awaited(cls, warp: WatchedWarp, queue: Queue, pending: int) -> None:
         watch, count = watch_of(warp.state), jit.constant(min(pending, U32.highest), U32)
         if queue is Queue.MULTIPLICATIONS:
             asynchronous.await_products(watch, count)
@@ -187,7 +165,7 @@ class Sanitizer(Observer):
             asynchronous.await_stores(watch, warp.mask, count)
 
     @classmethod
-    def transfer_issued(cls, warp: Warp, transfer: Transfer) -> None:
+    def transfer_issued(cls, warp: WatchedWarp, transfer: Transfer) -> None:
         if "bulk_group" in warp.form.modifiers:
             asynchronous.note_store(watch_of(warp.state), transfer.lanes)
         else:
@@ -196,6 +174,29 @@ class Sanitizer(Observer):
     @classmethod
     def transfer_landed(cls, transfer: Transfer) -> None:
         asynchronous.land(transfer)
+
+
+class Sanitizer(Observer):
+    hooks = _SanitizerHooks
+
+    def __init__(self, checks: Checks) -> None:
+        self._checks = checks
+
+    def start(self, execution: Execution) -> int:
+        self.shadows = shadows.Shadows(execution)
+        self.findings = Findings(execution, self._checks, self.shadows.common)
+        self.shadows.common.knowledge.join = knowledge.merge_function()
+        execution.attach(self.shadows)
+        execution.attach(self.findings)
+        execution.on_malloc.append(
+            lambda address: shadows.shadow_allocation(execution, address >> SLOT_BITS, undefined=True)
+        )
+        execution.on_free.append(lambda address: self.shadows.drop_allocation(address >> SLOT_BITS))
+        return self.shadows.address
+
+    def finish(self, execution: Execution) -> None:
+        self.findings.finish()
+        self.shadows.release()
 
 
 @jit.routine
@@ -218,7 +219,7 @@ def _start_block(block: Block) -> None:
             contents.undefine_locals(first[index], state.threads, start, size)
 
 
-def _inspect(warp: Warp, lanes: Value) -> None:
+def _inspect(warp: WatchedWarp, lanes: Value) -> None:
     with when(registers.any_marked(warp.frame, warp.step, len(warp.form.kinds)), unlikely=True):
         definedness.inspect(watch_of(warp.state), lanes)
 
@@ -227,7 +228,7 @@ def _set_of(*engines: Engine) -> Value:
     return jit.constant(sum(1 << engine for engine in engines), U32)
 
 
-def _fence(warp: Warp) -> None:
+def _fence(warp: WatchedWarp) -> None:
     """A fence that is restricted to some memory counts as a whole one."""
     watch, words = watch_of(warp.state), warp.form.modifiers
     if "async" in words or "async::generic" in words:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ptxemu.errors import LaunchError, did_you_mean
+from ptxemu.base.errors import LaunchError, did_you_mean
 
 KINDS = ("race", "uninitialized", "async-hazard", "divergence", "out-of-bounds")
 

@@ -7,8 +7,8 @@ The two commonest cases, a barrier of the whole block or of the whole warp, need
 
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, Variable, otherwise, when, where
-from ptxemu.machine.state import WARP_SIZE, Block, WarpState
-from ptxemu.machine.warp import Lanes, for_each_value, lane_set
+from ptxemu.machine.lanes import Lanes, for_each_value, lane_set
+from ptxemu.model.state import WARP_SIZE, Block, WarpState
 from ptxemu.observers.sanitizer import knowledge, shadows
 from ptxemu.observers.sanitizer.knowledge import join
 from ptxemu.observers.sanitizer.nodes import NODE
@@ -69,7 +69,7 @@ def start_block(block: Block) -> None:
     first.cluster.arrivals = first.cluster.completed = 0
     with jit.for_range(block.live_warps) as index:
         watch = first[index]
-        watch.agent, watch.floor = number << WARP_BITS | index, 0
+        watch.agent, watch.floor = (number << WARP_BITS) | index, 0
         watch.aligned_barrier = U32.highest
         watch.views = watch.released = watch.observed = watch.overtaken = 0
         watch.copies.committed = watch.bulk_copies.committed = watch.storing = 0
@@ -81,7 +81,7 @@ def synchronize_lanes(watch: WarpWatch, lanes: Value, members: Lanes) -> None:
     """Each of `lanes` follows its members from now on."""
     knowledge.tidy(watch.common.knowledge)
     threads = watch.state.threads
-    with when(lanes & lane_set(members & threads == threads) == watch.state.live):
+    with when((lanes & lane_set((members & threads) == threads)) == watch.state.live):
         watch.views = joined(watch, watch.views, threads, jit.constant(0, U32))
         watch.floor = tick(watch.common)
         jit.leave()

@@ -10,7 +10,7 @@ _CAUSE_BITS = 8
 
 
 def at(pc: Value, cause: Value | int) -> Value:
-    return pc + 1 << _CAUSE_BITS | cause
+    return ((pc + 1) << _CAUSE_BITS) | cause
 
 
 def unpack(origin: int) -> tuple[int, int]:

@@ -9,8 +9,8 @@ from typing import Any
 
 from ptxemu.jit import BOOL, U64
 from ptxemu.machine.handlers import handler
-from ptxemu.machine.program import Binding, Form, Instruction, Program, Style
-from ptxemu.machine.state import ALL_LANES, WARP_SIZE, Frame, OperandRecord
+from ptxemu.model.program import Binding, Form, Instruction, Program, Style
+from ptxemu.model.state import ALL_LANES, WARP_SIZE, Frame, OperandRecord
 from ptxemu.observers.sanitizer.state import OperandPlan, Plan
 
 PROBE_REGISTER_BYTES = WARP_SIZE * U64.size

@@ -6,8 +6,8 @@ depend on them. So does a matrix product, since all ones is a NaN. A load or a s
 
 from ptxemu import jit
 from ptxemu.jit import POINTER, U32, U64, Value, Variable, when, where
-from ptxemu.machine.state import WARP_SIZE, Frame, Step
-from ptxemu.machine.warp import Lanes, lane_set
+from ptxemu.machine.lanes import Lanes, lane_set
+from ptxemu.model.state import WARP_SIZE, Frame, Step
 from ptxemu.observers.sanitizer import registers
 from ptxemu.observers.sanitizer.plans import PROBE_REGISTER_BYTES, Role
 from ptxemu.observers.sanitizer.registers import for_each_register
@@ -30,14 +30,14 @@ def find_dependence(watch: WarpWatch, plan: Plan, lanes: Value) -> None:
     ranks, count = jit.Array(jit.scratch(256 * U32.size), U32), Variable(jit.constant(0, U32))
     with for_each_register(plan, Role.DATA) as operand:
         ranks[operand.index] = where(operand.twin == operand.index, count.value, ranks[operand.twin])
-        spoilt = lanes & lane_set(registers.undefined_bits(frame, operand) != 0) != 0
+        spoilt = (lanes & lane_set(registers.undefined_bits(frame, operand) != 0)) != 0
         count.value += (spoilt & (operand.twin == operand.index)).to(U32)
     apart = count.value <= _MOST_VARIED_APART
     always, ever = (jit.scratch(MOST_RESULTS * PROBE_REGISTER_BYTES) for _ in range(2))
     with jit.for_range(where(apart, 1 << count.value, 2)) as combination:
         with for_each_register(plan) as operand, when(operand.role != Role.RESULT):
             undefined = where(operand.role == Role.DATA, registers.undefined_bits(frame, operand), 0)
-            chosen = where(apart, combination >> ranks[operand.index] & 1, combination) != 0
+            chosen = where(apart, (combination >> ranks[operand.index]) & 1, combination) != 0
             actual = registers.read(frame.pointer + operand.register, operand.size)
             varied = where(chosen, actual | undefined, actual & ~undefined)
             registers.write(_slot(watch, plan, operand), operand.size, varied)

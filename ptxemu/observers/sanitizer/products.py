@@ -40,7 +40,7 @@ def check_use(watch: WarpWatch, plan: Plan, operand: OperandPlan, lanes: Value) 
     state = watch.state
     mark, writes = mark_at(state.frame, operand.register), operand.role == Role.RESULT
     is_product = plan.rule == Rule.ACCUMULATE
-    with when((mark.origin & OWNED != 0) & ~(is_product & writes) & (writes | mark.accumulates)):
+    with when(((mark.origin & OWNED) != 0) & ~(is_product & writes) & (writes | mark.accumulates)):
         mine = mark.agent == watch.agent
         with when(mine & (mark.group >= state.multiplications.awaited)):
             reports.once(watch, wording.owned_register, lanes, mark.pc, operand, mark)

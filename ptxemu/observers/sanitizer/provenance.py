@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ptxemu.isa.special_registers import frame_base, stack_top
-from ptxemu.machine.flow import FlowGraph
-from ptxemu.machine.memory.spaces import CODE_BASE, FUNCTION_SPACING, Space
-from ptxemu.machine.program import Binding, Flow, Function, Instruction, Named, Operand, Program, Register, Style
+from ptxemu.model.flow import FlowGraph
+from ptxemu.model.program import Binding, Flow, Function, Instruction, NamedVariable, Operand, Program, Register, Style
+from ptxemu.model.spaces import CODE_BASE, FUNCTION_SPACING, Space
 
 _KEEP_POINTER = frozenset({"mov", "cvt", "cvta", "add", "and", "or", "xor", "lop3", "mapa"})
 _LOW_BITS = 0xFFFF
@@ -24,7 +24,7 @@ _MOST_RETRACED = 20_000
 
 
 class Pointer(NamedTuple):
-    variable: Named
+    variable: NamedVariable
     depth: int = 0  # how many calls up the frame of a local variable is
 
 
@@ -56,14 +56,15 @@ class Trace:
 
 def traces(program: Program) -> list[Trace]:
     """For each function, when nothing is known of its arguments."""
-    if __name__ not in program.prepared:
-        tracer = _Tracer(program)
-        program.prepared[__name__] = [tracer.trace(function, {}) for function in program.functions]
-    found: list[Trace] = program.prepared[__name__]
-    return found
+    return program.derived(_trace_functions)
 
 
-def variable_addressed(program: Program, pc: int) -> Named | None:
+def _trace_functions(program: Program) -> list[Trace]:
+    tracer = _Tracer(program)
+    return [tracer.trace(function, {}) for function in program.functions]
+
+
+def variable_addressed(program: Program, pc: int) -> NamedVariable | None:
     source = next(each for each in traces(program) if pc in each.function.pcs).addressed.get(pc)
     return source.variable if isinstance(source, Pointer) else None
 
@@ -106,7 +107,9 @@ class _Tracer:
                     trace.addressed[pc] = _step(instruction, sources)
             for successor in graph.successors[index]:
                 live, bits = graph.live_in[successor], graph.register_bits
-                merged = {key: each for key, each in sources.items() if isinstance(key, Slot) or live >> bits[key] & 1}
+                merged = {
+                    key: each for key, each in sources.items() if isinstance(key, Slot) or (live >> bits[key]) & 1
+                }
                 if (old := entries.get(successor)) is not None:
                     merged = {key: _either(old.get(key), merged.get(key)) for key in old | merged}
                 if merged != old:

@@ -7,8 +7,8 @@ two look-ups, and lanes are told apart only if whole warps cannot be.
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, POINTER, U8, U32, U64, Value, Variable, otherwise, when, where
-from ptxemu.machine.memory.spaces import FIRST_GLOBAL_SLOT, SHARED_SLOT, SLOT_BITS
-from ptxemu.machine.warp import LANE, Lanes, for_each_value, lane_set
+from ptxemu.machine.lanes import LANE, Lanes, for_each_value, lane_set
+from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, SHARED_SLOT, SLOT_BITS
 from ptxemu.observers.sanitizer import history, knowledge, ordering, repeats, reports, shadows, signals
 from ptxemu.observers.sanitizer.history import lanes_of
 from ptxemu.observers.sanitizer.state import (
@@ -63,7 +63,7 @@ def _check_lines(watch: WarpWatch, lanes: Value, places: Lanes, sizes: Lanes) ->
     """`places` are the addresses of the lines' records, plus each lane's offset in its line."""
     access = watch.common.touch.entry
     size, offsets = sizes[jit.trailing_zeros(lanes)], places.to(U8) % LINE_BYTES
-    with when(lanes & lane_set((sizes != size) | (offsets.to(U32) + size > LINE_BYTES)) == 0):
+    with when((lanes & lane_set((sizes != size) | (offsets.to(U32) + size > LINE_BYTES))) == 0):
         access.size = size.to(U8)
         footprints = _footprint(offsets, size)
         with for_each_value(places & -LINE_BYTES, lanes) as (line, together):
@@ -103,7 +103,7 @@ def _visit(watch: WarpWatch, line: Line) -> None:
     def confront(earlier: History, takes_over: Value) -> None:
         all_strong = ~earlier.narrow & (access.reach == Reach.GRID)
         with when(takes_over | ~all_strong), history.sweep(watch.common, earlier) as entry:
-            with when(entry.bytes & access.bytes != 0):
+            with when((entry.bytes & access.bytes) != 0):
                 with when(~_plainly_follows(watch, entry)):
                     _examine(watch, line, entry)
                 entry.bytes &= ~where(takes_over, access.bytes, 0)
@@ -125,8 +125,8 @@ def _visit(watch: WarpWatch, line: Line) -> None:
 
 
 def _below_floor(watch: WarpWatch, entry: Entry) -> Value:
-    in_block = (entry.agent >> WARP_BITS == watch.agent >> WARP_BITS) & (entry.time < watch.block.floor)
-    return (entry.engine == Engine.THREAD) & (in_block | (entry.agent == watch.agent) & (entry.time < watch.floor))
+    in_block = ((entry.agent >> WARP_BITS) == (watch.agent >> WARP_BITS)) & (entry.time < watch.block.floor)
+    return (entry.engine == Engine.THREAD) & (in_block | ((entry.agent == watch.agent) & (entry.time < watch.floor)))
 
 
 def _plainly_follows(watch: WarpWatch, entry: Entry) -> Value:
@@ -158,12 +158,12 @@ def _examine(watch: WarpWatch, line: Line, entry: Entry) -> None:
     with when(jit.minimum(entry.reach, access.reach).to(U32) >= ordering.distance(common, entry.agent, watch.agent)):
         jit.leave()
     needs_fence = (touch.fence != Engine.THREAD) & (engine == Engine.THREAD) & (entry.effect != Effect.READ)
-    involved = lanes_of(access) & lane_set(_footprint(access.offsets, access.size) & entry.bytes != 0)
+    involved = lanes_of(access) & lane_set((_footprint(access.offsets, access.size) & entry.bytes) != 0)
     with when(_below_floor(watch, entry) & ~needs_fence):
         jit.leave()
     with for_each_value(watch.views, involved) as (view, lanes):
         known = knowledge.times_of(common.knowledge, view, where(needs_fence, touch.fence, engine), entry.agent)
-        with jit.for_each_bit(where(lanes_of(entry) & lane_set(known <= entry.time) == 0, 0, lanes)) as lane:
+        with jit.for_each_bit(where((lanes_of(entry) & lane_set(known <= entry.time)) == 0, 0, lanes)) as lane:
             racing = _unfollowed(watch, entry, engine, lane)
             with when(racing != 0):
                 with when(~_observed(watch, line, entry, lane)):
@@ -187,7 +187,7 @@ def _observed(watch: WarpWatch, line: Line, write: Entry, lane: Value) -> Value:
 
 def _report_race(watch: WarpWatch, entry: Entry, lane: Value, racing: Value) -> None:
     access = watch.common.touch.entry
-    overlap = entry.bytes >> access.offsets[lane] & ~(_ALL_BYTES << access.size)
+    overlap = (entry.bytes >> access.offsets[lane]) & ~(_ALL_BYTES << access.size)
     reports.conflict(watch, _kind(repeats.repeats_entry(watch, entry, lane, overlap)), lane, entry, racing)
 
 
@@ -202,7 +202,7 @@ def _report_collisions(watch: WarpWatch) -> None:
     access = touch.entry
     with for_each_value(access.offsets, lanes_of(access)) as (_, lanes):
         first = jit.trailing_zeros(lanes)
-        with jit.for_each_bit(lanes & lanes - 1) as lane:
+        with jit.for_each_bit(lanes & (lanes - 1)) as lane:
             same = Variable(touch.has_data)
             with when(touch.has_data):
                 same.value = repeats.equal(touch.data[lane], touch.data[first], access.size.to(U32))
@@ -213,5 +213,5 @@ def _report_collisions(watch: WarpWatch) -> None:
 def _keep_last_lanes(access: Entry) -> None:
     """Of the lanes that exchange one word, each observes those before it, so the last stands for all."""
     with for_each_value(access.offsets, lanes_of(access)) as (_, lanes):
-        earlier = lanes & ~(1 << 31 - jit.leading_zeros(lanes))
+        earlier = lanes & ~(1 << (31 - jit.leading_zeros(lanes)))
         access.offsets = where(jit.from_bitmask(earlier), ABSENT, access.offsets)

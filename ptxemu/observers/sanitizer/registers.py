@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from ptxemu import jit
 from ptxemu.jit import BOOL, U32, U64, Field, Link, Struct, Value, Variable, when, where
 from ptxemu.machine.handlers import read_register, write_register
-from ptxemu.machine.state import WARP_SIZE, Callee, Frame, Step, WarpState
-from ptxemu.machine.warp import Lanes, lane_set
+from ptxemu.machine.lanes import Lanes, lane_set
+from ptxemu.model.state import WARP_SIZE, Callee, Frame, Step, WarpState
 from ptxemu.observers.sanitizer import origins, shadows
 from ptxemu.observers.sanitizer.plans import Role
 from ptxemu.observers.sanitizer.state import Bounds, OperandPlan, Plan, WarpWatch, exists
@@ -97,12 +97,12 @@ def write(pointer: Value, size: Value, bits: Lanes) -> None:
         with when(size == width):
             write_register(pointer, bits.to(jit.unsigned(8 * width)))
             jit.leave()
-    write_register(pointer, bits & 1 != 0)
+    write_register(pointer, (bits & 1) != 0)
 
 
 @jit.routine
 def undefined_bits(frame: Frame, operand: OperandPlan) -> Lanes:
-    with when(mark_at(frame, operand.register).origin & ~OWNED == 0):
+    with when((mark_at(frame, operand.register).origin & ~OWNED) == 0):
         jit.leave(jit.constant(0, U64, WARP_SIZE))
     return read(_bits_at(frame, operand), operand.size) & operand.used_bits
 
@@ -118,9 +118,9 @@ def set_undefined(state: WarpState, operand: OperandPlan, lanes: Value, bits: La
     frame = state.frame
     mark, new = mark_at(frame, operand.register), bits & operand.used_bits
     merged = where(jit.from_bitmask(lanes), new, undefined_bits(frame, operand))
-    kept = where(state.live & lane_set(merged != 0) != 0, mark.origin & ~OWNED, 0)
-    mark.origin = where(lanes & lane_set(new != 0) != 0, origin, kept) | mark.origin & OWNED
-    with when(mark.origin & ~OWNED != 0):
+    kept = where((state.live & lane_set(merged != 0)) != 0, mark.origin & ~OWNED, 0)
+    mark.origin = where((lanes & lane_set(new != 0)) != 0, origin, kept) | (mark.origin & OWNED)
+    with when((mark.origin & ~OWNED) != 0):
         write(_bits_at(frame, operand), operand.size, merged)
 
 
@@ -131,7 +131,7 @@ def undefined_data(frame: Frame, plan: Plan, lanes: Value) -> tuple[Lanes, Value
     with for_each_register(plan, Role.DATA) as operand:
         own = undefined_bits(frame, operand)
         bits.value |= own
-        with when((origin.value == 0) & (lanes & lane_set(own != 0) != 0)):
+        with when((origin.value == 0) & ((lanes & lane_set(own != 0)) != 0)):
             origin.value = origin_of(frame, operand, plan.step.pc)
     return bits.value, origin.value
 

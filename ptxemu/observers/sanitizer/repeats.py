@@ -5,10 +5,10 @@ from collections.abc import Callable
 from ptxemu import jit
 from ptxemu.jit import BOOL, NULL, U8, U32, U64, Value, Variable, when, where
 from ptxemu.machine.asynchronous import boxes
-from ptxemu.machine.asynchronous.tensor_maps import GRAIN
-from ptxemu.machine.memory.spaces import RANK_SHIFT
-from ptxemu.machine.state import Box, Transfer, WarpState
-from ptxemu.machine.warp import lane_set
+from ptxemu.machine.lanes import lane_set
+from ptxemu.model.spaces import RANK_SHIFT
+from ptxemu.model.state import Box, Transfer, WarpState
+from ptxemu.model.tensor_maps import GRAIN
 from ptxemu.observers.sanitizer.state import WARP_BITS, Effect, Engine, Entry, WarpWatch
 
 
@@ -72,7 +72,7 @@ def _source_in_flight(state: WarpState, count: Value, is_twin: Callable[[Transfe
 def _written_by(watch: WarpWatch, write: Entry, memory: Value) -> Value:
     """Where to find what a write put at a host address: a `cp.async` in flight has it at its source."""
     found = Variable(memory)
-    with when((write.engine == Engine.COPY) & (write.agent >> WARP_BITS == watch.agent >> WARP_BITS)):
+    with when((write.engine == Engine.COPY) & ((write.agent >> WARP_BITS) == (watch.agent >> WARP_BITS))):
         writer = watch.state.block.warps[write.agent % (1 << WARP_BITS)]
         with jit.for_range(writer.copy_count) as index:
             copy = writer.copies[index]

@@ -1,24 +1,26 @@
 """How native code reports a finding. Python hears of each kind only once for each pair of instructions."""
 
 import zlib
-from collections.abc import Callable
 
 from ptxemu import jit
 from ptxemu.jit import U64, Value, when
-from ptxemu.machine.warp import Lanes
+from ptxemu.machine.lanes import Lanes
 from ptxemu.observers.sanitizer import findings, wording
 from ptxemu.observers.sanitizer.state import REPORTS_REMEMBERED, Bounds, Conflict, Entry, WarpWatch
+from ptxemu.runtime.execution import Execution
 
 
-def once(watch: WarpWatch, word: Callable[..., None], lanes: Value, other: Value, *details: object) -> None:
+def once(
+    watch: WarpWatch, word: jit.Callback[Execution, ..., None], lanes: Value, other: Value, *details: object
+) -> None:
     """If there are any `lanes`, call `word(execution, warp, lanes, other, *details)`, which may raise.
 
     The u32 `other` tells the finding from others at this instruction.
     """
     with when(lanes != 0, unlikely=True):
-        key = (watch.state.pc.to(U64) << 32 | other.to(U64)) ^ (zlib.crc32(word.__name__.encode()) | 1 << 31) << 32
+        key = ((watch.state.pc.to(U64) << 32) | other.to(U64)) ^ ((zlib.crc32(word.name.encode()) | (1 << 31)) << 32)
         table = jit.Array(watch.common.address_of("reported"), U64)
-        index = (key * 0x9E3779B97F4A7C15 >> 32) % REPORTS_REMEMBERED
+        index = ((key * 0x9E3779B97F4A7C15) >> 32) % REPORTS_REMEMBERED
         with when(table[index] != key):
             table[index] = key
             jit.call_python(word, watch.state, lanes, other, *details)

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import math
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ptxemu import jit
-from ptxemu.errors import LaunchError
+from ptxemu.base.errors import LaunchError
 from ptxemu.jit import NULL, POINTER, Struct, Value, Variable, otherwise, when
-from ptxemu.machine.host.residents import zeroed_pages
-from ptxemu.machine.memory.allocations import Bytes, host_address
-from ptxemu.machine.state import Frame
+from ptxemu.model.state import Frame
 from ptxemu.observers.sanitizer import plans
 from ptxemu.observers.sanitizer.nodes import Nodes
 from ptxemu.observers.sanitizer.sites import Sites
@@ -27,11 +25,9 @@ from ptxemu.observers.sanitizer.state import (
     Pool,
     Signal,
     WarpWatch,
-    sanitizer_of,
 )
-
-if TYPE_CHECKING:
-    from ptxemu.machine.host.execution import Execution
+from ptxemu.runtime.allocations import Bytes, host_address, zeroed_pages
+from ptxemu.runtime.execution import Execution
 
 _MOST_BLOCKS = 1 << 25
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 16, 1 << 24
@@ -59,10 +55,6 @@ class Shadows:
         common.sites = ctypes.addressof(self.sites.records)
         common.probe_frame = self.reserve(plans.probe_frame_bytes(execution.program))
 
-    @staticmethod
-    def of(execution: Execution) -> Shadows:
-        return sanitizer_of(execution).shadows
-
     def reserve(self, size: int, *, holds_views: bool = False) -> int:
         """The address of zeros that start on a line."""
         self._kept.append(memory := _zeroed_lines(size))
@@ -83,8 +75,9 @@ class Shadows:
         self._kept, self._by_slot, self.holders_of_views = [], {}, []
 
 
+@jit.callback
 def watch_cluster(execution: Execution, address: int) -> None:
-    shadows, resident = Shadows.of(execution), execution.residents[address]
+    shadows, resident = execution.attached(Shadows), execution.residents[address]
     cluster = ClusterWatch.host(shadows.reserve(ClusterWatch.SIZE, holds_views=True))
     cluster.to_lines, cluster.to_undefined, cluster.to_origins = (
         shadows.reserve(resident.size) - address for _ in range(3)
@@ -101,14 +94,16 @@ def watch_cluster(execution: Execution, address: int) -> None:
     shadows._warps += resident.warps
 
 
+@jit.callback
 def shadow_frame(execution: Execution, address: int, size: int) -> None:
-    shadows, frame = Shadows.of(execution), Frame.host(address)
+    shadows, frame = execution.attached(Shadows), Frame.host(address)
     frame.shadow = shadows.reserve(size)
     shadows._frames.append(frame)
 
 
+@jit.callback
 def shadow_allocation(execution: Execution, slot: int, *, undefined: bool = False) -> None:
-    shadows = Shadows.of(execution)
+    shadows = execution.attached(Shadows)
     common = shadows.common
     if slot >= common.allocation_count:
         table = np.zeros(2 * slot * Allocation.SIZE, np.uint8)
@@ -123,21 +118,25 @@ def shadow_allocation(execution: Execution, slot: int, *, undefined: bool = Fals
         record.to_undefined, record.to_origins = (host_address(each) - allocation.host for each in planes[1:])
 
 
+@jit.callback
 def make_plan(execution: Execution, pc: int) -> None:
-    shadows = Shadows.of(execution)
+    shadows = execution.attached(Shadows)
     shadows._kept.append(records := plans.plan(execution.program.instructions[pc], pc))
     shadows.sites.records[pc].plan = ctypes.addressof(records[0])
 
 
+@jit.callback
 def collect_nodes(execution: Execution) -> None:
-    shadows = Shadows.of(execution)
+    shadows = execution.attached(Shadows)
     shadows.nodes.collect(shadows.holders_of_views)
 
 
+@jit.callback
 def add_nodes(execution: Execution) -> None:
-    Shadows.of(execution).nodes.grow()
+    execution.attached(Shadows).nodes.grow()
 
 
+@jit.callback
 def out_of_time(execution: Execution) -> NoReturn:
     raise LaunchError("the launch synchronizes more often than the sanitizer can count", limit="sanitize")
 
@@ -166,8 +165,9 @@ def _zeroed_lines(size: int) -> Bytes:
     return memory[-host_address(memory) % LINE_BYTES :]
 
 
+@jit.callback
 def _refill(execution: Execution, pool: Any, record_size: int, holds_views: bool) -> None:
-    shadows = Shadows.of(execution)
+    shadows = execution.attached(Shadows)
     size = min(max(shadows._pool_bytes // 4, _SMALLEST_CHUNK), _LARGEST_CHUNK) // record_size * record_size
     shadows._pool_bytes += size
     pool.fresh = shadows.reserve(size, holds_views=holds_views)

@@ -7,7 +7,7 @@ scope of the writer may take.
 
 from ptxemu import jit
 from ptxemu.jit import NULL, U32, U64, Value, Variable, when, where
-from ptxemu.machine.warp import for_each_value, lane_set
+from ptxemu.machine.lanes import for_each_value, lane_set
 from ptxemu.observers.sanitizer import knowledge, ordering, shadows
 from ptxemu.observers.sanitizer.knowledge import join
 from ptxemu.observers.sanitizer.ordering import by_scope
@@ -50,7 +50,7 @@ def erase(common: Common, line: Line, overwritten: Value) -> None:
     with jit.forever() as walk:
         signal = Signal(jit.load(link.value, jit.POINTER))
         walk.exit_if(~exists(signal))
-        with when(overwritten >> signal.offset & jit.constant(1, U64) == 0):
+        with when(((overwritten >> signal.offset) & jit.constant(1, U64)) == 0):
             link.value = signal.address_of("next")
         with jit.otherwise():
             jit.store(link.value, signal.next.pointer)
@@ -72,7 +72,7 @@ def communicate(watch: WarpWatch, line: Line) -> None:
     releasing = where(access.effect == Effect.READ, 0, where(touch.releases, lanes, lanes & fenced))
     with jit.for_each_bit(where(exists(line.signals) | (releasing != 0), lanes, 0)) as lane:
         knowledge.tidy(common.knowledge)
-        signal = signal_at(common, line, access.offsets[lane].to(U32), releasing >> lane & 1 != 0)
+        signal = signal_at(common, line, access.offsets[lane].to(U32), ((releasing >> lane) & 1) != 0)
         with when(exists(signal)):
             with when((access.effect == Effect.READ) | (access.effect == Effect.EXCHANGE) | touch.acquires):
                 _observe(watch, lane, signal)
@@ -81,7 +81,7 @@ def communicate(watch: WarpWatch, line: Line) -> None:
                 overtaken[lane] = join(common.knowledge, overtaken[lane], signal.before_reads)
             with when((access.effect == Effect.WRITE) & (signal.writer != watch.agent)):
                 signal.views = 0
-            with when(releasing >> lane & 1 != 0):
+            with when(((releasing >> lane) & 1) != 0):
                 _publish(watch, lane, signal)
 
 

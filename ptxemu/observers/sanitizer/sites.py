@@ -3,8 +3,8 @@
 import ctypes
 from typing import Any
 
-from ptxemu.machine.memory.spaces import Space
-from ptxemu.machine.program import Named, Program
+from ptxemu.model.program import NamedVariable, Program
+from ptxemu.model.spaces import Space
 from ptxemu.observers.sanitizer import provenance
 from ptxemu.observers.sanitizer.state import Bounds, Site
 
@@ -15,7 +15,7 @@ class Sites:
     def __init__(self, program: Program, dynamic_shared_bytes: int) -> None:
         instructions, self._dynamic_shared_bytes = program.instructions, dynamic_shared_bytes
         self.records = (Site.ctype * len(instructions))()
-        self.variables: list[Named] = []
+        self.variables: list[NamedVariable] = []
         self._tables: dict[provenance.Trace, Any] = {}
         for trace in provenance.traces(program):
             self.records[trace.function.pcs.start].bounds = self._bounds(trace)

@@ -3,15 +3,10 @@
 from __future__ import annotations
 
 import enum
-from typing import TYPE_CHECKING, cast
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, POINTER, S32, U8, U32, U64, Field, Link, Records, Struct, Value
-from ptxemu.machine.state import BARRIERS_PER_BLOCK, WARP_SIZE, ObserverSlot, Step, WarpState
-
-if TYPE_CHECKING:
-    from ptxemu.machine.host.execution import Execution
-    from ptxemu.observers.sanitizer.observer import Sanitizer
+from ptxemu.model.state import BARRIERS_PER_BLOCK, WARP_SIZE, ObserverSlot, Step, WarpState
 
 SLOT = ObserverSlot.SANITIZER
 LINE_BYTES = 64
@@ -277,10 +272,6 @@ class Common(Struct):
     probe_frame = Field(POINTER)
     touch = Records(Touch)
     reported = Field(U64, REPORTS_REMEMBERED)
-
-
-def sanitizer_of(execution: Execution) -> Sanitizer:
-    return cast("Sanitizer", next(each for each in execution.observers if each.slot == SLOT))
 
 
 def watch_of(state: WarpState) -> WarpWatch:

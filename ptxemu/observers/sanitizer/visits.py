@@ -5,8 +5,8 @@ The machine faults on an access that does come too late. This finds those that o
 
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, Variable, when
-from ptxemu.machine.memory.spaces import SHARED_SLOT, SLOT_BITS
-from ptxemu.machine.warp import lane_set
+from ptxemu.machine.lanes import lane_set
+from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS
 from ptxemu.observers.sanitizer import knowledge, ordering, reports, wording
 from ptxemu.observers.sanitizer.state import Effect, Engine, Reach, WarpWatch, watch_of
 
@@ -15,7 +15,7 @@ from ptxemu.observers.sanitizer.state import Effect, Engine, Reach, WarpWatch, w
 def note(watch: WarpWatch, lanes: Value) -> None:
     """A warp remembers its last access to each other block."""
     state, touch = watch.state, watch.common.touch
-    shared = lanes & lane_set(touch.addresses >> SLOT_BITS == SHARED_SLOT)
+    shared = lanes & lane_set((touch.addresses >> SLOT_BITS) == SHARED_SLOT)
 
     def lanes_in(start: Value) -> Value:
         return shared & lane_set(touch.memory.view(U64) - start.view(U64) < state.launch.shared_bytes.to(U64))
@@ -44,6 +44,6 @@ def check_end(watch: WarpWatch) -> None:
         visitor = watch_of(cluster.warps[index])
         visit = visitor.visits[block.rank]
         # A strong access may be the very flag that the block has waited for.
-        with when((visitor.visited >> block.rank & 1 != 0) & ~(visit.is_strong & watch.block.polls)):
+        with when((((visitor.visited >> block.rank) & 1) != 0) & ~(visit.is_strong & watch.block.polls)):
             times = knowledge.times_of(known, past.value, jit.constant(Engine.THREAD, U32), visitor.agent)
             reports.once(visitor, wording.late_visit, visit.lanes & lane_set(times <= visit.time), visit.pc, block.rank)

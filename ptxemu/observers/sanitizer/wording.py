@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ptxemu.errors import FaultKind
-from ptxemu.machine import faults
-from ptxemu.machine.faults import in_lane, lanes_in, spell_numbers
-from ptxemu.machine.memory.spaces import SHARED_SLOT, SLOT_BITS, Space
-from ptxemu.machine.memory.whereabouts import describe_address, relative_to
-from ptxemu.machine.origins import OriginalFiles
-from ptxemu.machine.program import Flow, Instruction
+from ptxemu import jit
+from ptxemu.base.errors import FaultKind
+from ptxemu.jit import Host
+from ptxemu.model.program import Flow, Instruction
+from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS, Space
+from ptxemu.model.state import WarpState
 from ptxemu.observers.sanitizer import origins, plans, provenance
+from ptxemu.observers.sanitizer.findings import Findings
+from ptxemu.observers.sanitizer.shadows import Shadows
 from ptxemu.observers.sanitizer.state import (
     LINE_BYTES,
     WARP_BITS,
@@ -24,11 +25,12 @@ from ptxemu.observers.sanitizer.state import (
     Engine,
     Reach,
     Sink,
-    sanitizer_of,
 )
-
-if TYPE_CHECKING:
-    from ptxemu.machine.host.execution import Execution
+from ptxemu.runtime import faults
+from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.faults import in_lane, lanes_in, spell_numbers
+from ptxemu.runtime.quoting import OriginalFiles
+from ptxemu.runtime.whereabouts import describe_address, relative_to
 
 _NOUNS = {Effect.READ: "read", Effect.WRITE: "write", Effect.UPDATE: "atomic", Effect.EXCHANGE: "atomic"}
 _WAITS = {
@@ -39,9 +41,10 @@ _WAITS = {
 }
 
 
+@jit.callback
 def submit(
     execution: Execution,
-    warp: Any,
+    warp: Host[WarpState],
     lanes: int,
     kind: FaultKind,
     message: str,
@@ -57,18 +60,19 @@ def submit(
     stack = None if pc is None else [pc]
     fault = faults.make_fault(execution, warp, lanes, kind, message, notes=notes, hint=hint, stack=stack)
     fault.other_line = None if other_pc is None else execution.program.instructions[other_pc].at.line
-    sanitizer_of(execution).findings.add(fault, warning=warning, in_doubt=in_doubt and execution.runs_to_end)
+    execution.attached(Findings).add(fault, warning=warning, in_doubt=in_doubt and execution.runs_to_end)
 
 
+@jit.callback
 def conflict(
-    execution: Execution, warp: Any, lanes: int, other: int, touch: Any, earlier: Any, earlier_lanes: int
+    execution: Execution, warp: Host[WarpState], lanes: int, other: int, touch: Any, earlier: Any, earlier_lanes: int
 ) -> None:
     conflict, access, lane = Conflict(other % len(Conflict)), touch.entry, lanes_in(lanes)[0]
     this, that = _NOUNS[access.effect], _NOUNS[earlier.effect]
     line = execution.program.instructions[earlier.pc].at.line
     address = touch.addresses[lane]
     address += (access.offsets[lane] - address) % LINE_BYTES
-    memory = "shared" if address >> SLOT_BITS == SHARED_SLOT else "global"
+    memory = "shared" if (address >> SLOT_BITS) == SHARED_SLOT else "global"
     place = describe_address(execution, warp, Space.GENERIC, address).text
     block, index = _block_id(execution, earlier.agent >> WARP_BITS), earlier.agent % (1 << WARP_BITS)
     who = f"block {block}, warp {index}, {spell_numbers('lane', lanes_in(earlier_lanes))}"
@@ -95,7 +99,8 @@ def conflict(
     submit(execution, warp, lanes, kind, message, notes, hint, other_pc=earlier.pc, warning=is_warning)
 
 
-def undefined(execution: Execution, warp: Any, lanes: int, origin: int, sink: int) -> None:
+@jit.callback
+def undefined(execution: Execution, warp: Host[WarpState], lanes: int, origin: int, sink: int) -> None:
     form = execution.program.instructions[warp.pc].form
     branches = form.flow is not Flow.NEXT
     message = {
@@ -119,7 +124,10 @@ def undefined(execution: Execution, warp: Any, lanes: int, origin: int, sink: in
     submit(execution, warp, lanes, "uninitialized", message, notes, other_pc=pc, in_doubt=cause == origins.MEMORY)
 
 
-def owned_register(execution: Execution, warp: Any, lanes: int, owner_pc: int, operand: Any, mark: Any) -> None:
+@jit.callback
+def owned_register(
+    execution: Execution, warp: Host[WarpState], lanes: int, owner_pc: int, operand: Any, mark: Any
+) -> None:
     name = _register_name(execution.program.instructions[warp.pc], operand.index)
     verb = "written" if operand.role == plans.Role.RESULT else "read"
     message = f"{name} is {verb} while a `wgmma` may still be {'accumulating in' if mark.accumulates else 'reading'} it"
@@ -127,71 +135,85 @@ def owned_register(execution: Execution, warp: Any, lanes: int, owner_pc: int, o
     submit(execution, warp, lanes, "async-hazard", message, notes, hint, other_pc=owner_pc)
 
 
-def no_product_fence(execution: Execution, warp: Any, lanes: int, _: int) -> None:
+@jit.callback
+def no_product_fence(execution: Execution, warp: Host[WarpState], lanes: int, _: int) -> None:
     message, hint = "no `wgmma.fence` comes before this `wgmma`", "put one after the last write to its registers"
     submit(execution, warp, lanes, "async-hazard", message, hint=hint)
 
 
-def unfenced_register(execution: Execution, warp: Any, lanes: int, user_pc: int, operand: Any) -> None:
+@jit.callback
+def unfenced_register(execution: Execution, warp: Host[WarpState], lanes: int, user_pc: int, operand: Any) -> None:
     name = _register_name(execution.program.instructions[warp.pc], operand.index)
     message = f"no `wgmma.fence` lies between this `wgmma` and an earlier use of {name}"
     submit(execution, warp, lanes, "async-hazard", message, [f"that is {_quote(execution, user_pc)}"], other_pc=user_pc)
 
 
-def late_visit(execution: Execution, warp: Any, lanes: int, pc: int, rank: int) -> None:
+@jit.callback
+def late_visit(execution: Execution, warp: Host[WarpState], lanes: int, pc: int, rank: int) -> None:
     message = f"this access to the shared memory of the block of rank {rank} races with that block's exit"
     submit(execution, warp, lanes, "race", message, hint="end the kernel with a `barrier.cluster`", pc=pc)
 
 
-def abandoned_store(execution: Execution, warp: Any, lanes: int, store_pc: int) -> None:
+@jit.callback
+def abandoned_store(execution: Execution, warp: Host[WarpState], lanes: int, store_pc: int) -> None:
     message = "the thread exits while its bulk store may still be reading shared memory"
     notes = [f"that was issued {_quote(execution, store_pc)}"]
     hint = "commit its group, and wait for it with `cp.async.bulk.wait_group.read 0`"
     submit(execution, warp, lanes, "async-hazard", message, notes, hint, other_pc=store_pc)
 
 
-def overrun(execution: Execution, warp: Any, lanes: int, number: int, extent: int, offsets: Any, sizes: Any) -> None:
-    variable, lane = sanitizer_of(execution).shadows.sites.variables[number], lanes_in(lanes)[0]
+@jit.callback
+def overrun(
+    execution: Execution, warp: Host[WarpState], lanes: int, number: int, extent: int, offsets: Any, sizes: Any
+) -> None:
+    variable, lane = execution.attached(Shadows).sites.variables[number], lanes_in(lanes)[0]
     size = in_lane(sizes, lane)
     place = relative_to(f"`{variable.name}`", extent, in_lane(offsets, lane), size).text
     message = f"{size}-byte {variable.space} access outside `{variable.name}`, which its address comes from"
     submit(execution, warp, lanes, "out-of-bounds", message, [f"lane {lane} is at {place}"])
 
 
-def split_barrier(execution: Execution, warp: Any, lanes: int, other_pc: int, others: int) -> None:
+@jit.callback
+def split_barrier(execution: Execution, warp: Host[WarpState], lanes: int, other_pc: int, others: int) -> None:
     message = "the lanes of a warp come to an aligned barrier by different instructions"
     notes = [f"{spell_numbers('lane', lanes_in(others))} wait {_quote(execution, other_pc)}"]
     hint = "move the barrier out of the branch, or use `barrier` without `.aligned`"
     submit(execution, warp, lanes, "divergence", message, notes, hint, other_pc=other_pc)
 
 
-def skipped_barrier(execution: Execution, warp: Any, lanes: int, pc: int, waiting: int) -> None:
+@jit.callback
+def skipped_barrier(execution: Execution, warp: Host[WarpState], lanes: int, pc: int, waiting: int) -> None:
     message = "an aligned barrier needs the whole warp, but only part of it came"
     notes = [f"{spell_numbers('lane', lanes_in(lanes))} went past it"]
     submit(execution, warp, waiting, "divergence", message, notes, "take the barrier out of the condition", pc=pc)
 
 
-def mismatched_counts(execution: Execution, warp: Any, lanes: int, pc: int, expected: int) -> None:
+@jit.callback
+def mismatched_counts(execution: Execution, warp: Host[WarpState], lanes: int, pc: int, expected: int) -> None:
     message = f"barrier {warp.barrier} is given {warp.barrier_request} threads here, but {expected} by another warp"
     submit(execution, warp, lanes, "divergence", message, pc=pc)
 
 
-def uneven_barrier(execution: Execution, warp: Any, lanes: int, _: int) -> None:
+@jit.callback
+def uneven_barrier(execution: Execution, warp: Host[WarpState], lanes: int, _: int) -> None:
     submit(execution, warp, lanes, "divergence", "the lanes of a warp give a barrier different numbers or counts")
 
 
-def mixed_reduction(execution: Execution, warp: Any, lanes: int, pc: int) -> None:
+@jit.callback
+def mixed_reduction(execution: Execution, warp: Host[WarpState], lanes: int, pc: int) -> None:
     message = f"some warps come to barrier {warp.barrier} by `bar.red`, and others do not"
     submit(execution, warp, lanes, "divergence", message, pc=pc)
 
 
-def not_a_member(execution: Execution, warp: Any, lanes: int, _: int, members: Any) -> None:
+@jit.callback
+def not_a_member(execution: Execution, warp: Host[WarpState], lanes: int, _: int, members: Any) -> None:
     lane = lanes_in(lanes)[0]
     notes = [f"the mask of lane {lane} names {_members(in_lane(members, lane))}"]
     submit(execution, warp, lanes, "divergence", "a lane is not in its own member mask", notes)
 
 
-def different_masks(execution: Execution, warp: Any, lanes: int, _: int, members: Any, group: int) -> None:
+@jit.callback
+def different_masks(execution: Execution, warp: Host[WarpState], lanes: int, _: int, members: Any, group: int) -> None:
     lane = lanes_in(lanes)[0]
     notes = [f"lane {lane} names {_members(in_lane(members, lane))}, but is named among {_members(group)}"]
     submit(execution, warp, lanes, "divergence", "lanes that meet give different member masks", notes)

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from ptxemu import jit
 from ptxemu.jit import BOOL, NULL, POINTER, U32, U64, Field, Link, Records, Struct, Value, Variable, when, where
 from ptxemu.machine.asynchronous import warpgroups
-from ptxemu.machine.memory.spaces import Space
-from ptxemu.machine.observer import Use
-from ptxemu.machine.state import JOIN_STACK_DEPTH, WARP_SIZE, Block, Frame, Join, Step, WarpState
-
-if TYPE_CHECKING:
-    from ptxemu.machine.host.execution import Execution
+from ptxemu.model.memory_model import Use
+from ptxemu.model.spaces import Space
+from ptxemu.model.state import JOIN_STACK_DEPTH, WARP_SIZE, Block, Frame, Join, Step, WarpState
+from ptxemu.runtime.execution import Execution
 
 SPACES, USES = list(Space), list(Use)
 SAME_JOINS = U32.highest
@@ -26,7 +22,7 @@ class Span(Struct):
     size = Field(U32)
 
 
-class Plan(Struct):
+class Recording(Struct):
     """What to record at one pc."""
 
     kept = Field(BOOL)
@@ -71,7 +67,7 @@ class AccessItem(Struct):
 
 
 class Buffer(Struct):
-    plans = Link(lambda: Plan, fixed=True)
+    plans = Link(lambda: Recording, fixed=True)
     blocks = Field(POINTER, fixed=True)  # three coordinates for each block to trace
     block_count = Field(U32, fixed=True)  # 0 for all
     warps = Field(U32, fixed=True)
@@ -95,7 +91,7 @@ def choose_warps(buffer: Buffer, block: Block) -> None:
         chosen.value |= jit.reduce("or", wanted ^ block.id) == 0
     with jit.for_range(block.live_warps) as index:
         warp = block.warps[index]
-        warp.traced, warp.traced_joins = chosen.value & (buffer.warps >> index & 1 != 0), 0
+        warp.traced, warp.traced_joins = chosen.value & (((buffer.warps >> index) & 1) != 0), 0
 
 
 @jit.routine
@@ -106,7 +102,7 @@ def begin_step(buffer: Buffer, state: WarpState, step: Step, guarded: Value, mas
     item.number += step.weight.to(U64)
     with when(state.traced):
         # A step whose guard is false in every lane is kept too, if a lane of interest came to it.
-        wanted = buffer.plans[step.pc].kept & (state.active & buffer.lanes != 0)
+        wanted = buffer.plans[step.pc].kept & ((state.active & buffer.lanes) != 0)
         item.kept = wanted & (buffer.remaining != 0)
         item.warp_state, item.pc, item.block, item.warp = state.pointer, step.pc, state.block.id, state.index
         item.active, item.guarded, item.mask, item.mbarrier = state.active, guarded, mask, NULL
@@ -163,7 +159,8 @@ def _make_room(buffer: Buffer) -> None:
         jit.call_python(_drain)
 
 
+@jit.callback
 def _drain(execution: Execution) -> None:
     from ptxemu.observers.trace.tracer import Tracer
 
-    execution.observer(Tracer).drain()
+    execution.attached(Tracer).drain()

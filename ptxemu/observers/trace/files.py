@@ -12,12 +12,12 @@ from typing import IO, Any
 
 import orjson
 
-from ptxemu.errors import LaunchError
-from ptxemu.files import reason_for
-from ptxemu.machine.state import ALL_LANES
-from ptxemu.observers.trace.records import Entry, Record
+from ptxemu.base.errors import LaunchError
+from ptxemu.base.files import reason_for
+from ptxemu.base.options import check_type
+from ptxemu.model.state import ALL_LANES
+from ptxemu.observers.trace.records import Record, TypedRecord
 from ptxemu.observers.trace.text import from_text, to_text
-from ptxemu.options import check_type
 
 FORMAT, VERSION = "ptxemu-trace", 1
 
@@ -46,7 +46,7 @@ class TraceWriter:
         first = orjson.dumps({"format": FORMAT, "version": VERSION} | header, option=orjson.OPT_APPEND_NEWLINE)
         self._put(first if self._is_json else _TEXT_HEADER + first)
 
-    def write(self, entries: Iterable[Entry]) -> None:
+    def write(self, entries: Iterable[TypedRecord]) -> None:
         if self._is_json:
             self._put(b"".join([orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE) for record, _ in entries]))
         else:

@@ -10,10 +10,10 @@ from typing import Any
 
 import orjson
 
-from ptxemu.machine.faults import spell_numbers
-from ptxemu.machine.state import WARP_SIZE
+from ptxemu.model.state import WARP_SIZE
 from ptxemu.observers.trace.records import Record
 from ptxemu.observers.values import spell
+from ptxemu.runtime.faults import spell_numbers
 
 _CONTEXT = 3
 
@@ -35,7 +35,7 @@ class Parting:
             return
         if first.get("instruction") != second.get("instruction"):
             yield "the instruction differs"
-        if lanes := [lane for lane in range(WARP_SIZE) if (first["mask"] ^ second["mask"]) >> lane & 1]:
+        if lanes := [lane for lane in range(WARP_SIZE) if ((first["mask"] ^ second["mask"]) >> lane) & 1]:
             yield f"the mask differs in {spell_numbers('lane', lanes)}"
             return
         ours, theirs = _by_lane(first), _by_lane(second)

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ptxemu.isa.types import PtxType
-from ptxemu.machine.asynchronous import mbarriers
-from ptxemu.machine.program import Flow, Instruction, Program, Register
-from ptxemu.machine.state import ALL_LANES, WARP_SIZE, Join
+from ptxemu.model import mbarrier_bits
+from ptxemu.model.program import Flow, Instruction, Program, Register
+from ptxemu.model.state import ALL_LANES, WARP_SIZE, Join
 from ptxemu.observers.listing import Listing
 from ptxemu.observers.registers import RegisterTypes, frame_bytes, lane_values
 from ptxemu.observers.trace.buffer import QUEUES, SAME_JOINS, SPACES, USES, AccessItem, StepItem
@@ -20,7 +20,7 @@ from ptxemu.observers.values import as_list
 Record = dict[str, Any]
 
 
-class Entry(NamedTuple):
+class TypedRecord(NamedTuple):
     """A record, and which of its registers are plain bits: text shows those in hexadecimal."""
 
     record: Record
@@ -62,7 +62,7 @@ class Decoder:
         written = {} if instruction.form.opcode == "wgmma" else self._types.written_by(instruction)
         return {register: type for register, type in written.items() if self._wanted.shows(register)}
 
-    def decode(self, items: memoryview) -> Iterator[Entry]:
+    def decode(self, items: memoryview) -> Iterator[TypedRecord]:
         at = 0
         while at < len(items):
             item = StepItem.ctype.from_buffer(items, at)
@@ -76,12 +76,12 @@ class Decoder:
                 self._stack_changes(item, items, at + StepItem.SIZE)
             at += item.size
 
-    def unfinished(self, item: Any) -> Entry:
+    def unfinished(self, item: Any) -> TypedRecord:
         """The step that the launch ended in."""
         site = self._site(item.pc)
-        return Entry(self._head(item, site) | {"unfinished": True} | _source(site), site.bits)
+        return TypedRecord(self._head(item, site) | {"unfinished": True} | _source(site), site.bits)
 
-    def _entry(self, item: Any, items: memoryview, at: int) -> Entry:
+    def _entry(self, item: Any, items: memoryview, at: int) -> TypedRecord:
         site = self._site(item.pc)
         record, shown, registers = self._head(item, site), item.mask & self._wanted.lanes, {}
         for written, type, size in site.results:
@@ -97,7 +97,7 @@ class Decoder:
             record |= _asynchronous_state(item)
         if item.join_depth != SAME_JOINS:
             record |= self._stack_changes(item, items, at)
-        return Entry(record | _source(site) if site.source else record, site.bits)
+        return TypedRecord(record | _source(site) if site.source else record, site.bits)
 
     def _head(self, item: Any, site: _Site) -> Record:
         record = {
@@ -167,7 +167,7 @@ def _grouped(results: dict[Register, PtxType]) -> Iterator[_Results]:
 
 
 def _asynchronous_state(item: Any) -> Record:
-    state, barrier = {}, mbarriers.unpack(item.mbarrier_bits)
+    state, barrier = {}, mbarrier_bits.unpack(item.mbarrier_bits)
     if item.mbarrier and barrier.is_valid:
         state["mbarrier"] = {"parity": barrier.parity, "pending": barrier.pending, "bytes": barrier.outstanding}
     if in_flight := {name: count for name, count in zip(QUEUES, item.in_flight, strict=True) if count}:
@@ -182,4 +182,4 @@ def _source(site: _Site) -> Record:
 def _only(lanes: int, values: list[Any]) -> list[Any]:
     if lanes == ALL_LANES:
         return values
-    return [value if lanes >> lane & 1 else None for lane, value in enumerate(values)]
+    return [value if (lanes >> lane) & 1 else None for lane, value in enumerate(values)]

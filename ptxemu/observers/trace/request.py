@@ -8,14 +8,14 @@ from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
-from ptxemu.errors import LaunchError, did_you_mean
-from ptxemu.machine.state import ALL_LANES, WARP_SIZE
+from ptxemu.base.errors import LaunchError, did_you_mean
+from ptxemu.base.options import whole_number
+from ptxemu.model.state import ALL_LANES, WARP_SIZE
 from ptxemu.observers.steps import BlockLike, block_in, number_below
-from ptxemu.options import whole_number
 
 if TYPE_CHECKING:
-    from ptxemu.machine.host.execution import Execution
-    from ptxemu.machine.program import Instruction, Register
+    from ptxemu.model.program import Instruction, Register
+    from ptxemu.runtime.execution import Execution
 
 Numbers = int | Iterable[int | range]
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Container
 from typing import Any
 
-from ptxemu.machine.state import ALL_LANES, WARP_SIZE
+from ptxemu.model.state import ALL_LANES, WARP_SIZE
 from ptxemu.observers.trace.records import Record
 from ptxemu.observers.values import LARGEST_DECIMAL_BITS, fold, unfold
 
@@ -26,7 +26,7 @@ def to_text(record: Record, lanes: int = ALL_LANES, bits: Container[str] = ()) -
         if name in record:
             parts.append(f"{name} {record[name]:08x}")
     for name, values in record.get("registers", {}).items():
-        values = values if mask & lanes == ALL_LANES else _present(values)
+        values = values if (mask & lanes) == ALL_LANES else _present(values)
         is_large = name in bits and (values[0] > LARGEST_DECIMAL_BITS or max(values) > LARGEST_DECIMAL_BITS)
         parts.append(f"{name} = {fold(values, hexadecimal=is_large)}")
     for access in record.get("memory", ()):
@@ -98,4 +98,4 @@ def _present(values: list[Any]) -> list[Any]:
 
 def _spread(text: str, lanes: int) -> list[Any]:
     values = iter(unfold(text, lanes.bit_count()))
-    return [next(values) if lanes >> lane & 1 else None for lane in range(WARP_SIZE)]
+    return [next(values) if (lanes >> lane) & 1 else None for lane in range(WARP_SIZE)]

@@ -4,33 +4,71 @@ from __future__ import annotations
 
 import ctypes
 import os
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ptxemu import jit
-from ptxemu.errors import LaunchError
+from ptxemu.base.errors import LaunchError
+from ptxemu.engine.observer import Observer
 from ptxemu.jit import U32, U64, Value, when
-from ptxemu.machine.memory.allocations import host_address
-from ptxemu.machine.memory.spaces import Space
-from ptxemu.machine.observer import Access, Observer
-from ptxemu.machine.state import ALL_LANES, Block, Launch, ObserverSlot
-from ptxemu.machine.warp import Warp
+from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
+from ptxemu.model.spaces import Space
+from ptxemu.model.state import ALL_LANES, Block, Launch, ObserverSlot
 from ptxemu.observers import banks
 from ptxemu.observers.registers import frame_bytes
 from ptxemu.observers.steps import lanes_taking_part
 from ptxemu.observers.trace import buffer as native
-from ptxemu.observers.trace.buffer import Buffer, Plan, Span
+from ptxemu.observers.trace.buffer import Buffer, Recording, Span
 from ptxemu.observers.trace.files import TraceWriter
 from ptxemu.observers.trace.records import Decoder
 from ptxemu.observers.trace.request import Filter, Trace
+from ptxemu.runtime.allocations import host_address
+from ptxemu.runtime.execution import Execution
 
-if TYPE_CHECKING:
-    from ptxemu.machine.host.execution import Execution
+
+class _TraceHooks(Hooks):
+    slot = ObserverSlot.TRACE
+
+    @classmethod
+    def block_started(cls, launch: Launch, block: Block) -> None:
+        native.choose_warps(Buffer(cls.native_state(launch)), block)
+
+    @classmethod
+    def before(cls, warp: WatchedWarp) -> None:
+        native.begin_step(
+            Buffer(cls.native_state(warp.launch)), warp.state, warp.step, warp.mask, lanes_taking_part(warp)
+        )
+
+    @classmethod
+    def accessed(cls, warp: WatchedWarp, access: Access) -> None:
+        if access.address.space is Space.PARAM:
+            return
+        buffer, form = Buffer(cls.native_state(warp.launch)), warp.form
+        with when(buffer.current.kept & ((access.mask & buffer.lanes) != 0)):
+            item = native.new_access(buffer)
+            item.space, item.use = native.SPACES.index(access.address.space), native.USES.index(access.use)
+            item.mask, item.addresses = access.mask, access.address.value.to(U64)
+            if form.opcode == "mbarrier":
+                buffer.current.mbarrier = access.pointers[jit.trailing_zeros(access.mask)]
+            if not banks.kind_of(form):
+                size = access.size
+                item.width = size[jit.trailing_zeros(access.mask)].to(U32) if isinstance(size, Value) else size
+            else:
+                item.width = width = banks.width_of(form, access)
+                if shared := banks.in_shared(access):
+                    item.wavefronts, item.ideal_wavefronts, _ = banks.wavefronts(
+                        *shared, width, banks.lanes_may_pair(form)
+                    )
+                if global_ := banks.in_global(access):
+                    item.sectors, item.ideal_sectors = banks.sectors(*global_, width)
+
+    @classmethod
+    def after(cls, warp: WatchedWarp) -> None:
+        native.end_step(Buffer(cls.native_state(warp.launch)), warp.state, warp.frame, warp.step)
 
 
 class Tracer(Observer):
-    slot = ObserverSlot.TRACE
+    hooks = _TraceHooks
     overwrites_a_file = True
 
     def __init__(self, request: Trace | str | os.PathLike[str]) -> None:
@@ -42,10 +80,10 @@ class Tracer(Observer):
         program, configuration = execution.program, execution.configuration
         wanted = Filter(self._request, execution)
         self._decoder = Decoder(program, wanted)
-        self._plans, self._spans = (Plan.ctype * len(program.instructions))(), []
+        self._plans, self._spans = (Recording.ctype * len(program.instructions))(), []
         for plan, instruction in zip(self._plans, program.instructions, strict=True):
             if wanted.keeps(instruction):
-                spans = [(each.offset, frame_bytes(each)) for each in self._decoder.results_of(instruction)]
+                spans = [Span.ctype(each.offset, frame_bytes(each)) for each in self._decoder.results_of(instruction)]
                 self._spans.append((Span.ctype * len(spans))(*spans))
                 plan.kept, plan.span_count, plan.spans = True, len(spans), ctypes.addressof(self._spans[-1])
         self._blocks, self._items = np.array(wanted.blocks, np.uint32), np.zeros(native.CAPACITY, np.uint8)
@@ -74,40 +112,3 @@ class Tracer(Observer):
             self.drain()
             if self._buffer.current.kept:
                 self._writer.write([self._decoder.unfinished(self._buffer.current)])
-
-    @classmethod
-    def block_started(cls, launch: Launch, block: Block) -> None:
-        native.choose_warps(Buffer(cls.native_state(launch)), block)
-
-    @classmethod
-    def before(cls, warp: Warp) -> None:
-        native.begin_step(
-            Buffer(cls.native_state(warp.launch)), warp.state, warp.step, warp.mask, lanes_taking_part(warp)
-        )
-
-    @classmethod
-    def accessed(cls, warp: Warp, access: Access) -> None:
-        if access.address.space is Space.PARAM:
-            return
-        buffer, form = Buffer(cls.native_state(warp.launch)), warp.form
-        with when(buffer.current.kept & (access.mask & buffer.lanes != 0)):
-            item = native.new_access(buffer)
-            item.space, item.use = native.SPACES.index(access.address.space), native.USES.index(access.use)
-            item.mask, item.addresses = access.mask, access.address.value.to(U64)
-            if form.opcode == "mbarrier":
-                buffer.current.mbarrier = access.pointers[jit.trailing_zeros(access.mask)]
-            if not banks.kind_of(form):
-                size = access.size
-                item.width = size[jit.trailing_zeros(access.mask)].to(U32) if isinstance(size, Value) else size
-            else:
-                item.width = width = banks.width_of(form, access)
-                if shared := banks.in_shared(access):
-                    item.wavefronts, item.ideal_wavefronts, _ = banks.wavefronts(
-                        *shared, width, banks.lanes_may_pair(form)
-                    )
-                if global_ := banks.in_global(access):
-                    item.sectors, item.ideal_sectors = banks.sectors(*global_, width)
-
-    @classmethod
-    def after(cls, warp: Warp) -> None:
-        native.end_step(Buffer(cls.native_state(warp.launch)), warp.state, warp.frame, warp.step)

@@ -1,0 +1,153 @@
+"""The four ways in which a use of ptxemu fails, and how each is worded."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Literal, TypeVar
+
+from ptxemu.base.source import Position, Source, printable
+
+FaultKind = Literal[
+    "out-of-bounds",
+    "misaligned",
+    "race",
+    "uninitialized",
+    "async-hazard",
+    "divergence",
+    "deadlock",
+    "trap",
+    "assert",
+    "stack-overflow",
+    "step-limit",
+    "output-limit",
+    "invalid-operand",
+    "invalid-call",
+    "invalid-free",
+    "invalid-handle",
+    "gpu",
+]
+
+_ErrorT = TypeVar("_ErrorT", bound="Error")
+
+
+class Error(Exception):
+    """Base of every error. `str(error)` is the whole report; `message` is its cause alone."""
+
+    exit_status: ClassVar[int] = 5
+    _title: ClassVar[str] = "error"
+
+    def __init__(
+        self, message: str, at: Position | None = None, *, hint: str | None = None, notes: Sequence[str] = ()
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.line = at.line if at else None
+        self.column = at.column if at else None
+        self.hint = hint
+        self.notes = list(notes)
+        self.file: str | None = None
+        self._excerpt: str | None = None
+
+    def _heading(self) -> str:
+        return self._title
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
+        margin = " " * len(str(self.line or ""))
+        lines = [f"{place}{': ' if place else ''}{self._heading()}: {self.message}"]
+        lines += [self._excerpt] if self._excerpt else []
+        lines += [f"{margin} = {note}".replace("\n", f"\n{margin}   ") for note in self.notes]
+        lines += [f"{margin} = hint: {self.hint}"] if self.hint else []
+        return printable("\n".join(lines))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Exception.__new__, (type(self), *self.args), self.__dict__
+
+
+class KernelFault(Error):
+    """The kernel did something wrong. `lanes` are the guilty threads of `warp` in `block`; `stdout` was printed."""
+
+    exit_status = 1
+    others: Sequence["KernelFault"] = ()
+    """The later faults of a launch that was told to keep going."""
+    other_line: int | None = None
+    """The other access of a race or hazard, or where an uninitialised value came from."""
+
+    def __init__(
+        self,
+        kind: FaultKind,
+        message: str,
+        at: Position | None = None,
+        *,
+        block: tuple[int, int, int] | None = None,
+        warp: int | None = None,
+        lanes: Sequence[int] = (),
+        hint: str | None = None,
+        notes: Sequence[str] = (),
+    ) -> None:
+        super().__init__(message, at, hint=hint, notes=notes)
+        self.kind = kind
+        self.block = block
+        self.warp = warp
+        self.lanes = tuple(lanes)
+        self.stdout = ""
+
+    def _heading(self) -> str:
+        return f"fault[{self.kind}]"
+
+
+class LaunchError(Error):
+    """A launch's shape or arguments are wrong. It names the `parameter` or the `limit` at fault, if there is one."""
+
+    exit_status = 2
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        parameter: str | None = None,
+        limit: str | None = None,
+        hint: str | None = None,
+        notes: Sequence[str] = (),
+    ) -> None:
+        super().__init__(message, hint=hint, notes=notes)
+        self.parameter = parameter
+        self.limit = limit
+
+
+class AssemblyError(Error):
+    """The PTX is invalid. This is the first error of the file; `others` holds the independent ones after it."""
+
+    exit_status = 3
+    others: Sequence["AssemblyError"] = ()
+
+
+class UnsupportedError(Error):
+    """The PTX is valid, but uses a `feature` that ptxemu cannot run."""
+
+    exit_status = 4
+    _title = "unsupported"
+
+    def __init__(self, feature: str, at: Position | None = None, *, hint: str | None = None) -> None:
+        super().__init__(f"ptxemu cannot run {feature}", at, hint=hint)
+        self.feature = feature
+
+
+def located(error: _ErrorT, source: Source) -> _ErrorT:
+    """Attach the file's name and the offending line, unless it has them."""
+    if error.file is None:
+        error.file = source.name
+        if error.line is not None:
+            error._excerpt = source.excerpt(Position(error.line, error.column or 1))
+    return error
+
+
+def with_others(error: Error) -> list[Error]:
+    """The error, and any that were found along with it."""
+    return [error, *(error.others if isinstance(error, AssemblyError | KernelFault) else ())]
+
+
+def did_you_mean(word: str, candidates: Iterable[str]) -> str | None:
+    """A hint that names the candidate nearest to a misspelt word, if any is near."""
+    by_folded_case = {candidate.lower(): candidate for candidate in candidates}
+    nearest = difflib.get_close_matches(word.lower()[:200], by_folded_case, n=1)
+    return f"did you mean `{by_folded_case[nearest[0]]}`?" if nearest else None

@@ -1,0 +1,79 @@
+"""PTX text, and positions in it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelled out, so that it cannot drive a terminal."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def file_name(written: str) -> str:
+    """In a `.file`, compilers double a backslash and write what is not ASCII as octal bytes."""
+    escapes = re.compile(rb"\\([0-3][0-7]{2})|\\([\\\"])")
+    name = escapes.sub(lambda match: match[2] or bytes([int(match[1], 8)]), written.encode(errors="replace"))
+    return name.decode(errors="replace")
+
+
+class Position(NamedTuple):
+    """Lines and columns count from 1."""
+
+    line: int
+    column: int
+
+
+class KernelNames(NamedTuple):
+    """A compiled kernel as its author knows it. `symbol` is its name in the PTX; `parameters` is empty if unknown."""
+
+    symbol: str
+    name: str
+    parameters: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A module's text, with "\\n" line ends, and what to call it in messages.
+
+    If ptxemu had it compiled, `original` is the user's file, and `entries` are the names that were used there.
+    """
+
+    name: str
+    text: str
+    warnings: tuple[str, ...] = ()
+    original: Source | None = None
+    entries: tuple[KernelNames, ...] = ()
+
+    @property
+    def written(self) -> Source:
+        """The user's own file."""
+        return self.original or self
+
+    def for_architecture(self, architecture: int) -> Source:
+        """The module as it is compiled for a chip. PTX that was given as PTX is the same for all."""
+        return self
+
+    def find_kernel(self, name: str) -> tuple[Source, str] | None:
+        """For a language with several ways to spell a kernel: the PTX that holds it, and its symbol."""
+        return None
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    def line(self, number: int) -> str:
+        return self.lines[number - 1] if 1 <= number <= len(self.lines) else ""
+
+    def excerpt(self, at: Position) -> str:
+        """The line at a position, with a caret under its column."""
+        text, margin = self.line(at.line), " " * len(str(at.line))
+        before, after = text[: at.column - 1], text[at.column - 1 :]
+        before = printable(before if len(before) <= 80 else "..." + before[-60:]).expandtabs(4)
+        after = printable(after if len(after) <= 120 else after[:117] + "...").replace("\t", " ").rstrip()
+        return f"{margin} |\n{at.line} | {before}{after}\n{margin} | {' ' * len(before)}^"

@@ -1,0 +1,1 @@
+"""Compiles a program, and drives it on the host's threads. Start with `runner`."""

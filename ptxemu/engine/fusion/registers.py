@@ -1,0 +1,78 @@
+"""The registers that a region holds as values, and when they go back to the frame."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from ptxemu import jit
+from ptxemu.engine.fusion.regularity import Regular
+from ptxemu.jit import Value
+from ptxemu.machine.handlers import read_register, write_register
+from ptxemu.machine.lanes import Lanes
+from ptxemu.model.program import Register
+from ptxemu.model.state import ALL_LANES, Frame
+
+IsLive = Callable[[Register], bool]
+
+# Each way out of a region must store what the frame lacks. Past this many, storing it once on the way is less code.
+_EXITS_BEFORE_STORING = 4
+
+
+@dataclass
+class Registers:
+    """`values` are right in the lanes of `active`. `unsaved` counts the exits that have had to store each newer one."""
+
+    frame: Frame
+    active: Value
+    predictions: Mapping[Register, Regular]
+    values: dict[Register, Lanes] = field(default_factory=dict)
+    unsaved: dict[Register, int] = field(default_factory=dict)
+
+    def copy(self) -> Registers:
+        return replace(self, values=dict(self.values), unsaved=dict(self.unsaved))
+
+    def read(self, register: Register, assume: Callable[[Value], None] | None) -> Lanes:
+        """With a way to check it, a predicted register comes back in its regular form."""
+        if register not in self.values:
+            form = self.predictions.get(register)
+            if form and form.literal is not None:
+                value = form.around(jit.constant(form.literal, register.type))
+            else:
+                value = read_register(self._pointer(register), register.type)
+                if form and assume:
+                    value = form.around(self.base_of(value, form, assume))
+            self.values[register] = value
+        return self.values[register]
+
+    def base_of(self, value: Lanes, form: Regular, assume: Callable[[Value], None]) -> Value:
+        base, condition = form.find_base(value, self.active)
+        if condition is not None:
+            assume(condition)
+        return base
+
+    def write(self, register: Register, value: Lanes) -> None:
+        self.values[register] = value
+        self.unsaved[register] = 0
+
+    def save(self, wanted: IsLive) -> None:
+        for register in [register for register in self.unsaved if wanted(register)]:
+            mask = None if self.active.literal == ALL_LANES else self.active
+            write_register(self._pointer(register), self.values[register], mask)
+            del self.unsaved[register]
+
+    def drop(self, unwanted: IsLive) -> None:
+        """Forget values that are dead, or that the frame has."""
+        self.values = {register: value for register, value in self.values.items() if not unwanted(register)}
+        self.unsaved = {register: exits for register, exits in self.unsaved.items() if register in self.values}
+
+    def note_exit(self) -> None:
+        self.unsaved = {register: exits + 1 for register, exits in self.unsaved.items()}
+
+    def tidy(self, live: IsLive) -> None:
+        """Between two instructions."""
+        self.drop(lambda register: not live(register))
+        self.save(lambda register: self.unsaved[register] > _EXITS_BEFORE_STORING)
+
+    def _pointer(self, register: Register) -> Value:
+        return self.frame.pointer + register.offset

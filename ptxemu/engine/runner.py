@@ -1,0 +1,191 @@
+"""Drives a launch: sets it up, shares its clusters among host threads, and runs them in slices."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from ptxemu.base.errors import KernelFault, LaunchError
+from ptxemu.engine.fusion.context import row_length
+from ptxemu.engine.fusion.fuser import fusion_mode
+from ptxemu.engine.loaded import Loaded, Spares
+from ptxemu.engine.observer import Observer
+from ptxemu.engine.worker import Residency, Worker
+from ptxemu.jit import U64, default_float_mode
+from ptxemu.model.traits import Trait
+from ptxemu.runtime import faults
+from ptxemu.runtime.allocations import Memory
+from ptxemu.runtime.execution import Configuration, Execution
+from ptxemu.runtime.heap import Heap
+from ptxemu.runtime.residents import Floorplan
+
+# Native code returns this often, so that Ctrl-C and progress bars work. Where it pauses changes no result.
+_SLICE_SECONDS = 0.01
+_FIRST_SLICE_STEPS = 20_000
+# A step that moves or multiplies a tile takes microseconds, so a slice that was sized on cheaper ones must stay short.
+_LONGEST_SLICE_OF_TILES = 200_000
+_BATCHES_PER_THREAD = 64
+
+OnProgress = Callable[[int, int], None]
+"""It hears how many clusters have started, and how many there are."""
+
+
+class Runner:
+    """Use it in a `with` block, which starts and finishes the observers. Then `run` it, or `advance` it."""
+
+    def __init__(
+        self,
+        loaded: Loaded,
+        configuration: Configuration,
+        memory: Memory,
+        heap: Heap,
+        observers: Sequence[Observer] = (),
+    ) -> None:
+        program, cluster = loaded.program, configuration.cluster or (1, 1, 1)
+        self._loaded, self._observers = loaded, observers
+        self._tables = tables = loaded.tables(tuple(observer.hooks for observer in observers))
+        plan = Floorplan(
+            configuration.block,
+            cluster,
+            program.shared_bytes(configuration.dynamic_shared_bytes),
+            has_copy_queue=Trait.COPIES in tables.traits,
+            has_transfer_queue=Trait.TRANSFERS in tables.traits,
+            has_multiplication_queue=Trait.MULTIPLIES in tables.traits,
+        )
+        _, launch, spares = loaded.take_spares(plan)
+        self.execution = Execution(program, configuration, plan, memory, heap, launch)
+
+        counts_steps = bool(observers) or configuration.seed is not None or configuration.max_steps is not None
+        self._cluster_count = math.prod(configuration.grid) // math.prod(cluster)
+        self._residency = Residency(self.execution, spares, in_order=counts_steps or tables.order_shows)
+        most_threads = min(configuration.threads, self._cluster_count, self._residency.affordable)
+        self._threads = 1 if self._residency.in_order else max(most_threads, 1)
+        # Starting a warp clears its local variables, which counts as no step.
+        self._first_slice = _FIRST_SLICE_STEPS // (1 + program.functions[0].local_bytes // 1024)
+
+        self.fuser = None
+        if (mode := fusion_mode()) != "never" and not counts_steps:
+            self.fuser = loaded.fuser(row_length(configuration.block), at_once=mode == "always")
+            self.execution.attach(self.fuser)
+        self._describe_launch()
+        self.worker = self._new_worker()
+
+    def __enter__(self) -> Runner:
+        # Any of them may still refuse the launch, and then no file must have been touched.
+        for observer in sorted(self._observers, key=lambda observer: observer.overwrites_a_file):
+            self.execution.attach(observer)
+            self.execution.launch.observer_state[observer.hooks.slot] = observer.start(self.execution)
+        return self
+
+    def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
+        execution = self.execution
+        for observer in self._observers:
+            observer.finish(execution)
+        if isinstance(error, MemoryError):
+            raise LaunchError("this computer cannot spare the memory for the launch", limit="host memory") from None
+        if isinstance(error, KernelFault):
+            error.stdout = execution.printed
+        if error is None and not self.worker.residents:
+            residents = [*execution.residents.values()][: self._threads]
+            self._loaded.keep_spares(Spares(execution.plan, execution.launch, residents))
+        if execution.deferred_faults and isinstance(error, KernelFault | None):
+            first, *others = execution.deferred_faults
+            first.others, first.stdout = (*others, error) if error else tuple(others), execution.printed
+            raise first from None
+
+    @default_float_mode()
+    def run(self, on_progress: OnProgress | None = None) -> None:
+        """Run to the end."""
+        self.execution.runs_to_end = True
+        if self.fuser:
+            self.fuser.review(self.execution, self.worker.first_resident, 0)
+        # Most launches end before threads would have started.
+        if not self.advance(self._first_slice):
+            return
+        failures: list[tuple[int, BaseException]] = []
+        helpers: list[threading.Thread] = []
+        try:
+            # If the process may not have that many threads, or that much memory, fewer share the work.
+            with contextlib.suppress(RuntimeError, LaunchError):
+                for _ in range(self._threads - 1):
+                    helpers.append(
+                        threading.Thread(target=self._work, args=(self._new_worker(), failures), daemon=True)
+                    )
+                    helpers[-1].start()
+            self._work(self.worker, failures, on_progress)
+            _join(helpers)
+        finally:
+            self.execution.launch.cluster_limit = 0
+            _join(helpers)
+        if failures:
+            raise min(failures, key=lambda failure: failure[0])[1]
+
+    def advance(self, steps: int) -> bool:
+        """Run up to `steps` warp instructions on this thread. Returns whether any are left."""
+        worker, limit, before = self.worker, self.execution.configuration.max_steps, self.worker.steps
+        unfinished = worker.advance(steps if limit is None else min(steps, limit - before))
+        if unfinished and limit is not None and worker.steps >= limit:
+            resident = worker.residents[0]
+            warp = resident.warps[resident.cluster.cursor]
+            message = f"the launch did not finish in {limit} warp instructions"
+            raise faults.make_fault(self.execution, warp, warp.active, "step-limit", message)
+        if self.fuser:
+            self.fuser.review(self.execution, worker.first_resident, worker.steps - before)
+        return unfinished
+
+    def _new_worker(self) -> Worker:
+        return Worker(self.execution, self._tables, self._residency)
+
+    def _work(
+        self, worker: Worker, failures: list[tuple[int, BaseException]], on_progress: OnProgress | None = None
+    ) -> None:
+        """After a fault, clusters before the faulting one still finish: one of them may be the one to report."""
+        steps, launch, plan = self._first_slice, self.execution.launch, self.execution.plan
+        advance = self.advance if worker is self.worker else worker.advance
+        handles_tiles = plan.has_transfer_queue or plan.has_multiplication_queue
+        try:
+            while worker.residents and worker.residents[0].cluster.index < launch.cluster_limit:
+                started = time.perf_counter()
+                advance(steps)
+                elapsed = time.perf_counter() - started
+                steps = max(100, int(steps * min(16, _SLICE_SECONDS / max(elapsed, 1e-6))))
+                steps = min(steps, _LONGEST_SLICE_OF_TILES) if handles_tiles else steps
+                if on_progress:
+                    on_progress(min(launch.next_cluster, self._cluster_count), self._cluster_count)
+        except Exception as error:
+            failures.append((worker.residents[0].cluster.index if worker.residents else 0, error))
+            launch.cluster_limit = min(launch.cluster_limit, *(index for index, _ in failures))
+
+    def _describe_launch(self) -> None:
+        execution, tables = self.execution, self._tables
+        launch, program, configuration = execution.launch, execution.program, execution.configuration
+        launch.steps, launch.kernel = ctypes.addressof(tables.steps), ctypes.addressof(tables.kernel)
+        launch.callees, launch.callee_count = ctypes.addressof(tables.callees), len(tables.callees)
+        launch.grid_shape[:], launch.block_shape[:] = configuration.grid, configuration.block
+        launch.cluster_shape[:], launch.explicit_cluster = execution.plan.cluster, configuration.cluster is not None
+        launch.shared_bytes = execution.plan.shared_bytes
+        launch.dynamic_shared_bytes = configuration.dynamic_shared_bytes
+        launch.local_bytes, launch.stack_limit = program.local_bytes, program.stack_limit
+        launch.stack_alignment, launch.grid_workspace = program.stack_alignment, configuration.grid_workspace
+        launch.multiprocessors = configuration.chip.multiprocessors
+        launch.warps_per_multiprocessor = configuration.chip.warps_per_multiprocessor
+        launch.seed = 0 if configuration.seed is None else _scramble(configuration.seed)
+        launch.next_cluster, launch.cluster_limit = 0, self._cluster_count
+        batches = self._threads * _BATCHES_PER_THREAD
+        launch.batch = 1 if self._residency.in_order else 1 + self._cluster_count // batches
+        execution.memory.serve(launch)
+
+
+def _join(threads: Sequence[threading.Thread]) -> None:
+    for thread in filter(threading.Thread.is_alive, threads):
+        thread.join()
+
+
+def _scramble(seed: int) -> int:
+    """Nearby seeds must give unrelated orders, and 0 means no seed."""
+    mixed = ((seed + 1) * 0x9E3779B97F4A7C15) & U64.highest
+    return ((mixed ^ (mixed >> 29)) >> 1) | 1

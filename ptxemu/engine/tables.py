@@ -1,0 +1,56 @@
+"""Lays a program out as the tables that the native loop runs."""
+
+import ctypes
+from collections.abc import Hashable
+
+from ptxemu.machine.handlers import handler
+from ptxemu.machine.hooks import HookSet
+from ptxemu.model.program import Program
+from ptxemu.model.state import ALL_LANES, NO_JOIN, Callee, Frame, OperandRecord, Step
+from ptxemu.model.traits import Reduction, Trait
+
+
+class Tables:
+    """`steps` has a row for each pc, and `callees` one for each function of the module that may be called."""
+
+    def __init__(self, program: Program, hooks: HookSet) -> None:
+        instructions, self.hooks = program.instructions, hooks
+        self.handlers = [handler(instruction.form, hooks) for instruction in instructions]  # type: ignore[arg-type]
+        self.traits: set[Hashable] = set().union(*{each.traits for each in self.handlers})
+
+        records = [
+            OperandRecord.ctype(operand.register.offset if operand.register else 0, operand.number)
+            for instruction in instructions
+            for operand in instruction.operands
+        ]
+        self._operands = (OperandRecord.ctype * len(records))(*records)
+        self.steps = (Step.ctype * len(instructions))()
+        operands = ctypes.addressof(self._operands)
+        for pc, (instruction, step) in enumerate(zip(instructions, self.steps, strict=True)):
+            step.handler, step.operands, step.pc = self.handlers[pc].address, operands, pc
+            step.guard = instruction.guard.offset if instruction.guard else Frame.ctype.never.offset
+            step.guard_flip = ALL_LANES if instruction.guard_inverted or not instruction.guard else 0
+            step.join = NO_JOIN if instruction.join is None else instruction.join
+            step.weight = not instruction.hidden
+            operands += len(instruction.operands) * OperandRecord.SIZE
+
+        self.callees = (Callee.ctype * (1 + max((each.index for each in program.functions[1:]), default=0)))()
+        self.kernel = Callee.ctype()
+        for number, function in enumerate(program.functions):
+            callee = self.callees[function.index] if number else self.kernel
+            callee.index, callee.entry = number, function.pcs.start
+            callee.frame_bytes, callee.zeroed_bytes = function.frame_bytes, function.zeroed_bytes
+            callee.argument_bytes, callee.local_bytes = function.argument_bytes, function.local_bytes
+            callee.variable_bytes = function.variable_bytes
+
+        self.order_shows = Trait.ORDERED in self.traits or self._reductions_show_order(program)
+
+    def _reductions_show_order(self, program: Program) -> bool:
+        """Atomics of one commutative kind give the same total in any order, but not the same results on the way."""
+        if len(reductions := {trait for trait in self.traits if isinstance(trait, Reduction)}) != 1:
+            return bool(reductions)
+        pairs = zip(program.instructions, self.handlers, strict=True)
+        results = {
+            register for instruction, each in pairs if each.traits & reductions for register in instruction.writes
+        }
+        return any(results.intersection(instruction.reads) for instruction in program.instructions)

@@ -1,0 +1,120 @@
+"""One host thread's share of a launch. It keeps one cluster resident, and more only when they wait for each other."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+
+from ptxemu.base import limits
+from ptxemu.base.errors import LaunchError
+from ptxemu.engine import deadlock
+from ptxemu.engine.deadlock import LoopDetector
+from ptxemu.engine.tables import Tables
+from ptxemu.engine.waits import Waits
+from ptxemu.machine.asynchronous.pending import land_pending_work
+from ptxemu.machine.control import scheduler
+from ptxemu.model.turns import FIRST_PATIENCE, SHORT_PATIENCE, Halt
+from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.residents import Resident
+
+
+class Residency:
+    """Hands residents to the workers of a launch. If it runs `in_order`, there is only one worker."""
+
+    def __init__(self, execution: Execution, spares: list[Resident], *, in_order: bool) -> None:
+        self._execution, self._spares, self.in_order = execution, spares, in_order
+        self.affordable = limits.MAX_RESIDENT_BYTES // execution.plan.thread_state_bytes(execution.program)
+
+    @property
+    def held_by_chip(self) -> int:
+        """How many clusters the chip would hold at once."""
+        chip, plan = self._execution.configuration.chip, self._execution.plan
+        return chip.resident_blocks(plan.warps_per_block, plan.shared_bytes) // math.prod(plan.cluster)
+
+    def admit(self) -> Resident:
+        execution = self._execution
+        if len(execution.residents) >= self.affordable:
+            most = limits.MAX_RESIDENT_BYTES >> 30
+            message = f"the blocks that run at once need more than {most} GiB of registers and local variables"
+            raise LaunchError(message, limit="host memory")
+        resident = self._spares.pop() if self._spares else Resident(execution.program, execution.plan, execution.launch)
+        cluster = resident.cluster
+        cluster.index = cluster.batch_end = cluster.steps = cluster.stop_after_round = 0
+        execution.residents[resident.address] = resident
+        return resident
+
+
+class Worker:
+    def __init__(self, execution: Execution, tables: Tables, residency: Residency) -> None:
+        self._execution, self._residency = execution, residency
+        self.waits = Waits(execution, tables)
+        self._run = scheduler.run_clusters(tables.hooks)  # type: ignore[arg-type]
+        self._detectors: dict[Resident, LoopDetector] = {}
+        self._global_fingerprint = b""
+        self.residents: deque[Resident] = deque()
+        self.steps = 0
+        self._admit()
+        self.first_resident = self.residents[0]
+
+    def advance(self, steps: int) -> bool:
+        """Run up to `steps` warp instructions. Returns whether any are left; the first resident is then paused."""
+        goal = self.steps + steps
+        while self.residents:
+            resident = self.residents[0]
+            cluster, detector = resident.cluster, self._detectors[resident]
+            before = cluster.steps
+            cluster.pause_at = before + max(goal - self.steps, 0)
+            if not cluster.stop_after_round:
+                cluster.pause_at = min(cluster.pause_at, max(detector.due_at, before))
+            try:
+                halt = self._run(self._execution, resident.address)
+            finally:
+                self.steps += cluster.steps - before
+            if halt == Halt.FINISHED:
+                self.residents.popleft()
+            elif halt == Halt.WAITING:
+                self._let_others_run(resident, detector)
+            elif halt == Halt.STUCK:
+                if not land_pending_work()(self._execution, resident.address):
+                    raise deadlock.report(self._execution, self.waits, [resident], looping=False)
+            elif self.steps >= goal:
+                return True
+            else:
+                cluster.stop_after_round = detector.worth_checking()
+        return False
+
+    def _admit(self) -> None:
+        self.residents.append(resident := self._residency.admit())
+        self._detectors[resident] = LoopDetector(self._execution, self.waits, resident)
+
+    def _let_others_run(self, resident: Resident, detector: LoopDetector) -> None:
+        """If the cluster polls or loops, go on to another: a new one while the chip has room, else the next."""
+        execution, cluster = self._execution, resident.cluster
+        launch = execution.launch
+        room = self._residency.in_order and len(self.residents) < self._residency.held_by_chip
+        can_admit = room and launch.next_cluster < launch.cluster_limit
+        polling = cluster.polling_rounds >= cluster.patience
+        if cluster.stop_after_round or (not can_admit and len(self.residents) > 1 and detector.worth_checking()):
+            detector.check()
+        cluster.stop_after_round = False
+        if detector.looping and land_pending_work()(execution, resident.address):
+            detector.forget()
+        if not (polling or detector.looping):
+            return
+        cluster.polling_rounds = 0
+        if can_admit:
+            self._admit()
+        elif all(self._detectors[each].looping for each in self.residents):
+            self._confirm_deadlock()
+        cluster.patience = SHORT_PATIENCE if len(self.residents) > 1 else FIRST_PATIENCE
+        self.residents.rotate(-1)
+
+    def _confirm_deadlock(self) -> None:
+        """Every cluster loops. That is final once they have all looped again with no change to global memory."""
+        previous, self._global_fingerprint = self._global_fingerprint, deadlock.global_fingerprint(self._execution)
+        if previous == self._global_fingerprint:
+            launch = self._execution.launch
+            crowded = self._residency.in_order and launch.next_cluster < launch.cluster_limit
+            raise deadlock.report(self._execution, self.waits, self.residents, looping=True, crowded=crowded)
+        for detector in self._detectors.values():
+            detector.forget()

@@ -1,0 +1,81 @@
+"""The shapes that kernels' mistakes tend to take."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ptxemu.harness.comparison.closeness import AnyArray, Mask, Tolerance, bits
+
+# A pattern that has too few wrong elements behind it would fit by chance.
+_ENOUGH = 2
+_SMALLEST_TILE = 4
+
+
+def patterns(
+    actual: AnyArray, expected: AnyArray, wrong: Mask, tolerance: Tolerance, before: AnyArray | None
+) -> Iterator[str]:
+    """What the wrong elements have in common."""
+    if _is_transposed(actual, expected, wrong, tolerance):
+        yield "transposed: the values are right, with rows and columns swapped"
+        return
+    if unwritten := _never_written(actual, wrong, before):
+        yield unwritten
+    if wrong.sum() >= _ENOUGH or wrong.flat[-1]:
+        yield from filter(None, [_ragged_edge(wrong) or _one_tile(wrong)])
+
+
+def _is_transposed(actual: AnyArray, expected: AnyArray, wrong: Mask, tolerance: Tolerance) -> bool:
+    if actual.ndim < 2 or wrong.sum() < _ENOUGH:
+        return False
+    swapped = np.swapaxes(expected, -1, -2)
+    # Either side may be the one that was laid out by columns.
+    candidates = swapped.reshape(actual.shape), np.swapaxes(expected.reshape(swapped.shape), -1, -2)
+    return any(tolerance.accepts(actual, np.ascontiguousarray(each)).all() for each in candidates)
+
+
+def _never_written(actual: AnyArray, wrong: Mask, before: AnyArray | None) -> str | None:
+    values = bits(actual)[wrong]
+    if before is not None:
+        same = (values == bits(before)[wrong]).all()
+        return "never written: every wrong element still has its value from before the launch" if same else None
+    with np.errstate(invalid="ignore"):
+        filler = "zero" if not any(values.tobytes()) else "NaN" if (actual != actual)[wrong].all() else None
+    return filler and f"never written, perhaps: every wrong element is {filler}"
+
+
+def _ragged_edge(wrong: Mask) -> str | None:
+    """All that is wrong lies past the last whole tile, for the largest tile that fits so."""
+    axes = ["element"] if wrong.ndim == 1 else ["row", "column"]
+    wrong = np.asarray(wrong.any(axis=tuple(range(wrong.ndim - 2))))
+    indices = np.nonzero(wrong)
+    choices = [[None, *_last_tiles(extent)] for extent in wrong.shape] + [[None]] * (wrong.ndim == 1)
+    best: tuple[int, str] | None = None
+    for starts in ((first, second) for first in choices[0] for second in choices[1]):
+        edges = [(axis, start) for axis, start in enumerate(starts) if start is not None]
+        if edges and np.logical_or.reduce([indices[axis] >= start for axis, start in edges]).all():
+            area = wrong.size - int(np.prod([start or n for start, n in zip(starts, wrong.shape, strict=False)]))
+            where = " and ".join(f"{axes[axis]}s from {start} on" for axis, start in edges)
+            best = min(best or (area, where), (area, where))
+    if best and 2 * len(indices[0]) > best[0]:
+        return f"the ragged edge: only {best[1]}, past the last whole tile"
+    return None
+
+
+def _last_tiles(extent: int) -> set[int]:
+    """Where a last, partial tile would begin, for each likely size of tile."""
+    sizes = (_SMALLEST_TILE << shift for shift in range(9))
+    return {extent - extent % size for size in sizes if extent % size and extent > size}
+
+
+def _one_tile(wrong: Mask) -> str | None:
+    spans = []
+    for index, extent in zip(np.nonzero(wrong), wrong.shape, strict=True):
+        first, last = int(index.min()), int(index.max())
+        size = 1 << (first ^ last).bit_length()
+        start = first - first % size
+        spans.append(range(start, min(start + size, extent)))
+    area = int(np.prod([len(span) for span in spans]))
+    if area == wrong.size or area < _SMALLEST_TILE or 2 * wrong.sum() <= area:
+        return None
+    size_text = "x".join(str(len(span)) for span in spans[-2:])
+    return f"one tile: only the {size_text} at [{', '.join(f'{span.start}:{span.stop}' for span in spans)}]"

@@ -1,0 +1,13 @@
+"""Runs a launch on a real GPU, to compare ptxemu with it. It alone uses NVIDIA's package cuda-bindings."""
+
+from ptxemu.base.errors import LaunchError
+
+try:
+    from ptxemu.harness.gpu.device import Gpu
+    from ptxemu.harness.gpu.driver import DriverError
+except ModuleNotFoundError as error:
+    if (error.name or "").partition(".")[0] != "cuda":
+        raise
+    raise LaunchError("using a GPU needs NVIDIA's cuda-bindings", hint="pip install 'ptxemu[gpu]'") from None
+
+__all__ = ["DriverError", "Gpu"]

@@ -1,0 +1,127 @@
+"""A launch's options, read from a file's comments and overridden by flags."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ptxemu.base.errors import LaunchError, located
+from ptxemu.base.source import Position, Source
+from ptxemu.harness.recipes import options
+from ptxemu.syntax.diagnosis import foreign_character
+
+_COMMENT = re.compile(r"^[ \t]*(//+[ \t]*ptxemu:)(.*)$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Options by click's names. `written` are the comments', whose paths start at `folder`; `flags` override them."""
+
+    written: Mapping[str, Any] = field(default_factory=dict)
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    folder: Path = Path()
+    at: Position | None = None
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self.flags.get(name, self.written.get(name, default))
+
+    def layers(self, name: str) -> list[tuple[tuple[options.Assignment, ...], Path]]:
+        """A repeatable option's values and the folder of their paths: the comments' first, then the flags'."""
+        return [(self.written.get(name, ()), self.folder), (self.flags.get(name, ()), Path())]
+
+    def named(self, name: str) -> dict[str, tuple[str, Path]]:
+        return {each.name: (each.text, folder) for values, folder in self.layers(name) for each in values}
+
+    @property
+    def is_test(self) -> bool:
+        return bool(self.get("expect") or self.get("expect_fault"))
+
+    def without(self, *names: str) -> Recipe:
+        return replace(self, written={name: value for name, value in self.written.items() if name not in names})
+
+
+def read_recipes(source: Source, folder: Path) -> list[Recipe]:
+    """A launch may take several comments. One that repeats an option or an argument begins the next launch."""
+    paragraphs: list[list[Recipe]] = []
+    previous_line = -1
+    for line, recipe in _comment_lines(source, folder):
+        if line != previous_line + 1:
+            paragraphs.append([])
+        paragraphs[-1].append(recipe)
+        previous_line = line
+    # Adjacent lines are joined first, so that a paragraph is not torn between two launches.
+    return _joined(recipe for paragraph in paragraphs for recipe in _joined(paragraph))
+
+
+def choose_recipes(recipes: list[Recipe], flags: Mapping[str, Any], number: int | None = None) -> list[Recipe]:
+    """The launches that the flags ask for, with the flags applied."""
+    if number is not None:
+        if not 1 <= number <= len(recipes):
+            raise LaunchError(f"there is no launch {number}: the file's comments hold {len(recipes)}")
+        recipes = [recipes[number - 1]]
+    elif "kernel" in flags:
+        recipes = [each for each in recipes if each.get("kernel") in (None, flags["kernel"])]
+    return [replace(recipe, flags=flags) for recipe in recipes or [Recipe()]]
+
+
+def _comment_lines(source: Source, folder: Path) -> Iterator[tuple[int, Recipe]]:
+    command = click.Command("ptxemu", params=list(options.ALL), add_help_option=False)
+    line, counted = 1, 0
+    for match in _COMMENT.finditer(source.text):
+        line, counted = line + source.text.count("\n", counted, match.start()), match.start()
+        at = Position(line, match.start(1) - match.start() + 1)
+        try:
+            values = _parse(command, match[2])
+        except LaunchError as error:
+            error.line, error.column = at
+            raise located(error, source) from None
+        yield line, Recipe(values, folder=folder, at=at)
+
+
+def _parse(command: click.Command, text: str) -> dict[str, Any]:
+    words = shlex.shlex(text.rstrip().removesuffix("\\"), posix=True)
+    words.whitespace_split, words.commenters, words.escape = True, "", ""
+    try:
+        values = options.given(command.make_context("ptxemu", list(words)).params)
+    except click.UsageError as error:
+        if isinstance(error, click.NoSuchOption) and (name := error.option_name.removeprefix("--")) in options.WRITING:
+            raise _writes_a_file(name) from None
+        message, hint = error.format_message(), None
+        if pasted := re.search(r"[^\w\x00-\x7f]", text):
+            message, hint = foreign_character(pasted[0])
+        raise LaunchError(f"in a launch comment: {message}", hint=hint) from None
+    except ValueError:
+        raise LaunchError("in a launch comment: a quote is not closed") from None
+    if writing := sorted(options.WRITING & values.keys()):
+        raise _writes_a_file(writing[0])
+    return values
+
+
+def _writes_a_file(name: str) -> LaunchError:
+    message = f"a launch comment cannot use `{options.flag(name)}`, which writes a file"
+    return LaunchError(message, hint="give it on the command line")
+
+
+def _joined(recipes: Iterable[Recipe]) -> list[Recipe]:
+    joined: list[Recipe] = []
+    for recipe in recipes:
+        if not joined or _claims(joined[-1]) & _claims(recipe):
+            joined.append(recipe)
+            continue
+        values = dict(joined[-1].written)
+        for name, value in recipe.written.items():
+            values[name] = values[name] + value if name in values else value
+        joined[-1] = replace(joined[-1], written=values)
+    return joined
+
+
+def _claims(recipe: Recipe) -> set[str]:
+    """What a launch can say only once."""
+    once = {each.name for each in options.ALL if not each.multiple and each.name in recipe.written}
+    return once | {f"arg {each.name}" for each in recipe.written.get("arg", ()) if each.name}

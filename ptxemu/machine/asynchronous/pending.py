@@ -1,0 +1,24 @@
+"""The last resort of a cluster that makes no progress: all its asynchronous work lands."""
+
+import functools
+
+from ptxemu import jit
+from ptxemu.jit import Value, Variable
+from ptxemu.machine.asynchronous import copies, transfers, warpgroups
+from ptxemu.model.state import Cluster
+
+
+@functools.cache
+def land_pending_work() -> jit.EntryPoint:
+    """From the address of a `Cluster` to how much there was."""
+    return jit.EntryPoint(_land, Cluster)
+
+
+def _land(cluster: Cluster) -> Value:
+    pending = Variable(cluster.transfer_count)
+    transfers.land_all(cluster)
+    with jit.for_range(cluster.warp_count) as index:
+        pending.value += cluster.warps[index].copy_count + warpgroups.in_flight(cluster.warps[index])
+        copies.land_all(cluster.warps[index])
+        warpgroups.land_all(cluster.warps[index])
+    return pending.value

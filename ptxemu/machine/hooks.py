@@ -1,0 +1,161 @@
+"""The events that the machine announces to whoever watches a launch."""
+
+from __future__ import annotations
+
+from typing import ClassVar, NamedTuple
+
+from ptxemu import jit
+from ptxemu.jit import POINTER, Value
+from ptxemu.machine.lanes import LANE, Lanes
+from ptxemu.model.memory_model import Ordering, Queue, Use
+from ptxemu.model.program import Form
+from ptxemu.model.spaces import Address
+from ptxemu.model.state import Block, Box, Callee, Cluster, Frame, Launch, ObserverSlot, Step, Transfer, WarpState
+
+
+class Access(NamedTuple):
+    """A warp's access, already checked. `pointers` are host addresses, valid in the lanes of `mask`."""
+
+    address: Address
+    size: Value | int
+    use: Use
+    ordering: Ordering
+    mask: Value
+    pointers: Value
+    data: Value | None = None  # where each lane's bytes are, for a store that has them at hand
+
+
+class WatchedWarp:
+    """The warp that runs one instruction, as far as it can be looked at without changing anything.
+
+    `mask` is the lanes that execute the instruction: those of the running path whose guard is true.
+    """
+
+    def __init__(self, state: WarpState, frame: Frame, step: Step, mask: Value, form: Form) -> None:
+        self.state = state
+        self.frame = frame
+        self.step = step
+        self.mask = mask
+        self.form = form
+
+    @property
+    def launch(self) -> Launch:
+        return self.state.launch
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.state.cluster
+
+    @property
+    def block(self) -> Block:
+        return self.state.block
+
+    @property
+    def executing(self) -> Lanes:
+        """`mask`, as a predicate."""
+        return jit.from_bitmask(self.mask)
+
+    @property
+    def lane(self) -> Lanes:
+        return LANE
+
+    def thread_index(self, axis: int) -> Lanes:
+        return (self.state.tid_x, self.state.tid_y, self.state.tid_z)[axis]
+
+    def first(self, value: Lanes) -> Value:
+        """The value in the lowest executing lane."""
+        return value[jit.trailing_zeros(self.mask)]
+
+
+class Hooks:
+    """The code that an observer adds to each handler. A launch that is not observed has none, and pays nothing."""
+
+    slot: ClassVar[ObserverSlot]
+    """Which of `Launch.observer_state` points to its native state."""
+
+    @classmethod
+    def native_state(cls, launch: Launch) -> Value:
+        return jit.load(launch.address_of("observer_state") + cls.slot * POINTER.size, POINTER, invariant=True)
+
+    @classmethod
+    def block_started(cls, launch: Launch, block: Block) -> None:
+        """Its warps are reset, and none has run."""
+
+    @classmethod
+    def before(cls, warp: WatchedWarp) -> None:
+        """A path is at an instruction. `warp.mask` may be empty."""
+
+    @classmethod
+    def accessed(cls, warp: WatchedWarp, access: Access) -> None:
+        """The instruction is about to touch memory."""
+
+    @classmethod
+    def after(cls, warp: WatchedWarp) -> None:
+        """The instruction has written its results. Lanes that must wait to run it again do not get here."""
+
+    @classmethod
+    def frame_started(cls, state: WarpState, lanes: Value, frame: Frame, callee: Callee) -> None:
+        """Some lanes are about to enter a function that they called."""
+
+    @classmethod
+    def stack_grew(cls, warp: WatchedWarp, start: Value, size: Value) -> None:
+        """Each lane has reserved bytes at a local address."""
+
+    # Synchronization
+
+    @classmethod
+    def met(cls, warp: WatchedWarp, members: Value) -> None:
+        """All the live lanes of each lane's member mask have come, and none has gone on."""
+
+    @classmethod
+    def barrier_reached(cls, state: WarpState) -> None:
+        """A whole warp arrives at `state.barrier`, which has not counted it yet."""
+
+    @classmethod
+    def barrier_opened(cls, block: Block, number: Value) -> None:
+        """Its record still says who waited."""
+
+    @classmethod
+    def cluster_barrier_reached(cls, warp: WatchedWarp) -> None:
+        """The lanes arrive."""
+
+    @classmethod
+    def cluster_barrier_opened(cls, cluster: Cluster) -> None:
+        """The warps that waited still say so."""
+
+    @classmethod
+    def cluster_barrier_passed(cls, warp: WatchedWarp) -> None:
+        """The lanes need not wait, since it has opened already."""
+
+    @classmethod
+    def phase_completed(cls, state: WarpState, barrier: Value) -> None:
+        """Of the mbarrier at a host address."""
+
+    @classmethod
+    def phase_seen(cls, warp: WatchedWarp, lanes: Value, barriers: Value, ordering: Ordering) -> None:
+        """These lanes find that their mbarrier's phase is complete."""
+
+    # Asynchronous work
+
+    @classmethod
+    def group_committed(cls, warp: WatchedWarp, queue: Queue) -> None:
+        """The lanes close a group."""
+
+    @classmethod
+    def groups_awaited(cls, warp: WatchedWarp, queue: Queue, pending: int) -> None:
+        """The lanes go on only when all their groups are complete, but for the newest `pending`."""
+
+    @classmethod
+    def box_accessed(cls, warp: WatchedWarp, tensor: Value, box: Box, use: Use) -> None:
+        """One lane's tensor copy will touch a box of the allocation that holds the global address `tensor`."""
+
+    @classmethod
+    def transfer_issued(cls, warp: WatchedWarp, transfer: Transfer) -> None:
+        """Its accesses have been announced."""
+
+    @classmethod
+    def transfer_landed(cls, transfer: Transfer) -> None:
+        """It is about to report to its mbarrier."""
+
+
+HookSet = tuple[type[Hooks], ...]

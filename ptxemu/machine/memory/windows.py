@@ -1,0 +1,92 @@
+"""Which host memory lies behind an address, and the check that an access stays inside it."""
+
+from typing import NamedTuple
+
+from ptxemu import jit
+from ptxemu.jit import NULL, U32, U64, Value, Variable, where
+from ptxemu.machine.lanes import LANE, Lanes, lane_set
+from ptxemu.machine.warp import fault
+from ptxemu.model.memory_model import Use
+from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
+from ptxemu.model.state import WARP_SIZE, WarpState
+from ptxemu.runtime import faults
+
+
+class Window(NamedTuple):
+    """The addresses from `origin` on, `size` of them, lie at `host`. In local memory, each lane has its own."""
+
+    origin: Value
+    size: Value
+    host: Value
+    lane_stride: Value
+
+    def holds(self, address: Value, size: Value | int) -> Value:
+        offset = address - self.origin
+        return (offset <= self.size - size) & (self.size >= size)
+
+    def pointer(self, address: Value) -> Value:
+        return self.host + (address - self.origin)
+
+    def holds_for_all_lanes(self, address: Value, size: int, alignment: int) -> Value:
+        """Whether a scalar address starts `size` bytes that are the same memory for every lane."""
+        return self.holds(address, size) & ((address & (alignment - 1)) == 0) & (self.lane_stride == 0)
+
+
+def window_at(state: WarpState, space: Space, address: Value, use: Use) -> Window:
+    """The only window that a scalar address could be in."""
+    launch, zero = state.launch, jit.constant(0, U32)
+
+    match space:
+        case Space.GLOBAL:
+            slot = jit.minimum(address >> SLOT_BITS, launch.last_slot)
+            allocation = launch.regions[slot]
+            extent = allocation.readable if use is Use.LOAD else allocation.writable
+            return Window(slot << SLOT_BITS, extent, allocation.host_address, zero)
+        case Space.CONST | Space.PARAM:
+            region = launch.const_window if space is Space.CONST else launch.param_window
+            return Window(zero, region.size if use is Use.LOAD else zero, region.host_address, zero)
+        case Space.LOCAL:
+            return Window(zero, launch.local_bytes, state.local, launch.local_bytes)
+        case Space.SHARED:
+            own = state.block.rank << RANK_SHIFT
+            return Window(where(address >= own, own, 0), launch.shared_bytes, state.block.shared, zero)
+        case Space.CLUSTER:
+            rank = jit.minimum(address >> RANK_SHIFT, state.cluster.block_count - 1)
+            block = state.cluster.blocks[rank]
+            return Window(rank << RANK_SHIFT, where(block.live_warps == 0, 0, launch.shared_bytes), block.shared, zero)
+        case Space.GENERIC:
+            window = window_at(state, Space.GLOBAL, address, use)
+            for inner, slot_number in (Space.CLUSTER, SHARED_SLOT), (Space.LOCAL, LOCAL_SLOT):
+                base, inside = WINDOW_BASES[inner], (address >> SLOT_BITS) == slot_number
+                origin, size, *rest = window_at(state, inner, (address - base).to(U32), use)
+                widened = origin.to(U64) + base, size.to(U64), *rest
+                window = Window(*(where(inside, new, old) for new, old in zip(widened, window, strict=True)))
+            return window
+
+
+def translate(
+    state: WarpState, space: Space, at: Lanes, size: Lanes | int, alignment: int, use: Use, mask: Value
+) -> Lanes:
+    """Each lane's host pointer. It faults if a lane of the mask is misaligned, or outside its window."""
+    # Size and alignment are passed at run time, so that one routine serves them all.
+    sizes = size.to(U32) if isinstance(size, Value) else jit.constant(size, U32)
+    return _translate(state, space, use, at.broadcast(WARP_SIZE), sizes, jit.constant(alignment, U32), mask)
+
+
+@jit.routine
+def _translate(
+    state: WarpState, space: Space, use: Use, at: Lanes, size: Lanes, alignment: Value, mask: Value
+) -> Lanes:
+    """One pass for each window that the lanes point into, which is nearly always one."""
+    pointers, pending = Variable(NULL.broadcast(WARP_SIZE)), Variable(mask)
+    bad = Variable(mask & lane_set((at.to(U32) & (alignment - 1)) != 0))
+    with jit.forever() as windows:
+        windows.exit_if(pending.value == 0)
+        lane = jit.trailing_zeros(pending.value)
+        window = window_at(state, space, at[lane], use)
+        inside = window.holds(at, size.to(at.type))
+        pointers.value = where(inside, window.pointer(at) + LANE * window.lane_stride, pointers.value)
+        bad.value |= (1 << lane) & ~lane_set(inside)
+        pending.value &= ~(lane_set(inside) | (1 << lane))
+    fault(faults.bad_access, state, bad.value, space, use, at, size, alignment)
+    return pointers.value

@@ -1,0 +1,1 @@
+"""Records and constants that both emitted code and running Python read."""

@@ -1,0 +1,165 @@
+"""A function's control-flow graph: where diverged lanes meet again, and which registers are live."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+
+from ptxemu.model.program import Flow, Instruction, Register
+
+_ENDS = (Flow.EXIT, Flow.RETURN, Flow.TRAP)
+
+
+class FlowGraph:
+    """Basic blocks of instructions whose branch targets are pcs. The first instruction's pc is `start`."""
+
+    def __init__(self, instructions: Sequence[Instruction], start: int = 0) -> None:
+        self._instructions, self._start = instructions, start
+        leaders = {start, start + len(instructions)}
+        for pc, instruction in enumerate(instructions, start):
+            if instruction.form.flow is Flow.BRANCH or instruction.form.flow in _ENDS:
+                leaders.update((pc + 1, *instruction.targets))
+        self.blocks = [range(first, stop) for first, stop in pairwise(sorted(leaders))]
+        self.block_at = {block.start: index for index, block in enumerate(self.blocks)}
+        self.successors = [[self.block_at[pc] for pc in self._next_pcs(block)] for block in self.blocks]
+
+    def instruction(self, pc: int) -> Instruction:
+        return self._instructions[pc - self._start]
+
+    def block_of(self, pc: int) -> int:
+        return bisect_right(self.blocks, pc, key=lambda block: block.start) - 1
+
+    def reconvergence_points(self) -> dict[int, int]:
+        """For the pc of each branch that can split a warp, that of its immediate post-dominator, if it has one."""
+        lasting = self._lasting_successors()
+        dominators = _immediate_post_dominators(lasting)
+        return {
+            block[-1]: self.blocks[dominator].start
+            for block, successors, dominator in zip(self.blocks, lasting, dominators, strict=True)
+            if len(successors) > 1 and dominator < len(self.blocks)
+        }
+
+    @cached_property
+    def register_bits(self) -> dict[Register, int]:
+        """Sets of registers are bitmasks: this is each one's bit number, in order of appearance."""
+        used = dict.fromkeys(operand.register for each in self._instructions for operand in each.operands)
+        used |= dict.fromkeys(each.guard for each in self._instructions)
+        return {register: bit for bit, register in enumerate(filter(None, used))}
+
+    @cached_property
+    def live_in(self) -> list[int]:
+        """For each block, the registers that may be read from its start on before they are written."""
+        bits, summaries = self.register_bits, []
+        for block in self.blocks:
+            read: set[Register] = set()
+            written: set[Register] = set()
+            for instruction in map(self.instruction, block):
+                read.update(register for register in instruction.reads if register not in written)
+                if not instruction.guard:
+                    written.update(instruction.writes)
+            summaries.append([sum(1 << bits[register] for register in each) for each in (read, written)])
+        seen: set[int] = set()
+        order: list[int] = []
+        for root in range(len(self.blocks)):
+            if root not in seen:
+                seen.add(root)
+                order += postorder(root, self.successors, seen)
+        live, changed = [0] * len(self.blocks), True
+        while changed:
+            changed = False
+            for index in order:
+                needed, killed = summaries[index]
+                for successor in self.successors[index]:
+                    needed |= live[successor] & ~killed
+                changed |= needed != live[index]
+                live[index] = needed
+        return live
+
+    def _next_pcs(self, block: range) -> list[int]:
+        last = self.instruction(block[-1])
+        falls_through = last.guard or not (last.form.flow is Flow.BRANCH or last.form.flow in _ENDS)
+        return list(dict.fromkeys([*last.targets, block.stop] if falls_through else last.targets))
+
+    def _lasting_successors(self) -> list[list[int]]:
+        """The graph without the edges on which lanes just exit or trap: nobody should wait for those."""
+        flows = [self.instruction(block[-1]).form.flow for block in self.blocks]
+        doomed = [
+            not successors and (flow is Flow.TRAP or (flow is Flow.EXIT and len(block) == 1))
+            for block, successors, flow in zip(self.blocks, self.successors, flows, strict=True)
+        ]
+        # Unoptimised code gets to its one exit by a chain of bare jumps.
+        pending, predecessors = (
+            [index for index, is_doomed in enumerate(doomed) if is_doomed],
+            _reversed(self.successors),
+        )
+        while pending:
+            for index in predecessors[pending.pop()]:
+                if flows[index] is Flow.BRANCH and len(self.blocks[index]) == len(self.successors[index]) == 1:
+                    doomed[index] = True
+                    pending.append(index)
+        return [[each for each in successors if not doomed[each]] or successors for successors in self.successors]
+
+
+def _reversed(successors: Sequence[Sequence[int]]) -> list[list[int]]:
+    predecessors: list[list[int]] = [[] for _ in successors]
+    for node, targets in enumerate(successors):
+        for target in targets:
+            predecessors[target].append(node)
+    return predecessors
+
+
+def _immediate_post_dominators(successors: list[list[int]]) -> list[int]:
+    """Lengauer and Tarjan's algorithm on the reversed graph, to which a last node is added as the exit."""
+    end = len(successors)
+    successors = [targets or [end] for targets in successors] + [[]]
+    predecessors = _reversed(successors)
+    parent: dict[int, int] = {}  # in a depth-first search, in the order of discovery
+    for root in (end, *reversed(range(end))):
+        if root not in parent and root != end:
+            # A loop with no way out: its last block stands in for one.
+            successors[root] = [*successors[root], end]
+        stack = [(root, end)]
+        while stack:
+            node, came_from = stack.pop()
+            if node not in parent:
+                parent[node] = came_from
+                stack += ((each, node) for each in predecessors[node])
+    order = list(parent)
+    semi = {node: number for number, node in enumerate(order)}
+    ancestor: dict[int, int] = {}
+    least = {node: node for node in order}
+
+    def least_on_path(node: int) -> int:
+        """The node of lowest semidominator between this one and the root of its tree so far."""
+        path = [node]
+        while ancestor.get(path[-1]) in ancestor:
+            path.append(ancestor[path[-1]])
+        for above, below in pairwise(reversed(path)):
+            least[below], ancestor[below] = min(least[below], least[above], key=semi.__getitem__), ancestor[above]
+        return least[node]
+
+    dominators = [end] * (end + 1)
+    waiting: dict[int, list[int]] = defaultdict(list)
+    for node in reversed(order[1:]):
+        semi[node] = min(semi[least_on_path(each)] for each in successors[node])
+        waiting[order[semi[node]]].append(node)
+        ancestor[node] = parent[node]
+        for each in waiting.pop(parent[node], ()):
+            rival = least_on_path(each)
+            dominators[each] = rival if semi[rival] < semi[each] else parent[node]
+    for node in order[1:]:
+        if dominators[node] != order[semi[node]]:
+            dominators[node] = dominators[dominators[node]]
+    return dominators[:end]
+
+
+def postorder(root: int, edges: Sequence[Sequence[int]], seen: set[int]) -> Iterator[int]:
+    stack = [(root, iter(edges[root]))]
+    while stack:
+        following = next((each for each in stack[-1][1] if each not in seen), None)
+        if following is None:
+            yield stack.pop()[0]
+        else:
+            seen.add(following)
+            stack.append((following, iter(edges[following])))

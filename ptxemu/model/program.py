@@ -1,0 +1,223 @@
+"""The warp program: what the assembler makes of a kernel, and the machine runs."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
+
+from ptxemu.base.source import Position, Source
+from ptxemu.jit import Type, Value
+from ptxemu.model.chips import H100, Chip
+from ptxemu.model.spaces import Space
+
+_Result = TypeVar("_Result")
+
+
+@dataclass(eq=False, slots=True)
+class Register:
+    """`declared` is the PTX type's name, `type` how the frame holds it, and `offset` where."""
+
+    name: str
+    declared: str
+    type: Type
+    offset: int = 0
+
+
+class OperandKind(NamedTuple):
+    """What a handler must know of an operand. It is worth `register * scale + special + number`, as present."""
+
+    type: Type
+    register: Type | None = None
+    special: Callable[..., Value] | None = None  # it takes the warp
+    has_number: bool = False
+    scale: int = 1
+    inverted: bool = False
+
+
+class NamedVariable(NamedTuple):
+    """A shared or local variable whose address an operand takes. A size of None is all dynamic shared memory."""
+
+    space: Space
+    name: str
+    offset: int
+    size: int | None
+
+
+class Operand(NamedTuple):
+    """What differs between instructions of one form. Until linking, `symbol`'s address is missing from `number`."""
+
+    register: Register | None = None
+    number: int = 0
+    symbol: Hashable = None
+    variable: NamedVariable | None = None
+
+
+class Style(enum.Enum):
+    """How operands are handed to an instruction's function."""
+
+    VALUE = enum.auto()
+    LIST = enum.auto()
+    ADDRESS = enum.auto()
+    INDEXABLE = enum.auto()
+
+
+class Binding(NamedTuple):
+    """An argument or a result of an instruction's function, and which operands make it up."""
+
+    name: str
+    style: Style
+    operands: range
+    space: Space | None = None
+    type_name: str | None = None
+    """PTX's name for the type, which tells an f16 from a u16."""
+
+
+class Flow(enum.Enum):
+    """Where lanes go after an instruction."""
+
+    NEXT = enum.auto()
+    BRANCH = enum.auto()
+    JOIN = enum.auto()
+    CALL = enum.auto()
+    RETURN = enum.auto()
+    EXIT = enum.auto()
+    TRAP = enum.auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """An opcode with its modifiers and kinds of operand. It has one handler, whatever kernel it is in."""
+
+    opcode: str
+    modifiers: tuple[str, ...]
+    meaning: Callable[..., Any]
+    constants: tuple[tuple[str, Hashable], ...]
+    inputs: tuple[Binding, ...]
+    outputs: tuple[Binding, ...]
+    kinds: tuple[OperandKind, ...]
+    takes_warp: bool
+    flow: Flow
+
+    @property
+    def name(self) -> str:
+        return ".".join((self.opcode, *self.modifiers))
+
+    @property
+    def depends_on_chip(self) -> bool:
+        return "chip" in parameter_names(self.meaning)
+
+
+def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
+    code = function.__code__
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+
+
+@functools.cache
+def _form_on(form: Form, chip: Chip) -> Form:
+    return replace(form, constants=(*form.constants, ("chip", chip))) if form.depends_on_chip else form
+
+
+class SourceLine(NamedTuple):
+    """Where `.loc` says an instruction came from."""
+
+    file: str
+    line: int
+
+
+@dataclass(eq=False, slots=True)
+class Instruction:
+    """`hidden` marks the steps that the assembler adds: joins, and the moves that pass arguments."""
+
+    form: Form
+    operands: tuple[Operand, ...]
+    at: Position
+    guard: Register | None = None
+    guard_inverted: bool = False
+    origin: SourceLine | None = None
+    hidden: bool = False
+    join: int | None = None
+
+    @property
+    def reads(self) -> list[Register]:
+        return self._registers(self.form.inputs) + ([self.guard] if self.guard else [])
+
+    @property
+    def writes(self) -> list[Register]:
+        return self._registers(self.form.outputs)
+
+    @property
+    def targets(self) -> list[int]:
+        """Where a linked branch may go."""
+        if self.form.flow is not Flow.BRANCH:
+            return []
+        return [self.operands[index].number for index in self.form.inputs[-1].operands]
+
+    def _registers(self, bindings: tuple[Binding, ...]) -> list[Register]:
+        operands = self.operands
+        return [register for each in bindings for index in each.operands if (register := operands[index].register)]
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A variable or parameter, and where it lies in its space."""
+
+    name: str
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function's place in a program. A `supplied` one has no text: it is the emulator's, or is never defined."""
+
+    name: str
+    index: int
+    pcs: range
+    labels: dict[str, int]
+    registers: list[Register]
+    frame_bytes: int
+    zeroed_bytes: int
+    argument_bytes: int
+    variable_bytes: int
+    local_bytes: int
+    local_variables: list[Placed]
+    supplied: bool
+
+
+@dataclass(eq=False)
+class Program:
+    """A kernel, which is `functions[0]`, and all that it can call. An instruction's index is its pc."""
+
+    source: Source
+    instructions: list[Instruction]
+    functions: list[Function]
+    shared_variables: list[Placed]
+    static_shared_bytes: int
+    dynamic_shared_offset: int
+    local_bytes: int
+    stack_limit: int
+    stack_alignment: int
+    _derived: dict[Callable[[Program], Any], Any] = field(default_factory=dict, init=False)
+
+    def derived(self, analysis: Callable[[Program], _Result]) -> _Result:
+        """What an analysis makes of it, worked out only once."""
+        if analysis not in self._derived:
+            self._derived[analysis] = analysis(self)
+        result: _Result = self._derived[analysis]
+        return result
+
+    def on(self, chip: Chip) -> Program:
+        """The program as a chip runs it. The assembler makes it for the H100, and few forms differ."""
+        if chip is H100:
+            return self
+        return replace(self, instructions=[replace(each, form=_form_on(each.form, chip)) for each in self.instructions])
+
+    def shared_bytes(self, dynamic: int) -> int:
+        """What a block takes if it is launched with so many dynamic bytes."""
+        return self.dynamic_shared_offset + dynamic if dynamic else self.static_shared_bytes
+
+    def function_at(self, pc: int) -> Function:
+        return next(function for function in self.functions if pc in function.pcs)

@@ -1,0 +1,25 @@
+"""What must be known of an instruction before a launch. Emitting its handler finds these out."""
+
+from __future__ import annotations
+
+import enum
+from typing import NamedTuple
+
+
+class Trait(enum.Enum):
+    """What the machine must know about an instruction before a launch. Emitting its handler finds these out."""
+
+    ORDERED = enum.auto()  # it can tell in which order blocks run
+    POLLS = enum.auto()  # a spin loop could be made of it
+    COPIES = enum.auto()  # it needs the queue of asynchronous copies
+    TRANSFERS = enum.auto()  # it needs the queue of bulk copies
+    MULTIPLIES = enum.auto()  # it needs the queue of `wgmma` products
+    MAY_WAIT = enum.auto()  # in rare cases it stops its path
+    SCHEDULES = enum.auto()  # even in the common case it may stop its path
+
+
+class Reduction(NamedTuple):
+    """A trait: the instruction updates global memory by a commutative operation."""
+
+    operation: str
+    type: str

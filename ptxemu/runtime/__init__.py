@@ -1,0 +1,1 @@
+"""A launch's memory, and the Python that native code calls. Nothing here emits code."""

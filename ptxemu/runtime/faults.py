@@ -1,0 +1,276 @@
+"""The wording of faults. Emitted code names one of these callbacks in `fault` or `warp.fault_if`, and it raises."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxemu import jit
+from ptxemu.base.errors import FaultKind, KernelFault, UnsupportedError, located
+from ptxemu.jit import Host
+from ptxemu.model.images import FIRST_HANDLE, Geometry, Image
+from ptxemu.model.mbarrier_bits import MOST
+from ptxemu.model.memory_model import Use
+from ptxemu.model.spaces import Space
+from ptxemu.model.state import WARP_SIZE, Block, Frame, WarpState
+from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.quoting import OriginalFiles
+from ptxemu.runtime.whereabouts import describe_address, describe_mbarrier, mbarrier_at
+
+_CALLERS_SHOWN = 8
+
+PerLane = NDArray[np.integer[Any]] | int
+"""What a callback receives for `Lanes`."""
+
+
+def lanes_in(mask: int) -> list[int]:
+    return [lane for lane in range(WARP_SIZE) if (mask >> lane) & 1]
+
+
+def spell_numbers(noun: str, numbers: Iterable[int]) -> str:
+    """For instance "lane 3" or "lanes 0-7, 12"."""
+    numbers = list(numbers)
+    runs: list[list[int]] = []
+    for number in numbers:
+        if not runs or number != runs[-1][-1] + 1:
+            runs.append([])
+        runs[-1].append(number)
+    spans = ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+    return f"{noun}{'' if len(numbers) == 1 else 's'} {spans}"
+
+
+def in_lane(values: PerLane, lane: int) -> int:
+    """One lane's share of a vector, or the scalar that all share."""
+    return int(values[lane]) if isinstance(values, np.ndarray) else values
+
+
+def call_stack(pc: int, frame_address: int) -> list[int]:
+    """A pc, and then that of each call that led to it."""
+    stack = [pc]
+    while (frame := Frame.host(frame_address)).caller:
+        stack.append(frame.return_pc - 1)
+        frame_address = frame.caller
+    return stack
+
+
+def make_fault(
+    execution: Execution,
+    warp: Host[WarpState],
+    lanes: int,
+    kind: FaultKind,
+    message: str,
+    *,
+    notes: Sequence[str] = (),
+    hint: str | None = None,
+    stack: Sequence[int] | None = None,
+) -> KernelFault:
+    """A fault at the warp's current instruction, unless a `call_stack` says where."""
+    program = execution.program
+    stack = stack or call_stack(warp.pc, warp.frame)
+    pc, *callers = itertools.dropwhile(lambda pc: program.function_at(pc).supplied, stack)
+    instruction, block = program.instructions[pc], tuple(Block.host(warp.block).id)
+    context = [f"in block {block}, warp {warp.index}, {spell_numbers('lane', lanes_in(lanes))}", *notes]
+    if instruction.origin:
+        context.append(f"compiled from {OriginalFiles(program.source).quote(instruction.origin)}")
+    for caller in callers[:_CALLERS_SHOWN]:
+        context.append(f"called from line {program.instructions[caller].at.line} in {program.function_at(caller).name}")
+    if len(callers) > _CALLERS_SHOWN:
+        context.append(f"and {len(callers) - _CALLERS_SHOWN} more calls")
+    fault = KernelFault(
+        kind, message, instruction.at, block=block, warp=warp.index, lanes=lanes_in(lanes), notes=context, hint=hint
+    )
+    return located(fault, program.source)
+
+
+@jit.callback
+def bad_access(
+    execution: Execution,
+    warp: Host[WarpState],
+    lanes: int,
+    space: Space,
+    use: Use,
+    addresses: PerLane,
+    sizes: PerLane,
+    alignment: int,
+) -> NoReturn:
+    lane = lanes_in(lanes)[0]
+    address, size = in_lane(addresses, lane), in_lane(sizes, lane)
+    what = f"{size}-byte {space} {use}"
+    place = describe_address(execution, warp, space, address, size, use)
+    notes = [f"lane {lane} uses address {address:#x}, {place.text}"]
+    if place.is_outside or place.is_read_only or address % alignment == 0:
+        message = f"{what} {'to read-only memory' if place.is_read_only else 'out of bounds'}"
+        raise make_fault(execution, warp, lanes, "out-of-bounds", message, notes=notes, hint=place.hint)
+    preposition = {Use.LOAD: "from", Use.STORE: "to"}.get(use, "on")
+    message = f"{what} {preposition} an address that is not a multiple of {alignment}"
+    raise make_fault(execution, warp, lanes, "misaligned", message, notes=notes)
+
+
+@jit.callback
+def misaligned_line(execution: Execution, warp: Host[WarpState], lanes: int, addresses: PerLane, size: int) -> NoReturn:
+    message = f"{in_lane(addresses, lanes_in(lanes)[0]):#x} is not the start of a {size}-byte cache line"
+    raise make_fault(execution, warp, lanes, "misaligned", message)
+
+
+@jit.callback
+def invalid_operand(
+    execution: Execution, warp: Host[WarpState], lanes: int, message: str, *values: PerLane
+) -> NoReturn:
+    """`message` has a `{}` for each value."""
+    text = message.format(*(in_lane(value, lanes_in(lanes)[0]) for value in values))
+    raise make_fault(execution, warp, lanes, "invalid-operand", text)
+
+
+@jit.callback
+def trap(execution: Execution, warp: Host[WarpState], lanes: int, opcode: str) -> NoReturn:
+    raise make_fault(execution, warp, lanes, "trap", f"the kernel ran `{opcode}`")
+
+
+@jit.callback
+def partial_warp(execution: Execution, warp: Host[WarpState], lanes: int) -> NoReturn:
+    leader = lanes_in(lanes)[0]
+    pc = warp.lane_pc[leader]
+    present = sum(1 << lane for lane in lanes_in(lanes) if warp.lane_pc[lane] == pc)
+    absences = {"do not exist": ~warp.threads, "have exited": warp.threads & ~warp.live}
+    absences["are on another path, or their guard is false"] = warp.live & ~present
+    notes = [f"{spell_numbers('lane', lanes_in(mask))} {why}" for why, mask in absences.items() if lanes_in(mask)]
+    message = f"`{execution.program.instructions[pc].form.opcode}` needs the whole warp, but only part of it came"
+    stack = call_stack(pc, warp.lane_frame[leader])
+    raise make_fault(execution, warp, present, "divergence", message, notes=notes, stack=stack)
+
+
+@jit.callback
+def partial_warpgroup(execution: Execution, warp: Host[WarpState], lanes: int) -> NoReturn:
+    threads = math.prod(execution.configuration.block)
+    message = (
+        f"`wgmma` needs a whole warpgroup of 128 threads, but the block's {threads} leave this one {threads % 128}"
+    )
+    raise make_fault(execution, warp, lanes, "divergence", message)
+
+
+@jit.callback
+def uneven_warpgroup(
+    execution: Execution, warp: Host[WarpState], lanes: int, issued: NDArray[np.uint32], pc: int
+) -> NoReturn:
+    first = warp.index - warp.index % len(issued)
+    note = ", ".join(f"warp {first + index} issued {count}" for index, count in enumerate(issued))
+    message = "the four warps of a warpgroup must all run the same `wgmma.mma_async` instructions"
+    raise make_fault(execution, warp, lanes, "divergence", message, notes=[note], stack=[pc])
+
+
+@jit.callback
+def split_between_barriers(execution: Execution, warp: Host[WarpState], lanes: int, number: int) -> NoReturn:
+    line = execution.program.instructions[warp.barrier_pc].at.line
+    others = f"{spell_numbers('lane', lanes_in(warp.at_barrier))} wait at barrier {warp.barrier}, on line {line}"
+    message = f"lanes come to barrier {number} while the rest of their warp waits at a different one"
+    raise make_fault(execution, warp, lanes, "divergence", message, notes=[others])
+
+
+@jit.callback
+def cluster_barrier_misuse(execution: Execution, warp: Host[WarpState], lanes: int, message: str) -> NoReturn:
+    hint = "each `barrier.cluster.arrive` is followed by one `barrier.cluster.wait`"
+    raise make_fault(execution, warp, lanes, "deadlock", message, hint=hint)
+
+
+@jit.callback
+def bad_call(execution: Execution, warp: Host[WarpState], lanes: int, target: int) -> NoReturn:
+    raise make_fault(execution, warp, lanes, "invalid-call", f"call of {target:#x}, which is no function's address")
+
+
+@jit.callback
+def undefined_function(execution: Execution, warp: Host[WarpState], lanes: int) -> NoReturn:
+    name = execution.program.function_at(warp.pc).name
+    raise make_fault(execution, warp, lanes, "invalid-call", f"call of `{name}`, which is declared but never defined")
+
+
+@jit.callback
+def stack_overflow(execution: Execution, warp: Host[WarpState], lanes: int) -> NoReturn:
+    message = f"the thread's stack of {execution.launch.stack_limit} bytes is full"
+    raise make_fault(execution, warp, lanes, "stack-overflow", message)
+
+
+@jit.callback
+def mbarrier_misuse(
+    execution: Execution, warp: Host[WarpState], lanes: int, pc: int, barrier: int, arrivals: int, bytes: int
+) -> NoReturn:
+    kind: FaultKind = "invalid-operand"
+    contents, hint = mbarrier_at(barrier), None
+    if not contents.is_valid:
+        kind, message = "uninitialized", "this is not an mbarrier: it was never initialised, or has been invalidated"
+        hint = "run `mbarrier.init` first, and synchronise before other threads use the barrier"
+    elif abs(contents.outstanding + bytes) > MOST:
+        message = f"an mbarrier counts at most {MOST} bytes, not {contents.outstanding + bytes}"
+    elif arrivals < 0:
+        message = f"an mbarrier waits for at most {MOST} arrivals"
+    else:
+        message = "more threads arrive at the mbarrier than its phase still waits for"
+        hint = "wait for a phase to complete before arriving for the next" if contents.outstanding else None
+    notes = [f"it uses {describe_mbarrier(execution, warp, barrier)}"]
+    stack = None if pc == warp.pc else [pc]  # A copy lands long after its instruction.
+    raise make_fault(execution, warp, lanes, kind, message, notes=notes, hint=hint, stack=stack)
+
+
+@jit.callback
+def interleaved_tensor_map(execution: Execution, warp: Host[WarpState], lanes: int) -> NoReturn:
+    error = UnsupportedError("a tensor map with an interleaved layout", execution.program.instructions[warp.pc].at)
+    raise located(error, execution.program.source)
+
+
+@jit.callback
+def box_outside_allocation(
+    execution: Execution, warp: Host[WarpState], lanes: int, use: Use, first: int, extent: int
+) -> NoReturn:
+    place = describe_address(execution, warp, Space.GLOBAL, first, extent, use)
+    span = f"{extent} bytes from address {first:#x}, {place.text}"
+    notes = [f"the part of the box that is inside the tensor spans {span}"]
+    hint = place.hint or "a box is clipped to the `dims` of its tensor map: do those and `strides` fit the array?"
+    raise make_fault(execution, warp, lanes, "out-of-bounds", f"tensor {use} out of bounds", notes=notes, hint=hint)
+
+
+@jit.callback
+def invalid_handle(execution: Execution, warp: Host[WarpState], lanes: int, handle: int, is_surface: bool) -> NoReturn:
+    wanted, other = ("surface", "texture") if is_surface else ("texture", "surface")
+    message = f"{handle:#x} is not the handle of a {wanted} of this launch"
+    notes = [f"it is a {other}'s"] if handle - FIRST_HANDLE in range(len(execution.memory.images)) else []
+    hint = f"pass a `ptxemu.{wanted.title()}`"
+    raise make_fault(execution, warp, lanes, "invalid-handle", message, notes=notes, hint=hint)
+
+
+@jit.callback
+def wrong_geometry(execution: Execution, warp: Host[WarpState], lanes: int, found: int, wanted: int) -> NoReturn:
+    message = f"the instruction needs a {Geometry(wanted)}, but the handle is of a {Geometry(found)}"
+    hint = "an axis of channels or layers counts as a dimension unless `channels` or `layered` says what it is"
+    raise make_fault(execution, warp, lanes, "invalid-handle", message, hint=hint)
+
+
+@jit.callback
+def misaligned_surface_access(
+    execution: Execution, warp: Host[WarpState], lanes: int, x: NDArray[np.int32], size: int
+) -> NoReturn:
+    lane = lanes_in(lanes)[0]
+    message = f"{size}-byte surface access at an x that is not a multiple of {size}"
+    notes, hint = [f"lane {lane} uses x = {x[lane]}"], "x counts bytes, not texels"
+    raise make_fault(execution, warp, lanes, "misaligned", message, notes=notes, hint=hint)
+
+
+@jit.callback
+def outside_surface(
+    execution: Execution,
+    warp: Host[WarpState],
+    lanes: int,
+    image: Host[Image],
+    position: list[NDArray[np.int32]],
+    size: int,
+) -> NoReturn:
+    lane, used = lanes_in(lanes)[0], image.dimensions
+    place = ", ".join(f"{name} = {values[lane]}" for name, values in zip("xyz", position[:used], strict=False))
+    extents = [f"{image.size[0] * image.channels * image.channel_bytes} bytes wide"]
+    extents += [f"{image.size[1]} high", f"{image.size[2]} deep"]
+    notes = [f"lane {lane} uses {place}, and the surface is {', '.join(extents[:used])}"]
+    message = f"{size}-byte surface access out of bounds"
+    raise make_fault(execution, warp, lanes, "out-of-bounds", message, notes=notes)

@@ -1,0 +1,89 @@
+"""What is too rare to compile: the functions that the driver supplies, and room for the registers of a call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxemu import jit
+from ptxemu.base import limits
+from ptxemu.jit import Host
+from ptxemu.model.spaces import Space
+from ptxemu.model.state import HOST_CACHE_LINE, WARP_SIZE, Frame, WarpState
+from ptxemu.runtime import faults, heap, printing
+from ptxemu.runtime.allocations import host_address
+from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.residents import whole_lines
+from ptxemu.runtime.thread_memory import ThreadMemory
+from ptxemu.runtime.whereabouts import describe_address
+
+
+@jit.callback
+def new_frame(execution: Execution, warp: Host[WarpState], size: int) -> int:
+    """The host address of room for one more call's registers. Native code asks when a function's pool is empty."""
+    resident = execution.residents[warp.cluster]
+    if resident.call_frame_bytes + size > limits.MAX_CALL_REGISTER_BYTES:
+        message = f"the registers of the calls in progress take more than {limits.MAX_CALL_REGISTER_BYTES >> 20} MiB"
+        raise faults.make_fault(execution, warp, warp.active, "stack-overflow", message)
+    resident.call_frames.append(np.zeros(size + HOST_CACHE_LINE, np.uint8))
+    resident.call_frame_bytes += size
+    return whole_lines(host_address(resident.call_frames[-1]))
+
+
+@jit.callback
+def serve(
+    execution: Execution, warp: Host[WarpState], lanes: int, name: str, *columns: NDArray[np.uint64]
+) -> list[int]:
+    line = execution.program.instructions[Frame.host(warp.frame).return_pc - 1].at.line
+    results = [0] * WARP_SIZE
+    with heap.LOCK:
+        for lane in faults.lanes_in(lanes):
+            arguments = (int(column[lane]) for column in columns)
+            execution.system_calls[name] += 1
+            results[lane] = _SERVICES[name](ThreadMemory(execution, warp, lane), *arguments, line)
+    return results
+
+
+def _malloc(thread: ThreadMemory, size: int, line: int) -> int:
+    execution = thread.execution
+    if address := execution.heap.allocate(execution.memory, size, line):
+        for listener in execution.on_malloc:
+            listener(address)
+    return address
+
+
+def _free(thread: ThreadMemory, address: int, line: int) -> int:
+    execution, warp, lane = thread
+    if execution.heap.is_allocated(address):
+        execution.heap.free(execution.memory, address, line)
+        for listener in execution.on_free:
+            listener(address)
+    elif address:
+        nearest = execution.memory.nearest(address)
+        twice = nearest and nearest[0].freed and nearest[1] == 0
+        message = (
+            "`free` of a block that is already free" if twice else "`free` of an address that is not from `malloc`"
+        )
+        place = describe_address(execution, warp, Space.GENERIC, address).text
+        notes = [f"lane {lane} passes address {address:#x}, {place}"]
+        raise faults.make_fault(execution, warp, 1 << lane, "invalid-free", message, notes=notes)
+    return 0
+
+
+_SERVICES: dict[str, Callable[..., int]] = {"vprintf": printing.printf, "malloc": _malloc, "free": _free}
+
+
+@jit.callback
+def failed_assertion(
+    execution: Execution, warp: Host[WarpState], lanes: int, text: int, file: int, line: int, function: int
+) -> NoReturn:
+    memory = ThreadMemory(execution, warp, faults.lanes_in(lanes)[0])
+
+    def string(address: int) -> str:
+        return memory.string(address).decode(errors="replace") if address else "?"
+
+    notes = [f"asserted at {string(file)}:{line}, in {string(function)}"]
+    raise faults.make_fault(execution, warp, lanes, "assert", f"assertion `{string(text)}` failed", notes=notes)

@@ -1,0 +1,55 @@
+"""Checked reads of device memory from Python, through one thread's generic addresses."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, NoReturn
+
+from ptxemu.jit import Host
+from ptxemu.model.memory_model import Use
+from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
+from ptxemu.model.state import WarpState
+from ptxemu.runtime import faults
+from ptxemu.runtime.allocations import Bytes, host_bytes
+from ptxemu.runtime.execution import Execution
+
+_SEARCH_STEP = 4096
+
+
+class ThreadMemory(NamedTuple):
+    execution: Execution
+    warp: Host[WarpState]
+    lane: int
+
+    def read(self, address: int, size: int) -> bytes:
+        if len(data := self.bytes_from(address)[:size]) < size:
+            self._fault(address, size)
+        return data.tobytes()
+
+    def string(self, address: int, longest: int | None = None) -> bytes:
+        """The bytes before a zero. No more than `longest` are read."""
+        data = self.bytes_from(address)[:longest]
+        for start in range(0, len(data), _SEARCH_STEP):
+            if (end := data[start : start + _SEARCH_STEP].tobytes().find(0)) >= 0:
+                return data[: start + end].tobytes()
+        if len(data) != longest:
+            self._fault(address + len(data), 1)
+        return data.tobytes()
+
+    def bytes_from(self, address: int) -> Bytes:
+        """All that lies between an address and the end of its window or allocation."""
+        execution, slot = self.execution, address >> SLOT_BITS
+        host = size = offset = 0
+        if slot == LOCAL_SLOT:
+            size, offset = execution.launch.local_bytes, address - WINDOW_BASES[Space.LOCAL]
+            host = self.warp.local + self.lane * size
+        elif slot == SHARED_SLOT:
+            blocks = execution.residents[self.warp.cluster].blocks
+            rank, offset = divmod(address - WINDOW_BASES[Space.SHARED], 1 << RANK_SHIFT)
+            if 0 <= rank < len(blocks):
+                host, size = blocks[rank].shared, execution.launch.shared_bytes
+        else:
+            return execution.memory.bytes_from(address)
+        return host_bytes(host, size)[offset if 0 <= offset < size else size :]
+
+    def _fault(self, address: int, size: int) -> NoReturn:
+        faults.bad_access(self.execution, self.warp, 1 << self.lane, Space.GENERIC, Use.LOAD, address, size, 1)

@@ -1,0 +1,122 @@
+"""Says in words where an address lies: in which variable or allocation, or how far outside it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ptxemu.jit import Host
+from ptxemu.model.mbarrier_bits import MBARRIER_BYTES, MbarrierContents, unpack
+from ptxemu.model.memory_model import Use
+from ptxemu.model.program import Placed
+from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space, to_generic
+from ptxemu.model.state import Block, WarpState
+from ptxemu.runtime.allocations import Memory, host_bytes
+from ptxemu.runtime.execution import Execution
+
+_NEAR_NULL = 1024
+
+
+class Whereabouts(NamedTuple):
+    """Where an access falls. If it may not be made there, `hint` guesses at the mistake."""
+
+    text: str
+    is_outside: bool = True
+    hint: str | None = None
+    is_read_only: bool = False
+
+
+def describe_address(
+    execution: Execution, warp: Host[WarpState], space: Space, address: int, size: int = 1, use: Use = Use.LOAD
+) -> Whereabouts:
+    generic = to_generic(space, address)
+    slot = generic >> SLOT_BITS
+    if slot in (SHARED_SLOT, LOCAL_SLOT) and space is Space.GLOBAL:
+        return Whereabouts("a generic address of shared or local memory", hint="leave out `.global`")
+    if slot == LOCAL_SLOT:
+        offset = _signed(generic - WINDOW_BASES[Space.LOCAL])
+        variables = execution.program.functions[0].local_variables if warp.frame == warp.kernel_frame else []
+        return _in_window("the thread's local memory", execution.launch.local_bytes, variables, offset, size)
+    if slot == SHARED_SLOT:
+        return _in_shared(execution, warp, space, _signed(generic - WINDOW_BASES[Space.SHARED]), size)
+    return describe_allocated(execution.memory, space, address, size, use)
+
+
+def describe_allocated(memory: Memory, space: Space, address: int, size: int, use: Use) -> Whereabouts:
+    """For an address that means the same to every thread."""
+    if not (found := memory.nearest(to_generic(space, address))):
+        return _nowhere(address)
+    allocation, offset = found
+    if allocation.freed:
+        return Whereabouts(f"offset {offset} of {allocation.name}", hint="memory cannot be used after `free`")
+    place = relative_to(allocation.name, allocation.size, offset, size)
+    if not place.is_outside and use is not Use.LOAD and not allocation.writable:
+        return place._replace(text=f"{place.text}, which is read-only", is_read_only=True)
+    return place
+
+
+def relative_to(name: str, extent: int, offset: int, size: int) -> Whereabouts:
+    if offset < 0:
+        return Whereabouts(f"{-offset} bytes before the start of {name} ({extent} bytes)")
+    if (excess := offset + size - extent) > 0:
+        return Whereabouts(f"offset {offset} of {name} ({extent} bytes), reaching {excess} bytes past its end")
+    return Whereabouts(f"offset {offset} of {name}", is_outside=False)
+
+
+def _in_shared(execution: Execution, warp: Host[WarpState], space: Space, offset: int, size: int) -> Whereabouts:
+    blocks = execution.residents[warp.cluster].blocks
+    if 0 <= (rank := offset >> RANK_SHIFT) < len(blocks):
+        in_block = f"in the shared memory of the block of rank {rank}"
+        if space is Space.SHARED and rank not in (0, Block.host(warp.block).rank):
+            return Whereabouts(in_block, hint="use `.shared::cluster`")
+        if not blocks[rank].live_warps:
+            hint = "keep every block alive until the others are done with it, as with a last `barrier.cluster`"
+            return Whereabouts(f"{in_block}, which has exited", hint=hint)
+        offset -= rank << RANK_SHIFT
+    variables = execution.shared_variables
+    place = _in_window("the block's shared memory", execution.launch.shared_bytes, variables, offset, size)
+    is_cut_generic = (offset >> 30) == 1
+    return place._replace(hint="a generic address needs `cvta.to.shared` first") if is_cut_generic else place
+
+
+def _in_window(name: str, window_size: int, variables: Sequence[Placed], offset: int, size: int) -> Whereabouts:
+    """The window decides whether it is outside, but the nearest variable tells more."""
+    place = relative_to(name, window_size, offset, size)
+    if not variables:
+        return place
+    nearest = next((variable for variable in reversed(variables) if variable.offset <= offset), variables[0])
+    text = relative_to(f"`{nearest.name}`", nearest.size, offset - nearest.offset, size).text
+    return place._replace(text=f"{text} and outside {name}" if place.is_outside else text)
+
+
+def _nowhere(address: int) -> Whereabouts:
+    if address < _NEAR_NULL:
+        return Whereabouts(f"a null pointer plus {address}" if address else "a null pointer")
+    hint = "is it a pointer cut to 32 bits, or a shared or local address that needs `cvta`?"
+    return Whereabouts("which is in no allocation", hint=hint if address < (1 << 32) else None)
+
+
+def _signed(offset: int) -> int:
+    """A 32-bit address that wrapped below zero reads better as a negative one."""
+    return offset - (1 << 32) if (offset >> 31) == 1 else offset
+
+
+def describe_mbarrier(execution: Execution, warp: Host[WarpState], barrier: int) -> str:
+    """Where the barrier at a host address is, and what it waits for."""
+    blocks = execution.residents[warp.cluster].blocks
+    block = max((each for each in blocks if each.shared <= barrier), key=lambda each: each.shared)
+    address = (block.rank << RANK_SHIFT) + barrier - block.shared
+    place = describe_address(execution, warp, Space.CLUSTER, address, MBARRIER_BYTES).text
+    if block.rank != Block.host(warp.block).rank:
+        place += f" in the block of rank {block.rank}"
+    contents = mbarrier_at(barrier)
+    if not contents.is_valid:
+        return f"the mbarrier at {place}"
+    return (
+        f"the mbarrier at {place}, which is in a phase of parity {contents.parity}, with {contents.pending} of "
+        f"{contents.expected} arrivals pending and {contents.outstanding} bytes outstanding"
+    )
+
+
+def mbarrier_at(barrier: int) -> MbarrierContents[int]:
+    return unpack(int.from_bytes(host_bytes(barrier, MBARRIER_BYTES).tobytes(), "little"))
