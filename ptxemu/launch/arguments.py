@@ -6,7 +6,7 @@ import abc
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 from ptxemu.base import limits
 from ptxemu.base.errors import LaunchError
 from ptxemu.isa.types import TYPES
-from ptxemu.launch.arrays import ArrayPlacer, Pointer, as_array
+from ptxemu.launch.arrays import ArrayPlacer, Pointer, as_array, view_of
 from ptxemu.model.spaces import PARAM_SLOT
 from ptxemu.runtime.allocations import Allocation, Memory
 
 ADDRESS_BYTES = 8
+
+AddressOf = Callable[[NDArray[Any]], int]
 
 
 @dataclass(frozen=True)
@@ -39,19 +41,33 @@ class Parameter:
         return f"{self.name}: .{self.type}" + f"[{self.size // TYPES[self.type].size}]" * self.is_array
 
 
-class Descriptor(abc.ABC):
-    """An argument that describes arrays to the device, such as a tensor map or a texture."""
+class Description(abc.ABC):
+    """What a device is told about some arrays: a parameter of `size` bytes, such as a tensor map or a handle."""
 
-    _size: int
-    _alignment: int
+    size: ClassVar[int] = ADDRESS_BYTES
+    alignment: ClassVar[int] = ADDRESS_BYTES
 
     @abc.abstractmethod
-    def _arrays(self) -> Sequence[NDArray[Any]]:
+    def arrays(self) -> Sequence[NDArray[Any]]:
         """The arrays that need device addresses."""
 
     @abc.abstractmethod
-    def _encode(self, address_of: Callable[[NDArray[Any]], int], memory: Memory) -> bytes:
-        """Its value as a parameter."""
+    def encode(self, address_of: AddressOf, memory: Memory) -> bytes:
+        """Its value as a parameter of an emulated launch."""
+
+
+class Descriptor:
+    """The user's side of a `Description`, such as a `Texture`. It checks its options, and then shows nothing."""
+
+    def __init__(self, description: Description) -> None:
+        self._description = description
+
+    def __repr__(self) -> str:
+        return f"<ptxemu.{type(self).__name__} {self._description}>"
+
+
+def description_of(argument: Descriptor | Description) -> Description:
+    return argument._description if isinstance(argument, Descriptor) else argument
 
 
 class _Field(NamedTuple):
@@ -62,12 +78,12 @@ class _Field(NamedTuple):
     encode: Callable[[], bytes]
 
 
-Describe = Callable[[Descriptor, Callable[[NDArray[Any]], int]], bytes]
+Describe = Callable[[Description, AddressOf], bytes]
 
 
 def pass_arguments(parameters: Sequence[Parameter], arguments: Sequence[Any], memory: Memory) -> None:
     """Map the arrays among the arguments, and fill the param window."""
-    window = pack_arguments(parameters, arguments, memory.add, lambda each, where: each._encode(where, memory))
+    window = pack_arguments(parameters, arguments, memory.add, lambda each, where: each.encode(where, memory))
     memory.add(Allocation.of("the kernel's parameters", window, writable=False), PARAM_SLOT)
 
 
@@ -123,7 +139,7 @@ class _Packer:
         if name.count("[") > limits.MAX_NESTING:
             raise LaunchError(f"its lists and tuples are nested more than {limits.MAX_NESTING} deep")
         if isinstance(value, Pointer):
-            return self._address(value._array, name)
+            return self._address(view_of(value), name)
         if (array := as_array(value)) is not None:
             if not array.flags.c_contiguous:
                 hint = "pass a copy from `np.ascontiguousarray`, or `ptxemu.Pointer(view)` for its address as it is"
@@ -146,15 +162,18 @@ class _Packer:
                 return _struct([self._field(each, f"{name}[{index}]") for index, each in enumerate(value)])
             case list():
                 return self._table(value, name)
-            case Descriptor():
-                for array in value._arrays():
-                    self.placer.include(array, name)
-                return _Field(value._size, value._alignment, lambda: self.describe(value, self.placer.address))
+            case Descriptor() | Description():
+                return self._described(description_of(value), name)
         raise LaunchError(f"a {type(value).__name__} cannot be passed to a kernel")
 
     def _address(self, array: NDArray[Any], name: str) -> _Field:
         self.placer.include(array, name)
         return _address_field(lambda: self.placer.address(array))
+
+    def _described(self, description: Description, name: str) -> _Field:
+        for array in description.arrays():
+            self.placer.include(array, name)
+        return _Field(description.size, description.alignment, lambda: self.describe(description, self.placer.address))
 
     def _table(self, items: list[Any], name: str) -> _Field:
         if any(isinstance(item, numbers.Number) for item in items):

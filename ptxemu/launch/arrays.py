@@ -24,6 +24,10 @@ class Pointer:
         self._array = array
 
 
+def view_of(pointer: Pointer) -> NDArray[Any]:
+    return pointer._array
+
+
 def as_array(value: Any) -> NDArray[Any] | None:
     """The same memory as a NumPy array, if the value is an array or a CPU tensor."""
     if isinstance(value, np.ndarray):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from ptxemu.base.errors import LaunchError, did_you_mean
-from ptxemu.launch.arguments import Descriptor
+from ptxemu.launch.arguments import AddressOf, Description, Descriptor
 from ptxemu.launch.arrays import as_array
 from ptxemu.model import tensor_maps
 from ptxemu.model.tensor_maps import ELEMENT_SIZES, ELEMENTS, MAX_RANK, SWIZZLES, MapRecord, Rule, TensorGeometry
@@ -24,6 +25,35 @@ _LARGEST_BOX = 228 << 10
 _BY_DTYPE = {"int32": "s32", "int64": "s64", "float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
 
 
+@dataclass(frozen=True, eq=False)
+class TensorDescription(Description):
+    """`tensor` is all the memory that the map may reach."""
+
+    size = tensor_maps.SIZE
+    alignment = tensor_maps.ALIGNMENT
+
+    geometry: TensorGeometry
+    tensor: NDArray[Any]
+
+    def arrays(self) -> Sequence[NDArray[Any]]:
+        return [self.tensor]
+
+    def encode(self, address_of: AddressOf, memory: Memory) -> bytes:
+        geometry, record = self.geometry, MapRecord.ctype()
+        rank, record.global_address = len(geometry.dims), address_of(self.tensor)
+        _enforce([tensor_maps.address_rule(record.global_address)])
+        record.rank, record.elemtype, record.fill_mode = rank - 1, geometry.element, geometry.nan_fill
+        record.swizzle_mode = SWIZZLES.index(geometry.swizzle)
+        record.global_stride[: rank - 1] = geometry.strides
+        record.global_dim[:rank] = [dim - 1 for dim in geometry.dims]
+        record.box_dim[:rank] = [side - 1 for side in geometry.box]
+        return bytes(record).ljust(self.size, b"\0")
+
+    def __str__(self) -> str:
+        element, _, dims, strides, box, swizzle, nan_fill = self.geometry
+        return f"{ELEMENTS[element]} {dims=} {strides=} {box=} {swizzle=} {nan_fill=}"
+
+
 class TensorMap(Descriptor):
     """Describes a tensor to TMA, as `cuTensorMapEncodeTiled` does, and fills a parameter of 128 bytes.
 
@@ -31,9 +61,6 @@ class TensorMap(Descriptor):
     for `dims[1:]`. `element`, `dims` and `strides` default to the array's own. `swizzle` is 0, 32, 64 or 128 bytes.
     With `nan_fill`, elements outside the tensor load as NaN and not as zero.
     """
-
-    _size = tensor_maps.SIZE
-    _alignment = tensor_maps.ALIGNMENT
 
     def __init__(
         self,
@@ -60,29 +87,11 @@ class TensorMap(Descriptor):
                 raise _error(f"a tensor of rank {len(dims)} needs {wanted} in `{name}`, not {len(given)}")
         if not isinstance(swizzle, int | np.integer) or swizzle not in SWIZZLES:
             raise _error(f"the swizzle must be 0, 32, 64 or 128 bytes, not {swizzle!r}")
-        self._geometry = TensorGeometry(code, size, dims, strides, box, int(swizzle), bool(nan_fill))
-        _enforce(tensor_maps.rules(self._geometry))
+        geometry = TensorGeometry(code, size, dims, strides, box, int(swizzle), bool(nan_fill))
+        _enforce(tensor_maps.rules(geometry))
         if (box_bytes := math.prod(box) * size) > _LARGEST_BOX:
             raise _error(f"the box is {box_bytes} bytes, but a multiprocessor has {_LARGEST_BOX} of shared memory")
-        self._memory = _span(tensor)
-
-    def _arrays(self) -> Sequence[NDArray[Any]]:
-        return [self._memory]
-
-    def _encode(self, address_of: Callable[[NDArray[Any]], int], memory: Memory) -> bytes:
-        geometry, record = self._geometry, MapRecord.ctype()
-        rank, record.global_address = len(geometry.dims), address_of(self._memory)
-        _enforce([tensor_maps.address_rule(record.global_address)])
-        record.rank, record.elemtype, record.fill_mode = rank - 1, geometry.element, geometry.nan_fill
-        record.swizzle_mode = SWIZZLES.index(geometry.swizzle)
-        record.global_stride[: rank - 1] = geometry.strides
-        record.global_dim[:rank] = [dim - 1 for dim in geometry.dims]
-        record.box_dim[:rank] = [side - 1 for side in geometry.box]
-        return bytes(record).ljust(self._size, b"\0")
-
-    def __repr__(self) -> str:
-        element, _, dims, strides, box, swizzle, nan_fill = self._geometry
-        return f"<ptxemu.TensorMap {ELEMENTS[element]} {dims=} {strides=} {box=} {swizzle=} {nan_fill=}>"
+        super().__init__(TensorDescription(geometry, _span(tensor)))
 
 
 def _error(message: str, hint: str | None = None) -> LaunchError:

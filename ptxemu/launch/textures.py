@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.base.errors import LaunchError, did_you_mean
-from ptxemu.launch.arguments import Descriptor
+from ptxemu.jit import Host
+from ptxemu.launch.arguments import AddressOf, Description, Descriptor
 from ptxemu.launch.arrays import as_array
 from ptxemu.model.images import AXES, CHANNELS, FIRST_HANDLE, MAX_FILTERED_WIDTH, Addressing, Geometry, Image
 from ptxemu.runtime.allocations import Memory, host_address
@@ -33,72 +35,82 @@ _LARGEST = {
 }
 
 
-class _ImageArgument(Descriptor):
-    """Arrays of texels, which are used where they lie. The kernel receives a 64-bit handle."""
+@dataclass(frozen=True)
+class Sampler:
+    """How a texture is read. `border` is `border_colour` as the bits of a texel."""
 
-    _size = _alignment = 8
-    _levels: list[NDArray[Any]]
-    _channels: int
-    _layered: bool
-    _dimensions: int
-    _geometry: Geometry
+    normalized: bool
+    normalized_reads: bool
+    filters_texels: bool
+    filters_levels: bool
+    addressing: tuple[Addressing, ...]
+    border: tuple[int, ...]
+    border_colour: tuple[float, ...]
 
-    def __init__(self, kind: str, levels: Sequence[Any], channels: int, layered: bool) -> None:
-        if not isinstance(channels, numbers.Integral) or channels not in (1, 2, 4):
-            raise LaunchError(f"a {kind} has 1, 2 or 4 channels, not {channels!r}")
-        self._levels = [_texel_array(kind, level, channels) for level in levels]
-        self._channels, self._layered = int(channels), layered
-        self._dimensions = len(self._extents) - layered
-        if not 1 <= self._dimensions <= AXES - layered:
-            axes = f"{'layers, ' if layered else '[depth,] '}[height,] width{', channels' * (channels > 1)}"
-            raise LaunchError(f"a {kind}'s texels are shaped ({axes}), not {self._levels[0].shape}")
-        self._geometry = Geometry.of(kind, f"{'a' * layered}{self._dimensions}d")
-        largest = _LARGEST[self._geometry]
-        if any(extent > limit for extent, limit in zip(self._extents, largest, strict=True)):
-            message = f"a {self._geometry} is at most {_spell(largest)} texels, not {_spell(self._extents)}"
-            raise LaunchError(message, limit=f"{kind} size")
-        if math.prod(self._extents) > _MAX_TEXELS:
-            raise LaunchError(f"a {kind} has at most {_MAX_TEXELS} texels", limit=f"{kind} size")
+    def describe(self, image: Host[Image]) -> None:
+        # A mipmap's coordinates are normalised whatever was asked for, though it repeats only if that was.
+        image.normalized_coordinates = self.normalized or image.level_count > 1
+        image.normalized_reads = self.normalized_reads
+        image.filters_texels, image.filters_levels = self.filters_texels, self.filters_levels
+        # A texture repeats only under normalised coordinates.
+        kept = tuple(Addressing) if self.normalized else (Addressing.BORDER,)
+        image.addressing[: image.dimensions] = [mode if mode in kept else Addressing.CLAMP for mode in self.addressing]
+        image.border[:] = self.border
+
+
+@dataclass(frozen=True, eq=False)
+class ImageDescription(Description):
+    """Arrays of texels, which are used where they lie. The kernel receives a handle. A surface has no `sampler`."""
+
+    kind: str
+    levels: tuple[NDArray[Any], ...]
+    channels: int
+    layered: bool
+    sampler: Sampler | None = None
 
     @property
-    def _extents(self) -> tuple[int, ...]:
+    def extents(self) -> tuple[int, ...]:
         """Of level 0, x first."""
-        return self._levels[0].shape[::-1][self._channels > 1 :]
+        return self.levels[0].shape[::-1][self.channels > 1 :]
 
-    def _arrays(self) -> Sequence[NDArray[Any]]:
-        return self._levels
+    @property
+    def dimensions(self) -> int:
+        return len(self.extents) - self.layered
 
-    def _encode(self, address_of: Callable[[NDArray[Any]], int], memory: Memory) -> bytes:
-        image, dtype = Image.ctype(), self._levels[0].dtype
-        image.geometry, image.dimensions = self._geometry, self._dimensions
-        image.size[:] = (*self._extents[: self._dimensions], 1, 1)[:AXES]
-        image.layers, image.level_count = self._extents[-1] * self._layered, len(self._levels)
-        image.levels[: len(self._levels)] = [host_address(level) for level in self._levels]
-        image.address = address_of(self._levels[0])
-        image.channels, image.channel_bytes = self._channels, dtype.itemsize
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry.of(self.kind, f"{'a' * self.layered}{self.dimensions}d")
+
+    def arrays(self) -> Sequence[NDArray[Any]]:
+        return self.levels
+
+    def encode(self, address_of: AddressOf, memory: Memory) -> bytes:
+        image, dtype = Image.ctype(), self.levels[0].dtype
+        image.geometry, image.dimensions = self.geometry, self.dimensions
+        image.size[:] = (*self.extents[: self.dimensions], 1, 1)[:AXES]
+        image.layers, image.level_count = self.extents[-1] * self.layered, len(self.levels)
+        image.levels[: len(self.levels)] = [host_address(level) for level in self.levels]
+        image.address = address_of(self.levels[0])
+        image.channels, image.channel_bytes = self.channels, dtype.itemsize
         image.is_float, image.is_signed = dtype.kind == "f", dtype.kind == "i"
-        self._describe(image)
-        return (FIRST_HANDLE + memory.add_image(image)).to_bytes(self._size, "little")
+        image.is_surface = self.sampler is None
+        if self.sampler:
+            self.sampler.describe(image)
+        return (FIRST_HANDLE + memory.add_image(image)).to_bytes(self.size, "little")
 
-    def _describe(self, image: Any) -> None:
-        """Fill in what textures and surfaces do not share."""
-
-    def __repr__(self) -> str:
-        texel = f"{self._levels[0].dtype}{f' x {self._channels}' * (self._channels > 1)}"
-        return f"<ptxemu.{type(self).__name__} {_spell(self._extents)} of {texel}>"
+    def __str__(self) -> str:
+        texel = f"{self.levels[0].dtype}{f' x {self.channels}' * (self.channels > 1)}"
+        return f"{_spell(self.extents)} of {texel}"
 
 
-class Surface(_ImageArgument):
+class Surface(Descriptor):
     """A surface object over an array shaped `([depth,] [height,] width[, channels])`, which `sust` changes in place."""
 
     def __init__(self, array: Any, *, channels: int = 1) -> None:
-        super().__init__("surface", [array], channels, layered=False)
-
-    def _describe(self, image: Any) -> None:
-        image.is_surface = True
+        super().__init__(_image("surface", [array], channels, layered=False))
 
 
-class Texture(_ImageArgument):
+class Texture(Descriptor):
     """A texture object. `texels` is shaped `([layers or depth,] [height,] width[, channels])`, or lists mip levels.
 
     `filter` and `mip_filter` are "point" or "linear". `address` is "clamp", "border", "wrap" or "mirror", or one of
@@ -122,51 +134,61 @@ class Texture(_ImageArgument):
         levels = texels if isinstance(texels, list | tuple) else [texels]
         if not levels:
             raise LaunchError("a texture needs at least one mip level")
-        super().__init__("texture", levels, channels, _flag("layered", layered))
-        self._check_levels()
-        self._normalized = _flag("normalized", normalized)
-        self._filters_texels = _choice("filter", filter, _FILTERS) == "linear"
-        self._filters_levels = _choice("mip_filter", mip_filter, _FILTERS) == "linear" and len(levels) > 1
-        self._normalized_reads = _choice("read", read, ("element", "normalized")) == "normalized"
-        self._addressing = self._address_modes(address)
+        image = _image("texture", levels, channels, _flag("layered", layered))
+        _check_levels(image)
+        normalized = _flag("normalized", normalized)
+        filters_texels = _choice("filter", filter, _FILTERS) == "linear"
+        filters_levels = _choice("mip_filter", mip_filter, _FILTERS) == "linear" and len(levels) > 1
+        normalized_reads = _choice("read", read, ("element", "normalized")) == "normalized"
+        modes = _address_modes(address, image)
 
-        dtype = self._levels[0].dtype
+        dtype = image.levels[0].dtype
         can_normalize = dtype.kind != "f" and dtype.itemsize <= 2
-        if self._normalized_reads and not can_normalize:
+        if normalized_reads and not can_normalize:
             raise LaunchError(f"only 8- and 16-bit integers can be read as normalized, not {dtype}")
-        if (self._filters_texels or self._filters_levels) and not (dtype.kind == "f" or self._normalized_reads):
+        if (filters_texels or filters_levels) and not (dtype.kind == "f" or normalized_reads):
             hint = 'add `read="normalized"`' if can_normalize else "convert the texels to float32"
             raise LaunchError(f"linear filtering gives floats, but this texture is read as {dtype}", hint=hint)
-        self._border = _border_texel(border, dtype, self._normalized_reads)
-        self._border_colour = tuple(border)
+        texel = tuple(_border_texel(border, dtype, normalized_reads))
+        sampler = Sampler(normalized, normalized_reads, filters_texels, filters_levels, modes, texel, tuple(border))
+        super().__init__(replace(image, sampler=sampler))
 
-    def _check_levels(self) -> None:
-        first, sizes = self._levels[0], self._extents[: self._dimensions]
-        if len(self._levels) > (most := max(sizes).bit_length() if sizes[0] <= MAX_FILTERED_WIDTH else 1):
-            raise LaunchError(f"a texture of {_spell(sizes)} has at most {most} mip levels, not {len(self._levels)}")
-        for number, level in enumerate(self._levels):
-            halved = [max(size >> number, 1) for size in reversed(sizes)]
-            shape = (*first.shape[: self._layered], *halved, *[self._channels] * (self._channels > 1))
-            if (level.shape, level.dtype) != (shape, first.dtype):
-                wanted, found = f"{first.dtype} shaped {shape}", f"{level.dtype} shaped {level.shape}"
-                raise LaunchError(f"mip level {number} must be {wanted}, not {found}")
 
-    def _address_modes(self, address: str | Sequence[str]) -> list[Addressing]:
-        names = address if isinstance(address, list | tuple) else [address] * self._dimensions
-        if len(names) != self._dimensions:
-            raise LaunchError(f"`address` lists {len(names)} modes, but this is a {self._geometry}")
-        known = {mode.name.lower(): mode for mode in Addressing}
-        return [known[_choice("address", name, list(known))] for name in names]
+def _image(kind: str, levels: Sequence[Any], channels: int, layered: bool) -> ImageDescription:
+    if not isinstance(channels, numbers.Integral) or channels not in (1, 2, 4):
+        raise LaunchError(f"a {kind} has 1, 2 or 4 channels, not {channels!r}")
+    arrays = tuple(_texel_array(kind, level, channels) for level in levels)
+    image = ImageDescription(kind, arrays, int(channels), layered)
+    if not 1 <= image.dimensions <= AXES - layered:
+        axes = f"{'layers, ' if layered else '[depth,] '}[height,] width{', channels' * (channels > 1)}"
+        raise LaunchError(f"a {kind}'s texels are shaped ({axes}), not {arrays[0].shape}")
+    largest = _LARGEST[image.geometry]
+    if any(extent > limit for extent, limit in zip(image.extents, largest, strict=True)):
+        message = f"a {image.geometry} is at most {_spell(largest)} texels, not {_spell(image.extents)}"
+        raise LaunchError(message, limit=f"{kind} size")
+    if math.prod(image.extents) > _MAX_TEXELS:
+        raise LaunchError(f"a {kind} has at most {_MAX_TEXELS} texels", limit=f"{kind} size")
+    return image
 
-    def _describe(self, image: Any) -> None:
-        # A mipmap's coordinates are normalised whatever was asked for, though it repeats only if that was.
-        image.normalized_coordinates = self._normalized or len(self._levels) > 1
-        image.normalized_reads = self._normalized_reads
-        image.filters_texels, image.filters_levels = self._filters_texels, self._filters_levels
-        # A texture repeats only under normalised coordinates.
-        kept = tuple(Addressing) if self._normalized else (Addressing.BORDER,)
-        image.addressing[: self._dimensions] = [mode if mode in kept else Addressing.CLAMP for mode in self._addressing]
-        image.border[:] = self._border
+
+def _check_levels(image: ImageDescription) -> None:
+    first, sizes = image.levels[0], image.extents[: image.dimensions]
+    if len(image.levels) > (most := max(sizes).bit_length() if sizes[0] <= MAX_FILTERED_WIDTH else 1):
+        raise LaunchError(f"a texture of {_spell(sizes)} has at most {most} mip levels, not {len(image.levels)}")
+    for number, level in enumerate(image.levels):
+        halved = [max(size >> number, 1) for size in reversed(sizes)]
+        shape = (*first.shape[: image.layered], *halved, *[image.channels] * (image.channels > 1))
+        if (level.shape, level.dtype) != (shape, first.dtype):
+            wanted, found = f"{first.dtype} shaped {shape}", f"{level.dtype} shaped {level.shape}"
+            raise LaunchError(f"mip level {number} must be {wanted}, not {found}")
+
+
+def _address_modes(address: str | Sequence[str], image: ImageDescription) -> tuple[Addressing, ...]:
+    names = address if isinstance(address, list | tuple) else [address] * image.dimensions
+    if len(names) != image.dimensions:
+        raise LaunchError(f"`address` lists {len(names)} modes, but this is a {image.geometry}")
+    known = {mode.name.lower(): mode for mode in Addressing}
+    return tuple(known[_choice("address", name, list(known))] for name in names)
 
 
 def _texel_array(kind: str, value: Any, channels: int) -> NDArray[Any]:

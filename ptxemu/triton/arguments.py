@@ -1,14 +1,14 @@
 """The arguments of a Triton kernel, as the parameters of its PTX."""
 
 import ctypes
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.base.errors import LaunchError, UnsupportedError
-from ptxemu.launch.arguments import Descriptor
+from ptxemu.launch.arguments import AddressOf, Description
 from ptxemu.launch.tensor_map import TensorMap
 from ptxemu.model.tensor_maps import ELEMENT_SIZES, ELEMENTS
 from ptxemu.runtime.allocations import Memory
@@ -73,10 +73,8 @@ def _tensor_map(memory: NDArray[np.uint8], descriptor: Any, layout: Mapping[str,
     )
 
 
-class _TensorPointer(Descriptor):
+class _TensorPointer(Description):
     """The address of a tensor's first element. As on a GPU, a view reaches all the storage that it is a view of."""
-
-    _size = _alignment = 8
 
     def __init__(self, name: str, tensor: Any) -> None:
         # `triton.reinterpret` wraps its tensor.
@@ -95,8 +93,8 @@ class _TensorPointer(Descriptor):
         self.storage = np.frombuffer((ctypes.c_uint8 * (end - start)).from_address(start) if start else b"", np.uint8)
         self.offset: int = first - start
 
-    def _arrays(self) -> Sequence[NDArray[Any]]:
+    def arrays(self) -> Sequence[NDArray[Any]]:
         return [self.storage]
 
-    def _encode(self, address_of: Callable[[NDArray[Any]], int], memory: Memory) -> bytes:
-        return (address_of(self.storage) + self.offset).to_bytes(self._size, "little")
+    def encode(self, address_of: AddressOf, memory: Memory) -> bytes:
+        return (address_of(self.storage) + self.offset).to_bytes(self.size, "little")
