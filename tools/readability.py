@@ -37,14 +37,14 @@ def bare_operands(text: str) -> Iterator[ast.expr]:
         yield from (each for each in mixed if not is_bracketed(each))
 
 
-def trespasses(room: str, tree: ast.Module) -> Iterator[tuple[int, str]]:
-    """`runtime` never emits code, and `machine` and `isa` do nothing else."""
+def trespasses(folders: tuple[str, ...], tree: ast.Module) -> Iterator[tuple[int, str]]:
+    """A folder named `runtime` never emits code, and `machine` and `isa` do nothing else."""
     for node in ast.walk(tree):
         if isinstance(node, ast.alias | ast.Attribute):
             name = node.name if isinstance(node, ast.alias) else node.attr
-            if room == "runtime" and name in _EMITTED and not ast.unparse(node).startswith("np."):
+            if "runtime" in folders and name in _EMITTED and not ast.unparse(node).startswith("np."):
                 yield node.lineno, f"`{name}` is for emitting code, which `runtime` never does"
-            if room in ("machine", "isa") and name in ("callback", "Host"):
+            if folders[:1] in [("machine",), ("isa",)] and name in ("callback", "Host"):
                 yield node.lineno, f"`{name}` is for Python that runs during a launch, which belongs in `runtime`"
 
 
@@ -52,8 +52,9 @@ def problems() -> Iterator[str]:
     homes = defaultdict(list)
     for path in sorted(_PACKAGE.rglob("*.py")):
         tree = ast.parse(text := path.read_text("utf-8"))
+        folders = path.relative_to(_PACKAGE).parent.parts
         yield from (f"{path}:{each.lineno}: put brackets around `{ast.unparse(each)}`" for each in bare_operands(text))
-        yield from (f"{path}:{line}: {why}" for line, why in trespasses(path.relative_to(_PACKAGE).parts[0], tree))
+        yield from (f"{path}:{line}: {why}" for line, why in trespasses(folders, tree))
         for node in tree.body:
             if isinstance(node, ast.ClassDef) and not node.name.startswith("_") and path != _QUALIFIED:
                 homes[node.name].append(f"{path}:{node.lineno}")

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from ptxemu import jit
 from ptxemu.engine.observer import Observer
-from ptxemu.jit import U32, U64, Field, Link, Records, Struct, Value, when, where
+from ptxemu.jit import U32, U64, Field, Host, Link, Records, Struct, Value, when, where
 from ptxemu.machine.handlers import FrameOperands
 from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
 from ptxemu.machine.lanes import Lanes, lane_set
@@ -143,7 +142,7 @@ class Profiler(Observer):
             lines.append(LineProfile(line, text, origin, dict(+counters), _conflict(worst)))
         self.profile = Profile(lines)
 
-    def _accesses_at(self, pc: int) -> Any:
+    def _accesses_at(self, pc: int) -> Host[Accesses]:
         return Accesses.host(self._counts.accesses + pc * Accesses.SIZE)
 
     def _counters_at(self, pc: int, form: Form) -> dict[str, int]:
@@ -214,7 +213,7 @@ def _new_pattern(traffic: Traffic, at: Lanes, mask: Value, width: int, period: i
         traffic.ideal += traffic.last_ideal.to(U64)
 
 
-def _conflict(worst: Any) -> BankConflict | None:
+def _conflict(worst: Host[WorstConflict]) -> BankConflict | None:
     if not worst.wavefronts:
         return None
     addresses = {lane: worst.addresses[lane] for lane in lanes_in(worst.mask)}

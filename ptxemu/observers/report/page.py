@@ -14,7 +14,7 @@ from ptxemu.model.state import WARP_SIZE
 from ptxemu.observers.banks import BANK_BYTES, BANKS
 from ptxemu.observers.profile.counting import Profiler
 from ptxemu.observers.profile.table import BankConflict, LineProfile, Profile, summary
-from ptxemu.observers.report.timeline import History, Timeline
+from ptxemu.observers.report.timeline import Timeline, WarpHistory
 from ptxemu.runtime.faults import lanes_in, spell_numbers
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ def _cells(conflict: BankConflict) -> list[BankCell]:
     ]
 
 
-def _bands(history: History) -> Iterator[Band]:
+def _bands(history: WarpHistory) -> Iterator[Band]:
     start = 0
     for steps, active, live, first_line, last_line in history.stretches:
         lines = f"line {first_line}" + f" to line {last_line}" * (steps > 1)

@@ -45,7 +45,7 @@ class Stretch(NamedTuple):
     last_line: int
 
 
-class History(NamedTuple):
+class WarpHistory(NamedTuple):
     warp: int
     stretches: list[Stretch]
     steps_left_out: int
@@ -77,13 +77,13 @@ class Timeline(Observer):
 
     def finish(self, execution: Execution) -> None:
         lines = [instruction.at.line for instruction in execution.program.instructions]
-        self.histories: list[History] = []
+        self.histories: list[WarpHistory] = []
         for index, warp in enumerate(self._warps):
             stretches = [
                 Stretch(each.steps, each.active, each.live, lines[each.first_pc], lines[each.last_pc])
                 for each in warp.stretches[: warp.count]
             ]
-            self.histories.append(History(index, stretches, warp.steps_left_out))
+            self.histories.append(WarpHistory(index, stretches, warp.steps_left_out))
 
 
 @jit.routine

@@ -10,18 +10,11 @@ from ptxemu.model.memory_model import WEAK, Use
 from ptxemu.model.program import Form, Style
 from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.model.state import WARP_SIZE, Box, Frame
-from ptxemu.observers.sanitizer import (
-    asynchronous,
-    contents,
-    ordering,
-    plans,
-    races,
-    registers,
-    repeats,
-    reports,
-    visits,
-)
+from ptxemu.observers.sanitizer import reports
+from ptxemu.observers.sanitizer.order import asynchronous, ordering, races, repeats, visits
+from ptxemu.observers.sanitizer.runtime import plans
 from ptxemu.observers.sanitizer.state import Effect, Engine, Reach, WarpWatch, watch_of
+from ptxemu.observers.sanitizer.values import contents, registers
 
 _LOCAL_SLOT = jit.constant(LOCAL_SLOT, U64)
 _EFFECTS = {Use.LOAD: Effect.READ, Use.STORE: Effect.WRITE, Use.ATOMIC: Effect.UPDATE}

@@ -5,7 +5,8 @@ from ptxemu.jit import BOOL, Value, when, where
 from ptxemu.machine.hooks import WatchedWarp
 from ptxemu.machine.lanes import LANE_BIT, Lanes, for_each_value, lane_set
 from ptxemu.model.state import WarpState
-from ptxemu.observers.sanitizer import reports, wording
+from ptxemu.observers.sanitizer import reports
+from ptxemu.observers.sanitizer.runtime import wording
 from ptxemu.observers.sanitizer.state import WarpWatch, watch_of
 
 

@@ -10,25 +10,13 @@ from ptxemu.model.memory_model import Ordering, Queue, Use
 from ptxemu.model.program import Flow, Form, Style
 from ptxemu.model.spaces import RESERVED_SHARED_BYTES, SLOT_BITS
 from ptxemu.model.state import ALL_LANES, WARP_SIZE, Block, Box, Callee, Cluster, Frame, Launch, Transfer, WarpState
-from ptxemu.observers.sanitizer import (
-    accesses,
-    asynchronous,
-    contents,
-    convergence,
-    definedness,
-    history,
-    knowledge,
-    ordering,
-    plans,
-    products,
-    registers,
-    reports,
-    shadows,
-    visits,
-)
-from ptxemu.observers.sanitizer.findings import Findings
+from ptxemu.observers.sanitizer import accesses, convergence, reports
 from ptxemu.observers.sanitizer.options import Checks
+from ptxemu.observers.sanitizer.order import asynchronous, history, knowledge, ordering, visits
+from ptxemu.observers.sanitizer.runtime import plans, shadows
+from ptxemu.observers.sanitizer.runtime.findings import Findings
 from ptxemu.observers.sanitizer.state import SLOT, Bounds, Engine, Reach, exists, watch_of
+from ptxemu.observers.sanitizer.values import contents, definedness, products, registers
 from ptxemu.runtime.execution import Execution
 
 # These wait for other lanes first, so what they compute is followed when the wait is over.
@@ -107,7 +95,7 @@ class _SanitizerHooks(Hooks):
             ordering.synchronize_lanes(watch, warp.mask, members)
         elif form.opcode in _MEETING:
             _inspect(warp, warp.mask)
-        if plans.rule_of(form) is plans.Rule.SHUFFLE:
+        if plans.rule_of(form) is plans.Spread.SHUFFLE:
             with when(warp.mask != ALL_LANES):
                 definedness.inspect_sources(watch, warp.mask, jit.constant(form.inputs[0].operands[0], U32))
 

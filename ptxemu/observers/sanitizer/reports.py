@@ -5,8 +5,8 @@ import zlib
 from ptxemu import jit
 from ptxemu.jit import U64, Value, when
 from ptxemu.machine.lanes import Lanes
-from ptxemu.observers.sanitizer import findings, wording
-from ptxemu.observers.sanitizer.state import REPORTS_REMEMBERED, Bounds, Conflict, Entry, WarpWatch
+from ptxemu.observers.sanitizer.runtime import findings, wording
+from ptxemu.observers.sanitizer.state import REPORTS_REMEMBERED, Bounds, Conflict, Footprint, WarpWatch
 from ptxemu.runtime.execution import Execution
 
 
@@ -32,7 +32,7 @@ def end_doubt(watch: WarpWatch) -> None:
 
 
 @jit.routine
-def conflict(watch: WarpWatch, kind: Value, lane: Value, earlier: Entry, earlier_lanes: Value) -> None:
+def conflict(watch: WarpWatch, kind: Value, lane: Value, earlier: Footprint, earlier_lanes: Value) -> None:
     other = earlier.pc * len(Conflict) + kind
     once(watch, wording.conflict, 1 << lane, other, watch.common.touch, earlier, earlier_lanes)
 

@@ -82,10 +82,10 @@ class Pool(Struct):
     end = Field(POINTER)
 
 
-class Entry(Struct):
+class Footprint(Struct):
     """What one instruction of one warp did to one line of memory."""
 
-    next = Link(lambda: Entry)
+    next = Link(lambda: Footprint)
     bytes = Field(U64)  # bit i: byte i of the line, unless a later write has taken over
     agent = Field(U32)
     time = Field(U32)
@@ -100,13 +100,13 @@ class Entry(Struct):
 class History(Struct):
     """A list of entries, newest first."""
 
-    first = Link(lambda: Entry)
+    first = Link(lambda: Footprint)
     growth = Field(S32)  # when this gets large, the list is thinned
     narrow = Field(BOOL)  # it may hold an entry that does not reach the whole grid
 
 
 class Signal(Struct):
-    """What has been released through one address, as a view for each scope. See `ordering.py`."""
+    """What has been released through one address, as a view for each scope. See `order/ordering.py`."""
 
     next = Link(lambda: Signal)
     offset = Field(U32)
@@ -130,7 +130,7 @@ class Line(Struct):
 class Touch(Struct):
     """The access being checked. `entry` describes its share of the current line."""
 
-    entry = Records(Entry)
+    entry = Records(Footprint)
     communicates = Field(BOOL)  # it can release or acquire through its address
     acquires = Field(BOOL)
     releases = Field(BOOL)
@@ -200,7 +200,7 @@ class WarpWatch(Struct):
 
 
 class Knowledge(Struct):
-    """The nodes that views are made of. See `knowledge.py`."""
+    """The nodes that views are made of. See `order/knowledge.py`."""
 
     nodes = Field(POINTER)
     free = Field(POINTER)  # a stack of node numbers
@@ -218,7 +218,7 @@ class OperandPlan(Struct):
     index = Field(U32)
 
 
-class Plan(Struct):
+class InstructionPlan(Struct):
     """How undefined bits pass through one instruction. `step` runs it, unobserved, in the probe's frame."""
 
     step = Records(Step)
@@ -228,6 +228,16 @@ class Plan(Struct):
     has_effects = Field(BOOL)
     is_copy = Field(BOOL)  # a move between registers, which the compiler may have added
     guard = Records(OperandPlan)
+
+
+class Mark(Struct):
+    """Of a register. All but the first field are for those of a `wgmma`, which have room. See `values/products.py`."""
+
+    origin = Field(U32)  # see `origins.py`
+    agent = Field(U32)  # inverted once another instruction has used it, with no fence since the wait
+    group = Field(U32)  # of the `wgmma`; after that use, the warp's count of fences
+    pc = Field(U32)
+    accumulates = Field(BOOL)
 
 
 class Bounds(Struct):
@@ -245,12 +255,12 @@ class Bounds(Struct):
 class Site(Struct):
     """What is known of the instruction at one pc."""
 
-    plan = Link(lambda: Plan)  # made when first needed
+    plan = Link(lambda: InstructionPlan)  # made when first needed
     bounds = Link(lambda: Bounds)  # at a function's entry: its table when nothing is known of its arguments
     result_is_used = Field(BOOL)
 
 
-class Allocation(Struct):
+class AllocationShadow(Struct):
     """The shadows of one slot of the address space. The distances are 0 unless `malloc` made it in this launch."""
 
     lines = Field(POINTER)
@@ -263,11 +273,11 @@ class Common(Struct):
     clock = Field(U32)
     blocks_per_cluster = Field(U32)
     any_settled = Field(BOOL)  # some view may have a part under `Engine.SETTLED`
-    in_doubt = Field(BOOL)  # see `findings.py`
+    in_doubt = Field(BOOL)  # see `runtime/findings.py`
     entries = Records(Pool)
     signals = Records(Pool)
     sites = Link(lambda: Site)
-    allocations = Link(lambda: Allocation)
+    allocations = Link(lambda: AllocationShadow)
     allocation_count = Field(U64)
     probe_frame = Field(POINTER)
     touch = Records(Touch)

@@ -14,9 +14,10 @@ from ptxemu.machine.lanes import Lanes, for_each_value, lane_set
 from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS
 from ptxemu.model.state import WARP_SIZE, Box
 from ptxemu.model.tensor_maps import GRAIN
-from ptxemu.observers.sanitizer import origins, probes, registers, reports
-from ptxemu.observers.sanitizer.plans import Role
+from ptxemu.observers.sanitizer import origins, reports
+from ptxemu.observers.sanitizer.runtime.plans import Role
 from ptxemu.observers.sanitizer.state import Sink, WarpWatch
+from ptxemu.observers.sanitizer.values import probes, registers
 
 Size = int | Lanes
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ptxemu import jit
 from ptxemu.base.errors import KernelFault
+from ptxemu.jit import Host
 from ptxemu.observers.sanitizer.options import Checks
+from ptxemu.observers.sanitizer.state import Common
 from ptxemu.runtime.execution import Execution
 
 _MOST_FAULTS = 1000
@@ -19,7 +19,7 @@ class Findings:
     the write comes.
     """
 
-    def __init__(self, execution: Execution, checks: Checks, common: Any) -> None:
+    def __init__(self, execution: Execution, checks: Checks, common: Host[Common]) -> None:
         self._checks, self._common = checks, common
         self._faults, self._warnings = execution.deferred_faults, execution.warnings
         self._in_doubt: list[KernelFault] = []

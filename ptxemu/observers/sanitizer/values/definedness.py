@@ -8,10 +8,11 @@ from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, Variable, when, where
 from ptxemu.machine.lanes import lane_set
 from ptxemu.model.state import WARP_SIZE
-from ptxemu.observers.sanitizer import origins, probes, products, registers, reports
-from ptxemu.observers.sanitizer.plans import Role, Rule
-from ptxemu.observers.sanitizer.registers import for_each_register
-from ptxemu.observers.sanitizer.state import Plan, Sink, WarpWatch
+from ptxemu.observers.sanitizer import origins, reports
+from ptxemu.observers.sanitizer.runtime.plans import Role, Spread
+from ptxemu.observers.sanitizer.state import InstructionPlan, Sink, WarpWatch
+from ptxemu.observers.sanitizer.values import probes, products, registers
+from ptxemu.observers.sanitizer.values.registers import for_each_register
 
 
 @jit.routine
@@ -40,7 +41,7 @@ def inspect_sources(watch: WarpWatch, lanes: Value, offer: Value) -> None:
         registers.set_undefined(state, plan.operands[0], lost, jit.constant(-1, U64, WARP_SIZE), origin)
 
 
-def _check_operands(watch: WarpWatch, plan: Plan, lanes: Value) -> None:
+def _check_operands(watch: WarpWatch, plan: InstructionPlan, lanes: Value) -> None:
     state, frame = watch.state, watch.state.frame
     with for_each_register(plan) as operand:
         products.check_use(watch, plan, operand, lanes)
@@ -50,21 +51,21 @@ def _check_operands(watch: WarpWatch, plan: Plan, lanes: Value) -> None:
             reports.undefined(watch, sink, guilty, registers.origin_of(frame, operand, state.pc))
 
 
-def _propagate(watch: WarpWatch, plan: Plan, lanes: Value) -> None:
+def _propagate(watch: WarpWatch, plan: InstructionPlan, lanes: Value) -> None:
     state, rule = watch.state, plan.rule
     inputs, origin = registers.undefined_data(state.frame, plan, lanes)
-    with when(rule == Rule.ACCUMULATE):
+    with when(rule == Spread.ACCUMULATE):
         registers.spoil_results(state, plan, lanes & lane_set(inputs != 0), origin)
     with jit.otherwise():
-        probed = (rule == Rule.PRODUCT) | (rule == Rule.PROBE) | (rule == Rule.SHUFFLE)
+        probed = (rule == Spread.PRODUCT) | (rule == Spread.PROBE) | (rule == Spread.SHUFFLE)
         # Lanes that have waited for others at another instruction cannot be probed, and get the benefit of the doubt.
-        spoilt = (origin != 0) & (rule != Rule.MEMORY) & ~(probed & (state.resumed != 0))
+        spoilt = (origin != 0) & (rule != Spread.MEMORY) & ~(probed & (state.resumed != 0))
         with when(spoilt & probed):
             probes.find_dependence(watch, plan, lanes)
         upwards = inputs | -inputs
         with for_each_register(plan, Role.RESULT) as operand:
-            bits = Variable(where(rule == Rule.CARRY, upwards, where(inputs != 0, jit.constant(-1, U64), 0)))
+            bits = Variable(where(rule == Spread.CARRY, upwards, where(inputs != 0, jit.constant(-1, U64), 0)))
             with when(spoilt & probed):
                 changing = probes.result(watch, plan, operand)
-                bits.value = where(rule == Rule.PRODUCT, where(changing != 0, upwards, 0), changing)
+                bits.value = where(rule == Spread.PRODUCT, where(changing != 0, upwards, 0), changing)
             registers.set_undefined(state, operand, lanes, where(spoilt, bits.value, 0), origin)

@@ -8,9 +8,10 @@ scope of the writer may take.
 from ptxemu import jit
 from ptxemu.jit import NULL, U32, U64, Value, Variable, when, where
 from ptxemu.machine.lanes import for_each_value, lane_set
-from ptxemu.observers.sanitizer import knowledge, ordering, shadows
-from ptxemu.observers.sanitizer.knowledge import join
-from ptxemu.observers.sanitizer.ordering import by_scope
+from ptxemu.observers.sanitizer import pools
+from ptxemu.observers.sanitizer.order import knowledge, ordering
+from ptxemu.observers.sanitizer.order.knowledge import join
+from ptxemu.observers.sanitizer.order.ordering import by_scope
 from ptxemu.observers.sanitizer.state import (
     ABSENT,
     SCOPES,
@@ -37,7 +38,7 @@ def signal_at(common: Common, line: Line, offset: Value, create: Value) -> Signa
         cursor.value = signal.next.pointer
     with when(~create):
         jit.leave(Signal(NULL))
-    signal = Signal(shadows.take(common.signals, Signal))
+    signal = Signal(pools.take(common.signals, Signal))
     jit.clear(signal.pointer, Signal.SIZE)
     signal.next, signal.offset, line.signals = line.signals, offset, signal
     return signal
@@ -55,7 +56,7 @@ def erase(common: Common, line: Line, overwritten: Value) -> None:
         with jit.otherwise():
             jit.store(link.value, signal.next.pointer)
             jit.clear(signal.pointer, Signal.SIZE)
-            shadows.give_back(common.signals, signal)
+            pools.give_back(common.signals, signal)
 
 
 @jit.routine

@@ -9,11 +9,11 @@ from ptxemu.machine.lanes import lane_set
 from ptxemu.model.spaces import RANK_SHIFT
 from ptxemu.model.state import Box, Transfer, WarpState
 from ptxemu.model.tensor_maps import GRAIN
-from ptxemu.observers.sanitizer.state import WARP_BITS, Effect, Engine, Entry, WarpWatch
+from ptxemu.observers.sanitizer.state import WARP_BITS, Effect, Engine, Footprint, WarpWatch
 
 
 @jit.routine
-def repeats_entry(watch: WarpWatch, earlier: Entry, lane: Value, overlap: Value) -> Value:
+def repeats_entry(watch: WarpWatch, earlier: Footprint, lane: Value, overlap: Value) -> Value:
     """For one lane of the current access. Bit i of `overlap` is its byte i."""
     touch = watch.common.touch
     both_write = (earlier.effect == Effect.WRITE) & (touch.entry.effect == Effect.WRITE)
@@ -69,7 +69,7 @@ def _source_in_flight(state: WarpState, count: Value, is_twin: Callable[[Transfe
     return found.value
 
 
-def _written_by(watch: WarpWatch, write: Entry, memory: Value) -> Value:
+def _written_by(watch: WarpWatch, write: Footprint, memory: Value) -> Value:
     """Where to find what a write put at a host address: a `cp.async` in flight has it at its source."""
     found = Variable(memory)
     with when((write.engine == Engine.COPY) & ((write.agent >> WARP_BITS) == (watch.agent >> WARP_BITS))):

@@ -10,14 +10,15 @@ from contextlib import contextmanager
 from ptxemu import jit
 from ptxemu.jit import POINTER, S32, U32, U64, Field, Struct, Value, Variable, otherwise, when, where
 from ptxemu.machine.lanes import lane_set
-from ptxemu.observers.sanitizer import shadows, signals
+from ptxemu.observers.sanitizer import pools
+from ptxemu.observers.sanitizer.order import signals
 from ptxemu.observers.sanitizer.state import (
     ABSENT,
     LINE_BYTES,
     WARP_BITS,
     Common,
     Engine,
-    Entry,
+    Footprint,
     History,
     Line,
     Reach,
@@ -38,42 +39,42 @@ class _Coverage(Struct):
     newest = Field(POINTER)
 
 
-def lanes_of(entry: Entry) -> Value:
+def lanes_of(entry: Footprint) -> Value:
     return lane_set(entry.offsets != ABSENT)
 
 
-def alike(a: Entry, b: Entry) -> Value:
+def alike(a: Footprint, b: Footprint) -> Value:
     """Whether the same threads touched the same bytes, lane for lane."""
     return (a.agent == b.agent) & (a.engine == b.engine) & (a.size == b.size) & jit.all_of(a.offsets == b.offsets)
 
 
 @contextmanager
-def for_each_entry(history: History) -> Iterator[Entry]:
+def for_each_entry(history: History) -> Iterator[Footprint]:
     cursor = Variable(history.first.pointer)
     with jit.forever() as walk:
-        entry = Entry(cursor.value)
+        entry = Footprint(cursor.value)
         walk.exit_if(~exists(entry))
         cursor.value = entry.next.pointer
         yield entry
 
 
 @contextmanager
-def sweep(common: Common, history: History) -> Iterator[Entry]:
+def sweep(common: Common, history: History) -> Iterator[Footprint]:
     """As `for_each_entry`, and drops those that are left with no bytes."""
     link = Variable(history.address_of("first"))
     with jit.forever() as walk:
-        entry = Entry(jit.load(link.value, POINTER))
+        entry = Footprint(jit.load(link.value, POINTER))
         walk.exit_if(~exists(entry))
         yield entry
         with when(entry.bytes == 0):
             jit.store(link.value, entry.next.pointer)
-            shadows.give_back(common.entries, entry)
+            pools.give_back(common.entries, entry)
             history.growth -= 1
         with otherwise():
             link.value = entry.address_of("next")
 
 
-def record(watch: WarpWatch, history: History, access: Entry) -> None:
+def record(watch: WarpWatch, history: History, access: Footprint) -> None:
     newest = history.first
     with when(exists(newest)):
         with when(alike(newest, access) & (newest.reach == access.reach)):
@@ -81,8 +82,8 @@ def record(watch: WarpWatch, history: History, access: Entry) -> None:
             jit.leave()
     with otherwise():
         history.narrow, history.growth = False, 0
-    entry = Entry(shadows.take(watch.common.entries, Entry))
-    jit.copy(entry.pointer, access.pointer, Entry.SIZE)
+    entry = Footprint(pools.take(watch.common.entries, Footprint))
+    jit.copy(entry.pointer, access.pointer, Footprint.SIZE)
     entry.next, history.first = newest, entry
     history.narrow |= access.reach != Reach.GRID
     history.growth += 1
@@ -98,7 +99,7 @@ def forget(common: Common, start: Value, size: Value) -> None:
         with when(jit.any_of(jit.load(line.pointer, U64, LINE_BYTES // U64.size) != 0)):
             for history in line.reads, line.weak_writes, line.strong_writes:
                 with for_each_entry(history) as entry:
-                    shadows.give_back(common.entries, entry)
+                    pools.give_back(common.entries, entry)
             signals.erase(common, line, jit.constant(-1, U64))
             jit.clear(line.pointer, Line.SIZE)
 
@@ -122,7 +123,7 @@ def _thin(watch: WarpWatch, history: History) -> None:
         group = groups[where(block == own_block, where(settled, _EARLIER_EPOCH, entry.agent % _WARPS), outside)]
         with when(group.newest == jit.NULL):
             group.newest = entry.pointer
-        newest = Entry(group.newest)
+        newest = Footprint(group.newest)
         same_threads = (newest.agent == entry.agent) & (lanes_of(newest) == lanes_of(entry))
         same_threads &= (newest.engine == entry.engine) & (newest.reach == entry.reach)
         with when((entry.bytes & ~where(same_threads, group.once, group.twice)) == 0):

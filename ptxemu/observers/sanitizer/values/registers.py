@@ -12,22 +12,13 @@ from ptxemu.jit import BOOL, U32, U64, Field, Link, Struct, Value, Variable, whe
 from ptxemu.machine.handlers import read_register, write_register
 from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.model.state import WARP_SIZE, Callee, Frame, Step, WarpState
-from ptxemu.observers.sanitizer import origins, shadows
-from ptxemu.observers.sanitizer.plans import Role
-from ptxemu.observers.sanitizer.state import Bounds, OperandPlan, Plan, WarpWatch, exists
+from ptxemu.observers.sanitizer import origins
+from ptxemu.observers.sanitizer.runtime import shadows
+from ptxemu.observers.sanitizer.runtime.plans import Role
+from ptxemu.observers.sanitizer.state import Bounds, InstructionPlan, Mark, OperandPlan, WarpWatch, exists
 
 OWNED = 1 << 31
 """Added to the origin of a register that a `wgmma` may still be using."""
-
-
-class Mark(Struct):
-    """All but the first field are for the registers of a `wgmma`, which have room for them. See `products.py`."""
-
-    origin = Field(U32)  # see `origins.py`
-    agent = Field(U32)  # inverted once another instruction has used it, with no fence since the wait
-    group = Field(U32)  # of the `wgmma`; after that use, the warp's count of fences
-    pc = Field(U32)
-    accumulates = Field(BOOL)
 
 
 class _Head(Struct):
@@ -67,7 +58,7 @@ def any_marked(frame: Frame, step: Step, count: int) -> Value:
     return marks.value != 0
 
 
-def plan_of(watch: WarpWatch, pc: Value) -> Plan:
+def plan_of(watch: WarpWatch, pc: Value) -> InstructionPlan:
     site = watch.common.sites[pc]
     with when(~exists(site.plan), unlikely=True):
         jit.call_python(shadows.make_plan, pc)
@@ -75,7 +66,7 @@ def plan_of(watch: WarpWatch, pc: Value) -> Plan:
 
 
 @contextmanager
-def for_each_register(plan: Plan, role: Role | None = None) -> Iterator[OperandPlan]:
+def for_each_register(plan: InstructionPlan, role: Role | None = None) -> Iterator[OperandPlan]:
     with jit.for_range(plan.count) as index:
         operand = plan.operands[index]
         with when((operand.register != 0) & (True if role is None else operand.role == role)):
@@ -125,7 +116,7 @@ def set_undefined(state: WarpState, operand: OperandPlan, lanes: Value, bits: La
 
 
 @jit.routine
-def undefined_data(frame: Frame, plan: Plan, lanes: Value) -> tuple[Lanes, Value]:
+def undefined_data(frame: Frame, plan: InstructionPlan, lanes: Value) -> tuple[Lanes, Value]:
     """The undefined bits of all inputs together, and the origin of one that has any in these lanes, or else 0."""
     bits, origin = Variable(jit.constant(0, U64, WARP_SIZE)), Variable(jit.constant(0, U32))
     with for_each_register(plan, Role.DATA) as operand:
@@ -137,7 +128,7 @@ def undefined_data(frame: Frame, plan: Plan, lanes: Value) -> tuple[Lanes, Value
 
 
 @jit.routine
-def spoil_results(state: WarpState, plan: Plan, lanes: Value, origin: Value) -> None:
+def spoil_results(state: WarpState, plan: InstructionPlan, lanes: Value, origin: Value) -> None:
     with when(lanes != 0), for_each_register(plan, Role.RESULT) as operand:
         set_undefined(state, operand, lanes, jit.constant(-1, U64, WARP_SIZE), origin)
 

@@ -1,11 +1,12 @@
 """The memory that views are made of, and its garbage collector."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ptxemu.jit import Host
+from ptxemu.observers.sanitizer.state import Knowledge
 from ptxemu.runtime.allocations import host_address
 
 NODE = 1 << 31
@@ -18,7 +19,7 @@ _FIRST_CAPACITY = 1 << 14
 class Nodes:
     """Serves a `Knowledge` record."""
 
-    def __init__(self, record: Any, block_count: int) -> None:
+    def __init__(self, record: Host[Knowledge], block_count: int) -> None:
         self._record = record
         self._nodes: NDArray[np.uint32] = np.empty((_FIRST_CAPACITY, BRANCHES), np.uint32)
         record.block_digits = -(-(block_count - 1).bit_length() // DIGIT_BITS)
@@ -47,7 +48,7 @@ class Nodes:
         if self._record.free_count < max(len(free) // 2, cost):
             self.grow()
 
-    def _offer(self, numbers: NDArray[Any]) -> None:
+    def _offer(self, numbers: NDArray[np.intp]) -> None:
         self._free = numbers[::-1].astype(np.uint32)
         record = self._record
         record.nodes, record.free, record.free_count = host_address(self._nodes), host_address(self._free), len(numbers)

@@ -1,17 +1,16 @@
 """What each operand of an instruction is for, and by which rule undefined bits reach its results.
 
-Nothing here says what an instruction computes. Where that matters, its own handler is run: see `probes.py`.
+Nothing here says what an instruction computes. Where that matters, its own handler is run: see `values/probes.py`.
 """
 
 import ctypes
 import enum
-from typing import Any
 
-from ptxemu.jit import BOOL, U64
+from ptxemu.jit import BOOL, U64, Host
 from ptxemu.machine.handlers import handler
 from ptxemu.model.program import Binding, Form, Instruction, Program, Style
 from ptxemu.model.state import ALL_LANES, WARP_SIZE, Frame, OperandRecord
-from ptxemu.observers.sanitizer.state import OperandPlan, Plan
+from ptxemu.observers.sanitizer.state import InstructionPlan, OperandPlan
 
 PROBE_REGISTER_BYTES = WARP_SIZE * U64.size
 GUARD = 0xFD
@@ -25,7 +24,7 @@ class Role(enum.IntEnum):
     RESULT = enum.auto()
 
 
-class Rule(enum.IntEnum):
+class Spread(enum.IntEnum):
     SMEAR = 0  # an undefined bit of any input spoils all of its lane's results
     CARRY = enum.auto()  # it spoils only the bits from its own upwards
     PRODUCT = enum.auto()  # as CARRY, unless a probe finds it multiplied by zero
@@ -58,20 +57,20 @@ def is_product(form: Form) -> bool:
     return form.name.startswith("wgmma.mma_async")
 
 
-def rule_of(form: Form) -> Rule:
+def rule_of(form: Form) -> Spread:
     opcode, words = form.opcode, set(form.modifiers)
     on_integers = not any(word.startswith(("f", "bf", "tf", "e4", "e5")) for word in words) and "sat" not in words
     if any(each.style is Style.ADDRESS for each in form.inputs):
-        return Rule.MEMORY
+        return Spread.MEMORY
     if is_product(form):
-        return Rule.ACCUMULATE
+        return Spread.ACCUMULATE
     if opcode == "shfl":
-        return Rule.SHUFFLE
+        return Spread.SHUFFLE
     if opcode in _PROBED or (opcode == "cvt" and on_integers) or any(word.endswith("x2") for word in words):
-        return Rule.PROBE
+        return Spread.PROBE
     if on_integers and opcode in ("add", "sub", "neg") and "cc" not in words:
-        return Rule.CARRY
-    return Rule.PRODUCT if on_integers and opcode in ("mul", "mad") and words & {"lo", "wide"} else Rule.SMEAR
+        return Spread.CARRY
+    return Spread.PRODUCT if on_integers and opcode in ("mul", "mad") and words & {"lo", "wide"} else Spread.SMEAR
 
 
 def role_of(form: Form, binding: Binding) -> Role:
@@ -85,7 +84,7 @@ def role_of(form: Form, binding: Binding) -> Role:
         return Role.CONTROL
     if is_plain_store(form) or is_atomic(form):
         return Role.DATA
-    only_acts = form.takes_warp and (not form.outputs or rule_of(form) is Rule.MEMORY)
+    only_acts = form.takes_warp and (not form.outputs or rule_of(form) is Spread.MEMORY)
     return Role.CONTROL if only_acts else Role.DATA
 
 
@@ -93,10 +92,10 @@ def probe_frame_bytes(program: Program) -> int:
     return Frame.SIZE + PROBE_REGISTER_BYTES * max(len(each.operands) for each in program.instructions)
 
 
-def plan(instruction: Instruction, pc: int) -> tuple[Any, ...]:
-    """A `Plan` record, and those that it points to."""
+def plan(instruction: Instruction, pc: int) -> tuple[Host[InstructionPlan], object, object]:
+    """The record, and those that it points to, which must live as long."""
     form, count = instruction.form, len(instruction.operands)
-    record, operands, probed = Plan.ctype(), (OperandPlan.ctype * count)(), (OperandRecord.ctype * count)()
+    record, operands, probed = InstructionPlan.ctype(), (OperandPlan.ctype * count)(), (OperandRecord.ctype * count)()
     record.operands, record.count = ctypes.addressof(operands), count
     record.rule, record.has_effects = rule_of(form), form.takes_warp
     record.is_copy = form.opcode == "mov" and any(each is not instruction.guard for each in instruction.reads)
@@ -120,6 +119,6 @@ def plan(instruction: Instruction, pc: int) -> tuple[Any, ...]:
     step = record.step
     step.operands, step.pc, step.guard_flip = ctypes.addressof(probed), pc, ALL_LANES
     replayed = is_plain_load(form) or is_plain_store(form) or form.opcode == "<pass>"
-    if replayed or record.rule in (Rule.PRODUCT, Rule.PROBE, Rule.SHUFFLE):
+    if replayed or record.rule in (Spread.PRODUCT, Spread.PROBE, Spread.SHUFFLE):
         step.handler = handler(form, ()).address
     return record, operands, probed

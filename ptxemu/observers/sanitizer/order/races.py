@@ -9,18 +9,20 @@ from ptxemu import jit
 from ptxemu.jit import BOOL, POINTER, U8, U32, U64, Value, Variable, otherwise, when, where
 from ptxemu.machine.lanes import LANE, Lanes, for_each_value, lane_set
 from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, SHARED_SLOT, SLOT_BITS
-from ptxemu.observers.sanitizer import history, knowledge, ordering, repeats, reports, shadows, signals
-from ptxemu.observers.sanitizer.history import lanes_of
+from ptxemu.observers.sanitizer import reports
+from ptxemu.observers.sanitizer.order import history, knowledge, ordering, repeats, signals
+from ptxemu.observers.sanitizer.order.history import lanes_of
+from ptxemu.observers.sanitizer.runtime import shadows
 from ptxemu.observers.sanitizer.state import (
     ABSENT,
     LINE_BYTES,
     WARP_BITS,
-    Allocation,
+    AllocationShadow,
     Common,
     Conflict,
     Effect,
     Engine,
-    Entry,
+    Footprint,
     History,
     Line,
     Reach,
@@ -31,7 +33,7 @@ from ptxemu.observers.sanitizer.state import (
 _ALL_BYTES = jit.constant(-1, U64)
 
 
-def allocation_at(common: Common, slot: Value) -> Allocation:
+def allocation_at(common: Common, slot: Value) -> AllocationShadow:
     missing = Variable(slot >= common.allocation_count)
     with when(~missing.value):
         missing.value = common.allocations[slot].lines == jit.NULL
@@ -90,7 +92,7 @@ def _footprint(offset: Value, size: Value) -> Value:
     return ~(_ALL_BYTES << size) << offset
 
 
-def _lanes_collide(entry: Entry) -> Value:
+def _lanes_collide(entry: Footprint) -> Value:
     return jit.count_ones(entry.bytes).to(U32) != jit.count_ones(lanes_of(entry)) * entry.size.to(U32)
 
 
@@ -124,12 +126,12 @@ def _visit(watch: WarpWatch, line: Line) -> None:
     history.record(watch, History(kept_in), access)
 
 
-def _below_floor(watch: WarpWatch, entry: Entry) -> Value:
+def _below_floor(watch: WarpWatch, entry: Footprint) -> Value:
     in_block = ((entry.agent >> WARP_BITS) == (watch.agent >> WARP_BITS)) & (entry.time < watch.block.floor)
     return (entry.engine == Engine.THREAD) & (in_block | ((entry.agent == watch.agent) & (entry.time < watch.floor)))
 
 
-def _plainly_follows(watch: WarpWatch, entry: Entry) -> Value:
+def _plainly_follows(watch: WarpWatch, entry: Footprint) -> Value:
     """The common cases: a barrier lies between, or each lane meets only its own earlier access."""
     touch = watch.common.touch
     access, follows = touch.entry, Variable(_below_floor(watch, entry) & (touch.fence == Engine.THREAD))
@@ -139,7 +141,7 @@ def _plainly_follows(watch: WarpWatch, entry: Entry) -> Value:
 
 
 @jit.routine
-def _unfollowed(watch: WarpWatch, entry: Entry, engine: Value, lane: Value) -> Value:
+def _unfollowed(watch: WarpWatch, entry: Footprint, engine: Value, lane: Value) -> Value:
     """The lanes of an earlier access that overlap this lane's, and are not in its past as `engine` knows it."""
     access = watch.common.touch.entry
     start = access.offsets[lane]
@@ -152,7 +154,7 @@ def _unfollowed(watch: WarpWatch, entry: Entry, engine: Value, lane: Value) -> V
 
 
 @jit.routine
-def _examine(watch: WarpWatch, line: Line, entry: Entry) -> None:
+def _examine(watch: WarpWatch, line: Line, entry: Footprint) -> None:
     common, touch = watch.common, watch.common.touch
     access, engine = touch.entry, entry.engine.to(U32)
     with when(jit.minimum(entry.reach, access.reach).to(U32) >= ordering.distance(common, entry.agent, watch.agent)):
@@ -174,7 +176,7 @@ def _examine(watch: WarpWatch, line: Line, entry: Entry) -> None:
                     reports.conflict(watch, jit.constant(Conflict.UNFENCED, U32), lane, entry, unfenced)
 
 
-def _observed(watch: WarpWatch, line: Line, write: Entry, lane: Value) -> Value:
+def _observed(watch: WarpWatch, line: Line, write: Footprint, lane: Value) -> Value:
     """Whether this lane follows a strong read that saw a strong write. It then follows the write, though no more."""
     access, found = watch.common.touch.entry, Variable(jit.constant(False, BOOL))
     with when((write.reach != Reach.WEAK) & (write.effect != Effect.READ)), history.for_each_entry(line.reads) as read:
@@ -185,7 +187,7 @@ def _observed(watch: WarpWatch, line: Line, write: Entry, lane: Value) -> Value:
     return found.value
 
 
-def _report_race(watch: WarpWatch, entry: Entry, lane: Value, racing: Value) -> None:
+def _report_race(watch: WarpWatch, entry: Footprint, lane: Value, racing: Value) -> None:
     access = watch.common.touch.entry
     overlap = (entry.bytes >> access.offsets[lane]) & ~(_ALL_BYTES << access.size)
     reports.conflict(watch, _kind(repeats.repeats_entry(watch, entry, lane, overlap)), lane, entry, racing)
@@ -210,7 +212,7 @@ def _report_collisions(watch: WarpWatch) -> None:
 
 
 @jit.routine
-def _keep_last_lanes(access: Entry) -> None:
+def _keep_last_lanes(access: Footprint) -> None:
     """Of the lanes that exchange one word, each observes those before it, so the last stands for all."""
     with for_each_value(access.offsets, lanes_of(access)) as (_, lanes):
         earlier = lanes & ~(1 << (31 - jit.leading_zeros(lanes)))

@@ -8,22 +8,22 @@ from ptxemu import jit
 from ptxemu.jit import POINTER, U32, U64, Value, Variable, when, where
 from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.model.state import WARP_SIZE, Frame, Step
-from ptxemu.observers.sanitizer import registers
-from ptxemu.observers.sanitizer.plans import PROBE_REGISTER_BYTES, Role
-from ptxemu.observers.sanitizer.registers import for_each_register
-from ptxemu.observers.sanitizer.state import OperandPlan, Plan, WarpWatch
+from ptxemu.observers.sanitizer.runtime.plans import PROBE_REGISTER_BYTES, Role
+from ptxemu.observers.sanitizer.state import InstructionPlan, OperandPlan, WarpWatch
+from ptxemu.observers.sanitizer.values import registers
+from ptxemu.observers.sanitizer.values.registers import for_each_register
 
 MOST_RESULTS = 16
 _MOST_VARIED_APART = 3
 
 
-def result(watch: WarpWatch, plan: Plan, operand: OperandPlan) -> Lanes:
+def result(watch: WarpWatch, plan: InstructionPlan, operand: OperandPlan) -> Lanes:
     """What the last run left in an operand."""
     return registers.read(_slot(watch, plan, operand), operand.size)
 
 
 @jit.routine
-def find_dependence(watch: WarpWatch, plan: Plan, lanes: Value) -> None:
+def find_dependence(watch: WarpWatch, plan: InstructionPlan, lanes: Value) -> None:
     """Leaves as each result the bits that depend on undefined ones. A few inputs are varied in every combination."""
     frame = watch.state.frame
     # For each input, which bit of a combination's number sets it.
@@ -53,7 +53,7 @@ def find_dependence(watch: WarpWatch, plan: Plan, lanes: Value) -> None:
 
 
 @jit.routine
-def lanes_given_nothing(watch: WarpWatch, plan: Plan, lanes: Value, offer: Value) -> Value:
+def lanes_given_nothing(watch: WarpWatch, plan: InstructionPlan, lanes: Value, offer: Value) -> Value:
     """Of a shuffle whose operand `offer` is a register: the lanes whose source takes no part, and so gives zero."""
     _copy_inputs(watch, plan)
     jit.clear(_slot(watch, plan, plan.operands[offer]), PROBE_REGISTER_BYTES, 0xFF)
@@ -62,7 +62,7 @@ def lanes_given_nothing(watch: WarpWatch, plan: Plan, lanes: Value, offer: Value
 
 
 @jit.routine
-def replay(watch: WarpWatch, plan: Plan, lanes: Value, slot: Value, distance: Value) -> None:
+def replay(watch: WarpWatch, plan: InstructionPlan, lanes: Value, slot: Value, distance: Value) -> None:
     """Run a load or store with undefined bits for data, and with the slot's memory moved to one of its shadows."""
     state, frame = watch.state, watch.state.frame
     _copy_inputs(watch, plan)
@@ -83,18 +83,18 @@ def replay(watch: WarpWatch, plan: Plan, lanes: Value, slot: Value, distance: Va
     move_memory(-distance)
 
 
-def _slot(watch: WarpWatch, plan: Plan, operand: OperandPlan) -> Value:
+def _slot(watch: WarpWatch, plan: InstructionPlan, operand: OperandPlan) -> Value:
     return watch.common.probe_frame + plan.step.operands[operand.index].register
 
 
-def _copy_inputs(watch: WarpWatch, plan: Plan) -> None:
+def _copy_inputs(watch: WarpWatch, plan: InstructionPlan) -> None:
     with for_each_register(plan) as operand:
         size = where(operand.size == 0, U32.size, operand.size * WARP_SIZE)
         jit.copy(_slot(watch, plan, operand), watch.state.frame.pointer + operand.register, size)
 
 
 @jit.routine
-def _run(watch: WarpWatch, plan: Plan, lanes: Value) -> None:
+def _run(watch: WarpWatch, plan: InstructionPlan, lanes: Value) -> None:
     state, probe_frame = watch.state, Frame(watch.common.probe_frame)
     frame, active, fuel = state.frame, state.active, state.fuel
     probe_frame.locals, probe_frame.stack = frame.locals, frame.stack

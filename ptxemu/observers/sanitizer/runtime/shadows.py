@@ -4,29 +4,29 @@ from __future__ import annotations
 
 import ctypes
 import math
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
 from ptxemu import jit
 from ptxemu.base.errors import LaunchError
-from ptxemu.jit import NULL, POINTER, Struct, Value, Variable, otherwise, when
-from ptxemu.model.state import Frame
-from ptxemu.observers.sanitizer import plans
-from ptxemu.observers.sanitizer.nodes import Nodes
-from ptxemu.observers.sanitizer.sites import Sites
+from ptxemu.jit import Host
+from ptxemu.model.program import Instruction
+from ptxemu.model.state import Frame, WarpState
+from ptxemu.observers.sanitizer.runtime import plans
+from ptxemu.observers.sanitizer.runtime.nodes import Nodes
+from ptxemu.observers.sanitizer.runtime.sites import Sites
 from ptxemu.observers.sanitizer.state import (
     LINE_BYTES,
     SLOT,
-    Allocation,
+    AllocationShadow,
     BlockWatch,
     ClusterWatch,
     Common,
     Pool,
-    Signal,
     WarpWatch,
 )
-from ptxemu.runtime.allocations import Bytes, host_address, zeroed_pages
+from ptxemu.runtime.allocations import Allocation, Bytes, host_address, zeroed_pages
 from ptxemu.runtime.execution import Execution
 
 _MOST_BLOCKS = 1 << 25
@@ -42,8 +42,8 @@ class Shadows:
             raise LaunchError(f"the sanitizer follows at most {_MOST_BLOCKS} blocks, not {blocks}", limit="sanitize")
         self._kept: list[object] = []
         self._pool_bytes = 0
-        self._frames: list[Any] = []
-        self._warps: list[Any] = []
+        self._frames: list[Host[Frame]] = []
+        self._warps: list[Host[WarpState]] = []
         self._allocations = np.zeros(0, np.uint8)
         self._by_slot: dict[int, list[Bytes]] = {}
         self.holders_of_views: list[Bytes] = []
@@ -62,9 +62,43 @@ class Shadows:
             self.holders_of_views.append(memory[:size])
         return host_address(memory)
 
+    def watch_warps(self, warps: list[Host[WarpState]]) -> None:
+        """Give each a `WarpWatch`."""
+        first = self.reserve(len(warps) * WarpWatch.SIZE, holds_views=True)
+        for number, state in enumerate(warps):
+            state.observer_state[SLOT] = first + number * WarpWatch.SIZE
+        self._warps += warps
+
+    def add_frame(self, frame: Host[Frame], size: int) -> None:
+        frame.shadow = self.reserve(size)
+        self._frames.append(frame)
+
+    def add_allocation(self, slot: int, allocation: Allocation, *, undefined: bool) -> None:
+        common = self.common
+        if slot >= common.allocation_count:
+            table = np.zeros(2 * slot * AllocationShadow.SIZE, np.uint8)
+            table[: self._allocations.size] = self._allocations
+            self._allocations, common.allocations, common.allocation_count = table, host_address(table), 2 * slot
+        record = AllocationShadow.host(common.allocations + slot * AllocationShadow.SIZE)
+        self._by_slot[slot] = planes = [_zeroed_lines(allocation.size) for _ in range(3 if undefined else 1)]
+        record.lines = host_address(planes[0])
+        if undefined:
+            planes[1][:] = 0xFF
+            record.to_undefined, record.to_origins = (host_address(each) - allocation.host for each in planes[1:])
+
     def drop_allocation(self, slot: int) -> None:
         if self._by_slot.pop(slot, None):
-            self._allocations[slot * Allocation.SIZE :][: Allocation.SIZE] = 0
+            self._allocations[slot * AllocationShadow.SIZE :][: AllocationShadow.SIZE] = 0
+
+    def add_plan(self, instruction: Instruction, pc: int) -> None:
+        self._kept.append(records := plans.plan(instruction, pc))
+        self.sites.records[pc].plan = ctypes.addressof(records[0])
+
+    def refill(self, pool: Host[Pool], record_size: int, *, holds_views: bool) -> None:
+        size = min(max(self._pool_bytes // 4, _SMALLEST_CHUNK), _LARGEST_CHUNK) // record_size * record_size
+        self._pool_bytes += size
+        pool.fresh = self.reserve(size, holds_views=holds_views)
+        pool.end = pool.fresh + size
 
     def release(self) -> None:
         """Residents outlive the launch, and must not point here when the next one starts."""
@@ -83,46 +117,33 @@ def watch_cluster(execution: Execution, address: int) -> None:
         shadows.reserve(resident.size) - address for _ in range(3)
     )
     blocks = shadows.reserve(len(resident.blocks) * BlockWatch.SIZE, holds_views=True)
-    warps = shadows.reserve(len(resident.warps) * WarpWatch.SIZE, holds_views=True)
+    shadows.watch_warps(resident.warps)
     for number, state in enumerate(resident.warps):
-        state.observer_state[SLOT] = warps + number * WarpWatch.SIZE
         watch = WarpWatch.host(state.observer_state[SLOT])
         watch.common, watch.cluster, watch.state = shadows.address, ctypes.addressof(cluster), ctypes.addressof(state)
         watch.block = blocks + number // execution.plan.warps_per_block * BlockWatch.SIZE
         if state.index == 0:
             BlockWatch.host(watch.block).warps = ctypes.addressof(watch)
-    shadows._warps += resident.warps
 
 
 @jit.callback
 def shadow_frame(execution: Execution, address: int, size: int) -> None:
-    shadows, frame = execution.attached(Shadows), Frame.host(address)
-    frame.shadow = shadows.reserve(size)
-    shadows._frames.append(frame)
+    execution.attached(Shadows).add_frame(Frame.host(address), size)
 
 
 @jit.callback
 def shadow_allocation(execution: Execution, slot: int, *, undefined: bool = False) -> None:
-    shadows = execution.attached(Shadows)
-    common = shadows.common
-    if slot >= common.allocation_count:
-        table = np.zeros(2 * slot * Allocation.SIZE, np.uint8)
-        table[: shadows._allocations.size] = shadows._allocations
-        shadows._allocations, common.allocations, common.allocation_count = table, host_address(table), 2 * slot
-    record = Allocation.host(common.allocations + slot * Allocation.SIZE)
-    allocation = execution.memory.allocations[slot]
-    shadows._by_slot[slot] = planes = [_zeroed_lines(allocation.size) for _ in range(3 if undefined else 1)]
-    record.lines = host_address(planes[0])
-    if undefined:
-        planes[1][:] = 0xFF
-        record.to_undefined, record.to_origins = (host_address(each) - allocation.host for each in planes[1:])
+    execution.attached(Shadows).add_allocation(slot, execution.memory.allocations[slot], undefined=undefined)
 
 
 @jit.callback
 def make_plan(execution: Execution, pc: int) -> None:
-    shadows = execution.attached(Shadows)
-    shadows._kept.append(records := plans.plan(execution.program.instructions[pc], pc))
-    shadows.sites.records[pc].plan = ctypes.addressof(records[0])
+    execution.attached(Shadows).add_plan(execution.program.instructions[pc], pc)
+
+
+@jit.callback
+def refill(execution: Execution, pool: Host[Pool], record_size: int, holds_views: bool) -> None:
+    execution.attached(Shadows).refill(pool, record_size, holds_views=holds_views)
 
 
 @jit.callback
@@ -141,34 +162,7 @@ def out_of_time(execution: Execution) -> NoReturn:
     raise LaunchError("the launch synchronizes more often than the sanitizer can count", limit="sanitize")
 
 
-def take(pool: Pool, record: type[Struct]) -> Value:
-    """A pointer to a record with arbitrary contents."""
-    taken = Variable(pool.free)
-    with when(taken.value != NULL):
-        pool.free = jit.load(taken.value, POINTER)
-    with otherwise():
-        with when(pool.fresh == pool.end, unlikely=True):
-            jit.call_python(_refill, pool, record.SIZE, record is Signal)
-        taken.value = pool.fresh
-        pool.fresh += record.SIZE
-    return taken.value
-
-
-def give_back(pool: Pool, record: Struct) -> None:
-    jit.store(record.pointer, pool.free)
-    pool.free = record.pointer
-
-
 def _zeroed_lines(size: int) -> Bytes:
     padded = size + 2 * LINE_BYTES
     memory = zeroed_pages(padded) if size >= _PAGES_FROM_BYTES else np.zeros(padded, np.uint8)
     return memory[-host_address(memory) % LINE_BYTES :]
-
-
-@jit.callback
-def _refill(execution: Execution, pool: Any, record_size: int, holds_views: bool) -> None:
-    shadows = execution.attached(Shadows)
-    size = min(max(shadows._pool_bytes // 4, _SMALLEST_CHUNK), _LARGEST_CHUNK) // record_size * record_size
-    shadows._pool_bytes += size
-    pool.fresh = shadows.reserve(size, holds_views=holds_views)
-    pool.end = pool.fresh + size

@@ -10,8 +10,8 @@ import functools
 
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, Variable, when, where
-from ptxemu.observers.sanitizer import shadows
-from ptxemu.observers.sanitizer.nodes import BRANCHES, DIGIT_BITS, NODE
+from ptxemu.observers.sanitizer.runtime import shadows
+from ptxemu.observers.sanitizer.runtime.nodes import BRANCHES, DIGIT_BITS, NODE
 from ptxemu.observers.sanitizer.state import WARP_BITS, Engine, Knowledge
 
 _BRANCH = jit.iota(BRANCHES)

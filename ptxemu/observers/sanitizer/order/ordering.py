@@ -9,9 +9,10 @@ from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, Variable, otherwise, when, where
 from ptxemu.machine.lanes import Lanes, for_each_value, lane_set
 from ptxemu.model.state import WARP_SIZE, Block, WarpState
-from ptxemu.observers.sanitizer import knowledge, shadows
-from ptxemu.observers.sanitizer.knowledge import join
-from ptxemu.observers.sanitizer.nodes import NODE
+from ptxemu.observers.sanitizer.order import knowledge
+from ptxemu.observers.sanitizer.order.knowledge import join
+from ptxemu.observers.sanitizer.runtime import shadows
+from ptxemu.observers.sanitizer.runtime.nodes import NODE
 from ptxemu.observers.sanitizer.state import SCOPES, WARP_BITS, Common, Engine, Reach, WarpWatch, watch_of, words
 
 _THREAD = jit.constant(Engine.THREAD, U32)

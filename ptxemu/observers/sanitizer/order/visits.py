@@ -7,7 +7,9 @@ from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, Variable, when
 from ptxemu.machine.lanes import lane_set
 from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS
-from ptxemu.observers.sanitizer import knowledge, ordering, reports, wording
+from ptxemu.observers.sanitizer import reports
+from ptxemu.observers.sanitizer.order import knowledge, ordering
+from ptxemu.observers.sanitizer.runtime import wording
 from ptxemu.observers.sanitizer.state import Effect, Engine, Reach, WarpWatch, watch_of
 
 

@@ -1,11 +1,11 @@
 """Tables for native code, by pc, of what can be told from the program's text."""
 
 import ctypes
-from typing import Any
 
+from ptxemu.jit import Host
 from ptxemu.model.program import NamedVariable, Program
 from ptxemu.model.spaces import Space
-from ptxemu.observers.sanitizer import provenance
+from ptxemu.observers.sanitizer.runtime import provenance
 from ptxemu.observers.sanitizer.state import Bounds, Site
 
 
@@ -16,7 +16,7 @@ class Sites:
         instructions, self._dynamic_shared_bytes = program.instructions, dynamic_shared_bytes
         self.records = (Site.ctype * len(instructions))()
         self.variables: list[NamedVariable] = []
-        self._tables: dict[provenance.Trace, Any] = {}
+        self._tables: dict[provenance.TracedFunction, ctypes.Array[Host[Bounds]]] = {}
         for trace in provenance.traces(program):
             self.records[trace.function.pcs.start].bounds = self._bounds(trace)
         if atomics := [pc for pc, each in enumerate(instructions) if each.form.opcode == "atom"]:
@@ -24,19 +24,19 @@ class Sites:
             for pc in atomics:
                 self.records[pc].result_is_used = not used.isdisjoint(instructions[pc].writes)
 
-    def _bounds(self, trace: provenance.Trace) -> int:
+    def _bounds(self, trace: provenance.TracedFunction) -> int:
         """The address at which the table would have pc 0."""
         pcs = trace.function.pcs
         if trace not in self._tables:
             table = self._tables[trace] = (Bounds.ctype * len(pcs))()
             for pc, source in trace.addressed.items():
-                if isinstance(source, provenance.Pointer):
+                if isinstance(source, provenance.VariablePointer):
                     self._describe(table[pc - pcs.start], source)
             for pc, callee in trace.calls.items():
                 table[pc - pcs.start].callee = self._bounds(callee) if callee else 0
         return ctypes.addressof(self._tables[trace]) - pcs.start * Bounds.SIZE
 
-    def _describe(self, bounds: Any, pointer: provenance.Pointer) -> None:
+    def _describe(self, bounds: Host[Bounds], pointer: provenance.VariablePointer) -> None:
         variable = pointer.variable
         bounds.known, bounds.is_local, bounds.depth = True, variable.space is Space.LOCAL, pointer.depth
         bounds.start = variable.offset

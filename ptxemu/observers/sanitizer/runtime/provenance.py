@@ -23,7 +23,7 @@ _MOST_RETRACED = 20_000
 """Instructions. Past this, further calls are traced as if they passed no pointers."""
 
 
-class Pointer(NamedTuple):
+class VariablePointer(NamedTuple):
     variable: NamedVariable
     depth: int = 0  # how many calls up the frame of a local variable is
 
@@ -32,58 +32,58 @@ class Unknown(enum.Enum):
     SOME_VARIABLE = enum.auto()
 
 
-class Slot(NamedTuple):
+class StackSlot(NamedTuple):
     """Where an argument or a result lies on the stack. See `assembler/calling.py`."""
 
     base: object
     offset: int
 
 
-Source = Pointer | Unknown | None
+Provenance = VariablePointer | Unknown | None
 """None is a plain number, or a pointer that came through memory."""
-Sources = dict[Register | Slot, Source]
+Provenances = dict[Register | StackSlot, Provenance]
 
 
 @dataclass(eq=False)
-class Trace:
+class TracedFunction:
     """One function with one set of arguments. `addressed` has, by pc, the first address outside global memory."""
 
     function: Function
-    addressed: dict[int, Source] = field(default_factory=dict)
-    calls: dict[int, Trace | None] = field(default_factory=dict)
-    results: Sources = field(default_factory=dict)
+    addressed: dict[int, Provenance] = field(default_factory=dict)
+    calls: dict[int, TracedFunction | None] = field(default_factory=dict)
+    results: Provenances = field(default_factory=dict)
 
 
-def traces(program: Program) -> list[Trace]:
+def traces(program: Program) -> list[TracedFunction]:
     """For each function, when nothing is known of its arguments."""
     return program.derived(_trace_functions)
 
 
-def _trace_functions(program: Program) -> list[Trace]:
+def _trace_functions(program: Program) -> list[TracedFunction]:
     tracer = _Tracer(program)
     return [tracer.trace(function, {}) for function in program.functions]
 
 
 def variable_addressed(program: Program, pc: int) -> NamedVariable | None:
     source = next(each for each in traces(program) if pc in each.function.pcs).addressed.get(pc)
-    return source.variable if isinstance(source, Pointer) else None
+    return source.variable if isinstance(source, VariablePointer) else None
 
 
 class _Tracer:
     def __init__(self, program: Program) -> None:
         self._program, self._budget = program, _MOST_RETRACED
         self._functions = {function.index: function for function in program.functions}
-        self._done: dict[tuple[int, frozenset[object]], Trace] = {}
+        self._done: dict[tuple[int, frozenset[object]], TracedFunction] = {}
         self._callers: list[int] = []
 
-    def trace(self, function: Function, arguments: Sources) -> Trace:
+    def trace(self, function: Function, arguments: Provenances) -> TracedFunction:
         key = function.index, frozenset(arguments.items())
         if key in self._done:
             return self._done[key]
         if arguments and self._budget < len(function.pcs):
             return self.trace(function, {})
         self._budget -= len(function.pcs) if arguments else 0
-        trace = self._done[key] = Trace(function)
+        trace = self._done[key] = TracedFunction(function)
         body = self._program.instructions[function.pcs.start : function.pcs.stop]
         if arguments or any(operand.variable for each in body for operand in each.operands):
             self._callers.append(function.index)
@@ -92,7 +92,7 @@ class _Tracer:
             self._callers.pop()
         return trace
 
-    def _follow(self, trace: Trace, graph: FlowGraph, arguments: Sources) -> None:
+    def _follow(self, trace: TracedFunction, graph: FlowGraph, arguments: Provenances) -> None:
         entries, pending = {0: arguments}, {0}
         while pending:
             pending.remove(index := min(pending))
@@ -108,7 +108,7 @@ class _Tracer:
             for successor in graph.successors[index]:
                 live, bits = graph.live_in[successor], graph.register_bits
                 merged = {
-                    key: each for key, each in sources.items() if isinstance(key, Slot) or (live >> bits[key]) & 1
+                    key: each for key, each in sources.items() if isinstance(key, StackSlot) or (live >> bits[key]) & 1
                 }
                 if (old := entries.get(successor)) is not None:
                     merged = {key: _either(old.get(key), merged.get(key)) for key in old | merged}
@@ -116,11 +116,11 @@ class _Tracer:
                     entries[successor] = merged
                     pending.add(successor)
 
-    def _call(self, instruction: Instruction, sources: Sources) -> Trace | None:
+    def _call(self, instruction: Instruction, sources: Provenances) -> TracedFunction | None:
         arguments = _rebased(sources, stack_top, frame_base, 1)
         for slot in arguments:
-            assert isinstance(slot, Slot)
-            del sources[Slot(stack_top, slot.offset)]
+            assert isinstance(slot, StackSlot)
+            del sources[StackSlot(stack_top, slot.offset)]
         target = instruction.operands[0]
         callee = None if target.register else self._functions.get((target.number - CODE_BASE) // FUNCTION_SPACING)
         if not callee or callee.index in self._callers or len(self._callers) > _DEEPEST_CALL:
@@ -130,16 +130,16 @@ class _Tracer:
         return trace
 
 
-def _rebased(sources: Sources, old: object, new: object, deeper: int) -> Sources:
+def _rebased(sources: Provenances, old: object, new: object, deeper: int) -> Provenances:
     """The slots of one side of a call, as the other side sees them."""
 
-    def seen(source: Source) -> Source:
-        if not isinstance(source, Pointer) or source.variable.space is not Space.LOCAL:
+    def seen(source: Provenance) -> Provenance:
+        if not isinstance(source, VariablePointer) or source.variable.space is not Space.LOCAL:
             return source
         return source._replace(depth=source.depth + deeper) if source.depth + deeper >= 0 else Unknown.SOME_VARIABLE
 
-    slots = ((key, source) for key, source in sources.items() if isinstance(key, Slot))
-    return {Slot(new, slot.offset): seen(source) for slot, source in slots if slot.base is old}
+    slots = ((key, source) for key, source in sources.items() if isinstance(key, StackSlot))
+    return {StackSlot(new, slot.offset): seen(source) for slot, source in slots if slot.base is old}
 
 
 def _exposes_parameter(instruction: Instruction) -> bool:
@@ -149,15 +149,15 @@ def _exposes_parameter(instruction: Instruction) -> bool:
     return takes_address and any(kind.special is frame_base and not each.variable for each, kind in operands)
 
 
-def _slot_of(instruction: Instruction, binding: Binding) -> Slot | None:
+def _slot_of(instruction: Instruction, binding: Binding) -> StackSlot | None:
     index = binding.operands[0]
     operand = instruction.operands[index]
     if binding.style is not Style.ADDRESS or binding.space is not Space.LOCAL or operand.register or operand.variable:
         return None
-    return Slot(instruction.form.kinds[index].special, operand.number)
+    return StackSlot(instruction.form.kinds[index].special, operand.number)
 
 
-def _use_slots(instruction: Instruction, sources: Sources) -> bool:
+def _use_slots(instruction: Instruction, sources: Provenances) -> bool:
     """Apply an instruction if it loads, stores or copies a parameter."""
     form, operands = instruction.form, instruction.operands
     if form.opcode not in ("ld", "st", "<pass>") or not (slot := _slot_of(instruction, form.inputs[0])):
@@ -173,33 +173,33 @@ def _use_slots(instruction: Instruction, sources: Sources) -> bool:
         size, parts = each * len(data), {each * position: operands[index] for position, index in enumerate(data)}
         if form.opcode == "ld":
             for offset, part in parts.items():
-                loaded = sources.get(Slot(slot.base, slot.offset + offset)) if each in _POINTER_SIZES else None
+                loaded = sources.get(StackSlot(slot.base, slot.offset + offset)) if each in _POINTER_SIZES else None
                 _assign(instruction, sources, part.register, loaded)
             return True
         stored = {offset: _source_of(part, sources) for offset, part in parts.items() if each in _POINTER_SIZES}
     for offset in {key.offset - slot.offset for key in _slots_in(sources, slot, size)} | stored.keys():
-        _assign(instruction, sources, Slot(slot.base, slot.offset + offset), stored.get(offset))
+        _assign(instruction, sources, StackSlot(slot.base, slot.offset + offset), stored.get(offset))
     return True
 
 
-def _slots_in(sources: Sources, start: Slot, size: int) -> list[Slot]:
-    slots = (key for key in sources if isinstance(key, Slot))
+def _slots_in(sources: Provenances, start: StackSlot, size: int) -> list[StackSlot]:
+    slots = (key for key in sources if isinstance(key, StackSlot))
     return [slot for slot in slots if slot.base is start.base and 0 <= slot.offset - start.offset < size]
 
 
-def _source_of(operand: Operand, sources: Sources) -> Source:
-    named = Pointer(operand.variable) if operand.variable else None
+def _source_of(operand: Operand, sources: Provenances) -> Provenance:
+    named = VariablePointer(operand.variable) if operand.variable else None
     return _sum([named, sources.get(operand.register) if operand.register else None])
 
 
-def _step(instruction: Instruction, sources: Sources) -> Source:
+def _step(instruction: Instruction, sources: Provenances) -> Provenance:
     """Apply an instruction to the sources of the registers. Returns the source of its address."""
     form, operands = instruction.form, instruction.operands
     addresses = [each for each in form.inputs if each.style is Style.ADDRESS and each.space is not Space.GLOBAL]
     addresses = [each for each in addresses if each.name != "map"]
     address = _source_of(operands[addresses[0].operands[0]], sources) if addresses else None
     inputs = [_source_of(operands[index], sources) for each in form.inputs for index in each.operands]
-    result: Source
+    result: Provenance
     if not any(inputs) or addresses:
         result = None
     elif form.opcode == "and" and any(not each.register and each.number <= _LOW_BITS for each in operands):
@@ -217,7 +217,9 @@ def _step(instruction: Instruction, sources: Sources) -> Source:
     return address
 
 
-def _assign(instruction: Instruction, sources: Sources, place: Register | Slot | None, source: Source) -> None:
+def _assign(
+    instruction: Instruction, sources: Provenances, place: Register | StackSlot | None, source: Provenance
+) -> None:
     if place is None:
         return
     if new := _either(sources.get(place), source) if instruction.guard else source:
@@ -226,10 +228,10 @@ def _assign(instruction: Instruction, sources: Sources, place: Register | Slot |
         sources.pop(place, None)
 
 
-def _sum(terms: list[Source]) -> Source:
+def _sum(terms: list[Provenance]) -> Provenance:
     pointers = [term for term in terms if term]
     return Unknown.SOME_VARIABLE if len(pointers) > 1 else next(iter(pointers), None)
 
 
-def _either(a: Source, b: Source) -> Source:
+def _either(a: Provenance, b: Provenance) -> Provenance:
     return a if a == b else Unknown.SOME_VARIABLE

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ptxemu import jit
 from ptxemu.base.errors import FaultKind
@@ -14,17 +14,22 @@ from ptxemu.jit import Host
 from ptxemu.model.program import Flow, Instruction
 from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS, Space
 from ptxemu.model.state import WarpState
-from ptxemu.observers.sanitizer import origins, plans, provenance
-from ptxemu.observers.sanitizer.findings import Findings
-from ptxemu.observers.sanitizer.shadows import Shadows
+from ptxemu.observers.sanitizer import origins
+from ptxemu.observers.sanitizer.runtime import plans, provenance
+from ptxemu.observers.sanitizer.runtime.findings import Findings
+from ptxemu.observers.sanitizer.runtime.shadows import Shadows
 from ptxemu.observers.sanitizer.state import (
     LINE_BYTES,
     WARP_BITS,
     Conflict,
     Effect,
     Engine,
+    Footprint,
+    Mark,
+    OperandPlan,
     Reach,
     Sink,
+    Touch,
 )
 from ptxemu.runtime import faults
 from ptxemu.runtime.execution import Execution
@@ -41,7 +46,6 @@ _WAITS = {
 }
 
 
-@jit.callback
 def submit(
     execution: Execution,
     warp: Host[WarpState],
@@ -65,7 +69,13 @@ def submit(
 
 @jit.callback
 def conflict(
-    execution: Execution, warp: Host[WarpState], lanes: int, other: int, touch: Any, earlier: Any, earlier_lanes: int
+    execution: Execution,
+    warp: Host[WarpState],
+    lanes: int,
+    other: int,
+    touch: Host[Touch],
+    earlier: Host[Footprint],
+    earlier_lanes: int,
 ) -> None:
     conflict, access, lane = Conflict(other % len(Conflict)), touch.entry, lanes_in(lanes)[0]
     this, that = _NOUNS[access.effect], _NOUNS[earlier.effect]
@@ -126,7 +136,7 @@ def undefined(execution: Execution, warp: Host[WarpState], lanes: int, origin: i
 
 @jit.callback
 def owned_register(
-    execution: Execution, warp: Host[WarpState], lanes: int, owner_pc: int, operand: Any, mark: Any
+    execution: Execution, warp: Host[WarpState], lanes: int, owner_pc: int, operand: Host[OperandPlan], mark: Host[Mark]
 ) -> None:
     name = _register_name(execution.program.instructions[warp.pc], operand.index)
     verb = "written" if operand.role == plans.Role.RESULT else "read"
@@ -142,7 +152,9 @@ def no_product_fence(execution: Execution, warp: Host[WarpState], lanes: int, _:
 
 
 @jit.callback
-def unfenced_register(execution: Execution, warp: Host[WarpState], lanes: int, user_pc: int, operand: Any) -> None:
+def unfenced_register(
+    execution: Execution, warp: Host[WarpState], lanes: int, user_pc: int, operand: Host[OperandPlan]
+) -> None:
     name = _register_name(execution.program.instructions[warp.pc], operand.index)
     message = f"no `wgmma.fence` lies between this `wgmma` and an earlier use of {name}"
     submit(execution, warp, lanes, "async-hazard", message, [f"that is {_quote(execution, user_pc)}"], other_pc=user_pc)
@@ -164,7 +176,13 @@ def abandoned_store(execution: Execution, warp: Host[WarpState], lanes: int, sto
 
 @jit.callback
 def overrun(
-    execution: Execution, warp: Host[WarpState], lanes: int, number: int, extent: int, offsets: Any, sizes: Any
+    execution: Execution,
+    warp: Host[WarpState],
+    lanes: int,
+    number: int,
+    extent: int,
+    offsets: NDArray[np.int32],
+    sizes: NDArray[np.uint32],
 ) -> None:
     variable, lane = execution.attached(Shadows).sites.variables[number], lanes_in(lanes)[0]
     size = in_lane(sizes, lane)
@@ -206,14 +224,16 @@ def mixed_reduction(execution: Execution, warp: Host[WarpState], lanes: int, pc:
 
 
 @jit.callback
-def not_a_member(execution: Execution, warp: Host[WarpState], lanes: int, _: int, members: Any) -> None:
+def not_a_member(execution: Execution, warp: Host[WarpState], lanes: int, _: int, members: NDArray[np.uint32]) -> None:
     lane = lanes_in(lanes)[0]
     notes = [f"the mask of lane {lane} names {_members(in_lane(members, lane))}"]
     submit(execution, warp, lanes, "divergence", "a lane is not in its own member mask", notes)
 
 
 @jit.callback
-def different_masks(execution: Execution, warp: Host[WarpState], lanes: int, _: int, members: Any, group: int) -> None:
+def different_masks(
+    execution: Execution, warp: Host[WarpState], lanes: int, _: int, members: NDArray[np.uint32], group: int
+) -> None:
     lane = lanes_in(lanes)[0]
     notes = [f"lane {lane} names {_members(in_lane(members, lane))}, but is named among {_members(group)}"]
     submit(execution, warp, lanes, "divergence", "lanes that meet give different member masks", notes)
@@ -223,7 +243,7 @@ def _members(mask: int) -> str:
     return spell_numbers("lane", lanes_in(mask)) if mask else "no live lane"
 
 
-def _missing_order(execution: Execution, access: Any, earlier: Any) -> str:
+def _missing_order(execution: Execution, access: Host[Footprint], earlier: Host[Footprint]) -> str:
     block, other_block = access.agent >> WARP_BITS, earlier.agent >> WARP_BITS
     blocks_per_cluster = math.prod(execution.plan.cluster)
     if Reach.WEAK not in (access.reach, earlier.reach):

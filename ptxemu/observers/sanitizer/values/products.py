@@ -6,10 +6,12 @@ missing only if the warp has run none at all, or none since the wait after which
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, U32, Value, when, where
-from ptxemu.observers.sanitizer import registers, reports, wording
-from ptxemu.observers.sanitizer.plans import Role, Rule
-from ptxemu.observers.sanitizer.registers import OWNED, for_each_register, mark_at
-from ptxemu.observers.sanitizer.state import OperandPlan, Plan, WarpWatch
+from ptxemu.observers.sanitizer import reports
+from ptxemu.observers.sanitizer.runtime import wording
+from ptxemu.observers.sanitizer.runtime.plans import Role, Spread
+from ptxemu.observers.sanitizer.state import InstructionPlan, OperandPlan, WarpWatch
+from ptxemu.observers.sanitizer.values import registers
+from ptxemu.observers.sanitizer.values.registers import OWNED, for_each_register, mark_at
 
 
 def fence(watch: WarpWatch) -> None:
@@ -36,10 +38,10 @@ def claim_factors(watch: WarpWatch) -> None:
         _claim(watch, operand, jit.constant(False, BOOL))
 
 
-def check_use(watch: WarpWatch, plan: Plan, operand: OperandPlan, lanes: Value) -> None:
+def check_use(watch: WarpWatch, plan: InstructionPlan, operand: OperandPlan, lanes: Value) -> None:
     state = watch.state
     mark, writes = mark_at(state.frame, operand.register), operand.role == Role.RESULT
-    is_product = plan.rule == Rule.ACCUMULATE
+    is_product = plan.rule == Spread.ACCUMULATE
     with when(((mark.origin & OWNED) != 0) & ~(is_product & writes) & (writes | mark.accumulates)):
         mine = mark.agent == watch.agent
         with when(mine & (mark.group >= state.multiplications.awaited)):

@@ -1,0 +1,1 @@
+"""Which accesses come before which, and the races that are left."""

@@ -1,0 +1,24 @@
+"""Records that native code takes and gives back, without calling Python until a pool runs dry."""
+
+from ptxemu import jit
+from ptxemu.jit import NULL, POINTER, Struct, Value, Variable, otherwise, when
+from ptxemu.observers.sanitizer.runtime import shadows
+from ptxemu.observers.sanitizer.state import Pool, Signal
+
+
+def take(pool: Pool, record: type[Struct]) -> Value:
+    """A pointer to a record with arbitrary contents."""
+    taken = Variable(pool.free)
+    with when(taken.value != NULL):
+        pool.free = jit.load(taken.value, POINTER)
+    with otherwise():
+        with when(pool.fresh == pool.end, unlikely=True):
+            jit.call_python(shadows.refill, pool, record.SIZE, record is Signal)
+        taken.value = pool.fresh
+        pool.fresh += record.SIZE
+    return taken.value
+
+
+def give_back(pool: Pool, record: Struct) -> None:
+    jit.store(record.pointer, pool.free)
+    pool.free = record.pointer

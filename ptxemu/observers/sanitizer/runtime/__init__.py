@@ -1,0 +1,1 @@
+"""The sanitizer's memory, and the Python that its native code calls. Nothing here emits code."""

@@ -1,0 +1,1 @@
+"""Which bits are undefined, and which registers a `wgmma` still owns."""
