@@ -12,7 +12,7 @@ from ptxemu.debugger import places
 from ptxemu.debugger.display import Display, looks_like_bits
 from ptxemu.debugger.focus import Held
 from ptxemu.debugger.places import integer
-from ptxemu.debugger.session import Debugger, Stop
+from ptxemu.debugger.session import Debugger, Stop, inspector_of
 from ptxemu.model.program import Instruction
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.faults import lanes_in, spell_numbers
@@ -46,9 +46,9 @@ class Console:
     def __init__(
         self, debugger: Debugger, aliases: Mapping[str, str], moved: Callable[[Stop, Execution], None]
     ) -> None:
-        debugger._aliases |= aliases
-        self._debugger, self._moved, self._display = debugger, moved, Display(debugger)
-        self._program = debugger._execution.program
+        self._debugger, self._inspector, self._moved = debugger, inspector_of(debugger), moved
+        self._inspector.aliases |= aliases
+        self._program, self._display = self._inspector.execution.program, Display(self._inspector)
         self._commands = {
             name[3:].replace("_", "-"): getattr(self, name) for name in vars(Console) if name.startswith("do_")
         }
@@ -81,7 +81,7 @@ class Console:
         """The words that could follow `before` and begin with `prefix`."""
         known: Iterable[str] = self._commands
         if before.split() and before.split()[0] != "help":
-            known = [*places.code_names(self._program), *self._debugger._focus.names(), "block", "warp", "lane"]
+            known = [*places.code_names(self._program), *self._inspector.focus.names(), "block", "warp", "lane"]
             known += [register.name for function in self._program.functions for register in function.registers]
         return sorted({word for word in known if word.startswith(prefix) and word})
 
@@ -94,8 +94,8 @@ class Console:
             raise LaunchError(f"usage: {_help(self.do_break)[0]}")
         pairs = zip(conditions[::2], conditions[1::2], strict=True)
         only: dict[str, Any] = {key: _coordinates(text) if key == "block" else integer(text) for key, text in pairs}
-        number = self._debugger.break_at(where or self._program.instructions[self._debugger._focus.pc].at.line, **only)
-        yield f"Breakpoint {number} at {self._debugger._points[number].description}"
+        number = self._debugger.break_at(where or self._program.instructions[self._inspector.focus.pc].at.line, **only)
+        yield f"Breakpoint {number} at {self._inspector.points[number].description}"
 
     def do_watch(self, address: str, *more: str, reads: bool = False) -> Lines:
         """watch[/COUNT TYPE] ADDRESS
@@ -104,7 +104,7 @@ class Console:
         """
         count, type, _ = self._memory_format()
         number = self._debugger.watch("".join((address, *more)), type, count, reads=reads)
-        yield f"Watch {number} on {self._debugger._points[number].description}"
+        yield f"Watch {number} on {self._inspector.points[number].description}"
 
     def do_rwatch(self, address: str, *more: str) -> Lines:
         """rwatch[/COUNT TYPE] ADDRESS
@@ -116,7 +116,7 @@ class Console:
         """delete [N ...]
         Remove breakpoints and watches, by default all.
         """
-        for number in [integer(each) for each in numbers] or list(self._debugger._points):
+        for number in [integer(each) for each in numbers] or list(self._inspector.points):
             self._debugger.delete(number)
         return ()
 
@@ -149,7 +149,7 @@ class Console:
         """run
         Start the launch again, and continue.
         """
-        self._debugger._replay.rewind()
+        self._inspector.replay.rewind()
         return self._move(self._debugger.resume)
 
     def do_reverse_step(self, count: str = "1") -> Lines:
@@ -181,7 +181,7 @@ class Console:
         Show a register across its lanes, or an array or variable.
         TYPE is any of PTX's, such as f32, s16 or bf16x2, or gdb's x, d, u or f.
         """
-        focus = self._debugger._focus
+        focus = self._inspector.focus
         for word in filter(None, " ".join((name, *more)).replace(",", " ").split()):
             base, lane = re.findall(r"(.*?)(?:\[(\w+)\])?$", word)[0]
             if base in focus.names():
@@ -205,7 +205,7 @@ class Console:
         Show fragment registers as the matrix that they hold.
         a, b and c are those of the next product, and d is that of the last. A register stands for its whole fragment.
         """
-        for fragment, values in self._debugger._focus.matrices(which or None, self._format or None):
+        for fragment, values in self._inspector.focus.matrices(which or None, self._format or None):
             yield from self._display.matrix(fragment, values)
 
     def do_list(self, where: str = "") -> Lines:
@@ -240,7 +240,7 @@ class Console:
         """frame [N]
         Look at a caller's registers, numbered as in the backtrace.
         """
-        focus = self._debugger._focus
+        focus = self._inspector.focus
         if integer(level) >= len(focus.calls):
             raise LaunchError(f"there is no frame {level}: the outermost is {len(focus.calls) - 1}")
         focus.level, self._next_line = integer(level), None
@@ -272,7 +272,7 @@ class Console:
         """lane N
         Select the lane whose calls, addresses and local memory are shown.
         """
-        focus = self._debugger._focus
+        focus = self._inspector.focus
         if integer(number) not in (alive := lanes_in(focus.warp.state.live)):
             raise LaunchError(f"lane {number} is not running: only {spell_numbers('lane', alive)} are")
         focus.lane, focus.level, self._next_line = integer(number), 0, None
@@ -283,11 +283,11 @@ class Console:
         List the breakpoints and watches, the registers or the warps.
         """
         if "breakpoints".startswith(topic) or topic.startswith("watch"):
-            for number, (description, trigger, _) in self._debugger._points.items():
+            for number, (description, trigger, _) in self._inspector.points.items():
                 kind = "rwatch" if trigger.on_reads else "watch" if trigger.size else "break"
                 yield f"{number:<3} {kind} {description}"
         elif "registers".startswith(topic):
-            registers = self._program.function_at(self._debugger._focus.pc).registers
+            registers = self._program.function_at(self._inspector.focus.pc).registers
             for name in filter(None, dict.fromkeys(register.name for register in registers)):
                 yield from self._display.register(self._registers(name)[0])
         elif "warps".startswith(topic) or "threads".startswith(topic):
@@ -323,20 +323,19 @@ class Console:
 
     def _instruction_or_first(self) -> Instruction:
         """The one about to run, or the kernel's first if no lane is running."""
-        return self._program.instructions[self._debugger._focus.pc if self._debugger.stop.lanes else 0]
+        return self._program.instructions[self._inspector.focus.pc if self._debugger.stop.lanes else 0]
 
     def _move(self, move: Callable[..., Stop], *counts: int, show_results: bool = False) -> Iterator[str]:
-        debugger, previous = self._debugger, self._debugger.stop
-        focus = debugger._focus
+        focus, previous = self._inspector.focus, self._debugger.stop
         ran = focus.calls[0] if show_results and counts == (1,) and previous.lanes and not focus.path.waits else None
         stop, self._next_line = move(*counts), None
-        self._moved(stop, self._debugger._execution)
+        self._moved(stop, self._inspector.execution)
         if ran and stop.reason in ("step", "breakpoint") and (stop.block, stop.warp) == (previous.block, previous.warp):
             yield from self._display.results(*ran, sum(1 << lane for lane in previous.lanes))
         yield from self._display.stop(stop, previous)
 
     def _registers(self, name: str) -> list[Held]:
-        focus = self._debugger._focus
+        focus = self._inspector.focus
         if self._format not in _GDB_LETTERS:
             return focus.registers(name, self._format or None)
         bits = max(focus.registers(name)[0].values[0].nbytes * 8, 16)
@@ -351,7 +350,7 @@ class Console:
 
     def _show_memory(self, where: str, most: int) -> Lines:
         count, type, hexadecimal = self._memory_format()
-        address, values = self._debugger._focus.memory(where, type, count, most=most)
+        address, values = self._inspector.focus.memory(where, type, count, most=most)
         return self._display.memory(address, values, hexadecimal=hexadecimal if type else looks_like_bits(values))
 
 

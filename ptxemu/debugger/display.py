@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.base.errors import LaunchError
 from ptxemu.debugger.focus import Focus, Held
-from ptxemu.debugger.matrices import MatrixOperand, collect, fragments_of
+from ptxemu.debugger.inspector import Inspector
+from ptxemu.debugger.matrices import HeldMatrix, collect, fragments_of
+from ptxemu.debugger.session import Stop
 from ptxemu.debugger.triggers import Who
 from ptxemu.debugger.warps import Path, WarpView, resident_warps
 from ptxemu.model.spaces import SLOT_BITS, WINDOW_BASES, Space
@@ -19,9 +21,6 @@ from ptxemu.model.state import ALL_LANES, WARP_SIZE
 from ptxemu.observers.listing import Listing
 from ptxemu.observers.values import LARGEST_DECIMAL_BITS, as_list, fold, spell
 from ptxemu.runtime.faults import lanes_in, spell_numbers
-
-if TYPE_CHECKING:
-    from ptxemu.debugger.session import Debugger, Stop
 
 _ASYNCHRONOUS_WORDS = "reduce", "async", "bulk", "tensor", "mbarrier", "arrive"
 _WIDTH = 120
@@ -32,13 +31,13 @@ _CALLS_SHOWN = 40
 class Display:
     """Each method yields lines."""
 
-    def __init__(self, debugger: Debugger) -> None:
-        self._debugger, self._program = debugger, debugger._execution.program
+    def __init__(self, inspector: Inspector) -> None:
+        self._inspector, self._program = inspector, inspector.execution.program
         self._listing = Listing(self._program.source)
 
     @property
     def _focus(self) -> Focus:
-        return self._debugger._focus
+        return self._inspector.focus
 
     def stop(self, stop: Stop, previous: Stop | None = None) -> Iterator[str]:
         """The warp is named unless a step has left it as it was."""
@@ -67,7 +66,7 @@ class Display:
     def source(self, lines: range) -> Iterator[str]:
         instructions, focus = self._program.instructions, self._focus
         here = instructions[focus.pc].at.line if focus.view and focus.view.state.live else None
-        marked = {instructions[pc].at.line for point in self._debugger._points.values() for pc in point.trigger.pcs}
+        marked = {instructions[pc].at.line for point in self._inspector.points.values() for pc in point.trigger.pcs}
         origins, shown = {each.at.line: each.origin for each in reversed(instructions)}, None
         for number in lines:
             if (origin := origins.get(number)) and origin != shown:
@@ -100,7 +99,7 @@ class Display:
         words = spell(as_list(shown), hexadecimal=hexadecimal)
         yield from _rows(words, lambda at: f"{_address(address + at * values.itemsize)}:")
 
-    def matrix(self, fragment: MatrixOperand, values: NDArray[Any]) -> Iterator[str]:
+    def matrix(self, fragment: HeldMatrix, values: NDArray[Any]) -> Iterator[str]:
         names = [each.register.name if each.register else str(each.number) for each in fragment.operands]
         registers = ", ".join(names if len(names) <= 8 else [names[0], "...", names[-1]])
         height, width = values.shape
@@ -156,7 +155,7 @@ class Display:
                 rows.append(f"in flight from line {self._line(pc)} ({name}): {times}{what}")
             return view.who == self._selected(), view.block, rows
 
-        if not (resident := resident_warps(self._debugger._execution)):
+        if not (resident := resident_warps(self._inspector.execution)):
             yield "No warp is running."
         for (is_selected, block, rows), views in itertools.groupby(resident, state_of):
             heading = (
@@ -165,7 +164,7 @@ class Display:
             yield from [f"{heading} {rows[0]}"] if len(rows) == 1 else [heading, *(f"    {row}" for row in rows)]
 
     def _watch_hit(self, stop: Stop) -> Iterator[str]:
-        hit, (description, trigger, _) = self._debugger._watch_hit, self._debugger._points[stop.number or 0]
+        hit, (description, trigger, _) = self._inspector.watch_hit, self._inspector.points[stop.number or 0]
         assert hit
         by = f"{'read' if trigger.on_reads else 'written'} by {_lanes(hit.lanes)}"
         what = by if hit.lanes else "changed by asynchronous work that landed"

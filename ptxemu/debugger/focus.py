@@ -146,7 +146,7 @@ class Focus:
 
     def matrices(
         self, which: str | None, type_name: str | None = None
-    ) -> list[tuple[matrices.MatrixOperand, NDArray[Any]]]:
+    ) -> list[tuple[matrices.HeldMatrix, NDArray[Any]]]:
         is_letter = not which or which.upper() in ("A", "B", "C", "D")
         wanted = which and (which.upper() if is_letter else warps.registers_named(self._execution, self.pc, which)[0])
         fragments = matrices.find_fragments(self._execution.program, self.pc, wanted)

@@ -19,8 +19,8 @@ from ptxemu.model.state import WARP_SIZE, Block, WarpState
 from ptxemu.observers.registers import element_of
 
 
-class MatrixOperand(NamedTuple):
-    """A matrix operand of an instruction."""
+class HeldMatrix(NamedTuple):
+    """A matrix that an instruction reads or writes, and the registers that hold it."""
 
     name: str
     layout: Layout
@@ -30,7 +30,7 @@ class MatrixOperand(NamedTuple):
     is_result: bool
 
 
-def fragments_of(instruction: Instruction) -> list[MatrixOperand]:
+def fragments_of(instruction: Instruction) -> list[HeldMatrix]:
     form, constants = instruction.form, dict(instruction.form.constants)
     found = []
     for binding in dict.fromkeys(form.inputs + form.outputs):
@@ -48,11 +48,11 @@ def fragments_of(instruction: Instruction) -> list[MatrixOperand]:
             name, layout, type = "M", MOVED_MATRIX.tiled([(8 * at, 0) for at in range(len(operands))]), TYPES["f16"]
         else:
             continue
-        found.append(MatrixOperand(name, layout, type, operands, instruction, binding in form.outputs))
+        found.append(HeldMatrix(name, layout, type, operands, instruction, binding in form.outputs))
     return found
 
 
-def find_fragments(program: Program, pc: int, which: str | Register | None) -> list[MatrixOperand]:
+def find_fragments(program: Program, pc: int, which: str | Register | None) -> list[HeldMatrix]:
     """One operand by its letter or by one of its registers, or else all that the next product reads.
 
     D is taken from the last product above `pc`, and the other letters from the next one at or below it.
@@ -78,7 +78,7 @@ def find_fragments(program: Program, pc: int, which: str | Register | None) -> l
     raise LaunchError(f"no Tensor Core instruction of this function has {what} among its registers")
 
 
-def collect(warp: WarpView, frame: int, fragment: MatrixOperand, type: PtxType | None = None) -> NDArray[Any]:
+def collect(warp: WarpView, frame: int, fragment: HeldMatrix, type: PtxType | None = None) -> NDArray[Any]:
     layout, type = fragment.layout, element_of(type or fragment.type)
     if type.bits != layout.bits:
         raise LaunchError(f"the elements of {fragment.name} are {layout.bits} bits wide, so they are not `.{type}`")

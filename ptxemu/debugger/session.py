@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -13,6 +13,7 @@ from ptxemu.base.errors import KernelFault, LaunchError
 from ptxemu.base.options import check_type, whole_number
 from ptxemu.debugger import places, warps
 from ptxemu.debugger.focus import Focus
+from ptxemu.debugger.inspector import Inspector, Point, WatchHit
 from ptxemu.debugger.replay import Outcome, Replay
 from ptxemu.debugger.triggers import ANY, NEVER, Trigger, Who
 from ptxemu.launch.kernel import Kernel, Result, executable_of, result_of
@@ -21,12 +22,9 @@ from ptxemu.launch.shapes import ShapeLike
 from ptxemu.model.chips import chip_named
 from ptxemu.model.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS
 from ptxemu.model.state import ALL_LANES, WARP_SIZE, Shape
-from ptxemu.observers.registers import RegisterTypes
 from ptxemu.observers.steps import BlockLike, block_in, number_below
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.faults import lanes_in
-
-_BYTE = np.dtype(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -47,22 +45,6 @@ class Stop:
     fault: KernelFault | None = None
 
 
-class Point(NamedTuple):
-    """A breakpoint, or a watch on elements of `dtype`."""
-
-    description: str
-    trigger: Trigger
-    dtype: np.dtype[Any] = _BYTE
-
-
-class WatchHit(NamedTuple):
-    """The step that touched a watch, and what it held before. With no `lanes`, asynchronous work landed."""
-
-    pc: int
-    lanes: int
-    old: NDArray[Any]
-
-
 class Debugger:
     """Starts a launch and stops before its first step. It takes a kernel, and then what a launch of it takes.
 
@@ -74,16 +56,11 @@ class Debugger:
     ) -> None:
         executable, others = executable_of(kernel), options.pop("observers", ())
         self._options = Options(**options)
-        self._executable = executable.compiled_for(chip_named(self._options.chip))
+        compiled = executable.compiled_for(chip_named(self._options.chip))
         self._replay = Replay(
-            lambda first: prepare(executable, grid, block, args, self._options, [first, *others]),
-            self._executable.storage,
+            lambda first: prepare(executable, grid, block, args, self._options, [first, *others]), compiled.storage
         )
-        self._types = RegisterTypes(self._execution.program)
-        self._aliases: dict[str, str] = {}
-        self._points: dict[int, Point] = {}
-        self._last_number = 0
-        self._watch_hit: WatchHit | None = None
+        self._inspector = Inspector(compiled, self._replay)
         self._settle(Outcome.ARRIVED, "start")
 
     # Breakpoints and watches
@@ -104,7 +81,7 @@ class Debugger:
         if lane is not None:
             lanes = 1 << number_below(WARP_SIZE, lane, "lane", "lane")
             words.append(f"lane {lane}")
-        return self._add(Point(", ".join(words), Trigger(who, pcs, lanes)))
+        return self._inspector.add(Point(", ".join(words), Trigger(who, pcs, lanes)))
 
     def watch(
         self, where: int | str, dtype: DTypeLike | None = None, count: int | None = None, *, reads: bool = False
@@ -121,11 +98,11 @@ class Debugger:
             who = focus.warp.who if (address >> SLOT_BITS) == LOCAL_SLOT else Who(focus.warp.who.cluster)
             trigger = replace(trigger, who=who, local_lane=focus.lane)
             description += f" of block {focus.warp.block}"
-        return self._add(Point(description, trigger, values.dtype))
+        return self._inspector.add(Point(description, trigger, values.dtype))
 
     def delete(self, number: int) -> None:
         """Remove a breakpoint or a watch."""
-        if not self._points.pop(number, None):
+        if not self._inspector.points.pop(number, None):
             raise LaunchError(f"there is no breakpoint or watch {number}")
 
     # Moving
@@ -146,7 +123,7 @@ class Debugger:
 
     def resume(self) -> Stop:
         """Run to the next breakpoint or watch, or to the end."""
-        return self._run({number: (point.trigger, 0) for number, point in self._points.items()})
+        return self._run({number: (point.trigger, 0) for number, point in self._inspector.points.items()})
 
     def reverse_step(self, count: int = 1) -> Stop:
         """Take back `count` instructions of the selected warp, and all that other warps have done since."""
@@ -158,7 +135,7 @@ class Debugger:
 
     def reverse_resume(self) -> Stop:
         """Go back to the previous breakpoint or watch, or to the start."""
-        return self._reverse({number: point.trigger for number, point in self._points.items()}, 1)
+        return self._reverse({number: point.trigger for number, point in self._inspector.points.items()}, 1)
 
     def go_to(self, step: int) -> Stop:
         """Go forwards or backwards to just before a step, as a trace numbers them, past any breakpoints."""
@@ -212,10 +189,9 @@ class Debugger:
     def _execution(self) -> Execution:
         return self._replay.execution
 
-    def _add(self, point: Point) -> int:
-        self._last_number += 1
-        self._points[self._last_number] = point
-        return self._last_number
+    @property
+    def _focus(self) -> Focus:
+        return self._inspector.focus
 
     def _block(self, block: BlockLike | None) -> Shape:
         return block_in(self._execution.configuration.grid, 0 if block is None else block, "block")
@@ -238,7 +214,7 @@ class Debugger:
         # Another warp is at its instruction already, so it must get past that, unless it is only waiting to get there.
         skip += running is not None and running.who != view.who and not state.blocked
         triggers: dict[int | None, tuple[Trigger, int]] = {}
-        for number, (_, trigger, _) in self._points.items():
+        for number, (_, trigger, _) in self._inspector.points.items():
             if trigger.size or trigger.who.covers(view.who):
                 triggers[number] = (trigger if trigger.size else replace(trigger, who=view.who)), 0
         return self._run(triggers | {None: (replace(self._stepper(depth), follows=True), skip)})
@@ -264,8 +240,8 @@ class Debugger:
         for number, record, old in results:
             # The launch's very last step has none after it to stop at.
             if number and record.size and (record.fired or (record.due and outcome is Outcome.FINISHED)):
-                old = old.view(self._points[number].dtype)
-                self._watch_hit = WatchHit(record.culprit_pc, record.culprit_lanes, old)
+                old = old.view(self._inspector.points[number].dtype)
+                self._inspector.watch_hit = WatchHit(record.culprit_pc, record.culprit_lanes, old)
                 return self._settle(Outcome.TRIGGERED, "watch", Who(*record.culprit), number)
         for number, record, _ in results:
             if record.fired:
@@ -288,7 +264,7 @@ class Debugger:
         )
 
     def _describe(self, stop: Stop, view: warps.WarpView | None, lane: int | None = None) -> Stop:
-        self._focus = focus = Focus(self._executable, self._execution, self._types, self._aliases, view, lane)
+        focus = self._inspector.look_at(view, lane)
         if view:
             stop = replace(stop, block=view.block, warp=view.who.warp, line=None, lanes=())
         if view and view.state.live:
@@ -296,3 +272,7 @@ class Debugger:
             stop = replace(stop, line=line, lanes=tuple(lanes_in(focus.path.lanes)))
         self.stop = stop
         return stop
+
+
+def inspector_of(debugger: Debugger) -> Inspector:
+    return debugger._inspector

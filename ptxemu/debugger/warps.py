@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,7 @@ from ptxemu.model.state import (
     Cluster,
     Copy,
     Frame,
+    Join,
     Multiplication,
     Shape,
     Transfer,
@@ -83,7 +84,7 @@ class WarpView:
         lanes: int = self.state.live if frame == self.state.kernel_frame else Frame.host(frame).users
         return lanes
 
-    def joins(self) -> list[Any]:
+    def joins(self) -> list[Host[Join]]:
         """The divergence stack, innermost first."""
         return list(self.state.joins[: self.state.join_depth])[::-1]
 

@@ -26,9 +26,8 @@ _HOW_TO_INSTALL = 'in the folder of ptxemu\'s source, run `pip install ".[triton
 class Emulation:
     """Made by `enable`. `results` grows by one with each launch. As a `with` block, it undoes `enable` at the end."""
 
-    def __init__(self) -> None:
-        self.results: list[Result] = []
-        self._undo = contextlib.ExitStack()
+    def __init__(self, results: list[Result], undo: contextlib.ExitStack) -> None:
+        self.results, self._undo = results, undo
 
     def __enter__(self) -> Self:
         return self
@@ -55,10 +54,10 @@ def enable(
     _check_triton()
     from ptxemu.triton.driver import Driver
 
-    emulation = Emulation()
+    results: list[Result] = []
     options = {"sanitize": sanitize, "threads": threads, "seed": seed, "max_steps": max_steps}
-    Driver(model, options, {"profile": profile, "trace": trace}, emulation.results).install(emulation._undo)
-    return emulation
+    undo = Driver(model, options, {"profile": profile, "trace": trace}, results).install()
+    return Emulation(results, undo)
 
 
 def _check_triton() -> None:

@@ -34,11 +34,14 @@ class Driver:
         self._in_trial = False
         self.launcher_cls, self.utils = _Launcher, self
 
-    def install(self, undo: contextlib.ExitStack) -> None:
+    def install(self) -> contextlib.ExitStack:
+        """Closing the result undoes it."""
+        undo = contextlib.ExitStack()
         # Timings that mean nothing must not be saved where a real GPU would find them.
         for owner, name, value in (drivers, "_active", self), (Autotuner, "check_disk_cache", _tune_without_saving):
             undo.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
+        return undo
 
     def launch(self, kernel: CompiledKernel, grid: Sequence[int], arguments: Sequence[Any]) -> None:
         options = {"chip": self._chip.name, **self._options, **({} if self._in_trial else self._observations)}
@@ -50,6 +53,13 @@ class Driver:
         if not self._in_trial:
             _print(result.stdout)
             self._results.append(result)
+
+    def run_trial(self, launch: Callable[[], None]) -> None:
+        self._in_trial = True
+        try:
+            launch()
+        finally:
+            self._in_trial = False
 
     def get_current_device(self) -> int:
         """Triton keeps its compiled kernels by device, so each chip has a number that no real GPU has."""
@@ -131,12 +141,7 @@ def _active_driver() -> Driver:
 
 def _try_once(launch: Callable[[], None], *, quantiles: Sequence[float], **_: Any) -> list[float]:
     """ptxemu models no time. Each configuration runs once, so its faults show; all tie, so the first that fits wins."""
-    driver = _active_driver()
-    driver._in_trial = True
-    try:
-        launch()
-    finally:
-        driver._in_trial = False
+    _active_driver().run_trial(launch)
     return [0.0] * len(quantiles)
 
 

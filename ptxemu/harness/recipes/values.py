@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,9 +16,9 @@ from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.harness.recipes.array_files import is_npy, read_array
 from ptxemu.harness.recipes.elements import converted, dtype_named, parse_number
 from ptxemu.harness.recipes.fills import filled
-from ptxemu.harness.recipes.images import read_surface, read_texture
 from ptxemu.harness.recipes.options import Assignment
 from ptxemu.launch.tensor_map import TensorMap
+from ptxemu.launch.textures import Surface, Texture
 
 _SHAPE = re.compile(r"\d{1,30}(x\d{1,30})*", re.IGNORECASE)
 _FORMS = "a value is a number, TYPE:SHAPE[:FILL] such as f32:16x16:random, a .npy file, TYPE:FILE or null"
@@ -111,6 +112,43 @@ def _tensor_map(reader: ValueReader, text: str, label: str) -> TensorMap:
     return TensorMap(reader.read(array.text, label), **keywords)
 
 
+def _texture(reader: ValueReader, text: str, label: str) -> Texture:
+    """`ARRAY[+ARRAY...][+OPTION=VALUE...]`. Several arrays are mip levels: the buffers `label`, `label.1` and so on."""
+    levels, options = _arrays_and_options(reader, text, label, Texture)
+    return Texture(levels, **options)
+
+
+def _surface(reader: ValueReader, text: str, label: str) -> Surface:
+    arrays, options = _arrays_and_options(reader, text, label, Surface)
+    if len(arrays) != 1:
+        raise LaunchError(f"a surface is one array, not {len(arrays)}")
+    return Surface(arrays[0], **options)
+
+
+def _arrays_and_options(reader: ValueReader, text: str, label: str, kind: type) -> tuple[list[Any], dict[str, Any]]:
+    known = [name for name, each in inspect.signature(kind).parameters.items() if each.kind is each.KEYWORD_ONLY]
+    arrays: list[Any] = []
+    options: dict[str, Any] = {}
+    for name, value in reader.parts(text):
+        if name in options:
+            raise LaunchError(f"`{name}` is given twice")
+        if name in known:
+            words = [_word(word) for word in value.split(",")]
+            options[name] = words if len(words) > 1 else words[0]
+        elif name:
+            raise LaunchError(f"a {kind.__name__.lower()} has no option `{name}`", hint=did_you_mean(name, known))
+        elif value in known:
+            options[value] = True
+        else:
+            arrays.append(reader.buffer(value, f"{label}.{len(arrays)}" if arrays else label))
+    return arrays, options
+
+
+def _word(text: str) -> Any:
+    number = parse_number(text)
+    return {"true": True, "false": False}.get(text.lower(), text) if number is None else number
+
+
 def _comma_list(text: str) -> list[int]:
     return [int(word) for word in text.split(",")]
 
@@ -128,6 +166,6 @@ COMPOUNDS: dict[str, Callable[[ValueReader, str, str], Any]] = {
     "struct": lambda reader, text, label: tuple(_fields(reader, text, label)),
     "table": _fields,
     "tensormap": _tensor_map,
-    "texture": read_texture,
-    "surface": read_surface,
+    "texture": _texture,
+    "surface": _surface,
 }

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ptxemu.isa.types import PtxType
+from ptxemu.jit import Host
 from ptxemu.model import mbarrier_bits
 from ptxemu.model.program import Flow, Instruction, Program, Register
 from ptxemu.model.state import ALL_LANES, WARP_SIZE, Join
 from ptxemu.observers.listing import Listing
 from ptxemu.observers.registers import RegisterTypes, frame_bytes, lane_values
-from ptxemu.observers.trace.buffer import QUEUES, SAME_JOINS, SPACES, USES, AccessItem, StepItem
+from ptxemu.observers.trace.items import QUEUES, SAME_JOINS, SPACES, USES, AccessItem, StepItem
 from ptxemu.observers.trace.request import Filter
 from ptxemu.observers.values import as_list
 
@@ -76,12 +77,12 @@ class Decoder:
                 self._stack_changes(item, items, at + StepItem.SIZE)
             at += item.size
 
-    def unfinished(self, item: Any) -> TypedRecord:
+    def unfinished(self, item: Host[StepItem]) -> TypedRecord:
         """The step that the launch ended in."""
         site = self._site(item.pc)
         return TypedRecord(self._head(item, site) | {"unfinished": True} | _source(site), site.bits)
 
-    def _entry(self, item: Any, items: memoryview, at: int) -> TypedRecord:
+    def _entry(self, item: Host[StepItem], items: memoryview, at: int) -> TypedRecord:
         site = self._site(item.pc)
         record, shown, registers = self._head(item, site), item.mask & self._wanted.lanes, {}
         for written, type, size in site.results:
@@ -99,7 +100,7 @@ class Decoder:
             record |= self._stack_changes(item, items, at)
         return TypedRecord(record | _source(site) if site.source else record, site.bits)
 
-    def _head(self, item: Any, site: _Site) -> Record:
+    def _head(self, item: Host[StepItem], site: _Site) -> Record:
         record = {
             "step": item.number,
             "block": item.block[:],
@@ -114,7 +115,7 @@ class Decoder:
             record["active"] = item.active
         return record
 
-    def _note_access(self, item: Any) -> None:
+    def _note_access(self, item: Host[AccessItem]) -> None:
         if item.number != self._accessing_step:
             self._accesses, self._accessing_step = [], item.number
         addresses = _only(item.mask & self._wanted.lanes, item.addresses[:])
@@ -126,7 +127,7 @@ class Decoder:
             access["sectors"], access["ideal_sectors"] = item.sectors, item.ideal_sectors
         self._accesses.append(access)
 
-    def _stack_changes(self, item: Any, items: memoryview, at: int) -> Record:
+    def _stack_changes(self, item: Host[StepItem], items: memoryview, at: int) -> Record:
         block, old = self._stacks.get(item.warp_state, (None, []))
         old = old if block == item.block[:] else []
         kept, pushed = [], []
@@ -166,7 +167,7 @@ def _grouped(results: dict[Register, PtxType]) -> Iterator[_Results]:
         yield _Results(registers, type, sum(map(frame_bytes, registers)))
 
 
-def _asynchronous_state(item: Any) -> Record:
+def _asynchronous_state(item: Host[StepItem]) -> Record:
     state, barrier = {}, mbarrier_bits.unpack(item.mbarrier_bits)
     if item.mbarrier and barrier.is_valid:
         state["mbarrier"] = {"parity": barrier.parity, "pending": barrier.pending, "bytes": barrier.outstanding}

@@ -18,8 +18,9 @@ from ptxemu.observers import banks
 from ptxemu.observers.registers import frame_bytes
 from ptxemu.observers.steps import lanes_taking_part
 from ptxemu.observers.trace import buffer as native
-from ptxemu.observers.trace.buffer import Buffer, Recording, Span
+from ptxemu.observers.trace.drain import Drain
 from ptxemu.observers.trace.files import TraceWriter
+from ptxemu.observers.trace.items import CAPACITY, SPACES, USES, Buffer, Recording, Span
 from ptxemu.observers.trace.records import Decoder
 from ptxemu.observers.trace.request import Filter, Trace
 from ptxemu.runtime.allocations import host_address
@@ -46,7 +47,7 @@ class _TraceHooks(Hooks):
         buffer, form = Buffer(cls.native_state(warp.launch)), warp.form
         with when(buffer.current.kept & ((access.mask & buffer.lanes) != 0)):
             item = native.new_access(buffer)
-            item.space, item.use = native.SPACES.index(access.address.space), native.USES.index(access.use)
+            item.space, item.use = SPACES.index(access.address.space), USES.index(access.use)
             item.mask, item.addresses = access.mask, access.address.value.to(U64)
             if form.opcode == "mbarrier":
                 buffer.current.mbarrier = access.pointers[jit.trailing_zeros(access.mask)]
@@ -79,16 +80,16 @@ class Tracer(Observer):
     def start(self, execution: Execution) -> int:
         program, configuration = execution.program, execution.configuration
         wanted = Filter(self._request, execution)
-        self._decoder = Decoder(program, wanted)
+        decoder = Decoder(program, wanted)
         self._plans, self._spans = (Recording.ctype * len(program.instructions))(), []
         for plan, instruction in zip(self._plans, program.instructions, strict=True):
             if wanted.keeps(instruction):
-                spans = [Span.ctype(each.offset, frame_bytes(each)) for each in self._decoder.results_of(instruction)]
+                spans = [Span.ctype(each.offset, frame_bytes(each)) for each in decoder.results_of(instruction)]
                 self._spans.append((Span.ctype * len(spans))(*spans))
                 plan.kept, plan.span_count, plan.spans = True, len(spans), ctypes.addressof(self._spans[-1])
-        self._blocks, self._items = np.array(wanted.blocks, np.uint32), np.zeros(native.CAPACITY, np.uint8)
-        self._buffer = buffer = Buffer.ctype()
-        buffer.plans, buffer.start = ctypes.addressof(self._plans), host_address(self._items)
+        self._blocks, items = np.array(wanted.blocks, np.uint32), np.zeros(CAPACITY, np.uint8)
+        buffer = Buffer.ctype()
+        buffer.plans, buffer.start = ctypes.addressof(self._plans), host_address(items)
         buffer.blocks, buffer.block_count = host_address(self._blocks), len(wanted.blocks)
         buffer.warps, buffer.lanes = wanted.warps, wanted.lanes
         buffer.remaining = min(wanted.limit or U64.highest, U64.highest)
@@ -100,15 +101,9 @@ class Tracer(Observer):
             "chip": configuration.chip.name,
             **({"lanes": wanted.lanes} if wanted.lanes != ALL_LANES else {}),
         }
-        self._writer = TraceWriter(self._request.file, header, spare=program.source.written.name)
+        writer = TraceWriter(self._request.file, header, spare=program.source.written.name)
+        execution.attach(Drain(buffer, items.data, decoder, writer))
         return ctypes.addressof(buffer)
 
-    def drain(self) -> None:
-        used, self._buffer.used = self._buffer.used, 0
-        self._writer.write(self._decoder.decode(self._items.data[:used]))
-
     def finish(self, execution: Execution) -> None:
-        with self._writer:
-            self.drain()
-            if self._buffer.current.kept:
-                self._writer.write([self._decoder.unfinished(self._buffer.current)])
+        execution.attached(Drain).close()

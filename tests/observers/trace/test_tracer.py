@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ptxemu
-from ptxemu.observers.trace.tracer import Tracer
+from ptxemu.observers.trace.drain import Drain
 from tests.kernels import kernel
 
 BODY = """.shared .b32 tile[1024];
@@ -126,14 +126,14 @@ def test_it_is_complete_up_to_a_fault(tmp_path):
 
 
 def test_it_is_complete_up_to_an_interrupt(tmp_path, monkeypatch):
-    drain, interrupts = Tracer.drain, [signal.SIGINT]
+    drain, interrupts = Drain.empty, [signal.SIGINT]
 
     def interrupt_once(tracer):
         drain(tracer)
         if interrupts:
             os.kill(os.getpid(), interrupts.pop())
 
-    monkeypatch.setattr(Tracer, "drain", interrupt_once)
+    monkeypatch.setattr(Drain, "empty", interrupt_once)
     count = np.zeros(1, np.uint32)
     with pytest.raises(KeyboardInterrupt):
         kernel("L: add.u32 %r0, %r0, 1;\nst.global.u32 [%out], %r0;\nbra L;")(1, 1, [count], trace=tmp_path / "t.gz")
