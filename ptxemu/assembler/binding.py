@@ -343,14 +343,13 @@ class _Binder:
         return actual
 
     def _sum(self, type: PtxType, term: Term) -> None:
-        """An operand that is a register, an address or both, plus a constant. The linker places shared variables."""
+        """A register, an address or both, plus a constant. Only locals and parameters are placed before linking."""
         base, number, symbol, named = term.base, term.offset, term.symbol, None
         if isinstance(symbol, FunctionSymbol):
             symbol.address_taken |= self.candidate.declaration.flow is not Flow.CALL
-            number, symbol = number + symbol.address, None
         elif isinstance(symbol, VariableSymbol) and symbol.space is Space.SHARED:
             base = shared_base
-        elif isinstance(symbol, VariableSymbol):
+        elif isinstance(symbol, VariableSymbol) and symbol.space not in (Space.GLOBAL, Space.CONST):
             in_frame = not self.setting.in_kernel and (symbol.on_stack or symbol.space is Space.LOCAL)
             if symbol.space is Space.LOCAL:
                 named = NamedVariable(Space.LOCAL, symbol.name, symbol.address, symbol.size)

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
 from ptxemu.assembler import calling, variables
-from ptxemu.assembler.binding import Setting, bind, hidden_instruction
+from ptxemu.assembler.binding import Setting, bind
+from ptxemu.assembler.draft import Draft
 from ptxemu.assembler.matching import candidates, no_candidate, refuse_unsupported
 from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared
 from ptxemu.assembler.propagation import mark_constants
 from ptxemu.assembler.source_lines import SourceLines
 from ptxemu.assembler.symbols import (
     Body,
-    FunctionSymbol,
     LabelSymbol,
     RegisterGroup,
     Scope,
@@ -22,44 +19,41 @@ from ptxemu.assembler.symbols import (
 )
 from ptxemu.base import limits
 from ptxemu.base.errors import AssemblyError, UnsupportedError
-from ptxemu.base.source import Position
 from ptxemu.jit import BOOL, round_up
-from ptxemu.model.program import Flow, Instruction, Placed, Register, SourceLine
+from ptxemu.model.program import Flow, Instruction, Placed, Register
 from ptxemu.model.spaces import Space
 from ptxemu.syntax import nodes
 
-if TYPE_CHECKING:
-    from ptxemu.assembler.modules import ModuleAssembler
+
+def assemble_body(draft: Draft, block: nodes.Block) -> Body:
+    return _BodyAssembler(draft).assemble(block)
 
 
-class BodyAssembler:
-    def __init__(self, module: ModuleAssembler, function: FunctionSymbol) -> None:
-        self.module, self.function = module, function
-        self.body = Body(local_bytes=0 if function.is_kernel else function.prototype.size)
-        self.scope = Scope(module.scope)
-        self._setting = Setting(module.target, function.is_kernel, Register("CC.CF", "pred", BOOL))
+class _BodyAssembler:
+    def __init__(self, draft: Draft) -> None:
+        self.draft, self.module, self.function, self.body = draft, draft.module, draft.function, draft.body
+        self._setting = Setting(self.module.target, self.function.is_kernel, Register("CC.CF", "pred", BOOL))
         self._local_top = self.body.local_bytes
-        self._origin: SourceLine | None = None
-        self._origins = SourceLines(module.files)
+        self._origins = SourceLines(self.module.files)
         self._end = LabelSymbol("")
 
     def assemble(self, block: nodes.Block) -> Body:
         prototype = self.function.prototype
         formals = {}
         for variable in prototype.results + prototype.parameters:
-            with self.module.reporting():
+            with self.module.reporting:
                 formals[variable] = symbol = variable if variable.space else self._register(variable)
-                self.scope.declare(variable.name, symbol, variable.at)
+                self.draft.scope.declare(variable.name, symbol, variable.at)
                 self._reserve(variable)
-        calling.prologue(self, formals, block.at)
+        calling.prologue(self.draft, formals, block.at)
         self._block(block)
-        self.place(self._end)
+        self.draft.place(self._end)
         if self.function.is_kernel:
             # Unless each warp counts a step, neither `max_steps` nor Ctrl-C can stop a huge grid. Calls can be skipped.
             counts_a_step = any(not (each.hidden or each.form.flow is Flow.CALL) for each in self.body.instructions)
-            self.add("exit", [], block.end, hidden=counts_a_step)
+            self.draft.add("exit", [], block.end, hidden=counts_a_step)
         else:
-            calling.epilogue(self, formals, block.end)
+            calling.epilogue(self.draft, formals, block.end)
         operands = (operand for each in self.body.instructions for operand in each.operands)
         used = len({operand.register for operand in operands if operand.register})
         if used > limits.MAX_REGISTERS_IN_USE:
@@ -68,30 +62,11 @@ class BodyAssembler:
         mark_constants(self.body.instructions)
         return self.body
 
-    def add(self, name: str, operands: Sequence[Resolved], at: Position, *, hidden: bool = True) -> Instruction:
-        """Append an instruction that the text does not spell out."""
-        instruction = hidden_instruction(name, operands, at, self._origin, in_kernel=self.function.is_kernel)
-        instruction.hidden = hidden
-        self.body.instructions.append(instruction)
-        return instruction
-
-    def place(self, label: LabelSymbol) -> None:
-        label.index = len(self.body.instructions)
-        self.body.labels.append(label)
-
-    def guard(self, node: nodes.Instruction) -> tuple[Register | None, bool]:
-        if node.guard is None:
-            return None, False
-        term = resolve(node.guard, self.scope)
-        if isinstance(term, Group) or not term.register or term.register.type is not BOOL or term.selector:
-            raise AssemblyError("a guard must be a predicate register", node.guard.at, hint="`setp` sets one")
-        return term.register, term.inverted
-
     def _block(self, block: nodes.Block) -> None:
         self._declare_labels(block)
         top, local_count = self._local_top, len(self.body.local_variables)
         for statement in block.statements:
-            with self.module.reporting():
+            with self.module.reporting:
                 try:
                     self._statement(statement)
                 except UnsupportedError as error:
@@ -105,33 +80,33 @@ class BodyAssembler:
             if isinstance(node, nodes.Label | nodes.FunctionDeclaration) or (
                 isinstance(node, nodes.Directive) and node.label
             ):
-                with self.module.reporting():
+                with self.module.reporting:
                     name = (node.label or "") if isinstance(node, nodes.Directive) else node.name
-                    if name in self.scope.labels:
+                    if name in self.draft.scope.labels:
                         raise AssemblyError(f"the label `{name}` is defined twice", node.at)
                     if isinstance(node, nodes.FunctionDeclaration):
-                        self.scope.labels[name] = variables.lay_out(node)
+                        self.draft.scope.labels[name] = variables.lay_out(node)
                     else:
-                        self.scope.labels[name] = node if isinstance(node, nodes.Directive) else LabelSymbol(name)
+                        self.draft.scope.labels[name] = node if isinstance(node, nodes.Directive) else LabelSymbol(name)
 
     def _statement(self, node: nodes.Statement) -> None:
         match node:
             case nodes.Instruction():
                 self._instruction(node)
             case nodes.Label():
-                if isinstance(label := self.scope.labels[node.name], LabelSymbol):
-                    self.place(label)
-                if node.name in self.scope.names:
+                if isinstance(label := self.draft.scope.labels[node.name], LabelSymbol):
+                    self.draft.place(label)
+                if node.name in self.draft.scope.names:
                     raise AssemblyError(f"`{node.name}` is declared twice", node.at)
             case nodes.VariableDeclaration():
-                with self.module.declaring(node, self.scope):
+                with self.module.declaring(node, self.draft.scope):
                     self._declare(node)
             case nodes.Block():
-                self.scope, outer = Scope(self.scope), self.scope
+                self.draft.scope, outer = Scope(self.draft.scope), self.draft.scope
                 self._block(node)
-                self.scope = outer
+                self.draft.scope = outer
             case nodes.Directive(name="loc"):
-                self._origin = self._origins.follow(node.arguments)
+                self.draft.origin = self._origins.follow(node.arguments)
             case nodes.Directive(name="branchtargets"):
                 self._target_list(node)
             case nodes.Directive() if node.name not in ("pragma", "calltargets", "file"):
@@ -146,40 +121,43 @@ class BodyAssembler:
             raise no_candidate(node.opcode, node.modifiers, self.module.target, node.at)
         flow = found[0].declaration.flow
         if flow is Flow.CALL:
-            calling.call(self, node)
+            calling.call(self.draft, node)
             return
-        guard, inverted = self.guard(node)
+        guard, inverted = self.draft.guard(node)
         if flow is Flow.BRANCH and node.operands:
-            operands = [*(resolve(each, self.scope) for each in node.operands[:-1]), self._target(node.operands[-1])]
+            operands = [
+                *(resolve(each, self.draft.scope) for each in node.operands[:-1]),
+                self._target(node.operands[-1]),
+            ]
         else:
-            operands = [resolve(each, self.scope) for each in node.operands]
+            operands = [resolve(each, self.draft.scope) for each in node.operands]
         form, bound = bind(found, operands, self._setting, node.at)
         if self.module.target.implies_ftz(node.opcode, node.modifiers):
             flushing = candidates(node.opcode, ("ftz", *node.modifiers))
             form, bound = bind(flushing + found, operands, self._setting, node.at)
         if node.opcode == "ret" and not self.function.is_kernel:
-            branch = self.add("bra", [Term(node.at, symbol=self._end)], node.at, hidden=False)
+            branch = self.draft.add("bra", [Term(node.at, symbol=self._end)], node.at, hidden=False)
             branch.guard, branch.guard_inverted = guard, inverted
         else:
-            self.body.instructions.append(Instruction(form, bound, node.at, guard, inverted, self._origin))
+            self.body.instructions.append(Instruction(form, bound, node.at, guard, inverted, self.draft.origin))
 
     def _target(self, node: nodes.Operand) -> Resolved:
         if not isinstance(node, nodes.Name):
             raise AssemblyError("expected a label", node.at)
-        target = self.scope.find_label(node.text)
+        target = self.draft.scope.find_label(node.text)
         if isinstance(target, LabelSymbol):
             return Term(node.at, symbol=target)
         if isinstance(target, nodes.Directive) and target.name == "branchtargets":
             return Group(node.at, "{}", tuple(Term(node.at, symbol=label) for label in self._target_list(target)))
-        if target is None and self.scope.find(node.text) is None:
-            raise undeclared(node, self.scope)
+        if target is None and self.draft.scope.find(node.text) is None:
+            raise undeclared(node, self.draft.scope)
         raise AssemblyError(f"`{node.text}` is not a label", node.at)
 
     def _target_list(self, directive: nodes.Directive) -> list[LabelSymbol]:
         labels = []
         for name in map(str, directive.arguments):
-            if not isinstance(label := self.scope.find_label(name), LabelSymbol):
-                raise undeclared(nodes.Name(directive.at, name), self.scope)
+            if not isinstance(label := self.draft.scope.find_label(name), LabelSymbol):
+                raise undeclared(nodes.Name(directive.at, name), self.draft.scope)
             labels.append(label)
         return labels
 
@@ -188,17 +166,17 @@ class BodyAssembler:
         if linkage := variables.LINKAGES.intersection(node.qualifiers):
             raise AssemblyError(f"`.{linkage.pop()}` does not belong inside a function", node.at)
         if variable.space is None and node.range_size is not None:
-            self.scope.declare_registers(variable, node.range_size)
+            self.draft.scope.declare_registers(variable, node.range_size)
         elif variable.space is None:
-            self.scope.declare(node.name, self._register(variable), node.at)
+            self.draft.scope.declare(node.name, self._register(variable), node.at)
         elif variable.space in (Space.LOCAL, Space.PARAM):
             for each in self.module.expand_range(node, variable):
                 each.address = round_up(self._local_top, each.alignment)
                 each.on_stack = each.space is Space.PARAM
-                self.scope.declare(each.name, each, each.at)
+                self.draft.scope.declare(each.name, each, each.at)
                 self._reserve(each)
         else:
-            self.module.declare_variable(node, self.scope)
+            self.module.declare_variable(node, self.draft.scope)
 
     def _register(self, variable: VariableSymbol) -> Register | RegisterGroup:
         return make_register(variable.name, variable.type, variable.vector)

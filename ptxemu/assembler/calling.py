@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
+from ptxemu.assembler.draft import Draft
 from ptxemu.assembler.matching import candidates
 from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared, whole_group
 from ptxemu.assembler.symbols import Body, FunctionSymbol, LabelSymbol, Prototype, RegisterGroup, Symbol, VariableSymbol
@@ -24,101 +24,97 @@ from ptxemu.model.program import Register
 from ptxemu.model.spaces import Space
 from ptxemu.syntax import nodes
 
-if TYPE_CHECKING:
-    from ptxemu.assembler.bodies import BodyAssembler
-
 _MOVED_AS = {"f16": "b16", "f16x2": "b32"}  # `ld` and `st` lack these types.
 _DEVICE_RUNTIME = re.compile(r"(__)?cuda[A-Z]")
 
 
-def call(assembler: BodyAssembler, node: nodes.Instruction) -> None:
+def call(draft: Draft, node: nodes.Instruction) -> None:
     """`call (results), target, (arguments), prototype`, where all but the target may be missing."""
     written, at = list(node.operands), node.at
-    results = _list(assembler, written.pop(0)) if written and isinstance(written[0], nodes.Parentheses) else ()
+    results = _list(draft, written.pop(0)) if written and isinstance(written[0], nodes.Parentheses) else ()
     if not written:
         raise AssemblyError("`call` needs a function", at)
-    target = resolve(written.pop(0), assembler.scope)
-    arguments = _list(assembler, written.pop(0)) if written and not isinstance(written[0], nodes.Name) else ()
-    prototype = _prototype(assembler, target, written, at)
+    target = resolve(written.pop(0), draft.scope)
+    arguments = _list(draft, written.pop(0)) if written and not isinstance(written[0], nodes.Name) else ()
+    prototype = _prototype(draft, target, written, at)
     for kind, given, formals in ("result", results, prototype.results), ("argument", arguments, prototype.parameters):
         if len(given) != len(formals):
             raise AssemblyError(
                 f"the function has {len(formals)} {kind}{'' if len(formals) == 1 else 's'}, not {len(given)}", at
             )
-    assembler.body.outgoing_bytes = max(assembler.body.outgoing_bytes, prototype.size)
+    draft.body.outgoing_bytes = max(draft.body.outgoing_bytes, prototype.size)
 
-    guard, inverted = assembler.guard(node)
+    guard, inverted = draft.guard(node)
     if guard:
-        skip = assembler.add("bra", [Term(at, symbol=(after := LabelSymbol("")))], at)
+        skip = draft.add("bra", [Term(at, symbol=(after := LabelSymbol("")))], at)
         skip.guard, skip.guard_inverted = guard, not inverted
     for argument, formal in zip(arguments, prototype.parameters, strict=True):
-        _move(assembler, argument, formal, stack_top, to_stack=True)
-    assembler.add("call", [target], at, hidden=False)
+        _move(draft, argument, formal, stack_top, to_stack=True)
+    draft.add("call", [target], at, hidden=False)
     for result, formal in zip(results, prototype.results, strict=True):
         if not (isinstance(result, Term) and result.is_sink):
-            _move(assembler, result, formal, stack_top, to_stack=False)
+            _move(draft, result, formal, stack_top, to_stack=False)
     if guard:
-        assembler.place(after)
+        draft.place(after)
 
 
-def prologue(assembler: BodyAssembler, formals: Mapping[VariableSymbol, Symbol], at: Position) -> None:
-    for formal in assembler.function.prototype.parameters:
+def prologue(draft: Draft, formals: Mapping[VariableSymbol, Symbol], at: Position) -> None:
+    for formal in draft.function.prototype.parameters:
         if registers := _as_operand(formals.get(formal), at):
-            _move(assembler, registers, formal, frame_base, to_stack=False)
+            _move(draft, registers, formal, frame_base, to_stack=False)
 
 
-def epilogue(assembler: BodyAssembler, formals: Mapping[VariableSymbol, Symbol], at: Position) -> None:
-    for formal in assembler.function.prototype.results:
+def epilogue(draft: Draft, formals: Mapping[VariableSymbol, Symbol], at: Position) -> None:
+    for formal in draft.function.prototype.results:
         if registers := _as_operand(formals.get(formal), at):
-            _move(assembler, registers, formal, frame_base, to_stack=True)
-    assembler.add("<return>", [], at)
+            _move(draft, registers, formal, frame_base, to_stack=True)
+    draft.add("<return>", [], at)
 
 
-def supply(assembler: BodyAssembler) -> Body:
+def supply(draft: Draft) -> Body:
     """The body of a function that the module only declares: the ISA's `<name>` if there is one, else a fault."""
-    function, at = assembler.function, assembler.function.at
-    assembler.body.supplied = True
+    function, at = draft.function, draft.function.at
+    draft.body.supplied = True
     if not candidates(opcode := f"<extern {function.name}>", ()):
         if _DEVICE_RUNTIME.match(function.name):
             feature = f"dynamic parallelism or the rest of CUDA's device runtime (`{function.name}`)"
-            assembler.body.unsupported = UnsupportedError(feature, at)
-        assembler.add("<undefined>", [], at)
-        return assembler.body
+            draft.body.unsupported = UnsupportedError(feature, at)
+        draft.add("<undefined>", [], at)
+        return draft.body
     formals = function.prototype.results + function.prototype.parameters
     signature = candidates(opcode, ())[0].signature
     if [formal.size for formal in formals] != [slot.type and slot.type.size for slot in signature]:
         expected = ", ".join(f"{slot.name}: .{slot.type}" for slot in signature)
         raise AssemblyError(f"`{function.name}` is declared with the wrong types", at, notes=[f"it has {expected}"])
     registers = {each: Register(each.name, f"b{8 * each.size}", unsigned(8 * each.size)) for each in formals}
-    prologue(assembler, registers, at)
-    assembler.add(opcode, [Term(at, register=register) for register in registers.values()], at)
-    epilogue(assembler, registers, at)
-    return assembler.body
+    prologue(draft, registers, at)
+    draft.add(opcode, [Term(at, register=register) for register in registers.values()], at)
+    epilogue(draft, registers, at)
+    return draft.body
 
 
-def _list(assembler: BodyAssembler, node: nodes.Operand) -> Sequence[Resolved]:
-    resolved = resolve(node, assembler.scope)
+def _list(draft: Draft, node: nodes.Operand) -> Sequence[Resolved]:
+    resolved = resolve(node, draft.scope)
     return resolved.items if isinstance(resolved, Group) and resolved.shape == "()" else (resolved,)
 
 
-def _prototype(assembler: BodyAssembler, target: Resolved, rest: Sequence[nodes.Operand], at: Position) -> Prototype:
-    scope = assembler.scope
+def _prototype(draft: Draft, target: Resolved, rest: Sequence[nodes.Operand], at: Position) -> Prototype:
+    scope = draft.scope
     if isinstance(target, Term) and isinstance(function := target.symbol, FunctionSymbol) and not rest:
         if function.is_kernel:
             raise AssemblyError(f"`{function.name}` is a kernel, which cannot be called", target.at)
-        assembler.body.callees.append(function)
+        draft.body.callees.append(function)
         return function.prototype
     if len(rest) != 1 or not isinstance(name := rest[0], nodes.Name):
         raise AssemblyError("expected a function, or a register and then a prototype or a list of targets", at)
-    assembler.body.calls_indirectly = True
+    draft.body.calls_indirectly = True
     described = scope.find_label(name.text) or scope.find(name.text)
     if isinstance(described, Prototype):
         return described
     if isinstance(described, nodes.Directive) and described.name == "calltargets":
         examples = [scope.find(str(each)) for each in described.arguments]
     elif isinstance(described, VariableSymbol):
-        first = int.from_bytes(described.initial[:8], "little")
-        examples = [each for each in assembler.module.functions if each.address == first]
+        examples = [each.symbol for each in described.relocations[:1] if each.offset == each.addend == 0]
     else:
         raise undeclared(name, scope) if described is None else AssemblyError("expected a prototype", name.at)
     if not examples or not isinstance(examples[0], FunctionSymbol):
@@ -133,7 +129,7 @@ def _as_operand(symbol: Symbol | None, at: Position) -> Resolved | None:
 
 
 def _move(
-    assembler: BodyAssembler,
+    draft: Draft,
     operand: Resolved,
     formal: VariableSymbol,
     base: Callable[[Warp], Lanes],
@@ -150,16 +146,16 @@ def _move(
             raise AssemblyError("a kernel's parameter cannot be passed on as it is", at, hint="load it first")
         own = Group(at, "[]", (operand,))
         ends = [place, own] if to_stack else [own, place]
-        assembler.add("<pass>", [*ends, Term(at, literal=nodes.Integer(at, formal.size))], at)
+        draft.add("<pass>", [*ends, Term(at, literal=nodes.Integer(at, formal.size))], at)
     elif formal.type.kind == "pred":
         byte = Term(at, register=Register("", "b16", U16))
         one, zero = (Term(at, literal=nodes.Integer(at, number)) for number in (1, 0))
         if to_stack:
-            assembler.add("selp.b16", [byte, one, zero, operand], at)
-            assembler.add("st.local.b8", [place, byte], at)
+            draft.add("selp.b16", [byte, one, zero, operand], at)
+            draft.add("st.local.b8", [place, byte], at)
         else:
-            assembler.add("ld.local.u8", [byte, place], at)
-            assembler.add("setp.ne.b16", [operand, byte, zero], at)
+            draft.add("ld.local.u8", [byte, place], at)
+            draft.add("setp.ne.b16", [operand, byte, zero], at)
     else:
         if isinstance(operand, Term) and operand.register:
             _check_size(operand.register.type.size, formal, at)
@@ -167,7 +163,7 @@ def _move(
         suffix = f"local.v{formal.vector}.{type}" if formal.vector > 1 else f"local.{type}"
         if not candidates("st", tuple(suffix.split("."))):
             raise AssemblyError(f"`{formal.name}` is an array, so it needs a `.param` variable", at)
-        assembler.add(f"{'st' if to_stack else 'ld'}.{suffix}", [place, operand] if to_stack else [operand, place], at)
+        draft.add(f"{'st' if to_stack else 'ld'}.{suffix}", [place, operand] if to_stack else [operand, place], at)
 
 
 def _check_size(size: int, formal: VariableSymbol, at: Position) -> None:

@@ -6,10 +6,10 @@ import numpy as np
 
 from ptxemu.assembler.literals import literal_bits, narrowed
 from ptxemu.assembler.operands import find_symbol
-from ptxemu.assembler.symbols import FunctionSymbol, Scope, VariableSymbol
+from ptxemu.assembler.symbols import FunctionSymbol, Relocation, Scope, VariableSymbol
 from ptxemu.base.errors import AssemblyError
 from ptxemu.isa.types import PtxType
-from ptxemu.model.spaces import Space, to_generic
+from ptxemu.model.spaces import Space
 from ptxemu.syntax import nodes
 
 
@@ -19,12 +19,18 @@ def complete_size(variable: VariableSymbol, initializer: nodes.Operand | None) -
         variable.dimensions, variable.is_unsized = (len(initializer.items), *variable.dimensions[1:]), False
 
 
-def initial_bytes(variable: VariableSymbol, initializer: nodes.Operand, scope: Scope) -> bytes:
+def initialize(variable: VariableSymbol, initializer: nodes.Operand, scope: Scope) -> None:
     """The rest of the variable is zeros. Unlike C, ptxas does not pad a short inner list."""
     shape = (*variable.dimensions, variable.vector) if variable.vector > 1 else variable.dimensions
     size = variable.type.size
-    values = (_element(leaf, variable.type, scope) for leaf in _leaves(initializer, shape))
-    return b"".join((value & ((1 << (8 * size)) - 1)).to_bytes(size, "little") for value in values)
+    initial, relocations = bytearray(), []
+    for leaf in _leaves(initializer, shape):
+        value = _element(leaf, variable.type, scope)
+        if isinstance(value, Relocation):
+            relocations.append(value._replace(offset=len(initial)))
+            value = 0
+        initial += (value & ((1 << (8 * size)) - 1)).to_bytes(size, "little")
+    variable.initial, variable.relocations = bytes(initial), tuple(relocations)
 
 
 def _leaves(node: nodes.Operand, shape: tuple[int, ...]) -> Iterator[nodes.Operand]:
@@ -39,7 +45,7 @@ def _leaves(node: nodes.Operand, shape: tuple[int, ...]) -> Iterator[nodes.Opera
         yield from _leaves(item, shape[1:])
 
 
-def _element(node: nodes.Operand, type: PtxType, scope: Scope) -> int:
+def _element(node: nodes.Operand, type: PtxType, scope: Scope) -> int | Relocation:
     match node:
         case nodes.Float() if type.name == "f16":
             return narrowed(node, np.float16)
@@ -49,25 +55,27 @@ def _element(node: nodes.Operand, type: PtxType, scope: Scope) -> int:
             shift = (mask & ((1 << 64) - 1)).bit_length() - 8
             if shift < 0 or shift % 8 or ((mask >> shift) & 0xFF) != 0xFF or mask & ((1 << shift) - 1):
                 raise AssemblyError("a mask must select one whole byte", node.at)
-            return (_address(node.argument, scope) >> shift) & 0xFF
+            whole = _address(node.argument, scope)
+            return whole._replace(size=1, shift=shift) if isinstance(whole, Relocation) else (whole >> shift) & 0xFF
     if type.is_float or type.bits < 32:
         raise AssemblyError(f"an address does not fit in a `.{type}`", node.at)
-    return _address(node, scope)
+    address = _address(node, scope)
+    return address._replace(size=type.size) if isinstance(address, Relocation) else address
 
 
-def _address(node: nodes.Operand, scope: Scope, *, generic: bool = False) -> int:
+def _address(node: nodes.Operand, scope: Scope, addend: int = 0, *, generic: bool = False) -> int | Relocation:
     match node:
         case nodes.Integer():
-            return node.value
+            return node.value + addend
         case nodes.Offset():
-            return _address(node.base, scope, generic=generic) + node.offset
+            return _address(node.base, scope, addend + node.offset, generic=generic)
         case nodes.Apply(function=nodes.Name(text="generic")):
-            return _address(node.argument, scope, generic=True)
+            return _address(node.argument, scope, addend, generic=True)
         case nodes.Name():
             symbol = find_symbol(node, scope)
             if isinstance(symbol, FunctionSymbol):
                 symbol.address_taken = True
-                return symbol.address
+                return Relocation(0, 8, symbol, addend, 0, generic=False)
             if isinstance(symbol, VariableSymbol) and symbol.space in (Space.GLOBAL, Space.CONST):
-                return to_generic(symbol.space, symbol.address) if generic else symbol.address
+                return Relocation(0, 8, symbol, addend, 0, generic)
     raise AssemblyError("expected a constant, a function, or the address of a `.global` or `.const` variable", node.at)

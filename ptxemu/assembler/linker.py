@@ -1,19 +1,17 @@
 """Makes a kernel's warp program: the functions that it can reach, end to end, with every address filled in."""
 
 import functools
-from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import accumulate
 from typing import NamedTuple
 
-from ptxemu.assembler import symbols
+from ptxemu.assembler.assembly import Assembly
 from ptxemu.assembler.binding import hidden_instruction
 from ptxemu.assembler.contraction.rewriting import replacements
 from ptxemu.assembler.contraction.rule import Contraction, find_contractions
-from ptxemu.assembler.modules import ModuleAssembler
-from ptxemu.assembler.symbols import Body, LabelSymbol, VariableSymbol
+from ptxemu.assembler.placement import Placement
+from ptxemu.assembler.symbols import Body, FunctionSymbol, LabelSymbol, VariableSymbol
 from ptxemu.base import limits
 from ptxemu.base.errors import AssemblyError, located
 from ptxemu.jit import round_up
@@ -24,30 +22,30 @@ from ptxemu.model.state import HOST_CACHE_LINE, WARP_SIZE, Frame
 
 
 class _Code(NamedTuple):
-    """A function's instructions, and the index of the one after each label."""
+    """A function's instructions, which the linker is free to change, and where each named label stands."""
 
-    instructions: Sequence[Instruction]
-    labels: dict[LabelSymbol, int]
+    instructions: list[Instruction]
+    labels: list[tuple[str, int]]
 
 
-def _reachable(module: ModuleAssembler, kernel: symbols.FunctionSymbol) -> dict[symbols.FunctionSymbol, Body]:
+def _reachable(assembly: Assembly, kernel: FunctionSymbol) -> dict[FunctionSymbol, Body]:
     """The kernel first. An indirect call can reach any function whose address is taken."""
-    found: dict[symbols.FunctionSymbol, Body] = {}
+    found: dict[FunctionSymbol, Body] = {}
     pending = [kernel]
     while pending:
         function = pending.pop()
         if function.body and function not in found:
             found[function] = function.body
-            pending += _callees(module, function.body)
+            pending += _callees(assembly, function.body)
     return found
 
 
 def _lay_out_shared(
-    module: ModuleAssembler, bodies: Mapping[symbols.FunctionSymbol, Body]
+    assembly: Assembly, bodies: Mapping[FunctionSymbol, Body]
 ) -> tuple[dict[VariableSymbol, int], int, int]:
     """Only the variables in use take room. Returns their offsets, the static size, and where dynamic memory starts."""
     used = {operand.symbol for body in bodies.values() for each in body.instructions for operand in each.operands}
-    variables = [variable for variable in module.variables if variable.space is Space.SHARED and variable in used]
+    variables = [variable for variable in assembly.variables if variable.space is Space.SHARED and variable in used]
     offsets, size = {}, RESERVED_SHARED_BYTES
     for variable in variables:
         if not variable.is_extern:
@@ -57,26 +55,26 @@ def _lay_out_shared(
                 message = (
                     f"with `{variable.name}`, shared variables take more than {limits.MAX_STATIC_SHARED_BYTES} bytes"
                 )
-                raise located(AssemblyError(message, variable.at), module.source)
+                raise located(AssemblyError(message, variable.at), assembly.source)
     dynamic = [variable for variable in variables if variable.is_extern]
     start = round_up(size, max((max(variable.alignment, 16) for variable in dynamic), default=1))
     return offsets | dict.fromkeys(dynamic, start), size, start
 
 
-def link(module: ModuleAssembler, kernel: symbols.FunctionSymbol, *, fmad: bool = False) -> Program:
-    bodies = _reachable(module, kernel)
-    for refusal in (module.unsupported, *(body.unsupported for body in bodies.values())):
+def link(assembly: Assembly, kernel: FunctionSymbol, placement: Placement, *, fmad: bool) -> Program:
+    bodies = _reachable(assembly, kernel)
+    for refusal in (assembly.unsupported, *(body.unsupported for body in bodies.values())):
         if refusal:
-            raise located(refusal, module.source).with_traceback(None)
-    shared, static_bytes, dynamic_offset = _lay_out_shared(module, bodies)
+            raise located(refusal, assembly.source).with_traceback(None)
+    shared, static_bytes, dynamic_offset = _lay_out_shared(assembly, bodies)
     alignment = max(body.local_alignment for body in bodies.values())
 
     instructions: list[Instruction] = []
     functions = []
     for function, body in bodies.items():
         start = len(instructions)
-        code = _contracted(module, body, shared) if fmad else _as_written(body)
-        linked, labels = _link_body(code, start, shared)
+        code = _resolved(body, placement, shared)
+        linked, labels = _with_joins(_contracted(assembly, code) if fmad else code, start)
         instructions += linked
         registers, frame_bytes, zeroed_bytes = _lay_out_frame(FlowGraph(linked, start))
         # Even a function with no variables takes room on the stack, so that endless recursion overflows it.
@@ -85,9 +83,9 @@ def link(module: ModuleAssembler, kernel: symbols.FunctionSymbol, *, fmad: bool 
         functions.append(
             Function(
                 name=function.name,
-                index=function.index,
+                index=placement.index(function),
                 pcs=range(start, len(instructions)),
-                labels=labels,
+                labels=dict(labels),
                 registers=registers,
                 frame_bytes=frame_bytes,
                 zeroed_bytes=zeroed_bytes,
@@ -100,13 +98,13 @@ def link(module: ModuleAssembler, kernel: symbols.FunctionSymbol, *, fmad: bool 
         )
 
     stack_limit = sum(function.local_bytes for function in functions)
-    if _recurses(module, bodies) or any(each.form.opcode == "alloca" for each in instructions):
+    if _recurses(assembly, bodies) or any(each.form.opcode == "alloca" for each in instructions):
         stack_limit += limits.STACK_BYTES
     stack_limit = min(stack_limit, limits.MAX_LOCAL_BYTES)
     local_bytes = round_up(stack_limit + max(body.outgoing_bytes for body in bodies.values()), alignment)
     placed = [Placed(each.name, offset, each.size) for each, offset in shared.items() if not each.is_extern]
     return Program(
-        source=module.source,
+        source=assembly.source,
         instructions=instructions,
         functions=functions,
         shared_variables=placed,
@@ -118,98 +116,95 @@ def link(module: ModuleAssembler, kernel: symbols.FunctionSymbol, *, fmad: bool 
     )
 
 
-def _callees(module: ModuleAssembler, body: Body) -> list[symbols.FunctionSymbol]:
+def _callees(assembly: Assembly, body: Body) -> list[FunctionSymbol]:
     if not body.calls_indirectly:
         return body.callees
-    return body.callees + [each for each in module.functions if each.address_taken and not each.is_kernel]
+    return body.callees + [each for each in assembly.functions if each.address_taken and not each.is_kernel]
 
 
-def _recurses(module: ModuleAssembler, bodies: Mapping[symbols.FunctionSymbol, Body]) -> bool:
+def _recurses(assembly: Assembly, bodies: Mapping[FunctionSymbol, Body]) -> bool:
     try:
-        TopologicalSorter({function: _callees(module, body) for function, body in bodies.items()}).prepare()
+        TopologicalSorter({function: _callees(assembly, body) for function, body in bodies.items()}).prepare()
     except CycleError:
         return True
     return False
 
 
-def contractions(module: ModuleAssembler, kernel: symbols.FunctionSymbol) -> list[Contraction]:
+def contractions(assembly: Assembly, kernel: FunctionSymbol) -> list[Contraction]:
     """Those that `fmad` makes in a kernel and in all that it can call."""
-    bodies = _reachable(module, kernel)
-    shared = _lay_out_shared(module, bodies)[0]
-    drafts = (_resolved(body.instructions, shared, _as_written(body).labels) for body in bodies.values())
-    return [each for draft in drafts for each in _contractions_in(module, draft)]
+    bodies = _reachable(assembly, kernel)
+    shared, placement = _lay_out_shared(assembly, bodies)[0], Placement.alone(assembly)
+    codes = (_resolved(body, placement, shared) for body in bodies.values())
+    return [each for code in codes for each in _contractions_in(assembly, code)]
 
 
-def _contractions_in(module: ModuleAssembler, draft: Sequence[Instruction]) -> list[Contraction]:
-    return [] if "debug" in module.target.options else find_contractions(FlowGraph(draft))
+def _contractions_in(assembly: Assembly, code: _Code) -> list[Contraction]:
+    return [] if "debug" in assembly.target.options else find_contractions(FlowGraph(code.instructions))
 
 
-def _as_written(body: Body) -> _Code:
-    return _Code(body.instructions, {label: label.index for label in body.labels})
+def _contracted(assembly: Assembly, code: _Code) -> _Code:
+    replaced = replacements(_contractions_in(assembly, code))
+    return _spliced(code, [replaced.get(each, [each]) for each in code.instructions], 0)[0]
 
 
-def _contracted(module: ModuleAssembler, body: Body, shared: Mapping[VariableSymbol, int]) -> _Code:
-    # The frame will be laid out differently, so it cannot share registers with the program as written.
-    own = functools.cache(lambda register: register and replace(register))
-    instructions = [
-        replace(
-            each, operands=tuple(x._replace(register=own(x.register)) for x in each.operands), guard=own(each.guard)
-        )
-        for each in body.instructions
-    ]
-    draft = _resolved(instructions, shared, _as_written(body).labels)
-    replaced = replacements(_contractions_in(module, draft))
-    groups = [replaced.get(drafted, [each]) for drafted, each in zip(draft, instructions, strict=True)]
-    starts = [0, *accumulate(map(len, groups))]
-    return _Code([each for group in groups for each in group], {label: starts[label.index] for label in body.labels})
-
-
-def _link_body(
-    code: _Code, start: int, shared: Mapping[VariableSymbol, int]
-) -> tuple[list[Instruction], dict[str, int]]:
-    """Put a join at each reconvergence point, and give labels and shared variables their addresses."""
-    draft = _resolved(code.instructions, shared, code.labels)
-    joins = FlowGraph(draft).reconvergence_points()
-    joins |= {index: index + 1 for index, each in enumerate(draft) if each.form.flow is Flow.CALL and each.reads}
+def _with_joins(code: _Code, start: int) -> _Code:
+    """Put a join at each reconvergence point, and move the code to its place in the program."""
+    instructions = code.instructions
+    joins = FlowGraph(instructions).reconvergence_points()
+    joins |= {index: index + 1 for index, each in enumerate(instructions) if each.form.flow is Flow.CALL and each.reads}
     places = set(joins.values())
-    points = sorted(places)
-
-    def pc_before(index: int) -> int:
-        return start + index + bisect_left(points, index)
-
-    pcs = {label: pc_before(index) for label, index in code.labels.items()}
-    linked = []
-    for index, instruction in enumerate(_resolved(code.instructions, shared, pcs)):
-        if index in places:
-            linked.append(hidden_instruction("<join>", [], instruction.at, instruction.origin))
-        instruction.join = pc_before(joins[index]) if index in joins else None
-        linked.append(instruction)
-    return linked, {label.name: pc for label, pc in pcs.items() if label.name}
+    groups = [
+        [hidden_instruction("<join>", [], each.at, each.origin), each] if index in places else [each]
+        for index, each in enumerate(instructions)
+    ]
+    joined, pcs = _spliced(code, groups, start)
+    for index, place in joins.items():
+        instructions[index].join = pcs[place]
+    return joined
 
 
-def _resolved(
-    instructions: Sequence[Instruction], shared: Mapping[VariableSymbol, int], pcs: Mapping[LabelSymbol, int]
-) -> list[Instruction]:
+def _spliced(code: _Code, groups: Sequence[Sequence[Instruction]], start: int) -> tuple[_Code, list[int]]:
+    """Put a group in the place of each instruction, and mend the branches. Also returns where each group starts."""
+    starts = list(accumulate(map(len, groups), initial=start))
+    instructions = [each for group in groups for each in group]
+    for each in instructions:
+        if targets := each.targets:  # They are its last operands.
+            each.operands = (*each.operands[: -len(targets)], *(Operand(number=starts[index]) for index in targets))
+    return _Code(instructions, [(name, starts[index]) for name, index in code.labels]), starts
+
+
+def _resolved(body: Body, placement: Placement, shared: Mapping[VariableSymbol, int]) -> _Code:
+    """A copy with numbers for symbols. It has registers of its own, since each program lays its frames out anew."""
+
+    @functools.cache
+    def own(register: Register | None) -> Register | None:
+        return register and Register(register.name, register.declared, register.type)
+
     def resolved(operand: Operand) -> Operand:
-        if isinstance(variable := operand.symbol, VariableSymbol):
-            named = NamedVariable(
-                Space.SHARED, variable.name, shared[variable], None if variable.is_extern else variable.size
-            )
-            return Operand(operand.register, operand.number + named.offset, variable=named)
-        return Operand(number=pcs[operand.symbol]) if isinstance(operand.symbol, LabelSymbol) else operand
+        register, number, symbol, named = operand
+        if symbol is None:
+            return Operand(own(register), number, None, named) if register else operand
+        if isinstance(symbol, LabelSymbol):
+            return Operand(number=symbol.index)
+        assert isinstance(symbol, VariableSymbol | FunctionSymbol)
+        if isinstance(symbol, VariableSymbol) and symbol.space is Space.SHARED:
+            named = NamedVariable(Space.SHARED, symbol.name, shared[symbol], None if symbol.is_extern else symbol.size)
+            return Operand(own(register), number + named.offset, variable=named)
+        return Operand(own(register), number + placement.address(symbol))
 
-    return [
+    instructions = [
         Instruction(
             each.form,
             tuple(map(resolved, each.operands)),
             each.at,
-            each.guard,
+            own(each.guard),
             each.guard_inverted,
             each.origin,
             each.hidden,
         )
-        for each in instructions
+        for each in body.instructions
     ]
+    return _Code(instructions, [(label.name, label.index) for label in body.labels if label.name])
 
 
 def _lay_out_frame(graph: FlowGraph) -> tuple[list[Register], int, int]:

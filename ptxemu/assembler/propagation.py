@@ -11,7 +11,8 @@ from ptxemu.model.program import Binding, Form, Instruction, Register, parameter
 def mark_constants(instructions: Sequence[Instruction]) -> None:
     """Set `a_is_constant` for each instruction that asks about its operand `a`.
 
-    A constant is a literal, or a register whose only definition is an unguarded `mov` of a constant.
+    A constant is a literal, the address of a function or of a global or const variable, or a register whose only
+    definition is an unguarded `mov` of a constant.
     """
     if not (asking := [each for each in instructions if _asked_about(each.form)]):
         return
@@ -21,8 +22,7 @@ def mark_constants(instructions: Sequence[Instruction]) -> None:
     def is_constant(instruction: Instruction, binding: Binding) -> bool:
         operands = ((instruction.operands[index], instruction.form.kinds[index]) for index in binding.operands)
         return all(
-            (not operand.register or operand.register in known) and not operand.symbol and not kind.special
-            for operand, kind in operands
+            (not operand.register or operand.register in known) and not kind.special for operand, kind in operands
         )
 
     for each in instructions:

@@ -13,7 +13,7 @@ from ptxemu.base.source import Position
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import U64
 from ptxemu.model.program import Instruction, Placed, Register
-from ptxemu.model.spaces import CODE_BASE, FUNCTION_SPACING, Space
+from ptxemu.model.spaces import Space
 from ptxemu.syntax import nodes
 
 
@@ -32,9 +32,20 @@ def make_register(name: str, type: PtxType, vector: int = 1) -> Register | Regis
     return Register(name, type.name, type.lanes)
 
 
+class Relocation(NamedTuple):
+    """Bytes of an initial value that are known only once `symbol` is placed: `(address + addend) >> shift`."""
+
+    offset: int
+    size: int
+    symbol: VariableSymbol | FunctionSymbol
+    addend: int
+    shift: int
+    generic: bool
+
+
 @dataclass(eq=False)
 class VariableSymbol:
-    """A declared object. A `.reg` one has no space. The linker places shared ones; others know their `address`."""
+    """A declared object. A `.reg` one has no space. Only a local or a parameter knows its `address`."""
 
     name: str
     at: Position
@@ -43,14 +54,21 @@ class VariableSymbol:
     vector: int = 1
     dimensions: tuple[int, ...] = ()
     alignment: int = 1
-    is_extern: bool = False
+    linkage: str | None = None
+    """`extern`, `visible`, `weak` or `common`; None if the name is private to its module."""
+    is_managed: bool = False
     is_unsized: bool = False
     address: int = 0
     initial: bytes = b""
+    relocations: tuple[Relocation, ...] = ()
     on_stack: bool = False
     """A `.param` of a call or a function, which lives in local memory."""
     is_formal: bool = False
     is_input: bool = False
+
+    @property
+    def is_extern(self) -> bool:
+        return self.linkage == "extern"
 
     @property
     def element_size(self) -> int:
@@ -107,16 +125,11 @@ class Body:
 class FunctionSymbol:
     name: str
     at: Position
-    index: int
     is_kernel: bool
     prototype: Prototype
     directives: dict[str, tuple[int | str, ...]]
     body: Body | None = None
     address_taken: bool = False
-
-    @property
-    def address(self) -> int:
-        return CODE_BASE + self.index * FUNCTION_SPACING
 
 
 Symbol = Register | RegisterGroup | VariableSymbol | FunctionSymbol | Opaque
@@ -131,23 +144,23 @@ class Scope:
         self.names: dict[str, Symbol] = {}
         self.labels: dict[str, Labelled] = {}
         self.reported: set[str] = outer.reported if outer else set()
-        self._ranges: dict[str, tuple[int, VariableSymbol]] = {}
+        self.ranges: dict[str, tuple[int, VariableSymbol]] = {}
 
     def declare(self, name: str, symbol: Symbol, at: Position) -> None:
-        if self._find_here(name) is not None:
+        if self.find_here(name) is not None:
             raise AssemblyError(f"`{name}` is declared twice", at)
         self.names[name] = symbol
 
     def declare_registers(self, stem: VariableSymbol, count: int) -> None:
         """`%r<count>`. Each register comes to exist when it is first used."""
-        if stem.name in self._ranges:
+        if stem.name in self.ranges:
             raise AssemblyError(f"`{stem.name}<{count}>` is declared twice", stem.at)
-        self._ranges[stem.name] = count, stem
+        self.ranges[stem.name] = count, stem
 
     def find(self, name: str) -> Symbol | None:
         scope: Scope | None = self
         while scope:
-            if (symbol := scope._find_here(name)) is not None:
+            if (symbol := scope.find_here(name)) is not None:
                 return symbol
             scope = scope.outer
         return None
@@ -158,21 +171,21 @@ class Scope:
     def range_of(self, name: str) -> str | None:
         """A description of the register range that the name just misses."""
         stem = name.rstrip(string.digits)
-        counts = (scope._ranges[stem][0] for scope in self._chain() if stem in scope._ranges)
+        counts = (scope.ranges[stem][0] for scope in self._chain() if stem in scope.ranges)
         return next((f"`{stem}<{count}>` declares `{stem}0` to `{stem}{count - 1}`" for count in counts), None)
 
     def visible_names(self) -> Iterator[str]:
         for scope in self._chain():
             yield from (*scope.names, *scope.labels)
-            yield from (f"{stem}{n}" for stem, (count, _) in scope._ranges.items() for n in range(min(count, 100)))
+            yield from (f"{stem}{n}" for stem, (count, _) in scope.ranges.items() for n in range(min(count, 100)))
 
-    def _find_here(self, name: str) -> Symbol | None:
-        if (symbol := self.names.get(name)) is not None or not self._ranges:
+    def find_here(self, name: str) -> Symbol | None:
+        if (symbol := self.names.get(name)) is not None or not self.ranges:
             return symbol
         stem = name.rstrip(string.digits)
-        if stem == name or stem not in self._ranges or len(name) - len(stem) > 20:
+        if stem == name or stem not in self.ranges or len(name) - len(stem) > 20:
             return None
-        (count, declared), number = self._ranges[stem], int(name[len(stem) :])
+        (count, declared), number = self.ranges[stem], int(name[len(stem) :])
         if number >= count:
             return None
         canonical = f"{stem}{number}"

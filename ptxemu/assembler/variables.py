@@ -37,7 +37,8 @@ def describe(node: nodes.VariableDeclaration) -> VariableSymbol:
 
     space, type, vector = _SPACES[spaces[0]], TYPES[types[0]], _VECTORS[vectors[0]] if vectors else 1
     dimensions = tuple(extent or 0 for extent in node.dimensions)
-    variable = VariableSymbol(node.name, node.at, space, type, vector, dimensions, is_extern="extern" in words)
+    variable = VariableSymbol(node.name, node.at, space, type, vector, dimensions, is_managed="managed" in words)
+    variable.linkage = next((word for word in words if word in LINKAGES), None)
     variable.is_unsized = bool(node.dimensions) and not node.dimensions[0]
     variable.alignment = max(node.align or 1, variable.element_size)
     if problem := _problem(node, variable):

@@ -7,9 +7,9 @@ import click
 from ptxemu.assembler import linker
 from ptxemu.base.errors import Error, UnsupportedError, located
 from ptxemu.cli import launching, terminal
-from ptxemu.launch.executable import Executable
+from ptxemu.launch.compilation import Executable
 from ptxemu.launch.kernel import executable_of
-from ptxemu.launch.module import assembly_of
+from ptxemu.launch.module import compilation_of
 from ptxemu.model.spaces import RESERVED_SHARED_BYTES
 
 
@@ -32,7 +32,7 @@ def _check(file: str, fmad: bool) -> list[Error]:
     except Error as error:
         terminal.tell_error(error)
         return [error]
-    assembled, count = assembly_of(module), len(module.kernels)
+    assembled, count = compilation_of(module).assembly, len(module.kernels)
     terminal.show(f"{assembled.source.written.name}: sm_{assembled.target.name}, {count} kernel{'s' * (count != 1)}")
     errors: list[Error] = [located(assembled.unsupported, assembled.source)] if assembled.unsupported else []
     for name in module.kernels:

@@ -23,7 +23,7 @@ from ptxemu.runtime.thread_memory import ThreadMemory
 from ptxemu.runtime.whereabouts import describe_address, describe_allocated
 
 if TYPE_CHECKING:
-    from ptxemu.launch.executable import Executable
+    from ptxemu.launch.compilation import Executable
     from ptxemu.runtime.execution import Execution
 
 

@@ -11,7 +11,7 @@ from ptxemu.debugger.focus import Focus
 from ptxemu.debugger.replay import Replay
 from ptxemu.debugger.triggers import Trigger
 from ptxemu.debugger.warps import WarpView
-from ptxemu.launch.executable import Executable
+from ptxemu.launch.compilation import Executable
 from ptxemu.observers.registers import RegisterTypes
 from ptxemu.runtime.execution import Execution
 

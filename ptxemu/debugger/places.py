@@ -18,7 +18,7 @@ from ptxemu.model.state import Frame
 
 if TYPE_CHECKING:
     from ptxemu.debugger.warps import WarpView
-    from ptxemu.launch.executable import Executable
+    from ptxemu.launch.compilation import Executable
     from ptxemu.runtime.execution import Execution
 
 _NUMBER = r"(?:0[xX][\da-fA-F]{1,20}|\d{1,20})"
@@ -91,7 +91,7 @@ def memory_names(
 
     for variable in executable.assembly.variables:
         if variable.space in (Space.GLOBAL, Space.CONST):
-            add(variable.name, variable.space, variable.address, variable.size)
+            add(variable.name, variable.space, executable.compilation.placement.address(variable), variable.size)
     for each in executable.parameters:
         dtype = _WORD if each.is_array else dtype_of(TYPES[each.type])
         names[each.name] = Place(to_generic(Space.PARAM, each.offset), dtype, each.size)

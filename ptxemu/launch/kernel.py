@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ptxemu.base.options import check_type
 from ptxemu.launch.arguments import Parameter
-from ptxemu.launch.executable import Executable
+from ptxemu.launch.compilation import Executable
 from ptxemu.launch.preparation import Options, prepare
 from ptxemu.launch.shapes import ShapeLike
 from ptxemu.observers.sanitizer.options import Checks
@@ -71,8 +71,7 @@ class Kernel:
         return result_of(runner.execution, options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        module = self._executable.module
-        return type(module).kernel, (module, self.name)
+        return Kernel, (self._executable,)
 
     def __repr__(self) -> str:
         return f"<ptxemu.Kernel {self.name}({', '.join(each.name for each in self.parameters)})>"
@@ -81,7 +80,7 @@ class Kernel:
 def executable_of(kernel: Kernel) -> Executable:
     """What lies behind a kernel. A user's object that is not one is refused."""
     check_type("kernel", kernel, Kernel, "a kernel", "`module.kernel()` gives one")
-    return kernel._executable
+    return kernel._executable  # noqa: SLF001
 
 
 def result_of(execution: Execution, options: Options) -> Result:

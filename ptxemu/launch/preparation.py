@@ -18,7 +18,7 @@ from ptxemu.engine.runner import Runner
 from ptxemu.jit import default_float_mode
 from ptxemu.launch import shapes
 from ptxemu.launch.arguments import pass_arguments
-from ptxemu.launch.executable import Executable
+from ptxemu.launch.compilation import Executable
 from ptxemu.launch.shapes import ShapeLike
 from ptxemu.model.chips import H100, Chip, chip_named
 from ptxemu.model.spaces import RESERVED_SHARED_BYTES

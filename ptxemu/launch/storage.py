@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ptxemu.assembler.modules import ModuleAssembler
+from ptxemu.assembler.assembly import Assembly
+from ptxemu.assembler.placement import Placement
 from ptxemu.assembler.symbols import VariableSymbol
-from ptxemu.model.spaces import CONST_SLOT, SLOT_BITS, Space
+from ptxemu.model.spaces import CONST_SLOT, SLOT_BITS, Space, to_generic
 from ptxemu.runtime.allocations import Allocation, Bytes, Memory, zeroed_pages
 from ptxemu.runtime.heap import Heap
 
@@ -16,29 +17,45 @@ _LAZY_FROM_BYTES = 1 << 20
 class Storage:
     """`parent` is of another compilation of the same file, and owns the variables that both declare alike."""
 
-    def __init__(self, module: ModuleAssembler, parent: Storage | None = None) -> None:
-        constants = np.zeros(module.const_bytes, np.uint8)
+    def __init__(self, assembly: Assembly, placement: Placement, parent: Storage | None = None) -> None:
+        self.placement = placement
+        constants = np.zeros(placement.const_bytes, np.uint8)
         self.heap: Heap = parent.heap if parent else Heap()
         self._parent = parent
         self._copied: list[tuple[Bytes, Bytes]] = []
-        inherited = {_identity(each): contents for each, contents in parent.contents.items()} if parent else {}
+        inherited = (
+            {_identity(each, parent.initial(each)): contents for each, contents in parent.contents.items()}
+            if parent
+            else {}
+        )
         self.contents: dict[VariableSymbol, Bytes] = {}
         self._allocations = {CONST_SLOT: Allocation.of("constant memory", constants, writable=False)}
-        for variable in module.variables:
-            shared = inherited.get(_identity(variable)) if parent else None
+        for variable in assembly.variables:
+            if variable.space is Space.SHARED:
+                continue
+            address, initial = placement.address(variable), self.initial(variable)
+            shared = inherited.get(_identity(variable, initial))
             if variable.space is Space.CONST:
-                contents = constants[variable.address : variable.address + variable.size]
+                contents = constants[address : address + variable.size]
                 self._copied += [] if shared is None else [(contents, shared)]
-            elif variable.space is Space.GLOBAL:
+            else:
                 size = 0 if variable.is_extern else variable.size
                 contents = _zeros(size) if shared is None else shared
                 name = f"`{variable.name}`" + ", which is `.extern` and never defined" * variable.is_extern
-                self._allocations[variable.address >> SLOT_BITS] = Allocation.of(name, contents)
-            else:
-                continue
+                self._allocations[address >> SLOT_BITS] = Allocation.of(name, contents)
             if shared is None:
-                contents[: len(variable.initial)] = np.frombuffer(variable.initial, np.uint8)
+                contents[: len(initial)] = np.frombuffer(initial, np.uint8)
             self.contents[variable] = contents
+
+    def initial(self, variable: VariableSymbol) -> bytes:
+        """Its first bytes, with the addresses filled in. The rest are zeros."""
+        filled = bytearray(variable.initial)
+        for offset, size, symbol, addend, shift, generic in variable.relocations:
+            address = self.placement.address(symbol) + addend
+            if generic and isinstance(symbol, VariableSymbol) and symbol.space:
+                address = to_generic(symbol.space, address)
+            filled[offset : offset + size] = ((address >> shift) % (1 << (8 * size))).to_bytes(size, "little")
+        return bytes(filled)
 
     def follow_parent(self) -> None:
         """Constant memory is one block, so it cannot be shared by the variable. No kernel writes it, so a copy does."""
@@ -55,8 +72,8 @@ class Storage:
         return memory
 
 
-def _identity(variable: VariableSymbol) -> tuple[object, ...]:
-    return variable.name, variable.space, variable.size, bytes(variable.initial)
+def _identity(variable: VariableSymbol, initial: bytes) -> tuple[object, ...]:
+    return variable.name, variable.space, variable.size, initial
 
 
 def _zeros(size: int) -> Bytes:

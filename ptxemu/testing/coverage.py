@@ -17,7 +17,7 @@ from ptxemu.base.tables import in_columns
 from ptxemu.engine.observer import Observer
 from ptxemu.jit import U64, Field, Struct
 from ptxemu.launch import evaluation
-from ptxemu.launch.executable import Executable
+from ptxemu.launch.compilation import Executable
 from ptxemu.launch.preparation import observing_every_launch
 from ptxemu.machine.hooks import Hooks, WatchedWarp
 from ptxemu.model.program import Instruction

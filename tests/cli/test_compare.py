@@ -5,7 +5,7 @@ import types
 import pytest
 
 from ptxemu.launch.kernel import executable_of
-from ptxemu.launch.module import storage_of
+from ptxemu.launch.module import Module
 from tests.commands import PROGRAMS, SAXPY, command, start_python, write
 from tests.kernels import kernel_text
 
@@ -21,7 +21,7 @@ class StandIn:
         return kernel(grid, block, args, **keywords).stdout + (self.meddle(kernel, args) or "")
 
     def load(self, module, *, fmad):
-        return types.SimpleNamespace(variables=[each.name for each in storage_of(module).contents])
+        return types.SimpleNamespace(variables=[each.name for each in module.storage.contents])
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_a_differing_element_is_shown_unless_tolerated(gpu):
 
 def test_variables_and_printed_lines_are_compared(gpu):
     def meddle(kernel, args):
-        executable_of(kernel).module.variable("total", "u4")[0] = 6
+        Module(executable_of(kernel).compilation).variable("total", "u4")[0] = 6
         return "hello\n"
 
     gpu.meddle = meddle

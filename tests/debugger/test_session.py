@@ -28,7 +28,7 @@ KERNEL = kernel(
 
 @pytest.fixture
 def out():
-    executable_of(KERNEL).module.variable("total", np.uint32)[:] = 0
+    ptxemu.Module(executable_of(KERNEL).compilation).variable("total", np.uint32)[:] = 0
     return np.ones(64, np.uint32)
 
 

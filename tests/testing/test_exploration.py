@@ -24,7 +24,7 @@ def dependence(*arguments, **options):
 def test_a_sound_kernel_passes_and_changes_nothing():
     counting = kernel("red.add.u32 [%out], 1; red.global.add.u32 [total], 1;", before=".global .u32 total;")
     explore(counting, 2, 128, [out := np.zeros(1, np.uint32)], seeds=4)
-    assert out[0] == executable_of(counting).module.variable("total", np.uint32)[0] == 0
+    assert out[0] == ptxemu.Module(executable_of(counting).compilation).variable("total", np.uint32)[0] == 0
 
 
 def test_the_reported_seed_reproduces_the_change():

@@ -16,8 +16,8 @@ from ptxemu.harness.gpu.driver import DriverError, call, constant, cuda
 from ptxemu.harness.gpu.modules import LoadedModule
 from ptxemu.launch import shapes
 from ptxemu.launch.arguments import pack_arguments
+from ptxemu.launch.compilation import Compilation
 from ptxemu.launch.kernel import Kernel, executable_of
-from ptxemu.launch.module import Module
 from ptxemu.launch.preparation import Options
 from ptxemu.launch.shapes import Directives, ShapeLike
 from ptxemu.model.chips import H100
@@ -45,13 +45,13 @@ class Gpu:
             for part in ("major", "minor")
         )
         self.architecture: int = 10 * major + minor
-        self._modules: dict[tuple[Module, bool], LoadedModule] = {}
+        self._modules: dict[tuple[Compilation, bool], LoadedModule] = {}
 
     def __str__(self) -> str:
         version = call("cuDriverGetVersion")
         return f"{self.name}, CUDA {version // 1000}.{version % 1000 // 10}"
 
-    def load(self, module: Module, *, fmad: bool = False) -> LoadedModule:
+    def load(self, module: Compilation, *, fmad: bool = False) -> LoadedModule:
         if (module, fmad) not in self._modules:
             self._modules[module, fmad] = LoadedModule(module, fmad=fmad)
         return self._modules[module, fmad]
@@ -64,7 +64,7 @@ class Gpu:
         It takes the same keywords. Those that only steer the emulator, such as `seed`, mean nothing here.
         """
         executable, options = executable_of(kernel), Options(**keywords)
-        module, program = self.load(executable.module, fmad=options.fmad), executable.link()
+        module, program = self.load(executable.compilation, fmad=options.fmad), executable.link()
         function = call("cuModuleGetFunction", module.handle, executable.function.name.encode())
         configuration = _configuration(executable.function.directives, function, grid, block, options)
         stack_bytes = min(max(program.stack_limit, _DEFAULT_STACK_BYTES), _LARGEST_STACK_BYTES)

@@ -5,7 +5,7 @@ import numpy as np
 from ptxemu.base.errors import LaunchError
 from ptxemu.base.source import Source
 from ptxemu.harness.gpu.driver import DriverError, call, constant, cuda
-from ptxemu.launch.module import Module, source_of, storage_of
+from ptxemu.launch.compilation import Compilation
 from ptxemu.runtime.allocations import Bytes, host_address
 from ptxemu.syntax import nodes, parse
 
@@ -15,14 +15,14 @@ _ROUNDINGS = {"rn", "rz", "rm", "rp"}
 
 
 class LoadedModule:
-    def __init__(self, module: Module, *, fmad: bool) -> None:
-        source = source_of(module)
+    def __init__(self, module: Compilation, *, fmad: bool) -> None:
+        source, storage = module.source, module.storage
         self.handle = _compile(source.text if fmad else without_contraction(source))
         self._variables = []
-        for variable, contents in storage_of(module).contents.items():
+        for variable, contents in storage.contents.items():
             status, address, _ = cuda.cuModuleGetGlobal(self.handle, variable.name.encode())
             if status == cuda.CUresult.CUDA_SUCCESS and contents.size:
-                initial = np.frombuffer(variable.initial.ljust(contents.size, b"\0"), np.uint8)
+                initial = np.frombuffer(storage.initial(variable).ljust(contents.size, b"\0"), np.uint8)
                 self._variables.append((variable.name, _Mirror(contents, initial, address)))
 
     @property

@@ -1,0 +1,41 @@
+"""Where an assembly's functions and its `.global` and `.const` variables lie."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import count
+
+from ptxemu.assembler.assembly import Assembly
+from ptxemu.assembler.symbols import FunctionSymbol, VariableSymbol
+from ptxemu.jit import round_up
+from ptxemu.model.spaces import CODE_BASE, FIRST_GLOBAL_SLOT, FUNCTION_SPACING, SLOT_BITS, Space
+
+
+class Placement:
+    """Each global variable takes the next of `slots`, and the functions are numbered from `first_function`.
+
+    Constants lie end to end in the module's own window, which is `const_bytes` long.
+    """
+
+    def __init__(self, assembly: Assembly, slots: Iterable[int], first_function: int) -> None:
+        self._indices = {function: index for index, function in enumerate(assembly.functions, first_function)}
+        pairs = zip(assembly.variables_in(Space.GLOBAL), slots, strict=False)
+        self._addresses = {variable: slot << SLOT_BITS for variable, slot in pairs}
+        self.const_bytes = 0
+        for variable in assembly.variables_in(Space.CONST):
+            self._addresses[variable] = round_up(self.const_bytes, variable.alignment)
+            self.const_bytes = self._addresses[variable] + variable.size
+
+    @classmethod
+    def alone(cls, assembly: Assembly) -> Placement:
+        """As if no other module were loaded."""
+        return cls(assembly, count(FIRST_GLOBAL_SLOT), 0)
+
+    def index(self, function: FunctionSymbol) -> int:
+        return self._indices[function]
+
+    def address(self, symbol: VariableSymbol | FunctionSymbol) -> int:
+        """In the symbol's own space."""
+        if isinstance(symbol, FunctionSymbol):
+            return CODE_BASE + self._indices[symbol] * FUNCTION_SPACING
+        return self._addresses[symbol]
