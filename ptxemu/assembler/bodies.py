@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ptxemu.assembler import calling, variables
 from ptxemu.assembler.binding import Setting, bind
-from ptxemu.assembler.draft import Draft
+from ptxemu.assembler.draft import BodyDraft
 from ptxemu.assembler.matching import candidates, no_candidate, refuse_unsupported
 from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared
 from ptxemu.assembler.propagation import mark_constants
@@ -25,12 +25,12 @@ from ptxemu.model.spaces import Space
 from ptxemu.syntax import nodes
 
 
-def assemble_body(draft: Draft, block: nodes.Block) -> Body:
+def assemble_body(draft: BodyDraft, block: nodes.Block) -> Body:
     return _BodyAssembler(draft).assemble(block)
 
 
 class _BodyAssembler:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: BodyDraft) -> None:
         self.draft, self.module, self.function, self.body = draft, draft.module, draft.function, draft.body
         self._setting = Setting(self.module.target, self.function.is_kernel, Register("CC.CF", "pred", BOOL))
         self._local_top = self.body.local_bytes

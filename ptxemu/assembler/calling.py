@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from ptxemu.assembler.draft import Draft
+from ptxemu.assembler.draft import BodyDraft
 from ptxemu.assembler.matching import candidates
 from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared, whole_group
 from ptxemu.assembler.symbols import Body, FunctionSymbol, LabelSymbol, Prototype, RegisterGroup, Symbol, VariableSymbol
@@ -28,7 +28,7 @@ _MOVED_AS = {"f16": "b16", "f16x2": "b32"}  # `ld` and `st` lack these types.
 _DEVICE_RUNTIME = re.compile(r"(__)?cuda[A-Z]")
 
 
-def call(draft: Draft, node: nodes.Instruction) -> None:
+def call(draft: BodyDraft, node: nodes.Instruction) -> None:
     """`call (results), target, (arguments), prototype`, where all but the target may be missing."""
     written, at = list(node.operands), node.at
     results = _list(draft, written.pop(0)) if written and isinstance(written[0], nodes.Parentheses) else ()
@@ -58,20 +58,20 @@ def call(draft: Draft, node: nodes.Instruction) -> None:
         draft.place(after)
 
 
-def prologue(draft: Draft, formals: Mapping[VariableSymbol, Symbol], at: Position) -> None:
+def prologue(draft: BodyDraft, formals: Mapping[VariableSymbol, Symbol], at: Position) -> None:
     for formal in draft.function.prototype.parameters:
         if registers := _as_operand(formals.get(formal), at):
             _move(draft, registers, formal, frame_base, to_stack=False)
 
 
-def epilogue(draft: Draft, formals: Mapping[VariableSymbol, Symbol], at: Position) -> None:
+def epilogue(draft: BodyDraft, formals: Mapping[VariableSymbol, Symbol], at: Position) -> None:
     for formal in draft.function.prototype.results:
         if registers := _as_operand(formals.get(formal), at):
             _move(draft, registers, formal, frame_base, to_stack=True)
     draft.add("<return>", [], at)
 
 
-def supply(draft: Draft) -> Body:
+def supply(draft: BodyDraft) -> Body:
     """The body of a function that the module only declares: the ISA's `<name>` if there is one, else a fault."""
     function, at = draft.function, draft.function.at
     draft.body.supplied = True
@@ -93,12 +93,12 @@ def supply(draft: Draft) -> Body:
     return draft.body
 
 
-def _list(draft: Draft, node: nodes.Operand) -> Sequence[Resolved]:
+def _list(draft: BodyDraft, node: nodes.Operand) -> Sequence[Resolved]:
     resolved = resolve(node, draft.scope)
     return resolved.items if isinstance(resolved, Group) and resolved.shape == "()" else (resolved,)
 
 
-def _prototype(draft: Draft, target: Resolved, rest: Sequence[nodes.Operand], at: Position) -> Prototype:
+def _prototype(draft: BodyDraft, target: Resolved, rest: Sequence[nodes.Operand], at: Position) -> Prototype:
     scope = draft.scope
     if isinstance(target, Term) and isinstance(function := target.symbol, FunctionSymbol) and not rest:
         if function.is_kernel:
@@ -129,7 +129,7 @@ def _as_operand(symbol: Symbol | None, at: Position) -> Resolved | None:
 
 
 def _move(
-    draft: Draft,
+    draft: BodyDraft,
     operand: Resolved,
     formal: VariableSymbol,
     base: Callable[[Warp], Lanes],

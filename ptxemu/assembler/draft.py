@@ -13,7 +13,7 @@ from ptxemu.model.program import Instruction, Register, SourceLine
 from ptxemu.syntax import nodes
 
 
-class Draft:
+class BodyDraft:
     """`scope` is that of the innermost open block, and `origin` what the last `.loc` said."""
 
     def __init__(self, module: Declarations, function: FunctionSymbol) -> None:

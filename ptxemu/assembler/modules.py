@@ -6,7 +6,7 @@ from ptxemu.assembler import calling, variables
 from ptxemu.assembler.assembly import Assembly
 from ptxemu.assembler.bodies import assemble_body
 from ptxemu.assembler.declarations import Declarations, Reporting, TooManyErrors
-from ptxemu.assembler.draft import Draft
+from ptxemu.assembler.draft import BodyDraft
 from ptxemu.assembler.symbols import FunctionSymbol, Opaque, Scope
 from ptxemu.assembler.targets import read_target
 from ptxemu.base.errors import AssemblyError, UnsupportedError, located
@@ -53,7 +53,7 @@ def _assemble(source: Source, tree: nodes.Module, reporting: Reporting) -> Assem
     for function in module.functions:
         if not function.body and not function.is_kernel:
             with reporting:
-                function.body = calling.supply(Draft(module, function))
+                function.body = calling.supply(BodyDraft(module, function))
     return Assembly(source, target, tuple(module.functions), tuple(module.variables), unsupported)
 
 
@@ -68,7 +68,7 @@ def _define(module: Declarations, node: nodes.FunctionDeclaration) -> Unsupporte
         module.scope.names.setdefault(node.name, Opaque(None))
         raise
     if node.body:
-        function.body = assemble_body(Draft(module, function), node.body)
+        function.body = assemble_body(BodyDraft(module, function), node.body)
     return None
 
 
