@@ -9,6 +9,7 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parents[1] / "ptxemu"
 _BITWISE = ast.LShift, ast.RShift, ast.BitAnd, ast.BitOr, ast.BitXor
 _EMITTED = {"Value", "Lanes", "Warp", "WatchedWarp", "Variable", "when", "where", "routine", "call_python", "constant"}
+_WATCHERS = ("observers",), ("debugger",), ("engine",)
 # These are only ever written as `nodes.Name`.
 _QUALIFIED = _PACKAGE / "syntax" / "nodes.py"
 
@@ -48,6 +49,16 @@ def trespasses(folders: tuple[str, ...], tree: ast.Module) -> Iterator[tuple[int
                 yield node.lineno, f"`{name}` is for Python that runs during a launch, which belongs in `runtime`"
 
 
+def spellings_read(tree: ast.Module) -> Iterator[ast.Attribute]:
+    """Places that read how an instruction is spelled, other than to put that in a message."""
+    printed = {node.value for node in ast.walk(tree) if isinstance(node, ast.FormattedValue)}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute) and node not in printed:
+            is_name = node.attr == "name" and ast.unparse(node.value).split(".")[-1] == "form"
+            if is_name or node.attr in ("opcode", "modifiers"):
+                yield node
+
+
 def problems() -> Iterator[str]:
     homes = defaultdict(list)
     for path in sorted(_PACKAGE.rglob("*.py")):
@@ -55,6 +66,9 @@ def problems() -> Iterator[str]:
         folders = path.relative_to(_PACKAGE).parent.parts
         yield from (f"{path}:{each.lineno}: put brackets around `{ast.unparse(each)}`" for each in bare_operands(text))
         yield from (f"{path}:{line}: {why}" for line, why in trespasses(folders, tree))
+        if folders[:1] in _WATCHERS:
+            for each in spellings_read(tree):
+                yield f"{path}:{each.lineno}: go by what the instruction declares, not by `{ast.unparse(each)}`"
         for node in tree.body:
             if isinstance(node, ast.ClassDef) and not node.name.startswith("_") and path != _QUALIFIED:
                 homes[node.name].append(f"{path}:{node.lineno}")

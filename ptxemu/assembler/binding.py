@@ -88,8 +88,9 @@ def _form(
     known = (*candidate.modifiers.items(), *constants)
     constants = tuple((name, value) for name, value in known if name in wanted and name != "warp")
     return Form(
-        each.opcode, candidate.words, each.meaning, constants, inputs, outputs, kinds, "warp" in wanted, each.flow
-    )
+        each.opcode, candidate.words, each.meaning, constants, inputs, outputs, kinds, "warp" in wanted, each.flow,
+        *each.conduct(candidate.modifiers),
+    )  # fmt: skip
 
 
 class _Binder:

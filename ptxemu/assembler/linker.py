@@ -18,7 +18,7 @@ from ptxemu.jit import round_up
 from ptxemu.model.flow import FlowGraph
 from ptxemu.model.program import Flow, Function, Instruction, NamedVariable, Operand, Placed, Program, Register
 from ptxemu.model.spaces import RESERVED_SHARED_BYTES, Space
-from ptxemu.model.state import HOST_CACHE_LINE, WARP_SIZE, Frame
+from ptxemu.model.state import HOST_CACHE_LINE, Frame
 
 
 class _Code(NamedTuple):
@@ -219,5 +219,5 @@ def _place_registers(registers: Sequence[Register], offset: int) -> int:
     """Widest first, which keeps each aligned. Returns where the next may start."""
     for register in sorted(registers, key=lambda register: -register.type.bits):
         register.offset = offset
-        offset += register.type.bits * WARP_SIZE // 8
+        offset += register.frame_bytes
     return round_up(offset, HOST_CACHE_LINE)

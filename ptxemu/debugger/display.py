@@ -16,6 +16,7 @@ from ptxemu.debugger.matrices import HeldMatrix, collect, fragments_of
 from ptxemu.debugger.session import Stop
 from ptxemu.debugger.triggers import Who
 from ptxemu.debugger.warps import Path, WarpView, resident_warps
+from ptxemu.model.conduct import Act
 from ptxemu.model.spaces import SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.model.state import ALL_LANES, WARP_SIZE
 from ptxemu.observers.listing import Listing
@@ -103,10 +104,10 @@ class Display:
         names = [each.register.name if each.register else str(each.number) for each in fragment.operands]
         registers = ", ".join(names if len(names) <= 8 else [names[0], "...", names[-1]])
         height, width = values.shape
-        line, opcode = fragment.instruction.at.line, fragment.instruction.form.opcode
-        yield f"{fragment.name} of the `{opcode}` on line {line}: {height} x {width}, in {{{registers}}}"
+        line, form = fragment.instruction.at.line, fragment.instruction.form
+        yield f"{fragment.name} of the `{form.opcode}` on line {line}: {height} x {width}, in {{{registers}}}"
         if (
-            opcode == "wgmma"
+            Act.ASYNC in form.acts
             and fragment.is_result
             and any("product" in what for _, what in self._focus.warp.in_flight())
         ):
@@ -119,7 +120,7 @@ class Display:
     def results(self, pc: int, frame: int, lanes: int) -> Iterator[str]:
         """What an instruction has just written. A product reads better as a matrix."""
         written, instruction = self._focus.results_of(pc, frame, lanes), self._program.instructions[pc]
-        if written and "product" in dict(instruction.form.constants):
+        if written and Act.MULTIPLIES in instruction.form.acts:
             fragment = next(each for each in fragments_of(instruction) if each.is_result)
             yield from self.matrix(fragment, collect(self._focus.warp, frame, fragment))
             return
@@ -150,8 +151,7 @@ class Display:
             rows = [self._path(path) for path in view.paths()] or ["exited"]
             for (pc, what), pieces in itertools.groupby(view.in_flight()):
                 times = f"{count} x " if (count := len(list(pieces))) > 1 else ""
-                form = self._program.instructions[pc].form
-                name = ".".join([form.opcode, *(word for word in form.modifiers if word in _ASYNCHRONOUS_WORDS)])
+                name = self._program.instructions[pc].form.shortened(_ASYNCHRONOUS_WORDS)
                 rows.append(f"in flight from line {self._line(pc)} ({name}): {times}{what}")
             return view.who == self._selected(), view.block, rows
 

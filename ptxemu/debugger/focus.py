@@ -15,6 +15,7 @@ from ptxemu.debugger.warps import Path, WarpView
 from ptxemu.isa.dtypes import dtype_of
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import BOOL
+from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Use
 from ptxemu.model.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, Space
 from ptxemu.observers.registers import RegisterTypes, element_of, lane_values
@@ -105,7 +106,7 @@ class Focus:
     def results_of(self, pc: int, frame: int, lanes: int) -> list[Held]:
         """What the instruction that `lanes` have just run wrote, if they are still in its call and did not wait."""
         instruction, state = self._execution.program.instructions[pc], self.warp.state
-        if instruction.form.opcode == "wgmma" or frame != self.frame:
+        if Act.ASYNC in instruction.form.acts or frame != self.frame:
             return []
         lanes &= sum(path.lanes for path in self.warp.paths() if path.pc != pc) & state.live
         return [

@@ -13,7 +13,9 @@ from ptxemu.debugger.warps import WarpView, register_bytes
 from ptxemu.isa.dtypes import dtype_of
 from ptxemu.isa.tensor.layouts import MOVED_MATRIX, Layout
 from ptxemu.isa.tensor.products import Product
+from ptxemu.isa.tensor.wmma import MovedMatrix
 from ptxemu.isa.types import TYPES, PtxType
+from ptxemu.model.conduct import Act
 from ptxemu.model.program import Instruction, Operand, Program, Register, Style
 from ptxemu.model.state import WARP_SIZE, Block, WarpState
 from ptxemu.observers.registers import element_of
@@ -35,16 +37,15 @@ def fragments_of(instruction: Instruction) -> list[HeldMatrix]:
     found = []
     for binding in dict.fromkeys(form.inputs + form.outputs):
         name, operands = binding.name.upper(), [instruction.operands[index] for index in binding.operands]
-        product, layout = constants.get("product"), constants.get("layout")
+        product, moved = constants.get("product"), constants.get("moved")
         if binding.style not in (Style.LIST, Style.INDEXABLE):
             continue
         if isinstance(product, Product):
             layout, type = product.fragments[name], getattr(product, f"{binding.name}type")
-        elif isinstance(layout, Layout):
-            name = next(word.upper() for word in form.modifiers if word in ("a", "b", "c", "d"))
-            type = next(TYPES[word] for word in form.modifiers if word in TYPES)
-        elif form.opcode in ("ldmatrix", "stmatrix"):
-            # Their 8 x 8 matrices go one below the other. The instruction does not say what the elements are.
+        elif isinstance(moved, MovedMatrix):
+            name, layout, type = moved
+        elif Act.CONVERGES in form.acts and form.acts & (Act.LOADS | Act.STORES):
+            # The 8 x 8 matrices of an `ldmatrix` go one below the other. It does not say what the elements are.
             name, layout, type = "M", MOVED_MATRIX.tiled([(8 * at, 0) for at in range(len(operands))]), TYPES["f16"]
         else:
             continue
@@ -63,7 +64,7 @@ def find_fragments(program: Program, pc: int, which: str | Register | None) -> l
     # A product knows more about a register than the move that loaded it does.
     for products_only in True, False:
         for instruction in map(program.instructions.__getitem__, order):
-            if products_only != ("product" in dict(instruction.form.constants)):
+            if products_only != (Act.MULTIPLIES in instruction.form.acts):
                 continue
             fragments = fragments_of(instruction)
             if isinstance(which, Register):
@@ -71,7 +72,7 @@ def find_fragments(program: Program, pc: int, which: str | Register | None) -> l
             elif which:
                 chosen = [each for each in fragments if each.name == which]
             else:
-                chosen = [each for each in fragments if each.name != "D" or instruction.form.opcode == "wgmma"]
+                chosen = [each for each in fragments if each.name != "D" or Act.ASYNC in instruction.form.acts]
             if chosen:
                 return chosen
     what = f"`{which.name}`" if isinstance(which, Register) else f"a matrix {which or ''}".strip()

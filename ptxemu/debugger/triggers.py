@@ -19,6 +19,7 @@ from ptxemu.jit import BOOL, NULL, POINTER, U8, U32, U64, Field, Host, Link, Str
 from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
 from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.machine.memory.windows import window_at
+from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Use
 from ptxemu.model.program import Flow, Form
 from ptxemu.model.spaces import Space
@@ -119,7 +120,7 @@ class _TriggerHooks(Hooks):
 
     @classmethod
     def accessed(cls, warp: WatchedWarp, access: Access) -> None:
-        if access.use is not Use.LOAD and "async" in warp.form.modifiers and warp.form.opcode != "mbarrier":
+        if access.use is not Use.LOAD and Act.ASYNC in warp.form.acts:
             return  # Nothing is written until the work lands.
         control = Control(cls.native_state(warp.launch))
         with when(control.watching, unlikely=True):
@@ -168,7 +169,9 @@ class Triggers(Observer):
 
 
 def _may_land_work(form: Form) -> bool:
-    return form.opcode in ("cp", "mbarrier") or form.flow is Flow.EXIT
+    """In memory, that is. A product lands in registers."""
+    in_memory = bool(form.acts & (Act.ASYNC | Act.TRACKS)) and Act.TENSOR_CORE not in form.acts
+    return in_memory or form.flow is Flow.EXIT
 
 
 @jit.routine

@@ -28,7 +28,7 @@ from ptxemu.model.state import (
     Transfer,
     WarpState,
 )
-from ptxemu.observers.registers import RegisterTypes, frame_bytes
+from ptxemu.observers.registers import RegisterTypes
 from ptxemu.runtime import whereabouts
 from ptxemu.runtime.allocations import host_bytes
 from ptxemu.runtime.execution import Execution
@@ -144,7 +144,7 @@ def who_is(execution: Execution, block: Shape) -> Who:
 
 
 def register_bytes(frame: int, register: Register) -> bytes:
-    return host_bytes(frame + register.offset, frame_bytes(register)).tobytes()
+    return host_bytes(frame + register.offset, register.frame_bytes).tobytes()
 
 
 def registers_named(execution: Execution, pc: int, name: str) -> list[Register]:

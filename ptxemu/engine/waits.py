@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ptxemu.engine.tables import Tables
 from ptxemu.jit import Host
+from ptxemu.model.conduct import Act
 from ptxemu.model.state import WARP_SIZE, Block, WarpState
 from ptxemu.model.traits import Trait
 from ptxemu.runtime.execution import Execution
@@ -75,8 +76,7 @@ class Waits:
 
     def _polls_mbarrier(self, pc: int) -> bool:
         """A poll that fails ends its path's turn, so lanes that wait for an mbarrier are found just after one."""
-        is_poll = Trait.POLLS in self._tables.handlers[pc].traits
-        return is_poll and self._program.instructions[pc].form.opcode == "mbarrier"
+        return Act.POLLS in self._program.instructions[pc].form.acts
 
     def _loop_culprit(self, pc: int) -> int:
         """A loop can be interrupted anywhere. The read that it polls says more, if it has one."""

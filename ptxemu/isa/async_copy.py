@@ -8,6 +8,7 @@ from ptxemu.machine.asynchronous import copies, queues
 from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.machine.memory import access
 from ptxemu.machine.warp import Warp
+from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Queue, Use
 from ptxemu.model.spaces import Address
 from ptxemu.runtime import faults
@@ -26,14 +27,14 @@ def _check(level: str, size: int, present_literal: int | None = None, ignore_lit
 
 
 @instruction(
-    _PATTERN,
-    lambda L2__cache_hint: with_policy(f"{_COPY}, ignore:pred", L2__cache_hint),
+    _PATTERN, lambda L2__cache_hint: with_policy(f"{_COPY}, ignore:pred", L2__cache_hint),
     level="ca cg", space="shared shared::cta", prefetch=PREFETCHES, check=_check, sm=80, ptx=7.5, newer=_NEWER,
+    acts=Act.COPIES | Act.ASYNC, queue=Queue.COPIES,
 )  # fmt: skip
 @instruction(
-    _PATTERN,
-    lambda L2__cache_hint: with_policy(f"{_COPY}, present:u32?", L2__cache_hint),
+    _PATTERN, lambda L2__cache_hint: with_policy(f"{_COPY}, present:u32?", L2__cache_hint),
     level="ca cg", space="shared shared::cta", prefetch=PREFETCHES, check=_check, sm=80, ptx=7.0, newer=_NEWER,
+    acts=Act.COPIES | Act.ASYNC, queue=Queue.COPIES,
 )  # fmt: skip
 def cp_async(
     warp: Warp,
@@ -52,7 +53,7 @@ def cp_async(
     copies.issue(warp, access.locate(warp, destination, size, Use.STORE, data=data), sources, size, present)
 
 
-@instruction("cp.async.commit_group", sm=80, ptx=7.0)
+@instruction("cp.async.commit_group", sm=80, ptx=7.0, acts=Act.TRACKS)
 def commit_group(warp: Warp) -> None:
     copies.commit_group(warp)
     for hook in warp.hooks:
@@ -63,14 +64,14 @@ def check_pending(pending: int) -> str | None:
     return "the count is negative" if pending < 0 else None
 
 
-@instruction("cp.async.wait_group", "#pending", check=check_pending, sm=80, ptx=7.0)
+@instruction("cp.async.wait_group", "#pending", check=check_pending, sm=80, ptx=7.0, acts=Act.TRACKS)
 def wait_group(warp: Warp, pending: int) -> None:
     copies.wait_groups(warp, queues.group_count(pending))
     for hook in warp.hooks:
         hook.groups_awaited(warp, Queue.COPIES, pending)
 
 
-@instruction("cp.async.wait_all", sm=80, ptx=7.0)
+@instruction("cp.async.wait_all", sm=80, ptx=7.0, acts=Act.TRACKS)
 def wait_all(warp: Warp) -> None:
     commit_group(warp)
     wait_group(warp, 0)

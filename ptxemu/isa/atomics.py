@@ -16,6 +16,7 @@ from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory import access
 from ptxemu.machine.memory.rows import from_rows, to_rows
 from ptxemu.machine.warp import Warp
+from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Ordering, Use
 from ptxemu.model.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, Address, Space
 from ptxemu.model.state import WARP_SIZE
@@ -142,6 +143,10 @@ def _check(op: str, type: PtxType, space: Space, scope: str | None, L2__cache_hi
     return Since(12, 1.2) if is_wide or space is Space.SHARED else None
 
 
+def _acts(op: str) -> Act:
+    return Act.UPDATES | Act.REPLACES if op == "exch" else Act.UPDATES
+
+
 _NEWER = {
     **NEWER,
     "cta gpu sys": Since(60, 5.0),
@@ -153,7 +158,9 @@ _NEWER = {
     "v2 v4 v8": Since(90, 8.1),
     "b128": Since(90, 8.3),
 }
-_COMMON: dict[str, Any] = {"scope": SCOPES, "space": f"global {SHARED}", "newer": _NEWER, "check": _check, "sm": 11}
+_COMMON: dict[str, Any] = {
+    "scope": SCOPES, "space": f"global {SHARED}", "newer": _NEWER, "check": _check, "sm": 11, "acts": _acts
+}  # fmt: skip
 _ATOM: dict[str, Any] = {**_COMMON, "semantics": "relaxed acquire release acq_rel", "sink": True, "ptx": 1.1}
 _RED: dict[str, Any] = {**_COMMON, "semantics": "relaxed release", "ptx": 1.2}
 

@@ -4,6 +4,7 @@ from ptxemu import jit
 from ptxemu.isa.declaration import instruction
 from ptxemu.jit import U32, minimum, where
 from ptxemu.machine.lanes import Lanes
+from ptxemu.model.conduct import Spread
 
 _NOT_FOUND = U32.highest
 
@@ -23,7 +24,7 @@ def clz(a: Lanes) -> Lanes:
     return jit.leading_zeros(a).to(U32)
 
 
-@instruction("brev.type", "d = a", type="b32 b64", sm=20, ptx=2.0)
+@instruction("brev.type", "d = a", type="b32 b64", sm=20, ptx=2.0, spread=Spread.PROBE)
 def brev(a: Lanes) -> Lanes:
     return jit.reverse_bits(a)
 
@@ -66,14 +67,20 @@ def _check_field(position_literal: int | None, length_literal: int | None) -> st
     )
 
 
-@instruction("bfe.type", "d = a, position:u32, length:u32", type="u32 u64 s32 s64", check=_check_field, sm=20, ptx=2.0)
+@instruction(
+    "bfe.type", "d = a, position:u32, length:u32",
+    type="u32 u64 s32 s64", check=_check_field, sm=20, ptx=2.0, spread=Spread.PROBE,
+)  # fmt: skip
 def bfe(a: Lanes, position: Lanes, length: Lanes) -> Lanes:
     position, length = _field_bounds(a, position, length)
     spare = a.type.bits - length
     return ((a >> position) << spare) >> spare
 
 
-@instruction("bfi.type", "d = field, b, position:u32, length:u32", type="b32 b64", check=_check_field, sm=20, ptx=2.0)
+@instruction(
+    "bfi.type", "d = field, b, position:u32, length:u32",
+    type="b32 b64", check=_check_field, sm=20, ptx=2.0, spread=Spread.PROBE,
+)  # fmt: skip
 def bfi(field: Lanes, b: Lanes, position: Lanes, length: Lanes) -> Lanes:
     position, length = _field_bounds(b, position, length)
     mask = _low_bits(length, b) << position
@@ -84,7 +91,9 @@ def clamp_or_wrap(amount: Lanes, mode: str) -> Lanes:
     return minimum(amount, 32) if mode == "clamp" else amount & 31
 
 
-@instruction("szext.mode.type", "d = a, width:u32", mode="clamp wrap", type="u32 s32", sm=70, ptx=7.6)
+@instruction(
+    "szext.mode.type", "d = a, width:u32", mode="clamp wrap", type="u32 s32", sm=70, ptx=7.6, spread=Spread.PROBE
+)
 def szext(a: Lanes, width: Lanes, mode: str) -> Lanes:
     spare = 32 - clamp_or_wrap(width, mode)
     return (a << spare) >> spare

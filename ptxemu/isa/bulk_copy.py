@@ -16,6 +16,7 @@ from ptxemu.machine.asynchronous import queues, transfers
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory import access
 from ptxemu.machine.warp import Warp
+from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Queue, Use
 from ptxemu.model.spaces import Address
 from ptxemu.model.tensor_maps import GRAIN
@@ -23,6 +24,7 @@ from ptxemu.model.traits import Trait
 from ptxemu.runtime import faults
 
 HOPPER: dict[str, Any] = {"sm": 90, "ptx": 8.0}
+BULK = Act.COPIES | Act.ASYNC | Act.ASYNC_PROXY
 
 _TO_PEER = "[destination:shared::cluster], [source:shared], size:u32, [barrier:shared::cluster]"
 
@@ -74,9 +76,9 @@ def _locate_source(warp: Warp, source: Address, size: Lanes) -> Lanes:
 
 @instruction(
     f"cp.async.bulk.space.global.{COMPLETE_TX}{{.multicast::cluster}}{{.L2::cache_hint}}", _load_operands,
-    space="shared::cluster shared::cta", check=_check, **HOPPER,
+    space="shared::cluster shared::cta", check=_check, **HOPPER, acts=BULK,
 )  # fmt: skip
-@instruction(f"cp.async.bulk.shared::cluster.shared::cta.{COMPLETE_TX}", _TO_PEER, check=_check, **HOPPER)
+@instruction(f"cp.async.bulk.shared::cluster.shared::cta.{COMPLETE_TX}", _TO_PEER, check=_check, acts=BULK, **HOPPER)
 def copy_to_shared(
     warp: Warp,
     destination: Address,
@@ -95,7 +97,10 @@ def copy_to_shared(
             transfer.combine = combiner(op, type)
 
 
-@instruction("cp.async.bulk.global.shared::cta.bulk_group{.L2::cache_hint}", _store_operands, check=_check, **HOPPER)
+@instruction(
+    "cp.async.bulk.global.shared::cta.bulk_group{.L2::cache_hint}", _store_operands,
+    check=_check, acts=BULK, queue=Queue.BULK_COPIES, **HOPPER,
+)  # fmt: skip
 def copy_to_global(
     warp: Warp, destination: Address, source: Address, size: Lanes, op: str | None = None, type: PtxType | None = None
 ) -> None:
@@ -113,33 +118,33 @@ def copy_to_global(
 for _ops, _types in SHARED_REDUCTIONS.items():
     instruction(
         f"cp.reduce.async.bulk.shared::cluster.shared::cta.{COMPLETE_TX}.op.type", _TO_PEER,
-        op=_ops, type=_types, check=_check, **HOPPER,
+        op=_ops, type=_types, check=_check, **HOPPER, acts=BULK,
     )(copy_to_shared)  # fmt: skip
 
 for _ops, _types in GLOBAL_REDUCTIONS.items():
     instruction(
         "cp.reduce.async.bulk.global.shared::cta.bulk_group{.L2::cache_hint}.op{.noftz}.type", _store_operands,
-        op=_ops, type=_types, check=_check_reduction, **HOPPER,
+        op=_ops, type=_types, check=_check_reduction, **HOPPER, acts=BULK, queue=Queue.BULK_COPIES,
     )(copy_to_global)  # fmt: skip
 
 
 @instruction(
     "cp.async.bulk.prefetch.L2.global{.L2::cache_hint}",
     lambda L2__cache_hint: with_policy("[source:global], size:u32", L2__cache_hint),
-    check=_check, **HOPPER,
+    check=_check, **HOPPER, acts=Act.ASYNC,
 )  # fmt: skip
 def prefetch() -> None:
     """There is no cache to warm."""
 
 
-@instruction("cp.async.bulk.commit_group", **HOPPER)
+@instruction("cp.async.bulk.commit_group", acts=Act.TRACKS, **HOPPER)
 def commit_group(warp: Warp) -> None:
     transfers.commit_group(warp)
     for hook in warp.hooks:
         hook.group_committed(warp, Queue.BULK_COPIES)
 
 
-@instruction("cp.async.bulk.wait_group{.read}", "#pending", check=check_pending, **HOPPER)
+@instruction("cp.async.bulk.wait_group{.read}", "#pending", check=check_pending, acts=Act.TRACKS, **HOPPER)
 def wait_group(warp: Warp, pending: int, read: bool) -> None:
     wait = transfers.wait_groups_read if read else transfers.wait_groups
     wait(warp.state, warp.mask, queues.group_count(pending))

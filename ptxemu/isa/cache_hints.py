@@ -6,6 +6,7 @@ from ptxemu import jit
 from ptxemu.isa.declaration import instruction
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.warp import Warp
+from ptxemu.model.conduct import Act
 from ptxemu.model.spaces import Address
 from ptxemu.runtime import faults
 
@@ -14,10 +15,12 @@ _PRIMARY = "L2::evict_last L2::evict_normal L2::evict_first L2::evict_unchanged"
 _SECONDARY = "L2::evict_first L2::evict_unchanged"
 
 
-@instruction("prefetch{.space}.L1|L2", "[a]", space="global local", sm=20, ptx=2.0)
-@instruction("prefetch{.space}.L2::evict_last|L2::evict_normal", "[a]", space="global", sm=80, ptx=7.4)
-@instruction("prefetch{.space}.tensormap", "[a]", space="const param", sm=90, ptx=8.0)
-@instruction("prefetchu.L1", "[a]", sm=20, ptx=2.0)
+@instruction("prefetch{.space}.L1|L2", "[a]", space="global local", sm=20, ptx=2.0, acts=Act.NOTHING)
+@instruction(
+    "prefetch{.space}.L2::evict_last|L2::evict_normal", "[a]", space="global", sm=80, ptx=7.4, acts=Act.NOTHING
+)
+@instruction("prefetch{.space}.tensormap", "[a]", space="const param", sm=90, ptx=8.0, acts=Act.NOTHING)
+@instruction("prefetchu.L1", "[a]", sm=20, ptx=2.0, acts=Act.NOTHING)
 def prefetch() -> None:
     """Nothing is read."""
 
@@ -26,8 +29,11 @@ def _check_line(size: int) -> str | None:
     return None if size == _LINE_BYTES else f"the size must be {_LINE_BYTES}"
 
 
-@instruction("applypriority{.space}.L2::evict_normal", "[a], #size", space="global", check=_check_line, sm=80, ptx=7.4)
-@instruction("discard{.space}.L2", "[a], #size", space="global", check=_check_line, sm=80, ptx=7.4)
+@instruction(
+    "applypriority{.space}.L2::evict_normal", "[a], #size",
+    space="global", check=_check_line, sm=80, ptx=7.4, acts=Act.NOTHING,
+)  # fmt: skip
+@instruction("discard{.space}.L2", "[a], #size", space="global", check=_check_line, sm=80, ptx=7.4, acts=Act.NOTHING)
 def advise_on_line(warp: Warp, a: Address) -> None:
     """A discarded line may read as anything, and so as what it held."""
     warp.fault_if(a.value % _LINE_BYTES != 0, faults.misaligned_line, a.value, _LINE_BYTES)
@@ -50,9 +56,8 @@ def _check_range(size_literal: int | None, total_literal: int | None) -> str | N
     primary=_PRIMARY, secondary=_SECONDARY, check=_check_fraction, sm=80, ptx=7.4,
 )  # fmt: skip
 @instruction(
-    "createpolicy.range{.space}.primary{.secondary}.b64",
-    "policy = [a], size:u32, total:u32",
-    space="global", primary=_PRIMARY, secondary=_SECONDARY, check=_check_range, sm=80, ptx=7.4,
+    "createpolicy.range{.space}.primary{.secondary}.b64", "policy = [a], size:u32, total:u32",
+    space="global", primary=_PRIMARY, secondary=_SECONDARY, check=_check_range, sm=80, ptx=7.4, acts=Act.NOTHING,
 )  # fmt: skip
 @instruction("createpolicy.cvt.L2.b64", "policy = property", sm=80, ptx=7.4)
 def createpolicy() -> Lanes:

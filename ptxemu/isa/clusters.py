@@ -17,6 +17,7 @@ from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.machine.memory import access
 from ptxemu.machine.memory.rows import to_rows
 from ptxemu.machine.warp import Warp
+from ptxemu.model.conduct import Act, Formula
 from ptxemu.model.memory_model import Ordering, Use
 from ptxemu.model.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
 from ptxemu.model.state import Transfer
@@ -31,7 +32,7 @@ def _window_base(space: Space) -> int:
     return WINDOW_BASES[Space.CLUSTER] if space is Space.GENERIC else 0
 
 
-@instruction("mapa{.space}.type", "d = a, rank:u32", **_ADDRESSES)
+@instruction("mapa{.space}.type", "d = a, rank:u32", formula=Formula.CONVERSION, **_ADDRESSES)
 def mapa(a: Lanes, rank: Lanes, space: Space) -> Lanes:
     return clusters.in_block(a, rank) + _window_base(space)
 
@@ -41,12 +42,17 @@ def getctarank(a: Lanes, space: Space) -> Lanes:
     return (a - _window_base(space)).to(U32) >> RANK_SHIFT
 
 
-_BARRIER: dict[str, Any] = {"sm": 90, "ptx": 7.8, "newer": {"release relaxed acquire": Since(90, 8.0)}}
+_BARRIER: dict[str, Any] = {
+    "sm": 90,
+    "ptx": 7.8,
+    "newer": {"release relaxed acquire": Since(90, 8.0)},
+    "acts": lambda aligned: Act.MEETS | Act.ALIGNED if aligned else Act.MEETS,
+}
 
 
 @instruction("barrier.cluster.arrive{.semantics}{.aligned}", semantics="release relaxed", **_BARRIER)
-def arrive(warp: Warp) -> None:
-    clusters.arrive(warp)
+def arrive(warp: Warp, semantics: str | None) -> None:
+    clusters.arrive(warp, Ordering(semantics or "release", "cluster"))
 
 
 @instruction("barrier.cluster.wait{.acquire}{.aligned}", **_BARRIER)
@@ -114,8 +120,8 @@ def _check_store(type: PtxType, vec: int, space: Space, words: tuple[str, ...]) 
 
 @instruction(
     f"st.async{{.weak|cluster}}{{.space}}.{COMPLETE_TX}{{.vec}}.type", "[a], {b*vec}, [barrier]",
-    space="shared::cluster shared::cta", vec="v2 v4", type="b32 b64 u32 u64 s32 s64 f32 f64",
-    check=_check_store, sm=90, ptx=8.1,
+    space="shared::cluster shared::cta", vec="v2 v4", type="b32 b64 u32 u64 s32 s64 f32 f64", check=_check_store, sm=90,
+    ptx=8.1, acts=Act.ASYNC,
 )  # fmt: skip
 def st_async(warp: Warp, a: Address, b: list[Lanes], barrier: Address, type: PtxType, op: str | None = None) -> None:
     size = type.size * len(b)
@@ -134,7 +140,7 @@ def red_async(warp: Warp, a: Address, b: Lanes, barrier: Address, type: PtxType,
 for _ops, _types in (SHARED_REDUCTIONS | {"add": "u32 s32 u64 s64"}).items():
     instruction(
         f"red.async.relaxed.cluster{{.space}}.{COMPLETE_TX}.op.type", "[a], b, [barrier]",
-        space="shared::cluster", op=_ops, type=_types, sm=90, ptx=8.1,
+        space="shared::cluster", op=_ops, type=_types, sm=90, ptx=8.1, acts=Act.ASYNC,
     )(red_async)  # fmt: skip
 
 unsupported("st.async.release", "`st.async` to global memory")

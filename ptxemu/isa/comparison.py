@@ -9,6 +9,7 @@ from ptxemu.isa.types import BITS, FLOATS, INTEGERS, PtxType
 from ptxemu.jit import constant, is_nan, where
 from ptxemu.machine.floats.formats import flush, format_named
 from ptxemu.machine.lanes import Lanes
+from ptxemu.model.conduct import Formula
 
 _RELATIONS = {
     "eq": operator.eq, "ne": lambda a, b: (a < b) | (a > b) if a.type.is_float else a != b,
@@ -131,7 +132,7 @@ for _results, _compared, _version in (
     )(set_value)
 
 
-@instruction("selp.type", "d = a, b, c:pred", type=_PLAIN, newer=_NEWER)
+@instruction("selp.type", "d = a, b, c:pred", type=_PLAIN, newer=_NEWER, formula=Formula.CHOICE)
 def selp(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return where(c, a, b)
 

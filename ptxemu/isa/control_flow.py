@@ -8,6 +8,7 @@ from ptxemu.machine.handlers import Indexable
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory import access
 from ptxemu.machine.warp import Warp
+from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Use
 from ptxemu.model.program import Flow
 from ptxemu.model.spaces import Address
@@ -41,7 +42,7 @@ def call(warp: Warp, target: Lanes) -> None:
     calls.call(warp, target)
 
 
-@instruction("<pass>", "[destination:local], [source:local], size:u32")
+@instruction("<pass>", "[destination:local], [source:local], size:u32", acts=Act.COPIES | Act.PASSES)
 def pass_parameter(warp: Warp, destination: Address, source: Address, size: Lanes) -> None:
     sources = jit.Array.of(access.locate(warp, source, size, Use.LOAD, alignment=1))
     destinations = jit.Array.of(access.locate(warp, destination, size, Use.STORE, alignment=1))

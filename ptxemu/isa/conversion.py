@@ -1,5 +1,7 @@
 """Conversion between types."""
 
+import functools
+
 from ptxemu import jit
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.floating import ROUNDINGS
@@ -22,12 +24,15 @@ from ptxemu.machine.floats.formats import (
 )
 from ptxemu.machine.floats.rounding import Rounding, from_integer, limit_to_finite, narrow, round_off
 from ptxemu.machine.lanes import Lanes
+from ptxemu.model.conduct import Formula, Spread
 
 _WHOLE = f"u8 s8 {INTEGERS}"
 _REAL = "f16 bf16 f32 f64"
 _BYTE_PAIRS = "e4m3x2 e5m2x2"
 _TO_INTEGRAL = {"rni": jit.round_to_even, "rzi": jit.truncate, "rmi": jit.floor, "rpi": jit.ceiling}
 _NEWER = {"relu bf16 bf16x2 f16x2": Since(80, 7.0), "satfinite": Since(70, 8.1)}
+
+_conversion = functools.partial(instruction, formula=Formula.CONVERSION)
 
 
 def _operands(dtype: PtxType, atype: PtxType) -> str:
@@ -65,14 +70,22 @@ def _check_rounding(dtype: PtxType, atype: PtxType, rnd: str | None, ftz: bool, 
     return _check_floats(dtype, atype, ftz, sat)
 
 
-@instruction("cvt{.sat}.dtype.atype", _operands, dtype=_WHOLE, atype=_WHOLE, check=_check_range, names=True)
+@_conversion(
+    "cvt{.sat}.dtype.atype",
+    _operands,
+    dtype=_WHOLE,
+    atype=_WHOLE,
+    check=_check_range,
+    names=True,
+    spread=lambda sat: Spread.SMEAR if sat else Spread.PROBE,
+)
 def integer_to_integer(a: Lanes, dtype: PtxType, sat: bool) -> Lanes:
     if sat:
         a = jit.clamp(a, max(dtype.lanes.lowest, a.type.lowest), min(dtype.lanes.highest, a.type.highest))
     return a.to(dtype.lanes)
 
 
-@instruction(
+@_conversion(
     "cvt.rnd{.ftz}{.sat}.dtype.atype", _operands, rnd=list(_TO_INTEGRAL), dtype=_WHOLE, atype=_REAL, check=_check_floats
 )
 def float_to_integer(a: Lanes, dtype: PtxType, atype: PtxType, rnd: str, ftz: bool) -> Lanes:
@@ -82,14 +95,14 @@ def float_to_integer(a: Lanes, dtype: PtxType, atype: PtxType, rnd: str, ftz: bo
     return where(jit.is_nan(value), 1 << (dtype.bits - 1), whole) if 64 in (dtype.bits, atype.bits) else whole
 
 
-@instruction(
+@_conversion(
     "cvt.rnd{.ftz}{.sat}.dtype.atype", _operands, rnd=ROUNDINGS, dtype=_REAL, atype=_WHOLE, check=_check_floats
 )
 def integer_to_float(a: Lanes, dtype: PtxType, rnd: str, sat: bool) -> Lanes:
     return from_integer(jit.clamp(a, 0, 1) if sat else a, format_named(dtype.name), Rounding.of(rnd))
 
 
-@instruction(
+@_conversion(
     "cvt{.rnd}{.ftz}{.sat}.dtype.atype",
     _operands,
     rnd=[*ROUNDINGS.split(), *_TO_INTEGRAL],
@@ -129,33 +142,33 @@ def _converted_nan(nan: Lanes, source: Format, target: Format) -> Lanes:
     return (sign | payload | target.exponent_mask | target.quiet_bit).to(jit.unsigned(target.bits)).view(target.type)
 
 
-@instruction(
+@_conversion(
     "cvt.rnd.relu{.satfinite}.dtype.atype", _operands, rnd="rn rz", dtype="f16 bf16", atype="f32", newer=_NEWER
 )
-@instruction("cvt.rnd.satfinite.dtype.atype", _operands, rnd="rn rz", dtype="f16 bf16", atype="f32", newer=_NEWER)
+@_conversion("cvt.rnd.satfinite.dtype.atype", _operands, rnd="rn rz", dtype="f16 bf16", atype="f32", newer=_NEWER)
 def narrow_clamped(a: Lanes, dtype: PtxType, rnd: str, satfinite: bool, relu: bool = False) -> Lanes:
     format = format_named(dtype.name)
     a = rectify(a) if relu else a
     return narrow(limit_to_finite(a, format) if satfinite else a, format, Rounding.of(rnd))
 
 
-@instruction("cvt.rnd{.relu}{.satfinite}.dtype.f32", "d:dtype+ = a, b", rnd="rn rz", dtype="f16x2", newer=_NEWER)
-@instruction("cvt.rnd{.relu}{.satfinite}.dtype.f32", "d:dtype = a, b", rnd="rn rz", dtype="bf16x2", newer=_NEWER)
-@instruction("cvt.rnd{.relu}.satfinite.dtype.f32", "d:dtype = a, b", rnd="rn", dtype=_BYTE_PAIRS, sm=89, ptx=7.8)
+@_conversion("cvt.rnd{.relu}{.satfinite}.dtype.f32", "d:dtype+ = a, b", rnd="rn rz", dtype="f16x2", newer=_NEWER)
+@_conversion("cvt.rnd{.relu}{.satfinite}.dtype.f32", "d:dtype = a, b", rnd="rn rz", dtype="bf16x2", newer=_NEWER)
+@_conversion("cvt.rnd{.relu}.satfinite.dtype.f32", "d:dtype = a, b", rnd="rn", dtype=_BYTE_PAIRS, sm=89, ptx=7.8)
 def narrow_two(a: Lanes, b: Lanes, dtype: PtxType, rnd: str, satfinite: bool, relu: bool) -> Lanes:
     """The first operand goes in the upper half."""
     high, low = (narrow_clamped(each, dtype, rnd, satfinite, relu).to(dtype.lanes) for each in (a, b))
     return (high << (dtype.bits // 2)) | low
 
 
-@instruction("cvt.rn{.relu}.satfinite.dtype.type", "d:dtype = a", dtype=_BYTE_PAIRS, type="f16x2", sm=89, ptx=7.8)
-@instruction("cvt.rn{.relu}.dtype.type", "d:dtype = a", dtype="f16x2", type=_BYTE_PAIRS, sm=89, ptx=7.8)
+@_conversion("cvt.rn{.relu}.satfinite.dtype.type", "d:dtype = a", dtype=_BYTE_PAIRS, type="f16x2", sm=89, ptx=7.8)
+@_conversion("cvt.rn{.relu}.dtype.type", "d:dtype = a", dtype="f16x2", type=_BYTE_PAIRS, sm=89, ptx=7.8)
 def pair_to_pair(a: Lanes, dtype: PtxType, type: PtxType, relu: bool, satfinite: bool = False) -> Lanes:
     source = format_named(type.name)
     return narrow_clamped(widen(a.view(source.type), source), dtype, "rn", satfinite, relu).view(dtype.lanes)
 
 
-@instruction("cvt.rnd{.relu}.dtype.f32", "d:dtype = a", rnd="rn rz", dtype="tf32", sm=90, ptx=7.8)
+@_conversion("cvt.rnd{.relu}.dtype.f32", "d:dtype = a", rnd="rn rz", dtype="tf32", sm=90, ptx=7.8)
 def to_tf32(a: Lanes, rnd: str, relu: bool) -> Lanes:
     """A tf32 is an f32 whose low 13 bits are zero."""
     bits = (rectify(a) if relu else a).unsigned
@@ -163,7 +176,7 @@ def to_tf32(a: Lanes, rnd: str, relu: bool) -> Lanes:
     return where(jit.is_nan(a), SINGLE.nan_bits >> TF32_DROPPED_BITS, kept) << TF32_DROPPED_BITS
 
 
-@instruction("cvt.rna{.satfinite}.dtype.f32", "d:dtype = a", dtype="tf32", sm=80, ptx=7.0, newer=_NEWER)
+@_conversion("cvt.rna{.satfinite}.dtype.f32", "d:dtype = a", dtype="tf32", sm=80, ptx=7.0, newer=_NEWER)
 def to_tf32_ties_away(a: Lanes, satfinite: bool) -> Lanes:
     """ptxas does this in integer steps that treat NaN like infinity, so a NaN can come out as a number."""
 
@@ -175,8 +188,8 @@ def to_tf32_ties_away(a: Lanes, satfinite: bool) -> Lanes:
     return where(is_finite(bits), bits, bits - ulp) if satfinite else bits
 
 
-@instruction("cvt.pack.sat.dtype.s32", "d:u32 = a, b", dtype="u16 s16", sm=72, ptx=6.5)
-@instruction(
+@_conversion("cvt.pack.sat.dtype.s32", "d:u32 = a, b", dtype="u16 s16", sm=72, ptx=6.5)
+@_conversion(
     "cvt.pack.sat.dtype.s32.ctype",
     "d:u32 = a, b, c:ctype",
     dtype="u8 s8 u4 s4 u2 s2",

@@ -20,16 +20,22 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from ptxemu.isa.signature import Slot, parse_signature
-from ptxemu.isa.types import TYPES
+from ptxemu.isa.types import TYPES, PtxType
+from ptxemu.model.conduct import Act, Fence, Formula, Spread
+from ptxemu.model.memory_model import Queue
 from ptxemu.model.program import Flow, parameter_names
 from ptxemu.model.spaces import Space
 
 Meaning = TypeVar("Meaning", bound=Callable[..., Any])
+_Fact = TypeVar("_Fact")
+_Stated: TypeAlias = _Fact | Callable[..., _Fact]
+"""A fact, or a function of the modifiers that gives it."""
 
 _MODIFIER = re.compile(r"(\{?)\.([\w:|]+)\}?")
+_BIT_FOR_BIT = Formula.MOVE, Formula.MASK, Formula.LOGIC, Formula.CHOICE
 
 
 class Since(NamedTuple):
@@ -83,6 +89,11 @@ class Declaration:
     takes_names: bool
     takes_sink: bool
     derived: Mapping[str, Callable[..., Hashable]]
+    acts: _Stated[Act] | None
+    queue: Queue | None
+    fence: _Stated[Fence] | None
+    formula: Formula
+    spread: _Stated[Spread] | None
 
     @property
     def opcode(self) -> str:
@@ -122,6 +133,18 @@ class Declaration:
         text = self.operands if isinstance(self.operands, str) else call_by_name(self.operands, modifiers)
         return parse_signature(text, modifiers)
 
+    def conduct(self, modifiers: Mapping[str, Any]) -> tuple[Act, Queue | None, Fence | None, Formula, Spread]:
+        """What a `Form` with these modifiers tells its observers."""
+
+        def stated(fact: Any) -> Any:
+            return call_by_name(fact, modifiers) if callable(fact) else fact
+
+        acts, fence, spread = stated(self.acts), stated(self.fence), stated(self.spread)
+        if spread is None:
+            has_pairs = any(isinstance(each, PtxType) and each.name.endswith("x2") for each in modifiers.values())
+            spread = Spread.PROBE if has_pairs or self.formula in _BIT_FOR_BIT else Spread.SMEAR
+        return acts or Act.NOTHING, self.queue, fence, self.formula, spread
+
 
 class Unsupported(NamedTuple):
     """Valid PTX that ptxemu does not run: an opcode, with at least these modifiers, on a target from `sm` on.
@@ -153,6 +176,11 @@ def instruction(
     names: bool = False,
     sink: bool = False,
     derived: Mapping[str, Callable[..., Hashable]] | None = None,
+    acts: _Stated[Act] | None = None,
+    queue: Queue | None = None,
+    fence: _Stated[Fence] | None = None,
+    formula: Formula = Formula.OTHER,
+    spread: _Stated[Spread] | None = None,
     **choices: str | Sequence[str],
 ) -> Callable[[Meaning], Meaning]:
     """Declare an instruction. Several declarations may share one function; the lowest that fits the operands wins.
@@ -165,14 +193,19 @@ def instruction(
     With `names`, a source may be a special register or the address of a variable.
     With `sink`, the result may be `_`.
     `derived` gives functions of the modifiers, whose results can then be taken by name as modifiers are.
+
+    The rest is all that observers know of it, in the words of `model/conduct.py`. `acts` must be given if there is an
+    address operand. `queue` is where its asynchronous work waits to be committed. `spread` is by default `PROBE` for
+    moves, logic and packed pairs, and otherwise `SMEAR`. `acts`, `fence` and `spread` may be functions of modifiers.
     """
 
     def declare(meaning: Meaning) -> Meaning:
         dated = {word: since for words, since in (newer or {}).items() for word in words.split()}
         since = Since(sm, ptx)
         declaration = Declaration(
-            pattern, operands, choices, meaning, since, dated, removed, check, flow, names, sink, derived or {}
-        )
+            pattern, operands, choices, meaning, since, dated, removed, check, flow, names, sink, derived or {},
+            acts, queue, fence, formula, spread,
+        )  # fmt: skip
         DECLARATIONS[declaration.opcode].append(declaration)
         return meaning
 

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ptxemu.isa.declaration import Since, instruction
-from ptxemu.isa.integer import mul, saturated
+from ptxemu.isa.integer import mul, saturated, spread_of_product
 from ptxemu.jit import S64
 from ptxemu.machine.lanes import Lanes
+from ptxemu.model.conduct import Formula
 
 _WIDE = {"u64 s64": Since(20, 4.3)}
 _WORDS: dict[str, Any] = {"type": "u32 s32 u64 s64", "newer": _WIDE}
@@ -33,7 +34,7 @@ def _add(a: Lanes, b: Lanes, carry: Lanes | bool, cc: bool, sat: bool = False) -
     return (total, (total.unsigned < a.unsigned) | ((total == a) & carry)) if cc else total
 
 
-@instruction("add.cc.type", "d, %carry = a, b", ptx=1.2, **_WORDS)
+@instruction("add.cc.type", "d, %carry = a, b", ptx=1.2, formula=Formula.SUM, **_WORDS)
 @instruction("addc{.cc}.type", _chained("a, b"), ptx=1.2, **_WORDS)
 @instruction("addc.type", "d = a, b, %carry", type=_HALF_WORDS, ptx=1.2)
 @instruction("addc.sat.s32", "d = a, b, %carry", ptx=1.2)
@@ -41,7 +42,7 @@ def add_with_carry(a: Lanes, b: Lanes, carry: Lanes | bool = False, cc: bool = F
     return _add(a, b, carry, cc, sat)
 
 
-@instruction("sub.cc.type", "d, %carry = a, b", ptx=1.2, **_WORDS)
+@instruction("sub.cc.type", "d, %carry = a, b", ptx=1.2, formula=Formula.DIFFERENCE, **_WORDS)
 @instruction("subc{.cc}.type", _chained("a, b"), ptx=1.2, **_WORDS)
 @instruction("subc.type", "d = a, b, %carry", type=_HALF_WORDS, ptx=1.2)
 @instruction("subc.sat.s32", "d = a, b, %carry", ptx=1.2)
@@ -49,7 +50,10 @@ def subtract_with_borrow(a: Lanes, b: Lanes, carry: Lanes | bool = True, cc: boo
     return _add(a, ~b, carry, cc, sat)
 
 
-@instruction("mad.part.cc.type", "d, %carry = a, b, c", part="lo hi", sm=20, ptx=3.0, **_WORDS)
+@instruction(
+    "mad.part.cc.type", "d, %carry = a, b, c",
+    part="lo hi", sm=20, ptx=3.0, formula=Formula.MULTIPLY_ADD, spread=spread_of_product, **_WORDS,
+)  # fmt: skip
 @instruction("madc.part{.cc}.type", _chained("a, b, c"), part="lo hi", sm=20, ptx=3.0, **_WORDS)
 @instruction("madc.part.type", "d = a, b, c, %carry", part="lo", type=_HALF_WORDS, sm=20, ptx=3.0)
 @instruction("madc.part.sat.s32", "d = a, b, c, %carry", part="hi", sm=20, ptx=3.0)

@@ -10,6 +10,7 @@ from ptxemu.machine.floats import arithmetic
 from ptxemu.machine.floats.formats import flush, format_of, saturate, with_hardware_nan
 from ptxemu.machine.floats.rounding import Rounding
 from ptxemu.machine.lanes import Lanes
+from ptxemu.model.conduct import Formula
 
 ROUNDINGS = "rn rz rm rp"
 NEWER_EXTREMES = {"NaN": Since(80, 7.0), "xorsign": Since(86, 7.2)}
@@ -18,15 +19,15 @@ _DIRECTED = {"rm rp": Since(20)}
 _DIRECTED_DOUBLE = {"rz rm rp": Since(20, 2.0)}
 
 
-@instruction("add{.rnd}{.ftz}{.sat}.f32", "d = a, b", rnd=ROUNDINGS, newer=_DIRECTED)
-@instruction("add{.rnd}.f64", "d = a, b", rnd=ROUNDINGS, sm=13)
+@instruction("add{.rnd}{.ftz}{.sat}.f32", "d = a, b", rnd=ROUNDINGS, newer=_DIRECTED, formula=Formula.SUM)
+@instruction("add{.rnd}.f64", "d = a, b", rnd=ROUNDINGS, sm=13, formula=Formula.SUM)
 def add(a: Lanes, b: Lanes, rnd: str | None, ftz: bool = False, sat: bool = False) -> Lanes:
     total = arithmetic.add(a, b, Rounding.of(rnd), ftz)
     return saturate(total) if sat else total
 
 
-@instruction("sub{.rnd}{.ftz}{.sat}.f32", "d = a, b", rnd=ROUNDINGS, newer=_DIRECTED)
-@instruction("sub{.rnd}.f64", "d = a, b", rnd=ROUNDINGS, sm=13)
+@instruction("sub{.rnd}{.ftz}{.sat}.f32", "d = a, b", rnd=ROUNDINGS, newer=_DIRECTED, formula=Formula.DIFFERENCE)
+@instruction("sub{.rnd}.f64", "d = a, b", rnd=ROUNDINGS, sm=13, formula=Formula.DIFFERENCE)
 def sub(a: Lanes, b: Lanes, rnd: str | None, ftz: bool = False, sat: bool = False) -> Lanes:
     difference = arithmetic.add(a, b, Rounding.of(rnd), ftz, subtract=True)
     return saturate(difference) if sat else difference
@@ -41,9 +42,9 @@ def mul(a: Lanes, b: Lanes, rnd: str | None, ftz: bool = False, sat: bool = Fals
 
 @instruction("fma.rnd{.ftz}{.sat}.f32", "d = a, b, c", rnd=ROUNDINGS, sm=20, ptx=2.0)
 @instruction("fma.rnd.f64", "d = a, b, c", rnd=ROUNDINGS, sm=13, ptx=1.4)
-@instruction("mad.rnd{.ftz}{.sat}.f32", "d = a, b, c", rnd=ROUNDINGS, sm=20)
-@instruction("mad.rnd.f64", "d = a, b, c", rnd=ROUNDINGS, sm=13)
-@instruction("mad{.ftz}{.sat}.f32", "d = a, b, c", removed=Since(20, 3.2))
+@instruction("mad.rnd{.ftz}{.sat}.f32", "d = a, b, c", rnd=ROUNDINGS, sm=20, formula=Formula.MULTIPLY_ADD)
+@instruction("mad.rnd.f64", "d = a, b, c", rnd=ROUNDINGS, sm=13, formula=Formula.MULTIPLY_ADD)
+@instruction("mad{.ftz}{.sat}.f32", "d = a, b, c", removed=Since(20, 3.2), formula=Formula.MULTIPLY_ADD)
 def fma(a: Lanes, b: Lanes, c: Lanes, rnd: str = "rn", ftz: bool = False, sat: bool = False) -> Lanes:
     result = arithmetic.multiply_add(a, b, c, Rounding.of(rnd), ftz)
     return saturate(result) if sat else result

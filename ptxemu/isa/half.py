@@ -21,6 +21,7 @@ from ptxemu.machine.floats.formats import (
 )
 from ptxemu.machine.floats.rounding import Rounding, narrow, rounded_sum
 from ptxemu.machine.lanes import Lanes
+from ptxemu.model.conduct import Formula
 from ptxemu.model.tensor_maps import NAN_FILL
 
 HALVES = "f16 f16x2"
@@ -45,15 +46,15 @@ def repack(type: PtxType, value: Lanes, *, ftz: bool = False, sat: bool = False)
     return narrow(saturate(value) if sat else value, format_named(type.name)).view(type.lanes)
 
 
-@instruction("add{.rn}{.ftz}{.sat}.type", "d = a, b", type=HALVES, sm=53, ptx=4.2)
-@instruction("add{.rn}.type", "d = a, b", type=BFLOATS, sm=90, ptx=7.8)
+@instruction("add{.rn}{.ftz}{.sat}.type", "d = a, b", type=HALVES, sm=53, ptx=4.2, formula=Formula.SUM)
+@instruction("add{.rn}.type", "d = a, b", type=BFLOATS, sm=90, ptx=7.8, formula=Formula.SUM)
 def add(a: Lanes, b: Lanes, type: PtxType, ftz: bool = False, sat: bool = False) -> Lanes:
     a, b = unpack(type, a, b, ftz=ftz)
     return repack(type, a + b, ftz=ftz, sat=sat)
 
 
-@instruction("sub{.rn}{.ftz}{.sat}.type", "d = a, b", type=HALVES, sm=53, ptx=4.2)
-@instruction("sub{.rn}.type", "d = a, b", type=BFLOATS, sm=90, ptx=7.8)
+@instruction("sub{.rn}{.ftz}{.sat}.type", "d = a, b", type=HALVES, sm=53, ptx=4.2, formula=Formula.DIFFERENCE)
+@instruction("sub{.rn}.type", "d = a, b", type=BFLOATS, sm=90, ptx=7.8, formula=Formula.DIFFERENCE)
 def sub(a: Lanes, b: Lanes, type: PtxType, ftz: bool = False, sat: bool = False) -> Lanes:
     a, b = unpack(type, a, b, ftz=ftz)
     return repack(type, a - b, ftz=ftz, sat=sat)

@@ -8,6 +8,7 @@ from ptxemu.isa.movement import pack, unpack
 from ptxemu.isa.types import INTEGERS, SIGNED, PtxType
 from ptxemu.jit import S16, S32, U16, maximum, minimum, where
 from ptxemu.machine.lanes import Lanes
+from ptxemu.model.conduct import Formula, Spread
 
 _PAIRS = "u16x2 s16x2"
 
@@ -26,34 +27,44 @@ def _on_halves(operation: Callable[[Lanes, Lanes], Lanes], a: Lanes, b: Lanes, t
     return pack([operation(x.view(half), y.view(half)) for x, y in zip(unpack(a, 2), unpack(b, 2), strict=True)])
 
 
-@instruction("add.type", "d = a, b", type=INTEGERS)
-@instruction("add.sat.s32", "d = a, b")
+def spread_of_product(part: str) -> Spread:
+    """Every bit of the factors can reach every bit of the high half."""
+    return Spread.SMEAR if part == "hi" else Spread.PRODUCT
+
+
+@instruction("add.type", "d = a, b", type=INTEGERS, formula=Formula.SUM, spread=Spread.CARRY)
+@instruction("add.sat.s32", "d = a, b", formula=Formula.SUM)
 def add(a: Lanes, b: Lanes, sat: bool = False) -> Lanes:
     return saturated(_widened(a) + _widened(b)) if sat else a + b
 
 
-@instruction("add.type", "d = a, b", type=_PAIRS, sm=90, ptx=8.0)
+@instruction("add.type", "d = a, b", type=_PAIRS, sm=90, ptx=8.0, formula=Formula.SUM)
 def add_pairs(a: Lanes, b: Lanes, type: PtxType) -> Lanes:
     return _on_halves(add, a, b, type)
 
 
-@instruction("sub.type", "d = a, b", type=INTEGERS)
-@instruction("sub.sat.s32", "d = a, b")
+@instruction("sub.type", "d = a, b", type=INTEGERS, formula=Formula.DIFFERENCE, spread=Spread.CARRY)
+@instruction("sub.sat.s32", "d = a, b", formula=Formula.DIFFERENCE)
 def sub(a: Lanes, b: Lanes, sat: bool = False) -> Lanes:
     return saturated(_widened(a) - _widened(b)) if sat else a - b
 
 
-@instruction("mul.part.type", "d = a, b", part="lo hi", type=INTEGERS)
-@instruction("mul.part.type", "d:wide = a, b", part="wide", type="u16 u32 s16 s32")
+@instruction("mul.part.type", "d = a, b", part="lo hi", type=INTEGERS, spread=spread_of_product)
+@instruction("mul.part.type", "d:wide = a, b", part="wide", type="u16 u32 s16 s32", spread=spread_of_product)
 def mul(a: Lanes, b: Lanes, part: str) -> Lanes:
     if part == "wide":
         return _widened(a) * _widened(b)
     return a * b if part == "lo" else jit.multiply_high(a, b)
 
 
-@instruction("mad.part.type", "d = a, b, c", part="lo hi", type=INTEGERS)
-@instruction("mad.part.type", "d:wide = a, b, c:wide", part="wide", type="u16 u32 s16 s32")
-@instruction("mad.part.sat.s32", "d = a, b, c", part="hi")
+@instruction(
+    "mad.part.type", "d = a, b, c", part="lo hi", type=INTEGERS, formula=Formula.MULTIPLY_ADD, spread=spread_of_product
+)
+@instruction(
+    "mad.part.type", "d:wide = a, b, c:wide",
+    part="wide", type="u16 u32 s16 s32", formula=Formula.MULTIPLY_ADD, spread=spread_of_product,
+)  # fmt: skip
+@instruction("mad.part.sat.s32", "d = a, b, c", part="hi", formula=Formula.MULTIPLY_ADD)
 def mad(a: Lanes, b: Lanes, c: Lanes, part: str, sat: bool = False) -> Lanes:
     return add(mul(a, b, part), c, sat)
 
@@ -91,7 +102,7 @@ def absolute(a: Lanes) -> Lanes:
     return abs(a)
 
 
-@instruction("neg.type", "d = a", type=SIGNED)
+@instruction("neg.type", "d = a", type=SIGNED, spread=Spread.CARRY)
 def neg(a: Lanes) -> Lanes:
     return -a
 

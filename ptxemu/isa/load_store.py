@@ -8,6 +8,7 @@ from ptxemu.jit import U64
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory import access
 from ptxemu.machine.warp import Warp
+from ptxemu.model.conduct import Act, Formula
 from ptxemu.model.memory_model import WEAK, Ordering
 from ptxemu.model.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
 from ptxemu.model.traits import Trait
@@ -77,8 +78,9 @@ def ordering(warp: Warp, space: Space, semantics: str | None, scope: str | None)
     return Ordering("relaxed", "sys") if semantics == "volatile" else Ordering(semantics, scope)
 
 
-_LOAD: dict[str, Any] = {**_DATA, "eviction": EVICTIONS, "prefetch": PREFETCHES, "newer": NEWER, "check": _check}
-_STORE: dict[str, Any] = {**_DATA, "eviction": EVICTIONS, "newer": NEWER, "check": _check}
+_ACCESS: dict[str, Any] = {**_DATA, "eviction": EVICTIONS, "newer": NEWER, "check": _check}
+_LOAD: dict[str, Any] = {**_ACCESS, "prefetch": PREFETCHES, "acts": Act.LOADS}
+_STORE: dict[str, Any] = {**_ACCESS, "acts": Act.STORES}
 _MMIO: dict[str, Any] = {
     "semantics": "relaxed",
     "scope": "sys",
@@ -121,7 +123,7 @@ _MMIO: dict[str, Any] = {
     space=f"global {SHARED}",
     **_LOAD,
 )
-@instruction("ld.mmio.semantics.scope{.space}.type", "{d:type+*1} = [a]", **_MMIO)
+@instruction("ld.mmio.semantics.scope{.space}.type", "{d:type+*1} = [a]", acts=Act.LOADS, **_MMIO)
 def ld(
     warp: Warp, a: Address, type: PtxType, vec: int = 1, semantics: str | None = None, scope: str | None = None
 ) -> list[Lanes]:
@@ -150,7 +152,7 @@ def ld(
     space=f"global {SHARED}",
     **_STORE,
 )
-@instruction("st.mmio.semantics.scope{.space}.type", "[a], {b:type+*1}", **_MMIO)
+@instruction("st.mmio.semantics.scope{.space}.type", "[a], {b:type+*1}", acts=Act.STORES, **_MMIO)
 def st(warp: Warp, a: Address, b: list[Lanes], semantics: str | None = None, scope: str | None = None) -> None:
     access.store(warp, a, b, order := ordering(warp, a.space, semantics, scope))
     if order is not WEAK:
@@ -163,13 +165,17 @@ _NEWER_WINDOWS = {**NEWER, "const": Since(20, 3.1), "param": Since(70, 7.7), "pa
 
 
 @instruction(
-    "cvta.space.type", "d = a", space=_WINDOWS, type="u32 u64", names=True, sm=20, ptx=2.0, newer=_NEWER_WINDOWS
-)
+    "cvta.space.type", "d = a",
+    space=_WINDOWS, type="u32 u64", names=True, sm=20, ptx=2.0, newer=_NEWER_WINDOWS, formula=Formula.ADDRESS,
+)  # fmt: skip
 def to_generic(a: Lanes, space: Space) -> Lanes:
     return a + WINDOW_BASES[space] if space in WINDOW_BASES else a
 
 
-@instruction("cvta.to.space.type", "d = a", space=_WINDOWS, type="u32 u64", sm=20, ptx=2.0, newer=_NEWER_WINDOWS)
+@instruction(
+    "cvta.to.space.type", "d = a",
+    space=_WINDOWS, type="u32 u64", sm=20, ptx=2.0, newer=_NEWER_WINDOWS, formula=Formula.ADDRESS,
+)  # fmt: skip
 def from_generic(a: Lanes, space: Space) -> Lanes:
     return a - WINDOW_BASES[space] if space in WINDOW_BASES else a
 

@@ -9,26 +9,27 @@ from ptxemu.isa.movement import pack
 from ptxemu.isa.types import BITS, INTEGERS
 from ptxemu.jit import S8, U8, U32, where
 from ptxemu.machine.lanes import Lanes
+from ptxemu.model.conduct import Formula, Spread
 
 BITWISE = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 
 
-@instruction("and.type", "d = a, b", type=f"pred {BITS}")
+@instruction("and.type", "d = a, b", type=f"pred {BITS}", formula=Formula.MASK)
 def bitwise_and(a: Lanes, b: Lanes) -> Lanes:
     return a & b
 
 
-@instruction("or.type", "d = a, b", type=f"pred {BITS}")
+@instruction("or.type", "d = a, b", type=f"pred {BITS}", formula=Formula.LOGIC)
 def bitwise_or(a: Lanes, b: Lanes) -> Lanes:
     return a | b
 
 
-@instruction("xor.type", "d = a, b", type=f"pred {BITS}")
+@instruction("xor.type", "d = a, b", type=f"pred {BITS}", formula=Formula.LOGIC)
 def bitwise_xor(a: Lanes, b: Lanes) -> Lanes:
     return a ^ b
 
 
-@instruction("not.type", "d = a", type=f"pred {BITS}")
+@instruction("not.type", "d = a", type=f"pred {BITS}", spread=Spread.PROBE)
 def bitwise_not(a: Lanes) -> Lanes:
     return ~a
 
@@ -42,30 +43,36 @@ def _check_table(table: int) -> str | None:
     return None if 0 <= table < 256 else "the truth table is a number from 0 to 255"
 
 
-@instruction("lop3.b32", "d = a, b, c, #table", check=_check_table, sm=50, ptx=4.3)
+@instruction("lop3.b32", "d = a, b, c, #table", check=_check_table, sm=50, ptx=4.3, formula=Formula.LOGIC)
 def lop3(a: Lanes, b: Lanes, c: Lanes, table: int) -> Lanes:
     """Bit `4a + 2b + c` of the table is the result for those input bits."""
     rows = [(a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c) for row in range(8)]
     return sum((matches for row, matches in enumerate(rows) if (table >> row) & 1), jit.constant(0, U32))
 
 
-@instruction("lop3.op.b32", "d|p:pred = a, b, c, #table, q:pred", op="and or", check=_check_table, sm=70, ptx=8.2)
+@instruction(
+    "lop3.op.b32", "d|p:pred = a, b, c, #table, q:pred",
+    op="and or", check=_check_table, sm=70, ptx=8.2, formula=Formula.LOGIC,
+)  # fmt: skip
 def lop3_and_test(a: Lanes, b: Lanes, c: Lanes, table: int, q: Lanes, op: str) -> tuple[Lanes, Lanes]:
     result = lop3(a, b, c, table)
     return result, BITWISE[op](result != 0, q)
 
 
-@instruction("shl.type", "d = a, b:u32", type=BITS)
+@instruction("shl.type", "d = a, b:u32", type=BITS, spread=Spread.PROBE)
 def shl(a: Lanes, b: Lanes) -> Lanes:
     return a << b
 
 
-@instruction("shr.type", "d = a, b:u32", type=f"{BITS} {INTEGERS}")
+@instruction("shr.type", "d = a, b:u32", type=f"{BITS} {INTEGERS}", spread=Spread.PROBE)
 def shr(a: Lanes, b: Lanes) -> Lanes:
     return a >> b
 
 
-@instruction("shf.direction.mode.b32", "d = low, high, c:u32", direction="l r", mode="clamp wrap", sm=32, ptx=3.1)
+@instruction(
+    "shf.direction.mode.b32", "d = low, high, c:u32",
+    direction="l r", mode="clamp wrap", sm=32, ptx=3.1, spread=Spread.PROBE,
+)  # fmt: skip
 def funnel_shift(low: Lanes, high: Lanes, c: Lanes, direction: str, mode: str) -> Lanes:
     amount = clamp_or_wrap(c, mode)
     if direction == "l":
@@ -84,7 +91,7 @@ _PERMUTATIONS = {
 }
 
 
-@instruction("prmt.b32{.mode}", "d = a, b, c", mode=list(_PERMUTATIONS), sm=20, ptx=2.0)
+@instruction("prmt.b32{.mode}", "d = a, b, c", mode=list(_PERMUTATIONS), sm=20, ptx=2.0, spread=Spread.PROBE)
 def prmt(a: Lanes, b: Lanes, c: Lanes, mode: str | None) -> Lanes:
     """Each nibble of c picks one of the eight bytes of a and b; with its top bit set, just that byte's sign."""
     if mode:

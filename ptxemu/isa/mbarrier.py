@@ -13,8 +13,9 @@ from ptxemu.machine.lanes import Lanes, for_each_value, lane_set
 from ptxemu.machine.memory import access
 from ptxemu.machine.warp import Warp
 from ptxemu.model import mbarrier_bits
+from ptxemu.model.conduct import Act
 from ptxemu.model.mbarrier_bits import MOST
-from ptxemu.model.memory_model import WEAK, Ordering, Use
+from ptxemu.model.memory_model import WEAK, Ordering, Queue, Use
 from ptxemu.model.spaces import Address, Space
 from ptxemu.model.state import WARP_SIZE, WarpState
 from ptxemu.runtime import faults
@@ -72,27 +73,33 @@ def _require_count(warp: Warp, count: Lanes) -> None:
     )
 
 
-@instruction("mbarrier.init{.space}.b64", "[barrier], count:u32", **_OWN)
+@instruction("mbarrier.init{.space}.b64", "[barrier], count:u32", acts=Act.TRACKS, **_OWN)
 def init(warp: Warp, barrier: Address, count: Lanes) -> None:
     _require_count(warp, count)
     access.store(warp, clusters.in_shared(warp, barrier, remote=False), [mbarriers.fresh(count)])
 
 
-@instruction("mbarrier.inval{.space}.b64", "[barrier]", **_OWN)
+@instruction("mbarrier.inval{.space}.b64", "[barrier]", acts=Act.TRACKS, **_OWN)
 def inval(warp: Warp, barrier: Address) -> None:
     access.store(warp, clusters.in_shared(warp, barrier, remote=False), [jit.constant(0, U64)])
 
 
 @instruction(
-    f"mbarrier.op{_ORDERED}", "[barrier], size:u32",
-    op="expect_tx complete_tx", semantics="relaxed", scope="cta cluster", space=SHARED, check=_check, sm=90, ptx=8.0,
+    f"mbarrier.op{_ORDERED}", "[barrier], size:u32", op="expect_tx complete_tx", semantics="relaxed",
+    scope="cta cluster", space=SHARED, check=_check, sm=90, ptx=8.0, acts=Act.TRACKS,
 )  # fmt: skip
 def count_bytes(warp: Warp, barrier: Address, size: Lanes, op: str, scope: str | None) -> None:
     barriers = locate(warp, barrier, Use.ATOMIC, Ordering("relaxed", scope or "cta"), remote=True)
     _change_each(warp, barriers, Change(bytes=size if op == "expect_tx" else -size.to(jit.S64)))
 
 
-_ARRIVE: dict[str, Any] = {"op": "arrive arrive_drop", "check": _check, "newer": _NEWER, "sink": True}
+_ARRIVE: dict[str, Any] = {
+    "op": "arrive arrive_drop",
+    "check": _check,
+    "newer": _NEWER,
+    "sink": True,
+    "acts": Act.TRACKS,
+}
 _ANYWHERE: dict[str, Any] = {**_ARRIVE, "semantics": "release relaxed", "scope": "cta cluster", "space": SHARED}
 
 
@@ -117,7 +124,10 @@ def arrive(
         count = jit.constant(1, U32)
     else:
         _require_count(warp, count)
-    barriers = locate(warp, barrier, Use.ATOMIC, Ordering(semantics or "release", scope or "cta"), remote=True)
+    semantics = semantics or "release"
+    barriers = locate(warp, barrier, Use.ATOMIC, Ordering(semantics, scope or "cta"), remote=True)
+    for hook in warp.hooks:
+        hook.mbarrier_reached(warp, barriers, Ordering(semantics, scope))
     state = _change_each(warp, barriers, Change(count, size, drops=count if op == "arrive_drop" else 0))
     if noComplete:
         before = mbarrier_bits.unpack(state)
@@ -126,12 +136,12 @@ def arrive(
     return state
 
 
-@instruction("mbarrier.pending_count.b64", "count:u32 = state", sm=80, ptx=7.0)
+@instruction("mbarrier.pending_count.b64", "count:u32 = state", sm=80, ptx=7.0, acts=Act.TRACKS)
 def pending_count(state: Lanes) -> Lanes:
     return mbarrier_bits.unpack(state).pending.to(U32)
 
 
-@instruction("cp.async.mbarrier.arrive{.noinc}{.space}.b64", "[barrier]", **_OWN)
+@instruction("cp.async.mbarrier.arrive{.noinc}{.space}.b64", "[barrier]", acts=Act.ASYNC, queue=Queue.COPIES, **_OWN)
 def arrive_after_copies(warp: Warp, barrier: Address, noinc: bool) -> None:
     """Unless the barrier's count allows for this arrival (`.noinc`), the phase now waits for one more."""
     barriers = locate(warp, barrier, Use.ATOMIC, Ordering("relaxed", "cta"), remote=False)
@@ -144,7 +154,7 @@ def arrive_after_copies(warp: Warp, barrier: Address, noinc: bool) -> None:
 
 _WAIT: dict[str, Any] = {
     "semantics": "acquire relaxed", "scope": "cta cluster", "space": "shared shared::cta",
-    "check": _check, "newer": _NEWER,
+    "check": _check, "newer": _NEWER, "acts": Act.TRACKS | Act.POLLS,
 }  # fmt: skip
 
 

@@ -3,30 +3,56 @@
 Here every proxy sees the same memory at once, so they do nothing. Leaving one out is for the sanitizer to notice.
 """
 
+from typing import Any
+
 from ptxemu.isa.declaration import instruction
 from ptxemu.isa.load_store import SCOPES
 from ptxemu.model import tensor_maps
+from ptxemu.model.conduct import Act, Fence
+from ptxemu.model.memory_model import Ordering
+from ptxemu.model.spaces import Space
+
+_SHARED_ASYNC: dict[str, Any] = {"acts": Act.FENCES, "fence": Fence(proxy="async", space=Space.SHARED)}
+_TENSOR_MAP: dict[str, Any] = {"acts": Act.FENCES, "fence": Fence(proxy="tensormap")}
+
+
+def _async_fence(space: Space) -> Fence:
+    return Fence(proxy="async", space=space)
 
 
 def check_map_size(size: int) -> str | None:
     return None if size == tensor_maps.SIZE else f"a tensor map is {tensor_maps.SIZE} bytes, not {size}"
 
 
-@instruction("membar.proxy.alias", sm=60, ptx=7.5)
-@instruction("fence.proxy.alias", sm=70, ptx=7.5)
-@instruction("fence.proxy.async{.space}", space="global shared::cta shared::cluster", sm=90, ptx=8.0)
-@instruction("fence.proxy.async::generic.acquire.sync_restrict::shared::cluster.cluster", sm=90, ptx=8.6)
-@instruction("fence.proxy.async::generic.release.sync_restrict::shared::cta.cluster", sm=90, ptx=8.6)
-@instruction("fence.proxy.tensormap::generic.release.scope", scope=SCOPES, sm=90, ptx=8.3)
+@instruction("membar.proxy.alias", sm=60, ptx=7.5, acts=Act.FENCES, fence=Fence(proxy="alias"))
+@instruction("fence.proxy.alias", sm=70, ptx=7.5, acts=Act.FENCES, fence=Fence(proxy="alias"))
 @instruction(
-    "fence.proxy.tensormap::generic.acquire.scope", "[map], #size", scope=SCOPES, check=check_map_size, sm=90, ptx=8.3
+    "fence.proxy.async{.space}",
+    space="global shared::cta shared::cluster", sm=90, ptx=8.0, acts=Act.FENCES | Act.TRACKS, fence=_async_fence,
+)  # fmt: skip
+@instruction(
+    "fence.proxy.async::generic.acquire.sync_restrict::shared::cluster.cluster", sm=90, ptx=8.6, **_SHARED_ASYNC
 )
+@instruction("fence.proxy.async::generic.release.sync_restrict::shared::cta.cluster", sm=90, ptx=8.6, **_SHARED_ASYNC)
+@instruction("fence.proxy.tensormap::generic.release.scope", scope=SCOPES, sm=90, ptx=8.3, **_TENSOR_MAP)
+@instruction(
+    "fence.proxy.tensormap::generic.acquire.scope", "[map], #size",
+    scope=SCOPES, check=check_map_size, sm=90, ptx=8.3, **_TENSOR_MAP,
+)  # fmt: skip
 def proxy_fence() -> None:
     pass
 
 
-@instruction("fence.mbarrier_init.release.cluster", sm=90, ptx=8.0)
-@instruction("fence.acquire.sync_restrict::shared::cluster.cluster", sm=90, ptx=8.6)
-@instruction("fence.release.sync_restrict::shared::cta.cluster", sm=90, ptx=8.6)
+@instruction(
+    "fence.mbarrier_init.release.cluster", sm=90, ptx=8.0, acts=Act.FENCES, fence=Fence(Ordering("release", "cluster"))
+)
+@instruction(
+    "fence.acquire.sync_restrict::shared::cluster.cluster",
+    sm=90, ptx=8.6, acts=Act.FENCES, fence=Fence(Ordering("acquire", "cluster")),
+)  # fmt: skip
+@instruction(
+    "fence.release.sync_restrict::shared::cta.cluster",
+    sm=90, ptx=8.6, acts=Act.FENCES, fence=Fence(Ordering("release", "cluster")),
+)  # fmt: skip
 def restricted_fence() -> None:
     pass

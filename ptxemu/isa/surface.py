@@ -15,6 +15,7 @@ from ptxemu.machine.memory import access
 from ptxemu.machine.memory.rows import from_rows, read_each, to_rows, write_each
 from ptxemu.machine.texture_unit.handles import each_image, require_geometry
 from ptxemu.machine.warp import Warp, fault
+from ptxemu.model.conduct import Act
 from ptxemu.model.images import AXES, Geometry
 from ptxemu.model.memory_model import Use
 from ptxemu.model.spaces import Address, Space
@@ -34,6 +35,7 @@ _ACCESS: dict[str, Any] = {
     "check": _check,
     "sm": 30,
     "ptx": 3.1,
+    "acts": Act.ACCESSES,
 }
 
 
@@ -52,7 +54,7 @@ def sust(warp: Warp, image: Address, at: list[Lanes], c: list[Lanes], geometry: 
     write_each(pointers, lanes, to_rows(c), size)
 
 
-@instruction("suq.query.b32", "d = [image]", query=QUERIES, sm=30, ptx=3.1)
+@instruction("suq.query.b32", "d = [image]", query=QUERIES, sm=30, ptx=3.1, acts=Act.NOTHING)
 def suq(warp: Warp, image: Address, query: str) -> Lanes:
     return extent(warp, image, query, is_surface=True)
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ptxemu import jit
-from ptxemu.isa.bulk_copy import HOPPER, check_route, with_options
+from ptxemu.isa.bulk_copy import BULK, HOPPER, check_route, with_options
 from ptxemu.isa.bulk_reductions import GLOBAL_REDUCTIONS, combiner
 from ptxemu.isa.clusters import COMPLETE_TX, Receiver, for_each_transfer
 from ptxemu.isa.declaration import Unsupported, instruction, unsupported
@@ -19,7 +19,8 @@ from ptxemu.machine.lanes import LANE, Lanes
 from ptxemu.machine.memory import access
 from ptxemu.machine.warp import Warp
 from ptxemu.model import tensor_maps
-from ptxemu.model.memory_model import Use
+from ptxemu.model.conduct import Act
+from ptxemu.model.memory_model import Queue, Use
 from ptxemu.model.spaces import Address
 from ptxemu.model.state import Box, Transfer
 from ptxemu.model.tensor_maps import ELEMENTS, MAX_RANK, SWIZZLES, MapRecord
@@ -77,7 +78,7 @@ def _attach(transfer: Transfer, box: Box) -> None:
 
 @instruction(
     f"cp.async.bulk.tensor.dim.space.global{{.tile}}.{COMPLETE_TX}{{.multicast::cluster}}{{.L2::cache_hint}}",
-    _load_operands, space="shared::cluster shared::cta", **_TENSOR,
+    _load_operands, space="shared::cluster shared::cta", **_TENSOR, acts=BULK,
 )  # fmt: skip
 def load(
     warp: Warp,
@@ -95,11 +96,12 @@ def load(
 
 
 @instruction(
-    "cp.async.bulk.tensor.dim.global.shared::cta{.tile}.bulk_group{.L2::cache_hint}", _store_operands, **_TENSOR
-)
+    "cp.async.bulk.tensor.dim.global.shared::cta{.tile}.bulk_group{.L2::cache_hint}", _store_operands,
+    acts=BULK, queue=Queue.BULK_COPIES, **_TENSOR,
+)  # fmt: skip
 @instruction(
     "cp.reduce.async.bulk.tensor.dim.global.shared::cta.op{.tile}.bulk_group{.L2::cache_hint}", _store_operands,
-    op=" ".join(GLOBAL_REDUCTIONS), **_TENSOR,
+    op=" ".join(GLOBAL_REDUCTIONS), **_TENSOR, acts=BULK, queue=Queue.BULK_COPIES,
 )  # fmt: skip
 def store(warp: Warp, map: Address, corner: list[Lanes], source: Address, op: str | None = None) -> None:
     use = Use.ATOMIC if op else Use.STORE
@@ -128,9 +130,8 @@ def _combiner_for(warp: Warp, op: str, element: Value) -> Value:
 
 @instruction(
     "cp.async.bulk.prefetch.tensor.dim.L2.global{.tile}{.L2::cache_hint}",
-    lambda dim, L2__cache_hint: with_policy(_box(dim), L2__cache_hint),
-    **_TENSOR,
-)
+    lambda dim, L2__cache_hint: with_policy(_box(dim), L2__cache_hint), acts=Act.ASYNC, **_TENSOR,
+)  # fmt: skip
 def prefetch() -> None:
     """There is no cache to warm."""
 
@@ -153,10 +154,10 @@ _REPLACE = "tensormap.replace.tile.field{.space}.b1024.type"
 _EDIT: dict[str, Any] = {"space": "global shared::cta", "check": _check_replace, "sm": "90a+", "ptx": 8.3}
 
 
-@instruction(_REPLACE, "[map], value", field="global_address", type="b64", **_EDIT)
-@instruction(_REPLACE, "[map], value", field=["rank", *_CHOICES], type="b32", **_EDIT)
-@instruction(_REPLACE, "[map], #axis, value", field="global_stride", type="b64", **_EDIT)
-@instruction(_REPLACE, "[map], #axis, value", field=tensor_maps.COUNTS, type="b32", **_EDIT)
+@instruction(_REPLACE, "[map], value", field="global_address", type="b64", acts=Act.ACCESSES, **_EDIT)
+@instruction(_REPLACE, "[map], value", field=["rank", *_CHOICES], type="b32", acts=Act.ACCESSES, **_EDIT)
+@instruction(_REPLACE, "[map], #axis, value", field="global_stride", type="b64", acts=Act.ACCESSES, **_EDIT)
+@instruction(_REPLACE, "[map], #axis, value", field=tensor_maps.COUNTS, type="b32", acts=Act.ACCESSES, **_EDIT)
 def replace(warp: Warp, map: Address, value: Lanes, field: str, axis: int = 0) -> None:
     maps, stored = _locate_map(warp, map, Use.STORE), value - int(field in tensor_maps.COUNTS)
     with jit.for_each_bit(warp.mask) as lane:
@@ -166,7 +167,7 @@ def replace(warp: Warp, map: Address, value: Lanes, field: str, axis: int = 0) -
 @instruction(
     "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.scope.sync.aligned",
     "[destination:global], [source:shared], #size",
-    scope=SCOPES, check=check_map_size, sm=90, ptx=8.3,
+    scope=SCOPES, check=check_map_size, sm=90, ptx=8.3, acts=Act.COPIES | Act.CONVERGES,
 )  # fmt: skip
 def publish(warp: Warp, destination: Address, source: Address) -> None:
     """The warp copies one map, a word for each lane."""

@@ -12,6 +12,7 @@ from ptxemu.machine.floats.rounding import narrow
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.texture_unit import reads
 from ptxemu.machine.warp import Warp
+from ptxemu.model.conduct import Act
 from ptxemu.model.images import Geometry
 from ptxemu.model.spaces import Address
 from ptxemu.model.state import WARP_SIZE
@@ -57,7 +58,7 @@ def _check_comparing(geometry: str, ctype: PtxType | None = None) -> str | Unsup
     return Unsupported(frozenset(), "depth comparison in a texture read")
 
 
-_READ: dict[str, Any] = {"sm": 30, "ptx": 3.1, "newer": _NEWER}
+_READ: dict[str, Any] = {"sm": 30, "ptx": 3.1, "newer": _NEWER, "acts": Act.ACCESSES}
 _TEX: dict[str, Any] = {**_READ, "mode": "base level", "geometry": "1d 2d 3d a1d a2d", "ctype": "s32 f32"}
 _TLD4: dict[str, Any] = {**_READ, "channel": "r g b a", "geometry": "2d a2d", "dtype": "u32 s32 f32"}
 
@@ -110,8 +111,8 @@ def tld4(
     return [texel.view(dtype.lanes) for texel in texels], _RESIDENT
 
 
-@instruction("txq.query.b32", "d = [image]", query=QUERIES, sm=30, ptx=3.1)
-@instruction("txq.level.query.b32", "d = [image], lod:s32", query=QUERIES, sm=30, ptx=4.3)
+@instruction("txq.query.b32", "d = [image]", query=QUERIES, sm=30, ptx=3.1, acts=Act.NOTHING)
+@instruction("txq.level.query.b32", "d = [image], lod:s32", query=QUERIES, sm=30, ptx=4.3, acts=Act.NOTHING)
 def txq(warp: Warp, image: Address, query: str, lod: Lanes | None = None) -> Lanes:
     return extent(warp, image, query, is_surface=False, level=lod)
 

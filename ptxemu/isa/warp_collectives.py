@@ -1,6 +1,7 @@
 """Instructions by which the lanes of a warp exchange values."""
 
 from collections.abc import Callable
+from typing import Any
 
 from ptxemu import jit
 from ptxemu.isa.declaration import Since, instruction
@@ -8,14 +9,16 @@ from ptxemu.jit import U32, Value, Variable, where
 from ptxemu.machine.control.rendezvous import meet
 from ptxemu.machine.lanes import LANE, Lanes, for_each_value, lane_set
 from ptxemu.machine.warp import Warp
+from ptxemu.model.conduct import Act, Spread
 from ptxemu.model.state import WARP_SIZE
 
-_SHUFFLES = "up down bfly idx"
+_SHUFFLE: dict[str, Any] = {"mode": "up down bfly idx", "acts": Act.MEETS, "spread": Spread.SHUFFLE}
+_COMBINES: dict[str, Any] = {"acts": Act.MEETS, "spread": Spread.PROBE}
 _UNSYNCHRONISED_UNTIL = Since(70, 6.4)
 
 
-@instruction("shfl.sync.mode.b32", "d|p:pred? = a, b, c, members", mode=_SHUFFLES, sm=30, ptx=6.0)
-@instruction("shfl.mode.b32", "d|p:pred? = a, b, c", mode=_SHUFFLES, sm=30, ptx=3.0, removed=_UNSYNCHRONISED_UNTIL)
+@instruction("shfl.sync.mode.b32", "d|p:pred? = a, b, c, members", sm=30, ptx=6.0, **_SHUFFLE)
+@instruction("shfl.mode.b32", "d|p:pred? = a, b, c", sm=30, ptx=3.0, removed=_UNSYNCHRONISED_UNTIL, **_SHUFFLE)
 def shfl(warp: Warp, a: Lanes, b: Lanes, c: Lanes, mode: str, members: Lanes | None = None) -> tuple[Lanes, Lanes]:
     """c's second byte cuts the warp into segments, and its first bounds the source within each."""
     meeting = meet(warp, members, a)
@@ -30,10 +33,10 @@ def shfl(warp: Warp, a: Lanes, b: Lanes, c: Lanes, mode: str, members: Lanes | N
     return jit.permute(offers, where(in_range, source, LANE)), in_range
 
 
-@instruction("vote.sync.mode.pred", "d = a, members:b32", mode="all any uni", sm=30, ptx=6.0)
-@instruction("vote.sync.mode.b32", "d = a:pred, members", mode="ballot", sm=30, ptx=6.0)
-@instruction("vote.mode.pred", "d = a", mode="all any uni", sm=12, ptx=1.2, removed=_UNSYNCHRONISED_UNTIL)
-@instruction("vote.mode.b32", "d = a:pred", mode="ballot", sm=20, ptx=2.0, removed=_UNSYNCHRONISED_UNTIL)
+@instruction("vote.sync.mode.pred", "d = a, members:b32", mode="all any uni", sm=30, ptx=6.0, **_COMBINES)
+@instruction("vote.sync.mode.b32", "d = a:pred, members", mode="ballot", sm=30, ptx=6.0, **_COMBINES)
+@instruction("vote.mode.pred", "d = a", mode="all any uni", sm=12, ptx=1.2, removed=_UNSYNCHRONISED_UNTIL, **_COMBINES)
+@instruction("vote.mode.b32", "d = a:pred", mode="ballot", sm=20, ptx=2.0, removed=_UNSYNCHRONISED_UNTIL, **_COMBINES)
 def vote(warp: Warp, a: Lanes, mode: str, members: Lanes | None = None) -> Lanes:
     meeting = meet(warp, members, a)
     ballot = lane_set(meeting.offers) & meeting.members
@@ -41,21 +44,23 @@ def vote(warp: Warp, a: Lanes, mode: str, members: Lanes | None = None) -> Lanes
     return {"ballot": ballot, "all": everyone, "any": anyone, "uni": everyone | ~anyone}[mode]
 
 
-@instruction("match.any.sync.type", "d:b32 = a, members:b32", type="b32 b64", sm=70, ptx=6.0)
+@instruction("match.any.sync.type", "d:b32 = a, members:b32", type="b32 b64", sm=70, ptx=6.0, **_COMBINES)
 def match_any(warp: Warp, a: Lanes, members: Lanes) -> Lanes:
     meeting = meet(warp, members, a)
     return _by_key(warp, meeting.offers, U32, lambda key: lane_set(meeting.offers == key)) & meeting.members
 
 
-@instruction("match.all.sync.type", "d:b32|p:pred? = a, members:b32", type="b32 b64", sm=70, ptx=6.0, sink=True)
+@instruction(
+    "match.all.sync.type", "d:b32|p:pred? = a, members:b32", type="b32 b64", sm=70, ptx=6.0, sink=True, **_COMBINES
+)
 def match_all(warp: Warp, a: Lanes, members: Lanes) -> tuple[Lanes, Lanes]:
     alike = match_any(warp, a, members)
     unanimous = alike == (members & warp.state.live)
     return where(unanimous, alike, 0), unanimous
 
 
-@instruction("redux.sync.op.type", "d = a, members:b32", op="add min max", type="u32 s32", sm=80, ptx=7.0)
-@instruction("redux.sync.op.b32", "d = a, members", op="and or xor", sm=80, ptx=7.0)
+@instruction("redux.sync.op.type", "d = a, members:b32", op="add min max", type="u32 s32", sm=80, ptx=7.0, **_COMBINES)
+@instruction("redux.sync.op.b32", "d = a, members", op="and or xor", sm=80, ptx=7.0, **_COMBINES)
 def redux(warp: Warp, a: Lanes, members: Lanes, op: str) -> Lanes:
     meeting = meet(warp, members, a)
     neutral = {"min": a.type.highest, "max": a.type.lowest, "and": -1}.get(op, 0)
@@ -66,13 +71,13 @@ def redux(warp: Warp, a: Lanes, members: Lanes, op: str) -> Lanes:
     return _by_key(warp, meeting.members, a.type, fold)
 
 
-@instruction("elect.sync", "d:u32|p:pred = members:b32", sm=90, ptx=8.0)
+@instruction("elect.sync", "d:u32|p:pred = members:b32", sm=90, ptx=8.0, acts=Act.MEETS)
 def elect(warp: Warp, members: Lanes) -> tuple[Lanes, Lanes]:
     leader = jit.trailing_zeros(meet(warp, members).members)
     return leader, leader == LANE
 
 
-@instruction("bar.warp.sync", "members:b32", sm=30, ptx=6.0)
+@instruction("bar.warp.sync", "members:b32", sm=30, ptx=6.0, acts=Act.MEETS | Act.FENCES)
 def warp_barrier(warp: Warp, members: Lanes) -> None:
     meet(warp, members)
 

@@ -116,7 +116,7 @@ class Hooks:
         """Its record still says who waited."""
 
     @classmethod
-    def cluster_barrier_reached(cls, warp: WatchedWarp) -> None:
+    def cluster_barrier_reached(cls, warp: WatchedWarp, ordering: Ordering) -> None:
         """The lanes arrive."""
 
     @classmethod
@@ -126,6 +126,10 @@ class Hooks:
     @classmethod
     def cluster_barrier_passed(cls, warp: WatchedWarp) -> None:
         """The lanes need not wait, since it has opened already."""
+
+    @classmethod
+    def mbarrier_reached(cls, warp: WatchedWarp, barriers: Value, ordering: Ordering) -> None:
+        """Each lane arrives at the mbarrier at a host address. The scope is None if the instruction gives none."""
 
     @classmethod
     def phase_completed(cls, state: WarpState, barrier: Value) -> None:

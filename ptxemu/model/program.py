@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 from ptxemu.base.source import Position, Source
 from ptxemu.jit import Type, Value
 from ptxemu.model.chips import H100, Chip
+from ptxemu.model.conduct import Act, Fence, Formula, Spread
+from ptxemu.model.memory_model import Queue
 from ptxemu.model.spaces import Space
+from ptxemu.model.state import WARP_SIZE
 
 _Result = TypeVar("_Result")
 
@@ -24,6 +27,11 @@ class Register:
     declared: str
     type: Type
     offset: int = 0
+
+    @property
+    def frame_bytes(self) -> int:
+        """What all its lanes take in a frame. A predicate is one bit for each."""
+        return self.type.bits * WARP_SIZE // 8
 
 
 class OperandKind(NamedTuple):
@@ -89,7 +97,10 @@ class Flow(enum.Enum):
 
 @dataclass(frozen=True, eq=False)
 class Form:
-    """An opcode with its modifiers and kinds of operand. It has one handler, whatever kernel it is in."""
+    """An opcode with its modifiers and kinds of operand. It has one handler, whatever kernel it is in.
+
+    The fields from `acts` on are for those who watch or analyse it. `isa/declaration.py` explains them.
+    """
 
     opcode: str
     modifiers: tuple[str, ...]
@@ -100,10 +111,19 @@ class Form:
     kinds: tuple[OperandKind, ...]
     takes_warp: bool
     flow: Flow
+    acts: Act
+    queue: Queue | None
+    fence: Fence | None
+    formula: Formula
+    spread: Spread
 
     @property
     def name(self) -> str:
         return ".".join((self.opcode, *self.modifiers))
+
+    def shortened(self, kept: Container[str]) -> str:
+        """Its name with only some of its modifiers."""
+        return ".".join((self.opcode, *(word for word in self.modifiers if word in kept)))
 
     @property
     def depends_on_chip(self) -> bool:

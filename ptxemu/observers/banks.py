@@ -4,6 +4,8 @@ from ptxemu import jit
 from ptxemu.jit import U8, U32, U64, Value, Variable, where
 from ptxemu.machine.hooks import Access
 from ptxemu.machine.lanes import LANE, Lanes, lane_set
+from ptxemu.model.conduct import Act
+from ptxemu.model.memory_model import Queue
 from ptxemu.model.program import Form
 from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.model.state import WARP_SIZE
@@ -13,10 +15,7 @@ BANK_BYTES = 4
 SECTOR_BYTES = 32
 
 KINDS = "load", "store", "atomic", "copy"
-_KIND_OF_OPCODE = {
-    "ld": "load", "ldu": "load", "ldmatrix": "load", "st": "store", "stmatrix": "store",
-    "atom": "atomic", "red": "atomic",
-}  # fmt: skip
+_KIND_OF_ACT = {Act.LOADS: "load", Act.STORES: "store", Act.UPDATES: "atomic"}
 
 
 def kind_of(form: Form) -> str | None:
@@ -24,9 +23,11 @@ def kind_of(form: Form) -> str | None:
 
     Bulk copies, `wgmma` and `mbarrier` take other routes to memory, and ptxas chooses the accesses of a `wmma`.
     """
-    if form.opcode == "cp":
-        return "copy" if {"ca", "cg"}.intersection(form.modifiers) else None
-    return None if "async" in form.modifiers else _KIND_OF_OPCODE.get(form.opcode)
+    if Act.TENSOR_CORE in form.acts:
+        return None
+    if Act.COPIES in form.acts and form.queue is Queue.COPIES:
+        return "copy"
+    return next((kind for act, kind in _KIND_OF_ACT.items() if act in form.acts), None)
 
 
 def width_of(form: Form, access: Access) -> int:
@@ -53,7 +54,7 @@ def in_global(access: Access) -> tuple[Lanes, Value] | None:
 
 def lanes_may_pair(form: Form) -> bool:
     """Only plain loads let two lanes with one address share a place in a phase."""
-    return form.opcode == "ld"
+    return form.acts == Act.LOADS
 
 
 @jit.routine

@@ -12,7 +12,6 @@ from ptxemu.isa.dtypes import dtype_of
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import BOOL
 from ptxemu.model.program import Binding, Instruction, Program, Register
-from ptxemu.model.state import WARP_SIZE
 
 
 class RegisterTypes:
@@ -34,11 +33,6 @@ class RegisterTypes:
     def written_by(self, instruction: Instruction) -> dict[Register, PtxType]:
         results = _typed(instruction, instruction.form.outputs)
         return {register: self.of(register) if type.kind == "b" else type for register, type in results}
-
-
-def frame_bytes(register: Register) -> int:
-    """What all its lanes take in a frame. A predicate is one bit for each."""
-    return register.type.bits * WARP_SIZE // 8
 
 
 def element_of(type: PtxType) -> PtxType:

@@ -11,8 +11,11 @@ from ptxemu.isa.declaration import DECLARATIONS, instruction
 from ptxemu.isa.signature import Syntax
 from ptxemu.isa.types import INTEGERS
 from ptxemu.jit import where
+from ptxemu.machine.memory import access
+from ptxemu.model.conduct import Act
 from tests.commands import command
 from tests.kernels import kernel, refusal_of
+from tests.observers.sanitizer.verdicts import verdicts
 
 
 @pytest.fixture
@@ -46,6 +49,35 @@ def test_a_declaration_is_enough_to_check_an_instruction(declared):
 
 def test_a_declaration_is_enough_to_list_an_instruction(declared):
     assert "median{.neg}.type" in command("isa median").stdout
+
+
+def has_address(declaration):
+    """Whether some form has one. Optional modifiers never bring an address."""
+    required = [modifier.choices for modifier in declaration.modifiers if not modifier.optional]
+    signatures = (declaration.signature(declaration.match(words).values) for words in itertools.product(*required))
+    return any(slot.syntax is Syntax.ADDRESS for signature in signatures for slot in signature)
+
+
+def test_a_declaration_with_an_address_states_its_acts():
+    every = [each for declarations in DECLARATIONS.values() for each in declarations]
+    assert has_address(DECLARATIONS["ld"][0])
+    assert [each.pattern for each in every if each.acts is None and has_address(each)] == []
+
+
+@pytest.fixture
+def store_by_another_name():
+    @instruction("put.space.u32", "[a], b", space="global shared", acts=Act.STORES)
+    def put(warp, a, b):
+        access.store(warp, a, [b])
+
+    yield
+    del DECLARATIONS["put"]
+    candidates.cache_clear()
+
+
+def test_a_declaration_is_enough_for_the_sanitizer(store_by_another_name):
+    body = "put.shared.u32 [%own], ?; ld.shared.u32 %r0, [%own]; put.global.u32 [%mine], %r0;"
+    assert verdicts(body, "%r5", "%t") == (("uninitialized", 1), None)
 
 
 def shared_spellings(first, second):

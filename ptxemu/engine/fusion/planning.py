@@ -11,7 +11,7 @@ from ptxemu.engine.fusion.context import Row
 from ptxemu.engine.fusion.registers import IsLive
 from ptxemu.machine.handlers import Handler
 from ptxemu.model.flow import FlowGraph, postorder
-from ptxemu.model.program import Flow, Function, Instruction, Program, Register
+from ptxemu.model.program import Flow, Function, Instruction, Program, Register, Style
 from ptxemu.model.traits import Trait
 
 # LLVM's time grows faster than a function's length.
@@ -139,4 +139,6 @@ class Outline:
 
 
 def is_jump(instruction: Instruction) -> bool:
-    return instruction.form.opcode == "bra"
+    """A branch with one target."""
+    form = instruction.form
+    return form.flow is Flow.BRANCH and form.inputs[-1].style is Style.VALUE

@@ -14,6 +14,7 @@ from ptxemu.engine.fusion.context import FusedWarp, HeldOperands, Row
 from ptxemu.jit import BOOL, NULL, U32, Value
 from ptxemu.machine.handlers import execute
 from ptxemu.machine.lanes import Lanes, lane_set
+from ptxemu.model.conduct import Act
 from ptxemu.model.flow import FlowGraph
 from ptxemu.model.program import Flow, Instruction, Register
 from ptxemu.model.spaces import Space
@@ -116,7 +117,7 @@ class _Predictor:
         if not all(forms.values()) or (instruction.guard and not self._is_uniform(instruction.guard)):
             return {}
         if form.takes_warp:
-            common = form.opcode in ("ld", "ldu") and form.inputs[0].space not in (Space.LOCAL, Space.GENERIC)
+            common = form.acts == Act.LOADS and form.inputs[0].space not in (Space.LOCAL, Space.GENERIC)
             return dict.fromkeys(instruction.writes, Regular()) if common and all(map(self._is_uniform, forms)) else {}
         operands = HeldOperands(
             instruction, {register: _example(register, each) for register, each in forms.items() if each}

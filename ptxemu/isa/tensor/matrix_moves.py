@@ -6,12 +6,14 @@ In memory a matrix is 8 rows of 16 bytes, anywhere. Lane 8 i + r gives the addre
 from ptxemu import jit
 from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.isa.tensor.layouts import MOVED_MATRIX, Layout
+from ptxemu.isa.tensor.notation import ON_FRAGMENTS
 from ptxemu.isa.tensor.tiles import joined, shuffle
 from ptxemu.jit import U32, Value
 from ptxemu.machine.control import rendezvous
 from ptxemu.machine.lanes import LANE, Lanes
 from ptxemu.machine.memory import access
 from ptxemu.machine.warp import Warp
+from ptxemu.model.conduct import Act, Spread
 from ptxemu.model.memory_model import Use
 from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS, Address, Space
 from ptxemu.runtime import faults
@@ -37,14 +39,9 @@ def _rows(warp: Warp, address: Address, count: int, use: Use) -> jit.Array:
 
 
 @instruction(
-    f"ldmatrix{_MODIFIERS}",
-    lambda count: f"{{d:b32*{count[1]}}} = [a]",
-    count=_COUNTS,
-    space=_SPACES,
-    sm=75,
-    ptx=6.5,
-    newer={"shared::cta": Since(75, 7.8)},
-)
+    f"ldmatrix{_MODIFIERS}", lambda count: f"{{d:b32*{count[1]}}} = [a]",
+    count=_COUNTS, space=_SPACES, sm=75, ptx=6.5, newer={"shared::cta": Since(75, 7.8)}, acts=Act.LOADS | Act.CONVERGES,
+)  # fmt: skip
 def ldmatrix(warp: Warp, a: Address, count: str, trans: bool) -> list[Lanes]:
     rows = _rows(warp, a, int(count[1]), Use.LOAD)
 
@@ -55,8 +52,9 @@ def ldmatrix(warp: Warp, a: Address, count: str, trans: bool) -> list[Lanes]:
 
 
 @instruction(
-    f"stmatrix{_MODIFIERS}", lambda count: f"[a], {{b:b32*{count[1]}}}", count=_COUNTS, space=_SPACES, sm=90, ptx=7.8
-)
+    f"stmatrix{_MODIFIERS}", lambda count: f"[a], {{b:b32*{count[1]}}}",
+    count=_COUNTS, space=_SPACES, sm=90, ptx=7.8, acts=Act.STORES | Act.CONVERGES,
+)  # fmt: skip
 def stmatrix(warp: Warp, a: Address, b: list[Lanes], trans: bool) -> None:
     rows = _rows(warp, a, len(b), Use.STORE)
     for index, register in enumerate(b):
@@ -65,7 +63,9 @@ def stmatrix(warp: Warp, a: Address, b: list[Lanes], trans: bool) -> None:
             jit.store(rows[index * _ROWS + row], matrix[4 * row : 4 * row + 4])
 
 
-@instruction("movmatrix.sync.aligned.m8n8.trans.b16", "d:b32 = a:b32", sm=75, ptx=7.8)
+@instruction(
+    "movmatrix.sync.aligned.m8n8.trans.b16", "d:b32 = a:b32", sm=75, ptx=7.8, acts=ON_FRAGMENTS, spread=Spread.PROBE
+)
 def movmatrix(warp: Warp, a: Lanes) -> Lanes:
     rendezvous.converge(warp)
     return shuffle(joined([a]), 16, MOVED_MATRIX.distribute(MOVED_MATRIX.holders().T))

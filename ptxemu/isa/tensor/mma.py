@@ -2,12 +2,14 @@
 
 from ptxemu.isa.declaration import instruction, unsupported
 from ptxemu.isa.tensor import notation, tiles
+from ptxemu.isa.tensor.notation import ON_FRAGMENTS
 from ptxemu.isa.tensor.products import FAMILIES, Product, dimensions
 from ptxemu.isa.types import PtxType
 from ptxemu.machine.control import rendezvous
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.warp import Warp
 from ptxemu.model.chips import H100, Chip
+from ptxemu.model.conduct import Act, Spread
 
 
 def _product(
@@ -58,6 +60,8 @@ for _family in FAMILIES:
             sparsity="sp sp::ordered_metadata",
             derived={"product": _product},
             check=_check,
+            acts=ON_FRAGMENTS | Act.MULTIPLIES,
+            spread=Spread.PROBE,
             **notation.choices(_family),
         )(mma)
 

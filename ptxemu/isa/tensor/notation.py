@@ -6,7 +6,9 @@ from ptxemu.isa.declaration import Since
 from ptxemu.isa.tensor.layouts import Layout
 from ptxemu.isa.tensor.products import Family, Product
 from ptxemu.isa.types import PtxType
+from ptxemu.model.conduct import Act
 
+ON_FRAGMENTS = Act.TENSOR_CORE | Act.CONVERGES
 ORDERS = "row col"
 
 

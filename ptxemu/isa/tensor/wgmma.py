@@ -14,6 +14,7 @@ from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.tensor import notation, shared_tiles, tiles
 from ptxemu.isa.tensor.factors import COLUMNS, ROWS
 from ptxemu.isa.tensor.multiplier import Arithmetic, arithmetic_of, multiply
+from ptxemu.isa.tensor.notation import ON_FRAGMENTS
 from ptxemu.isa.tensor.products import FAMILIES, Family, Product, dimensions
 from ptxemu.isa.tensor.shared_tiles import SharedMatrix
 from ptxemu.isa.types import PtxType
@@ -24,6 +25,7 @@ from ptxemu.machine.handlers import Indexable, read_register, write_register
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.warp import Warp
 from ptxemu.model.chips import H100
+from ptxemu.model.conduct import Act, Spread
 from ptxemu.model.memory_model import Queue
 from ptxemu.model.state import Multiplication, WarpState
 from ptxemu.model.traits import Trait
@@ -144,9 +146,11 @@ def _declare(family: Family) -> None:
     if family.factors == "b1":
         choices["option"] = "and"
     for a_in_registers in False, True:
-        instruction(pattern, _operands(a_in_registers), derived={"product": _product}, check=_check, **choices)(
-            mma_async
-        )
+        instruction(
+            pattern, _operands(a_in_registers), derived={"product": _product}, check=_check,
+            acts=ON_FRAGMENTS | Act.MULTIPLIES | Act.ASYNC | Act.ASYNC_PROXY, queue=Queue.MULTIPLICATIONS,
+            spread=Spread.ACCUMULATE, **choices,
+        )(mma_async)  # fmt: skip
 
 
 for _family in FAMILIES:
@@ -154,13 +158,13 @@ for _family in FAMILIES:
         _declare(_family)
 
 
-@instruction("wgmma.fence.sync{.aligned}", sm="90a", ptx=8.0)
+@instruction("wgmma.fence.sync{.aligned}", sm="90a", ptx=8.0, acts=ON_FRAGMENTS | Act.TRACKS | Act.FENCES)
 def fence(warp: Warp) -> None:
     """It orders register accesses, which are always in order here."""
     rendezvous.converge(warp)
 
 
-@instruction("wgmma.commit_group.sync{.aligned}", sm="90a", ptx=8.0)
+@instruction("wgmma.commit_group.sync{.aligned}", sm="90a", ptx=8.0, acts=ON_FRAGMENTS | Act.TRACKS)
 def commit_group(warp: Warp) -> None:
     rendezvous.converge(warp)
     warpgroups.commit_group(warp)
@@ -170,7 +174,10 @@ def _check_pending(pending: int) -> str | None:
     return None if 0 <= pending <= jit.S32.highest else "expected a count of groups"
 
 
-@instruction("wgmma.wait_group.sync{.aligned}", "#pending", sm="90a", ptx=8.0, check=_check_pending)
+@instruction(
+    "wgmma.wait_group.sync{.aligned}", "#pending",
+    sm="90a", ptx=8.0, check=_check_pending, acts=ON_FRAGMENTS | Act.TRACKS,
+)  # fmt: skip
 def wait_group(warp: Warp, pending: int) -> None:
     rendezvous.converge(warp)
     for hook in warp.hooks:
@@ -183,7 +190,9 @@ def _check_registers(count: int) -> str | None:
     return None if count in range(24, 257, 8) else "the count of registers is a multiple of 8 from 24 to 256"
 
 
-@instruction("setmaxnreg.inc|dec.sync.aligned.u32", "#count", sm="90a+", ptx=8.0, check=_check_registers)
+@instruction(
+    "setmaxnreg.inc|dec.sync.aligned.u32", "#count", sm="90a+", ptx=8.0, check=_check_registers, acts=Act.CONVERGES
+)
 def setmaxnreg(warp: Warp) -> None:
     """Registers are never scarce here, so there are none to wait for."""
     rendezvous.converge(warp)

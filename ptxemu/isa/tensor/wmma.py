@@ -1,13 +1,13 @@
 """`wmma`: whole matrices are loaded, multiplied and stored. The manual hides the layouts; these are the H100's."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from ptxemu import jit
 from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.isa.tensor import notation, tiles
 from ptxemu.isa.tensor.layouts import Layout
-from ptxemu.isa.tensor.notation import fragment
+from ptxemu.isa.tensor.notation import ON_FRAGMENTS, fragment
 from ptxemu.isa.tensor.products import FAMILIES, Family, Product, dimensions, product_named
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import S64, U32
@@ -17,6 +17,7 @@ from ptxemu.machine.memory import access
 from ptxemu.machine.memory.rows import read_each, write_each
 from ptxemu.machine.warp import Warp
 from ptxemu.model.chips import H100, Chip
+from ptxemu.model.conduct import Act, Spread
 from ptxemu.model.memory_model import Use
 from ptxemu.model.spaces import Address
 from ptxemu.model.state import ALL_LANES, WARP_SIZE
@@ -24,6 +25,14 @@ from ptxemu.model.state import ALL_LANES, WARP_SIZE
 _WIDEST_ACCESS = 16
 _ALL = jit.constant(ALL_LANES, U32)
 _NEWER = {"aligned": Since(70, 6.3), "m32n8k16 m8n32k16": Since(70, 6.1), "shared::cta": Since(70, 7.8)}
+
+
+class MovedMatrix(NamedTuple):
+    """Which of A, B, C and D a load or a store moves."""
+
+    name: str
+    layout: Layout
+    type: PtxType
 
 
 def _pieces(warp: Warp, p: Address, stride: Lanes | None, stored: Layout, use: Use) -> Iterator[tuple[Lanes, int]]:
@@ -39,7 +48,8 @@ def _pieces(warp: Warp, p: Address, stride: Lanes | None, stored: Layout, use: U
         yield access.locate(warp, address, size, use, alignment=stored.register_bits // 8, mask=_ALL), size
 
 
-def load(warp: Warp, layout: Layout, order: str, p: Address, stride: Lanes | None) -> list[Lanes]:
+def load(warp: Warp, moved: MovedMatrix, order: str, p: Address, stride: Lanes | None) -> list[Lanes]:
+    layout = moved.layout
     stored, word = layout if order == "row" else layout.transposed(), jit.unsigned(layout.register_bits)
     parts = [
         jit.load(read_each(pointers, _ALL, size), word, WARP_SIZE * size // word.size)
@@ -48,7 +58,8 @@ def load(warp: Warp, layout: Layout, order: str, p: Address, stride: Lanes | Non
     return tiles.split(tiles.shuffle(jit.concatenate(parts), layout.bits, stored.places))
 
 
-def store(warp: Warp, layout: Layout, order: str, p: Address, r: list[Lanes], stride: Lanes | None) -> None:
+def store(warp: Warp, moved: MovedMatrix, order: str, p: Address, r: list[Lanes], stride: Lanes | None) -> None:
+    layout = moved.layout
     stored = layout if order == "row" else layout.transposed()
     matrix = jit.spill(tiles.shuffle(tiles.joined(r), layout.bits, stored.holders()))
     for index, (pointers, size) in enumerate(list(_pieces(warp, p, stride, stored, Use.STORE))):
@@ -71,6 +82,10 @@ def mma(
 
 def _layout(matrix: str, shape: str, type: PtxType) -> Layout:
     return product_named(f"wmma.{matrix}.{shape}.{type}").fragments[matrix.upper()]
+
+
+def _moved(matrix: str, shape: str, type: PtxType) -> MovedMatrix:
+    return MovedMatrix(matrix.upper(), _layout(matrix, shape, type), type)
 
 
 def _product(
@@ -105,7 +120,7 @@ def _declare_moves(family: Family, matrices: str, types: str) -> None:
         "space": "global shared shared::cta",
         "type": types,
     }
-    common |= {"derived": {"layout": _layout}, **family.since._asdict()}
+    common |= {"derived": {"layout": _layout, "moved": _moved}, **family.since._asdict()}
 
     def load_operands(layout: Layout, type: PtxType) -> str:
         return f"{fragment('r', layout, type)} = [p], stride:s32?"
@@ -113,9 +128,17 @@ def _declare_moves(family: Family, matrices: str, types: str) -> None:
     def store_operands(layout: Layout, type: PtxType) -> str:
         return f"[p], {fragment('r', layout, type)}, stride:s32?"
 
-    _declare(load, f"wmma.load{pattern}", load_operands, matrix=matrices, check=_check_load, **common)
+    _declare(
+        load,
+        f"wmma.load{pattern}",
+        load_operands,
+        matrix=matrices,
+        check=_check_load,
+        acts=ON_FRAGMENTS | Act.LOADS,
+        **common,
+    )
     if matrices == "c":
-        _declare(store, f"wmma.store{pattern}", store_operands, matrix="d", **common)
+        _declare(store, f"wmma.store{pattern}", store_operands, matrix="d", acts=ON_FRAGMENTS | Act.STORES, **common)
 
 
 for _family in (each for each in FAMILIES if each.opcode == "wmma"):
@@ -129,6 +152,8 @@ for _family in (each for each in FAMILIES if each.opcode == "wmma"):
         notation.fragments,
         derived={"product": _product},
         check=_check_mma,
+        acts=ON_FRAGMENTS | Act.MULTIPLIES,
+        spread=Spread.PROBE,
         **notation.choices(_family),
     )
 

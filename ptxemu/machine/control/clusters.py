@@ -6,6 +6,7 @@ from ptxemu.machine.control import rendezvous
 from ptxemu.machine.hooks import HookSet
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.warp import Warp
+from ptxemu.model.memory_model import Ordering
 from ptxemu.model.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
 from ptxemu.model.state import ALL_LANES, Cluster
 from ptxemu.runtime import faults
@@ -34,7 +35,7 @@ def in_block(address: Lanes, rank: Lanes) -> Lanes:
     return (address & _OFFSET) | (rank.to(address.type) << RANK_SHIFT)
 
 
-def arrive(warp: Warp) -> None:
+def arrive(warp: Warp, ordering: Ordering) -> None:
     state = warp.state
     _gather_warp(warp)
     twice = jit.from_bitmask(state.cluster_arrived)
@@ -43,7 +44,7 @@ def arrive(warp: Warp) -> None:
     state.cluster_may_wait |= warp.mask
     warp.cluster.barrier_busy = True
     for hook in warp.hooks:
-        hook.cluster_barrier_reached(warp)
+        hook.cluster_barrier_reached(warp, ordering)
     open_if_complete(warp.cluster, warp.hooks)
 
 

@@ -12,7 +12,8 @@ from ptxemu.jit import U32, U64, Field, Host, Link, Records, Struct, Value, when
 from ptxemu.machine.handlers import FrameOperands
 from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
 from ptxemu.machine.lanes import Lanes, lane_set
-from ptxemu.model.memory_model import Use
+from ptxemu.model.conduct import Act
+from ptxemu.model.memory_model import Queue, Use
 from ptxemu.model.program import Flow, Form
 from ptxemu.model.state import WARP_SIZE, ObserverSlot, WarpState
 from ptxemu.observers import banks
@@ -102,7 +103,7 @@ class _ProfileHooks(Hooks):
         runs, is_branch = counts.runs[warp.step.pc], warp.form.flow is Flow.BRANCH
         runs.executions += 1
         runs.lanes += jit.count_ones(counts.path if is_branch else warp.mask).to(U64)
-        if _is_poll(warp.form):
+        if Act.POLLS in warp.form.acts:
             done = jit.load(FrameOperands(warp).pointer(0), U32)
             runs.failed_polls += ((warp.mask & ~done) != 0).to(U64)
         if is_branch:
@@ -150,10 +151,10 @@ class Profiler(Observer):
         counters = {"warp_instructions": runs.executions, "thread_instructions": runs.lanes}
         if form.flow is Flow.BRANCH:
             counters |= {"branches": runs.executions, "divergent_branches": runs.divergent}
-        if _is_poll(form):
+        if Act.POLLS in form.acts:
             counters |= {"mbarrier_polls": runs.executions, "mbarrier_failed_polls": runs.failed_polls}
         if runs.tile_bytes:
-            counters["wgmma_shared_bytes" if form.opcode == "wgmma" else "bulk_copy_bytes"] = runs.tile_bytes
+            counters["wgmma_shared_bytes" if Act.MULTIPLIES in form.acts else "bulk_copy_bytes"] = runs.tile_bytes
         if kind := banks.kind_of(form):
             accesses = self._accesses_at(pc)
             for memory, unit, each in (
@@ -166,16 +167,12 @@ class Profiler(Observer):
         return counters
 
 
-def _is_poll(form: Form) -> bool:
-    return form.opcode == "mbarrier" and bool({"try_wait", "test_wait"}.intersection(form.modifiers))
-
-
 def _moves_tile(form: Form, access: Access) -> bool:
     """A bulk copy is measured at its end in shared memory, or at its destination if both are there."""
-    if form.opcode == "wgmma":
+    if Act.MULTIPLIES in form.acts:
         return True
-    is_data = "bulk" in form.modifiers and isinstance(access.size, Value)  # Barriers and maps have fixed sizes.
-    reads_shared = "bulk_group" in form.modifiers
+    is_data = Act.ASYNC_PROXY in form.acts and isinstance(access.size, Value)  # Barriers and maps have fixed sizes.
+    reads_shared = form.queue is Queue.BULK_COPIES
     return is_data and (access.use is Use.LOAD) == reads_shared
 
 

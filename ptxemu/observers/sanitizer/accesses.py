@@ -6,13 +6,13 @@ from ptxemu.machine import handlers
 from ptxemu.machine.asynchronous import boxes
 from ptxemu.machine.hooks import Access, WatchedWarp
 from ptxemu.machine.lanes import Lanes, lane_set
-from ptxemu.model.memory_model import WEAK, Use
+from ptxemu.model.conduct import Act
+from ptxemu.model.memory_model import WEAK, Queue, Use
 from ptxemu.model.program import Form, Style
 from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.model.state import WARP_SIZE, Box, Frame
 from ptxemu.observers.sanitizer import reports
 from ptxemu.observers.sanitizer.order import asynchronous, ordering, races, repeats, visits
-from ptxemu.observers.sanitizer.runtime import plans
 from ptxemu.observers.sanitizer.state import Effect, Engine, Reach, WarpWatch, watch_of
 from ptxemu.observers.sanitizer.values import contents, registers
 
@@ -27,17 +27,19 @@ def operand_named(warp: WatchedWarp, name: str) -> Lanes | None:
 
 def engine_of(warp: WatchedWarp, use: Use) -> Value:
     """Of the data that an instruction moves."""
-    words = warp.form.modifiers
-    if plans.is_product(warp.form):
-        engine = Engine.WGMMA
-    elif "async" not in words:
+    form = warp.form
+    if Act.ASYNC not in form.acts:
         engine = Engine.THREAD
-    elif "bulk_group" in words:
+    elif form.queue is Queue.MULTIPLICATIONS:
+        engine = Engine.WGMMA
+    elif form.queue is Queue.BULK_COPIES:
         engine = Engine.BULK_READ if use is Use.LOAD else Engine.BULK_WRITE
-    elif "mbarrier" not in words and (barrier := operand_named(warp, "barrier")) is not None:
-        return asynchronous.engine_for(warp.first(barrier))
-    else:
+    elif form.queue is Queue.COPIES:
         engine = Engine.COPY
+    else:
+        barrier = operand_named(warp, "barrier")
+        assert barrier is not None
+        return asynchronous.engine_for(warp.first(barrier))
     return jit.constant(engine, U32)
 
 
@@ -68,12 +70,16 @@ def _sizes(size: Value | int) -> Lanes:
     return (size.to(U32) if isinstance(size, Value) else jit.constant(size, U32)).broadcast(WARP_SIZE)
 
 
+def _takes(form: Form, operand: str) -> bool:
+    return any(each.name == operand for each in form.inputs)
+
+
 def _is_mbarrier(form: Form, access: Access) -> bool:
-    return access.ordering is not WEAK and any(each.name == "barrier" for each in form.inputs)
+    return access.ordering is not WEAK and _takes(form, "barrier")
 
 
 def _is_tensor_map(form: Form, access: Access) -> bool:
-    return "tensor" in form.modifiers and isinstance(access.size, int) and access.ordering is WEAK
+    return Act.ASYNC in form.acts and _takes(form, "map") and isinstance(access.size, int) and access.ordering is WEAK
 
 
 def _is_first_address(form: Form, access: Access) -> bool:
@@ -106,7 +112,8 @@ def _describe(warp: WatchedWarp, watch: WarpWatch, engine: Value, use: Use, reac
     entry = touch.entry
     entry.agent, entry.pc, entry.engine = watch.agent, warp.step.pc, engine.to(U8)
     entry.effect, entry.reach = _EFFECTS[use], reach
-    entry.time = warp.state.multiplications.committed if plans.is_product(warp.form) else watch.common.clock
+    is_product = warp.form.queue is Queue.MULTIPLICATIONS
+    entry.time = warp.state.multiplications.committed if is_product else watch.common.clock
     touch.fence = Engine.FENCED_SHARED if fenced else Engine.THREAD
     touch.has_data = touch.repeats = touch.communicates = False
 
@@ -119,35 +126,27 @@ def _check_order(warp: WatchedWarp, watch: WarpWatch, access: Access, sizes: Lan
         _describe(warp, watch, jit.constant(Engine.THREAD, U32), access.use, Reach.WEAK, fenced=False)
     else:
         reach = Reach.GRID if access.use is Use.ATOMIC and not scope else Reach.of(scope)
-        through_async_proxy = "bulk" in form.modifiers or plans.is_product(form)
-        _describe(warp, watch, engine_of(warp, access.use), access.use, reach, fenced=through_async_proxy)
+        _describe(warp, watch, engine_of(warp, access.use), access.use, reach, fenced=Act.ASYNC_PROXY in form.acts)
         touch.communicates = access.ordering is not WEAK
         touch.acquires, touch.releases = semantics in ("acquire", "acq_rel"), semantics in ("release", "acq_rel")
-    if form.opcode == "atom":
+    if Act.UPDATES in form.acts and form.outputs:
         used = watch.common.sites[warp.step.pc].result_is_used
         touch.entry.effect = where(used, jit.constant(Effect.EXCHANGE, U8), Effect.UPDATE)
-    if access.data is not None and "bulk" in form.modifiers:
+    if access.data is not None and Act.ASYNC_PROXY in form.acts:
         ends = (warp.first(each) for each in (access.pointers, access.data, sizes))
         touch.repeats = (jit.count_ones(access.mask) == 1) & repeats.bulk_store_repeats(warp.state, *ends)
     elif access.data is not None:
         touch.has_data, touch.data = True, access.data
     races.check(watch, access.mask, sizes)
-    is_ordinary = form.opcode in ("ld", "st", "atom", "red") and "async" not in form.modifiers
+    is_ordinary = form.acts & (Act.LOADS | Act.STORES | Act.UPDATES) and Act.CONVERGES not in form.acts
     may_be_remote = access.address.space in (Space.CLUSTER, Space.GENERIC)
     if is_ordinary and (may_be_remote or (access.address.space is Space.SHARED and access.ordering is not WEAK)):
         with when(warp.cluster.block_count > 1):
             visits.note(watch, access.mask)
 
     # A warp makes a matrix load or store together, so whatever follows one lane's part of it follows all.
-    if form.opcode in ("ldmatrix", "stmatrix", "wmma") or "cp_fenceproxy" in form.modifiers:
+    if Act.CONVERGES in form.acts and Act.ASYNC not in form.acts:
         ordering.synchronize_lanes(watch, warp.mask, warp.mask.broadcast(WARP_SIZE))
-    if form.opcode == "mbarrier" and {"arrive", "arrive_drop"} & set(form.modifiers):
-        arriving = access.mask
-        # The default scope is as narrow, but libraries leave it so when they free a stage of another block.
-        if "cta" in form.modifiers:
-            offsets = access.pointers.view(U64) - warp.block.shared.view(U64)
-            arriving &= lane_set(offsets < warp.launch.shared_bytes.to(U64))
-        asynchronous.arrive(watch, arriving, access.pointers, jit.constant(semantics == "release", BOOL))
 
 
 @jit.routine
@@ -160,22 +159,22 @@ def _check_rows(watch: WarpWatch, lanes: Value, slot: Value, box: Box) -> None:
 
 def _follow_contents(warp: WatchedWarp, watch: WarpWatch, access: Access, sizes: Lanes) -> None:
     form, lanes, size = warp.form, access.mask, access.size
-    if plans.is_plain_load(form):
+    if Act.LOADS in form.acts:
         assert isinstance(size, int)
         contents.load(watch, lanes, size, warp.mask)
-    elif plans.is_plain_store(form):
+    elif Act.STORES in form.acts:
         assert isinstance(size, int)
         contents.store(watch, lanes, size, warp.mask, registers.any_marked(warp.frame, warp.step, len(form.kinds)))
-    elif plans.is_atomic(form):
+    elif Act.UPDATES in form.acts:
         marked = registers.any_marked(warp.frame, warp.step, len(form.kinds))
-        contents.update(watch, lanes, sizes, jit.constant("exch" in form.modifiers, BOOL), marked)
-    elif plans.is_product(form):
+        contents.update(watch, lanes, sizes, jit.constant(Act.REPLACES in form.acts, BOOL), marked)
+    elif Act.MULTIPLIES in form.acts:
         assert isinstance(size, int)
         contents.multiply(watch, lanes, size)
-    elif form.opcode == "<pass>":
+    elif Act.PASSES in form.acts:
         if access.use is Use.STORE:
             contents.pass_parameter(watch, lanes)
     elif access.use is Use.STORE:
         contents.overwrite(watch, lanes, sizes)
-    elif access.use is Use.LOAD and "bulk_group" in form.modifiers and "tensor" not in form.modifiers:
+    elif access.use is Use.LOAD and form.queue is Queue.BULK_COPIES and not _takes(form, "map"):
         contents.send(watch, lanes, sizes)

@@ -4,6 +4,7 @@ from ptxemu import jit
 from ptxemu.jit import BOOL, Value, when, where
 from ptxemu.machine.hooks import WatchedWarp
 from ptxemu.machine.lanes import LANE_BIT, Lanes, for_each_value, lane_set
+from ptxemu.model.conduct import Act
 from ptxemu.model.state import WarpState
 from ptxemu.observers.sanitizer import reports
 from ptxemu.observers.sanitizer.runtime import wording
@@ -12,10 +13,7 @@ from ptxemu.observers.sanitizer.state import WarpWatch, watch_of
 
 def check_barrier(warp: WatchedWarp) -> None:
     """All live lanes of a warp must come to an aligned barrier, and by way of the same instruction."""
-    state, watch, words = warp.state, watch_of(warp.state), warp.form.modifiers
-    if "warp" in words or "cluster" in words:
-        return
-    aligned = warp.form.opcode == "bar" or "aligned" in words
+    state, watch, aligned = warp.state, watch_of(warp.state), Act.ALIGNED in warp.form.acts
     with when((warp.mask != state.live) & (warp.mask != 0) & (state.resumed == 0), unlikely=True):
         _check_part(watch, warp.mask, jit.constant(aligned, BOOL))
 

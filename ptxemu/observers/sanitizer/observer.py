@@ -4,24 +4,22 @@ from __future__ import annotations
 
 from ptxemu import jit
 from ptxemu.engine.observer import Observer
-from ptxemu.jit import BOOL, U32, Value, when
+from ptxemu.jit import BOOL, U32, U64, Value, when
 from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
+from ptxemu.machine.lanes import lane_set
+from ptxemu.model.conduct import Act, Fence, Spread
 from ptxemu.model.memory_model import Ordering, Queue, Use
 from ptxemu.model.program import Flow, Form, Style
-from ptxemu.model.spaces import RESERVED_SHARED_BYTES, SLOT_BITS
+from ptxemu.model.spaces import RESERVED_SHARED_BYTES, SLOT_BITS, Space
 from ptxemu.model.state import ALL_LANES, WARP_SIZE, Block, Box, Callee, Cluster, Frame, Launch, Transfer, WarpState
 from ptxemu.observers.sanitizer import accesses, convergence, reports
 from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.observers.sanitizer.order import asynchronous, history, knowledge, ordering, visits
-from ptxemu.observers.sanitizer.runtime import plans, shadows
+from ptxemu.observers.sanitizer.runtime import shadows
 from ptxemu.observers.sanitizer.runtime.findings import Findings
 from ptxemu.observers.sanitizer.state import SLOT, Bounds, Engine, Reach, exists, watch_of
 from ptxemu.observers.sanitizer.values import contents, definedness, products, registers
 from ptxemu.runtime.execution import Execution
-
-# These wait for other lanes first, so what they compute is followed when the wait is over.
-_MEETING = frozenset({"shfl", "vote", "match", "redux", "elect"})
-_CONVERGING = frozenset({"mma", "wmma", "movmatrix", "wgmma"})
 
 
 class _SanitizerHooks(Hooks):
@@ -46,18 +44,18 @@ class _SanitizerHooks(Hooks):
     @classmethod
     def before(cls, warp: WatchedWarp) -> None:
         form = warp.form
-        if form.opcode in _CONVERGING:
+        if Act.TENSOR_CORE in form.acts:
             with when(warp.mask == ALL_LANES):
                 if (scale_d := accesses.operand_named(warp, "scale_d")) is not None:
                     products.claim_accumulators(watch_of(warp.state), scale_d[0])
                 _inspect(warp, warp.mask)
-                if plans.is_product(form) and any(each.style is Style.LIST for each in form.inputs):
+                if form.queue is Queue.MULTIPLICATIONS and any(each.style is Style.LIST for each in form.inputs):
                     products.claim_factors(watch_of(warp.state))
-                if "fence" in form.modifiers:
+                if Act.FENCES in form.acts:
                     products.fence(watch_of(warp.state))
         else:
-            _inspect(warp, jit.constant(0, U32) if form.opcode in _MEETING else warp.mask)
-        if form.opcode in ("bar", "barrier"):
+            _inspect(warp, jit.constant(0, U32) if _exchanges(form) else warp.mask)
+        if Act.BLOCK_BARRIER in form.acts:
             convergence.check_barrier(warp)
             for name in "number", "threads":
                 if (operand := accesses.operand_named(warp, name)) is not None:
@@ -66,9 +64,9 @@ class _SanitizerHooks(Hooks):
             asynchronous.check_exit(watch_of(warp.state), warp.mask)
             with when((warp.cluster.block_count > 1) & (warp.block.live_warps == 1) & (warp.mask == warp.state.live)):
                 visits.check_end(watch_of(warp.state))
-        if form.opcode in ("fence", "membar"):
+        if form.fence:
             with when(warp.mask != 0):
-                _fence(warp)
+                _fence(warp, form.fence)
 
     @classmethod
     def after(cls, warp: WatchedWarp) -> None:
@@ -89,13 +87,13 @@ class _SanitizerHooks(Hooks):
         form, watch, members = warp.form, watch_of(warp.state), members.broadcast(WARP_SIZE)
         with when(~jit.all_of(members == ALL_LANES)):
             convergence.check_members(watch, warp.mask, members & warp.state.live)
-        if "aligned" in form.modifiers:
+        if Act.ALIGNED in form.acts:
             convergence.check_aligned_meeting(watch, warp.mask)
-        if form.opcode == "bar":
+        if Act.FENCES in form.acts:
             ordering.synchronize_lanes(watch, warp.mask, members)
-        elif form.opcode in _MEETING:
+        elif _exchanges(form):
             _inspect(warp, warp.mask)
-        if plans.rule_of(form) is plans.Spread.SHUFFLE:
+        if form.spread is Spread.SHUFFLE:
             with when(warp.mask != ALL_LANES):
                 definedness.inspect_sources(watch, warp.mask, jit.constant(form.inputs[0].operands[0], U32))
 
@@ -112,8 +110,8 @@ class _SanitizerHooks(Hooks):
             reports.end_doubt(watch_of(block.warps))
 
     @classmethod
-    def cluster_barrier_reached(cls, warp: WatchedWarp) -> None:
-        releases = jit.constant("relaxed" not in warp.form.modifiers, BOOL)
+    def cluster_barrier_reached(cls, warp: WatchedWarp, ordering: Ordering) -> None:
+        releases = jit.constant(ordering.semantics == "release", BOOL)
         asynchronous.arrive_in_cluster(watch_of(warp.state), warp.mask, releases)
 
     @classmethod
@@ -124,6 +122,15 @@ class _SanitizerHooks(Hooks):
     def cluster_barrier_passed(cls, warp: WatchedWarp) -> None:
         watch = watch_of(warp.state)
         ordering.acquire(watch, warp.mask, watch.cluster.completed)
+
+    @classmethod
+    def mbarrier_reached(cls, warp: WatchedWarp, barriers: Value, ordering: Ordering) -> None:
+        arriving, releases = warp.mask, jit.constant(ordering.semantics == "release", BOOL)
+        # The default scope is as narrow, but libraries leave it so when they free a stage of another block.
+        if ordering.scope == "cta":
+            offsets = barriers.view(U64) - warp.block.shared.view(U64)
+            arriving &= lane_set(offsets < warp.launch.shared_bytes.to(U64))
+        asynchronous.arrive(watch_of(warp.state), arriving, barriers, releases)
 
     @classmethod
     def phase_completed(cls, state: WarpState, barrier: Value) -> None:
@@ -154,7 +161,7 @@ class _SanitizerHooks(Hooks):
 
     @classmethod
     def transfer_issued(cls, warp: WatchedWarp, transfer: Transfer) -> None:
-        if "bulk_group" in warp.form.modifiers:
+        if warp.form.queue is Queue.BULK_COPIES:
             asynchronous.note_store(watch_of(warp.state), transfer.lanes)
         else:
             asynchronous.note_issue(watch_of(warp.state), transfer, accesses.engine_of(warp, Use.STORE))
@@ -207,6 +214,11 @@ def _start_block(block: Block) -> None:
             contents.undefine_locals(first[index], state.threads, start, size)
 
 
+def _exchanges(form: Form) -> bool:
+    """It waits for other lanes first, so what it computes is followed when the wait is over."""
+    return Act.MEETS in form.acts and bool(form.outputs)
+
+
 def _inspect(warp: WatchedWarp, lanes: Value) -> None:
     with when(registers.any_marked(warp.frame, warp.step, len(warp.form.kinds)), unlikely=True):
         definedness.inspect(watch_of(warp.state), lanes)
@@ -216,23 +228,19 @@ def _set_of(*engines: Engine) -> Value:
     return jit.constant(sum(1 << engine for engine in engines), U32)
 
 
-def _fence(warp: WatchedWarp) -> None:
+def _fence(warp: WatchedWarp, fence: Fence) -> None:
     """A fence that is restricted to some memory counts as a whole one."""
-    watch, words = watch_of(warp.state), warp.form.modifiers
-    if "async" in words or "async::generic" in words:
-        engines = [Engine.FENCED_SHARED] * ("global" not in words)
-        engines += [Engine.FENCED_GLOBAL] * (not any("shared" in word for word in words))
+    watch, (semantics, scope) = watch_of(warp.state), fence.ordering
+    if fence.proxy == "async":
+        engines = [Engine.FENCED_SHARED] * (fence.space is not Space.GLOBAL)
+        engines += [Engine.FENCED_GLOBAL] * (fence.space in (Space.GLOBAL, Space.GENERIC))
         asynchronous.proxy_fence(watch, warp.mask, _set_of(*engines))
-    elif "proxy" not in words:
-        acquires, releases = (jit.constant(opposite not in words, BOOL) for opposite in ("release", "acquire"))
-        reach = _reach_of(warp.form)
-        is_total = reach is Reach.GRID and (warp.form.opcode == "membar" or "sc" in words)
+    elif fence.proxy is None:
+        acquires, releases = (jit.constant(semantics != opposite, BOOL) for opposite in ("release", "acquire"))
+        reach = Reach.of(scope)
+        is_total = reach is Reach.GRID and semantics == "sc"
         if is_total:
             ordering.follow_earlier_fences(watch, warp.mask)
         ordering.fence(watch, warp.mask, jit.constant(reach, U32), acquires, releases)
         if is_total:
             ordering.settle(watch, warp.mask)
-
-
-def _reach_of(fence: Form) -> Reach:
-    return Reach.of(next(word for word in fence.modifiers if word in ("cta", "cluster", "gl", "gpu", "sys")))

@@ -224,7 +224,7 @@ class InstructionPlan(Struct):
     step = Records(Step)
     operands = Link(lambda: OperandPlan)
     count = Field(U32)
-    rule = Field(U32)
+    spread = Field(U32)
     has_effects = Field(BOOL)
     is_copy = Field(BOOL)  # a move between registers, which the compiler may have added
     guard = Records(OperandPlan)

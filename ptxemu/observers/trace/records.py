@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import Host
 from ptxemu.model import mbarrier_bits
+from ptxemu.model.conduct import Act
 from ptxemu.model.program import Flow, Instruction, Program, Register
 from ptxemu.model.state import ALL_LANES, WARP_SIZE, Join
 from ptxemu.observers.listing import Listing
-from ptxemu.observers.registers import RegisterTypes, frame_bytes, lane_values
+from ptxemu.observers.registers import RegisterTypes, lane_values
 from ptxemu.observers.trace.items import QUEUES, SAME_JOINS, SPACES, USES, AccessItem, StepItem
 from ptxemu.observers.trace.request import Filter
 from ptxemu.observers.values import as_list
@@ -60,7 +61,7 @@ class Decoder:
 
     def results_of(self, instruction: Instruction) -> dict[Register, PtxType]:
         # The accumulators of a `wgmma` change when it lands, which may be during another warp's step.
-        written = {} if instruction.form.opcode == "wgmma" else self._types.written_by(instruction)
+        written = {} if Act.ASYNC in instruction.form.acts else self._types.written_by(instruction)
         return {register: type for register, type in written.items() if self._wanted.shows(register)}
 
     def decode(self, items: memoryview) -> Iterator[TypedRecord]:
@@ -155,7 +156,7 @@ class Decoder:
             self._listing.instruction(instruction),
             self._listing.origin(instruction.origin),
             instruction.form.flow is Flow.BRANCH and instruction.guard is not None,
-            instruction.form.opcode in ("cp", "mbarrier", "wgmma") or "async" in instruction.form.modifiers,
+            bool(instruction.form.acts & (Act.ASYNC | Act.TRACKS)),
             list(_grouped(results)),
             frozenset(register.name for register, type in results.items() if type.kind == "b"),
         )
@@ -164,7 +165,7 @@ class Decoder:
 def _grouped(results: dict[Register, PtxType]) -> Iterator[_Results]:
     for type, group in itertools.groupby(results, results.__getitem__):
         registers = list(group)
-        yield _Results(registers, type, sum(map(frame_bytes, registers)))
+        yield _Results(registers, type, sum(each.frame_bytes for each in registers))
 
 
 def _asynchronous_state(item: Host[StepItem]) -> Record:

@@ -12,10 +12,10 @@ from ptxemu.base.errors import LaunchError
 from ptxemu.engine.observer import Observer
 from ptxemu.jit import U32, U64, Value, when
 from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
+from ptxemu.model.conduct import Act
 from ptxemu.model.spaces import Space
 from ptxemu.model.state import ALL_LANES, Block, Launch, ObserverSlot
 from ptxemu.observers import banks
-from ptxemu.observers.registers import frame_bytes
 from ptxemu.observers.steps import lanes_taking_part
 from ptxemu.observers.trace import buffer as native
 from ptxemu.observers.trace.drain import Drain
@@ -49,7 +49,7 @@ class _TraceHooks(Hooks):
             item = native.new_access(buffer)
             item.space, item.use = SPACES.index(access.address.space), USES.index(access.use)
             item.mask, item.addresses = access.mask, access.address.value.to(U64)
-            if form.opcode == "mbarrier":
+            if Act.TRACKS in form.acts:  # The only memory that these touch is an mbarrier.
                 buffer.current.mbarrier = access.pointers[jit.trailing_zeros(access.mask)]
             if not banks.kind_of(form):
                 size = access.size
@@ -84,7 +84,7 @@ class Tracer(Observer):
         self._plans, self._spans = (Recording.ctype * len(program.instructions))(), []
         for plan, instruction in zip(self._plans, program.instructions, strict=True):
             if wanted.keeps(instruction):
-                spans = [Span.ctype(each.offset, frame_bytes(each)) for each in decoder.results_of(instruction)]
+                spans = [Span.ctype(each.offset, each.frame_bytes) for each in decoder.results_of(instruction)]
                 self._spans.append((Span.ctype * len(spans))(*spans))
                 plan.kept, plan.span_count, plan.spans = True, len(spans), ctypes.addressof(self._spans[-1])
         self._blocks, items = np.array(wanted.blocks, np.uint32), np.zeros(CAPACITY, np.uint8)

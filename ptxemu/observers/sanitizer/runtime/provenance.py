@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ptxemu.isa.special_registers import frame_base, stack_top
+from ptxemu.model.conduct import Act, Formula
 from ptxemu.model.flow import FlowGraph
 from ptxemu.model.program import Binding, Flow, Function, Instruction, NamedVariable, Operand, Program, Register, Style
 from ptxemu.model.spaces import CODE_BASE, FUNCTION_SPACING, Space
 
-_KEEP_POINTER = frozenset({"mov", "cvt", "cvta", "add", "and", "or", "xor", "lop3", "mapa"})
+_KEEP_POINTER = Formula.MOVE, Formula.ADDRESS, Formula.CONVERSION, Formula.SUM, Formula.MASK, Formula.LOGIC
 _LOW_BITS = 0xFFFF
 _POINTER_SIZES = (4, 8)
 _DEEPEST_CALL = 16
@@ -145,7 +146,7 @@ def _rebased(sources: Provenances, old: object, new: object, deeper: int) -> Pro
 def _exposes_parameter(instruction: Instruction) -> bool:
     """Through its address, a parameter can change unseen."""
     operands = zip(instruction.operands, instruction.form.kinds, strict=True)
-    takes_address = instruction.form.opcode in ("mov", "cvta")
+    takes_address = instruction.form.formula in (Formula.MOVE, Formula.ADDRESS)
     return takes_address and any(kind.special is frame_base and not each.variable for each, kind in operands)
 
 
@@ -160,18 +161,20 @@ def _slot_of(instruction: Instruction, binding: Binding) -> StackSlot | None:
 def _use_slots(instruction: Instruction, sources: Provenances) -> bool:
     """Apply an instruction if it loads, stores or copies a parameter."""
     form, operands = instruction.form, instruction.operands
-    if form.opcode not in ("ld", "st", "<pass>") or not (slot := _slot_of(instruction, form.inputs[0])):
+    if not (form.acts & (Act.LOADS | Act.STORES | Act.PASSES)):
         return False
-    if form.opcode == "<pass>":
+    if not (slot := _slot_of(instruction, form.inputs[0])):
+        return False
+    if Act.PASSES in form.acts:
         size, origin = operands[2].number, _slot_of(instruction, form.inputs[1])
         stored = (
             {key.offset - origin.offset: sources[key] for key in _slots_in(sources, origin, size)} if origin else {}
         )
     else:
-        data = (form.outputs[0] if form.opcode == "ld" else form.inputs[1]).operands
+        data = (form.outputs[0] if Act.LOADS in form.acts else form.inputs[1]).operands
         each = form.kinds[data[0]].type.size
         size, parts = each * len(data), {each * position: operands[index] for position, index in enumerate(data)}
-        if form.opcode == "ld":
+        if Act.LOADS in form.acts:
             for offset, part in parts.items():
                 loaded = sources.get(StackSlot(slot.base, slot.offset + offset)) if each in _POINTER_SIZES else None
                 _assign(instruction, sources, part.register, loaded)
@@ -202,13 +205,13 @@ def _step(instruction: Instruction, sources: Provenances) -> Provenance:
     result: Provenance
     if not any(inputs) or addresses:
         result = None
-    elif form.opcode == "and" and any(not each.register and each.number <= _LOW_BITS for each in operands):
+    elif form.formula is Formula.MASK and any(not each.register and each.number <= _LOW_BITS for each in operands):
         result = Unknown.SOME_VARIABLE
-    elif form.opcode == "selp":
+    elif form.formula is Formula.CHOICE:
         result = _either(*inputs[:2])
-    elif form.opcode in _KEEP_POINTER or (form.opcode, any(inputs[1:])) == ("sub", False):
+    elif form.formula in _KEEP_POINTER or (form.formula is Formula.DIFFERENCE and not any(inputs[1:])):
         result = _sum(inputs)
-    elif form.opcode == "mad" and not any(inputs[:2]):
+    elif form.formula is Formula.MULTIPLY_ADD and not any(inputs[:2]):
         result = inputs[2]
     else:
         result = Unknown.SOME_VARIABLE

@@ -3,6 +3,7 @@
 import ctypes
 
 from ptxemu.jit import Host
+from ptxemu.model.conduct import Act
 from ptxemu.model.program import NamedVariable, Program
 from ptxemu.model.spaces import Space
 from ptxemu.observers.sanitizer.runtime import provenance
@@ -19,7 +20,7 @@ class Sites:
         self._tables: dict[provenance.TracedFunction, ctypes.Array[Host[Bounds]]] = {}
         for trace in provenance.traces(program):
             self.records[trace.function.pcs.start].bounds = self._bounds(trace)
-        if atomics := [pc for pc, each in enumerate(instructions) if each.form.opcode == "atom"]:
+        if atomics := [pc for pc, each in enumerate(instructions) if Act.UPDATES in each.form.acts]:
             used = {register for each in instructions for register in each.reads}
             for pc in atomics:
                 self.records[pc].result_is_used = not used.isdisjoint(instructions[pc].writes)

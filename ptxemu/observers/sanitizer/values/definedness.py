@@ -7,9 +7,10 @@ address, a branch or the like, here, or when it is stored to global memory, in `
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, Variable, when, where
 from ptxemu.machine.lanes import lane_set
+from ptxemu.model.conduct import Spread
 from ptxemu.model.state import WARP_SIZE
 from ptxemu.observers.sanitizer import origins, reports
-from ptxemu.observers.sanitizer.runtime.plans import Role, Spread
+from ptxemu.observers.sanitizer.runtime.plans import Role
 from ptxemu.observers.sanitizer.state import InstructionPlan, Sink, WarpWatch
 from ptxemu.observers.sanitizer.values import probes, products, registers
 from ptxemu.observers.sanitizer.values.registers import for_each_register
@@ -52,20 +53,20 @@ def _check_operands(watch: WarpWatch, plan: InstructionPlan, lanes: Value) -> No
 
 
 def _propagate(watch: WarpWatch, plan: InstructionPlan, lanes: Value) -> None:
-    state, rule = watch.state, plan.rule
+    state, spread = watch.state, plan.spread
     inputs, origin = registers.undefined_data(state.frame, plan, lanes)
-    with when(rule == Spread.ACCUMULATE):
+    with when(spread == Spread.ACCUMULATE):
         registers.spoil_results(state, plan, lanes & lane_set(inputs != 0), origin)
     with jit.otherwise():
-        probed = (rule == Spread.PRODUCT) | (rule == Spread.PROBE) | (rule == Spread.SHUFFLE)
+        probed = (spread == Spread.PRODUCT) | (spread == Spread.PROBE) | (spread == Spread.SHUFFLE)
         # Lanes that have waited for others at another instruction cannot be probed, and get the benefit of the doubt.
-        spoilt = (origin != 0) & (rule != Spread.MEMORY) & ~(probed & (state.resumed != 0))
+        spoilt = (origin != 0) & (spread != Spread.MEMORY) & ~(probed & (state.resumed != 0))
         with when(spoilt & probed):
             probes.find_dependence(watch, plan, lanes)
         upwards = inputs | -inputs
         with for_each_register(plan, Role.RESULT) as operand:
-            bits = Variable(where(rule == Spread.CARRY, upwards, where(inputs != 0, jit.constant(-1, U64), 0)))
+            bits = Variable(where(spread == Spread.CARRY, upwards, where(inputs != 0, jit.constant(-1, U64), 0)))
             with when(spoilt & probed):
                 changing = probes.result(watch, plan, operand)
-                bits.value = where(rule == Spread.PRODUCT, where(changing != 0, upwards, 0), changing)
+                bits.value = where(spread == Spread.PRODUCT, where(changing != 0, upwards, 0), changing)
             registers.set_undefined(state, operand, lanes, where(spoilt, bits.value, 0), origin)

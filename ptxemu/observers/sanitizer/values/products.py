@@ -6,9 +6,10 @@ missing only if the warp has run none at all, or none since the wait after which
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, U32, Value, when, where
+from ptxemu.model.conduct import Spread
 from ptxemu.observers.sanitizer import reports
 from ptxemu.observers.sanitizer.runtime import wording
-from ptxemu.observers.sanitizer.runtime.plans import Role, Spread
+from ptxemu.observers.sanitizer.runtime.plans import Role
 from ptxemu.observers.sanitizer.state import InstructionPlan, OperandPlan, WarpWatch
 from ptxemu.observers.sanitizer.values import registers
 from ptxemu.observers.sanitizer.values.registers import OWNED, for_each_register, mark_at
@@ -41,7 +42,7 @@ def claim_factors(watch: WarpWatch) -> None:
 def check_use(watch: WarpWatch, plan: InstructionPlan, operand: OperandPlan, lanes: Value) -> None:
     state = watch.state
     mark, writes = mark_at(state.frame, operand.register), operand.role == Role.RESULT
-    is_product = plan.rule == Spread.ACCUMULATE
+    is_product = plan.spread == Spread.ACCUMULATE
     with when(((mark.origin & OWNED) != 0) & ~(is_product & writes) & (writes | mark.accumulates)):
         mine = mark.agent == watch.agent
         with when(mine & (mark.group >= state.multiplications.awaited)):

@@ -1,0 +1,74 @@
+"""The words in which a declaration says what its instruction does. Observers go by these, and never by its spelling."""
+
+import enum
+from typing import NamedTuple
+
+from ptxemu.model.memory_model import Ordering
+from ptxemu.model.spaces import Space
+
+
+class Act(enum.Flag):
+    """What an instruction does besides computing its results from its operands."""
+
+    NOTHING = 0
+
+    # To memory
+    LOADS = enum.auto()  # bytes go to its results at once, and unchanged
+    STORES = enum.auto()  # its operands go to memory at once, and unchanged
+    UPDATES = enum.auto()  # it is an atomic, done at once
+    REPLACES = enum.auto()  # with UPDATES: what it writes owes nothing to what was there
+    COPIES = enum.auto()  # bytes go from memory to memory
+    PASSES = enum.auto()  # with COPIES: they are a parameter of a call
+    ACCESSES = enum.auto()  # it reads or writes in a way of its own, as a texture read does
+
+    # Behind the thread's back
+    ASYNC = enum.auto()  # it issues work that lands later. Unless that joins a `Form.queue`, it reports to an mbarrier
+    ASYNC_PROXY = enum.auto()  # that work sees a thread's writes only after a proxy fence
+    TRACKS = enum.auto()  # it commits, awaits or fences such work, or operates on an mbarrier
+    POLLS = enum.auto()  # its first result says whether an mbarrier's phase is complete
+
+    # With other threads
+    MEETS = enum.auto()  # its lanes wait for those of a member mask, which may come by another instruction
+    CONVERGES = enum.auto()  # its lanes wait until the whole warp is at this very instruction
+    BLOCK_BARRIER = enum.auto()  # it arrives at one of the block's numbered barriers
+    ALIGNED = enum.auto()  # it is a barrier that all the warp's lanes must reach by the same instruction
+    FENCES = enum.auto()  # it orders accesses: as `Form.fence` says, or else the lanes' that meet, or a product's
+
+    # On fragments
+    TENSOR_CORE = enum.auto()  # it works on whole matrices, and ptxas chooses which lane accesses what
+    MULTIPLIES = enum.auto()  # it is a matrix product
+
+
+class Fence(NamedTuple):
+    """A memory fence. One with a `proxy`, such as "async", orders only between that and ordinary accesses."""
+
+    ordering: Ordering = Ordering("acq_rel")
+    proxy: str | None = None
+    space: Space = Space.GENERIC  # of a proxy fence: the memory that it covers, where generic is all
+
+
+class Formula(enum.Enum):
+    """The outline of what an instruction computes, as far as it takes to follow a pointer through it."""
+
+    OTHER = enum.auto()
+    MOVE = enum.auto()  # its input, perhaps packed or unpacked
+    ADDRESS = enum.auto()  # the same place, as another space names it
+    CONVERSION = enum.auto()  # its input in another form
+    SUM = enum.auto()
+    DIFFERENCE = enum.auto()
+    MULTIPLY_ADD = enum.auto()
+    MASK = enum.auto()  # the bits that both inputs have
+    LOGIC = enum.auto()  # any other way to combine inputs bit by bit
+    CHOICE = enum.auto()  # one of its first two inputs
+
+
+class Spread(enum.IntEnum):
+    """How undefined bits pass from an instruction's inputs to its results."""
+
+    SMEAR = 0  # an undefined bit of any input spoils all of its lane's results
+    CARRY = enum.auto()  # it spoils only the bits from its own upwards
+    PRODUCT = enum.auto()  # as CARRY, unless a probe finds it multiplied by zero
+    PROBE = enum.auto()  # it spoils the bits that change with it, which running the instruction shows
+    SHUFFLE = enum.auto()  # as PROBE, and what comes from a lane that takes no part is undefined
+    MEMORY = enum.auto()  # the results depend on memory alone
+    ACCUMULATE = enum.auto()  # as SMEAR, and the results keep what was undefined in them
