@@ -8,8 +8,10 @@ from ptxemu.base.errors import AssemblyError, LaunchError, did_you_mean, located
 from ptxemu.base.limits import MAX_SOURCE_BYTES
 from ptxemu.base.options import check_type
 from ptxemu.base.source import Source
+from ptxemu.base.text import ENCODINGS, UNMARKED_UTF_16, decode
 
 _WHICH_TAKES_WHAT = "`ptxemu.load` takes a path; `ptxemu.assemble` takes text"
+_MARKED = "the file starts with a byte-order mark"
 _FROM_BINARY = "`cuobjdump -ptx FILE` prints the PTX inside, if it has any; or compile the source with `nvcc -ptx`"
 _NOT_PTX = {
     b"\x7fELF": ("a cubin or another ELF binary", _FROM_BINARY),
@@ -19,14 +21,6 @@ _NOT_PTX = {
     b"\x93NUMPY": ("a NumPy array", "arrays are arguments of a launch; the module is a `.ptx` file"),
     b"\x1f\x8b": ("a gzip archive", "unpack it first"),
     b"PK\x03\x04": ("a zip archive", "unpack it first"),
-}
-
-# UTF-32 comes first because its mark begins with UTF-16's.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "UTF-32-LE",
-    codecs.BOM_UTF32_BE: "UTF-32-BE",
-    codecs.BOM_UTF16_LE: "UTF-16-LE",
-    codecs.BOM_UTF16_BE: "UTF-16-BE",
 }
 
 # cuobjdump puts a heading, a rule and `key = value` lines before each part of a binary.
@@ -73,12 +67,9 @@ def decode_source(data: bytes | str, name: str) -> Source:
 def _clean_text(data: bytes | str) -> tuple[str, list[str]]:
     if len(data) > MAX_SOURCE_BYTES:
         raise AssemblyError(f"the module is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB")
-    flaws = []
-    text, encoding = (data, "UTF-8") if isinstance(data, str) else _decode(data)
-    if encoding in _BYTE_ORDER_MARKS.values():
-        flaws.append(f"the file is saved as {encoding}")
-    elif text.startswith("\ufeff"):
-        flaws.append("the file starts with a byte-order mark")
+    text, flaws = (data, []) if isinstance(data, str) else _decode(bytes(data))
+    if text.startswith("\ufeff"):
+        flaws.append(_MARKED)
     # To ptxas, a comment goes on until a line feed.
     if "//" in text and "\r" in text and "\n" not in text.rstrip():
         flaws.append("the file's lines end with CR alone")
@@ -99,26 +90,16 @@ def _clean_text(data: bytes | str) -> tuple[str, list[str]]:
     return text, flaws
 
 
-def _decode(data: bytes) -> tuple[str, str]:
-    """The text, and the name of its encoding."""
+def _decode(data: bytes) -> tuple[str, list[str]]:
+    """The text, and what is wrong with its encoding."""
     for magic, (kind, hint) in _NOT_PTX.items():
         if data.startswith(magic):
             raise AssemblyError(f"this is {kind}, not PTX text", hint=hint)
-    if encoding := _wide_encoding(data):
-        whole_characters = data[:-1] if len(data) % 2 and data.endswith(b"\0") else data
-        return whole_characters.decode(encoding, errors="replace"), encoding
-    try:
-        return data.decode(), "UTF-8"
-    except UnicodeDecodeError:
-        # Windows-1252 is Latin-1 with curly quotes and dashes added.
-        mark = "\ufeff" if data.startswith(codecs.BOM_UTF8) else ""
-        return mark + data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace"), "Windows-1252"
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    # With no mark, look for the word that every module has. One byte on, each byte order reads as the other.
-    at = data.find(".version".encode("utf-16-le")[:-1])
-    return None if at < 0 else "UTF-16-BE" if at % 2 else "UTF-16-LE"
+    # A C string's terminator is one byte, even after characters of two.
+    terminator = "\0" if len(data) % 2 and data.endswith(b"\0") else ""
+    text, encoding = decode(data.removesuffix(terminator.encode()), ENCODINGS + UNMARKED_UTF_16)
+    if encoding in ("utf_16", "utf_32"):
+        encoding += "_le" if data.startswith(codecs.BOM_LE) else "_be"
+    if encoding.endswith(("_le", "_be")):
+        return text, [f"the file is saved as {encoding.upper().replace('_', '-')}"]
+    return text + terminator, [_MARKED] if data.startswith(codecs.BOM_UTF8) else []
