@@ -6,10 +6,10 @@ The public API is `__all__`, with that of `testing`, `testing.strategies` and `t
 import importlib
 from typing import TYPE_CHECKING
 
-from ptxemu.base.garbage import collector_paused as _collector_paused
+from ptxemu.base import garbage as _garbage
 from ptxemu.base.version import __version__ as __version__
 
-with _collector_paused():
+with _garbage.collector_paused():
     from ptxemu.base.errors import AssemblyError, Error, KernelFault, LaunchError, UnsupportedError
     from ptxemu.launch.arguments import Parameter
     from ptxemu.launch.arrays import Pointer
@@ -20,6 +20,8 @@ with _collector_paused():
     from ptxemu.launch.textures import Surface, Texture
     from ptxemu.observers.sanitizer.options import Checks
     from ptxemu.observers.trace.request import Trace
+
+    _garbage.assume_lasting()
 
 if TYPE_CHECKING:
     from ptxemu import testing as testing

@@ -14,3 +14,10 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_running:
             gc.enable()
+
+
+def assume_lasting() -> None:
+    """Move every object to the oldest generation, which spares the two collections that it would take to get there."""
+    if not gc.get_freeze_count():
+        gc.freeze()
+        gc.unfreeze()
