@@ -137,7 +137,7 @@ def located(error: _ErrorT, source: Source) -> _ErrorT:
     if error.file is None:
         error.file = source.name
         if error.line is not None:
-            error._excerpt = source.excerpt(Position(error.line, error.column or 1))
+            error._excerpt = source.excerpt(Position(error.line, error.column or 1))  # noqa: SLF001
     return error
 
 

@@ -275,4 +275,4 @@ class Debugger:
 
 
 def inspector_of(debugger: Debugger) -> Inspector:
-    return debugger._inspector
+    return debugger._inspector  # noqa: SLF001 - the console sees more than a `Debugger` shows its users

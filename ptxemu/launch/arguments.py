@@ -67,7 +67,7 @@ class Descriptor:
 
 
 def description_of(argument: Descriptor | Description) -> Description:
-    return argument._description if isinstance(argument, Descriptor) else argument
+    return argument._description if isinstance(argument, Descriptor) else argument  # noqa: SLF001
 
 
 class _Field(NamedTuple):

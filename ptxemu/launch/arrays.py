@@ -25,7 +25,7 @@ class Pointer:
 
 
 def view_of(pointer: Pointer) -> NDArray[Any]:
-    return pointer._array
+    return pointer._array  # noqa: SLF001 - a `Pointer` shows its users nothing
 
 
 def as_array(value: Any) -> NDArray[Any] | None:

@@ -134,7 +134,7 @@ class _Event:
 
 
 def _active_driver() -> Driver:
-    if not isinstance(driver := drivers._active, Driver):
+    if not isinstance(driver := drivers._active, Driver):  # noqa: SLF001 - `active` would look for a GPU
         raise LaunchError("this kernel was loaded for ptxemu, which is no longer enabled")
     return driver
 
