@@ -26,7 +26,7 @@ class Affine(Deferred):
         super().__init__(base.type, len(offsets))
         self.base, self.offsets, self.zero_bits = base, offsets, zero_bits
 
-    def _compute(self) -> Value:
+    def compute(self) -> Value:
         known = _known_elements(self)
         return vector(known, self.type) if known else self.base + vector(self.offsets, self.type)
 
@@ -107,7 +107,7 @@ class Affine(Deferred):
             if all(0 <= each < (1 << room) for each in low_left + low_right):
                 base = coerce(operation(left, right), self.type)
                 return _normalised(base, low, room)
-        return coerce(operation(self._compute(), other._compute() if isinstance(other, Affine) else other), self.type)
+        return coerce(operation(self.compute(), other.compute() if isinstance(other, Affine) else other), self.type)
 
 
 def affine(base: Value, offsets: Iterable[int], zero_bits: int = 0) -> Value:

@@ -28,7 +28,7 @@ def clamp(value: Value, low: ValueLike, high: ValueLike) -> Value:
 
 def clamp_to(value: Value, type: Type) -> Value:
     """The nearest integer that `type` can hold. The value keeps its own type."""
-    return clamp(value, type.lowest, type.highest)
+    return clamp(value, max(type.lowest, value.type.lowest), min(type.highest, value.type.highest))
 
 
 def divide_up(dividend: Number, divisor: Number | int) -> Number:

@@ -18,11 +18,12 @@ class Deferred(Value, abc.ABC):
     def ir(self) -> str:  # type: ignore[override]
         # A name from another block may not be available in this one.
         if not self._computed or self._computed[0] is not current().block:
-            self._computed = current().block, self._compute().ir
+            self._computed = current().block, self.compute().ir
         return self._computed[1]
 
     @abc.abstractmethod
-    def _compute(self) -> Value: ...
+    def compute(self) -> Value:
+        """Emit the plain value, here."""
 
 
 class _WithNan(Deferred):
@@ -30,7 +31,7 @@ class _WithNan(Deferred):
         super().__init__(type, number.count)
         self._number, self._nan = number, nan
 
-    def _compute(self) -> Value:
+    def compute(self) -> Value:
         return where(self._number != self._number, self._nan, self._number).view(self.type)
 
     @property

@@ -17,7 +17,7 @@ from ptxemu.jit.float_mode import emitting_in_default_mode
 from ptxemu.jit.functions import Compiled, ValueShape, abort, call, draft, rebuild, shape_of, values_in
 from ptxemu.jit.memory import load, scratch, store
 from ptxemu.jit.structs import Struct
-from ptxemu.jit.types import BOOL, POINTER, U8, U32, U64, Type
+from ptxemu.jit.types import POINTER, U32, U64, Type
 from ptxemu.jit.values import Value, constant
 
 # A callback's mailbox is the site's number, which Python clears on success, then the arguments, then the result.
@@ -81,7 +81,7 @@ def call_python(
     number = int.from_bytes(hashlib.sha256(identity.encode()).digest()[:7]) + 1
     _sites[number] = site
 
-    values = [value.to(U8) if value.type is BOOL else value for value in values_in(arguments)]
+    values = list(values_in(arguments))
     sizes = [value.type.size * value.count for value in values]
     mailbox = scratch(_HEADER + sum(sizes) + (returns.size * count if returns else 0))
     store(mailbox, constant(number, U64))

@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ptxemu.jit.emitter import INVARIANT, current
-from ptxemu.jit.types import BOOL, POINTER, U64, Type
+from ptxemu.jit.types import BOOL, POINTER, U8, U64, Type
 from ptxemu.jit.values import Value, ValueLike, as_arguments, call_llvm, coerce, constant, emit, where
 
 NULL = constant(0, POINTER)
@@ -14,11 +14,15 @@ NULL = constant(0, POINTER)
 
 def load(pointer: Value, type: Type, count: int = 1, *, invariant: bool = False) -> Value:
     """`count` consecutive elements. `invariant` promises that they never change while this function runs."""
+    if type is BOOL and count > 1:
+        return load(pointer, U8, count, invariant=invariant) != 0
     return emit(f"load {type.ir(count)}, {pointer.typed_ir}, align 1{INVARIANT if invariant else ''}", type, count)
 
 
 def store(pointer: Value, value: Value, mask: Value | None = None) -> None:
     """Write consecutive elements; with a mask, only where it is true."""
+    if value.type is BOOL:
+        value = value.to(U8)  # LLVM would pack flags into bits.
     if mask is None:
         current().statement(f"store {value.typed_ir}, {pointer.typed_ir}, align 1")
     else:
