@@ -38,14 +38,14 @@ def operand(random, base, type):
     offsets = [first + step * index for index in random.choice([range(COUNT), [2, 0, 3, 1], [0, 0, 1, 1]])]
     if kind == "known":
         return Both(jit.affine(jit.constant(number, type), offsets), bases * 0 + number + np.array(offsets, object))
-    zero_bits = random.choice([0, 1, 2, 4, 7])
+    zero_bits = random.choice([0, 1, 2, 4, 5, 7])
     aligned = base.to(type) << zero_bits
     value = jit.affine(aligned, offsets, zero_bits) if kind == "affine" else aligned + jit.vector(offsets, type)
     return Both(value, (bases << zero_bits) + np.array(offsets, object))
 
 
 def next_link(random, base, last):
-    type, kind = last.value.type, random.choice(["binary", "binary", "number", "shift", "convert"])
+    type, kind = last.value.type, random.choice(["binary", "number", "shift", "convert"])
     if kind == "binary":
         operation, sides = random.choice(BINARY), random.sample([last, operand(random, base, type)], 2)
         return Both(operation(*(side.value for side in sides)), operation(*(side.elements for side in sides)))
@@ -70,14 +70,14 @@ def test_chains_of_operations(random, assumes):
 
     def function(base):
         results = {}
-        for chain in range(25):
+        for chain in range(100):
             holds, link = jit.Variable(jit.constant(True, BOOL)), operand(random, base, random.choice(INTEGERS))
 
             def note(condition, holds=holds):
                 holds.value &= condition
 
             with jit.assuming(note if assumes else None):
-                for _ in range(random.randint(1, 5)):
+                for _ in range(random.randint(1, 6)):
                     link = next_link(random, base, link)
             expected[chain] = np.broadcast_to(link.elements, (len(BASES), COUNT))
             results |= {f"holds {chain}": holds.value, f"elements {chain}": link.value.broadcast(COUNT)}
