@@ -15,7 +15,7 @@ with _garbage.collector_paused():
     from ptxemu.launch.arrays import Pointer
     from ptxemu.launch.evaluation import evaluate
     from ptxemu.launch.kernel import Kernel, Result
-    from ptxemu.launch.module import Module, assemble, load
+    from ptxemu.launch.module import Module, assemble, link, load
     from ptxemu.launch.tensor_map import TensorMap
     from ptxemu.launch.textures import Surface, Texture
     from ptxemu.observers.sanitizer.options import Checks
@@ -68,6 +68,7 @@ __all__ = [
     "UnsupportedError",
     "assemble",
     "evaluate",
+    "link",
     "load",
     "read_trace",
 ]

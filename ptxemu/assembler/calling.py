@@ -25,7 +25,8 @@ from ptxemu.model.spaces import Space
 from ptxemu.syntax import nodes
 
 _MOVED_AS = {"f16": "b16", "f16x2": "b32"}  # `ld` and `st` lack these types.
-_DEVICE_RUNTIME = re.compile(r"(__)?cuda[A-Z]")
+# What libcudadevrt or the driver would define.
+_DEVICE_RUNTIME = re.compile(r"((__)?cuda|cnp)[A-Z]|__cuda_syscall|(vfprintf|__profile)$")
 
 
 def call(draft: BodyDraft, node: nodes.Instruction) -> None:
@@ -71,15 +72,15 @@ def epilogue(draft: BodyDraft, formals: Mapping[VariableSymbol, Symbol], at: Pos
     draft.add("<return>", [], at)
 
 
-def supply(draft: BodyDraft) -> Body:
-    """The body of a function that the module only declares: the ISA's `<name>` if there is one, else a fault."""
+def supply(draft: BodyDraft) -> Body | None:
+    """The body of a function that the module only declares, if the ISA has an `<extern name>` for it."""
     function, at = draft.function, draft.function.at
     draft.body.supplied = True
     if not candidates(opcode := f"<extern {function.name}>", ()):
-        if _DEVICE_RUNTIME.match(function.name):
-            feature = f"dynamic parallelism or the rest of CUDA's device runtime (`{function.name}`)"
-            draft.body.unsupported = UnsupportedError(feature, at)
-        draft.add("<undefined>", [], at)
+        if not _DEVICE_RUNTIME.match(function.name):
+            return None
+        feature = f"dynamic parallelism or the rest of CUDA's device runtime (`{function.name}`)"
+        draft.body.unsupported = UnsupportedError(feature, at)
         return draft.body
     formals = function.prototype.results + function.prototype.parameters
     signature = candidates(opcode, ())[0].signature

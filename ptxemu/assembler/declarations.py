@@ -114,11 +114,15 @@ class Declarations:
             raise AssemblyError(f"`{node.name}` does not match its declaration on line {function.at.line}", node.at)
         if node.body:
             function.prototype, function.at = prototype, node.at
+        if function.linkage is None or function.is_extern:
+            function.linkage = next(iter(node.linkage), None)
         for directive in node.directives:
             if directive.name != "pragma":
                 with self.reporting:
                     check_directive(node, directive, self.target)
                     function.directives[directive.name] = directive.arguments
+        if function.body and function.is_extern:
+            function.linkage = None
         with self.reporting:
             check_linkage(node)
         return function

@@ -12,6 +12,7 @@ from ptxemu.assembler.contraction.rewriting import replacements
 from ptxemu.assembler.contraction.rule import Contraction, find_contractions
 from ptxemu.assembler.placement import Placement
 from ptxemu.assembler.symbols import Body, FunctionSymbol, LabelSymbol, VariableSymbol
+from ptxemu.assembler.targets import Target
 from ptxemu.base import limits
 from ptxemu.base.errors import AssemblyError, located
 from ptxemu.jit import round_up
@@ -40,6 +41,14 @@ def _reachable(assembly: Assembly, kernel: FunctionSymbol) -> dict[FunctionSymbo
     return found
 
 
+def _refuse_what_cannot_run(assembly: Assembly, bodies: Mapping[FunctionSymbol, Body]) -> None:
+    if refusal := assembly.unsupported or assembly.unresolved:
+        raise located(refusal, assembly.source).with_traceback(None)
+    for function, body in bodies.items():
+        if body.unsupported:
+            raise located(body.unsupported, assembly.units[function.unit].source).with_traceback(None)
+
+
 def _lay_out_shared(
     assembly: Assembly, bodies: Mapping[FunctionSymbol, Body]
 ) -> tuple[dict[VariableSymbol, int], int, int]:
@@ -55,7 +64,7 @@ def _lay_out_shared(
                 message = (
                     f"with `{variable.name}`, shared variables take more than {limits.MAX_STATIC_SHARED_BYTES} bytes"
                 )
-                raise located(AssemblyError(message, variable.at), assembly.source)
+                raise located(AssemblyError(message, variable.at), assembly.units[variable.unit].source)
     dynamic = [variable for variable in variables if variable.is_extern]
     start = round_up(size, max((max(variable.alignment, 16) for variable in dynamic), default=1))
     return offsets | dict.fromkeys(dynamic, start), size, start
@@ -63,9 +72,7 @@ def _lay_out_shared(
 
 def link(assembly: Assembly, kernel: FunctionSymbol, placement: Placement, *, fmad: bool) -> Program:
     bodies = _reachable(assembly, kernel)
-    for refusal in (assembly.unsupported, *(body.unsupported for body in bodies.values())):
-        if refusal:
-            raise located(refusal, assembly.source).with_traceback(None)
+    _refuse_what_cannot_run(assembly, bodies)
     shared, static_bytes, dynamic_offset = _lay_out_shared(assembly, bodies)
     alignment = max(body.local_alignment for body in bodies.values())
 
@@ -74,7 +81,7 @@ def link(assembly: Assembly, kernel: FunctionSymbol, placement: Placement, *, fm
     for function, body in bodies.items():
         start = len(instructions)
         code = _resolved(body, placement, shared)
-        linked, labels = _with_joins(_contracted(assembly, code) if fmad else code, start)
+        linked, labels = _with_joins(_contracted(assembly.units[function.unit].target, code) if fmad else code, start)
         instructions += linked
         registers, frame_bytes, zeroed_bytes = _lay_out_frame(FlowGraph(linked, start))
         # Even a function with no variables takes room on the stack, so that endless recursion overflows it.
@@ -83,6 +90,7 @@ def link(assembly: Assembly, kernel: FunctionSymbol, placement: Placement, *, fm
         functions.append(
             Function(
                 name=function.name,
+                source=assembly.units[function.unit].source,
                 index=placement.index(function),
                 pcs=range(start, len(instructions)),
                 labels=dict(labels),
@@ -104,7 +112,6 @@ def link(assembly: Assembly, kernel: FunctionSymbol, placement: Placement, *, fm
     local_bytes = round_up(stack_limit + max(body.outgoing_bytes for body in bodies.values()), alignment)
     placed = [Placed(each.name, offset, each.size) for each, offset in shared.items() if not each.is_extern]
     return Program(
-        source=assembly.source,
         instructions=instructions,
         functions=functions,
         shared_variables=placed,
@@ -130,20 +137,22 @@ def _recurses(assembly: Assembly, bodies: Mapping[FunctionSymbol, Body]) -> bool
     return False
 
 
-def contractions(assembly: Assembly, kernel: FunctionSymbol) -> list[Contraction]:
+def contractions(assembly: Assembly, kernel: FunctionSymbol) -> dict[FunctionSymbol, list[Contraction]]:
     """Those that `fmad` makes in a kernel and in all that it can call."""
     bodies = _reachable(assembly, kernel)
     shared, placement = _lay_out_shared(assembly, bodies)[0], Placement.alone(assembly)
-    codes = (_resolved(body, placement, shared) for body in bodies.values())
-    return [each for code in codes for each in _contractions_in(assembly, code)]
+    found = {}
+    for function, body in bodies.items():
+        found[function] = _contractions_in(assembly.units[function.unit].target, _resolved(body, placement, shared))
+    return found
 
 
-def _contractions_in(assembly: Assembly, code: _Code) -> list[Contraction]:
-    return [] if "debug" in assembly.target.options else find_contractions(FlowGraph(code.instructions))
+def _contractions_in(target: Target, code: _Code) -> list[Contraction]:
+    return [] if "debug" in target.options else find_contractions(FlowGraph(code.instructions))
 
 
-def _contracted(assembly: Assembly, code: _Code) -> _Code:
-    replaced = replacements(_contractions_in(assembly, code))
+def _contracted(target: Target, code: _Code) -> _Code:
+    replaced = replacements(_contractions_in(target, code))
     return _spliced(code, [replaced.get(each, [each]) for each in code.instructions], 0)[0]
 
 

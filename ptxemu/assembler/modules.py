@@ -3,13 +3,13 @@
 import contextlib
 
 from ptxemu.assembler import calling, variables
-from ptxemu.assembler.assembly import Assembly
+from ptxemu.assembler.assembly import Assembly, Unit
 from ptxemu.assembler.bodies import assemble_body
 from ptxemu.assembler.declarations import Declarations, Reporting, TooManyErrors
 from ptxemu.assembler.draft import BodyDraft
-from ptxemu.assembler.symbols import FunctionSymbol, Opaque, Scope
+from ptxemu.assembler.symbols import FunctionSymbol, Linkable, Opaque, Scope
 from ptxemu.assembler.targets import read_target
-from ptxemu.base.errors import AssemblyError, UnsupportedError, located
+from ptxemu.base.errors import AssemblyError, UnsupportedError, first_of, located
 from ptxemu.base.source import Source, file_name
 from ptxemu.syntax import nodes, parse
 
@@ -20,9 +20,7 @@ def assemble_module(source: Source) -> Assembly:
     reporting = Reporting(errors)
     with contextlib.suppress(TooManyErrors), reporting:
         assembly = _assemble(source, tree, reporting)
-    if errors:
-        first, *others = sorted((located(error, source) for error in errors), key=lambda each: each.line or 0)
-        first.others = others
+    if first := first_of(sorted((located(x, source) for x in errors), key=lambda each: each.line or 0)):
         raise first
     return assembly
 
@@ -51,10 +49,22 @@ def _assemble(source: Source, tree: nodes.Module, reporting: Reporting) -> Assem
             elif directive.name not in ("file", "pragma", "loc"):
                 raise AssemblyError(f"`.{directive.name}` does not belong outside a function", directive.at)
     for function in module.functions:
-        if not function.body and not function.is_kernel:
+        if not function.body:
             with reporting:
-                function.body = calling.supply(BodyDraft(module, function))
-    return Assembly(source, target, tuple(module.functions), tuple(module.variables), unsupported)
+                _supply(module, function)
+    names = {name: each for name, each in module.scope.names.items() if isinstance(each, Linkable)}
+    units = (Unit(source, target, names),)
+    return Assembly(source, target, tuple(module.functions), tuple(module.variables), units, unsupported)
+
+
+def _supply(module: Declarations, function: FunctionSymbol) -> None:
+    if not function.is_kernel:
+        function.body = calling.supply(BodyDraft(module, function))
+    if function.body:
+        function.linkage = "extern"
+    elif not function.is_extern:
+        hint = "if another file defines it, declare it `.extern`"
+        raise AssemblyError(f"`{function.name}` is declared but never defined", function.at, hint=hint)
 
 
 def _define(module: Declarations, node: nodes.FunctionDeclaration) -> UnsupportedError | None:
@@ -83,4 +93,6 @@ def _alias(scope: Scope, directive: nodes.Directive) -> None:
         raise AssemblyError("`.alias` takes a function that is only declared, then a defined one", directive.at)
     if original.is_kernel or not variables.same_layout(alias.prototype, original.prototype):
         raise AssemblyError(f"`{alias.name}` and `{original.name}` have different prototypes", directive.at)
-    alias.body = original.body
+    if original.linkage == "weak":
+        raise AssemblyError(f"`{original.name}` is `.weak`, so it cannot have an alias", directive.at)
+    alias.body, alias.linkage = original.body, original.linkage

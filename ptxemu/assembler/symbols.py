@@ -65,6 +65,7 @@ class VariableSymbol:
     """A `.param` of a call or a function, which lives in local memory."""
     is_formal: bool = False
     is_input: bool = False
+    unit: int = 0
 
     @property
     def is_extern(self) -> bool:
@@ -130,7 +131,16 @@ class FunctionSymbol:
     directives: dict[str, tuple[int | str, ...]]
     body: Body | None = None
     address_taken: bool = False
+    linkage: str | None = None
+    unit: int = 0
 
+    @property
+    def is_extern(self) -> bool:
+        return self.linkage == "extern"
+
+
+Linkable = VariableSymbol | FunctionSymbol
+"""What the units of a linked module can share. Its `unit` is the index of the one that declares it."""
 
 Symbol = Register | RegisterGroup | VariableSymbol | FunctionSymbol | Opaque
 Labelled = LabelSymbol | Prototype | nodes.Directive

@@ -141,6 +141,14 @@ def located(error: _ErrorT, source: Source) -> _ErrorT:
     return error
 
 
+def first_of(errors: Sequence[AssemblyError]) -> AssemblyError | None:
+    """The first, if there is any, carrying the others."""
+    if not errors:
+        return None
+    errors[0].others = list(errors[1:])
+    return errors[0]
+
+
 def with_others(error: Error) -> list[Error]:
     """The error, and any that were found along with it."""
     return [error, *(error.others if isinstance(error, AssemblyError | KernelFault) else ())]

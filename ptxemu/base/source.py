@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -58,6 +59,10 @@ class Source:
     def for_architecture(self, architecture: int) -> Source:
         """The module as it is compiled for a chip. PTX that was given as PTX is the same for all."""
         return self
+
+    def for_linking(self) -> Sequence[Source]:
+        """Its units, each compiled so that it can share names with others."""
+        return [self]
 
     def find_kernel(self, name: str) -> tuple[Source, str] | None:
         """For a language with several ways to spell a kernel: the PTX that holds it, and its symbol."""

@@ -56,11 +56,6 @@ def return_to_caller(warp: Warp) -> None:
     calls.return_to_caller(warp)
 
 
-@instruction("<undefined>", flow=Flow.TRAP)
-def undefined_function(warp: Warp) -> None:
-    warp.fault_if(True, faults.undefined_function)
-
-
 @instruction("exit", flow=Flow.EXIT)
 @instruction("ret{.uni}", flow=Flow.EXIT)
 def exit_thread(warp: Warp) -> None:

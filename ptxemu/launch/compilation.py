@@ -7,9 +7,9 @@ from typing import Any
 
 from ptxemu.assembler import linker
 from ptxemu.assembler.assembly import Assembly
-from ptxemu.assembler.modules import assemble_module
 from ptxemu.assembler.placement import Placement
 from ptxemu.assembler.symbols import FunctionSymbol
+from ptxemu.assembler.units import assemble_whole
 from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.base.garbage import collector_paused
 from ptxemu.base.source import KernelNames, Source
@@ -33,7 +33,7 @@ class Compilation:
     @default_float_mode()
     def __init__(self, source: Source, parent: Compilation | None = None) -> None:
         with collector_paused():
-            self.assembly = assemble_module(source)
+            self.assembly = assemble_whole(source)
         self.source, self.parent = source, parent
         self.placement = Placement.alone(self.assembly)
         entries = {entry.symbol: entry for entry in source.entries}

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ptxemu.base.errors import LaunchError, did_you_mean
+from ptxemu.base.linked_source import LinkedSource
 from ptxemu.base.options import check_type
 from ptxemu.base.source import Source
 from ptxemu.launch.compilation import Compilation, Executable
@@ -22,13 +24,13 @@ def load(path: str | os.PathLike[str]) -> Module:
     return Module(load_source(path))
 
 
-def load_source(path: str | os.PathLike[str]) -> Source:
+def load_source(path: str | os.PathLike[str], *, linking: bool = False) -> Source:
     source = read_source(path)
     if not source.name.lower().endswith((".cu", ".cuh")):
         return source
     from ptxemu.launch.cuda.source import compile_source
 
-    return compile_source(source)
+    return compile_source(source, relocatable=linking)
 
 
 def assemble(text: str | bytes, *, name: str = "<ptx>") -> Module:
@@ -36,8 +38,18 @@ def assemble(text: str | bytes, *, name: str = "<ptx>") -> Module:
     return Module(decode_source(text, name))
 
 
+def link(paths_or_modules: Iterable[str | os.PathLike[str] | Module]) -> Module:
+    """One module from several, as nvlink makes it. Its variables are new ones, with their initial values."""
+    if isinstance(paths_or_modules, str | bytes) or not isinstance(paths_or_modules, Iterable):
+        raise LaunchError("`link` takes a list of paths or modules", hint='as in `link(["a.ptx", "b.ptx"])`')
+    sources = [source_of(x) if isinstance(x, Module) else load_source(x, linking=True) for x in paths_or_modules]
+    if not sources:
+        raise LaunchError("there is nothing to link")
+    return Module(LinkedSource.of(sources))
+
+
 class Module:
-    """Made by `load` or `assemble`."""
+    """Made by `load`, `assemble` or `link`."""
 
     def __init__(self, source: Source | Compilation) -> None:
         if not isinstance(source, Source | Compilation):
@@ -52,8 +64,8 @@ class Module:
 
     @property
     def warnings(self) -> list[str]:
-        """What ptxemu accepts in the file, but ptxas would not."""
-        return list(self._compilation.source.warnings)
+        """What ptxemu accepts in the file, but ptxas would refuse or warn of."""
+        return [*self._compilation.source.warnings, *self._compilation.assembly.warnings]
 
     def kernel(self, name: str | None = None) -> Kernel:
         """The name may be left out if there is only one kernel."""

@@ -39,9 +39,8 @@ class Storage:
                 contents = constants[address : address + variable.size]
                 self._copied += [] if shared is None else [(contents, shared)]
             else:
-                size = 0 if variable.is_extern else variable.size
-                contents = _zeros(size) if shared is None else shared
-                name = f"`{variable.name}`" + ", which is `.extern` and never defined" * variable.is_extern
+                contents = _zeros(variable.size) if shared is None else shared
+                name = f"`{variable.name}`"
                 self._allocations[address >> SLOT_BITS] = Allocation.of(name, contents)
             if shared is None:
                 contents[: len(initial)] = np.frombuffer(initial, np.uint8)

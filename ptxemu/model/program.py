@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import enum
 import functools
+from bisect import bisect_right
 from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
-from ptxemu.base.source import Position, Source
+from ptxemu.base.source import Position, Source, printable
 from ptxemu.jit import Type, Value
 from ptxemu.model.chips import H100, Chip
 from ptxemu.model.conduct import Act, Fence, Formula, Spread
@@ -191,9 +192,10 @@ class Placed:
 
 @dataclass(frozen=True)
 class Function:
-    """A function's place in a program. A `supplied` one has no text: it is the emulator's, or is never defined."""
+    """A function's place in a program. A `supplied` one has no text: it is the emulator's."""
 
     name: str
+    source: Source
     index: int
     pcs: range
     labels: dict[str, int]
@@ -207,11 +209,25 @@ class Function:
     supplied: bool
 
 
+class PtxLine(NamedTuple):
+    """A line of PTX. Its `file` is None if that is the kernel's own, for which a number is enough."""
+
+    number: int
+    file: str | None = None
+
+    @property
+    def key(self) -> int | str:
+        """How a user names it: `12`, or `"lib.ptx:12"`."""
+        return self.number if self.file is None else f"{self.file}:{self.number}"
+
+    def __str__(self) -> str:
+        return str(self.key)
+
+
 @dataclass(eq=False)
 class Program:
     """A kernel, which is `functions[0]`, and all that it can call. An instruction's index is its pc."""
 
-    source: Source
     instructions: list[Instruction]
     functions: list[Function]
     shared_variables: list[Placed]
@@ -221,6 +237,16 @@ class Program:
     stack_limit: int
     stack_alignment: int
     _derived: dict[Callable[[Program], Any], Any] = field(default_factory=dict, init=False)
+
+    @property
+    def source(self) -> Source:
+        """The kernel's own file. The functions that it calls may be in others."""
+        return self.functions[0].source
+
+    @functools.cached_property
+    def sources(self) -> list[Source]:
+        """The files that it has code from, starting with the kernel's."""
+        return list(dict.fromkeys(each.source for each in self.functions if not each.supplied))
 
     def derived(self, analysis: Callable[[Program], _Result]) -> _Result:
         """What an analysis makes of it, worked out only once."""
@@ -240,4 +266,16 @@ class Program:
         return self.dynamic_shared_offset + dynamic if dynamic else self.static_shared_bytes
 
     def function_at(self, pc: int) -> Function:
-        return next(function for function in self.functions if pc in function.pcs)
+        return self.functions[bisect_right(self.functions, pc, key=lambda function: function.pcs.start) - 1]
+
+    def source_at(self, pc: int) -> Source:
+        return self.function_at(pc).source
+
+    def line_at(self, pc: int) -> PtxLine:
+        source = self.source_at(pc)
+        return PtxLine(self.instructions[pc].at.line, None if source is self.source else source.name)
+
+    def spell_line(self, pc: int) -> str:
+        """For a sentence: "line 12", or "line 12 of lib.ptx" if there are several files."""
+        line = f"line {self.instructions[pc].at.line}"
+        return f"{line} of {printable(self.source_at(pc).name)}" if len(self.sources) > 1 else line

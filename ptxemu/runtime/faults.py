@@ -183,12 +183,6 @@ def bad_call(execution: Execution, warp: Host[WarpState], lanes: int, target: in
 
 
 @jit.callback
-def undefined_function(execution: Execution, warp: Host[WarpState], lanes: int) -> NoReturn:
-    name = execution.program.function_at(warp.pc).name
-    raise make_fault(execution, warp, lanes, "invalid-call", f"call of `{name}`, which is declared but never defined")
-
-
-@jit.callback
 def stack_overflow(execution: Execution, warp: Host[WarpState], lanes: int) -> NoReturn:
     message = f"the thread's stack of {execution.launch.stack_limit} bytes is full"
     raise make_fault(execution, warp, lanes, "stack-overflow", message)

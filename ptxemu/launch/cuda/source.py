@@ -24,6 +24,7 @@ class CudaSource(Source):
 
     path: Path
     architecture: int
+    relocatable: bool
     signatures: tuple[names.Signature, ...]
     instances: tuple[str, ...]
     symbols: tuple[str, ...]
@@ -31,7 +32,12 @@ class CudaSource(Source):
     def for_architecture(self, architecture: int) -> Source:
         if architecture == self.architecture:
             return self
-        return _compile(self.written, self.path, architecture, self.instances)
+        return _compile(self.written, self.path, architecture, self.instances, self.relocatable)
+
+    def for_linking(self) -> Sequence[Source]:
+        if self.relocatable:
+            return [self]
+        return [_compile(self.written, self.path, self.architecture, self.instances, relocatable=True)]
 
     def find_kernel(self, name: str) -> tuple[Source, str] | None:
         found = names.matching(name, self.signatures)
@@ -44,7 +50,7 @@ class CudaSource(Source):
         if not re.fullmatch(r"[\w:]+\s*<[^\n;{}#]*>", name):
             return None
         try:
-            source = _compile(self.written, self.path, self.architecture, (*self.instances, name))
+            source = _compile(self.written, self.path, self.architecture, (*self.instances, name), self.relocatable)
         except AssemblyError as error:
             raise LaunchError(f"there is no kernel `{name}`; {error.message}") from None
         symbol = source.symbols[-1]
@@ -53,13 +59,13 @@ class CudaSource(Source):
         return self if any(each.symbol == symbol for each in self.signatures) else source, symbol
 
 
-def compile_source(written: Source) -> CudaSource:
-    return _compile(written, Path(os.path.abspath(written.name)), H100.architecture, ())
+def compile_source(written: Source, *, relocatable: bool = False) -> CudaSource:
+    return _compile(written, Path(os.path.abspath(written.name)), H100.architecture, (), relocatable)
 
 
-def _compile(written: Source, path: Path, architecture: int, instances: Sequence[str]) -> CudaSource:
+def _compile(written: Source, path: Path, architecture: int, instances: Sequence[str], relocatable: bool) -> CudaSource:
     try:
-        ptx, log, symbols = _cached_output(written.text, path, architecture, instances)
+        ptx, log, symbols = _cached_output(written.text, path, architecture, instances, relocatable)
     except AssemblyError as error:
         raise located(error, written) from None
 
@@ -77,15 +83,17 @@ def _compile(written: Source, path: Path, architecture: int, instances: Sequence
         tuple(entries),
         path=path,
         architecture=architecture,
+        relocatable=relocatable,
         signatures=tuple(signatures),
         instances=tuple(instances),
         symbols=tuple(symbols),
     )
 
 
-def _cached_output(text: str, path: Path, architecture: int, instances: Sequence[str]) -> Output:
+def _cached_output(text: str, path: Path, architecture: int, instances: Sequence[str], relocatable: bool) -> Output:
     toolkit = Toolkit()
     options, included = toolkit.options(architecture), headers.local_headers(text, path)
+    options += ["--relocatable-device-code=true"] * relocatable
     inputs = __version__, toolkit.versions, options, headers.STAND_INS, included, str(path), text, instances
     recipe = f"nvrtc {json.dumps(inputs)}"
     if stored := cache.lookup(recipe):

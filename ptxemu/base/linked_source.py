@@ -1,0 +1,59 @@
+"""The text of a module that is linked from several files."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ptxemu.base.errors import LaunchError
+from ptxemu.base.source import KernelNames, Source
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkedSource(Source):
+    """The files that make one module. Its own name and text are the first's, where launch comments stand."""
+
+    units: tuple[Source, ...]
+
+    @classmethod
+    def of(cls, sources: Sequence[Source]) -> LinkedSource:
+        units: dict[str, Source] = {}
+        for number, unit in enumerate((unit for source in sources for unit in source.for_linking()), 1):
+            # Every text that has no file is called the same, and messages must tell them apart.
+            name = f"{unit.name} ({number})" if unit.name in units else unit.name
+            units[name] = unit if name == unit.name else replace(unit, name=name)
+        entries: dict[str, KernelNames] = {}
+        for entry in (entry for unit in units.values() for entry in unit.entries):
+            is_taken = entries.setdefault(entry.name, entry).symbol != entry.symbol
+            if is_taken:
+                entries[entry.symbol] = entry._replace(name=entry.symbol)
+        first = next(iter(units.values()))
+        # A compiler's warnings name their own place.
+        warnings = [each if x.original else f"{x.name}: warning: {each}" for x in units.values() for each in x.warnings]
+        return cls(
+            first.name, first.text, tuple(warnings), first.written, tuple(entries.values()), units=tuple(units.values())
+        )
+
+    def for_linking(self) -> Sequence[Source]:
+        return self.units
+
+    def for_architecture(self, architecture: int) -> Source:
+        return self._with([unit.for_architecture(architecture) for unit in self.units])
+
+    def find_kernel(self, name: str) -> tuple[Source, str] | None:
+        """The first unit that has it. If none has, the first complaint is raised."""
+        complaints = []
+        for unit in self.units:
+            try:
+                found = unit.find_kernel(name)
+            except LaunchError as error:
+                complaints.append(error)
+                continue
+            if found:
+                return self._with([found[0] if each is unit else each for each in self.units]), found[1]
+        if complaints:
+            raise complaints[0]
+        return None
+
+    def _with(self, units: Sequence[Source]) -> Source:
+        return self if tuple(units) == self.units else LinkedSource.of(units)
