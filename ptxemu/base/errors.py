@@ -71,6 +71,7 @@ class KernelFault(Error):
     """The later faults of a launch that was told to keep going."""
     other_line: int | None = None
     """The other access of a race or hazard, or where an uninitialised value came from."""
+    other_file: str | None = None
 
     def __init__(
         self,

@@ -25,13 +25,14 @@ def disasm(file: str, kernel: str | None) -> None:
 
 
 def _lines(program: Program) -> Iterator[str]:
-    listing = Listing(program.source)
+    listing = Listing(program)
     parted_at = defaultdict(list)
     for pc, instruction in enumerate(program.instructions):
         parted_at[instruction.join].append(pc)
     for function in program.functions:
         kind = "function" if function is not program.functions[0] else "kernel"
-        yield f"{kind} {function.name}: {len(function.pcs)} steps, {len(function.registers)} registers"
+        file = f" in {function.source.name}" * (len(program.sources) > 1 and not function.supplied)
+        yield f"{kind} {function.name}{file}: {len(function.pcs)} steps, {len(function.registers)} registers"
         yield "   pc  line"
         labels = defaultdict(list)
         for name, pc in function.labels.items():
@@ -41,14 +42,14 @@ def _lines(program: Program) -> Iterator[str]:
             yield from (f"{'':13}{name}:" for name in labels[pc])
             line = "" if instruction.hidden else instruction.at.line
             remark = _remark(instruction, parted_at[pc])
-            yield f"{pc:5} {line:>5}    {_text(listing, instruction):40} {remark and '// '}{remark}".rstrip()
+            yield f"{pc:5} {line:>5}    {_text(listing, pc, instruction):40} {remark and '// '}{remark}".rstrip()
 
 
-def _text(listing: Listing, instruction: Instruction) -> str:
+def _text(listing: Listing, pc: int, instruction: Instruction) -> str:
     if instruction.hidden:
         registers = ", ".join(each.name for each in instruction.writes + instruction.reads if each.name)
         return f"<{instruction.form.name.strip('<>')}{registers and ' '}{registers}>"
-    return listing.instruction(instruction)
+    return listing.instruction(pc)
 
 
 def _remark(instruction: Instruction, parted_at: list[int]) -> str:

@@ -21,5 +21,6 @@ def show(launch: WrittenLaunch, execution: Execution, fault: KernelFault | None)
 
 
 def _describe(fault: KernelFault) -> dict[str, Any]:
-    names = "kind", "message", "file", "line", "column", "other_line", "block", "warp", "lanes", "notes", "hint"
+    places = "file", "line", "column", "other_file", "other_line"
+    names = "kind", "message", *places, "block", "warp", "lanes", "notes", "hint"
     return {name: getattr(fault, name) for name in names}

@@ -13,7 +13,6 @@ from ptxemu.debugger.display import Display, looks_like_bits
 from ptxemu.debugger.focus import Held
 from ptxemu.debugger.places import integer
 from ptxemu.debugger.session import Debugger, Stop, inspector_of
-from ptxemu.model.program import Instruction
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.faults import lanes_in, spell_numbers
 
@@ -52,6 +51,7 @@ class Console:
         self._commands = {
             name[3:].replace("_", "-"): getattr(self, name) for name in vars(Console) if name.startswith("do_")
         }
+        self._listed = self._program.source
         self._next_line: int | None = None
         self._format = ""
         self.repeat = ""
@@ -88,13 +88,13 @@ class Console:
     def do_break(self, where: str = "", *conditions: str) -> Lines:
         """break [LINE | LABEL | FILE:LINE] [block X[,Y[,Z]]] [warp N] [lane N]
         Stop before an instruction.
-        A function's name will do, and FILE:LINE is a line of the CUDA or Python source, as `.loc` gives it.
+        A function's name will do, and FILE:LINE is a line of a linked file, or of the CUDA or Python source.
         """
         if len(conditions) % 2 or not set(conditions[::2]) <= {"block", "warp", "lane"}:
             raise LaunchError(f"usage: {_help(self.do_break)[0]}")
         pairs = zip(conditions[::2], conditions[1::2], strict=True)
         only: dict[str, Any] = {key: _coordinates(text) if key == "block" else integer(text) for key, text in pairs}
-        number = self._debugger.break_at(where or self._program.instructions[self._inspector.focus.pc].at.line, **only)
+        number = self._debugger.break_at(where or self._program.line_at(self._inspector.focus.pc).key, **only)
         yield f"Breakpoint {number} at {self._inspector.points[number].description}"
 
     def do_watch(self, address: str, *more: str, reads: bool = False) -> Lines:
@@ -213,22 +213,25 @@ class Console:
         Show the source, by default around the current line and then onwards.
         """
         first, comma, last = where.partition(",")
+        if not self._next_line:
+            self._listed = self._program.source_at(self._pc_or_first())
         if comma:
             start, stop = integer(first), integer(last) + 1
         else:
             if where.isdecimal():
                 start = integer(where) - _LINES_LISTED // 2
             elif where or not self._next_line:
-                here = self._program.instructions[places.find_code(self._program, where)[0]] if where else None
-                start = (here or self._instruction_or_first()).at.line - _LINES_LISTED // 2
+                pc = places.find_code(self._program, where)[0] if where else self._pc_or_first()
+                self._listed = self._program.source_at(pc)
+                start = self._program.instructions[pc].at.line - _LINES_LISTED // 2
             else:
                 start = self._next_line
             stop = max(start, 1) + _LINES_LISTED
-        length = len(self._program.source.text.rstrip().split("\n"))
+        length = len(self._listed.text.rstrip().split("\n"))
         if not (lines := range(max(start, 1), min(stop, length + 1))):
             raise LaunchError(f"there are no such lines: the file has {length}")
         self._next_line = lines.stop
-        return self._display.source(lines)
+        return self._display.source(self._listed, lines)
 
     def do_backtrace(self) -> Lines:
         """backtrace
@@ -321,9 +324,9 @@ class Console:
             raise LaunchError(f"there is no command `{word}`", hint=did_you_mean(word, self._commands) or "try `help`")
         return matches[0]
 
-    def _instruction_or_first(self) -> Instruction:
+    def _pc_or_first(self) -> int:
         """The one about to run, or the kernel's first if no lane is running."""
-        return self._program.instructions[self._inspector.focus.pc if self._debugger.stop.lanes else 0]
+        return self._inspector.focus.pc if self._debugger.stop.lanes else 0
 
     def _move(self, move: Callable[..., Stop], *counts: int, show_results: bool = False) -> Iterator[str]:
         focus, previous = self._inspector.focus, self._debugger.stop

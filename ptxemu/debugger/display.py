@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.base.errors import LaunchError
+from ptxemu.base.source import Source
 from ptxemu.debugger.focus import Focus, Held
 from ptxemu.debugger.inspector import Inspector
 from ptxemu.debugger.matrices import HeldMatrix, collect, fragments_of
@@ -34,7 +35,7 @@ class Display:
 
     def __init__(self, inspector: Inspector) -> None:
         self._inspector, self._program = inspector, inspector.execution.program
-        self._listing = Listing(self._program.source)
+        self._listing = Listing(self._program)
 
     @property
     def _focus(self) -> Focus:
@@ -62,18 +63,21 @@ class Display:
             yield from self.location()
 
     def location(self) -> Iterator[str]:
-        yield f"{self._line(self._focus.pc):<5} {self._with_origin(self._focus.pc)}"
+        yield f"{self._program.line_at(self._focus.pc)!s:<5} {self._with_origin(self._focus.pc)}"
 
-    def source(self, lines: range) -> Iterator[str]:
-        instructions, focus = self._program.instructions, self._focus
-        here = instructions[focus.pc].at.line if focus.view and focus.view.state.live else None
-        marked = {instructions[pc].at.line for point in self._inspector.points.values() for pc in point.trigger.pcs}
-        origins, shown = {each.at.line: each.origin for each in reversed(instructions)}, None
+    def source(self, source: Source, lines: range) -> Iterator[str]:
+        program, focus = self._program, self._focus
+        numbers = {pc: each.at.line for pc, each in enumerate(program.instructions) if program.source_at(pc) is source}
+        here = numbers.get(focus.pc) if focus.view and focus.view.state.live else None
+        marked = {numbers.get(pc) for point in self._inspector.points.values() for pc in point.trigger.pcs}
+        first_pcs, shown = {number: pc for pc, number in reversed(numbers.items())}, None
+        if len(program.sources) > 1:
+            yield f"{source.name}:"
         for number in lines:
-            if (origin := origins.get(number)) and origin != shown:
-                yield f"{'':9}// {self._listing.origin(shown := origin)}"
+            if number in first_pcs and (origin := self._listing.origin(first_pcs[number])) and origin != shown:
+                yield f"{'':9}// {(shown := origin)}"
             mark = "=>" if number == here else "*" if number in marked else ""
-            yield f"{mark:<2} {number:<5} {self._program.source.line(number).expandtabs(4)[: 2 * _WIDTH]}".rstrip()
+            yield f"{mark:<2} {number:<5} {source.line(number).expandtabs(4)[: 2 * _WIDTH]}".rstrip()
 
     def register(self, held: Held, lane: int | None = None, *, hexadecimal: bool = False) -> Iterator[str]:
         """Folded onto one line if that fits, and else as a table by lane."""
@@ -104,8 +108,9 @@ class Display:
         names = [each.register.name if each.register else str(each.number) for each in fragment.operands]
         registers = ", ".join(names if len(names) <= 8 else [names[0], "...", names[-1]])
         height, width = values.shape
-        line, form = fragment.instruction.at.line, fragment.instruction.form
-        yield f"{fragment.name} of the `{form.opcode}` on line {line}: {height} x {width}, in {{{registers}}}"
+        form = fragment.instruction.form
+        line = self._program.spell_line(self._program.instructions.index(fragment.instruction))
+        yield f"{fragment.name} of the `{form.opcode}` on {line}: {height} x {width}, in {{{registers}}}"
         if (
             Act.ASYNC in form.acts
             and fragment.is_result
@@ -132,14 +137,14 @@ class Display:
         for level, (pc, _) in enumerate(calls):
             if level < _CALLS_SHOWN or level == len(calls) - 1:
                 name = self._program.function_at(pc).name
-                yield f"#{level:<2} {name}, line {self._line(pc)}: {self._with_origin(pc)}"
+                yield f"#{level:<2} {name}, {self._program.spell_line(pc)}: {self._with_origin(pc)}"
             elif level == _CALLS_SHOWN:
                 yield "..."
         if joins := warp.joins():
             yield "Divergence stack, innermost first:"
         for join in joins:
             arrived = f"; {_lanes(join.arrived)} came first" if join.arrived else ""
-            yield f"  {_lanes(join.lanes)} meet again at line {self._line(join.pc)}{arrived}"
+            yield f"  {_lanes(join.lanes)} meet again at {self._program.spell_line(join.pc)}{arrived}"
         if len(paths := warp.paths()) > 1:
             yield "Paths:"
             yield from (f"  {self._path(path)}" for path in paths)
@@ -152,7 +157,7 @@ class Display:
             for (pc, what), pieces in itertools.groupby(view.in_flight()):
                 times = f"{count} x " if (count := len(list(pieces))) > 1 else ""
                 name = self._program.instructions[pc].form.shortened(_ASYNCHRONOUS_WORDS)
-                rows.append(f"in flight from line {self._line(pc)} ({name}): {times}{what}")
+                rows.append(f"in flight from {self._program.spell_line(pc)} ({name}): {times}{what}")
             return view.who == self._selected(), view.block, rows
 
         if not (resident := resident_warps(self._inspector.execution)):
@@ -168,7 +173,7 @@ class Display:
         assert hit
         by = f"{'read' if trigger.on_reads else 'written'} by {_lanes(hit.lanes)}"
         what = by if hit.lanes else "changed by asynchronous work that landed"
-        yield f"Watch {stop.number} ({description}): {what} on line {self._line(hit.pc)}: {self._text(hit.pc)}"
+        yield f"Watch {stop.number} ({description}): {what} on {self._program.spell_line(hit.pc)}: {self._text(hit.pc)}"
         # A block's own memory is gone if that was its last step.
         if trigger.on_reads or not trigger.who.covers(self._selected()):
             return
@@ -187,19 +192,18 @@ class Display:
         return self._focus.view.who if self._focus.view else Who()
 
     def _path(self, path: Path) -> str:
-        return f"{_lanes(path.lanes)} at line {self._line(path.pc)}" + (f" wait {path.waits}" if path.waits else "")
-
-    def _line(self, pc: int) -> int:
-        return self._program.instructions[pc].at.line
+        return f"{_lanes(path.lanes)} at {self._program.spell_line(path.pc)}" + (
+            f" wait {path.waits}" if path.waits else ""
+        )
 
     def _text(self, pc: int) -> str:
         instruction = self._program.instructions[pc]
         if instruction.hidden:
-            return self._program.source.line(instruction.at.line).strip().removesuffix(";")[:_WIDTH]
-        return self._listing.instruction(instruction)
+            return self._program.source_at(pc).line(instruction.at.line).strip().removesuffix(";")[:_WIDTH]
+        return self._listing.instruction(pc)
 
     def _with_origin(self, pc: int) -> str:
-        origin = self._listing.origin(self._program.instructions[pc].origin)
+        origin = self._listing.origin(pc)
         return f"{self._text(pc)}  // {origin}" if origin else self._text(pc)
 
 

@@ -43,7 +43,7 @@ def code_names(program: Program) -> dict[str, list[int]]:
 
 
 def find_code(program: Program, where: int | str) -> list[int]:
-    """The pcs to stop at for a line, a label, a function, or the `file:line` of a `.loc`."""
+    """The pcs to stop at for a line, a label, a function, or the `file:line` of a linked file or a `.loc`."""
     instructions, text = program.instructions, str(where)
     visible = [pc for pc, each in enumerate(instructions) if not each.hidden]
     file, _, number = text.rpartition(":")
@@ -52,7 +52,7 @@ def find_code(program: Program, where: int | str) -> list[int]:
             raise LaunchError(f"there is no label or function named `{text}`", hint=did_you_mean(text, names))
         following = ([each for each in visible if pc <= each < program.function_at(pc).pcs.stop] for pc in names[text])
         found = [pcs[0] for pcs in following if pcs]
-    elif file and PurePath(file).name != PurePath(program.source.name).name:
+    elif file and not program.sources_named(file):
         origins = {pc: instructions[pc].origin for pc in visible}
         on_line = {
             pc
@@ -64,8 +64,11 @@ def find_code(program: Program, where: int | str) -> list[int]:
         ]
     else:
         # As in gdb, a line with no instruction stands for the next that has one.
-        later = [pc for pc in visible if instructions[pc].at.line >= int(number) > 0]
-        found = sorted(later, key=lambda pc: instructions[pc].at.line)[:1]
+        found = []
+        for source in program.sources_named(file) if file else [program.source]:
+            in_file = [pc for pc in visible if program.source_at(pc) is source]
+            later = [pc for pc in in_file if instructions[pc].at.line >= int(number) > 0]
+            found += sorted(later, key=lambda pc: instructions[pc].at.line)[:1]
     if not found:
         raise LaunchError(f"the kernel has no instruction at `{text}`")
     return found
@@ -115,6 +118,10 @@ def memory_names(
         base = 0 if frame == warp.state.kernel_frame else max(Frame.host(frame).locals)
         for placed in program.function_at(pc).local_variables:
             names[placed.name] = Place(to_generic(Space.LOCAL, base + placed.offset), _WORD, placed.size)
+        # A private name means what it does in the file of the code at hand.
+        unit = next(each for each in executable.assembly.units if each.source is program.source_at(pc))
+        renamed = {name: each.name for name, each in unit.names.items() if each.name != name}
+        names |= {name: names[unique] for name, unique in renamed.items() if unique in names}
     return names
 
 

@@ -32,7 +32,7 @@ class Stop:
     """Why the launch stopped, after `steps` steps. `lanes` of the selected `warp` are about to run `line`.
 
     `reason` is start, step, breakpoint, watch, exit (of the warp being stepped), interrupt, fault or finished.
-    `number` is that of the breakpoint or watch.
+    `number` is that of the breakpoint or watch. `file` is None unless the line is in a linked file other than the kernel's.
     """
 
     reason: str
@@ -43,6 +43,7 @@ class Stop:
     lanes: tuple[int, ...] = ()
     number: int | None = None
     fault: KernelFault | None = None
+    file: str | None = None
 
 
 class Debugger:
@@ -68,10 +69,10 @@ class Debugger:
     def break_at(
         self, where: int | str, *, block: BlockLike | None = None, warp: int | None = None, lane: int | None = None
     ) -> int:
-        """Stop before a line, a label, a function or the `file:line` of a `.loc`. Returns the breakpoint's number."""
+        """Stop before a line, a label, a function or a `file:line`. Returns the breakpoint's number."""
         program, who, lanes = self._execution.program, Who(), ALL_LANES
         pcs = places.find_code(program, where)
-        words = [f"line {', '.join(str(program.instructions[pc].at.line) for pc in pcs)}"]
+        words = [f"line {', '.join(str(program.line_at(pc)) for pc in pcs)}"]
         if block is not None:
             who = warps.who_is(self._execution, block := self._block(block))
             words.append(f"block {block}")
@@ -266,10 +267,10 @@ class Debugger:
     def _describe(self, stop: Stop, view: warps.WarpView | None, lane: int | None = None) -> Stop:
         focus = self._inspector.look_at(view, lane)
         if view:
-            stop = replace(stop, block=view.block, warp=view.who.warp, line=None, lanes=())
+            stop = replace(stop, block=view.block, warp=view.who.warp, line=None, file=None, lanes=())
         if view and view.state.live:
-            line = self._execution.program.instructions[focus.pc].at.line
-            stop = replace(stop, line=line, lanes=tuple(lanes_in(focus.path.lanes)))
+            line, file = self._execution.program.line_at(focus.pc)
+            stop = replace(stop, line=line, file=file, lanes=tuple(lanes_in(focus.path.lanes)))
         self.stop = stop
         return stop
 

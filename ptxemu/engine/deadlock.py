@@ -110,11 +110,11 @@ def report(
     found = [(warp, wait) for each in residents[:_WAITS_SHOWN] for warp in each.warps for wait in waits.of(warp)]
     alike: dict[tuple[Any, ...], list[int]] = defaultdict(list)
     for warp, wait in found:
-        line = execution.program.instructions[wait.pc].at.line
+        line = execution.program.spell_line(wait.pc)
         doing = "loop, changing nothing" if wait.reason == "running" else f"wait {wait.reason}"
         alike[tuple(Block.host(warp.block).id), wait.lanes, line, doing].append(warp.index)
     notes = [
-        f"line {line}: block {block}, {spell_numbers('warp', warps)}, {spell_numbers('lane', lanes_in(lanes))} {doing}"
+        f"{line}: block {block}, {spell_numbers('warp', warps)}, {spell_numbers('lane', lanes_in(lanes))} {doing}"
         for (block, lanes, line, doing), warps in alike.items()
     ]
     if len(notes) > _WAITS_SHOWN or len(residents) > _WAITS_SHOWN:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import os
 from bisect import bisect_right
 from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass, field, replace
@@ -221,7 +222,7 @@ class PtxLine(NamedTuple):
         return self.number if self.file is None else f"{self.file}:{self.number}"
 
     def __str__(self) -> str:
-        return str(self.key)
+        return printable(str(self.key))
 
 
 @dataclass(eq=False)
@@ -272,8 +273,22 @@ class Program:
         return self.function_at(pc).source
 
     def line_at(self, pc: int) -> PtxLine:
-        source = self.source_at(pc)
-        return PtxLine(self.instructions[pc].at.line, None if source is self.source else source.name)
+        return self.line_in(self.source_at(pc), self.instructions[pc].at.line)
+
+    def line_in(self, source: Source, number: int) -> PtxLine:
+        return PtxLine(number, None if source is self.source else source.name)
+
+    def sources_named(self, name: str) -> list[Source]:
+        """A file is known by its name as messages give it, or by the last part of that."""
+        exact = [each for each in self.sources if each.name == name]
+        return exact or [each for each in self.sources if os.path.basename(each.name) == os.path.basename(name)]
+
+    def lines_named(self, key: int | str) -> list[PtxLine]:
+        """What a user means by `12` or `"lib.ptx:12"`."""
+        if not isinstance(key, str):
+            return [PtxLine(key)]
+        file, _, number = key.rpartition(":")
+        return [self.line_in(source, int(number)) for source in self.sources_named(file)]
 
     def spell_line(self, pc: int) -> str:
         """For a sentence: "line 12", or "line 12 of lib.ptx" if there are several files."""

@@ -1,9 +1,10 @@
 """The text that goes with an instruction: its own, and the CUDA or Python line that it was compiled from."""
 
+import functools
 import re
 
 from ptxemu.base.source import Source, printable
-from ptxemu.model.program import Instruction
+from ptxemu.model.program import Program
 from ptxemu.runtime.quoting import OriginalFiles
 
 _COMMENT_OR_END = re.compile(r"//[^\n]*|/\*.*?\*/|;", re.DOTALL)
@@ -12,15 +13,19 @@ _COMMENT_OR_END = re.compile(r"//[^\n]*|/\*.*?\*/|;", re.DOTALL)
 class Listing:
     """All that it returns is safe to print."""
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._line_starts = [0, *(match.end() for match in re.finditer("\n", source.text))]
-        self.origin = OriginalFiles(source).quote
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._line_starts = functools.cache(_line_starts)
+        self._original_files = functools.cache(OriginalFiles)
 
-    def instruction(self, instruction: Instruction) -> str:
+    def origin(self, pc: int) -> str | None:
+        return self._original_files(self._program.source_at(pc)).quote(self._program.instructions[pc].origin)
+
+    def instruction(self, pc: int) -> str:
         """As it is written, on one line, with no comments and no semicolon."""
-        text, pieces = self._source.text, []
-        start = self._line_starts[instruction.at.line - 1] + instruction.at.column - 1
+        instruction, source = self._program.instructions[pc], self._program.source_at(pc)
+        text, pieces = source.text, []
+        start = self._line_starts(source)[instruction.at.line - 1] + instruction.at.column - 1
         if instruction.guard:
             pieces.append(f"@{'!' * instruction.guard_inverted}{instruction.guard.name}")
         for match in _COMMENT_OR_END.finditer(text, start):
@@ -29,3 +34,7 @@ class Listing:
             if match[0] == ";":
                 break
         return printable(" ".join(pieces))
+
+
+def _line_starts(source: Source) -> list[int]:
+    return [0, *(match.end() for match in re.finditer("\n", source.text))]

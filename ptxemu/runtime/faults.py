@@ -16,6 +16,7 @@ from ptxemu.jit import Host
 from ptxemu.model.images import FIRST_HANDLE, Geometry, Image
 from ptxemu.model.mbarrier_bits import MOST
 from ptxemu.model.memory_model import Use
+from ptxemu.model.program import Program
 from ptxemu.model.spaces import Space
 from ptxemu.model.state import WARP_SIZE, Block, Frame, WarpState
 from ptxemu.runtime.execution import Execution
@@ -58,6 +59,11 @@ def call_stack(pc: int, frame_address: int) -> list[int]:
     return stack
 
 
+def written_calls(program: Program, stack: Sequence[int]) -> list[int]:
+    """A call stack from its first pc that has text: what happens in `malloc` is charged to its caller."""
+    return list(itertools.dropwhile(lambda pc: program.function_at(pc).supplied, stack))
+
+
 def make_fault(
     execution: Execution,
     warp: Host[WarpState],
@@ -72,19 +78,19 @@ def make_fault(
     """A fault at the warp's current instruction, unless a `call_stack` says where."""
     program = execution.program
     stack = stack or call_stack(warp.pc, warp.frame)
-    pc, *callers = itertools.dropwhile(lambda pc: program.function_at(pc).supplied, stack)
+    pc, *callers = written_calls(program, stack)
     instruction, block = program.instructions[pc], tuple(Block.host(warp.block).id)
     context = [f"in block {block}, warp {warp.index}, {spell_numbers('lane', lanes_in(lanes))}", *notes]
     if instruction.origin:
-        context.append(f"compiled from {OriginalFiles(program.source).quote(instruction.origin)}")
+        context.append(f"compiled from {OriginalFiles(program.source_at(pc)).quote(instruction.origin)}")
     for caller in callers[:_CALLERS_SHOWN]:
-        context.append(f"called from line {program.instructions[caller].at.line} in {program.function_at(caller).name}")
+        context.append(f"called from {program.spell_line(caller)} in {program.function_at(caller).name}")
     if len(callers) > _CALLERS_SHOWN:
         context.append(f"and {len(callers) - _CALLERS_SHOWN} more calls")
     fault = KernelFault(
         kind, message, instruction.at, block=block, warp=warp.index, lanes=lanes_in(lanes), notes=context, hint=hint
     )
-    return located(fault, program.source)
+    return located(fault, program.source_at(pc))
 
 
 @jit.callback
@@ -165,8 +171,8 @@ def uneven_warpgroup(
 
 @jit.callback
 def split_between_barriers(execution: Execution, warp: Host[WarpState], lanes: int, number: int) -> NoReturn:
-    line = execution.program.instructions[warp.barrier_pc].at.line
-    others = f"{spell_numbers('lane', lanes_in(warp.at_barrier))} wait at barrier {warp.barrier}, on line {line}"
+    line = execution.program.spell_line(warp.barrier_pc)
+    others = f"{spell_numbers('lane', lanes_in(warp.at_barrier))} wait at barrier {warp.barrier}, on {line}"
     message = f"lanes come to barrier {number} while the rest of their warp waits at a different one"
     raise make_fault(execution, warp, lanes, "divergence", message, notes=[others])
 
@@ -212,7 +218,7 @@ def mbarrier_misuse(
 @jit.callback
 def interleaved_tensor_map(execution: Execution, warp: Host[WarpState], lanes: int) -> NoReturn:
     error = UnsupportedError("a tensor map with an interleaved layout", execution.program.instructions[warp.pc].at)
-    raise located(error, execution.program.source)
+    raise located(error, execution.program.source_at(warp.pc))
 
 
 @jit.callback

@@ -6,7 +6,7 @@ import os
 import threading
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -57,6 +57,7 @@ class Coverage:
         self._counts: Counter[_Point] = Counter()
         self._lock = threading.Lock()
         self._files: dict[Source, tuple[str, int]] = {}
+        self._modules: set[Source] = set()
 
     def measuring(self) -> AbstractContextManager[None]:
         """Count every launch that this process makes meanwhile."""
@@ -108,17 +109,23 @@ class Coverage:
         return list(files.values())
 
     def _observers_for(self, executable: Executable) -> list[Observer]:
-        module = executable.assembly
-        source = module.source
-        if source.name == evaluation.SOURCE_NAME:  # `evaluate` wraps it in a kernel that nobody wrote.
+        assembly = executable.assembly
+        if assembly.source.name == evaluation.SOURCE_NAME:  # `evaluate` wraps it in a kernel that nobody wrote.
             return []
-        if source not in self._files:
-            name = os.path.abspath(source.name) if os.path.isfile(source.name) else source.name
-            self._files[source] = file = name, zlib.crc32(source.text.encode(errors="replace"))
+        if assembly.source not in self._modules:
+            files = [_identify(unit.source) for unit in assembly.units]
+            self._files |= {unit.source: file for unit, file in zip(assembly.units, files, strict=True)}
+            self._modules.add(assembly.source)
             # Functions that no launch reaches count too, as never run.
-            bodies = (function.body for function in module.functions if function.body)
-            self.merge(row for body in bodies for each in body.instructions for row in _rows(file, each, 0, 0, 0))
-        return [_Counter(self, self._files[source])]
+            for function in assembly.functions:
+                instructions = function.body.instructions if function.body else []
+                self.merge(row for each in instructions for row in _rows(files[function.unit], each, 0, 0, 0))
+        return [_Counter(self, self._files)]
+
+
+def _identify(source: Source) -> tuple[str, int]:
+    name = os.path.abspath(source.name) if os.path.isfile(source.name) else source.name
+    return name, zlib.crc32(source.text.encode(errors="replace"))
 
 
 class _CoverageHooks(Hooks):
@@ -135,16 +142,20 @@ class _CoverageHooks(Hooks):
 class _Counter(Observer):
     hooks = _CoverageHooks
 
-    def __init__(self, coverage: Coverage, file: tuple[str, int]) -> None:
-        self._coverage, self._file = coverage, file
+    def __init__(self, coverage: Coverage, files: Mapping[Source, tuple[str, int]]) -> None:
+        self._coverage, self._files = coverage, files
 
     def start(self, execution: Execution) -> int:
         self._tallies = np.zeros((len(execution.program.instructions), Tally.SIZE // U64.size), np.uint64)
         return host_address(self._tallies)
 
     def finish(self, execution: Execution) -> None:
-        pairs = zip(execution.program.instructions, self._tallies.tolist(), strict=True)
-        self._coverage.merge(row for each, tally in pairs if tally[0] for row in _rows(self._file, each, *tally[:3]))
+        program, tallies = execution.program, self._tallies.tolist()
+        for function in program.functions:
+            file, reached = self._files[function.source], (pc for pc in function.pcs if tallies[pc][0])
+            self._coverage.merge(
+                row for pc in reached for row in _rows(file, program.instructions[pc], *tallies[pc][:3])
+            )
 
 
 def _rows(

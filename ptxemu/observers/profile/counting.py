@@ -127,20 +127,20 @@ class Profiler(Observer):
         return address
 
     def finish(self, execution: Execution) -> None:
-        program, listing = execution.program, Listing(execution.program.source)
+        program, listing = execution.program, Listing(execution.program)
         by_line = defaultdict(list)
         for pc, instruction in enumerate(program.instructions):
             if not instruction.hidden and Runs.host(self._counts.runs + pc * Runs.SIZE).executions:
-                by_line[instruction.at.line].append(pc)
+                by_line[program.line_at(pc)].append(pc)
         lines = []
-        for line, pcs in sorted(by_line.items()):
+        for line, pcs in sorted(by_line.items(), key=lambda item: (item[0].file or "", item[0].number)):
             instructions = [program.instructions[pc] for pc in pcs]
             counters: Counter[str] = Counter()
             for pc, instruction in zip(pcs, instructions, strict=True):
                 counters.update(self._counters_at(pc, instruction.form))
             worst = max((self._accesses_at(pc).worst for pc in pcs), key=lambda each: each.wavefronts - each.ideal)
-            text, origin = "; ".join(map(listing.instruction, instructions)), listing.origin(instructions[0].origin)
-            lines.append(LineProfile(line, text, origin, dict(+counters), _conflict(worst)))
+            text, origin = "; ".join(map(listing.instruction, pcs)), listing.origin(pcs[0])
+            lines.append(LineProfile(line.number, text, origin, dict(+counters), _conflict(worst), line.file))
         self.profile = Profile(lines)
 
     def _accesses_at(self, pc: int) -> Host[Accesses]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from ptxemu.base.tables import in_columns
+from ptxemu.model.program import PtxLine
 from ptxemu.model.state import WARP_SIZE
 from ptxemu.observers.banks import BANK_BYTES, BANKS, KINDS
 from ptxemu.runtime.faults import spell_numbers
@@ -68,13 +69,17 @@ class BankConflict:
 
 @dataclass(frozen=True)
 class LineProfile:
-    """What one line of PTX did. `counters` holds those that are not 0; `conflict` is its worst bank conflict."""
+    """What one line of PTX did. `counters` holds those that are not 0; `conflict` is its worst bank conflict.
+
+    `file` is None unless the line is in a linked file other than the kernel's.
+    """
 
     line: int
     instruction: str
     source: str | None
     counters: dict[str, int]
     conflict: BankConflict | None
+    file: str | None = None
 
     @property
     def executions(self) -> int:
@@ -116,16 +121,16 @@ class LineProfile:
         return self.wavefronts - self.ideal_wavefronts + self.sectors - self.ideal_sectors + self.divergent_branches
 
 
-class Profile(Mapping[int, LineProfile]):
+class Profile(Mapping[int | str, LineProfile]):
     """The lines that ran, by number. They iterate worst first, and `str` gives the table that `--profile` prints."""
 
     def __init__(self, lines: Iterable[LineProfile]) -> None:
-        self._lines = {each.line: each for each in sorted(lines, key=_badness, reverse=True)}
+        self._lines = {line_of(each).key: each for each in sorted(lines, key=_badness, reverse=True)}
 
-    def __getitem__(self, line: int) -> LineProfile:
+    def __getitem__(self, line: int | str) -> LineProfile:
         return self._lines[line]
 
-    def __iter__(self) -> Iterator[int]:
+    def __iter__(self) -> Iterator[int | str]:
         return iter(self._lines)
 
     def __len__(self) -> int:
@@ -145,7 +150,7 @@ class Profile(Mapping[int, LineProfile]):
         paragraphs = ["\n".join(summary(self.counters)), _table(shown)]
         if rest := len(lines) - len(shown):
             paragraphs[-1] += f"\n... and {rest} more line{'s' * (rest > 1)} with no waste; `--report` has them all"
-        conflicts = [(each.line, each.conflict) for each in lines if each.conflict]
+        conflicts = [(line_of(each), each.conflict) for each in lines if each.conflict]
         for line, conflict in conflicts[:_CONFLICTS_SHOWN]:
             paragraphs.append(
                 f"Line {line}, at its worst (block {conflict.block}, warp {conflict.warp}), "
@@ -155,6 +160,10 @@ class Profile(Mapping[int, LineProfile]):
         if len(conflicts) > _CONFLICTS_SHOWN:
             paragraphs.append(f"`--report` draws the conflicts of all {len(conflicts)} lines.")
         return "\n\n".join(paragraphs)
+
+
+def line_of(counts: LineProfile) -> PtxLine:
+    return PtxLine(counts.line, counts.file)
 
 
 def total(counters: Mapping[str, int], measure: str) -> int:
@@ -198,7 +207,7 @@ def _table(lines: list[LineProfile]) -> str:
         text = text if len(text) <= _WIDEST_INSTRUCTION else text[: _WIDEST_INSTRUCTION - 3] + "..."
         rows.append(
             [
-                str(each.line),
+                str(line_of(each)),
                 f"{each.executions:,}",
                 f"{each.occupancy:.0%}",
                 f"{each.divergent_branches:,}" if "branches" in each.counters else "",

@@ -6,14 +6,16 @@ import itertools
 from collections.abc import Iterator
 from importlib import resources
 from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import quote
 
 import jinja2
 
 from ptxemu.base.source import Source, printable
+from ptxemu.model.program import Program, PtxLine
 from ptxemu.model.state import WARP_SIZE
 from ptxemu.observers.banks import BANK_BYTES, BANKS
 from ptxemu.observers.profile.counting import Profiler
-from ptxemu.observers.profile.table import BankConflict, LineProfile, Profile, summary
+from ptxemu.observers.profile.table import BankConflict, LineProfile, Profile, line_of, summary
 from ptxemu.observers.report.timeline import Timeline, WarpHistory
 from ptxemu.runtime.faults import lanes_in, spell_numbers
 
@@ -29,7 +31,7 @@ _LONGEST_LINE = 400
 class SourceRow(NamedTuple):
     """A line of the source. `heat` is its executions, from 0 to 1 for the most; `origin` is given where it changes."""
 
-    number: int
+    line: PtxLine
     text: str
     counts: LineProfile | None
     heat: float
@@ -53,7 +55,7 @@ class Band(NamedTuple):
     steps: int
     running: list[tuple[int, int]]
     waiting: list[tuple[int, int]]
-    line: int
+    line: PtxLine
     caption: str
 
 
@@ -63,20 +65,20 @@ def render(execution: Execution, timeline: Timeline, fault: KernelFault | None =
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters["grouped"] = "{:,}".format
+    environment.filters.update(grouped="{:,}".format, place=line_of, anchor=_anchor)
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
-    source, histories = execution.program.source, timeline.histories
+    program, histories = execution.program, timeline.histories
     drawn = [each for each in histories if len(each.stretches) > 1 or each.warp == timeline.warp]
     together = [each.warp for each in histories if len(each.stretches) == 1]
     busiest = max(histories, key=lambda each: len(each.stretches))
     return template.render(
-        kernel=printable(execution.program.functions[0].name),
-        file=printable(source.name),
+        kernel=printable(program.functions[0].name),
+        file=printable(program.source.name),
         launch=execution.configuration,
         fault=fault,
         summary=list(summary(profile.counters)),
         wasteful=[line for line in profile.values() if line.waste],
-        rows=list(_rows(source, profile)),
+        listings=[(printable(each.name), list(_rows(program, each, profile))) for each in program.sources],
         conflicts=[(line, line.conflict, _cells(line.conflict)) for line in profile.values() if line.conflict],
         block=timeline.block,
         together=spell_numbers("warp", together) if together else None,
@@ -87,18 +89,24 @@ def render(execution: Execution, timeline: Timeline, fault: KernelFault | None =
     )
 
 
-def _rows(source: Source, profile: Profile) -> Iterator[SourceRow]:
+def _rows(program: Program, source: Source, profile: Profile) -> Iterator[SourceRow]:
     numbers = range(1, len(source.text.rstrip().split("\n")) + 1)
-    near = {line + offset for line in profile for offset in range(-_LINES_AROUND, _LINES_AROUND + 1)}
+    ran = [each.line for each in profile.values() if line_of(each) == program.line_in(source, each.line)]
+    near = {line + offset for line in ran for offset in range(-_LINES_AROUND, _LINES_AROUND + 1)}
     most = max((line.executions for line in profile.values()), default=1)
     previous, last_origin = 0, None
     for number in numbers if len(numbers) <= _WHOLE_FILE_UP_TO else filter(near.__contains__, numbers):
-        text, counts = source.line(number), profile.get(number)
+        line = program.line_in(source, number)
+        text, counts = source.line(number), profile.get(line.key)
         text = text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "..."
         origin = counts.source if counts and counts.source != last_origin else None
         heat = counts.executions / most if counts else 0
-        yield SourceRow(number, printable(text).expandtabs(4), counts, heat, origin, number > previous + 1)
+        yield SourceRow(line, printable(text).expandtabs(4), counts, heat, origin, number > previous + 1)
         previous, last_origin = number, origin or last_origin
+
+
+def _anchor(line: PtxLine) -> str:
+    return quote(str(line), safe="").replace("%", "-")
 
 
 def _cells(conflict: BankConflict) -> list[BankCell]:

@@ -9,6 +9,7 @@ from ptxemu import jit
 from ptxemu.engine.observer import Observer
 from ptxemu.jit import U32, U64, Field, Link, Records, Struct, when
 from ptxemu.machine.hooks import Hooks, WatchedWarp
+from ptxemu.model.program import PtxLine
 from ptxemu.model.state import ObserverSlot, Step, WarpState
 from ptxemu.observers.steps import BlockLike, block_in, number_below
 from ptxemu.runtime.execution import Execution
@@ -41,8 +42,8 @@ class Stretch(NamedTuple):
     steps: int
     active: int
     live: int
-    first_line: int
-    last_line: int
+    first_line: PtxLine
+    last_line: PtxLine
 
 
 class WarpHistory(NamedTuple):
@@ -76,11 +77,11 @@ class Timeline(Observer):
         return ctypes.addressof(self._record)
 
     def finish(self, execution: Execution) -> None:
-        lines = [instruction.at.line for instruction in execution.program.instructions]
+        line_at = execution.program.line_at
         self.histories: list[WarpHistory] = []
         for index, warp in enumerate(self._warps):
             stretches = [
-                Stretch(each.steps, each.active, each.live, lines[each.first_pc], lines[each.last_pc])
+                Stretch(each.steps, each.active, each.live, line_at(each.first_pc), line_at(each.last_pc))
                 for each in warp.stretches[: warp.count]
             ]
             self.histories.append(WarpHistory(index, stretches, warp.steps_left_out))

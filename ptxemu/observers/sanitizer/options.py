@@ -1,7 +1,9 @@
 """What a user can choose about the sanitizer."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 from ptxemu.base.errors import LaunchError, did_you_mean
 
@@ -17,7 +19,7 @@ class Checks:
     """
 
     kinds: Collection[str] = KINDS
-    ignore_lines: Collection[int] = ()
+    ignore_lines: Collection[int | str] = ()
     keep_going: bool = False
 
     def __post_init__(self) -> None:
@@ -30,5 +32,12 @@ class Checks:
                 hint, notes = did_you_mean(str(kind), KINDS), [f"the checks are {', '.join(KINDS)}"]
                 raise LaunchError(f"there is no check named `{kind}`", parameter="kinds", hint=hint, notes=notes)
         for line in self.ignore_lines:
-            if not hasattr(line, "__index__") or line < 1:
+            if not is_line(line):
                 raise LaunchError(f"{line!r} is not a line number", parameter="ignore_lines")
+
+
+def is_line(given: Any) -> bool:
+    """A number, or `FILE:NUMBER` for a line of a linked file."""
+    if isinstance(given, str):
+        return bool(re.fullmatch(r".+:[1-9][0-9]{0,19}", given))
+    return hasattr(given, "__index__") and bool(given >= 1)

@@ -30,7 +30,7 @@ class Parting:
     def differences(self) -> Iterator[str]:
         """What differs between two records of one place in the kernel."""
         first, second = self.first or {}, self.second or {}
-        if moved := [key for key in ("block", "warp", "line") if first.get(key) != second.get(key)]:
+        if moved := [key for key in ("block", "warp", "file", "line") if first.get(key) != second.get(key)]:
             yield f"the {moved[0]} differs"
             return
         if first.get("instruction") != second.get("instruction"):

@@ -40,7 +40,7 @@ class _Results(NamedTuple):
 class _Site(NamedTuple):
     """What all the records of one pc have in common."""
 
-    line: int
+    place: Record
     text: str
     source: str | None
     is_conditional_branch: bool
@@ -52,7 +52,7 @@ class _Site(NamedTuple):
 class Decoder:
     def __init__(self, program: Program, wanted: Filter) -> None:
         self._program, self._wanted = program, wanted
-        self._listing, self._types = Listing(program.source), RegisterTypes(program)
+        self._listing, self._types = Listing(program), RegisterTypes(program)
         self._site = functools.cache(self._describe)
         self._accesses: list[Record] = []
         self._accessing_step = 0
@@ -106,7 +106,7 @@ class Decoder:
             "step": item.number,
             "block": item.block[:],
             "warp": item.warp,
-            "line": site.line,
+            **site.place,
             "instruction": site.text,
             "mask": item.mask,
         }
@@ -143,18 +143,22 @@ class Decoder:
         self._stacks[item.warp_state] = item.block[:], kept + pushed
         changes = {"pops": old[::-1], "pushes": pushed}
         return {
-            name: [{"line": self._program.instructions[pc].at.line, "mask": lanes} for pc, lanes in joins]
+            name: [{**self._place(pc), "mask": lanes} for pc, lanes in joins]
             for name, joins in changes.items()
             if joins
         }
+
+    def _place(self, pc: int) -> Record:
+        number, file = self._program.line_at(pc)
+        return {"line": number} if file is None else {"line": number, "file": file}
 
     def _describe(self, pc: int) -> _Site:
         instruction = self._program.instructions[pc]
         results = self.results_of(instruction)
         return _Site(
-            instruction.at.line,
-            self._listing.instruction(instruction),
-            self._listing.origin(instruction.origin),
+            self._place(pc),
+            self._listing.instruction(pc),
+            self._listing.origin(pc),
             instruction.form.flow is Flow.BRANCH and instruction.guard is not None,
             bool(instruction.form.acts & (Act.ASYNC | Act.TRACKS)),
             list(_grouped(results)),

@@ -42,7 +42,8 @@ class Filter:
     """A request, checked against its launch. `warps` and `lanes` are bitmasks."""
 
     def __init__(self, request: Trace, execution: Execution) -> None:
-        visible = [each for each in execution.program.instructions if not each.hidden]
+        program = execution.program
+        visible = [each for each in program.instructions if not each.hidden]
         grid = execution.configuration.grid
         blocks = [request.blocks] if isinstance(request.blocks, tuple) else request.blocks
         self.blocks = [block_in(grid, block, "trace") for block in _each(blocks, "blocks")]
@@ -50,12 +51,14 @@ class Filter:
         self.lanes = _bitmask(request.lanes, WARP_SIZE, "lane")
         self.limit = None if request.limit is None else whole_number("the trace's limit", request.limit, 1)
 
-        self._lines = None
+        self._on_lines = None
         if request.lines is not None:
             spans = _ranges(request.lines, "lines")
-            self._lines = {each.at.line for each in visible if any(each.at.line in span for span in spans)}
-            if not self._lines:
-                numbers = [each.at.line for each in visible]
+            numbered = enumerate(program.instructions)
+            in_file = [each for pc, each in numbered if not each.hidden and program.source_at(pc) is program.source]
+            self._on_lines = {each for each in in_file if any(each.at.line in span for span in spans)}
+            if not self._on_lines:
+                numbers = [each.at.line for each in in_file]
                 notes = [f"its instructions are on lines {min(numbers)} to {max(numbers)}"] if numbers else []
                 raise LaunchError("the kernel has no instruction on the lines to trace", limit="trace", notes=notes)
 
@@ -71,7 +74,7 @@ class Filter:
         return not self._registers or register.name in self._registers
 
     def _has_line(self, instruction: Instruction) -> bool:
-        return self._lines is None or instruction.at.line in self._lines
+        return self._on_lines is None or instruction in self._on_lines
 
 
 def _each(given: Any, plural: str) -> Iterable[Any]:

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Container
 from typing import Any
+from urllib.parse import quote, unquote
 
 from ptxemu.model.state import ALL_LANES, WARP_SIZE
 from ptxemu.observers.trace.records import Record
 from ptxemu.observers.values import LARGEST_DECIMAL_BITS, fold, unfold
 
-_HEAD = re.compile(r"(\d+) b(\d+),(\d+),(\d+) w(\d+) ([0-9a-f]{8}) L(\d+) (.+)")
+_HEAD = re.compile(r"(\d+) b(\d+),(\d+),(\d+) w(\d+) ([0-9a-f]{8}) L(\d+(?:@\S+)?) (.+)")
 _ACCESS = re.compile(
     r"(\S+) (\w+) (\d+)B(?: lanes (\w{8}))? at (.+?)(?: wavefronts (\d+)/(\d+))?(?: sectors (\d+)/(\d+))?"
 )
-_JOIN = re.compile(r"(pop|push) L(\d+) (\w{8})")
+_JOIN = re.compile(r"(pop|push) L(\d+(?:@\S+)?) (\w{8})")
 _COUNTS = "mbarrier", "in_flight"
 _STACK_CHANGES = {"pop": "pops", "push": "pushes"}
 
@@ -21,7 +22,9 @@ def to_text(record: Record, lanes: int = ALL_LANES, bits: Container[str] = ()) -
     """`lanes` is the trace's filter. The registers named in `bits` are in hexadecimal if they are large."""
     x, y, z = record["block"]
     mask = record["mask"]
-    parts = [f"{record['step']} b{x},{y},{z} w{record['warp']} {mask:08x} L{record['line']} {record['instruction']}"]
+    parts = [
+        f"{record['step']} b{x},{y},{z} w{record['warp']} {mask:08x} {_place_text(record)} {record['instruction']}"
+    ]
     for name in "taken", "active":
         if name in record:
             parts.append(f"{name} {record[name]:08x}")
@@ -36,7 +39,7 @@ def to_text(record: Record, lanes: int = ALL_LANES, bits: Container[str] = ()) -
             parts.append(" ".join([name, *(f"{key}={count}" for key, count in record[name].items())]))
     for word, name in _STACK_CHANGES.items():
         if name in record:
-            parts += [f"{word} L{join['line']} {join['mask']:08x}" for join in record[name]]
+            parts += [f"{word} {_place_text(join)} {join['mask']:08x}" for join in record[name]]
     if "unfinished" in record:
         parts.append("unfinished")
     text = "; ".join(parts)
@@ -49,8 +52,8 @@ def from_text(line: str, lanes: int = ALL_LANES) -> Record:
     head, *parts = line.split("; ")
     if not (match := _HEAD.fullmatch(head)):
         raise ValueError(head)
-    step, x, y, z, warp, mask, number, instruction = match.groups()
-    record: Record = {"step": int(step), "block": [int(x), int(y), int(z)], "warp": int(warp), "line": int(number)}
+    step, x, y, z, warp, mask, place, instruction = match.groups()
+    record: Record = {"step": int(step), "block": [int(x), int(y), int(z)], "warp": int(warp), **_place(place)}
     record |= {"instruction": instruction, "mask": int(mask, 16)}
     shown = record["mask"] & lanes
     for part in parts:
@@ -62,7 +65,7 @@ def from_text(line: str, lanes: int = ALL_LANES) -> Record:
         elif word in _COUNTS:
             record[word] = {key: int(count) for key, count in (each.split("=") for each in rest.split())}
         elif match := _JOIN.fullmatch(part):
-            record.setdefault(_STACK_CHANGES[word], []).append({"line": int(match[2]), "mask": int(match[3], 16)})
+            record.setdefault(_STACK_CHANGES[word], []).append({**_place(match[2]), "mask": int(match[3], 16)})
         elif match := _ACCESS.fullmatch(part):
             record.setdefault("memory", []).append(_access(match, shown))
         elif part == "unfinished":
@@ -70,6 +73,16 @@ def from_text(line: str, lanes: int = ALL_LANES) -> Record:
         else:
             raise ValueError(part)
     return record | {"source": source} if source else record
+
+
+def _place_text(record: Record) -> str:
+    """A file's name is escaped as in a URL, so that it is one word."""
+    return f"L{record['line']}" + (f"@{quote(record['file'], errors='replace')}" if "file" in record else "")
+
+
+def _place(text: str) -> Record:
+    number, _, file = text.partition("@")
+    return {"line": int(number), "file": unquote(file)} if file else {"line": int(number)}
 
 
 def _access_text(access: Record, shown: int) -> str:

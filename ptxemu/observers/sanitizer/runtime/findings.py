@@ -5,6 +5,7 @@ from __future__ import annotations
 from ptxemu import jit
 from ptxemu.base.errors import KernelFault
 from ptxemu.jit import Host
+from ptxemu.model.program import PtxLine
 from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.observers.sanitizer.state import Common
 from ptxemu.runtime.execution import Execution
@@ -22,31 +23,32 @@ class Findings:
     def __init__(self, execution: Execution, checks: Checks, common: Host[Common]) -> None:
         self._checks, self._common = checks, common
         self._faults, self._warnings = execution.deferred_faults, execution.warnings
-        self._in_doubt: list[KernelFault] = []
+        self._ignored = {line for each in checks.ignore_lines for line in execution.program.lines_named(each)}
+        self._in_doubt: dict[KernelFault, PtxLine | None] = {}  # with the line that read the memory
         self._seen: set[tuple[object, ...]] = set()
 
-    def add(self, fault: KernelFault, *, warning: bool, in_doubt: bool) -> None:
+    def add(self, fault: KernelFault, line: PtxLine, other: PtxLine | None, *, warning: bool, in_doubt: bool) -> None:
         """Findings of one kind on the same lines count as one."""
-        checks, lines = self._checks, frozenset({fault.line, fault.other_line})
+        checks, lines = self._checks, frozenset({line, other})
         identity = fault.kind, warning, lines
-        if fault.kind not in checks.kinds or not lines.isdisjoint(checks.ignore_lines) or identity in self._seen:
+        if fault.kind not in checks.kinds or not lines.isdisjoint(self._ignored) or identity in self._seen:
             return
         self._seen.add(identity)
         if warning:
             self._warnings.append(str(fault).replace(f"fault[{fault.kind}]", "warning", 1))
             return
         if fault.kind in ("race", "async-hazard"):
-            explained = [each for each in self._in_doubt if each.other_line in lines]
+            explained = [each for each, read_on in self._in_doubt.items() if read_on in lines]
             self._faults[:] = [each for each in self._faults if each not in explained]
         self._faults.append(fault)
         if in_doubt:
-            self._in_doubt.append(fault)
+            self._in_doubt[fault] = other
             self._common.in_doubt = True
         elif self._faults[0] not in self._in_doubt and (not checks.keep_going or len(self._faults) >= _MOST_FAULTS):
             self.settle()
 
     def settle(self) -> None:
-        self._in_doubt, self._common.in_doubt = [], False
+        self._in_doubt, self._common.in_doubt = {}, False
         if len(self._faults) >= (_MOST_FAULTS if self._checks.keep_going else 1):
             self.finish()
             first, *others = self._faults

@@ -61,10 +61,14 @@ def submit(
     in_doubt: bool = False,
 ) -> None:
     """The finding is at the warp's current instruction, unless `pc` says otherwise."""
-    stack = None if pc is None else [pc]
+    stack = faults.call_stack(warp.pc, warp.frame) if pc is None else [pc]
     fault = faults.make_fault(execution, warp, lanes, kind, message, notes=notes, hint=hint, stack=stack)
-    fault.other_line = None if other_pc is None else execution.program.instructions[other_pc].at.line
-    execution.attached(Findings).add(fault, warning=warning, in_doubt=in_doubt and execution.runs_to_end)
+    program, other = execution.program, None
+    if other_pc is not None:
+        other = program.line_at(other_pc)
+        fault.other_file, fault.other_line = program.source_at(other_pc).name, other.number
+    line = program.line_at(faults.written_calls(program, stack)[0])
+    execution.attached(Findings).add(fault, line, other, warning=warning, in_doubt=in_doubt and execution.runs_to_end)
 
 
 @jit.callback
@@ -79,7 +83,7 @@ def conflict(
 ) -> None:
     conflict, access, lane = Conflict(other % len(Conflict)), touch.entry, lanes_in(lanes)[0]
     this, that = _NOUNS[access.effect], _NOUNS[earlier.effect]
-    line = execution.program.instructions[earlier.pc].at.line
+    line = execution.program.spell_line(earlier.pc)
     address = touch.addresses[lane]
     address += (access.offsets[lane] - address) % LINE_BYTES
     memory = "shared" if (address >> SLOT_BITS) == SHARED_SLOT else "global"
@@ -89,22 +93,22 @@ def conflict(
     notes = [f"both touch {place}", f"the other {that} is by {who}, {_quote(execution, earlier.pc)}"]
 
     kind: FaultKind = "race"
-    message = f"this {this} of {memory} memory races with the {that} on line {line}"
+    message = f"this {this} of {memory} memory races with the {that} on {line}"
     hint = _missing_order(execution, access, earlier)
     if conflict is Conflict.SAME_VALUE:
-        message = f"this write and the one on line {line} race, but store the same value"
+        message = f"this write and the one on {line} race, but store the same value"
     elif conflict is Conflict.UNFENCED:
-        kind, message = "async-hazard", f"the async proxy may not see the write to {memory} memory on line {line}"
+        kind, message = "async-hazard", f"the async proxy may not see the write to {memory} memory on {line}"
         hint = "put `fence.proxy.async` between the two, in the thread that writes or the one that copies"
     elif earlier.engine != Engine.THREAD:
-        kind, message = "async-hazard", f"this {this} may overlap with the asynchronous {that} on line {line}"
+        kind, message = "async-hazard", f"this {this} may overlap with the asynchronous {that} on {line}"
         if earlier.engine in _WAITS:
             hint = f"the threads that issued it must wait for its group with {_WAITS[earlier.engine]}"
             hint += ", and then synchronize with any others that use the memory"
         else:
             hint = "wait for its mbarrier's phase, which must expect all of its bytes"
     elif access.engine != Engine.THREAD:
-        kind, message = "async-hazard", f"this asynchronous {this} may overlap with the {that} on line {line}"
+        kind, message = "async-hazard", f"this asynchronous {this} may overlap with the {that} on {line}"
     is_warning = conflict is Conflict.SAME_VALUE
     submit(execution, warp, lanes, kind, message, notes, hint, other_pc=earlier.pc, warning=is_warning)
 
@@ -267,12 +271,13 @@ def _block_id(execution: Execution, number: int) -> tuple[int, ...]:
 
 
 def _quote(execution: Execution, pc: int) -> str:
-    instruction = execution.program.instructions[pc]
+    program = execution.program
+    instruction, source = program.instructions[pc], program.source_at(pc)
     line, column = instruction.at
-    statement = " ".join(execution.program.source.line(line)[column - 1 :].partition(";")[0].split())
+    statement = " ".join(source.line(line)[column - 1 :].partition(";")[0].split())
     statement = statement if len(statement) <= 100 else statement[:97] + "..."
-    origin = OriginalFiles(execution.program.source).quote(instruction.origin)
-    return f"on line {line}:\n{statement}" + f"\ncompiled from {origin}" * bool(origin)
+    origin = OriginalFiles(source).quote(instruction.origin)
+    return f"on {program.spell_line(pc)}:\n{statement}" + f"\ncompiled from {origin}" * bool(origin)
 
 
 def _register_name(instruction: Instruction, index: int) -> str:
