@@ -26,15 +26,15 @@ class Reporting:
     """A `with` block whose error is noted, after which assembly goes on."""
 
     def __init__(self, errors: list[AssemblyError]) -> None:
-        self._errors = errors
+        self.errors = errors
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
         if isinstance(error, AssemblyError):
-            self._errors.append(error)
-            if len(self._errors) >= limits.MAX_ERRORS:
+            self.errors.append(error)
+            if len(self.errors) >= limits.MAX_ERRORS:
                 raise TooManyErrors from None
         return isinstance(error, AssemblyError | AlreadyReported)
 

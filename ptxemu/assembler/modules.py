@@ -48,10 +48,13 @@ def _assemble(source: Source, tree: nodes.Module, reporting: Reporting) -> Assem
                 _alias(module.scope, directive)
             elif directive.name not in ("file", "pragma", "loc"):
                 raise AssemblyError(f"`.{directive.name}` does not belong outside a function", directive.at)
-    for function in module.functions:
-        if not function.body:
-            with reporting:
-                _supply(module, function)
+    is_complete = not reporting.errors  # Otherwise a definition may have been lost to an error.
+    for function in (each for each in module.functions if not each.body):
+        with reporting:
+            _supply(module, function)
+            if is_complete and not (function.body or function.is_extern):
+                hint = "if another file defines it, declare it `.extern`"
+                raise AssemblyError(f"`{function.name}` is declared but never defined", function.at, hint=hint)
     names = {name: each for name, each in module.scope.names.items() if isinstance(each, Linkable)}
     units = (Unit(source, target, names),)
     return Assembly(source, target, tuple(module.functions), tuple(module.variables), units, unsupported)
@@ -62,9 +65,6 @@ def _supply(module: Declarations, function: FunctionSymbol) -> None:
         function.body = calling.supply(BodyDraft(module, function))
     if function.body:
         function.linkage = "extern"
-    elif not function.is_extern:
-        hint = "if another file defines it, declare it `.extern`"
-        raise AssemblyError(f"`{function.name}` is declared but never defined", function.at, hint=hint)
 
 
 def _define(module: Declarations, node: nodes.FunctionDeclaration) -> UnsupportedError | None:

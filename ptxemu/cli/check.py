@@ -5,36 +5,43 @@ import sys
 import click
 
 from ptxemu.assembler import linker
-from ptxemu.base.errors import Error, UnsupportedError, located
+from ptxemu.base.errors import Error, UnsupportedError, located, with_others
 from ptxemu.cli import launching, terminal
+from ptxemu.harness.recipes import options
 from ptxemu.launch.compilation import Executable
 from ptxemu.launch.kernel import executable_of
-from ptxemu.launch.module import compilation_of
+from ptxemu.launch.module import Module, compilation_of
 from ptxemu.model.spaces import RESERVED_SHARED_BYTES
 
 
-@click.command()
+@click.command(params=[options.LINK])
 @click.argument("files", nargs=-1, required=True, type=launching.FILE, metavar="FILE...")
 @click.option("--fmad", is_flag=True, help="List the lines whose bits depend on contraction into fma.")
-def check(files: tuple[str, ...], fmad: bool) -> None:
+def check(files: tuple[str, ...], link: tuple[str, ...], fmad: bool) -> None:
     """Assemble files without running them.
 
     Reports every error, or else lists the kernels with their parameters and shared memory.
     """
-    statuses = [error.exit_status for file in files for error in _check(file, fmad)]
+    statuses = [error.exit_status for file in files for error in _check(file, link, fmad)]
     # A file that is missing or invalid matters more than one that is only unsupported.
     sys.exit(min(statuses, default=0))
 
 
-def _check(file: str, fmad: bool) -> list[Error]:
+def _check(file: str, link: tuple[str, ...], fmad: bool) -> list[Error]:
     try:
-        module = launching.load_module(file)
+        modules = launching.load_linked(file, link)
     except Error as error:
         terminal.tell_error(error)
         return [error]
+    return [error for module in modules for error in _describe(module, fmad)]
+
+
+def _describe(module: Module, fmad: bool) -> list[Error]:
     assembled, count = compilation_of(module).assembly, len(module.kernels)
-    terminal.show(f"{assembled.source.written.name}: sm_{assembled.target.name}, {count} kernel{'s' * (count != 1)}")
+    files = " + ".join(unit.source.written.name for unit in assembled.units)
+    terminal.show(f"{files}: sm_{assembled.target.name}, {count} kernel{'s' * (count != 1)}")
     errors: list[Error] = [located(assembled.unsupported, assembled.source)] if assembled.unsupported else []
+    errors += with_others(assembled.unresolved) if assembled.unresolved else []
     for name in module.kernels:
         executable = executable_of(module.kernel(name))
         terminal.show(f"  {name}({', '.join(map(str, executable.parameters))})")
@@ -61,9 +68,10 @@ def _facts(executable: Executable) -> list[str]:
 
 
 def _contractions(executable: Executable) -> list[str]:
-    found = linker.contractions(executable.assembly, executable.function)
-    lines = [
-        f"line {total.at.line}: `{total.form.name}` contracts with `{product.form.name}` of line {product.at.line}"
-        for total, _, product, _ in sorted(found, key=lambda each: each.sum.at)
-    ]
-    return lines or ["no line depends on contraction"]
+    units, lines = executable.assembly.units, []
+    for function, found in linker.contractions(executable.assembly, executable.function).items():
+        file = f" of {units[function.unit].source.name}" * (len(units) > 1)
+        for total, _, product, _ in found:
+            joined = f"`{total.form.name}` contracts with `{product.form.name}` of line {product.at.line}"
+            lines.append(((function.unit, total.at), f"line {total.at.line}{file}: {joined}"))
+    return [text for _, text in sorted(lines)] or ["no line depends on contraction"]

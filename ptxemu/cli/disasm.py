@@ -6,20 +6,21 @@ from collections.abc import Iterator
 import click
 
 from ptxemu.cli import launching, terminal
+from ptxemu.harness.recipes import options
 from ptxemu.launch.kernel import executable_of
 from ptxemu.model.program import Flow, Instruction, Program
 from ptxemu.observers.listing import Listing
 
 
-@click.command()
+@click.command(params=[options.LINK])
 @click.argument("file", type=launching.FILE)
 @click.option("--kernel", metavar="NAME", help="Only this kernel.")
-def disasm(file: str, kernel: str | None) -> None:
+def disasm(file: str, kernel: str | None, link: tuple[str, ...]) -> None:
     """Print each kernel's warp program, with its reconvergence points.
 
     Steps in angle brackets are the assembler's own. At a <join>, lanes that parted at a branch wait for each other.
     """
-    module = launching.load_module(file)
+    module = launching.load_linked(file, link)[0]
     kernels = [module.kernel(name) for name in ([kernel] if kernel else module.kernels)] or [module.kernel()]
     terminal.show("\n\n".join("\n".join(_lines(executable_of(each).link())) for each in kernels))
 

@@ -49,7 +49,7 @@ class Ending:
         if failures and "arg" in recipe.flags and "expect" not in recipe.flags and "expect" in recipe.written:
             terminal.tell("note: that is what the file expects of its own arguments; `--no-expect` ignores it")
         if recipe.is_test and not failures:
-            met = [f"fault[{fault.kind}] on line {fault.line}"] if fault else []
+            met = [f"fault[{fault.kind}] on line {fault.line}{_of_file(fault, self._launch)}"] if fault else []
             terminal.tell(f"ok: {', '.join(met + [f'`{name}`' for name in recipe.named('expect')])} as expected")
         return not failures
 
@@ -58,6 +58,7 @@ def _check_outputs(launch: WrittenLaunch) -> None:
     """No output may replace the kernel or another output. Only `--save` may replace an input, to update it."""
     source, recipe = source_of(launch.module).written.name, launch.recipe
     taken = {os.path.realpath(source): "the kernel's own file"}
+    taken |= {os.path.realpath(each): "a linked file" for each in recipe.links}
     inputs = set(map(os.path.realpath, launch.files_read))
     outputs = [(file, f"`{name}`", False) for name, file in recipe.get("save", ())]
     outputs += [(recipe.get(name), f"the {name}", True) for name in ("trace", "report") if name in recipe.flags]
@@ -85,3 +86,7 @@ def _show_changes(launch: WrittenLaunch) -> None:
 def _show(name: str, buffer: NDArray[Any], threshold: int = _ABRIDGED_ABOVE) -> None:
     terminal.show(f"{name} = {type_name(buffer.dtype)}:{'x'.join(map(str, buffer.shape or [1]))}")
     terminal.show(np.array2string(buffer, max_line_width=120, threshold=threshold, formatter={"all": str}))
+
+
+def _of_file(fault: KernelFault, launch: WrittenLaunch) -> str:
+    return f" of {fault.file}" if launch.recipe.links else ""

@@ -13,7 +13,7 @@ from ptxemu.cli import terminal
 from ptxemu.harness.recipes import options
 from ptxemu.harness.recipes.launch import WrittenLaunch
 from ptxemu.harness.recipes.recipe import Recipe, choose_recipes, read_recipes
-from ptxemu.launch.module import Module, assemble, load, source_of
+from ptxemu.launch.module import Module, assemble, link, load, source_of
 
 FILE = click.Path(allow_dash=True, readable=False)
 NO_EXPECT = options.option("--no-expect", "Ignore what the file's comments expect.", is_flag=True)
@@ -28,26 +28,43 @@ def launch_command(
     return click.command(params=params)
 
 
-def load_module(file: str) -> Module:
+def load_linked(file: str, links: Sequence[str]) -> list[Module]:
+    """The file with these `--link` flags, or else as each launch of its comments links it."""
+    module = _load(file)
+    source = source_of(module).written
+    # A file that asks for no linking is not held to account for its comments.
+    written = read_recipes(source, Path(file).parent) if not links and "--link" in source.text else []
+    choices = dict.fromkeys(each.links for each in choose_recipes(written, options.given({"link": links})))
+    modules = [link([module, *paths]) if paths else module for paths in choices]
+    for each in modules:
+        _tell_warnings(each)
+    return modules
+
+
+def _load(file: str) -> Module:
     """`-` is standard input."""
-    module = assemble(sys.stdin.buffer.read(MAX_SOURCE_BYTES + 1), name="<stdin>") if file == "-" else load(file)
+    return assemble(sys.stdin.buffer.read(MAX_SOURCE_BYTES + 1), name="<stdin>") if file == "-" else load(file)
+
+
+def _tell_warnings(module: Module) -> None:
+    source = source_of(module)
     for warning in module.warnings:
-        source = source_of(module)
-        # A compiler's warnings name their own place.
+        # Those of a compiler or of a linked module name their own place.
         terminal.tell(warning if source.original else f"{source.name}: warning: {warning}")
-    return module
 
 
 def read_recipes_for(
     file: str, launch: int | None = None, no_expect: bool | None = None, **flags: Any
 ) -> tuple[Module, list[Recipe]]:
-    module = load_module(file)
+    module = _load(file)
     written = read_recipes(source_of(module).written, Path(file).parent)
     if no_expect:
         # The comments' tolerances still apply to an `--expect` among the flags.
         tolerances = () if flags.get("expect") else options.TOLERANCES
         written = [recipe.without("expect", "expect_fault", *tolerances) for recipe in written]
     recipes = choose_recipes(written, options.given(flags), launch)
+    if not all(recipe.links for recipe in recipes):
+        _tell_warnings(module)
     _check_tolerances(recipes)
     return module, recipes
 
@@ -76,6 +93,8 @@ def only_recipe(recipes: Sequence[Recipe], needer: str) -> Recipe:
 
 def set_up(module: Module, recipe: Recipe) -> WrittenLaunch:
     launch = WrittenLaunch(module, recipe)
+    if recipe.links:
+        _tell_warnings(launch.module)
     for note in launch.notes:
         terminal.tell(f"note: {note}")
     return launch

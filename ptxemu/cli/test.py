@@ -19,7 +19,7 @@ from ptxemu.testing.ptx_files import read_tests
 _HOW_TO_TEST = "a test is a `// ptxemu:` launch comment with `--expect` or `--expect-fault`"
 
 
-@click.command(params=[*options.KEYWORDS, options.SANITIZE])
+@click.command(params=[options.LINK, *options.KEYWORDS, options.SANITIZE])
 @click.argument("paths", nargs=-1, type=click.Path(exists=True, path_type=Path), metavar="[PATH]...")
 @click.option("--coverage", "show_coverage", is_flag=True, help="Show which lines of PTX the tests ran.")
 @click.option("--lcov", type=click.Path(readable=False, path_type=Path), metavar="FILE", help="Write that as LCOV.")

@@ -32,7 +32,7 @@ class Stop:
     """Why the launch stopped, after `steps` steps. `lanes` of the selected `warp` are about to run `line`.
 
     `reason` is start, step, breakpoint, watch, exit (of the warp being stepped), interrupt, fault or finished.
-    `number` is that of the breakpoint or watch. `file` is None unless the line is in a linked file other than the kernel's.
+    `number` is that of the breakpoint or watch. `file` is None if the line is in the kernel's own file.
     """
 
     reason: str

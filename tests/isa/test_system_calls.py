@@ -25,8 +25,3 @@ def test_a_failed_assertion_gives_its_text_and_both_places():
 def test_a_supplied_function_must_be_declared_with_its_types():
     with pytest.raises(ptxemu.AssemblyError, match="wrong types"):
         kernel("call free, (%t);", before=".extern .func free(.param .b32 p);")
-
-
-def test_any_other_extern_faults_when_it_is_called():
-    fault = fault_of(kernel("call missing;", "", before=".extern .func missing();"), 1, 1)
-    assert fault.kind == "invalid-call" and "`missing`" in fault.message

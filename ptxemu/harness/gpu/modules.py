@@ -1,8 +1,12 @@
 """A module on the GPU: compiling it, and keeping its variables in step with ptxemu's."""
 
+import contextlib
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from ptxemu.base.errors import LaunchError
+from ptxemu.base.linked_source import LinkedSource
 from ptxemu.base.source import Source
 from ptxemu.harness.gpu.driver import DriverError, call, constant, cuda
 from ptxemu.launch.compilation import Compilation
@@ -16,12 +20,15 @@ _ROUNDINGS = {"rn", "rz", "rm", "rp"}
 
 class LoadedModule:
     def __init__(self, module: Compilation, *, fmad: bool) -> None:
-        source, storage = module.source, module.storage
-        self.handle = _compile(source.text if fmad else without_contraction(source))
+        storage, sources = module.storage, [unit.source for unit in module.assembly.units]
+        texts = [source.text if fmad else without_contraction(source) for source in sources]
+        self.handle = _link(texts) if isinstance(module.source, LinkedSource) else _compile(texts[0])
+        # The driver cannot be asked for one of several files' private variables with the same name.
+        repeated = {each.name.partition(".")[0] for each in storage.contents if "." in each.name}
         self._variables = []
         for variable, contents in storage.contents.items():
             status, address, _ = cuda.cuModuleGetGlobal(self.handle, variable.name.encode())
-            if status == cuda.CUresult.CUDA_SUCCESS and contents.size:
+            if status == cuda.CUresult.CUDA_SUCCESS and contents.size and variable.name not in repeated:
                 initial = np.frombuffer(storage.initial(variable).ljust(contents.size, b"\0"), np.uint8)
                 self._variables.append((variable.name, _Mirror(contents, initial, address)))
 
@@ -78,12 +85,35 @@ def without_contraction(source: Source) -> str:
 
 
 def _compile(text: str) -> object:
+    with _logging() as options:
+        return call("cuModuleLoadDataEx", _image(text), *options)
+
+
+def _link(texts: Sequence[str]) -> object:
+    with _logging() as options:
+        linker = call("cuLinkCreate", *options)
+        try:
+            for number, image in enumerate(map(_image, texts), 1):
+                ptx = cuda.CUjitInputType.CU_JIT_INPUT_PTX
+                call("cuLinkAddData", linker, ptx, image, len(image), f"file {number}".encode(), 0, [], [])
+            cubin = call("cuLinkComplete", linker)
+            return call("cuModuleLoadData", cubin)
+        finally:
+            call("cuLinkDestroy", linker)
+
+
+def _image(text: str) -> bytes:
+    """The driver refuses other characters than ASCII even in comments."""
+    return text.encode("ascii", errors="replace") + b"\0"
+
+
+@contextlib.contextmanager
+def _logging() -> Iterator[tuple[object, ...]]:
+    """Gives the options that make the driver's compiler explain a failure."""
     log = bytearray(_LOG_BYTES)
     options = [constant(cuda.CUjit_option, name) for name in ("error_log_buffer", "error_log_buffer_size_bytes")]
-    # The driver refuses other characters even in comments.
-    image = text.encode("ascii", errors="replace") + b"\0"
     try:
-        return call("cuModuleLoadDataEx", image, len(options), options, [log, len(log)])
+        yield len(options), options, [log, len(log)]
     except DriverError as error:
         notes = log.partition(b"\0")[0].decode(errors="replace").splitlines()
         raise LaunchError(f"the GPU's driver cannot compile the module: {error.status}", notes=notes) from None

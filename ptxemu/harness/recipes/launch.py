@@ -22,7 +22,7 @@ from ptxemu.harness.recipes.values import ValueReader
 from ptxemu.isa.dtypes import dtype_of_variable
 from ptxemu.launch.arguments import ADDRESS_BYTES, Parameter
 from ptxemu.launch.kernel import executable_of
-from ptxemu.launch.module import Module, source_of, storage_of
+from ptxemu.launch.module import Module, link, source_of, storage_of
 from ptxemu.launch.preparation import Options, prepare
 from ptxemu.model.chips import H100, chip_named
 from ptxemu.observers.sanitizer.options import KINDS, Checks
@@ -42,6 +42,7 @@ class WrittenLaunch:
     """
 
     def __init__(self, module: Module, recipe: Recipe) -> None:
+        module = link([module, *recipe.links]) if recipe.links else module
         self.module, self.recipe = module, recipe
         self.kernel = module.kernel(recipe.get("kernel"))
         self.executable = executable_of(self.kernel).compiled_for(chip_named(recipe.get("chip", H100.name)))
@@ -161,6 +162,7 @@ class WrittenLaunch:
         """An error that lists the parameters, and a command to start from."""
         parameters, module = self.executable.parameters, self.module
         words = ["ptxemu", "run", source_of(module).written.name.replace("<stdin>", "-")]
+        words += [word for path in self.recipe.links for word in ("--link", str(path))]
         words += ["--kernel", self.kernel.name] * (module.kernels != [self.kernel.name])
         for flag, shape in (("--grid", self.grid), ("--block", self.block or 32)):
             words += [flag, ",".join(map(str, np.atleast_1d(shape)))]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, get_args
 import click
 
 from ptxemu.base.errors import FaultKind
-from ptxemu.observers.sanitizer.options import KINDS
+from ptxemu.observers.sanitizer.options import KINDS, is_line
 
 
 class Assignment(NamedTuple):
@@ -43,6 +43,14 @@ class _ShapeType(click.ParamType[tuple[int, ...]]):
         return tuple(map(int, re.split("[,x]", value)))
 
 
+class _LineType(click.ParamType[int | str]):
+    name = "[FILE:]N"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int | str:
+        line: int | str = value if is_line(value) else click.IntRange(1).convert(value, param, ctx)
+        return line
+
+
 def option(declaration: str, help: str, **attributes: Any) -> click.Option:
     return click.Option([declaration], help=help, default=None, **attributes)
 
@@ -51,8 +59,11 @@ def _pairs(declaration: str, help: str, metavar: str = "NAME=VALUE") -> click.Op
     return option(declaration, help, multiple=True, metavar=metavar, type=NamedType(needs_name=metavar[0] != "["))
 
 
+LINK = option("--link", "Link with this PTX or CUDA file; may be repeated.", multiple=True, metavar="FILE")
+
 # What to run, and on what.
 SUBJECT = [
+    LINK,
     option("--kernel", "The kernel, if the file has several.", metavar="NAME"),
     option("--grid", "Blocks in the grid; 1 by default.", type=_ShapeType()),
     option("--block", "Threads in a block.", type=_ShapeType()),
@@ -82,9 +93,8 @@ CHECKS = [
     option(
         "--ignore-line",
         "Sanitize, but report nothing that involves this line; may be repeated.",
-        type=click.IntRange(1),
+        type=_LineType(),
         multiple=True,
-        metavar="N",
     ),
     option("--keep-going", "Sanitize, and list every distinct fault at the end.", is_flag=True),
 ]

@@ -39,6 +39,11 @@ class Recipe:
         return {each.name: (each.text, folder) for values, folder in self.layers(name) for each in values}
 
     @property
+    def links(self) -> tuple[Path, ...]:
+        """The files to link with."""
+        return tuple((Path() if "link" in self.flags else self.folder) / name for name in self.get("link", ()))
+
+    @property
     def is_test(self) -> bool:
         return bool(self.get("expect") or self.get("expect_fault"))
 

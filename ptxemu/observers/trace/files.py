@@ -7,7 +7,7 @@ import gzip
 import os
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
 import orjson
@@ -30,14 +30,14 @@ _REQUIRED = {"block": list, "warp": int, "line": int, "mask": int}
 class TraceWriter:
     """The file's name picks the format. It will not write over `spare`. Leaving a `with` block closes it."""
 
-    def __init__(self, file: str | os.PathLike[str], header: Record, *, spare: str) -> None:
+    def __init__(self, file: str | os.PathLike[str], header: Record, *, spare: Sequence[str]) -> None:
         self._name = name = os.fspath(file)
         self._lanes = header.get("lanes", ALL_LANES)
         self._is_json = name.lower().removesuffix(".gz").endswith(".jsonl")
         self._closing = contextlib.ExitStack()
         self._file: IO[bytes] | gzip.GzipFile | None = None
         if name != "-":
-            if os.path.exists(name) and os.path.exists(spare) and os.path.samefile(name, spare):
+            if os.path.exists(name) and any(os.path.exists(each) and os.path.samefile(name, each) for each in spare):
                 raise LaunchError(f"cannot write the trace to `{name}`: it is the kernel's own file", limit="trace")
             with self._reporting():
                 self._file = self._closing.enter_context(open(name, "wb"))  # noqa: SIM115

@@ -101,7 +101,7 @@ class Tracer(Observer):
             "chip": configuration.chip.name,
             **({"lanes": wanted.lanes} if wanted.lanes != ALL_LANES else {}),
         }
-        writer = TraceWriter(self._request.file, header, spare=program.source.written.name)
+        writer = TraceWriter(self._request.file, header, spare=[each.written.name for each in program.sources])
         execution.attach(Drain(buffer, items.data, decoder, writer))
         return ctypes.addressof(buffer)
 

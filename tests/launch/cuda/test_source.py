@@ -176,3 +176,19 @@ def test_the_cache_follows_headers(monkeypatch, scratch, include, compilations):
         write("lib/inner.cuh", f"#define VALUE {value}\n")
         assert result_of(load(text).kernel()) == value
     assert len(calls) == compilations
+
+
+def test_files_are_linked_as_relocatable_code(scratch):
+    caller = """extern __device__ int table[]; extern __device__ int bias; __device__ int twice(int);
+    static __device__ int own = 1;
+    __global__ void k(int* out) { *out = twice(table[1]) + bias + own++; }"""
+    callee = """__device__ int table[2] = {0, 100}, bias = 20; static __device__ int own = 2;
+    __device__ int twice(int x) { return own++ * x; }
+    template <int N> __global__ void fill(int* out) { *out = N + bias; }"""
+    module, out = ptxemu.link([write("a.cu", caller), write("b.cu", callee)]), np.zeros(1, np.int32)
+    module.kernel("k")(1, 1, [out], chip="a100")
+    assert out[0] == 221 and module.warnings == []
+    module.variable("bias", np.int32)[0] = 30
+    module.kernel("fill<3>")(1, 1, [out])
+    assert out[0] == 33
+    assert "warning" not in command("run a.cu --link b.cu --block 1 --arg out=s32:1 --expect out=s32:1:221").stderr
