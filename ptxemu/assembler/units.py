@@ -48,11 +48,13 @@ def _link(source: LinkedSource, parts: Sequence[Assembly]) -> Assembly:
         for each in mentions[name]
         if each is not definition and not externs.is_dynamic_shared(each)
     }
-    functions = tuple(each for part in parts for each in part.functions if each.body and each not in replaced)
+    defined = (each for part in parts for each in part.functions if not each.is_extern or chosen.get(each.name) is each)
+    functions = tuple(each for each in defined if each not in replaced)
     variables = tuple(each for part in parts for each in part.variables if each not in replaced)
     _redirect(functions, variables, replaced)
     _check_constants(variables, units)
-    units = [unit._replace(names={name: replaced.get(x, x) for name, x in unit.names.items()}) for unit in units]
+    kept = {each: each for each in (*functions, *variables)} | replaced
+    units = [unit._replace(names={name: kept[x] for name, x in unit.names.items() if x in kept}) for unit in units]
     _tell_apart([*functions, *variables], units[0])
     return Assembly(source, _common_target(units), functions, variables, tuple(units), next(iter(refusals), None))
 

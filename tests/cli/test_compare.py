@@ -73,3 +73,10 @@ def test_without_a_gpu_it_says_so(preamble, complaint):
     process = start_python("-c", code, "compare", PROGRAMS / "saxpy.ptx", environment={"CUDA_VISIBLE_DEVICES": ""})
     assert complaint in process.communicate()[0]
     assert process.returncode == 2
+
+
+def test_both_sides_are_linked(gpu):
+    head = ".version 8.0\n.target sm_90\n.address_size 64\n"
+    write("k.ptx", head + ".extern .global .u32 total; .entry k { st.global.u32 [total], 1; }")
+    write("lib.ptx", head + ".visible .global .u32 total; .global .u32 own;")
+    assert "ok: `total`, `own`" in command("compare k.ptx --link lib.ptx --block 1").stderr

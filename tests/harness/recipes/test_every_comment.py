@@ -21,6 +21,7 @@ RANDOM = [64, 46, 106, 140], [2, 9, 4, 3], [0xBEC80369, 0x3E73F876]
 @pytest.fixture
 def launches(scratch):
     shutil.copy(Path(__file__).with_name("every_comment.ptx"), "k.ptx")
+    Path("empty.ptx").write_text(".version 8.0\n.target sm_80\n.address_size 64\n")
     np.save("x.npy", np.int16([1, 2]))
     np.save("my x.npy", np.float32([1]))
     Path("raw.bin").write_bytes(b"\1\2")

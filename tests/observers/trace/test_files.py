@@ -29,7 +29,7 @@ def exactly(records):
     return [json.dumps(record, sort_keys=True) for record in records]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, "linked.txt", "linked.jsonl"])
 def test_a_stored_trace_is_read_whole(name):
     assert exactly(ptxemu.read_trace(SAMPLES / name)) == exactly(stored(name))
 
@@ -46,4 +46,4 @@ def test_the_same_launch_still_writes_all_of_it(name, tmp_path):
 def test_the_samples_have_every_documented_key():
     table = MANUAL.read_text(encoding="utf-8").partition("| Key |")[2]
     documented = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE)))
-    assert {key for record in stored("whole.jsonl") for key in record} == set(documented)
+    assert {key for record in stored("whole.jsonl") + stored("linked.jsonl") for key in record} == set(documented)
