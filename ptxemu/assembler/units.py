@@ -53,9 +53,10 @@ def _link(source: LinkedSource, parts: Sequence[Assembly]) -> Assembly:
     variables = tuple(each for part in parts for each in part.variables if each not in replaced)
     _redirect(functions, variables, replaced)
     _check_constants(variables, units)
-    kept = {each: each for each in (*functions, *variables)} | replaced
+    symbols: list[Linkable] = [*functions, *variables]
+    kept = {each: each for each in symbols} | replaced
     units = [unit._replace(names={name: kept[x] for name, x in unit.names.items() if x in kept}) for unit in units]
-    _tell_apart([*functions, *variables], units[0])
+    _tell_apart(symbols, units[0])
     return Assembly(source, _common_target(units), functions, variables, tuple(units), next(iter(refusals), None))
 
 

@@ -26,6 +26,8 @@ class Listing:
         instruction, source = self._program.instructions[pc], self._program.source_at(pc)
         text, pieces = source.text, []
         start = self._line_starts(source)[instruction.at.line - 1] + instruction.at.column - 1
+        if text.startswith("}", start):  # The end of a kernel is a step, if no other is sure to be.
+            return "}"
         if instruction.guard:
             pieces.append(f"@{'!' * instruction.guard_inverted}{instruction.guard.name}")
         for match in _COMMENT_OR_END.finditer(text, start):
