@@ -29,11 +29,11 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
         return None
     if not file_path.name.startswith("test_") and not parent.session.isinitpath(file_path):
         return None
-    # Dropping NULs lets UTF-16 through.
-    if b"ptxemu:" not in file_path.read_bytes().replace(b"\0", b""):
-        return None
     from ptxemu.testing.plugin import PtxFile
+    from ptxemu.testing.ptx_files import is_host_program
 
+    if is_host_program(file_path) and not parent.session.isinitpath(file_path):
+        return None
     return PtxFile.from_parent(parent, path=file_path)
 
 

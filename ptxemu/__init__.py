@@ -3,6 +3,11 @@
 The public API is `__all__`, with that of `testing`, `testing.strategies` and `triton`. Other submodules are private.
 """
 
+from ptxemu.base import startup as _startup
+
+if _startup.is_the_command():
+    _startup.quit_on_interrupt()
+
 import importlib
 from typing import TYPE_CHECKING
 

@@ -2,14 +2,18 @@
 
 import gc
 
+from ptxemu.base import startup
+
 
 def start() -> None:
+    startup.quit_on_interrupt()
     # What the imports made lasts as long as the process, so the collector need never look at it, not even on exit.
     gc.freeze()
-    from ptxemu.cli import main
+    from ptxemu.cli import main, streams
 
     try:
-        main(prog_name="ptxemu")
+        with streams.guarded():
+            main(prog_name="ptxemu")
     finally:
         gc.freeze()
 

@@ -1,6 +1,8 @@
 """Writing the user's files without ever losing one."""
 
+import contextlib
 import os
+import re
 import stat
 import tempfile
 from pathlib import Path
@@ -14,24 +16,51 @@ def check_writable(path: Path) -> None:
         raise LaunchError(f"cannot write `{path}`: it is a folder")
     if not os.path.isdir(path.parent):
         raise LaunchError(f"cannot write `{path}`: there is no folder `{path.parent}`")
-    if not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
+    # A file is replaced by way of its folder, so that must be writable too.
+    needed = [path] * os.path.exists(path) + [os.path.dirname(os.path.realpath(path))] * _is_replaceable(path)
+    if _stream_named_by(path) is None and not all(os.access(each, os.W_OK) for each in needed):
         raise LaunchError(f"cannot write `{path}`: permission denied")
 
 
 def replace_file(path: Path, contents: bytes | memoryview) -> None:
-    """An existing file stays whole until the new one is."""
+    """The file appears whole or not at all, and an old one stays until then. A link stays a link."""
     try:
-        if not path.is_file():
+        if (stream := _stream_named_by(path)) is not None:
+            with open(stream, "wb", closefd=False) as file:
+                file.write(contents)
+        elif _is_replaceable(path):
+            _replace(Path(os.path.realpath(path)), contents)
+        else:
             path.write_bytes(contents)
-            return
-        real = path.resolve()
-        with tempfile.TemporaryDirectory(dir=real.parent) as folder:
-            draft = Path(folder, real.name)
-            draft.write_bytes(contents)
-            draft.chmod(stat.S_IMODE(real.stat().st_mode))
-            draft.replace(real)
     except OSError as error:
         raise LaunchError(f"cannot write `{path}`: {reason_for(error)}") from None
+
+
+def _replace(real: Path, contents: bytes | memoryview) -> None:
+    with tempfile.TemporaryDirectory(prefix=".ptxemu-", dir=real.parent) as folder:
+        with (draft := Path(folder, real.name)).open("wb") as file:
+            file.write(contents)
+            file.flush()
+            os.fsync(file.fileno())  # Some file systems admit only now that they are full.
+        if real.exists():
+            draft.chmod(stat.S_IMODE(real.stat().st_mode))
+        draft.replace(real)
+
+
+def _is_replaceable(path: Path) -> bool:
+    """Not a pipe or a device, nor a file that another program has opened for us, such as /dev/fd/3."""
+    if re.fullmatch(r"/(dev|proc/\d+)/fd", os.path.realpath(path.parent)):
+        return False
+    return os.path.isfile(path) or not (os.path.exists(path) or os.path.islink(os.path.realpath(path)))
+
+
+def _stream_named_by(path: Path) -> int | None:
+    """Standard output or error. Were it opened again, what has been written to it would be lost."""
+    for descriptor in 1, 2:
+        with contextlib.suppress(OSError):
+            if os.path.samestat(os.stat(path), os.fstat(descriptor)):
+                return descriptor
+    return None
 
 
 def reason_for(error: Exception) -> str:

@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from ptxemu.base.errors import Error, did_you_mean
+from ptxemu.base import startup
+from ptxemu.base.errors import Error, LaunchError, did_you_mean
 from ptxemu.base.version import __version__
 from ptxemu.cli import terminal
 
 _COMMANDS = ["run", "debug", "test", "compare", "check", "disasm", "diff", "isa", "layout", "examples"]
-_INTERRUPTED = 130
 
 
 class _Commands(click.Group):
@@ -29,29 +29,33 @@ class _Commands(click.Group):
         if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
             hint = did_you_mean(args[0], [*_COMMANDS, "--help", "--version"])
             ctx.fail(f"there is no command `{args[0]}`; {hint or 'to launch a kernel, use `ptxemu run FILE`'}")
+        ctx.meta["json"] = args[0] == "run" and "--json" in args
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
-        except click.UsageError as error:
-            terminal.tell(f"error: {error.format_message()}")
-            terminal.tell(f" = hint: see `{(error.ctx or ctx).command_path} --help`")
-            ctx.exit(error.exit_code)
-        except (click.exceptions.Exit, click.Abort, BrokenPipeError):
+            with startup.interrupts_raised():
+                return super().invoke(ctx)
+        except (click.exceptions.Exit, click.Abort):
             raise
         except KeyboardInterrupt:
             terminal.tell("interrupted")
-            ctx.exit(_INTERRUPTED)
-        except Error as error:
-            terminal.tell_error(error)
-            ctx.exit(error.exit_status)
+            ctx.exit(startup.INTERRUPTED)
+        except click.UsageError as misuse:
+            error: Error = LaunchError(misuse.format_message(), hint=f"see `{(misuse.ctx or ctx).command_path} --help`")
+        except Error as raised:
+            error = raised
         except MemoryError:
-            terminal.tell("error: there is not enough memory")
-            ctx.exit(click.UsageError.exit_code)
+            error = LaunchError("there is not enough memory")
         except Exception:
-            terminal.tell(f"{traceback.format_exc()}error: this is a bug in ptxemu, not in your kernel")
-            ctx.exit(Error.exit_status)
+            terminal.tell(traceback.format_exc().rstrip())
+            error = Error("this is a bug in ptxemu, not in your kernel")
+        terminal.tell_error(error)
+        if ctx.meta.get("json"):
+            from ptxemu.cli.findings import LaunchSummary
+
+            LaunchSummary(status=error.exit_status, errors=[error]).show()
+        ctx.exit(error.exit_status)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import difflib
 import sys
 from collections.abc import Iterator
@@ -15,9 +16,9 @@ from ptxemu.cli import launching, terminal
 from ptxemu.harness.comparison import Tolerance, describe_mismatch
 from ptxemu.harness.recipes import options
 from ptxemu.harness.recipes.launch import WrittenLaunch
+from ptxemu.harness.recipes.pipeline import Pipeline
 from ptxemu.harness.recipes.recipe import Recipe
 from ptxemu.launch.kernel import Kernel
-from ptxemu.launch.module import Module, source_of
 from ptxemu.model.chips import CHIPS, H100, chip_named
 
 if TYPE_CHECKING:
@@ -36,13 +37,13 @@ def compare(rtol: float | None, atol: float | None, ulps: int | None, **flags: A
     Launches are given as for `ptxemu run`. Every buffer and variable is compared bit for bit, and so are the printed
     lines, in any order. A launch that faults here is not tried on the GPU, which it might hang.
     """
-    module, recipes = launching.read_recipes_for(**flags)
+    pipeline, recipes = launching.read_recipes_for(**flags)
     gpu, tolerance, same = _find_gpu(), Tolerance(rtol, atol, ulps, nan_bits=True), True
     for recipe in launching.announced(recipes):
         if kind := recipe.get("expect_fault"):
             terminal.tell(f"note: not compared, as the launch expects fault[{kind}]")
         else:
-            same &= _compare(module, _on_the_same_chip(recipe.without("expect", "profile"), gpu), gpu, tolerance)
+            same &= _compare(pipeline, _on_the_same_chip(recipe.without("expect", "profile"), gpu), gpu, tolerance)
     if not same:
         sys.exit(KernelFault.exit_status)
 
@@ -61,10 +62,12 @@ def _on_the_same_chip(recipe: Recipe, gpu: Gpu) -> Recipe:
     return replace(recipe, flags={**recipe.flags, "chip": chip.name})
 
 
-def _compare(module: Module, recipe: Recipe, gpu: Gpu, tolerance: Tolerance) -> bool:
-    emulated = launching.set_up(Module(source_of(module)), recipe)
-    real = WrittenLaunch(Module(source_of(module)), recipe)
+def _compare(pipeline: Pipeline, recipe: Recipe, gpu: Gpu, tolerance: Tolerance) -> bool:
+    # Both sides start from what ptxemu computed in earlier launches, so a difference shows in the launch that makes it.
+    earlier = copy.deepcopy(pipeline.buffers_for(recipe))
+    emulated, real = launching.set_up(pipeline, recipe), WrittenLaunch(pipeline.fresh_module(), recipe, earlier)
     result = emulated.kernel(emulated.grid, emulated.block, emulated.args, **emulated.keywords)
+    pipeline.record(emulated, None)
     terminal.tell_warnings(result.warnings)
     printed = gpu.launch(Kernel(real.executable), real.grid, real.block, real.args, **real.keywords)
 

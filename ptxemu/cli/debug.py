@@ -5,9 +5,10 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from ptxemu.base.errors import KernelFault, LaunchError
+from ptxemu.base.errors import LaunchError
 from ptxemu.cli import launching, observing, terminal
-from ptxemu.cli.ending import Ending
+from ptxemu.cli.ending import Ending, reporting_to
+from ptxemu.cli.findings import LaunchSummary
 from ptxemu.debugger.console import Console, Quit
 from ptxemu.debugger.session import Debugger, Stop
 from ptxemu.harness.recipes import options
@@ -25,8 +26,8 @@ def debug(**flags: Any) -> None:
     """
     if flags["file"] == "-":
         raise LaunchError("the debugger reads its commands from standard input, so FILE cannot be `-`")
-    module, recipes = launching.read_recipes_for(**flags)
-    launch = launching.set_up(module, launching.only_recipe(recipes, "the debugger"))
+    pipeline, recipes = launching.read_recipes_for(**flags)
+    launch = launching.set_up(pipeline, launching.only_recipe(recipes, "the debugger"))
     if status := _Session(launch).run():
         sys.exit(status)
 
@@ -68,9 +69,11 @@ class _Session:
         elif stop.fault or not self._debugger.result or previous.warp is None:
             return
         terminal.tell_warnings(execution.warnings)
-        self._observation.present(execution, stop.fault)
-        if not self._ending.conclude(stop.fault):
-            self._status = KernelFault.exit_status
+        summary = LaunchSummary()
+        with reporting_to(summary):
+            self._observation.present(execution, stop.fault)
+        self._ending.conclude(stop.fault, summary)
+        self._status = summary.status or self._status
 
     def _typed(self) -> Iterator[str]:
         self._enable_editing()

@@ -1,7 +1,9 @@
 """The end of a launch on the command line: its buffers shown and saved, and its expectations checked."""
 
+import contextlib
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,8 @@ from numpy.typing import NDArray
 from ptxemu.base.errors import KernelFault, LaunchError
 from ptxemu.base.files import check_writable
 from ptxemu.cli import terminal
-from ptxemu.harness.recipes.array_files import write_array
+from ptxemu.cli.findings import LaunchSummary
+from ptxemu.harness.recipes.array_files import check_savable, write_array
 from ptxemu.harness.recipes.elements import type_name
 from ptxemu.harness.recipes.launch import WrittenLaunch
 from ptxemu.launch.module import source_of
@@ -27,22 +30,29 @@ class Ending:
         self._printed = {name: launch.buffer(name) for name in launch.recipe.get("print", ())}
         self._saved = [(Path(file), launch.buffer(name)) for name, file in launch.recipe.get("save", ())]
         _check_outputs(launch)
+        for path, buffer in self._saved:
+            check_savable(path, buffer)
 
-    def conclude(self, fault: KernelFault | None, *, show_changes: bool = True) -> bool:
-        """Whether it went as expected."""
+    def conclude(self, fault: KernelFault | None, summary: LaunchSummary, *, show_changes: bool = True) -> None:
+        """`summary` learns how it went."""
         launch, recipe, printed, saved = self._launch, self._launch.recipe, self._printed, self._saved
         try:
-            failures = launch.failures(fault)
+            summary.expectations = launch.verdicts(fault)
         except KernelFault as unexpected:
             terminal.tell_error(unexpected)
-            return False
+            summary.fail(unexpected)
+            return
+        summary.errors += [fault] if fault else []
+        if failures := [failure for failure in summary.expectations.values() if failure]:
+            summary.status = summary.status or KernelFault.exit_status
 
         for name, buffer in printed.items():
             _show(name, buffer, threshold=sys.maxsize)
         if show_changes and not (printed or saved or fault):
             _show_changes(launch)
         for path, buffer in saved:
-            write_array(path, buffer)
+            with reporting_to(summary):
+                write_array(path, buffer)
 
         for failure in failures:
             terminal.tell(f"failed: {failure}")
@@ -51,7 +61,16 @@ class Ending:
         if recipe.is_test and not failures:
             met = [f"fault[{fault.kind}] on line {fault.line}{_of_file(fault, self._launch)}"] if fault else []
             terminal.tell(f"ok: {', '.join(met + [f'`{name}`' for name in recipe.named('expect')])} as expected")
-        return not failures
+
+
+@contextlib.contextmanager
+def reporting_to(summary: LaunchSummary) -> Iterator[None]:
+    """One file that cannot be written must not cost the others."""
+    try:
+        yield
+    except LaunchError as error:
+        terminal.tell_error(error)
+        summary.fail(error)
 
 
 def _check_outputs(launch: WrittenLaunch) -> None:

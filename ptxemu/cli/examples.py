@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from ptxemu.base.errors import LaunchError
-from ptxemu.base.files import reason_for
+from ptxemu.base.files import reason_for, replace_file
 from ptxemu.base.resources import shipped_folder
 from ptxemu.cli import terminal
 
@@ -42,7 +42,7 @@ def _copy(contents: bytes, destination: Path) -> None:
             terminal.tell(f"note: `{destination}` differs from the example, and is left as it is")
             return
         destination.parent.mkdir(parents=True, exist_ok=True)
-        destination.write_bytes(contents)
+        replace_file(destination, contents)
     except OSError as error:
         raise LaunchError(f"cannot write `{destination}`: {reason_for(error)}") from None
     terminal.show(str(destination))

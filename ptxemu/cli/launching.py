@@ -2,16 +2,19 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from ptxemu.base.errors import LaunchError
+from ptxemu.base.files import reason_for
 from ptxemu.base.limits import MAX_SOURCE_BYTES
-from ptxemu.cli import terminal
+from ptxemu.cli import streams, terminal
 from ptxemu.harness.recipes import options
 from ptxemu.harness.recipes.launch import WrittenLaunch
+from ptxemu.harness.recipes.pipeline import Pipeline
 from ptxemu.harness.recipes.recipe import Recipe, choose_recipes, read_recipes
 from ptxemu.launch.module import Module, assemble, link, load, source_of
 
@@ -43,7 +46,7 @@ def load_linked(file: str, links: Sequence[str]) -> list[Module]:
 
 def _load(file: str) -> Module:
     """`-` is standard input."""
-    return assemble(sys.stdin.buffer.read(MAX_SOURCE_BYTES + 1), name="<stdin>") if file == "-" else load(file)
+    return assemble(_read_standard_input(), name="<stdin>") if file == "-" else load(file)
 
 
 def _tell_warnings(module: Module) -> None:
@@ -53,9 +56,22 @@ def _tell_warnings(module: Module) -> None:
         terminal.tell(warning if source.original else f"{source.name}: warning: {warning}")
 
 
+def _read_standard_input() -> bytes:
+    if sys.stdin.isatty():
+        terminal.tell("note: reading PTX from the terminal; Ctrl-D ends it")
+    try:
+        data = sys.stdin.buffer.read(MAX_SOURCE_BYTES + 1)
+    except OSError as error:
+        raise LaunchError(f"cannot read standard input: {reason_for(error)}") from None
+    return data or b""
+
+
 def read_recipes_for(
     file: str, launch: int | None = None, no_expect: bool | None = None, **flags: Any
-) -> tuple[Module, list[Recipe]]:
+) -> tuple[Pipeline, list[Recipe]]:
+    """The file's launches, and those of them that are asked for."""
+    if all(flags.get(name) in (None, (), "-") for name in options.WRITING):
+        streams.stop_if_output_is_lost()
     module = _load(file)
     written = read_recipes(source_of(module).written, Path(file).parent)
     if no_expect:
@@ -66,7 +82,9 @@ def read_recipes_for(
     if not all(recipe.links for recipe in recipes):
         _tell_warnings(module)
     _check_tolerances(recipes)
-    return module, recipes
+    chosen = {recipe.at: recipe for recipe in recipes}
+    settings = {name: value for name, value in options.given(flags).items() if name in options.SETTINGS}
+    return Pipeline(module, [chosen.get(each.at, replace(each, flags=settings)) for each in written]), recipes
 
 
 def _check_tolerances(recipes: Sequence[Recipe]) -> None:
@@ -91,8 +109,8 @@ def only_recipe(recipes: Sequence[Recipe], needer: str) -> Recipe:
     return recipes[0]
 
 
-def set_up(module: Module, recipe: Recipe) -> WrittenLaunch:
-    launch = WrittenLaunch(module, recipe)
+def set_up(pipeline: Pipeline, recipe: Recipe) -> WrittenLaunch:
+    launch = pipeline.set_up(recipe)
     if recipe.links:
         _tell_warnings(launch.module)
     for note in launch.notes:

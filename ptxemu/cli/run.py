@@ -5,16 +5,17 @@ from typing import Any
 
 import click
 
-from ptxemu.base.errors import KernelFault, LaunchError
-from ptxemu.cli import findings, launching, observing, terminal
-from ptxemu.cli.ending import Ending
+from ptxemu.base.errors import Error, KernelFault, LaunchError
+from ptxemu.cli import launching, observing, terminal
+from ptxemu.cli.ending import Ending, reporting_to
+from ptxemu.cli.findings import LaunchSummary
 from ptxemu.harness.recipes import options
-from ptxemu.harness.recipes.launch import WrittenLaunch
-from ptxemu.launch.module import Module, source_of
+from ptxemu.harness.recipes.pipeline import Pipeline
+from ptxemu.harness.recipes.recipe import Recipe
 
 
 @launching.launch_command(options.ALL, observing.OPTIONS, [launching.NO_EXPECT])
-@click.option("--json", "as_json", is_flag=True, help="Print a launch's faults, warnings and output as JSON.")
+@click.option("--json", "as_json", is_flag=True, help="Print each launch's verdict, faults and output as JSON.")
 def run(as_json: bool, **flags: Any) -> None:
     """Launch a kernel of FILE, or of standard input if FILE is -.
 
@@ -26,31 +27,40 @@ def run(as_json: bool, **flags: Any) -> None:
       1000  2.5  0xff       a number
       f32:16x16:random      TYPE:SHAPE[:FILL], filled with zeros, ones, arange, identity,
                             random[:LOW..HIGH], a number or a comma list
-      x.npy  f16:x.bin      a NumPy file; TYPE:FILE for raw bytes
-      null  @x              a null pointer; the buffer of the earlier argument x
+      x.npy  x.npz:name     a NumPy file
+      f32:x.csv  f16:x.bin  TYPE:FILE, for a .csv, .tsv or .txt of numbers, or for raw bytes;
+                            TYPE:text:FILE and TYPE:raw:FILE say which it is
+      null  @x              a null pointer; the buffer x of an earlier argument or launch
       struct:f32:8+8:u32    a struct's fields, where a number is NUMBER:TYPE
       table:a.npy+b.npy     a table of addresses
       tensormap:x.npy+box=64,8+swizzle=128   a TMA descriptor, with the keywords of ptxemu.TensorMap
       texture:a.npy+filter=linear            a texture object, with the keywords of ptxemu.Texture
       surface:u8:64x64x4+channels=4          a surface object
     """
-    module, recipes = launching.read_recipes_for(**flags)
+    pipeline, recipes = launching.read_recipes_for(**flags)
     for name in sorted(options.WRITING & options.given(flags).keys()):
         launching.only_recipe(recipes, f"`{options.flag(name)}`")
     if as_json and (flags["print"] or flags["profile"] or flags["trace"] == "-"):
         raise LaunchError("`--json` cannot share standard output with `--print`, `--profile` or `--trace -`")
-    passed = True
-    for number, recipe in enumerate(launching.announced(recipes)):
-        # Each launch starts from the variables' initial values, so that it means the same when run alone.
-        module = Module(source_of(module)) if number else module
-        launch = launching.set_up(module, recipe.without("print", "profile") if as_json else recipe)
-        ending = Ending(launch)
-        passed &= ending.conclude(_execute(launch, as_json), show_changes=not as_json)
-    if not passed:
-        sys.exit(KernelFault.exit_status)
+    statuses = []
+    for recipe in launching.announced(recipes):
+        summary = LaunchSummary(recipe.get("kernel"))
+        try:
+            _launch(pipeline, recipe.without("print", "profile") if as_json else recipe, summary, as_json)
+        except Error as error:
+            terminal.tell_error(error)
+            summary.fail(error)
+        if as_json:
+            summary.show()
+        if summary.status > KernelFault.exit_status:
+            sys.exit(summary.status)
+        statuses.append(summary.status)
+    sys.exit(max(statuses))
 
 
-def _execute(launch: WrittenLaunch, as_json: bool) -> KernelFault | None:
+def _launch(pipeline: Pipeline, recipe: Recipe, summary: LaunchSummary, as_json: bool) -> None:
+    launch = launching.set_up(pipeline, recipe)
+    summary.kernel, ending = launch.kernel.name, Ending(launch)
     observation, fault = observing.Observation(launch), None
     runner = launch.prepare(observation.observers, **observation.keywords)
     execution = runner.execution
@@ -60,10 +70,12 @@ def _execute(launch: WrittenLaunch, as_json: bool) -> KernelFault | None:
     except KernelFault as error:
         fault = error
     finally:
-        if not as_json:
+        if as_json:
+            summary.stdout, summary.warnings = execution.printed, execution.warnings
+        else:
             terminal.show_kernel_output(execution.stdout)
-    observation.present(execution, fault)
+    pipeline.record(launch, fault)
+    with reporting_to(summary):
+        observation.present(execution, fault)
     terminal.tell_warnings(execution.warnings)
-    if as_json:
-        findings.show(launch, execution, fault)
-    return fault
+    ending.conclude(fault, summary, show_changes=not as_json)

@@ -1,7 +1,6 @@
 """`ptxemu test`"""
 
 import contextlib
-import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,9 +13,9 @@ from ptxemu.base.files import check_writable, replace_file
 from ptxemu.cli import terminal
 from ptxemu.harness.recipes import options
 from ptxemu.testing.coverage import Coverage
-from ptxemu.testing.ptx_files import read_tests
+from ptxemu.testing.ptx_files import HOW_TO_TEST, is_host_program, read_tests
 
-_HOW_TO_TEST = "a test is a `// ptxemu:` launch comment with `--expect` or `--expect-fault`"
+_SUFFIXES = ".ptx", ".cu"
 
 
 @click.command(params=[options.LINK, *options.KEYWORDS, options.SANITIZE])
@@ -34,7 +33,7 @@ def test(paths: tuple[Path, ...], show_coverage: bool, lcov: Path | None, **flag
     with coverage.measuring() if show_coverage or lcov else contextlib.nullcontext():
         statuses = [status for path in paths or [Path()] for status in _run_path(path, options.given(flags))]
     if not statuses:
-        raise LaunchError("no test_*.ptx file holds a test", hint=_HOW_TO_TEST)
+        raise LaunchError("no test_*.ptx file holds a test", hint=HOW_TO_TEST)
     if show_coverage:
         terminal.show(f"\n{coverage.table()}\n")
     if lcov and coverage.rows():
@@ -45,11 +44,14 @@ def test(paths: tuple[Path, ...], show_coverage: bool, lcov: Path | None, **flag
 
 def _run_path(path: Path, flags: dict[str, Any]) -> Iterator[int]:
     """The exit status of each test."""
-    found = (each for each in path.rglob("test_*") if _may_hold_tests(each) and not _is_hidden(each.relative_to(path)))
+    named = (each for each in path.rglob("test_*") if each.suffix in _SUFFIXES and not each.is_dir())
+    found = (each for each in named if not _is_hidden(each.relative_to(path)))
     for file in sorted(found) if path.is_dir() else [path]:
+        if file is not path and is_host_program(file):
+            terminal.show(f"skipped {file}: it is a host program, with no launch comment")
+            continue
         try:
-            if not (tests := read_tests(file, flags)) and file is path:
-                raise LaunchError(f"`{file}` holds no test", hint=_HOW_TO_TEST)
+            tests = read_tests(file, flags)
         except Error as error:
             terminal.show(f"FAILED {file}")
             terminal.tell_error(error)
@@ -62,13 +64,6 @@ def _run_path(path: Path, flags: dict[str, Any]) -> Iterator[int]:
             if verdict.status:
                 terminal.tell(verdict.report + f"\nthe kernel printed:\n{verdict.stdout}" * bool(verdict.stdout))
             yield verdict.status
-
-
-def _may_hold_tests(path: Path) -> bool:
-    """A project's other `test_*.cu` files are host programs, which must not be compiled."""
-    if path.suffix == ".cu":
-        return path.is_file() and os.access(path, os.R_OK) and b"ptxemu:" in path.read_bytes()
-    return path.suffix == ".ptx"
 
 
 def _is_hidden(path: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -81,11 +82,15 @@ class CoveragePlugin:
         stack.enter_context(self._coverage.measuring())
         config.add_cleanup(stack.close)
 
-    def pytest_sessionfinish(self) -> None:
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if hasattr(self._config, "workeroutput"):
             self._config.workeroutput[_WORKER_KEY] = self._coverage.rows()
         elif self._lcov and self._coverage.rows():
-            replace_file(self._lcov, self._coverage.lcov().encode())
+            try:
+                replace_file(self._lcov, self._coverage.lcov().encode())
+            except Error as error:
+                print(f"\n{error}", file=sys.stderr)
+                session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:

@@ -1,15 +1,22 @@
 """A PTX file as tests: one for each launch of its comments that expects something."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ptxemu.base.errors import Error, KernelFault, with_others
+from ptxemu.base.errors import Error, KernelFault, LaunchError, with_others
 from ptxemu.base.source import Source, printable
-from ptxemu.harness.recipes.launch import WrittenLaunch
+from ptxemu.harness.recipes.pipeline import Pipeline
 from ptxemu.harness.recipes.recipe import Recipe, read_recipes
 from ptxemu.launch.module import Module, load_source
+from ptxemu.syntax import read_source
+
+HOW_TO_TEST = "a test is a `// ptxemu:` launch comment with `--expect` or `--expect-fault`"
+
+# `main`, or a test case of GoogleTest, Catch2 or Boost.
+_ENTRY_POINT = re.compile(r"\bint\s+main\s*\(|^[ \t]*(\w+_)?TEST(_\w+)?\s*\(", re.MULTILINE)
 
 
 class Verdict(NamedTuple):
@@ -27,18 +34,14 @@ class PtxTest:
     line: int
     source: Source
     recipe: Recipe
+    all_recipes: tuple[Recipe, ...]
 
     def run(self) -> Verdict:
         stdout, warnings = "", []
         try:
-            launch, fault = WrittenLaunch(Module(self.source), self.recipe), None
-            runner = launch.prepare()
-            execution = runner.execution
-            try:
-                with runner:
-                    runner.run()
-            except KernelFault as raised:
-                fault = raised
+            # Its pipeline is its own, so the test may run alone, in any order and in any process.
+            launch = Pipeline(Module(self.source), self.all_recipes).set_up(self.recipe)
+            execution, fault = launch.run()
             stdout, warnings = printable(execution.printed), [*map(printable, launch.notes), *execution.warnings]
             failures = [f"{self.source.written.name}:{self.line}: failed: {each}" for each in launch.failures(fault)]
         except Error as error:
@@ -49,9 +52,25 @@ class PtxTest:
 def read_tests(path: Path, flags: Mapping[str, Any]) -> list[PtxTest]:
     """Tests are named by their kernel, if they give it, and their place among the file's launches."""
     source, tests = load_source(path), []
-    for number, recipe in enumerate(read_recipes(source.written, path.absolute().parent), 1):
+    recipes = tuple(
+        replace(recipe, written={"sanitize": True, **recipe.written}, flags=flags)
+        for recipe in read_recipes(source.written, path.absolute().parent)
+    )
+    for number, recipe in enumerate(recipes, 1):
         if recipe.is_test and recipe.at:
             name = printable(f"{recipe.get('kernel', 'launch')}-{number}")
-            written = {"sanitize": True, **recipe.written}
-            tests.append(PtxTest(name, recipe.at.line, source, replace(recipe, written=written, flags=flags)))
+            tests.append(PtxTest(name, recipe.at.line, source, recipe, recipes))
+    if not tests:
+        raise LaunchError(f"`{path}` holds no test", hint=HOW_TO_TEST)
     return tests
+
+
+def is_host_program(path: Path) -> bool:
+    """A `test_*.cu` with an entry point of its own and no launch comment is another runner's, and is not compiled."""
+    if path.suffix != ".cu":
+        return False
+    try:
+        source = read_source(path)
+        return bool(_ENTRY_POINT.search(source.text)) and not read_recipes(source, path.parent)
+    except Error:
+        return False

@@ -41,3 +41,19 @@ def test_having_nothing_to_test_is_no_pass(scratch):
 def test_invalid_ptx_fails(scratch):
     write("test_a.ptx", f"{LAUNCH} --expect-fault trap\n{BARE_SAXPY.replace('fma.', 'fmaa.')}")
     assert "no instruction `fmaa`" in command("test", 3).stderr
+
+
+def test_a_file_with_no_test_fails_unless_it_is_a_host_program(scratch):
+    write("test_good.ptx", f"{LAUNCH} --expect y=3\n{BARE_SAXPY}")
+    write("test_none.ptx", f"{LAUNCH}\n{BARE_SAXPY}")
+    write("test_host.cu", "int main() {}")
+    write("test_typo.cu", "// ptxemu --block 1\nint main() {}")
+    write("test_kernel.cu", "__global__ void k() {}")
+    assert command("test", 2).stdout.splitlines() == [
+        "passed test_good.ptx::launch-1",
+        "skipped test_host.cu: it is a host program, with no launch comment",
+        "FAILED test_kernel.cu",
+        "FAILED test_none.ptx",
+        "FAILED test_typo.cu",
+        "1 passed, 3 failed",
+    ]

@@ -60,6 +60,14 @@ def test_a_broken_kernel_fails_with_its_report_and_no_traceback(scratch):
 
 
 def test_it_is_inert_elsewhere(scratch):
-    write("test_fixture.ptx", "some other tool's file")
+    write("fixture.ptx", "some other tool's file")
     write("test_other.py", "import sys\ndef test(): assert not {'ptxemu', 'numpy'} & set(sys.modules)")
     assert "1 passed in" in run_pytest()
+
+
+def test_a_file_with_no_test_is_an_error(scratch):
+    write("test_none.ptx", BARE_SAXPY)
+    write("test_host.cu", "TEST(Suite, Case) {}")
+    output = run_pytest()
+    assert "`test_none.ptx` holds no test" in output
+    assert "1 error in" in output

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,41 +16,30 @@ from ptxemu.engine.runner import Runner
 from ptxemu.harness.comparison import Tolerance, describe_mismatch
 from ptxemu.harness.recipes import options
 from ptxemu.harness.recipes.elements import converted
+from ptxemu.harness.recipes.invocation import Invocation
 from ptxemu.harness.recipes.recipe import Recipe
-from ptxemu.harness.recipes.values import ValueReader
+from ptxemu.harness.recipes.values import Buffers, ValueReader
 from ptxemu.isa.dtypes import dtype_of_variable
-from ptxemu.launch.arguments import ADDRESS_BYTES, Parameter
-from ptxemu.launch.kernel import executable_of
-from ptxemu.launch.module import Module, link, source_of, storage_of
+from ptxemu.launch.arguments import ADDRESS_BYTES
+from ptxemu.launch.module import Module, storage_of
 from ptxemu.launch.preparation import Options, prepare
-from ptxemu.model.chips import H100, chip_named
 from ptxemu.observers.sanitizer.options import KINDS, Checks
+from ptxemu.runtime.execution import Execution
 
 
-class _Argument(NamedTuple):
-    label: str
-    text: str
-    folder: Path
-
-
-class WrittenLaunch:
+class WrittenLaunch(Invocation):
     """Making it reads every value, so that all bad input is refused before the kernel runs.
 
     `buffers` are its arrays and the module's variables, by name. `before` are their values at the start.
-    `labels` has each argument's name, by its parameter's.
+    `earlier` are the buffers of earlier launches, which `@name` may take.
     """
 
-    def __init__(self, module: Module, recipe: Recipe) -> None:
-        module = link([module, *recipe.links]) if recipe.links else module
-        self.module, self.recipe = module, recipe
-        self.kernel = module.kernel(recipe.get("kernel"))
-        self.executable = executable_of(self.kernel).compiled_for(chip_named(recipe.get("chip", H100.name)))
-        self.executable.link()  # What cannot run at all is refused before a launch is asked for.
+    def __init__(self, module: Module, recipe: Recipe, earlier: Buffers | None = None) -> None:
+        super().__init__(module, recipe)
         self.notes: list[str] = []
         self.files_read: list[Path] = []
-        self.buffers: dict[str, NDArray[Any]] = {}
-        self.grid = recipe.get("grid", 1)
-        self.block = recipe.get("block", self.executable.function.directives.get("reqntid"))
+        self.buffers: Buffers = {}
+        self._earlier = earlier or {}
         self.args = self._read_arguments()
         self._set_variables()
         self._tolerance = Tolerance(recipe.get("rtol"), recipe.get("atol"), recipe.get("ulps"))
@@ -75,6 +63,15 @@ class WrittenLaunch:
             self.executable, self.grid, self.block, self.args, Options(**self.keywords | keywords), observers
         )
 
+    def run(self) -> tuple[Execution, KernelFault | None]:
+        runner = self.prepare()
+        try:
+            with runner:
+                runner.run()
+        except KernelFault as fault:
+            return runner.execution, fault
+        return runner.execution, None
+
     def buffer(self, name: str) -> NDArray[Any]:
         """An argument by its label or its parameter's name, or else a variable as it is declared."""
         if (label := self.labels.get(name, name)) in self.buffers:
@@ -90,88 +87,38 @@ class WrittenLaunch:
         return [name for name, before in self.before.items() if not _same_bytes(before, self.buffers[name])]
 
     def failures(self, fault: KernelFault | None) -> list[str]:
-        """How the finished launch fell short of the recipe. A fault that was not expected is raised."""
+        return [failure for failure in self.verdicts(fault).values() if failure]
+
+    def verdicts(self, fault: KernelFault | None) -> dict[str, str | None]:
+        """For each expectation, how the finished launch fell short of it. A fault that was not expected is raised."""
         kind = self.recipe.get("expect_fault")
         if fault and fault.kind != kind:
             fault.notes += [f"the launch expects fault[{kind}]"] * bool(kind)
             raise fault
-        failures = []
-        if kind and not fault:
-            unchecked = ", with the sanitizer off" if kind in KINDS and "sanitize" not in self.keywords else ""
-            failures.append(f"the launch expects fault[{kind}], but the kernel finished{unchecked}")
+        verdicts: dict[str, str | None] = {}
+        is_sanitized = "sanitize" in self.keywords
+        if kind:
+            unchecked = ", with the sanitizer off" if kind in KINDS and not is_sanitized else ""
+            finished = f"the launch expects fault[{kind}], but the kernel finished{unchecked}"
+            verdicts[f"fault[{kind}]"] = None if fault else finished
         for name, (actual, expected) in self._expected.items():
             before = self.before.get(self.labels.get(name, name))
-            if mismatch := describe_mismatch(actual, expected, self._tolerance, before=before):
-                failures.append(f"`{name}` is not as expected: {mismatch}")
-        return failures
+            mismatch = describe_mismatch(actual, expected, self._tolerance, before=before)
+            verdicts[name] = mismatch and f"`{name}` is not as expected: {mismatch}"
+        return verdicts
 
-    def _reader(self, folder: Path, buffers: dict[str, NDArray[Any]]) -> ValueReader:
-        return ValueReader(folder, self.notes.append, buffers, self.files_read)
+    def _reader(self, folder: Path, buffers: Buffers) -> ValueReader:
+        return ValueReader(folder, self.notes.append, buffers, self.files_read, self._earlier)
 
     def _read_arguments(self) -> list[Any]:
-        parameters, chosen = self.executable.parameters, self._match_arguments()
-        missing = [parameter.name for parameter in parameters if parameter not in chosen]
-        if missing or self.block is None:
-            if not chosen and self.recipe.get("block") is None:
-                problem = f"no launch is given for `{self.kernel.name}`"
-            else:
-                problem = f"no value is given for `{missing[0]}`" if missing else "the launch needs `--block`"
-            raise self._with_usage(problem, chosen, parameter=missing[0] if missing else None)
-        self.labels = {parameter.name: chosen[parameter].label for parameter in parameters}
-        if len(set(self.labels.values())) < len(parameters):
-            raise self._with_usage("two arguments have the same name", chosen)
         args = []
-        for parameter in parameters:
-            label, text, folder = chosen[parameter]
+        for parameter, (label, text, folder) in self.arguments.items():
             with _blaming(f"--arg {label}", parameter.name):
                 value = self._reader(folder, self.buffers).read(text, label)
             # A struct or array that is passed by value may be written as an array.
             by_value = isinstance(value, np.ndarray) and value.nbytes == parameter.size > ADDRESS_BYTES
             args.append(value.tobytes() if by_value else value)
         return args
-
-    def _match_arguments(self) -> dict[Parameter, _Argument]:
-        """Those that name a parameter, or a comment's label, go there. The others fill what is left, in order."""
-        parameters = self.executable.parameters
-        chosen: dict[Parameter, _Argument] = {}
-        for values, folder in self.recipe.layers("arg"):
-            known = {each.label: parameter for parameter, each in chosen.items()} | {p.name: p for p in parameters}
-            taken = [known[each.name] for each in values if each.name in known]
-            free = [parameter for parameter in parameters if parameter not in taken]
-            unfilled = [parameter for parameter in free if parameter not in chosen]
-            if twice := [parameter.name for parameter in taken if taken.count(parameter) > 1]:
-                raise LaunchError(f"`{twice[0]}` is given twice", parameter=twice[0])
-            strangers = [each for each in values if each.name not in known]
-            if len(strangers) > len(free):
-                problem = f"`{self.kernel.name}` takes {len(parameters)} arguments, not {len(values)}"
-                raise self._with_usage(problem, chosen)
-            if len(strangers) == len(unfilled):
-                free = unfilled
-            elif chosen and len(strangers) < len(free) and (names := [each.name for each in strangers if each.name]):
-                # Among overrides, a new name is likelier a slip than a label for the first parameter.
-                raise LaunchError(f"no argument is named `{names[0]}`", hint=did_you_mean(names[0], known))
-            for name, text in values:
-                parameter = known.get(name) or free.pop(0)
-                label = name or (chosen[parameter].label if parameter in chosen else parameter.name)
-                chosen[parameter] = _Argument(label, text, folder)
-        return chosen
-
-    def _with_usage(
-        self, problem: str, chosen: dict[Parameter, _Argument], parameter: str | None = None
-    ) -> LaunchError:
-        """An error that lists the parameters, and a command to start from."""
-        parameters, module = self.executable.parameters, self.module
-        words = ["ptxemu", "run", source_of(module).written.name.replace("<stdin>", "-")]
-        words += [word for path in self.recipe.links for word in ("--link", str(path))]
-        words += ["--kernel", self.kernel.name] * (module.kernels != [self.kernel.name])
-        for flag, shape in (("--grid", self.grid), ("--block", self.block or 32)):
-            words += [flag, ",".join(map(str, np.atleast_1d(shape)))]
-        for each in parameters:
-            label, text, _ = chosen.get(each, (each.name, _example(each), None))
-            words += ["--arg", f"{label}={text}"]
-        listed = [f"its parameters are {', '.join(map(str, parameters))}"] * bool(parameters)
-        hint = f"edit this command:\n\n    {shlex.join(words)}\n"
-        return LaunchError(problem, parameter=parameter, notes=listed, hint=hint)
 
     def _set_variables(self) -> None:
         for name, (text, folder) in self.recipe.named("var").items():
@@ -202,15 +149,6 @@ class WrittenLaunch:
             if is_typed and (is_variable or (actual.dtype.kind == "V" and actual.dtype.type is np.void)):
                 actual = actual.view(expected.dtype) if actual.itemsize == expected.itemsize or is_variable else actual
             return actual, expected
-
-
-def _example(parameter: Parameter) -> str:
-    """Compilers declare pointers and 64-bit integers alike, so guess the commoner."""
-    if parameter.is_array:
-        return f"u8:{parameter.size}:zeros" if parameter.size > ADDRESS_BYTES else f"0:u{8 * parameter.size}"
-    if parameter.type.startswith("f"):
-        return "1.0"
-    return "f32:1024:zeros" if parameter.size == ADDRESS_BYTES else "32"
 
 
 def _same_bytes(first: NDArray[Any], second: NDArray[Any]) -> bool:

@@ -117,10 +117,13 @@ TOLERANCES = "rtol", "atol", "ulps"
 
 OUTPUTS = [
     option("--print", "Show a buffer or variable in full.", multiple=True, metavar="NAME"),
-    _pairs("--save", "Write a buffer or variable: as NumPy's format if FILE ends in .npy, else raw.", "NAME=FILE"),
+    _pairs("--save", "Write a buffer or variable: as .npy, .npz, .csv, .tsv or .txt, or else raw.", "NAME=FILE"),
 ]
 
 ALL = [*SUBJECT, *KEYWORDS, *CHECKS, *EXPECTATIONS, *OUTPUTS]
+
+# These say how kernels are run, not what is launched. So they hold too for a launch that is run only for its buffers.
+SETTINGS = frozenset({"link", "chip", "fmad", "threads", "seed", "max_steps", *(each.name for each in CHECKS)})
 
 # These name files to write, so a comment may not give them.
 WRITING = frozenset({"save", "trace", "report"})

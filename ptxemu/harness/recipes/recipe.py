@@ -14,6 +14,7 @@ import click
 from ptxemu.base.errors import LaunchError, located
 from ptxemu.base.source import Position, Source
 from ptxemu.harness.recipes import options
+from ptxemu.harness.recipes.near_misses import near_misses
 from ptxemu.syntax.diagnosis import foreign_character
 
 _COMMENT = re.compile(r"^[ \t]*(//+[ \t]*ptxemu:)(.*)$", re.MULTILINE)
@@ -54,8 +55,13 @@ class Recipe:
 def read_recipes(source: Source, folder: Path) -> list[Recipe]:
     """A launch may take several comments. One that repeats an option or an argument begins the next launch."""
     paragraphs: list[list[Recipe]] = []
-    previous_line = -1
-    for line, recipe in _comment_lines(source, folder):
+    previous_line, comments = -1, dict(_comment_lines(source, folder))
+    if miss := next(near_misses(source, comments), None):
+        hint = "it must begin its line with `// ptxemu:`; to switch it off, put another `// ` in front of that"
+        error = LaunchError("this looks like a launch comment, but is not one", hint=hint)
+        error.line, error.column = miss
+        raise located(error, source)
+    for line, recipe in comments.items():
         if line != previous_line + 1:
             paragraphs.append([])
         paragraphs[-1].append(recipe)

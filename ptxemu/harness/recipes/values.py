@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.base.errors import LaunchError, did_you_mean
-from ptxemu.harness.recipes.array_files import is_npy, read_array
+from ptxemu.harness.recipes.array_files import DELIMITERS, ArrayFile, read_array
 from ptxemu.harness.recipes.elements import converted, dtype_named, parse_number
 from ptxemu.harness.recipes.fills import filled
 from ptxemu.harness.recipes.options import Assignment
@@ -21,17 +21,24 @@ from ptxemu.launch.tensor_map import TensorMap
 from ptxemu.launch.textures import Surface, Texture
 
 _SHAPE = re.compile(r"\d{1,30}(x\d{1,30})*", re.IGNORECASE)
+_NUMPY_FILE = re.compile(r"(?P<name>.*\.np[yz])(?:(?<=z):(?P<member>[^:/\\]+))?", re.IGNORECASE | re.DOTALL)
 _FORMS = "a value is a number, TYPE:SHAPE[:FILL] such as f32:16x16:random, a .npy file, TYPE:FILE or null"
+
+Buffers = dict[str, NDArray[Any]]
 
 
 @dataclass
 class ValueReader:
-    """Keeps each array that it makes in `buffers`, under its label. Paths start at `folder`."""
+    """Keeps each array that it makes in `buffers`, under its label. Paths start at `folder`.
+
+    `earlier` are the buffers of earlier launches.
+    """
 
     folder: Path
     note: Callable[[str], None]
-    buffers: dict[str, NDArray[Any]] = field(default_factory=dict)
+    buffers: Buffers = field(default_factory=dict)
     files_read: list[Path] = field(default_factory=list)
+    earlier: Buffers = field(default_factory=dict)
 
     def read(self, text: str, label: str) -> Any:
         """The argument that the library would take."""
@@ -45,10 +52,10 @@ class ValueReader:
         return self.buffer(text, label)
 
     def buffer(self, text: str, label: str) -> NDArray[Any]:
-        if text.startswith("@") and not is_npy(text):
-            if text[1:] not in self.buffers:
-                raise LaunchError(f"no earlier buffer is named `{text[1:]}`", hint=did_you_mean(text[1:], self.buffers))
-            self.buffers[label] = self.buffers[text[1:]]
+        if text.startswith("@") and not _NUMPY_FILE.fullmatch(text):
+            if text[1:] not in (known := self.earlier | self.buffers):
+                raise LaunchError(f"no earlier buffer is named `{text[1:]}`", hint=did_you_mean(text[1:], known))
+            self.buffers[label] = known[text[1:]]
         else:
             self.buffers[label] = self._array(text, label)
         return self.buffers[label]
@@ -69,17 +76,22 @@ class ValueReader:
         if _SHAPE.fullmatch(shape):
             return filled(dtype_named(type), tuple(map(int, shape.lower().split("x"))), fill or "zeros", label)
         # A path may hold a colon, as after a drive's letter.
-        if is_npy(text) and not (colon and re.fullmatch(r"\.?\w\w+", type)):
+        if _NUMPY_FILE.fullmatch(text) and not (colon and re.fullmatch(r"\.?\w\w+", type)):
             return self._from_file(text, None)
+        if not colon and text.lower().endswith(tuple(DELIMITERS)):
+            raise LaunchError(f"`{text}` needs a type for its numbers", hint=f"write `f32:{text}`, for example")
         if not rest:
             raise LaunchError(f"`{text}` is not a value", hint=_FORMS)
         if re.fullmatch(r"[-\d,x*]*", shape):
             raise LaunchError(f"`{shape}` is not a shape", hint="write it as 1000 or 16x16")
+        if fill and shape in ("raw", "text"):
+            return self._from_file(fill, dtype_named(type), reading=shape)
         return self._from_file(rest, dtype_named(type))
 
-    def _from_file(self, name: str, dtype: np.dtype[Any] | None) -> NDArray[Any]:
+    def _from_file(self, name: str, dtype: np.dtype[Any] | None, reading: str | None = None) -> NDArray[Any]:
+        name, member = match.group("name", "member") if (match := _NUMPY_FILE.fullmatch(name)) else (name, None)
         self.files_read.append(self.folder / name)
-        return read_array(self.folder / name, dtype, self.note)
+        return read_array(ArrayFile(self.folder / name, reading, member), dtype, self.note)
 
 
 def _fields(reader: ValueReader, text: str, label: str) -> list[Any]:

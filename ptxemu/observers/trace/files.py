@@ -70,8 +70,6 @@ class TraceWriter:
     def _reporting(self) -> Iterator[None]:
         try:
             yield
-        except BrokenPipeError:
-            raise
         except (OSError, ValueError) as error:
             raise LaunchError(f"cannot write the trace to `{self._name}`: {reason_for(error)}", limit="trace") from None
 

@@ -104,7 +104,7 @@ def test_what_is_saved_can_be_read(type, name):
     ],
 )
 def test_refusals(text, cause):
-    Path("odd.bin").write_bytes(b"12345")
+    Path("odd.bin").write_bytes(b"\1\2\3\4\5")
     np.save("objects.npy", np.array([{}]))
     np.save("wide.npy", np.zeros(4))
     np.save("words.npy", np.array(["1.5"]))

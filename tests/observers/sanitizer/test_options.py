@@ -78,7 +78,7 @@ def test_json():
     lines = (BUGS / "missing_barrier.ptx").read_text().split("\n")
     assert {lines[fault[key] - 1].split()[0] for key in ("line", "other_line")} == {"ld.shared.u32", "st.shared.u32"}
     quiet = command(f"run {BUGS / 'missing_barrier.ptx'} --no-expect --check divergence --json")
-    assert json.loads(quiet.stdout) == {"kernel": "reverse", "faults": [], "warnings": [], "stdout": ""}
+    assert json.loads(quiet.stdout).items() >= {"kernel": "reverse", "faults": [], "warnings": [], "stdout": ""}.items()
 
 
 @pytest.mark.parametrize("path", sorted(BUGS.glob("*.ptx")), ids=lambda path: path.name)
