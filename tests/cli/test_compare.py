@@ -6,7 +6,7 @@ import pytest
 
 from ptxemu.launch.kernel import executable_of
 from ptxemu.launch.module import Module
-from tests.commands import PROGRAMS, SAXPY, command, start_python, write
+from tests.commands import BARE_SAXPY, PROGRAMS, SAXPY, command, start_python, write
 from tests.kernels import kernel_text
 
 
@@ -80,3 +80,13 @@ def test_both_sides_are_linked(gpu):
     write("k.ptx", head + ".extern .global .u32 total; .entry k { st.global.u32 [total], 1; }")
     write("lib.ptx", head + ".visible .global .u32 total; .global .u32 own;")
     assert "ok: `total`, `own`" in command("compare k.ptx --link lib.ptx --block 1").stderr
+
+
+def test_each_side_of_a_pipeline_has_its_own_buffers(gpu):
+    launch = "// ptxemu: --block 2 --arg n=2 --arg a=2 --arg x=f32:2:ones"
+    write("k.ptx", f"{launch} --arg y=f32:2:ones\n{launch} --arg y=@y\n{BARE_SAXPY}")
+    seen = []
+    gpu.meddle = lambda kernel, args: seen.append(args[3].tolist())
+    command("compare k.ptx")
+    command("compare k.ptx --launch 2")
+    assert seen == [[3, 3], [5, 5], [5, 5]]

@@ -71,3 +71,10 @@ def test_a_file_with_no_test_is_an_error(scratch):
     output = run_pytest()
     assert "`test_none.ptx` holds no test" in output
     assert "1 error in" in output
+
+
+def test_a_pipeline_holds_across_workers(scratch):
+    launch = "// ptxemu: --block 2 --arg n=2 --arg a=2 --arg x=f32:2:ones"
+    stages = [f"{launch} --arg y={'@y' if stage else 'f32:2'} --expect y={2 * stage + 2}" for stage in range(4)]
+    write("test_stages.ptx", "\n".join([*stages, BARE_SAXPY]))
+    assert "4 passed" in run_pytest("-p", "xdist.plugin", "-n", "2")

@@ -19,6 +19,8 @@ _ENCODINGS = [each for each in ENCODINGS if each != "cp1252"]
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 # What begins as a number, or stands for a missing one.
 _NO_NAME = re.compile(r"\W*\d|[-+\u2212]?(inf|infinity|nan)$|#|(n/?a|null|none|true|false|[-?])$", re.IGNORECASE)
+# `#` begins a comment, but `#N/A` and `#DIV/0!` are a spreadsheet's cells.
+_NO_CELLS = re.compile(r"[\s,;]*$|```|\s*#(?!N/A|[A-Z/0]+[!?])")
 _LONGEST_SHOWN = 40
 
 
@@ -33,7 +35,8 @@ def read_table(data: bytes, path: Path, dtype: np.dtype[Any], note: Callable[[st
     if "\0" in text:
         hint = f"if it is raw data, write `{type_name(dtype)}:raw:FILE`; if it is text, save it as UTF-8"
         raise LaunchError(f"`{path}` holds NUL bytes, so it is not a table of numbers", hint=hint)
-    lines = [_Line(number, line) for number, line in enumerate(re.split(r"\r\n?|\n", text), 1) if _has_cells(line)]
+    numbered = enumerate(re.split(r"\r\n?|\n", text), 1)
+    lines = [_Line(number, line) for number, line in numbered if not _NO_CELLS.match(line)]
     table = _Table(path, lines, dtype)
     if doubt := table.doubt():
         note(doubt)
@@ -46,11 +49,6 @@ def table_text(array: NDArray[Any], delimiter: str) -> str:
     if not issubclass(rows.dtype.type, np.floating | np.integer):
         rows = rows.astype(np.float32 if is_floating(rows.dtype) else np.uint8)
     return "".join(delimiter.join(map(str, row)) + "\n" for row in rows)
-
-
-def _has_cells(line: str) -> bool:
-    """`#` begins a comment, but `#N/A` and `#DIV/0!` are a spreadsheet's cells."""
-    return bool(re.search(r"[^\s,;]", line)) and not re.match(r"```|\s*#(?!N/A|[A-Z/0]+[!?])", line)
 
 
 class _Table:
@@ -75,13 +73,9 @@ class _Table:
 
     def numbers(self) -> NDArray[Any]:
         comma, floating = self._decimal_mark() == ",", is_floating(self._dtype)
-        parse = _real if floating else _whole
-        values = np.empty(self._cells.shape, np.float64 if floating else self._dtype)
-        for row, line in enumerate(self._lines):
-            try:
-                values[row] = [parse(cell, comma, self._dtype) for cell in self._cells[row]]
-            except LaunchError as error:
-                raise self._error(line, error.message, error.hint or self._as_bytes) from None
+        wide = np.dtype(np.float64) if floating else self._dtype
+        if (values := self._all_at_once(wide)) is None:
+            values = self._one_by_one(wide, comma)
         if not floating:
             return values
         with np.errstate(all="ignore"):
@@ -108,6 +102,25 @@ class _Table:
         if counts_columns and all("." in cell for cell in cells[1:].flat):
             return f"the first row of `{self._path}` is read as data, though it may be the header that pandas writes"
         return None
+
+    def _all_at_once(self, dtype: np.dtype[Any]) -> NDArray[Any] | None:
+        """Most tables hold nothing but plain numbers that fit."""
+        if dtype.kind == "b" or re.search(r"[^-+.0-9eE]", "".join(self._cells.flat)):
+            return None
+        try:
+            values = self._cells.astype(dtype)
+        except (ValueError, OverflowError):
+            return None
+        return values if np.isfinite(values).all() else None
+
+    def _one_by_one(self, dtype: np.dtype[Any], decimal_comma: bool) -> NDArray[Any]:
+        parse, rows = _real if is_floating(dtype) else _whole, []
+        for line, cells in zip(self._lines, self._cells.tolist(), strict=True):
+            try:
+                rows.append([parse(cell, decimal_comma, self._dtype) for cell in cells])
+            except LaunchError as error:
+                raise self._error(line, error.message, error.hint or self._as_bytes) from None
+        return np.array(rows, dtype)
 
     def _read(self, lines: list[_Line]) -> NDArray[Any]:
         texts = [line.text.partition(" #")[0].rstrip(f"{self._delimiter or ''} \t") or '""' for line in lines]
