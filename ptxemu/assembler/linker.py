@@ -148,11 +148,13 @@ def contractions(assembly: Assembly, kernel: FunctionSymbol) -> dict[FunctionSym
 
 
 def _contractions_in(target: Target, code: _Code) -> list[Contraction]:
-    return [] if "debug" in target.options else find_contractions(FlowGraph(code.instructions))
+    return [] if "debug" in target.options else find_contractions(code.instructions)
 
 
 def _contracted(target: Target, code: _Code) -> _Code:
-    replaced = replacements(_contractions_in(target, code))
+    if not (found := _contractions_in(target, code)):
+        return code
+    replaced = replacements(code.instructions, found)
     return _spliced(code, [replaced.get(each, [each]) for each in code.instructions], 0)[0]
 
 

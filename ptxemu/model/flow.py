@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import cycle, pairwise
 
 from ptxemu.model.program import Flow, Instruction, Register
 
@@ -29,6 +29,17 @@ class FlowGraph:
 
     def block_of(self, pc: int) -> int:
         return bisect_right(self.blocks, pc, key=lambda block: block.start) - 1
+
+    @cached_property
+    def predecessors(self) -> list[list[int]]:
+        return _reversed(self.successors)
+
+    @cached_property
+    def dominators(self) -> dict[int, int]:
+        """For each block that can be reached, but the first, its immediate dominator, which is listed before it."""
+        parent: dict[int, int] = {}
+        _search(0, 0, self.successors, parent)
+        return _immediate_dominators(parent, self.predecessors)
 
     def reconvergence_points(self) -> dict[int, int]:
         """For the pc of each branch that can split a warp, that of its immediate post-dominator, if it has one."""
@@ -59,16 +70,15 @@ class FlowGraph:
                 if not instruction.guard:
                     written.update(instruction.writes)
             summaries.append([sum(1 << bits[register] for register in each) for each in (read, written)])
-        seen: set[int] = set()
-        order: list[int] = []
-        for root in range(len(self.blocks)):
-            if root not in seen:
-                seen.add(root)
-                order += postorder(root, self.successors, seen)
+        # One order carries a read out of a nest of loops in a single sweep, and the other carries it in.
+        blocks = range(len(self.blocks))
+        orders = cycle(
+            [_all_in_postorder(blocks, self.successors), _all_in_postorder(blocks[::-1], self.predecessors)[::-1]]
+        )
         live, changed = [0] * len(self.blocks), True
         while changed:
             changed = False
-            for index in order:
+            for index in next(orders):
                 needed, killed = summaries[index]
                 for successor in self.successors[index]:
                     needed |= live[successor] & ~killed
@@ -89,12 +99,9 @@ class FlowGraph:
             for block, successors, flow in zip(self.blocks, self.successors, flows, strict=True)
         ]
         # Unoptimised code gets to its one exit by a chain of bare jumps.
-        pending, predecessors = (
-            [index for index, is_doomed in enumerate(doomed) if is_doomed],
-            _reversed(self.successors),
-        )
+        pending = [index for index, is_doomed in enumerate(doomed) if is_doomed]
         while pending:
-            for index in predecessors[pending.pop()]:
+            for index in self.predecessors[pending.pop()]:
                 if flows[index] is Flow.BRANCH and len(self.blocks[index]) == len(self.successors[index]) == 1:
                     doomed[index] = True
                     pending.append(index)
@@ -110,21 +117,32 @@ def _reversed(successors: Sequence[Sequence[int]]) -> list[list[int]]:
 
 
 def _immediate_post_dominators(successors: list[list[int]]) -> list[int]:
-    """Lengauer and Tarjan's algorithm on the reversed graph, to which a last node is added as the exit."""
+    """The dominators of the reversed graph, to which a last node is added as the exit."""
     end = len(successors)
     successors = [targets or [end] for targets in successors] + [[]]
     predecessors = _reversed(successors)
-    parent: dict[int, int] = {}  # in a depth-first search, in the order of discovery
+    parent: dict[int, int] = {}
     for root in (end, *reversed(range(end))):
         if root not in parent and root != end:
             # A loop with no way out: its last block stands in for one.
             successors[root] = [*successors[root], end]
-        stack = [(root, end)]
-        while stack:
-            node, came_from = stack.pop()
-            if node not in parent:
-                parent[node] = came_from
-                stack += ((each, node) for each in predecessors[node])
+        _search(root, end, predecessors, parent)
+    dominators = _immediate_dominators(parent, successors)
+    return [dominators[node] for node in range(end)]
+
+
+def _search(root: int, above: int, edges: Sequence[Sequence[int]], parent: dict[int, int]) -> None:
+    """Depth first. Notes each new node's parent, in the order of discovery."""
+    stack = [(root, above)]
+    while stack:
+        node, came_from = stack.pop()
+        if node not in parent:
+            parent[node] = came_from
+            stack += ((each, node) for each in edges[node])
+
+
+def _immediate_dominators(parent: dict[int, int], predecessors: Sequence[Sequence[int]]) -> dict[int, int]:
+    """Lengauer and Tarjan's algorithm, given the tree of a `_search`."""
     order = list(parent)
     semi = {node: number for number, node in enumerate(order)}
     ancestor: dict[int, int] = {}
@@ -139,10 +157,10 @@ def _immediate_post_dominators(successors: list[list[int]]) -> list[int]:
             least[below], ancestor[below] = min(least[below], least[above], key=semi.__getitem__), ancestor[above]
         return least[node]
 
-    dominators = [end] * (end + 1)
+    dominators = dict.fromkeys(order[1:], order[0])
     waiting: dict[int, list[int]] = defaultdict(list)
     for node in reversed(order[1:]):
-        semi[node] = min(semi[least_on_path(each)] for each in successors[node])
+        semi[node] = min(semi[least_on_path(each)] for each in predecessors[node] if each in parent)
         waiting[order[semi[node]]].append(node)
         ancestor[node] = parent[node]
         for each in waiting.pop(parent[node], ()):
@@ -151,7 +169,17 @@ def _immediate_post_dominators(successors: list[list[int]]) -> list[int]:
     for node in order[1:]:
         if dominators[node] != order[semi[node]]:
             dominators[node] = dominators[dominators[node]]
-    return dominators[:end]
+    return dominators
+
+
+def _all_in_postorder(roots: Sequence[int], edges: Sequence[Sequence[int]]) -> list[int]:
+    seen: set[int] = set()
+    order: list[int] = []
+    for root in roots:
+        if root not in seen:
+            seen.add(root)
+            order += postorder(root, edges, seen)
+    return order
 
 
 def postorder(root: int, edges: Sequence[Sequence[int]], seen: set[int]) -> Iterator[int]:

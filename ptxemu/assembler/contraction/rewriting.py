@@ -1,4 +1,4 @@
-"""Spells out contractions: a product's factors are kept in two hidden registers, and its sum becomes an `fma`."""
+"""Spells out contractions: a sum becomes an `fma` of its product's factors, which hidden registers keep if need be."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,40 +8,67 @@ from ptxemu.assembler.contraction.rule import Contraction, flushes, sources, typ
 from ptxemu.assembler.operands import Term
 from ptxemu.isa.types import TYPES
 from ptxemu.machine.floats.formats import SINGLE
+from ptxemu.model.flow import FlowGraph
 from ptxemu.model.program import Instruction, Operand, Register
 from ptxemu.syntax import nodes
 
 
-def replacements(contractions: Sequence[Contraction]) -> dict[Instruction, list[Instruction]]:
+def replacements(
+    instructions: Sequence[Instruction], contractions: Sequence[Contraction]
+) -> dict[Instruction, list[Instruction]]:
     """What stands in the place of each product and sum. A product still runs, so that its register shows its value."""
     replaced: dict[Instruction, list[Instruction]] = {}
     factors: dict[Instruction, list[Operand]] = {}
+    at_risk = _factors_at_risk(instructions, contractions)
     for each in contractions:
         if (product := each.product) not in factors:
-            factors[product] = [_temporary(product, "factor") for _ in range(2)]
-            replaced[product] = [*_keep_factors(product, factors[product]), product]
+            factors[product], steps = _keep_factors(product, at_risk[product])
+            replaced[product] = [*steps, product]
         replaced[each.sum] = _fused(each, *factors[product])
     return replaced
 
 
-def _keep_factors(product: Instruction, factors: list[Operand]) -> list[Instruction]:
+def _factors_at_risk(
+    instructions: Sequence[Instruction], contractions: Sequence[Contraction]
+) -> dict[Instruction, set[Register]]:
+    """For each product, the factors that may be overwritten on the way to one of its sums."""
+    product_of = {each.sum: each.product for each in contractions}
+    at_risk: dict[Instruction, set[Register]] = {product: set() for product in product_of.values()}
+    for block in FlowGraph(instructions).blocks:
+        products: dict[Instruction, int] = {}
+        last_write: dict[Register, int] = {}
+        for pc in block:
+            if product := product_of.get(instruction := instructions[pc]):
+                made = products.get(product, -1)
+                at_risk[product].update(each for each in product.reads if last_write.get(each, -1) >= made)
+            if instruction in at_risk:
+                products[instruction] = pc
+            last_write.update(dict.fromkeys(instruction.writes, pc))
+    return at_risk
+
+
+def _keep_factors(product: Instruction, at_risk: set[Register]) -> tuple[list[Operand], list[Instruction]]:
+    """Where its sums find the factors, and the steps that put them there."""
     form, given = product.form, sources(product)
     if form.opcode == "mul":
+        copies = {each: _temporary(product) for each in given if each.register in at_risk}
         move = f"mov.b{TYPES[type_of(product)].bits}"
-        return [_make(move, pair, product) for pair in zip(factors, given, strict=True)]
+        steps = [_make(move, [copy, factor], product) for factor, copy in copies.items()]
+        return [copies.get(each, each) for each in given], steps
+    factors = [_temporary(product), _temporary(product)]
     is_full = form.opcode == "rcp" or "full" in form.modifiers
     is_constant = any(name.endswith("_is_constant") for name, _ in form.constants)
     flags = {"full": is_full, "ftz": flushes(product), "constant": is_constant}
     name = ".".join(["<factors>", *(flag for flag in flags if flags[flag]), "f32"])
     numerator = [Operand(number=SINGLE.one_bits)] if form.opcode == "rcp" else []
-    return [_make(name, [*factors, *numerator, *given], product)]
+    return factors, [_make(name, [*factors, *numerator, *given], product)]
 
 
 def _fused(contraction: Contraction, a: Operand, b: Operand) -> list[Instruction]:
     total, side, steps = contraction.sum, contraction.side, []
 
     def negated(operand: Operand) -> Operand:
-        steps.append(_make(f"neg.{type_of(total)}", [result := _temporary(total, "negated"), operand], total))
+        steps.append(_make(f"neg.{type_of(total)}", [result := _temporary(total), operand], total))
         return result
 
     subtracts, addend = total.form.opcode == "sub", sources(total)[1 - side]
@@ -53,9 +80,9 @@ def _fused(contraction: Contraction, a: Operand, b: Operand) -> list[Instruction
     return [*steps, replace(total, form=fma.form, operands=fma.operands)]
 
 
-def _temporary(beside: Instruction, name: str) -> Operand:
+def _temporary(beside: Instruction) -> Operand:
     type = TYPES[type_of(beside)]
-    return Operand(Register(f"{name} of line {beside.at.line}", f"b{type.bits}", type.lanes))
+    return Operand(Register("", f"b{type.bits}", type.lanes))
 
 
 def _make(name: str, operands: Sequence[Operand], beside: Instruction) -> Instruction:

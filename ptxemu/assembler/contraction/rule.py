@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ptxemu.assembler.contraction.dataflow import find_writers
+from ptxemu.assembler.contraction.dataflow import Definition, Merge, find_definitions
 from ptxemu.machine.floats.formats import format_named
 from ptxemu.model.flow import FlowGraph
-from ptxemu.model.program import Flow, Instruction, Operand, Style
+from ptxemu.model.program import Flow, Form, Instruction, Operand, Style
 from ptxemu.model.spaces import Space
 
 _ROUNDINGS = {"rn", "rz", "rm", "rp"}
 _SCALARS = {"f16", "bf16", "f32", "f64"}
 _PAIRS = {"f16x2", "bf16x2"}
+_FLOATS = _SCALARS | _PAIRS
 _FOLDED = {"neg", "abs", "min", "max", "add", "sub", "mul", "fma"}
 
 
@@ -30,8 +31,12 @@ class Contraction(NamedTuple):
     negated: bool
 
 
-def find_contractions(graph: FlowGraph) -> list[Contraction]:
-    return _Function(graph).contractions()
+def find_contractions(instructions: Sequence[Instruction]) -> list[Contraction]:
+    """Those of one function, whose first pc is 0."""
+    forms = {instruction.form for instruction in instructions}
+    if _types(filter(_may_be_product, forms)).isdisjoint(_types(filter(_may_be_sum, forms))):
+        return []
+    return _Function(instructions).contractions()
 
 
 def sources(instruction: Instruction) -> list[Operand]:
@@ -75,8 +80,11 @@ _Value = _Term | _Constant | _Parameter | None
 
 
 class _Function:
-    def __init__(self, graph: FlowGraph) -> None:
-        self._writers = find_writers(graph)
+    def __init__(self, instructions: Sequence[Instruction]) -> None:
+        graph = FlowGraph(instructions)
+        arithmetic = (each for each in instructions if each.form.opcode == "mov" or type_of(each) in _FLOATS)
+        self._instructions = instructions
+        self._definitions = find_definitions(graph, {register for each in arithmetic for register in each.reads})
         # A region is what ptxas sees as one basic block.
         self._region: dict[Instruction, int] = {}
         for block in graph.blocks:
@@ -85,14 +93,19 @@ class _Function:
                 self._region[graph.instruction(pc)] = region
                 if _hides_a_branch(graph.instruction(pc)):
                     region = pc + 1
-        self._results: dict[Instruction | None, _Value] = defaultdict(lambda: None)
-        for instruction in self._writers:
+        self._results: dict[Definition, _Value] = {}
+        for instruction in self._definitions:
             if instruction.guard is None and (len(instruction.writes) == 1 or _loads_parameter(instruction)):
                 self._results[instruction] = self._evaluate(instruction)
 
     def contractions(self) -> list[Contraction]:
         """Scalar products with one use go first. Of two products in a sum, the one with fewer uses, or the left."""
-        sums = {instruction: terms for instruction in self._live() if (terms := self._count_uses(instruction))}
+        live = self._live()
+        for merge in (each for each in live if isinstance(each, Merge)):
+            for term in map(self._results.get, merge.sources):
+                if isinstance(term, _Term):
+                    term.product.must_round = True
+        sums = {each: terms for each in self._instructions if each in live and (terms := self._count_uses(each))}
         contractions: dict[Instruction, Contraction] = {}
         for first_round in (True, False):
             for instruction, terms in sums.items():
@@ -115,8 +128,7 @@ class _Function:
         if operand.register is None:
             is_special = any(kind.special for kind in instruction.form.kinds)
             return None if is_special else _Constant(operand.number)
-        first, *others = self._writers[instruction][operand.register]
-        return None if others else self._results[first]
+        return self._results.get(self._definitions[instruction][operand.register])
 
     def _evaluate(self, instruction: Instruction) -> _Value:
         opcode, modifiers, type_ = instruction.form.opcode, set(instruction.form.modifiers), type_of(instruction)
@@ -125,7 +137,7 @@ class _Function:
             return _Parameter()
         if opcode == "mov" and len(values) == 1 and instruction.form.outputs[0].style is Style.VALUE:
             return values[0]
-        if type_ not in (_SCALARS | _PAIRS):
+        if type_ not in _FLOATS:
             return None
         if opcode in _FOLDED and type_ in ("f32", "f64") and all(isinstance(each, _Constant) for each in values):
             return _Constant(None)
@@ -150,43 +162,53 @@ class _Function:
                 return _Term(_Product(instruction, isinstance(values[-1], _Constant)))
         return None
 
-    def _live(self) -> list[Instruction]:
+    def _live(self) -> set[Definition]:
         """Leaves out what only computes a value that nothing needs."""
-        waiting = [instruction for instruction in self._writers if _has_effect(instruction)]
+        waiting: list[Definition] = [instruction for instruction in self._definitions if _has_effect(instruction)]
         live = set(waiting)
         while waiting:
-            for writers in self._writers[waiting.pop()].values():
-                found = {writer for writer in writers if writer} - live
-                live |= found
-                waiting += found
-        return [instruction for instruction in self._writers if instruction in live]
+            user = waiting.pop()
+            for needed in user.sources if isinstance(user, Merge) else self._definitions[user].values():
+                if needed not in live:
+                    live.add(needed)
+                    waiting.append(needed)
+        return live
 
     def _count_uses(self, instruction: Instruction) -> dict[int, _Term]:
         """Notes the products that an instruction reads. Returns those that it could fuse, by operand."""
-        result = self._results[instruction]
+        result = self._results.get(instruction)
         if isinstance(result, _Term) and result.product.instruction is not instruction:
             return {}  # a copy: its own readers are the uses
         terms: dict[int, _Term] = {}
         for side, operand in enumerate(sources(instruction)):
-            writers = self._writers[instruction][operand.register] if operand.register else frozenset()
-            for term in (self._results[writer] for writer in writers):
-                if isinstance(term, _Term):
-                    term.product.uses += 1
-                    is_repeated = any(other.product is term.product for other in terms.values())
-                    if len(writers) == 1 and not is_repeated and self._can_fuse(term.product, instruction):
-                        terms[side] = term
-                    else:
-                        term.product.must_round = True
+            if operand.register and isinstance(term := self._value(instruction, operand), _Term):
+                term.product.uses += 1
+                is_repeated = any(other.product is term.product for other in terms.values())
+                if not is_repeated and self._can_fuse(term.product, instruction):
+                    terms[side] = term
+                else:
+                    term.product.must_round = True
         return terms
 
     def _can_fuse(self, product: _Product, user: Instruction) -> bool:
         return (
-            user.form.opcode in ("add", "sub")
-            and _ROUNDINGS.isdisjoint(user.form.modifiers)
+            _may_be_sum(user.form)
             and (type_of(user), flushes(user)) == (type_of(product.instruction), flushes(product.instruction))
             # Across a branch, two factors would stay alive instead of one product, unless one needs no register.
             and (self._region[user] == self._region[product.instruction] or product.has_fixed_factor)
         )
+
+
+def _may_be_product(form: Form) -> bool:
+    return form.opcode in ("mul", "div", "rcp") and _ROUNDINGS.isdisjoint(form.modifiers)
+
+
+def _may_be_sum(form: Form) -> bool:
+    return form.opcode in ("add", "sub") and _ROUNDINGS.isdisjoint(form.modifiers)
+
+
+def _types(forms: Iterable[Form]) -> set[str]:
+    return _FLOATS & {word for form in forms for word in form.modifiers}
 
 
 def _passed_on(instruction: Instruction, value: _Value, *, negated: bool) -> _Term | None:
