@@ -71,7 +71,7 @@ def _compare(pipeline: Pipeline, recipe: Recipe, gpu: Gpu, tolerance: Tolerance)
     terminal.tell_warnings(result.warnings)
     printed = gpu.launch(Kernel(real.executable), real.grid, real.block, real.args, **real.keywords)
 
-    on_both = gpu.load(real.executable.compilation, fmad=recipe.get("fmad", False)).variables
+    on_both = gpu.load(real.executable.compilation, fmad=recipe.get("fmad", True)).variables
     names = list(dict.fromkeys([*real.buffers, *on_both]))
     differences = list(_different_lines(result.stdout, printed))
     for name in names:

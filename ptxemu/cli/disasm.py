@@ -12,17 +12,18 @@ from ptxemu.model.program import Flow, Instruction, Program
 from ptxemu.observers.listing import Listing
 
 
-@click.command(params=[options.LINK])
+@click.command(params=[options.LINK, options.FMAD])
 @click.argument("file", type=launching.FILE)
 @click.option("--kernel", metavar="NAME", help="Only this kernel.")
-def disasm(file: str, kernel: str | None, link: tuple[str, ...]) -> None:
+def disasm(file: str, kernel: str | None, link: tuple[str, ...], fmad: bool | None) -> None:
     """Print each kernel's warp program, with its reconvergence points.
 
     Steps in angle brackets are the assembler's own. At a <join>, lanes that parted at a branch wait for each other.
     """
     module = launching.load_linked(file, link)[0]
     kernels = [module.kernel(name) for name in ([kernel] if kernel else module.kernels)] or [module.kernel()]
-    terminal.show("\n\n".join("\n".join(_lines(executable_of(each).link())) for each in kernels))
+    programs = (executable_of(each).link(fmad=fmad is not False) for each in kernels)
+    terminal.show("\n\n".join("\n".join(_lines(program)) for program in programs))
 
 
 def _lines(program: Program) -> Iterator[str]:
@@ -56,5 +57,7 @@ def _text(listing: Listing, pc: int, instruction: Instruction) -> str:
 def _remark(instruction: Instruction, parted_at: list[int]) -> str:
     if instruction.form.flow is Flow.JOIN:
         return f"reconvergence point of {', '.join(map(str, parted_at))}"
+    if instruction.is_contracted:
+        return "contracted into an fma"
     remarks = [f"to {', '.join(map(str, instruction.targets))}"] * bool(instruction.targets)
     return "; ".join(remarks + [f"reconverges at {instruction.join}"] * (instruction.join is not None))

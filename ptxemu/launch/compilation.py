@@ -113,7 +113,7 @@ class Executable:
             for name, each in zip(names, declared, strict=True)
         )
 
-    def link(self, *, fmad: bool = False) -> Program:
+    def link(self, *, fmad: bool = True) -> Program:
         """Its warp program. This is where a kernel that can reach an unsupported instruction is refused."""
         return self._contracted_program if fmad else self._program
 

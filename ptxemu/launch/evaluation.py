@@ -38,7 +38,7 @@ class Snippet(NamedTuple):
 
 
 @default_float_mode()
-def evaluate(code: str, /, *, chip: str = "h100", **inputs: ArrayLike) -> Any:
+def evaluate(code: str, /, *, chip: str = "h100", fmad: bool = True, **inputs: ArrayLike) -> Any:
     """`evaluate("add.f32 d, a, b;", a=[1, 2], b=0.5)`
 
     Registers need no declaration: each has the type of its first use. Inputs are broadcast and converted to it; for a
@@ -57,7 +57,7 @@ def evaluate(code: str, /, *, chip: str = "h100", **inputs: ArrayLike) -> Any:
     if count := int(np.prod(shape)):
         arguments = [count, *(np.array(array, order="C") for array in arrays), *results.values()]
         with _pointing_into(code, snippet.text):
-            kernel(-(-count // _BLOCK), _BLOCK, arguments, chip=chip)
+            kernel(-(-count // _BLOCK), _BLOCK, arguments, chip=chip, fmad=fmad)
     return next(iter(results.values())) if len(results) == 1 else results
 
 

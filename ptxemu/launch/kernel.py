@@ -57,7 +57,7 @@ class Kernel:
         profile: bool = False,
         trace: Trace | str | os.PathLike[str] | None = None,
         chip: str = "h100",
-        fmad: bool = False,
+        fmad: bool = True,
         threads: int | None = None,
         seed: int | None = None,
         max_steps: int | None = None,

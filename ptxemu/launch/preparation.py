@@ -46,7 +46,7 @@ class Options(NamedTuple):
     profile: bool = False
     trace: Trace | str | os.PathLike[str] | None = None
     chip: str = H100.name
-    fmad: bool = False
+    fmad: bool = True
     threads: int | None = None
     seed: int | None = None
     max_steps: int | None = None

@@ -151,7 +151,7 @@ class SourceLine(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Instruction:
-    """`hidden` marks the steps that the assembler adds: joins, and the moves that pass arguments."""
+    """`hidden` marks the steps that the assembler adds: joins, and moves of arguments or factors."""
 
     form: Form
     operands: tuple[Operand, ...]
@@ -161,6 +161,8 @@ class Instruction:
     origin: SourceLine | None = None
     hidden: bool = False
     join: int | None = None
+    is_contracted: bool = False
+    """It runs as an `fma`, but was written as a sum."""
 
     @property
     def reads(self) -> list[Register]:

@@ -47,17 +47,12 @@ def _gpu():
     return Gpu()
 
 
-def _on_gpu(*arguments, **options):
-    """A trial has nothing to contract, so the driver can have its text as it is."""
-    _gpu().launch(*arguments, **options, fmad=True)
-
-
 def _record(name):
     """Its digest on the GPU, and a report if ptxemu's differs. A form that faults in ptxemu might hang a GPU."""
     try:
         here = trial_of(forms()[name]).run(ptxemu.Kernel.__call__)
         trial = trial_of(forms()[name])
-        there = trial.run(_on_gpu)
+        there = trial.run(_gpu().launch)
     except ptxemu.Error as error:
         return None, f"{name}: {error}"
     differences = list(_differences(trial, here, there))

@@ -77,7 +77,7 @@ def _fused(contraction: Contraction, a: Operand, b: Operand) -> list[Instruction
     if subtracts and side == 0:
         addend = negated(addend)
     fma = _make(".".join(("fma.rn", *total.form.modifiers)), [total.operands[0], a, b, addend], total)
-    return [*steps, replace(total, form=fma.form, operands=fma.operands)]
+    return [*steps, replace(total, form=fma.form, operands=fma.operands, is_contracted=True)]
 
 
 def _temporary(beside: Instruction) -> Operand:

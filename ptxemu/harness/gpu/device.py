@@ -51,7 +51,7 @@ class Gpu:
         version = call("cuDriverGetVersion")
         return f"{self.name}, CUDA {version // 1000}.{version % 1000 // 10}"
 
-    def load(self, module: Compilation, *, fmad: bool = False) -> LoadedModule:
+    def load(self, module: Compilation, *, fmad: bool) -> LoadedModule:
         if (module, fmad) not in self._modules:
             self._modules[module, fmad] = LoadedModule(module, fmad=fmad)
         return self._modules[module, fmad]
@@ -64,7 +64,7 @@ class Gpu:
         It takes the same keywords. Those that only steer the emulator, such as `seed`, mean nothing here.
         """
         executable, options = executable_of(kernel), Options(**keywords)
-        module, program = self.load(executable.compilation, fmad=options.fmad), executable.link()
+        module, program = self.load(executable.compilation, fmad=options.fmad), executable.link(fmad=options.fmad)
         function = call("cuModuleGetFunction", module.handle, executable.function.name.encode())
         configuration = _configuration(executable.function.directives, function, grid, block, options)
         stack_bytes = min(max(program.stack_limit, _DEFAULT_STACK_BYTES), _LARGEST_STACK_BYTES)

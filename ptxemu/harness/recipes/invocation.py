@@ -30,7 +30,8 @@ class Invocation:
         self.module, self.recipe = module, recipe
         self.kernel = module.kernel(recipe.get("kernel"))
         self.executable = executable_of(self.kernel).compiled_for(chip_named(recipe.get("chip", H100.name)))
-        self.executable.link()  # What cannot run at all is refused before a launch is asked for.
+        # What cannot run at all is refused before a launch is asked for.
+        self.executable.link(fmad=recipe.get("fmad", True))
         self.grid = recipe.get("grid", 1)
         self.block = recipe.get("block", self.executable.function.directives.get("reqntid"))
         parameters, chosen = self.executable.parameters, self._match_arguments()

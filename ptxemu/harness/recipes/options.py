@@ -60,6 +60,9 @@ def _pairs(declaration: str, help: str, metavar: str = "NAME=VALUE") -> click.Op
 
 
 LINK = option("--link", "Link with this PTX or CUDA file; may be repeated.", multiple=True, metavar="FILE")
+FMAD = option(
+    "--fmad/--no-fmad", "Contract mul and add into fma as ptxas does, which is the default, or run as written."
+)
 
 # What to run, and on what.
 SUBJECT = [
@@ -78,7 +81,7 @@ KEYWORDS = [
     option("--cooperative", "Keep all blocks resident, so that the grid can synchronize.", is_flag=True),
     option("--profile", "Count executions, divergence, bank conflicts and sectors by line.", is_flag=True),
     option("--chip", "The GPU to be; h100 by default.", metavar="NAME"),
-    option("--fmad", "Contract mul and add into fma, as ptxas does by default.", is_flag=True),
+    FMAD,
     option("--threads", "Use at most this many host threads.", type=int, metavar="N"),
     option("--seed", "Pick another legal order of warps.", type=int, metavar="N"),
     option("--max-steps", "Fault after this many warp instructions.", type=int, metavar="N"),

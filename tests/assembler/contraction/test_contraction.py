@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+import ptxemu
 from ptxemu.cli import main
 from tests.kernels import kernel, kernel_text
 from tools.contraction.cases import generate
@@ -45,30 +46,30 @@ def expression(body, **options):
     ],
 )
 def test_the_rule(body, expected):
-    assert result(expression(body), fmad=True) == expected
+    assert result(expression(body)) == expected
 
 
 def test_one_kernel_runs_both_ways_in_any_order():
     compiled = expression(f"{PRODUCT} {SUM}")
-    ways = [{}, {"fmad": True}, {"chip": "h100", "profile": True}, {"fmad": True, "profile": True}, {"fmad": False}]
-    assert [result(compiled, **way) for way in ways] == [0, LOST, 0, LOST, 0]
+    ways = [{}, {"fmad": False}, {"chip": "h100", "profile": True}, {"fmad": False, "profile": True}, {"fmad": True}]
+    assert [result(compiled, **way) for way in ways] == [LOST, 0, LOST, 0, LOST]
 
 
 def test_a_debug_build_is_left_as_written():
-    assert result(expression(f"{PRODUCT} {SUM}", target="sm_90, debug"), fmad=True) == 0
+    assert result(expression(f"{PRODUCT} {SUM}", target="sm_90, debug")) == 0
 
 
 def test_a_called_function_is_contracted():
     function = f".func (.reg .f32 %f9) f(.reg .f32 %f1, .reg .f32 %f2) {{ .reg .f32 %f3; {PRODUCT} {SUM} }}"
-    assert result(expression("call (%f9), f, (%f1, %f2);", before=function), fmad=True) == LOST
+    assert result(expression("call (%f9), f, (%f1, %f2);", before=function)) == LOST
 
 
 @pytest.mark.parametrize("division", ["div.full.f32", "div.approx.f32"])
 def test_an_approximate_quotient_ends_in_a_product(division):
     compiled = expression(f"{division} %f3, %f1, 3.0; {SUM}")
     third = Fraction(float(np.float32(1 / 3)))
-    assert result(compiled, 3, 1) == 0
-    assert result(compiled, 3, 1, fmad=True) == 3 * third - 1 != 0
+    assert result(compiled, 3, 1, fmad=False) == 0
+    assert result(compiled, 3, 1) == 3 * third - 1 != 0
 
 
 def test_random_kernels_give_the_bits_of_an_h100():
@@ -84,9 +85,53 @@ def command(*words, body):
     return outcome.output
 
 
-def test_the_flag_of_run():
-    launch = ["run", "--block", "1", "--arg", f"f32:2:{A},{C}", "--expect", f"data=f32:2:{LOST},{C}"]
-    assert "as expected" in command(*launch, "--fmad", body=PRODUCT + SUM)
+@pytest.mark.parametrize(
+    ("comment", "flags", "expected"),
+    [
+        ("", [], LOST),
+        ("", ["--no-fmad"], 0),
+        ("--no-fmad", [], 0),
+        ("--fmad", [], LOST),
+        ("--no-fmad", ["--fmad"], LOST),
+    ],
+)
+def test_flags_and_launch_comments(comment, flags, expected):
+    body = f"// ptxemu: --block 1 --arg f32:2:{A},{C} {comment} --expect data=f32:2:{expected},{C}\n{PRODUCT} {SUM}"
+    assert "as expected" in command("run", *flags, body=body)
+
+
+def test_disasm_marks_a_contracted_sum():
+    assert "// contracted into an fma" in command("disasm", body=PRODUCT + SUM)
+    assert "contracted" not in command("disasm", "--no-fmad", body=PRODUCT + SUM)
+
+
+def test_evaluate():
+    code = "mul.f32 p, a, a; sub.f32 d, p, c;"
+    assert (ptxemu.evaluate(code, a=A, c=C), ptxemu.evaluate(code, a=A, c=C, fmad=False)) == (LOST, 0)
+
+
+# It needs hidden steps both to keep a factor and to negate it.
+IN_PLACE = "mul.f32 %f1, %f1, %f1;\nsub.f32 %f9, %f2, %f1;"
+
+
+def test_hidden_steps_are_not_counted():
+    def counters(fmad):
+        return dict(expression(IN_PLACE)(1, 1, [np.ones(2, "f4")], profile=True, fmad=fmad).counters)
+
+    assert counters(True) == counters(False)
+
+
+@pytest.mark.parametrize("unwritten", ["%f1", "%f2"])
+def test_the_sanitizer_follows_an_uninitialised_value_through_hidden_steps(unwritten):
+    written = "%f2" if unwritten == "%f1" else "%f1"
+    body = f"mov.f32 {written}, 2.0;\n{IN_PLACE}\nsetp.gt.f32 %p1, %f9, 0.0; @%p1 st.global.f32 [%data], %f9;"
+
+    def report(fmad):
+        with pytest.raises(ptxemu.KernelFault) as caught:
+            kernel(body, "data")(1, 1, [np.ones(2, "f4")], sanitize=True, fmad=fmad)
+        return str(caught.value)
+
+    assert report(True) == report(False)
 
 
 def test_check_lists_the_lines():
