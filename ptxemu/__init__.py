@@ -17,7 +17,7 @@ from ptxemu.base.version import __version__ as __version__
 with _garbage.collector_paused():
     from ptxemu.base.errors import AssemblyError, Error, KernelFault, LaunchError, UnsupportedError
     from ptxemu.launch.arguments import Parameter
-    from ptxemu.launch.arrays import Pointer
+    from ptxemu.launch.arrays import Pointer, empty
     from ptxemu.launch.evaluation import evaluate
     from ptxemu.launch.kernel import Kernel, Result
     from ptxemu.launch.module import Module, assemble, link, load
@@ -72,6 +72,7 @@ __all__ = [
     "Trace",
     "UnsupportedError",
     "assemble",
+    "empty",
     "evaluate",
     "link",
     "load",

@@ -8,11 +8,16 @@ import ptxemu
 _REGISTERS = ".reg .pred %p<16>; .reg .b16 %h<16>; .reg .b32 %r<64>, %t; .reg .f32 %f<64>; .reg .b64 %d<16>;"
 
 
-def kernel_text(body, parameters="out", *, before="", target="sm_90a"):
+UNWRITTEN = 0x7FF77FF7
+
+
+def kernel_text(body, parameters="out", *, before="", target="sm_90a", zeroed=""):
     """The body's first line is line 1, unless `before` (module-level text) has lines of its own.
 
-    Each parameter is 64 bits, loaded into a register of its name with a % in front. %t is the thread's index.
+    Each parameter is 64 bits, loaded into a register of its name with a % in front. %t is the thread's index. The
+    32-bit registers that `zeroed` names start as zero.
     """
+    body = "".join(f"mov.b32 {register}, 0; " for register in zeroed.split()) + body
     names = parameters.split()
     declared = ", ".join(f".param .u64 {name}" for name in names)
     loads = " ".join(f".reg .b64 %{name}; ld.param.u64 %{name}, [{name}];" for name in names)
@@ -24,11 +29,11 @@ def kernel(body, parameters="out", **options):
     return ptxemu.assemble(kernel_text(body, parameters, **options)).kernel()
 
 
-def per_thread(body, threads=32, *, before="", **launch):
+def per_thread(body, threads=32, *, before="", zeroed="", **launch):
     """What each thread of one block leaves in %r0, as a list."""
     out = np.zeros(threads, np.uint32)
     keep = "mad.wide.u32 %d15, %t, 4, %out; st.global.u32 [%d15], %r0;"
-    kernel(f"{body}\n{keep}", before=before)(1, threads, [out], **launch)
+    kernel(f"{body}\n{keep}", before=before, zeroed=zeroed)(1, threads, [out], **launch)
     return out.tolist()
 
 

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 import ptxemu
+from ptxemu.base.forks import lazy
 
 VARIABLES = 4
 _WORD = 1 << 32
@@ -73,7 +74,7 @@ class Program:
     text: str
     _body: _Code
 
-    @functools.cached_property
+    @lazy
     def kernel(self):
         return ptxemu.assemble(self.text).kernel()
 
@@ -129,6 +130,8 @@ class _Generator:
             f".reg .u32 %v<{VARIABLES}>, %x, %y, %trips<{_DEEPEST}>; .reg .u64 %at; .reg .pred %p;"
             f" .local .u32 cells[{_CELLS}];\n"
         )
+        declarations += "".join(f"mov.u32 %v{index}, 0; " for index in range(VARIABLES))
+        declarations += "".join(f"st.local.u32 [cells + {4 * index}], 0; " for index in range(_CELLS))
         signature = ".func (.reg .u32 %r) {}(.reg .u32 %a, .reg .u32 %depth, .reg .u64 %log)"
         names = [f"f{index}" for index in range(self.function_count)]
         lines = [".version 8.0 .target sm_80 .address_size 64", *(signature.format(name) + ";" for name in names)]

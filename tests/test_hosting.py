@@ -7,17 +7,20 @@ import os
 import signal
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import ptxemu
+from ptxemu.assembler import linker
 from ptxemu.jit import target
 from tests.kernels import kernel, kernel_text
 
 # Each thread counts up to its index plus a number from memory, and leaves the sum of the counts.
-SUMMING = """mad.wide.u32 %d0, %t, 4, %out; ld.global.u32 %r2, [%d0]; add.u32 %r2, %r2, %t;
+SUMMING = """mov.u32 %r0, 0; mov.u32 %r1, 0;
+    mad.wide.u32 %d0, %t, 4, %out; ld.global.u32 %r2, [%d0]; add.u32 %r2, %r2, %t;
     more: add.u32 %r1, %r1, 1; add.u32 %r0, %r0, %r1; setp.lt.u32 %p0, %r1, %r2; @%p0 bra more;
     st.global.u32 [%d0], %r0;"""
 MALLOC = ".extern .func (.param .b64 address) malloc(.param .b64 size);"
@@ -86,9 +89,9 @@ def test_fewer_threads_do_the_work_if_no_more_can_start(monkeypatch):
 
 @needs_posix
 @pytest.mark.parametrize("work", ["", "call (%d1), malloc, (8);"], ids=["native", "in Python"])
-def test_ctrl_c_stops_an_endless_launch_and_leaves_the_kernel_usable(work):
+def test_ctrl_c_stops_an_endless_launch_and_leaves_the_kernel_usable(work, new_device):
     endless = kernel(
-        f"""ld.global.u32 %r0, [%out]; setp.eq.u32 %p0, %r0, 0; st.global.u32 [%out + 4], 1;
+        f"""ld.global.u32 %r0, [%out]; setp.eq.u32 %p0, %r0, 0; st.global.u32 [%out + 4], 1; mov.u64 %d0, 0;
         again: {work} add.u64 %d0, %d0, 1; @%p0 bra again; st.global.u64 [%out + 8], %d0;""",
         before=MALLOC,
     )
@@ -137,3 +140,25 @@ def test_flush_to_zero_and_the_rounding_mode_change_no_result():
         libm.fesetenv(usual)
     assert out.tolist() == expected
     assert after[mxcsr] >> 6 == odd[mxcsr] >> 6
+
+
+@needs_posix
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_that_is_forked_during_a_first_launch_can_launch(monkeypatch):
+    linking, link = threading.Event(), linker.link
+
+    def link_slowly(*arguments, **options):
+        if not linking.is_set():
+            linking.set()
+            time.sleep(0.2)
+        return link(*arguments, **options)
+
+    first, second = kernel(SUMMING), kernel(SUMMING)
+    monkeypatch.setattr(linker, "link", link_slowly)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(check_sums, first, 1)
+        linking.wait()
+        child = multiprocessing.get_context("fork").Process(target=check_sums, args=(second, 1), daemon=True)
+        child.start()
+        child.join(60)
+    assert child.exitcode == 0

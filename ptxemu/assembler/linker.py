@@ -83,7 +83,7 @@ def link(assembly: Assembly, kernel: FunctionSymbol, placement: Placement, *, fm
         code = _resolved(body, placement, shared)
         linked, labels = _with_joins(_contracted(assembly.units[function.unit].target, code) if fmad else code, start)
         instructions += linked
-        registers, frame_bytes, zeroed_bytes = _lay_out_frame(FlowGraph(linked, start))
+        registers, frame_bytes, unwritten_bytes = _lay_out_frame(FlowGraph(linked, start))
         # Even a function with no variables takes room on the stack, so that endless recursion overflows it.
         local_bytes = round_up(body.local_bytes if function.is_kernel else max(body.local_bytes, 1), alignment)
         argument_bytes = 0 if function.is_kernel else function.prototype.size
@@ -96,7 +96,7 @@ def link(assembly: Assembly, kernel: FunctionSymbol, placement: Placement, *, fm
                 labels=dict(labels),
                 registers=registers,
                 frame_bytes=frame_bytes,
-                zeroed_bytes=zeroed_bytes,
+                unwritten_bytes=unwritten_bytes,
                 argument_bytes=argument_bytes,
                 variable_bytes=body.local_bytes - argument_bytes,
                 local_bytes=local_bytes,

@@ -12,13 +12,13 @@ from ptxemu.model.spaces import CODE_BASE, FIRST_GLOBAL_SLOT, FUNCTION_SPACING, 
 
 
 class Placement:
-    """Each global variable takes the next of `slots`, and the functions are numbered from `first_function`.
+    """Each global variable takes the next of `slots`, and each function the next of `numbers`.
 
     Constants lie end to end in the module's own window, which is `const_bytes` long.
     """
 
-    def __init__(self, assembly: Assembly, slots: Iterable[int], first_function: int) -> None:
-        self._indices = {function: index for index, function in enumerate(assembly.functions, first_function)}
+    def __init__(self, assembly: Assembly, slots: Iterable[int], numbers: Iterable[int]) -> None:
+        self._indices = dict(zip(assembly.functions, numbers, strict=False))
         pairs = zip(assembly.variables_in(Space.GLOBAL), slots, strict=False)
         self._addresses = {variable: slot << SLOT_BITS for variable, slot in pairs}
         self.const_bytes = 0
@@ -29,7 +29,7 @@ class Placement:
     @classmethod
     def alone(cls, assembly: Assembly) -> Placement:
         """As if no other module were loaded."""
-        return cls(assembly, count(FIRST_GLOBAL_SLOT), 0)
+        return cls(assembly, count(FIRST_GLOBAL_SLOT), count())
 
     def index(self, function: FunctionSymbol) -> int:
         return self._indices[function]

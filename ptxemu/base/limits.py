@@ -25,6 +25,9 @@ MAX_ALIGNMENT = 1 << 16
 # Stack for each thread of a kernel that recurses or uses `alloca`, beyond its variables. A call takes 16 bytes or more.
 STACK_BYTES = 64 << 10
 
+# Allocations that a device holds at once, and views of one array that keep their addresses.
+MAX_ALLOCATIONS = 1_000_000
+MAX_VIEWS = 1 << 16
 # Bytes that `malloc` hands out before it returns null: the CUDA driver's default.
 HEAP_BYTES = 8 << 20
 # What one launch may print, in bytes and in threads' calls. A GPU's buffer would have overflowed long before.

@@ -10,6 +10,7 @@ from ptxemu.base import startup
 from ptxemu.base.errors import Error, LaunchError, did_you_mean
 from ptxemu.base.version import __version__
 from ptxemu.cli import terminal
+from ptxemu.runtime.device import Device, using
 
 _COMMANDS = ["run", "debug", "test", "compare", "check", "disasm", "diff", "isa", "layout", "examples"]
 
@@ -34,7 +35,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with startup.interrupts_raised():
+            # Its addresses do not depend on what else the process has run.
+            with startup.interrupts_raised(), using(Device()):
                 return super().invoke(ctx)
         except (click.exceptions.Exit, click.Abort):
             raise

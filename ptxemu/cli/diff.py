@@ -7,7 +7,7 @@ import click
 
 from ptxemu.base.errors import LaunchError
 from ptxemu.cli import terminal
-from ptxemu.observers.trace.files import read_trace
+from ptxemu.observers.trace.files import header_and_records
 from ptxemu.observers.trace.parting import Parting, compare
 from ptxemu.observers.trace.text import to_text
 
@@ -23,7 +23,7 @@ def diff(first: str, second: str) -> None:
 
     They may be in different formats. The exit status is 0 if they are alike, and 1 if not.
     """
-    parting = compare(read_trace(first), read_trace(second))
+    parting = compare(header_and_records(first), header_and_records(second))
     if not parting.first and not parting.second:
         terminal.show(f"the traces are alike: {parting.agreed:,} records")
         return

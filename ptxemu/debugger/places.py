@@ -100,7 +100,7 @@ def memory_names(
         names[each.name] = Place(to_generic(Space.PARAM, each.offset), dtype, each.size)
         pointer = int.from_bytes(parameters[each.offset : each.offset + each.size].tobytes(), "little")
         slot, offset = divmod(pointer, 1 << SLOT_BITS)
-        if each.size == 8 and (allocation := execution.memory.allocations.get(slot)):
+        if each.size == 8 and (allocation := execution.memory.find(slot)):
             array = allocation.owner[0] if isinstance(allocation.owner, list) else allocation.owner
             dtype = array.dtype if isinstance(array, np.ndarray) else _WORD
             is_number = dtype.kind in "iufb" or "float" in dtype.name

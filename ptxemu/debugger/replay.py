@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import enum
 from collections.abc import Callable, Sequence
 
@@ -12,7 +11,8 @@ from ptxemu.base.interrupts import interrupts_held
 from ptxemu.debugger.triggers import NEVER, Stopped, Trigger, Triggers
 from ptxemu.engine.observer import Observer
 from ptxemu.engine.runner import Runner
-from ptxemu.launch.storage import Storage
+from ptxemu.runtime.device import Device
+from ptxemu.runtime.journal import Journal
 
 # Ctrl-C is noticed between slices.
 _SLICE_STEPS = 100_000
@@ -28,18 +28,16 @@ class Outcome(enum.Enum):
 
 
 class Replay:
-    """`prepare(observer)` sets the launch up anew. `storage` is its module's."""
+    """`prepare(observer)` sets the launch up anew. It must do so from the same `Given`."""
 
     fault: KernelFault | None
     finished: bool
     _has_run: bool
 
-    def __init__(self, prepare: Callable[[Observer], Runner], storage: Storage) -> None:
-        self._prepare, self._storage, self._heap = prepare, storage, copy.deepcopy(storage.heap)
+    def __init__(self, prepare: Callable[[Observer], Runner], device: Device) -> None:
+        self._prepare, self._journal = prepare, Journal(device)
         self._running = contextlib.ExitStack()
         self._start()
-        allocations = self.execution.memory.allocations.values()
-        self._originals = [(each, each.contents.copy()) for each in allocations if each.writable]
         self.run([], [], until=0)
 
     @property
@@ -49,9 +47,7 @@ class Replay:
 
     def rewind(self) -> None:
         self.close()
-        for allocation, contents in self._originals:
-            allocation.contents[:] = contents
-        self._storage.heap = copy.deepcopy(self._heap)
+        self._journal.undo()
         self._start()
 
     def run(self, triggers: Sequence[Trigger], skips: Sequence[int], *, until: int = NEVER) -> Outcome:
@@ -86,6 +82,7 @@ class Replay:
         self.triggers = Triggers()
         self.runner = self._running.enter_context(self._prepare(self.triggers))
         self.execution = self.runner.execution
+        self._journal.watch(self.execution.memory)
         self.execution.attach(self.runner.worker)
         self.fault = None
         self.finished = self._has_run = False

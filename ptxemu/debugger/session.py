@@ -17,7 +17,7 @@ from ptxemu.debugger.inspector import Inspector, Point, WatchHit
 from ptxemu.debugger.replay import Outcome, Replay
 from ptxemu.debugger.triggers import ANY, NEVER, Trigger, Who
 from ptxemu.launch.kernel import Kernel, Result, executable_of, result_of
-from ptxemu.launch.preparation import Options, prepare
+from ptxemu.launch.preparation import Options, give, prepare
 from ptxemu.launch.shapes import ShapeLike
 from ptxemu.model.chips import chip_named
 from ptxemu.model.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS
@@ -58,8 +58,9 @@ class Debugger:
         executable, others = executable_of(kernel), options.pop("observers", ())
         self._options = Options(**options)
         compiled = executable.compiled_for(chip_named(self._options.chip))
+        given = give(compiled, args, self._options)
         self._replay = Replay(
-            lambda first: prepare(executable, grid, block, args, self._options, [first, *others]), compiled.storage
+            lambda first: prepare(executable, grid, block, given, self._options, [first, *others]), given.device
         )
         self._inspector = Inspector(compiled, self._replay)
         self._settle(Outcome.ARRIVED, "start")

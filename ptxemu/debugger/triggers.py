@@ -18,14 +18,15 @@ from ptxemu.engine.observer import Observer
 from ptxemu.jit import BOOL, NULL, POINTER, U8, U32, U64, Field, Host, Link, Struct, Value, Variable, when
 from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
 from ptxemu.machine.lanes import Lanes, lane_set
+from ptxemu.machine.memory.unwritten import forget
 from ptxemu.machine.memory.windows import window_at
 from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Use
 from ptxemu.model.program import Flow, Form
 from ptxemu.model.spaces import Space
 from ptxemu.model.state import ALL_LANES, WARP_SIZE, Block, Cluster, Frame, Launch, ObserverSlot, Step, WarpState
-from ptxemu.runtime.allocations import Bytes, host_address
 from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.pages import Bytes, host_address
 
 ANY = NEVER = U64.highest
 _COMPARED_AT_ONCE = 64
@@ -103,9 +104,9 @@ class _TriggerHooks(Hooks):
 
     @classmethod
     def block_started(cls, launch: Launch, block: Block) -> None:
-        # The machine clears only the registers that the kernel could read unwritten, but a user can print any.
+        # The machine fills only the registers that the kernel could read unwritten, but a user can print any.
         with jit.for_range(block.live_warps) as index:
-            jit.clear(block.warps[index].kernel_frame.pointer + Frame.SIZE, launch.kernel.frame_bytes - Frame.SIZE)
+            forget(block.warps[index].kernel_frame.pointer + Frame.SIZE, launch.kernel.frame_bytes - Frame.SIZE)
 
     @classmethod
     def before(cls, warp: WatchedWarp) -> None:

@@ -30,9 +30,9 @@ from ptxemu.model.state import (
 )
 from ptxemu.observers.registers import RegisterTypes
 from ptxemu.runtime import whereabouts
-from ptxemu.runtime.allocations import host_bytes
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.faults import lanes_in
+from ptxemu.runtime.pages import host_bytes
 
 
 class Path(NamedTuple):

@@ -18,9 +18,8 @@ from ptxemu.engine.worker import Residency, Worker
 from ptxemu.jit import U64, default_float_mode
 from ptxemu.model.traits import Trait
 from ptxemu.runtime import faults
-from ptxemu.runtime.allocations import Memory
 from ptxemu.runtime.execution import Configuration, Execution
-from ptxemu.runtime.heap import Heap
+from ptxemu.runtime.memory import Memory
 from ptxemu.runtime.residents import Floorplan
 
 # Native code returns this often, so that Ctrl-C and progress bars work. Where it pauses changes no result.
@@ -42,7 +41,6 @@ class Runner:
         loaded: Loaded,
         configuration: Configuration,
         memory: Memory,
-        heap: Heap,
         observers: Sequence[Observer] = (),
     ) -> None:
         program, cluster = loaded.program, configuration.cluster or (1, 1, 1)
@@ -57,14 +55,14 @@ class Runner:
             has_multiplication_queue=Trait.MULTIPLIES in tables.traits,
         )
         _, launch, spares = loaded.take_spares(plan)
-        self.execution = Execution(program, configuration, plan, memory, heap, launch)
+        self.execution = Execution(program, configuration, plan, memory, launch)
 
         counts_steps = bool(observers) or configuration.seed is not None or configuration.max_steps is not None
         self._cluster_count = math.prod(configuration.grid) // math.prod(cluster)
         self._residency = Residency(self.execution, spares, in_order=counts_steps or tables.order_shows)
         most_threads = min(configuration.threads, self._cluster_count, self._residency.affordable)
         self._threads = 1 if self._residency.in_order else max(most_threads, 1)
-        # Starting a warp clears its local variables, which counts as no step.
+        # Starting a warp fills its local variables, which counts as no step.
         self._first_slice = _FIRST_SLICE_STEPS // (1 + program.functions[0].local_bytes // 1024)
 
         self.fuser = None
@@ -83,8 +81,11 @@ class Runner:
 
     def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
         execution = self.execution
-        for observer in self._observers:
-            observer.finish(execution)
+        try:
+            for observer in self._observers:
+                observer.finish(execution)
+        finally:
+            execution.memory.close()
         if isinstance(error, MemoryError):
             raise LaunchError("this computer cannot spare the memory for the launch", limit="host memory") from None
         if isinstance(error, KernelFault):
@@ -177,7 +178,8 @@ class Runner:
         launch.next_cluster, launch.cluster_limit = 0, self._cluster_count
         batches = self._threads * _BATCHES_PER_THREAD
         launch.batch = 1 if self._residency.in_order else 1 + self._cluster_count // batches
-        execution.memory.serve(launch)
+        launch.const_base, launch.first_callee = configuration.const_base, tables.first_callee
+        execution.memory.open(launch)
 
 
 def _join(threads: Sequence[threading.Thread]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from ptxemu.machine.handlers import handler
 from ptxemu.machine.hooks import HookSet
 from ptxemu.model.program import Program
+from ptxemu.model.spaces import CODE_BASE, FUNCTION_SPACING
 from ptxemu.model.state import ALL_LANES, NO_JOIN, Callee, Frame, OperandRecord, Step
 from ptxemu.model.traits import Reduction, Trait
 
@@ -34,12 +35,14 @@ class Tables:
             step.weight = not instruction.hidden
             operands += len(instruction.operands) * OperandRecord.SIZE
 
-        self.callees = (Callee.ctype * (1 + max((each.index for each in program.functions[1:]), default=0)))()
+        numbers = [each.index for each in program.functions[1:]] or [0]
+        self.first_callee = CODE_BASE + (lowest := min(numbers)) * FUNCTION_SPACING
+        self.callees = (Callee.ctype * (max(numbers) - lowest + 1))()
         self.kernel = Callee.ctype()
         for number, function in enumerate(program.functions):
-            callee = self.callees[function.index] if number else self.kernel
+            callee = self.callees[function.index - lowest] if number else self.kernel
             callee.index, callee.entry = number, function.pcs.start
-            callee.frame_bytes, callee.zeroed_bytes = function.frame_bytes, function.zeroed_bytes
+            callee.frame_bytes, callee.unwritten_bytes = function.frame_bytes, function.unwritten_bytes
             callee.argument_bytes, callee.local_bytes = function.argument_bytes, function.local_bytes
             callee.variable_bytes = function.variable_bytes
 

@@ -19,9 +19,9 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from ptxemu.base.forks import lazy
 from ptxemu.isa.signature import Slot, parse_signature
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.model.conduct import Act, Fence, Formula, Spread
@@ -99,7 +99,7 @@ class Declaration:
     def opcode(self) -> str:
         return re.split(r"[.{]", self.pattern, maxsplit=1)[0]
 
-    @cached_property
+    @lazy
     def modifiers(self) -> tuple[Modifier, ...]:
         modifiers: list[Modifier] = []
         for brace, word in _MODIFIER.findall(self.pattern):

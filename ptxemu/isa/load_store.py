@@ -159,7 +159,7 @@ def st(warp: Warp, a: Address, b: list[Lanes], semantics: str | None = None, sco
         warp.signal(a.space, warp.mask != 0)
 
 
-_WINDOWS = f"const global local param param::entry {SHARED}"
+_WINDOWS = f"global local param param::entry {SHARED}"
 _WINDOW_BYTES = {Space.CLUSTER: 1 << 32, Space.LOCAL: 1 << 24, Space.CONST: 1 << 16, Space.PARAM: 1 << 16}
 _NEWER_WINDOWS = {**NEWER, "const": Since(20, 3.1), "param": Since(70, 7.7), "param::entry": Since(70, 8.3)}
 
@@ -180,10 +180,22 @@ def from_generic(a: Lanes, space: Space) -> Lanes:
     return a - WINDOW_BASES[space] if space in WINDOW_BASES else a
 
 
-@instruction("isspacep.space", "p:pred = a:u64", space=_WINDOWS, sm=20, ptx=2.0, newer=_NEWER_WINDOWS)
+@instruction("cvta.space.type", "d = a", space="const", type="u32 u64", names=True, sm=20, ptx=3.1)
+def const_to_generic(warp: Warp, a: Lanes) -> Lanes:
+    """Each module has constants of its own, so their window lies somewhere else for each."""
+    return a + warp.launch.const_base.to(a.type)
+
+
+@instruction("cvta.to.space.type", "d = a", space="const", type="u32 u64", sm=20, ptx=3.1)
+def generic_to_const(warp: Warp, a: Lanes) -> Lanes:
+    return a - warp.launch.const_base.to(a.type)
+
+
+@instruction("isspacep.space", "p:pred = a:u64", space=f"const {_WINDOWS}", sm=20, ptx=2.0, newer=_NEWER_WINDOWS)
 def isspacep(warp: Warp, a: Lanes, space: Space) -> Lanes:
     def inside(window: Space) -> Lanes:
-        return a - WINDOW_BASES[window] < _WINDOW_BYTES[window]
+        base = warp.launch.const_base if window is Space.CONST else WINDOW_BASES[window]
+        return a - base < _WINDOW_BYTES[window]
 
     if space is Space.GLOBAL:
         # Whatever is in no window is global, null included, and the hardware keeps parameters there too.

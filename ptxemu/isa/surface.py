@@ -20,7 +20,7 @@ from ptxemu.model.images import AXES, Geometry
 from ptxemu.model.memory_model import Use
 from ptxemu.model.spaces import Address, Space
 from ptxemu.model.state import WARP_SIZE, WarpState
-from ptxemu.runtime.faults import misaligned_surface_access, outside_surface
+from ptxemu.runtime import faults
 
 
 def _check(geometry: str, at_length: int, type: PtxType, vec: int) -> str | None:
@@ -92,13 +92,19 @@ def _addresses(
     addresses, found = Variable(jit.constant(0, U64, WARP_SIZE)), Variable(jit.constant(0, U32))
     with each_image(state, handles, mask, True) as (image, lanes):
         require_geometry(state, lanes, image, geometry)
-        fault(misaligned_surface_access, state, lanes & lane_set((position[0] & (size - 1)) != 0), position[0], size)
+        fault(
+            faults.misaligned_surface_access,
+            state,
+            lanes & lane_set((position[0] & (size - 1)) != 0),
+            position[0],
+            size,
+        )
         row_bytes = image.size[0] * (image.channels * image.channel_bytes).signed
         limits = [(row_bytes - size) & -size, image.size[1] - 1, image.size[2] - 1]
         x, y, z = nearest = [jit.clamp(each, 0, limit) for each, limit in zip(position, limits, strict=True)]
         unmoved = (nearest[0] == position[0]) & (nearest[1] == position[1]) & (nearest[2] == position[2])
         fits = lanes & lane_set((clamps | unmoved) & (row_bytes >= size))
-        fault(outside_surface, state, where(traps, lanes & ~fits, 0), image, position, size)
+        fault(faults.outside_surface, state, where(traps, lanes & ~fits, 0), image, position, size)
         address = image.address + (z * image.size[1] + y).to(U64) * row_bytes.to(U64) + x.to(U64)
         addresses.value = where(jit.from_bitmask(lanes), address, addresses.value)
         found.value |= fits

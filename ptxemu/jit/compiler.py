@@ -2,8 +2,6 @@
 
 import functools
 import hashlib
-import os
-import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,14 +9,10 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from ptxemu.base import cache
+from ptxemu.base.forks import LOCK
 from ptxemu.jit import target
 
 SYMBOL = "function"
-
-# LLVM's context is not thread-safe, and a fork in the middle of a compilation would hang the child.
-lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 # Linked code is freed with its tracker, so trackers are kept for the life of the process.
 _linked: dict[str, Any] = {}
@@ -28,7 +22,7 @@ def link(text: str, imports: Mapping[str, int], *, optimize: bool) -> tuple[str,
     """Compile a module that defines `SYMBOL`. Returns a name that stands for this code, and its address."""
     recipe = _recipe(text, optimize)
     name = "f" + hashlib.sha256(recipe.encode()).hexdigest()[:24]
-    with lock:
+    with LOCK:  # LLVM's context is not thread-safe.
         if name not in _linked:
             library = llvm.JITLibraryBuilder().add_object_img(cache.cached(recipe, lambda: _compile(text, optimize)))
             for symbol, address in imports.items():

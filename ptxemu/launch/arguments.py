@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from ptxemu.base import limits
 from ptxemu.base.errors import LaunchError
 from ptxemu.isa.types import TYPES
-from ptxemu.launch.arrays import ArrayPlacer, Pointer, as_array, view_of
-from ptxemu.model.spaces import PARAM_SLOT
-from ptxemu.runtime.allocations import Allocation, Memory
+from ptxemu.launch.arrays import Allocate, ArrayPlacer, Pointer, as_array, view_of
+from ptxemu.launch.given import Given
+from ptxemu.runtime.device import Device
 
 ADDRESS_BYTES = 8
 
@@ -52,7 +52,7 @@ class Description(abc.ABC):
         """The arrays that need device addresses."""
 
     @abc.abstractmethod
-    def encode(self, address_of: AddressOf, memory: Memory) -> bytes:
+    def encode(self, address_of: AddressOf, given: Given) -> bytes:
         """Its value as a parameter of an emulated launch."""
 
 
@@ -81,14 +81,14 @@ class _Field(NamedTuple):
 Describe = Callable[[Description, AddressOf], bytes]
 
 
-def pass_arguments(parameters: Sequence[Parameter], arguments: Sequence[Any], memory: Memory) -> None:
-    """Map the arrays among the arguments, and fill the param window."""
-    window = pack_arguments(parameters, arguments, memory.add, lambda each, where: each.encode(where, memory))
-    memory.add(Allocation.of("the kernel's parameters", window, writable=False), PARAM_SLOT)
+def given_to(device: Device, parameters: Sequence[Parameter], arguments: Sequence[Any]) -> Given:
+    given = Given(device)
+    given.window = pack_arguments(parameters, arguments, given.lend, lambda each, where: each.encode(where, given))
+    return given
 
 
 def pack_arguments(
-    parameters: Sequence[Parameter], arguments: Sequence[Any], allocate: Callable[[Allocation], int], describe: Describe
+    parameters: Sequence[Parameter], arguments: Sequence[Any], allocate: Allocate, describe: Describe
 ) -> NDArray[np.uint8]:
     """The parameters' bytes, for any device. It gives memory its addresses, and descriptors their values."""
     if not isinstance(arguments, list | tuple):

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ptxemu.base.errors import LaunchError
-from ptxemu.runtime.allocations import Allocation, host_address
+from ptxemu.runtime.allocations import Allocation
+from ptxemu.runtime.loans import Lender, borrowed, lender_of
+from ptxemu.runtime.pages import host_address
+from ptxemu.runtime.unwritten import FollowedBytes
+
+Allocate = Callable[[Allocation, Lender], int]
+"""It gives host memory a device address."""
 
 
 class Pointer:
@@ -34,6 +40,7 @@ def as_array(value: Any) -> NDArray[Any] | None:
         array = value
     elif hasattr(value, "__dlpack__") and not isinstance(value, np.generic):
         array = _from_dlpack(value)
+        array = borrowed(array, _lender_of_tensor(value) or lender_of(array))
     else:
         return None
     if array.dtype.hasobject:
@@ -64,7 +71,7 @@ class ArrayPlacer:
         low, high = (low, low + array.nbytes) if array.flags.c_contiguous else byte_bounds(array)
         self._spans.append(_Span(low, high, array.flags.writeable, [name], [array]))
 
-    def place(self, allocate: Callable[[Allocation], int]) -> None:
+    def place(self, allocate: Allocate) -> None:
         """Allocations take slots in the order of the arguments, so addresses do not depend on the host's."""
         order = {id(span.arrays[0]): index for index, span in reversed(list(enumerate(self._spans)))}
         writable = _merged([span for span in self._spans if span.writable])
@@ -79,7 +86,8 @@ class ArrayPlacer:
                     read_only.append(span)
         for span in sorted(writable + _merged(read_only), key=lambda span: min(order[id(a)] for a in span.arrays)):
             name = " and ".join(dict.fromkeys(span.names[:3]))
-            base = allocate(Allocation(name, span.low, span.high - span.low, span.writable, span.arrays))
+            lender = lender_of(max(span.arrays, key=lambda array: array.nbytes))
+            base = allocate(Allocation(name, span.low, span.high - span.low, span.writable, span.arrays), lender)
             self._addresses |= {id(array): base + host_address(array) - span.low for array in span.arrays}
 
     def address(self, array: NDArray[Any]) -> int:
@@ -124,6 +132,30 @@ class _AsUnsigned:
         version_header = 32 if name == b"dltensor_versioned" else 0
         _DLTensor.from_address(pointer_of(capsule, name) + version_header).type_code = 1
         return capsule
+
+
+def empty(shape: int | Sequence[int], dtype: DTypeLike = float) -> NDArray[Any]:
+    """As `np.empty`, but it holds the pattern of unwritten memory, and the sanitizer knows which parts still do."""
+    try:
+        like = np.broadcast_to(np.zeros((), dtype), shape)
+        if like.dtype.hasobject:
+            raise TypeError("a GPU cannot hold Python objects")
+        return np.ndarray(like.shape, like.dtype, FollowedBytes.of(like.nbytes, like.dtype))
+    except (TypeError, ValueError, MemoryError) as error:
+        raise LaunchError(f"cannot make an array of shape {shape!r} and type {dtype!r}: {error}") from None
+
+
+def lender_of_storage(storage: Any) -> Lender:
+    """PyTorch's tensors are views of a storage, which moves if one of them is resized."""
+    return Lender(storage, lambda each: (each.data_ptr(), each.data_ptr() + each.nbytes()))
+
+
+def _lender_of_tensor(tensor: Any) -> Lender | None:
+    if hasattr(tensor, "untyped_storage"):
+        return lender_of_storage(tensor.untyped_storage())
+    if not type(tensor).__weakrefoffset__:
+        return None  # Nothing could tell when it dies, so it lasts only as long as its view here.
+    return Lender(tensor, lambda each: byte_bounds(_from_dlpack(each)))
 
 
 def _from_dlpack(tensor: Any) -> NDArray[Any]:

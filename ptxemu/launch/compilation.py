@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 from ptxemu.assembler import linker
@@ -11,16 +10,17 @@ from ptxemu.assembler.placement import Placement
 from ptxemu.assembler.symbols import FunctionSymbol
 from ptxemu.assembler.units import assemble_whole
 from ptxemu.base.errors import LaunchError, did_you_mean
+from ptxemu.base.forks import LOCK, lazy
 from ptxemu.base.garbage import collector_paused
 from ptxemu.base.source import KernelNames, Source
 from ptxemu.engine.loaded import Loaded
 from ptxemu.jit import default_float_mode
+from ptxemu.launch import pickling
 from ptxemu.launch.arguments import Parameter
 from ptxemu.launch.storage import Storage
 from ptxemu.model.chips import Chip
 from ptxemu.model.program import Program
-from ptxemu.runtime.allocations import Bytes
-from ptxemu.runtime.heap import Heap
+from ptxemu.runtime.device import current_device
 
 
 class Compilation:
@@ -32,22 +32,25 @@ class Compilation:
 
     @default_float_mode()
     def __init__(self, source: Source, parent: Compilation | None = None) -> None:
-        with collector_paused():
+        with LOCK, collector_paused():
             self.assembly = assemble_whole(source)
         self.source, self.parent = source, parent
-        self.placement = Placement.alone(self.assembly)
+        self._device = current_device()
         entries = {entry.symbol: entry for entry in source.entries}
         self.by_symbol = {each.name: Executable(self, each, entries.get(each.name)) for each in self.assembly.kernels}
         self.executables = {each.name: each for each in self.by_symbol.values()}
         self._spellings = self.by_symbol | self.executables
         self._by_architecture: dict[int, Compilation] = {}
 
-    @cached_property
+    @lazy
     def storage(self) -> Storage:
-        made = Storage(self.assembly, self.placement, self.parent.storage if self.parent else None)
-        # Two threads may get here at once, and must end up with the same variables.
-        storage: Storage = vars(self).setdefault("storage", made)
-        return storage
+        parent = self.parent.storage if self.parent else None
+        with LOCK:
+            return Storage(self.assembly, parent.device if parent else self._device, parent)
+
+    @property
+    def placement(self) -> Placement:
+        return self.storage.placement
 
     def executable(self, name: str | None) -> Executable:
         """The name may be left out if there is only one kernel."""
@@ -76,15 +79,10 @@ class Compilation:
         return self if source is self.source else Compilation(source, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """It pickles as its text, the values of its variables, and its heap."""
-        self.storage.follow_parent()
-        values = [contents.copy() for contents in self.storage.contents.values()]
-        return Compilation, (self.source,), (values, self.storage.heap)
+        return Compilation, (self.source,), pickling.pack(self.storage)
 
-    def __setstate__(self, state: tuple[list[Bytes], Heap]) -> None:
-        values, self.storage.heap = state
-        for contents, value in zip(self.storage.contents.values(), values, strict=True):
-            contents[:] = value
+    def __setstate__(self, luggage: pickling.Luggage) -> None:
+        vars(self)["storage"] = pickling.unpack(self.assembly, luggage)
 
 
 class Executable:
@@ -104,7 +102,7 @@ class Executable:
     def storage(self) -> Storage:
         return self.compilation.storage
 
-    @cached_property
+    @lazy
     def parameters(self) -> tuple[Parameter, ...]:
         declared = self.function.prototype.parameters
         names = self._written_names if len(self._written_names) == len(declared) else [""] * len(declared)
@@ -130,10 +128,10 @@ class Executable:
     def __reduce__(self) -> tuple[Any, ...]:
         return Compilation.executable, (self.compilation, self.name)
 
-    @cached_property
+    @lazy
     def _program(self) -> Program:
         return linker.link(self.assembly, self.function, self.compilation.placement, fmad=False)
 
-    @cached_property
+    @lazy
     def _contracted_program(self) -> Program:
         return linker.link(self.assembly, self.function, self.compilation.placement, fmad=True)

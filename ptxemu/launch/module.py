@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ptxemu.base.errors import LaunchError, did_you_mean
+from ptxemu.base.forks import LOCK
 from ptxemu.base.linked_source import LinkedSource
 from ptxemu.base.options import check_type
 from ptxemu.base.source import Source
@@ -28,9 +29,10 @@ def load_source(path: str | os.PathLike[str], *, linking: bool = False) -> Sourc
     source = read_source(path)
     if not source.name.lower().endswith((".cu", ".cuh")):
         return source
-    from ptxemu.launch.cuda.source import compile_source
+    with LOCK:
+        from ptxemu.launch.cuda.source import compile_source
 
-    return compile_source(source, relocatable=linking)
+        return compile_source(source, relocatable=linking)
 
 
 def assemble(text: str | bytes, *, name: str = "<ptx>") -> Module:

@@ -12,27 +12,29 @@ import numpy as np
 
 from ptxemu.assembler.targets import Target
 from ptxemu.base.errors import LaunchError
+from ptxemu.base.forks import holding_off_forks
 from ptxemu.base.options import check_type, whole_number
 from ptxemu.engine.observer import Observer
 from ptxemu.engine.runner import Runner
 from ptxemu.jit import default_float_mode
 from ptxemu.launch import shapes
-from ptxemu.launch.arguments import pass_arguments
+from ptxemu.launch.arguments import given_to
 from ptxemu.launch.compilation import Executable
+from ptxemu.launch.given import Given
 from ptxemu.launch.shapes import ShapeLike
 from ptxemu.model.chips import H100, Chip, chip_named
-from ptxemu.model.spaces import RESERVED_SHARED_BYTES
+from ptxemu.model.spaces import CONST_SLOT, PARAM_SLOT, RESERVED_SHARED_BYTES
 from ptxemu.model.state import WARP_SIZE, Shape
 from ptxemu.observers.sanitizer.options import Checks
-from ptxemu.runtime.allocations import Allocation, Memory
+from ptxemu.runtime.allocations import Allocation
 from ptxemu.runtime.execution import Configuration
+from ptxemu.runtime.memory import Memory
 
 if TYPE_CHECKING:
     from ptxemu.observers.trace.request import Trace
 
 ObserversFor = Callable[[Executable], Sequence[Observer]]
 
-_GRID_WORKSPACE_BYTES = 256
 _standing_orders: list[ObserversFor] = []
 
 
@@ -63,11 +65,12 @@ def observing_every_launch(observers_for: ObserversFor) -> Iterator[None]:
 
 
 @default_float_mode()
+@holding_off_forks
 def prepare(
     executable: Executable,
     grid: ShapeLike,
     block: ShapeLike,
-    args: Sequence[Any],
+    args: Sequence[Any] | Given,
     options: Options,
     observers: Sequence[Observer] = (),
 ) -> Runner:
@@ -82,8 +85,10 @@ def prepare(
     dynamic_shared_bytes = whole_number("shared_mem", options.shared_mem, 0)
     _check_room(chip, grid, block, loaded.program.shared_bytes(dynamic_shared_bytes), options.cooperative)
 
-    memory = executable.storage.new_memory()
-    pass_arguments(executable.parameters, args, memory)
+    given, storage = give(executable, args, options), executable.storage
+    storage.follow_parent()
+    parameters = Allocation.of("the kernel's parameters", given.window, writable=False)
+    memory = Memory(storage.device, {CONST_SLOT: storage.constants, PARAM_SLOT: parameters, **given.allocations})
     configuration = Configuration(
         grid=grid,
         block=block,
@@ -93,10 +98,22 @@ def prepare(
         threads=shapes.host_threads(options.threads),
         seed=None if options.seed is None else whole_number("seed", options.seed, 0),
         max_steps=None if options.max_steps is None else whole_number("max_steps", options.max_steps, 1),
-        grid_workspace=_grid_workspace(memory) if options.cooperative else 0,
+        slots=[*storage.addresses.variables, *given.allocations, storage.addresses.constants],
+        const_base=storage.const_base,
+        grid_workspace=given.grid_workspace,
     )
     everyone = [*observers, *_observers(executable, options)]
-    return Runner(loaded, configuration, memory, executable.storage.heap, everyone)
+    return Runner(loaded, configuration, memory, everyone)
+
+
+@default_float_mode()
+@holding_off_forks
+def give(executable: Executable, args: Sequence[Any] | Given, options: Options) -> Given:
+    """The arguments as the device has them. Launches that are prepared from one `Given` see the same addresses."""
+    given = args if isinstance(args, Given) else given_to(executable.storage.device, executable.parameters, args)
+    if options.cooperative:
+        given.add_grid_workspace()
+    return given
 
 
 def _check_target(target: Target, chip: Chip) -> None:
@@ -115,10 +132,6 @@ def _check_room(chip: Chip, grid: Shape, block: Shape, shared_bytes: int, cooper
         if blocks > (most := chip.resident_blocks(warps, shared_bytes)):
             message = f"a cooperative launch needs all {blocks} blocks at once, but the {chip.name} holds {most}"
             raise LaunchError(message, limit="cooperative")
-
-
-def _grid_workspace(memory: Memory) -> int:
-    return memory.add(Allocation.of("the grid's workspace", np.zeros(_GRID_WORKSPACE_BYTES, np.uint8)))
 
 
 def _observers(executable: Executable, options: Options) -> Iterator[Observer]:

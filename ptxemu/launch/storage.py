@@ -1,58 +1,84 @@
-"""The memory of a module's `.global` and `.const` variables, and its heap. It lasts from launch to launch."""
+"""A module's place on its device: the memory of its `.global` and `.const` variables, and its functions' addresses."""
 
 from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from ptxemu.assembler.assembly import Assembly
 from ptxemu.assembler.placement import Placement
-from ptxemu.assembler.symbols import VariableSymbol
-from ptxemu.model.spaces import CONST_SLOT, SLOT_BITS, Space, to_generic
-from ptxemu.runtime.allocations import Allocation, Bytes, Memory, zeroed_pages
-from ptxemu.runtime.heap import Heap
+from ptxemu.assembler.symbols import FunctionSymbol, VariableSymbol
+from ptxemu.model.spaces import CONST_SLOT, SLOT_BITS, Space
+from ptxemu.runtime.allocations import Allocation
+from ptxemu.runtime.device import Device
+from ptxemu.runtime.loans import lender_of
+from ptxemu.runtime.pages import Bytes, zeroed_pages
 
 _LAZY_FROM_BYTES = 1 << 20
 
 
-class Storage:
-    """`parent` is of another compilation of the same file, and owns the variables that both declare alike."""
+class Addresses(NamedTuple):
+    """The slots of a module's global variables and of its constants, and the numbers of its functions."""
 
-    def __init__(self, assembly: Assembly, placement: Placement, parent: Storage | None = None) -> None:
-        self.placement = placement
-        constants = np.zeros(placement.const_bytes, np.uint8)
-        self.heap: Heap = parent.heap if parent else Heap()
-        self._parent = parent
-        self._copied: list[tuple[Bytes, Bytes]] = []
-        inherited = (
-            {_identity(each, parent.initial(each)): contents for each, contents in parent.contents.items()}
-            if parent
-            else {}
-        )
+    variables: list[int]
+    constants: int
+    functions: list[int]
+
+
+class Storage:
+    """`parent` is of another compilation of the same file, and owns what both declare alike.
+
+    It takes new addresses, unless it is a copy and is told which `addresses` its variables' pointers rely on.
+    """
+
+    def __init__(
+        self, assembly: Assembly, device: Device, parent: Storage | None = None, addresses: Addresses | None = None
+    ) -> None:
+        self.device, self._parent = device, parent
         self.contents: dict[VariableSymbol, Bytes] = {}
-        self._allocations = {CONST_SLOT: Allocation.of("constant memory", constants, writable=False)}
-        for variable in assembly.variables:
-            if variable.space is Space.SHARED:
-                continue
-            address, initial = placement.address(variable), self.initial(variable)
-            shared = inherited.get(_identity(variable, initial))
-            if variable.space is Space.CONST:
-                contents = constants[address : address + variable.size]
-                self._copied += [] if shared is None else [(contents, shared)]
-            else:
-                contents = _zeros(variable.size) if shared is None else shared
-                name = f"`{variable.name}`"
-                self._allocations[address >> SLOT_BITS] = Allocation.of(name, contents)
-            if shared is None:
-                contents[: len(initial)] = np.frombuffer(initial, np.uint8)
-            self.contents[variable] = contents
+        inherited = self._inherit(assembly, parent) if parent else {}
+
+        slots = []
+        for index, variable in enumerate(assembly.variables_in(Space.GLOBAL)):
+            self.contents[variable] = inherited[variable] if variable in inherited else _zeros(variable.size)
+            name = f"`{variable.name}`"
+            slots.append(self._lend(name, self.contents[variable], addresses and addresses.variables[index]))
+
+        numbers = addresses.functions if addresses else self._number_functions(assembly)
+        device.reserve_functions(numbers)
+        self.function_numbers = dict(zip(_function_keys(assembly), numbers, strict=True))
+        self.placement = Placement(assembly, slots, numbers)
+
+        constants = np.zeros(self.placement.const_bytes, np.uint8)
+        self.constants = Allocation.of("constant memory", constants, writable=False)
+        const_slot = CONST_SLOT
+        if constants.size:
+            const_slot = self._lend(self.constants.name, constants, addresses and addresses.constants, writable=False)
+        self.addresses = Addresses(slots, const_slot, numbers)
+        for variable in assembly.variables_in(Space.CONST):
+            self.contents[variable] = constants[self.placement.address(variable) :][: variable.size]
+
+        self._copied = [(self.contents[each], inherited[each]) for each in inherited if each.space is Space.CONST]
+        for variable in self.contents.keys() - inherited.keys():
+            initial = self.initial(variable)
+            self.contents[variable][: len(initial)] = np.frombuffer(initial, np.uint8)
+
+    @property
+    def const_base(self) -> int:
+        """The generic address of its constants."""
+        return self.addresses.constants << SLOT_BITS
 
     def initial(self, variable: VariableSymbol) -> bytes:
         """Its first bytes, with the addresses filled in. The rest are zeros."""
         filled = bytearray(variable.initial)
         for offset, size, symbol, addend, shift, generic in variable.relocations:
             address = self.placement.address(symbol) + addend
-            if generic and isinstance(symbol, VariableSymbol) and symbol.space:
-                address = to_generic(symbol.space, address)
+            if generic and isinstance(symbol, VariableSymbol) and symbol.space is Space.CONST:
+                address += self.const_base
             filled[offset : offset + size] = ((address >> shift) % (1 << (8 * size))).to_bytes(size, "little")
         return bytes(filled)
 
@@ -63,16 +89,35 @@ class Storage:
             for copy, original in self._copied:
                 copy[:] = original
 
-    def new_memory(self) -> Memory:
-        self.follow_parent()
-        memory = Memory()
-        for slot, allocation in (*self._allocations.items(), *self.heap.allocations()):
-            memory.add(allocation, slot)
-        return memory
+    def _lend(self, name: str, contents: Bytes, slot: int | None, *, writable: bool = True) -> int:
+        return self.device.loans.lend(Allocation.of(name, contents, writable=writable), lender_of(contents), slot=slot)
+
+    def _number_functions(self, assembly: Assembly) -> list[int]:
+        known = self._parent.function_numbers if self._parent else {}
+        return [known[key] if key in known else self.device.new_function() for key in _function_keys(assembly)]
+
+    @staticmethod
+    def _inherit(assembly: Assembly, parent: Storage) -> dict[VariableSymbol, Bytes]:
+        """One that starts with a pointer is shared only if that means the same in both."""
+        offered = {_identity(variable): contents for variable, contents in parent.contents.items()}
+        inherited: dict[VariableSymbol, Bytes] = {}
+        for variable in assembly.variables:
+            targets = (each.symbol for each in variable.relocations if not isinstance(each.symbol, FunctionSymbol))
+            is_alike = all(target in inherited and target.space is Space.GLOBAL for target in targets)
+            if is_alike and _identity(variable) in offered:
+                inherited[variable] = offered[_identity(variable)]
+        return inherited
 
 
-def _identity(variable: VariableSymbol, initial: bytes) -> tuple[object, ...]:
-    return variable.name, variable.space, variable.size, initial
+def _function_keys(assembly: Assembly) -> list[tuple[str, int]]:
+    """Linked files may each have a private function of the same name."""
+    seen: dict[str, Iterator[int]] = defaultdict(itertools.count)
+    return [(function.name, next(seen[function.name])) for function in assembly.functions]
+
+
+def _identity(variable: VariableSymbol) -> tuple[object, ...]:
+    pointers = tuple((each.offset, each.symbol.name, each.addend) for each in variable.relocations)
+    return variable.name, variable.space, variable.size, variable.initial, pointers
 
 
 def _zeros(size: int) -> Bytes:

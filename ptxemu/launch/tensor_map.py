@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.launch.arguments import AddressOf, Description, Descriptor
 from ptxemu.launch.arrays import as_array
+from ptxemu.launch.given import Given
 from ptxemu.model import tensor_maps
 from ptxemu.model.tensor_maps import ELEMENT_SIZES, ELEMENTS, MAX_RANK, SWIZZLES, MapRecord, Rule, TensorGeometry
-from ptxemu.runtime.allocations import Memory
 
 _LARGEST_BOX = 228 << 10
 _BY_DTYPE = {"int32": "s32", "int64": "s64", "float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
@@ -38,7 +38,7 @@ class TensorDescription(Description):
     def arrays(self) -> Sequence[NDArray[Any]]:
         return [self.tensor]
 
-    def encode(self, address_of: AddressOf, memory: Memory) -> bytes:
+    def encode(self, address_of: AddressOf, given: Given) -> bytes:
         geometry, record = self.geometry, MapRecord.ctype()
         rank, record.global_address = len(geometry.dims), address_of(self.tensor)
         _enforce([tensor_maps.address_rule(record.global_address)])

@@ -15,8 +15,9 @@ from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.jit import Host
 from ptxemu.launch.arguments import AddressOf, Description, Descriptor
 from ptxemu.launch.arrays import as_array
-from ptxemu.model.images import AXES, CHANNELS, FIRST_HANDLE, MAX_FILTERED_WIDTH, Addressing, Geometry, Image
-from ptxemu.runtime.allocations import Memory, host_address
+from ptxemu.launch.given import Given
+from ptxemu.model.images import AXES, CHANNELS, MAX_FILTERED_WIDTH, Addressing, Geometry, Image
+from ptxemu.runtime.pages import host_address
 
 _FORMATS = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float16", "float32")
 _FILTERS = ("point", "linear")
@@ -84,7 +85,7 @@ class ImageDescription(Description):
     def arrays(self) -> Sequence[NDArray[Any]]:
         return self.levels
 
-    def encode(self, address_of: AddressOf, memory: Memory) -> bytes:
+    def encode(self, address_of: AddressOf, given: Given) -> bytes:
         image, dtype = Image.ctype(), self.levels[0].dtype
         image.geometry, image.dimensions = self.geometry, self.dimensions
         image.size[:] = (*self.extents[: self.dimensions], 1, 1)[:AXES]
@@ -96,7 +97,7 @@ class ImageDescription(Description):
         image.is_surface = self.sampler is None
         if self.sampler:
             self.sampler.describe(image)
-        return (FIRST_HANDLE + memory.add_image(image)).to_bytes(self.size, "little")
+        return given.lend_image(f"a {self.kind}", image, self).to_bytes(self.size, "little")
 
     def __str__(self) -> str:
         texel = f"{self.levels[0].dtype}{f' x {self.channels}' * (self.channels > 1)}"

@@ -3,9 +3,9 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import cycle, pairwise
 
+from ptxemu.base.forks import lazy
 from ptxemu.model.program import Flow, Instruction, Register
 
 _ENDS = (Flow.EXIT, Flow.RETURN, Flow.TRAP)
@@ -30,11 +30,11 @@ class FlowGraph:
     def block_of(self, pc: int) -> int:
         return bisect_right(self.blocks, pc, key=lambda block: block.start) - 1
 
-    @cached_property
+    @lazy
     def predecessors(self) -> list[list[int]]:
         return _reversed(self.successors)
 
-    @cached_property
+    @lazy
     def dominators(self) -> dict[int, int]:
         """For each block that can be reached, but the first, its immediate dominator, which is listed before it."""
         parent: dict[int, int] = {}
@@ -51,14 +51,14 @@ class FlowGraph:
             if len(successors) > 1 and dominator < len(self.blocks)
         }
 
-    @cached_property
+    @lazy
     def register_bits(self) -> dict[Register, int]:
         """Sets of registers are bitmasks: this is each one's bit number, in order of appearance."""
         used = dict.fromkeys(operand.register for each in self._instructions for operand in each.operands)
         used |= dict.fromkeys(each.guard for each in self._instructions)
         return {register: bit for bit, register in enumerate(filter(None, used))}
 
-    @cached_property
+    @lazy
     def live_in(self) -> list[int]:
         """For each block, the registers that may be read from its start on before they are written."""
         bits, summaries = self.register_bits, []

@@ -10,6 +10,7 @@ from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
+from ptxemu.base.forks import lazy
 from ptxemu.base.source import Position, Source, printable
 from ptxemu.jit import Type, Value
 from ptxemu.model.chips import H100, Chip
@@ -204,7 +205,7 @@ class Function:
     labels: dict[str, int]
     registers: list[Register]
     frame_bytes: int
-    zeroed_bytes: int
+    unwritten_bytes: int
     argument_bytes: int
     variable_bytes: int
     local_bytes: int
@@ -246,7 +247,7 @@ class Program:
         """The kernel's own file. The functions that it calls may be in others."""
         return self.functions[0].source
 
-    @functools.cached_property
+    @lazy
     def sources(self) -> list[Source]:
         """The files that it has code from, starting with the kernel's."""
         return list(dict.fromkeys(each.source for each in self.functions if not each.supplied))

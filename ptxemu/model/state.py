@@ -57,7 +57,7 @@ class Callee(Struct):
     index = Field(U32)
     entry = Field(U32)
     frame_bytes = Field(U32)  # 0 if this launch cannot call it
-    zeroed_bytes = Field(U32)  # the registers that may be read before they are written come first
+    unwritten_bytes = Field(U32)  # the registers that may be read before they are written come first
     argument_bytes = Field(U32)
     variable_bytes = Field(U32)
     local_bytes = Field(U32)  # both, with padding
@@ -67,11 +67,14 @@ class Callee(Struct):
 
 
 class Region(Struct):
-    """The host memory behind one slot of the address space."""
+    """The host memory behind one slot of the address space. All is zero until the launch has mapped it."""
 
+    origin = Field(U64)  # the address of its first byte, which tells it from other slots of the same row
     host_address = Field(POINTER)
     readable = Field(U64)  # bytes
     writable = Field(U64)  # the same, or 0
+    image = Field(POINTER)  # the record of a texture or surface, if the slot stands for one
+    shadow = Field(POINTER)  # the sanitizer's record of this memory
 
 
 class FixedWindow(Struct):
@@ -88,12 +91,11 @@ class Launch(Struct):
     callees = Link(lambda: Callee, fixed=True)
     kernel = Link(lambda: Callee, fixed=True)
     callee_count = Field(U32, fixed=True)
-    regions = Link(lambda: Region)
-    last_slot = Field(U64)  # an empty region, standing for all higher slots
+    first_callee = Field(U64, fixed=True)  # the address of the function in the first row
+    regions = Link(lambda: Region, fixed=True)
     const_window = Records(FixedWindow)
+    const_base = Field(U64, fixed=True)  # the generic address of the module's constants
     param_window = Records(FixedWindow)
-    images = Field(POINTER, fixed=True)  # a pointer to the record of each texture and surface
-    image_count = Field(U64, fixed=True)
     grid_shape = Field(U32, 3, fixed=True)
     block_shape = Field(U32, 3, fixed=True)
     cluster_shape = Field(U32, 3, fixed=True)

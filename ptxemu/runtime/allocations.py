@@ -1,38 +1,37 @@
-"""The table of allocations behind a launch's addresses, and Python's view of them."""
+"""Which allocation lies in which slot of a device's addresses."""
 
 from __future__ import annotations
 
-import ctypes
 import itertools
-import mmap
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
-import numpy as np
 from numpy.typing import NDArray
 
+from ptxemu.base import limits
 from ptxemu.base.errors import LaunchError
-from ptxemu.jit import Host
-from ptxemu.model.images import Image
-from ptxemu.model.spaces import CONST_SLOT, FIRST_GLOBAL_SLOT, PARAM_SLOT, SLOT_BITS
-from ptxemu.model.state import Launch
+from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, LARGEST_ALLOCATION, REGION_ROWS, SLOT_COUNT
+from ptxemu.runtime.pages import Bytes, host_address, host_bytes
+from ptxemu.runtime.unwritten import FollowedBytes
 
-Bytes = NDArray[np.uint8]
-
-# An allocation stays in the lower half of its slot, so an address in the upper half lies just before the next one.
-_HALF_SLOT = 1 << (SLOT_BITS - 1)
+_EPITAPHS_KEPT = 1 << 14
 
 
 @dataclass(slots=True)
 class Allocation:
-    """Host memory lent to the device. `owner` keeps it alive, and `name` is how messages refer to it."""
+    """Host memory that a device can reach. `owner` keeps it alive, and `name` is how messages refer to it."""
 
     name: str
     host: int
     size: int
     writable: bool
     owner: object
-    freed: bool = False
+    followed: FollowedBytes | None = None
+    """What it is a part of, if that began unwritten."""
+    on_heap: bool = False
+    image: int = 0
+    """The host address of an `Image`, if the slot stands for a texture or surface and holds no bytes."""
 
     @classmethod
     def of(cls, name: str, array: NDArray[Any], *, writable: bool = True) -> Allocation:
@@ -42,76 +41,68 @@ class Allocation:
     def contents(self) -> Bytes:
         return host_bytes(self.host, self.size)
 
-
-class Memory:
-    """Which allocation is in which slot. `regions` is the same, as native code reads it; its last row is empty."""
-
-    def __init__(self) -> None:
-        self.allocations: dict[int, Allocation] = {}
-        self.regions: NDArray[np.uint64] = np.zeros((32, 3), np.uint64)
-        self.images: list[Host[Image]] = []
-        self._next_slot = FIRST_GLOBAL_SLOT
-        self._launch: Host[Launch] | None = None
-
-    def add(self, allocation: Allocation, slot: int | None = None) -> int:
-        """Put an allocation in a slot, by default a new one, and return its address."""
-        if allocation.size >= _HALF_SLOT:
-            raise LaunchError(f"{allocation.name} is 32 GiB or larger", limit="allocation size")
-        if slot is None:
-            slot = self._next_slot = self.vacant_slot(self._next_slot)
-        if slot + 1 >= len(self.regions):
-            grown = np.zeros((2 * slot, 3), np.uint64)
-            grown[: len(self.regions)] = self.regions
-            self.regions = grown
-            self._publish()
-        self.allocations[slot] = allocation
-        self.regions[slot] = allocation.host, allocation.size, allocation.size if allocation.writable else 0
-        return slot << SLOT_BITS
-
-    def vacant_slot(self, lowest: int) -> int:
-        return next(slot for slot in itertools.count(lowest) if slot not in self.allocations)
-
-    def add_image(self, record: Host[Image]) -> int:
-        """Keep the record of a texture or surface, where no address reaches it. Returns its number."""
-        self.images.append(record)
-        return len(self.images) - 1
-
-    def serve(self, launch: Host[Launch]) -> None:
-        """Point a `Launch` record at the table, now and whenever it moves."""
-        self._launch = launch
-        for window, slot in (launch.const_window, CONST_SLOT), (launch.param_window, PARAM_SLOT):
-            window.host_address, window.size = self.allocations[slot].host, self.allocations[slot].size
-        self._publish()
-        self._image_table = (ctypes.c_void_p * len(self.images))(*map(ctypes.addressof, self.images))
-        launch.images, launch.image_count = ctypes.addressof(self._image_table), len(self.images)
-
-    def bytes_from(self, address: int) -> Bytes:
-        """All that lies between a generic address and the end of its allocation."""
-        slot, offset = divmod(address, 1 << SLOT_BITS)
-        return self.allocations[slot].contents[offset:] if slot in self.allocations else np.zeros(0, np.uint8)
-
-    def nearest(self, address: int) -> tuple[Allocation, int] | None:
-        """The allocation that a generic address is in or was probably meant for, and the offset from its start."""
-        slot = (address + _HALF_SLOT) >> SLOT_BITS
-        return (self.allocations[slot], address - (slot << SLOT_BITS)) if slot in self.allocations else None
-
-    def _publish(self) -> None:
-        if self._launch:
-            self._launch.regions, self._launch.last_slot = host_address(self.regions), len(self.regions) - 1
+    def pinned(self) -> Allocation:
+        return self
 
 
-def host_address(array: NDArray[Any]) -> int:
-    address: int = array.__array_interface__["data"][0]
-    return address
+class Tenant(Protocol):
+    """What a slot holds: an allocation, or a loan of one."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def name(self) -> str: ...
+
+    def pinned(self) -> Allocation | None:
+        """An allocation that keeps its memory alive, unless that is gone."""
 
 
-def host_bytes(address: int, size: int) -> Bytes:
-    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
+class Slots:
+    """Slots are handed out in order and not again, so that a stale pointer leads to nothing.
 
+    It takes no lock, since the garbage collector removes loans at any moment: each change is one atomic operation.
+    """
 
-def zeroed_pages(size: int) -> Bytes:
-    """Page-aligned zeros that cost nothing until they are touched, and that a forked child does not share."""
-    try:
-        return np.frombuffer(mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY), np.uint8)[:size]
-    except (OSError, OverflowError) as error:
-        raise LaunchError(f"this computer cannot spare {size} bytes for the launch", limit="host memory") from error
+    def __init__(self, numbers: Iterator[int] | None = None) -> None:
+        self.numbers = numbers or itertools.count(FIRST_GLOBAL_SLOT)
+        self._by_row: dict[int, tuple[int, Tenant]] = {}
+        self._epitaphs: dict[int, tuple[int, str]] = {}
+
+    def add(self, tenant: Tenant, slot: int | None = None) -> int:
+        """Returns its slot: a new one, or else the vacant one that is named."""
+        if tenant.size >= LARGEST_ALLOCATION:
+            raise LaunchError(f"{tenant.name} is {LARGEST_ALLOCATION >> 30} GiB or larger", limit="allocation size")
+        if len(self._by_row) >= limits.MAX_ALLOCATIONS:
+            raise LaunchError(f"the device holds at most {limits.MAX_ALLOCATIONS} allocations", limit="allocations")
+        while slot is None or not self._take(slot, tenant):
+            slot = next(self.numbers) % SLOT_COUNT
+        return slot
+
+    def remove(self, slot: int, epitaph: str) -> None:
+        """`epitaph` is how messages refer to it from now on."""
+        if self._tenant(slot):
+            self._epitaphs[slot % _EPITAPHS_KEPT] = slot, epitaph
+            self._by_row.pop(slot % REGION_ROWS, None)
+
+    def find(self, slot: int) -> Allocation | None:
+        tenant = self._tenant(slot)
+        return tenant.pinned() if tenant else None
+
+    def epitaph(self, slot: int) -> str | None:
+        """What a vacant slot once held."""
+        if tenant := self._tenant(slot):
+            return f"{tenant.name}, whose memory has moved"
+        buried, epitaph = self._epitaphs.get(slot % _EPITAPHS_KEPT, (None, ""))
+        if buried == slot:
+            return epitaph
+        return "memory that was freed long ago" if buried and FIRST_GLOBAL_SLOT <= slot < buried else None
+
+    def _take(self, slot: int, tenant: Tenant) -> bool:
+        """A launch's table has a row for each slot's low bits, so no two that are in use may share those."""
+        row, entry = slot % REGION_ROWS, (slot, tenant)
+        return row >= FIRST_GLOBAL_SLOT and self._by_row.setdefault(row, entry) is entry
+
+    def _tenant(self, slot: int) -> Tenant | None:
+        held, tenant = self._by_row.get(slot % REGION_ROWS, (None, None))
+        return tenant if held == slot else None

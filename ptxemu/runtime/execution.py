@@ -1,7 +1,7 @@
 """A launch in progress, as data. It is the first argument of every callback; `engine/runner.py` drives it."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -10,8 +10,7 @@ from ptxemu.jit import Host
 from ptxemu.model.chips import Chip
 from ptxemu.model.program import Placed, Program
 from ptxemu.model.state import Launch, Shape
-from ptxemu.runtime.allocations import Memory
-from ptxemu.runtime.heap import Heap
+from ptxemu.runtime.memory import Memory
 from ptxemu.runtime.residents import Floorplan, Resident
 
 _Part = TypeVar("_Part")
@@ -29,7 +28,10 @@ class Configuration:
     threads: int
     seed: int | None
     max_steps: int | None
-    grid_workspace: int = 0
+    slots: Sequence[int]
+    """Those of the module's variables, of the arguments and of the constants, in that order."""
+    const_base: int
+    grid_workspace: int
 
 
 @dataclass(eq=False)
@@ -38,7 +40,6 @@ class Execution:
     configuration: Configuration
     plan: Floorplan
     memory: Memory
-    heap: Heap
     launch: Host[Launch]
     residents: dict[int, Resident] = field(default_factory=dict)
     """By the address of each one's `Cluster`."""
@@ -51,9 +52,6 @@ class Execution:
     """Found by an observer that lets the launch go on."""
     system_calls: Counter[str] = field(default_factory=Counter)
 
-    on_malloc: list[Callable[[int], None]] = field(default_factory=list)
-    """Each hears the address of a block that `malloc` is about to return."""
-    on_free: list[Callable[[int], None]] = field(default_factory=list)
     _parts: dict[type, object] = field(default_factory=dict)
 
     def attach(self, part: object) -> None:

@@ -19,11 +19,13 @@ from ptxemu.model.memory_model import Use
 from ptxemu.model.program import Program
 from ptxemu.model.spaces import Space
 from ptxemu.model.state import WARP_SIZE, Block, Frame, WarpState
+from ptxemu.model.unwritten import looks_unwritten
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.quoting import OriginalFiles
 from ptxemu.runtime.whereabouts import describe_address, describe_mbarrier, mbarrier_at
 
 _CALLERS_SHOWN = 8
+_UNWRITTEN_HINT = "the address seems to come from a value that was never written: `--sanitize` finds which"
 
 PerLane = NDArray[np.integer[Any]] | int
 """What a callback receives for `Lanes`."""
@@ -109,12 +111,13 @@ def bad_access(
     what = f"{size}-byte {space} {use}"
     place = describe_address(execution, warp, space, address, size, use)
     notes = [f"lane {lane} uses address {address:#x}, {place.text}"]
+    hint = _UNWRITTEN_HINT if looks_unwritten(address) else None
     if place.is_outside or place.is_read_only or address % alignment == 0:
         message = f"{what} {'to read-only memory' if place.is_read_only else 'out of bounds'}"
-        raise make_fault(execution, warp, lanes, "out-of-bounds", message, notes=notes, hint=place.hint)
+        raise make_fault(execution, warp, lanes, "out-of-bounds", message, notes=notes, hint=hint or place.hint)
     preposition = {Use.LOAD: "from", Use.STORE: "to"}.get(use, "on")
     message = f"{what} {preposition} an address that is not a multiple of {alignment}"
-    raise make_fault(execution, warp, lanes, "misaligned", message, notes=notes)
+    raise make_fault(execution, warp, lanes, "misaligned", message, notes=notes, hint=hint)
 
 
 @jit.callback
@@ -185,7 +188,9 @@ def cluster_barrier_misuse(execution: Execution, warp: Host[WarpState], lanes: i
 
 @jit.callback
 def bad_call(execution: Execution, warp: Host[WarpState], lanes: int, target: int) -> NoReturn:
-    raise make_fault(execution, warp, lanes, "invalid-call", f"call of {target:#x}, which is no function's address")
+    message = f"call of {target:#x}, which is no function's address"
+    hint = _UNWRITTEN_HINT if looks_unwritten(target) else None
+    raise make_fault(execution, warp, lanes, "invalid-call", message, hint=hint)
 
 
 @jit.callback
@@ -235,8 +240,12 @@ def box_outside_allocation(
 @jit.callback
 def invalid_handle(execution: Execution, warp: Host[WarpState], lanes: int, handle: int, is_surface: bool) -> NoReturn:
     wanted, other = ("surface", "texture") if is_surface else ("texture", "surface")
-    message = f"{handle:#x} is not the handle of a {wanted} of this launch"
-    notes = [f"it is a {other}'s"] if handle - FIRST_HANDLE in range(len(execution.memory.images)) else []
+    message = f"{handle:#x} is not the handle of a {wanted}"
+    slot, notes = handle - FIRST_HANDLE, []
+    if found := execution.memory.find(slot):
+        notes = [f"it is a {other}'s"] if found.image else []
+    elif epitaph := execution.memory.device.slots.epitaph(slot):
+        notes = [f"it was that of {epitaph}"]
     hint = f"pass a `ptxemu.{wanted.title()}`"
     raise make_fault(execution, warp, lanes, "invalid-handle", message, notes=notes, hint=hint)
 

@@ -27,7 +27,7 @@ from ptxemu.model.state import (
     Transfer,
     WarpState,
 )
-from ptxemu.runtime.allocations import Bytes, host_address, host_bytes, zeroed_pages
+from ptxemu.runtime.pages import Bytes, host_address, host_bytes, zeroed_pages
 
 _COPY_QUEUE_BYTES = COPY_QUEUE_LENGTH * Copy.SIZE
 _TRANSFER_QUEUE_BYTES = TRANSFER_QUEUE_LENGTH * Transfer.SIZE

@@ -1,4 +1,4 @@
-"""What is too rare to compile: the functions that the driver supplies, and room for the registers of a call."""
+"""What is too rare to compile: mapping memory, room for the registers of a call, and the driver's functions."""
 
 from __future__ import annotations
 
@@ -13,12 +13,18 @@ from ptxemu.base import limits
 from ptxemu.jit import Host
 from ptxemu.model.spaces import Space
 from ptxemu.model.state import HOST_CACHE_LINE, WARP_SIZE, Frame, WarpState
-from ptxemu.runtime import faults, heap, printing
-from ptxemu.runtime.allocations import host_address
+from ptxemu.runtime import faults, printing
 from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.pages import host_address
 from ptxemu.runtime.residents import whole_lines
 from ptxemu.runtime.thread_memory import ThreadMemory
 from ptxemu.runtime.whereabouts import describe_address
+
+
+@jit.callback
+def reach(execution: Execution, slot: int) -> None:
+    """A thread has touched a slot that the launch has not mapped."""
+    execution.memory.reach(slot)
 
 
 @jit.callback
@@ -39,31 +45,22 @@ def serve(
 ) -> list[int]:
     line = execution.program.instructions[Frame.host(warp.frame).return_pc - 1].at.line
     results = [0] * WARP_SIZE
-    with heap.LOCK:
-        for lane in faults.lanes_in(lanes):
-            arguments = (int(column[lane]) for column in columns)
-            execution.system_calls[name] += 1
-            results[lane] = _SERVICES[name](ThreadMemory(execution, warp, lane), *arguments, line)
+    for lane in faults.lanes_in(lanes):
+        arguments = (int(column[lane]) for column in columns)
+        execution.system_calls[name] += 1
+        results[lane] = _SERVICES[name](ThreadMemory(execution, warp, lane), *arguments, line)
     return results
 
 
 def _malloc(thread: ThreadMemory, size: int, line: int) -> int:
-    execution = thread.execution
-    if address := execution.heap.allocate(execution.memory, size, line):
-        for listener in execution.on_malloc:
-            listener(address)
-    return address
+    return thread.execution.memory.malloc(size, f"the block from `malloc` on line {line}")
 
 
 def _free(thread: ThreadMemory, address: int, line: int) -> int:
     execution, warp, lane = thread
-    if execution.heap.is_allocated(address):
-        execution.heap.free(execution.memory, address, line)
-        for listener in execution.on_free:
-            listener(address)
-    elif address:
+    if address and not execution.memory.free(address, f"was freed on line {line}"):
         nearest = execution.memory.nearest(address)
-        twice = nearest and nearest[0].freed and nearest[1] == 0
+        twice = nearest and not nearest.allocation and nearest.offset == 0 and "freed" in nearest.name
         message = (
             "`free` of a block that is already free" if twice else "`free` of an address that is not from `malloc`"
         )

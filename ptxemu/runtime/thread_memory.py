@@ -9,8 +9,8 @@ from ptxemu.model.memory_model import Use
 from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.model.state import WarpState
 from ptxemu.runtime import faults
-from ptxemu.runtime.allocations import Bytes, host_bytes
 from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.pages import Bytes, host_bytes
 
 _SEARCH_STEP = 4096
 

@@ -11,8 +11,9 @@ from ptxemu.model.memory_model import Use
 from ptxemu.model.program import Placed
 from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space, to_generic
 from ptxemu.model.state import Block, WarpState
-from ptxemu.runtime.allocations import Memory, host_bytes
 from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.memory import Memory
+from ptxemu.runtime.pages import host_bytes
 
 _NEAR_NULL = 1024
 
@@ -46,9 +47,10 @@ def describe_allocated(memory: Memory, space: Space, address: int, size: int, us
     """For an address that means the same to every thread."""
     if not (found := memory.nearest(to_generic(space, address))):
         return _nowhere(address)
-    allocation, offset = found
-    if allocation.freed:
-        return Whereabouts(f"offset {offset} of {allocation.name}", hint="memory cannot be used after `free`")
+    name, offset, allocation = found
+    if allocation is None:
+        hint = "memory cannot be used after `free`" if "freed" in name else "keep it alive while a kernel may use it"
+        return Whereabouts(f"offset {offset} of {name}", hint=hint)
     place = relative_to(allocation.name, allocation.size, offset, size)
     if not place.is_outside and use is not Use.LOAD and not allocation.writable:
         return place._replace(text=f"{place.text}, which is read-only", is_read_only=True)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from ptxemu.base.errors import AssemblyError
+from ptxemu.base.forks import lazy
 from ptxemu.base.source import Position, Source
 from ptxemu.syntax import nodes
 from ptxemu.syntax.lexer import END, Token
@@ -44,7 +44,7 @@ class Failure:
     def is_heading(self) -> bool:
         return any(token.text in (".entry", ".func") for token in self.before)
 
-    @cached_property
+    @lazy
     def open_brackets(self) -> list[Token]:
         brackets = []
         for token in self.before:

@@ -22,8 +22,8 @@ from ptxemu.launch.preparation import observing_every_launch
 from ptxemu.machine.hooks import Hooks, WatchedWarp
 from ptxemu.model.program import Instruction
 from ptxemu.model.state import ObserverSlot
-from ptxemu.runtime.allocations import host_address
 from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.pages import host_address
 
 
 class Tally(Struct):

@@ -1,5 +1,6 @@
 """One launch under many orders of its warps."""
 
+import itertools
 import pickle
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
@@ -14,6 +15,7 @@ from ptxemu.isa.dtypes import dtype_of_variable
 from ptxemu.launch.kernel import Kernel, executable_of
 from ptxemu.launch.preparation import Options, prepare
 from ptxemu.launch.shapes import ShapeLike
+from ptxemu.runtime.device import Device, using
 from ptxemu.testing.snapshot import Snapshot
 
 
@@ -35,16 +37,21 @@ class _Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class _Experiment:
-    """The kernel is kept pickled, so that each run has variables of its own."""
+    """The kernel is kept pickled, so that each run has variables of its own, on a device of its own.
+
+    Those all number their slots from `first_slot`, so that pointers in the results can be compared too.
+    """
 
     kernel: bytes
     grid: ShapeLike
     block: ShapeLike
     arguments: Snapshot
     options: dict[str, Any]
+    first_slot: int
 
     def run(self, seed: int | None) -> _Outcome:
-        kernel: Kernel = pickle.loads(self.kernel)
+        with using(Device(itertools.count(self.first_slot))):
+            kernel: Kernel = pickle.loads(self.kernel)
         arguments, arrays = self.arguments.restore()
         result = kernel(self.grid, self.block, arguments, seed=seed, **self.options)
         variables = executable_of(kernel).storage.contents.items()
@@ -77,7 +84,8 @@ def explore(
         raise LaunchError("`explore` needs `seeds`: a count of at least 1, or the seeds themselves", limit="seeds")
     prepare(executable, grid, block, args, Options(**options))  # A wrong launch is refused in the usual words.
     snapshot = Snapshot([parameter.name for parameter in kernel.parameters], args)
-    experiment = _Experiment(pickle.dumps(kernel), grid, block, snapshot, {"threads": 1} | options)
+    first_slot = next(executable.storage.device.slots.numbers)
+    experiment = _Experiment(pickle.dumps(kernel), grid, block, snapshot, {"threads": 1} | options, first_slot)
     trial = experiment, experiment.run(None), Tolerance(rtol, atol, ulps)
 
     futures = [executor.submit(_try_seed, *trial, seed) for seed in seeds] if executor else []

@@ -11,6 +11,7 @@ from ptxemu.base.source import Source, printable
 from ptxemu.harness.recipes.pipeline import Pipeline
 from ptxemu.harness.recipes.recipe import Recipe, read_recipes
 from ptxemu.launch.module import Module, load_source
+from ptxemu.runtime.device import Device, using
 from ptxemu.syntax import read_source
 
 HOW_TO_TEST = "a test is a `// ptxemu:` launch comment with `--expect` or `--expect-fault`"
@@ -40,7 +41,8 @@ class PtxTest:
         stdout, warnings = "", []
         try:
             # Its pipeline is its own, so the test may run alone, in any order and in any process.
-            launch = Pipeline(Module(self.source), self.all_recipes).set_up(self.recipe)
+            with using(Device()):
+                launch = Pipeline(Module(self.source), self.all_recipes).set_up(self.recipe)
             execution, fault = launch.run()
             stdout, warnings = printable(execution.printed), [*map(printable, launch.notes), *execution.warnings]
             failures = [f"{self.source.written.name}:{self.line}: failed: {each}" for each in launch.failures(fault)]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ptxemu.base.errors import LaunchError
 from ptxemu.launch.arrays import as_array
-from ptxemu.runtime.allocations import host_address
+from ptxemu.runtime.pages import host_address
 
 
 class _View(NamedTuple):

@@ -1,6 +1,5 @@
 """The arguments of a Triton kernel, as the parameters of its PTX."""
 
-import ctypes
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,9 +8,12 @@ from numpy.typing import NDArray
 
 from ptxemu.base.errors import LaunchError, UnsupportedError
 from ptxemu.launch.arguments import AddressOf, Description
+from ptxemu.launch.arrays import lender_of_storage
+from ptxemu.launch.given import Given
 from ptxemu.launch.tensor_map import TensorMap
 from ptxemu.model.tensor_maps import ELEMENT_SIZES, ELEMENTS
-from ptxemu.runtime.allocations import Memory
+from ptxemu.runtime.loans import borrowed
+from ptxemu.runtime.pages import host_bytes
 
 NamedValue = tuple[str, Any]
 
@@ -90,11 +92,12 @@ class _TensorPointer(Description):
         elif first % _SPECIALISED_ALIGNMENT == 0:
             # Storage borrowed from NumPy may start anywhere, but what Triton took for aligned must stay so.
             start += -start % _SPECIALISED_ALIGNMENT
-        self.storage = np.frombuffer((ctypes.c_uint8 * (end - start)).from_address(start) if start else b"", np.uint8)
+        contents = host_bytes(start, end - start) if start else np.zeros(0, np.uint8)
+        self.storage = borrowed(contents, lender_of_storage(storage))
         self.offset: int = first - start
 
     def arrays(self) -> Sequence[NDArray[Any]]:
         return [self.storage]
 
-    def encode(self, address_of: AddressOf, memory: Memory) -> bytes:
+    def encode(self, address_of: AddressOf, given: Given) -> bytes:
         return (address_of(self.storage) + self.offset).to_bytes(self.size, "little")

@@ -1,5 +1,6 @@
 """An assembly has no addresses, so it can be linked under any placement."""
 
+import itertools
 import pickle
 
 import numpy as np
@@ -9,8 +10,9 @@ from ptxemu.assembler.linker import link
 from ptxemu.assembler.modules import assemble_module
 from ptxemu.assembler.placement import Placement
 from ptxemu.base.source import Source
-from ptxemu.launch.storage import Storage
-from ptxemu.model.spaces import CODE_BASE, CONST_SLOT, FUNCTION_SPACING, SLOT_BITS
+from ptxemu.launch.storage import Addresses, Storage
+from ptxemu.model.spaces import CODE_BASE, FUNCTION_SPACING, SLOT_BITS
+from ptxemu.runtime.device import Device
 
 HEAD = ".version 8.0\n.target sm_90\n.address_size 64\n"
 TEXT = (
@@ -31,7 +33,7 @@ def test_code_follows_the_placement_and_leaves_the_assembly_alone():
     assembly = assemble_module(Source("k.ptx", TEXT))
     (kernel,) = assembly.kernels
     for slots, first in ([40, 41, 42], 0), ([2048, 7, 9], 100):
-        program = link(assembly, kernel, Placement(assembly, slots, first), fmad=False)
+        program = link(assembly, kernel, Placement(assembly, slots, itertools.count(first)), fmad=False)
         moved = [each.operands[1].number for each in program.instructions[:2]]
         assert moved == [(slots[0] << SLOT_BITS) + 4, CODE_BASE + first * FUNCTION_SPACING]
         assert [function.index for function in program.functions] == [first + 1, first]
@@ -42,9 +44,9 @@ def test_code_follows_the_placement_and_leaves_the_assembly_alone():
 
 def test_initial_values_follow_the_placement():
     assembly = assemble_module(Source("k.ptx", TEXT))
-    storage = Storage(assembly, Placement(assembly, [9, 30, 20], 5))
+    storage = Storage(assembly, Device(), addresses=Addresses([9, 30, 20], 11, [5, 6]))
     values = {variable.name: contents for variable, contents in storage.contents.items()}
-    expected = [(9 << SLOT_BITS) + 8, (CONST_SLOT << SLOT_BITS) + 4, 4, CODE_BASE + 5 * FUNCTION_SPACING]
+    expected = [(9 << SLOT_BITS) + 8, (11 << SLOT_BITS) + 4, 4, CODE_BASE + 5 * FUNCTION_SPACING]
     assert values["table"].view(np.uint64).tolist() == expected
     assert values["pieces"].tolist() == [3, 9 << (SLOT_BITS - 32)]
 

@@ -37,9 +37,9 @@ def test_a_script_breaks_prints_steps_back_and_continues():
         ["Breakpoint 1 at line 4"],
         ["Breakpoint 1 [step 5, block (0, 0, 0), warp 0, lanes 8-31]", "4     add.u32 %r0, %t, 100  // k.cu:7"],
         ["%r0 = 108..131  (lanes 8-31)", "5     bra DONE  // k.cu:7"],
-        ["%r0 = 0 x8, 108..131"],
+        ["%r0 = 2146926583 x8, 108..131"],
         ["4     add.u32 %r0, %t, 100  // k.cu:7"],
-        ["%r0 = 0"],
+        ["%r0 = 0x7ff77ff7"],
     ]
     assert "warp 1, lanes 0-31" in answers[6][0]
     assert answers[-1][0] == "y = u32:64" and answers[-1][-1] == "The launch finished after 21 steps."

@@ -1,8 +1,10 @@
 import gzip
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import ptxemu
 from tests.commands import SAXPY, command, write
 
 
@@ -53,3 +55,12 @@ def test_one_may_end_early():
 def test_a_damaged_trace_is_a_clear_error(damage, message):
     Path("b").write_bytes(damage(Path("a.txt").read_bytes()))
     assert message in command("diff a.txt b", 2).stderr
+
+
+def test_pointers_to_the_same_place_of_an_argument_are_alike():
+    saxpy = ptxemu.load("k.ptx").kernel()
+    for name in "a.txt", "b.jsonl":
+        saxpy(1, 32, [32, 2.0, *(np.ones(32, np.float32) for _ in "xy")], trace=name)
+    assert command("diff a.txt b.jsonl").stdout.startswith("the traces are alike")
+    saxpy(1, 32, [32, 2.0, x := np.ones(32, np.float32), x], trace="b.jsonl")
+    assert "differs in lanes 0-31" in command("diff a.txt b.jsonl", 1).stdout

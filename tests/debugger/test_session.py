@@ -8,7 +8,7 @@ import ptxemu
 from ptxemu.engine.worker import Worker
 from ptxemu.launch.kernel import executable_of
 from tests.commands import PROGRAMS
-from tests.kernels import kernel
+from tests.kernels import UNWRITTEN, kernel
 
 TWICE = ".global .u32 total; .func (.reg .b32 r) twice(.reg .b32 a) { add.u32 r, a, a; ret; }"
 KERNEL = kernel(
@@ -23,6 +23,7 @@ KERNEL = kernel(
     mad.wide.u32 %d0, %t, 4, %out; ld.global.u32 %r3, [%d0]; add.u32 %r3, %r3, %r1;
     st.global.u32 [%d0], %r3;""",
     before=TWICE,
+    zeroed="%r2",
 )
 
 
@@ -73,7 +74,8 @@ def test_stepping_follows_one_warp_through_a_barrier_and_to_its_end(debugger):
 
 @pytest.mark.parametrize("seed", [None, 3])
 def test_stopping_changes_nothing_and_agrees_with_the_trace(tmp_path, out, seed):
-    KERNEL(2, 64, [out.copy()], trace=tmp_path / "plain", seed=seed)
+    KERNEL(2, 64, [out], trace=tmp_path / "plain", seed=seed)
+    out[:] = 1
     records = list(ptxemu.read_trace(tmp_path / "plain"))
     with ptxemu.Debugger(KERNEL, 2, 64, [out], trace=tmp_path / "stopped", seed=seed) as debugger:
         debugger.break_at(4)
@@ -148,7 +150,7 @@ def test_a_watch_sees_an_asynchronous_copy_when_it_lands():
     debugger = ptxemu.Debugger(kernel(body), 1, 1, [np.full(1, 7, np.uint32)])
     debugger.watch("tile")
     assert debugger.resume().line == 5 and debugger.memory("tile")[0] == 7
-    assert debugger.reverse_step().line == 4 and debugger.memory("tile")[0] == 0
+    assert debugger.reverse_step().line == 4 and debugger.memory("tile")[0] == UNWRITTEN
 
 
 def test_a_fault_leaves_the_state_to_look_at():
@@ -168,7 +170,7 @@ def test_an_interrupt_stops_an_endless_loop_where_it_can_go_on(monkeypatch):
         patch.setattr(Worker, "advance", lambda *args: os.kill(os.getpid(), signal.SIGINT) or advance(*args))
         stop = debugger.resume()
     assert stop.reason == "interrupt" and debugger.step(2).steps == stop.steps + 2
-    assert debugger.register("%r0")[0] == stop.steps // 2
+    assert debugger.register("%r0")[0] - UNWRITTEN == stop.steps // 2
 
 
 def test_selecting_a_block_that_is_not_running_goes_there(debugger):

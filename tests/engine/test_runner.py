@@ -13,7 +13,9 @@ def test_every_thread_of_a_three_dimensional_launch_runs_once():
         f"mov.u32 %r1, %n{name}.{axis}; mov.u32 %r2, %{name}.{axis}; mad.lo.u32 %r0, %r0, %r1, %r2;"
         for name, axis in places
     )
-    kernel(f"{index} mad.wide.u32 %d0, %r0, 4, %out; red.global.add.u32 [%d0], 1;")((4, 3, 2), (7, 5, 2), [out])
+    kernel(f"mov.u32 %r0, 0; {index} mad.wide.u32 %d0, %r0, 4, %out; red.global.add.u32 [%d0], 1;")(
+        (4, 3, 2), (7, 5, 2), [out]
+    )
     assert (out == 1).all()
 
 

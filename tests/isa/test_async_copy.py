@@ -36,7 +36,7 @@ def test_more_copies_than_the_queue_holds_all_land():
         """.shared .u32 s[1000]; mov.u32 %r0, s; add.u32 %r1, %r0, 4000;
         issue: cp.async.ca.shared.global [%r0], [%source+4], 4; add.u32 %r0, %r0, 4;
         setp.lt.u32 %p0, %r0, %r1; @%p0 bra issue;
-        cp.async.wait_all; mov.u32 %r0, s;
+        cp.async.wait_all; mov.u32 %r0, s; mov.u32 %r3, 0;
         sum: ld.shared.u32 %r2, [%r0]; add.u32 %r3, %r3, %r2; add.u32 %r0, %r0, 4;
         setp.lt.u32 %p0, %r0, %r1; @%p0 bra sum;
         st.global.u32 [%out], %r3;""",

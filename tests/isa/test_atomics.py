@@ -69,8 +69,8 @@ def test_lanes_take_turns_lowest_first(name, update):
 
 
 def test_compare_and_swap_has_one_winner():
-    body = ".shared .b16 s; add.u32 %r1, %t, 5; cvt.u16.u32 %h0, %r1; atom.shared.cas.b16 %h0, [s], 0, %h0;"
-    assert per_thread(f"{body} cvt.u32.u16 %r0, %h0;", 4) == [0, 5, 5, 5]
+    body = ".shared .b16 s; add.u32 %r1, %t, 5; cvt.u16.u32 %h0, %r1; atom.shared.cas.b16 %h0, [s], 0x7ff7, %h0;"
+    assert per_thread(f"{body} cvt.u32.u16 %r0, %h0;", 4) == [0x7FF7, 5, 5, 5]
 
 
 @pytest.mark.parametrize(("start", "end"), [([1, 2], [3, 4]), ([1, 9], [1, 9]), ([9, 2], [9, 2])])

@@ -3,7 +3,7 @@ import pytest
 
 import ptxemu
 from tests.isa.test_mbarrier import wait
-from tests.kernels import kernel
+from tests.kernels import UNWRITTEN, kernel
 
 SETUP = ".shared .align 8 .b64 bar; .shared .align 16 .b32 tile[64]; mbarrier.init.shared.b64 [bar], 1;"
 LOAD = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
@@ -16,7 +16,9 @@ def run(body, out):
     return out.tolist()
 
 
-@pytest.mark.parametrize(("promised", "waits", "seen"), [(32, True, [1, 5]), (32, False, [0, 0]), (16, True, [1, 0])])
+@pytest.mark.parametrize(
+    ("promised", "waits", "seen"), [(32, True, [1, 5]), (32, False, [UNWRITTEN] * 2), (16, True, [1, UNWRITTEN])]
+)
 def test_only_what_is_waited_for_has_landed(promised, waits, seen):
     body = f"""mbarrier.arrive.expect_tx.shared.b64 _, [bar], {promised};
         {LOAD} [tile], [%out], 16, [bar]; {LOAD} [tile + 16], [%out + 16], 16, [bar]; {wait() * waits}
@@ -32,7 +34,7 @@ def test_a_store_reads_and_writes_as_late_as_it_may(waiting, stored, read_back):
     body = f"""st.shared.u32 [tile], 7; {STORE} [%out], [tile], 16; cp.async.bulk.commit_group;
         {f"cp.async.bulk.{waiting};" * bool(waiting)}
         st.shared.u32 [tile], 9; ld.u32 %r1, [%out]; st.u32 [%out + 16], %r1;"""
-    assert run(body, [0] * 5) == [stored, 0, 0, 0, read_back]
+    assert run(body, [0] * 5) == [stored, *[UNWRITTEN] * 3, read_back]
 
 
 def test_groups_belong_to_their_thread():
@@ -46,7 +48,7 @@ def test_groups_belong_to_their_thread():
 @pytest.mark.parametrize("size", [16, 16384])
 def test_more_stores_than_the_queue_and_the_staging_area_hold(size):
     out = np.zeros((1500 if size == 16 else 40, size // 4), np.uint32)
-    kernel(f""".shared .align 16 .b8 tile[16384];
+    kernel(f""".shared .align 16 .b8 tile[16384]; mov.u32 %r1, 0;
         loop: add.u32 %r1, %r1, 1; st.shared.u32 [tile + {size - 4}], %r1; {STORE} [%out], [tile], {size};
         cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;
         add.u64 %out, %out, {size}; setp.lt.u32 %p0, %r1, {len(out)}; @%p0 bra loop;
@@ -57,7 +59,7 @@ def test_more_stores_than_the_queue_and_the_staging_area_hold(size):
 def test_a_store_that_nobody_waits_for_lands_when_the_block_spins_on_it():
     body = f"""st.shared.u32 [tile], 7; {STORE} [%out], [tile], 16;
         spin: ld.volatile.global.u32 %r1, [%out]; setp.eq.u32 %p0, %r1, 0; @%p0 bra spin; st.u32 [%out + 16], %r1;"""
-    assert run(body, [0] * 5) == [7, 0, 0, 0, 7]
+    assert run(body, [0] * 5) == [7, *[UNWRITTEN] * 3, 7]
 
 
 @pytest.mark.parametrize(

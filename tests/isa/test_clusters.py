@@ -3,7 +3,7 @@ import pytest
 
 import ptxemu
 from tests.isa.test_mbarrier import wait
-from tests.kernels import kernel
+from tests.kernels import UNWRITTEN, kernel
 
 SETUP = """.shared .align 8 .b64 bar; .shared .align 16 .b32 tile[64]; .reg .b32 %rank, %next, %mine, %theirs, %remote;
     mov.u32 %rank, %cluster_ctarank; mov.u32 %r0, %cluster_nctarank; add.u32 %next, %rank, 1; rem.u32 %next, %next, %r0;
@@ -67,7 +67,7 @@ def test_a_multicast_reaches_the_blocks_of_its_mask():
         @%p1 mbarrier.arrive.expect_tx.shared.b64 _, [bar], %r1;
         @%p2 cp.async.bulk.shared::cluster.global.{COMPLETE}.multicast::cluster [tile], [%d0], 256, [bar], 5;
         {wait()} {SYNC} {FINISH}""")
-    np.testing.assert_array_equal(out, PLACES[:, 1:2] * np.array([1, 0, 1])[:, None])
+    np.testing.assert_array_equal(out, np.where([[True], [False], [True]], PLACES[:, 1:2], UNWRITTEN))
 
 
 @pytest.mark.parametrize(

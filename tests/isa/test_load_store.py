@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.integers import assert_agrees, read_as
-from tests.kernels import kernel, per_thread, refusal_of
+from tests.kernels import UNWRITTEN, kernel, per_thread, refusal_of
 
 SLOTS = 96
 # Rows, broadcasts and nearby words each have a quick path of their own.
@@ -68,14 +68,14 @@ def test_one_generic_load_reaches_a_different_space_in_each_lane():
     assert per_thread(body, 5, before=".global .u32 g = 20; .const .u32 c = 30;") == [110, 220, 30, 303, 304]
 
 
-def test_each_block_starts_with_zeros_in_shared_and_local_memory():
+def test_each_block_starts_with_unwritten_shared_and_local_memory():
     out = np.ones((4, 2), np.uint32)
     kernel("""
         .shared .u32 s; .local .u32 l;
         ld.shared.u32 %r0, [s]; ld.local.u32 %r1, [l]; st.shared.u32 [s], 5; st.local.u32 [l], 5;
         mov.u32 %r2, %ctaid.x; mad.wide.u32 %d0, %r2, 8, %out; st.global.v2.u32 [%d0], {%r0, %r1};
     """)(4, 1, [out], threads=1)
-    assert not out.any()
+    assert (out == UNWRITTEN).all()
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ptxemu
-from tests.kernels import kernel
+from tests.kernels import UNWRITTEN, kernel
 
 SHARED = ".shared .align 8 .b64 bar[32]; .shared .align 16 .b32 tile[256];"
 OWN_BARRIER = "mov.u32 %r0, bar; mad.lo.u32 %r0, %t, 8, %r0;"
@@ -74,7 +74,7 @@ def test_lanes_arrive_in_order_and_each_sees_the_count_before_it():
 def test_each_lane_can_wait_for_the_one_above_it(seed):
     out = np.zeros(32, np.uint32)
     kernel(f"""{SHARED} {OWN_BARRIER} {OWN_WORD} mbarrier.init.shared.b64 [%r0], 1; bar.sync 0;
-        setp.eq.u32 %p1, %t, 31; @%p1 bra go; {wait(barrier="%r0 + 8")} ld.u32 %r1, [%d0 + 4];
+        mov.u32 %r1, 0; setp.eq.u32 %p1, %t, 31; @%p1 bra go; {wait(barrier="%r0 + 8")} ld.u32 %r1, [%d0 + 4];
         go: add.u32 %r1, %r1, 1; st.u32 [%d0], %r1; mbarrier.arrive.shared.b64 _, [%r0];
     """)(1, 32, [out], seed=seed)
     assert out.tolist() == list(range(32, 0, -1))
@@ -92,7 +92,7 @@ def test_a_barrier_lands_only_the_copies_issued_before_its_arrival(arrival, coun
         ld.shared.u32 %r1, [%r0]; {wait()} ld.shared.u32 %r2, [%r0]; ld.shared.u32 %r3, [%r0 + 128];
         cp.async.wait_all; st.u32 [%d0], %r1; st.u32 [%d0 + 128], %r2; st.u32 [%d0 + 256], %r3;
     """)(1, 32, [out])
-    assert out.tolist() == [0] * 32 + list(range(1, 33)) + [0] * 32
+    assert out.tolist() == [UNWRITTEN] * 32 + list(range(1, 33)) + [UNWRITTEN] * 32
 
 
 def test_a_wait_that_cannot_end_reports_the_barrier():

@@ -19,4 +19,4 @@ def test_a_vector_move_reads_everything_before_it_writes():
 
 def test_a_false_guard_leaves_the_register_alone():
     body = "setp.lt.u32 %p0, %t, 3; mov.u32 %r0, 7; @%p0 mov.u32 %r0, %t; @!%p0 mov.u32 %r1, 1; add.u32 %r0, %r0, %r1;"
-    assert per_thread(body, 5) == [0, 1, 2, 8, 8]
+    assert per_thread(body, 5, zeroed="%r1") == [0, 1, 2, 8, 8]

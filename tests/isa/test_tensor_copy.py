@@ -126,7 +126,8 @@ def test_a_map_built_from_zeros_and_published_by_a_warp():
     fields = [("global_address", "%tensor"), ("rank", 1), ("elemtype", 2), ("global_stride", 0, 32)]
     fields += [(field, axis, 8) for field in ("global_dim", "box_dim") for axis in (0, 1)] + [("element_stride", 1, 3)]
     edits = " ".join(replace(*field) for field in fields).replace("global.", "shared::cta.").replace("%map", "draft")
-    body = f""".shared .align 128 .b8 draft[128]; {edits}
+    body = f""".shared .align 128 .b8 draft[128]; mov.u32 %r0, draft; mad.lo.u32 %r0, %t, 4, %r0;
+        st.shared.u32 [%r0], 0; bar.warp.sync -1; {edits}
         tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [%map], [draft], 128;
         fence.proxy.tensormap::generic.acquire.gpu [%map], 128;
         setp.ne.u32 %p0, %t, 0; @%p0 ret; .shared .align 128 .b32 tile[24]; st.shared.u32 [tile + 32], 7;

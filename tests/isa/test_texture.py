@@ -204,7 +204,7 @@ SQUARE = np.zeros((2, 2), "u1")
         (ptxemu.Texture(SQUARE, layered=True), 0, "needs a 2-D texture, but the handle is of a layered 1-D texture"),
     ],
 )
-def test_a_wrong_handle_is_a_fault(argument, change, words):
+def test_a_wrong_handle_is_a_fault(argument, change, words, new_device):
     body = f"add.s64 %d1, %image, {change};\ntex.2d.v4.u32.s32 {{%r0, %r1, %r2, %r3}}, [%d1, {{%t, %t}}];"
     with pytest.raises(ptxemu.KernelFault, match=words) as caught:
         kernel(body, "image")(1, 2, [argument])
@@ -216,7 +216,7 @@ def test_a_handle_is_no_address():
         kernel("st.u32 [%image], %t;", "image")(1, 1, [ptxemu.Texture(SQUARE)])
 
 
-def test_a_handle_does_not_outlive_its_launch():
+def test_a_handle_does_not_outlive_its_texture():
     keep = kernel("txq.width.b32 %r1, [%image]; st.global.u64 [%out], %image;", "image out")
     keep(1, 1, [ptxemu.Texture(SQUARE), handle := np.zeros(1, "u8")])
     with pytest.raises(ptxemu.KernelFault, match="is not the handle"):

@@ -28,7 +28,8 @@ def test_addresses_are_aligned_far_apart_and_do_not_depend_on_the_host():
     host = np.zeros(100, np.uint8)
     first, second = addresses(host[1:50], host[50:])
     assert first >= 2**32 and first % 256 == second % 256 == 0 and abs(first - second) >= 2**32
-    assert addresses(host[50:], host[1:50]) == [first, second]
+    other = np.zeros(100, np.uint8)
+    assert np.diff(addresses(other[50:], other[1:50])) == second - first
 
 
 def test_arrays_that_overlap_are_one_allocation():

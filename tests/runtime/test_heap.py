@@ -5,15 +5,15 @@ import pytest
 
 import ptxemu
 from ptxemu.base import limits
-from ptxemu.runtime import heap
-from tests.kernels import fault_of, kernel, kernel_text, per_thread
+from tests.kernels import UNWRITTEN, fault_of, kernel, kernel_text, per_thread
 
+pytestmark = pytest.mark.usefixtures("new_device")
 HEAP = ".extern .func (.param .b64 p) malloc(.param .b64 n); .extern .func free(.param .b64 p); .global .u64 kept;"
 
 # The first launch allocates a counter. Each adds one to it, and reports it through the last entry of a table.
 COUNTER = """
     ld.global.u64 %d0, [kept]; setp.eq.u64 %p0, %d0, 0;
-    @%p0 call (%d0), malloc, (4);
+    @%p0 call (%d0), malloc, (4); @%p0 st.u32 [%d0], 0;
     st.global.u64 [kept], %d0;
     ld.u32 %r0, [%d0]; add.u32 %r0, %r0, 1; st.u32 [%d0], %r0;
     mad.lo.u64 %d1, %last, 8, %table; ld.u64 %d1, [%d1]; st.u32 [%d1], %r0;
@@ -56,16 +56,16 @@ def test_a_full_heap_gives_null_until_something_is_freed():
     assert (out != 0).tolist() == [True, False, False, True]
 
 
-def test_recycled_memory_is_zero_and_addresses_do_not_run_out(monkeypatch):
-    monkeypatch.setattr(heap, "_QUARANTINE", 4)
+def test_recycled_memory_is_unwritten_and_has_a_new_address():
     out = np.zeros((20, 2), np.uint64)
     kernel(
         """again: call (%d0), malloc, (8); ld.u64 %d1, [%d0]; st.u64 [%d0], 5; call free, (%d0);
         st.v2.u64 [%out], {%d0, %d1}; add.u64 %out, %out, 16;
         add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, 20; @%p0 bra again;""",
         before=HEAP,
+        zeroed="%r0",
     )(1, 1, [out])
-    assert (len(set(out[:, 0])), out[:, 1].any()) == (5, False)
+    assert len(set(out[:, 0])) == 20 and (out[:, 1].copy().view(np.uint32) == UNWRITTEN).all()
 
 
 @pytest.mark.parametrize(

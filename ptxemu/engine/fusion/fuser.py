@@ -5,12 +5,12 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-import threading
 
 import numpy as np
 
 from ptxemu import jit
 from ptxemu.base.errors import LaunchError
+from ptxemu.base.forks import LOCK
 from ptxemu.engine.fusion.context import Row
 from ptxemu.engine.fusion.planning import Outline
 from ptxemu.engine.fusion.regions import draft_region
@@ -53,27 +53,25 @@ class Fuser:
         self._credit = 0  # unfused steps that no compilation has been charged to yet
         self._steps_run = 0
         self._review_cost = self._review_at = _REVIEWING[0] + _REVIEWING[1] * len(program.instructions)
-        self._lock = threading.Lock()
 
     def review(self, execution: Execution, resident: Resident, steps: int) -> None:
         """A chance to make the program faster, after `resident`, which counts visits, has run so many more steps."""
         self._steps_run += steps
         due = not self._has_gates if self._at_once else self._steps_run >= self._review_at
-        if due and self._lock.acquire(blocking=False):
-            try:
+        if due:
+            with LOCK:
                 gap = min(max(self._review_cost, self._steps_run // 4), _LONGEST_GAP * self._review_cost)
                 self._review_at = self._steps_run + gap
                 if not self._has_gates:
                     self._add_gates()
                 self._fuse_hot_regions(resident)
-            finally:
-                self._lock.release()
         execution.launch.steps = ctypes.addressof(self.steps)
 
     def fuse_now(self, entry: int, version: int) -> None:
-        outline = self._outlines[entry]
-        region = outline.region(entry, lambda _: True)
-        self._install(entry, version, draft_region(outline, region, whole_warp=version == WHOLE))
+        with LOCK:
+            outline = self._outlines[entry]
+            region = outline.region(entry, lambda _: True)
+            self._install(entry, version, draft_region(outline, region, whole_warp=version == WHOLE))
 
     def _add_gates(self) -> None:
         for function in self._program.functions:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from itertools import pairwise
 
+from ptxemu.base.forks import lazy
 from ptxemu.engine.fusion import regularity
 from ptxemu.engine.fusion.context import Row
 from ptxemu.engine.fusion.registers import IsLive
@@ -31,11 +31,11 @@ class Outline:
         self.segments = {first: range(first, stop) for first, stop in pairwise(sorted({*starts, function.pcs.stop}))}
         self._live: dict[int, int] = {}
 
-    @cached_property
+    @lazy
     def predictions(self) -> dict[Register, regularity.Regular]:
         return regularity.predict(self._graph, self.row)
 
-    @cached_property
+    @lazy
     def _meeting_points(self) -> set[int | None]:
         """Joins where paths are likely to wait for each other. Regions end there, so that they overlap little."""
 

@@ -86,7 +86,7 @@ class _Predictor:
         while self._pending:
             pc, _ = self._pending.popitem()
             instruction = self._graph.instruction(pc)
-            if not all(register in self.forms or self._starts_as_zero(register) for register in instruction.reads):
+            if not all(register in self.forms or self._starts_unwritten(register) for register in instruction.reads):
                 continue
             if instruction.form.flow is Flow.BRANCH:
                 self._branch(pc, instruction)
@@ -95,14 +95,14 @@ class _Predictor:
                 for register in instruction.writes:
                     self._learn(register, results.get(register))
 
-    def _starts_as_zero(self, register: Register) -> bool:
+    def _starts_unwritten(self, register: Register) -> bool:
         return bool((self._unwritten >> self._graph.register_bits[register]) & 1)
 
     def _form(self, register: Register) -> Regular | None:
         return self.forms.get(register, Regular())
 
     def _learn(self, register: Register, form: Regular | None) -> None:
-        known = self.forms.get(register, Regular() if self._starts_as_zero(register) else form)
+        known = self.forms.get(register, Regular() if self._starts_unwritten(register) else form)
         merged = known and known.merged(form)
         if register not in self.forms or repr(merged) != repr(known):
             self.forms[register] = merged

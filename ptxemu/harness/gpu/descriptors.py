@@ -14,7 +14,7 @@ from ptxemu.launch.tensor_map import TensorDescription
 from ptxemu.launch.textures import ImageDescription, Sampler
 from ptxemu.model.images import AXES, MAX_FILTERED_WIDTH, Geometry
 from ptxemu.model.tensor_maps import ELEMENTS
-from ptxemu.runtime.allocations import host_address
+from ptxemu.runtime.pages import host_address
 
 _ELEMENT_KINDS = {"u": "UINT", "s": "INT", "f": "FLOAT", "bf": "BFLOAT", "tf": "TFLOAT"}
 _TEXEL_KINDS = {"u": "UNSIGNED_INT", "i": "SIGNED_INT"}

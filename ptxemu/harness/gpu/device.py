@@ -21,7 +21,8 @@ from ptxemu.launch.kernel import Kernel, executable_of
 from ptxemu.launch.preparation import Options
 from ptxemu.launch.shapes import Directives, ShapeLike
 from ptxemu.model.chips import H100
-from ptxemu.runtime.allocations import Allocation, host_address
+from ptxemu.runtime.allocations import Allocation
+from ptxemu.runtime.pages import host_address
 
 _DEFAULT_STACK_BYTES = 1024
 # The driver sets this much aside for every thread that the GPU can hold.
@@ -74,7 +75,7 @@ class Gpu:
         with contextlib.ExitStack() as cleanup:
             placed: list[tuple[Allocation, Any]] = []
 
-            def allocate(allocation: Allocation) -> int:
+            def allocate(allocation: Allocation, _: object) -> int:
                 placed.append((allocation, address := call("cuMemAlloc", max(allocation.size, 1))))
                 cleanup.callback(cuda.cuMemFree, address)
                 return int(address)

@@ -10,7 +10,7 @@ from ptxemu.base.linked_source import LinkedSource
 from ptxemu.base.source import Source
 from ptxemu.harness.gpu.driver import DriverError, call, constant, cuda
 from ptxemu.launch.compilation import Compilation
-from ptxemu.runtime.allocations import Bytes, host_address
+from ptxemu.runtime.pages import Bytes, host_address
 from ptxemu.syntax import nodes, parse
 
 _LOG_BYTES = 1 << 14

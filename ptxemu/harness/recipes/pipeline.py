@@ -11,7 +11,8 @@ from ptxemu.harness.recipes.invocation import Invocation
 from ptxemu.harness.recipes.launch import WrittenLaunch
 from ptxemu.harness.recipes.recipe import Recipe
 from ptxemu.harness.recipes.values import Buffers
-from ptxemu.launch.module import Module, source_of
+from ptxemu.launch.module import Module, source_of, storage_of
+from ptxemu.runtime.device import Device, using
 
 _REFERENCE = re.compile(r"(?:^|[:+=])@([\w$%.]+)(?<!\.np[yz])(?=\+|$)")
 
@@ -37,9 +38,15 @@ class Pipeline:
         self._faults: dict[int, KernelFault] = {}
 
     def fresh_module(self) -> Module:
-        """Each launch starts from the variables' initial values, so that it means the same when run alone."""
+        """Each launch starts from the variables' initial values, so that it means the same when run alone.
+
+        It has a new device too, unless the file passes buffers on, since those may hold pointers.
+        """
         was_fresh, self._is_fresh = self._is_fresh, False
-        return self._module if was_fresh else Module(source_of(self._module))
+        if was_fresh:
+            return self._module
+        with using(storage_of(self._module).device if any(map(_references, self._recipes)) else Device()):
+            return Module(source_of(self._module))
 
     def set_up(self, recipe: Recipe) -> WrittenLaunch:
         earlier = self.buffers_for(recipe)

@@ -6,13 +6,14 @@ from one pattern: a quad holds a row, and each of its lanes a run of neighbourin
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ptxemu.base.forks import lazy
 
 Indices = NDArray[np.intp]
 
@@ -36,7 +37,7 @@ class Layout:
         if holders.min() != holders.max() or self.rows.shape[1] % self.per_register:
             raise ValueError("a layout must fill whole registers, and hold every element equally often")
 
-    @functools.cached_property
+    @lazy
     def shape(self) -> tuple[int, int]:
         return int(self.rows.max()) + 1, int(self.columns.max()) + 1
 

@@ -24,7 +24,6 @@ from ptxemu.model.spaces import Space
 from ptxemu.model.state import Box, Transfer, WarpState
 from ptxemu.model.tensor_maps import ELEMENT_SIZES, ELEMENTS, GRAIN, MAX_RANK, SWIZZLES, MapRecord, Rule, TensorGeometry
 from ptxemu.runtime import faults
-from ptxemu.runtime.faults import box_outside_allocation, interleaved_tensor_map
 
 SHARED_ALIGNMENT = 128
 
@@ -57,9 +56,9 @@ def clip(state: WarpState, lane: Value, map: MapRecord, corner: list[Value], use
         axes.append((count, start, stop, step * stride))
     counts, starts, stops, jumps = zip(*axes, strict=True)
 
-    window = windows.window_at(state, Space.GLOBAL, first.unsigned, use)
+    window = windows.mapped_window_at(state, Space.GLOBAL, first.unsigned, use)
     outside = ~empty & ~window.holds(first.unsigned, extent.unsigned)
-    fault(box_outside_allocation, state, outside.to(U32) << lane, use, first.unsigned, extent)
+    fault(faults.box_outside_allocation, state, outside.to(U32) << lane, use, first.unsigned, extent)
 
     def outer(values: Sequence[Value], absent: int, type: jit.Type = U32) -> Value:
         return jit.concatenate([*values[1:], *[jit.constant(absent, S64)] * (MAX_RANK - len(values))]).to(type)
@@ -151,7 +150,7 @@ def _read_geometry(state: WarpState, lane: Value, map: MapRecord, rank: int) -> 
     element, swizzle = map.elemtype, map.swizzle_mode
     garbage = (element >= len(ELEMENTS)) | (swizzle >= len(SWIZZLES)) | (map.fill_mode > 1) | (map.rank >= MAX_RANK)
     _enforce(state, lane, Rule(garbage | (map.interleave_layout > 2), "these 128 bytes are not a tensor map"))
-    fault(interleaved_tensor_map, state, (map.interleave_layout != 0).to(U32) << lane)
+    fault(faults.interleaved_tensor_map, state, (map.interleave_layout != 0).to(U32) << lane)
     complaint = f"the map is {{}}-dimensional, but the instruction is `.{rank}d`"
     _enforce(state, lane, Rule(map.rank + 1 != rank, complaint, (map.rank + 1,)))
     geometry = TensorGeometry(

@@ -5,8 +5,9 @@ from ptxemu.jit import NULL, POINTER, U32, Value, Variable, otherwise, when, whe
 from ptxemu.machine.control.divergence import park, push_join
 from ptxemu.machine.hooks import HookSet
 from ptxemu.machine.lanes import LANE, Lanes, lane_set
+from ptxemu.machine.memory.unwritten import forget
 from ptxemu.machine.warp import Warp, fault
-from ptxemu.model.spaces import CODE_BASE, FUNCTION_SPACING
+from ptxemu.model.spaces import FUNCTION_SPACING
 from ptxemu.model.state import WARP_SIZE, Callee, Frame, WarpState
 from ptxemu.runtime import faults, services
 
@@ -40,7 +41,7 @@ def grow_stack(warp: Warp, size: Lanes, alignment: int) -> Lanes:
     limit = warp.launch.stack_limit
     warp.fault_if((size > limit.to(size.type)) | (start + size.to(U32) > limit), faults.stack_overflow)
     set_stack(warp, jit.round_up(start + size.to(U32), warp.launch.stack_alignment))
-    clear_locals(warp.state, warp.mask, start, size.to(U32))
+    forget_locals(warp.state, warp.mask, start, size.to(U32))
     for hook in warp.hooks:
         hook.stack_grew(warp, start, size.to(U32))
     return start
@@ -52,14 +53,15 @@ def set_stack(warp: Warp, top: Lanes) -> None:
 
 
 def start_frame(frame: Frame, callee: Callee) -> None:
-    jit.clear(frame.pointer + Frame.SIZE, callee.zeroed_bytes)
+    with when(callee.unwritten_bytes != 0):
+        forget(frame.pointer + Frame.SIZE, callee.unwritten_bytes)
 
 
-def clear_locals(state: WarpState, lanes: Value, start: Lanes, size: Lanes) -> None:
-    """Zero a range of each lane's local memory."""
+def forget_locals(state: WarpState, lanes: Value, start: Lanes, size: Lanes) -> None:
+    """A range of each lane's local memory becomes unwritten."""
     starts = jit.Array.of(start + LANE * state.launch.local_bytes)
     with jit.for_each_bit(lanes) as lane:
-        jit.clear(state.local + starts[lane], size[lane])
+        forget(state.local + starts[lane], size[lane])
 
 
 @jit.routine
@@ -70,7 +72,7 @@ def _call(state: WarpState, targets: Lanes, join_pc: Value, hooks: HookSet) -> N
     with jit.forever() as each_target:
         target = targets[jit.trailing_zeros(state.active)]
         lanes = state.active & lane_set(targets == target)
-        index = (target - CODE_BASE) // FUNCTION_SPACING
+        index = (target - launch.first_callee) // FUNCTION_SPACING
         unknown = (index >= launch.callee_count.to(index.type)) | (target % FUNCTION_SPACING != 0)
         callee = launch.callees[where(unknown, 0, index)]
         fault(faults.bad_call, state, where(unknown | (callee.frame_bytes == 0), lanes, 0), target)
@@ -81,7 +83,7 @@ def _call(state: WarpState, targets: Lanes, join_pc: Value, hooks: HookSet) -> N
         fault(faults.stack_overflow, state, lanes & lane_set(overflows))
         _note_reach(state, lanes, top)
         with when(callee.variable_bytes != 0):
-            clear_locals(state, lanes, base + callee.argument_bytes, callee.variable_bytes)
+            forget_locals(state, lanes, base + callee.argument_bytes, callee.variable_bytes)
 
         frame = _take_frame(state, callee)
         frame.caller, frame.callee, frame.return_pc, frame.users = caller, callee, state.pc + 1, lanes

@@ -5,12 +5,13 @@ from ptxemu.jit import U32, U64, Value, otherwise, when
 from ptxemu.machine.asynchronous import copies, transfers
 from ptxemu.machine.control import barriers, calls, clusters, divergence, rendezvous
 from ptxemu.machine.hooks import HookSet
+from ptxemu.machine.memory.unwritten import forget
 from ptxemu.machine.warp import Warp
+from ptxemu.model.spaces import RESERVED_SHARED_BYTES
 from ptxemu.model.state import WARP_SIZE, Cluster, WarpState
 from ptxemu.model.turns import TURN_FUEL
 
-# Up to this size, clearing every thread's whole stack at once is quicker than clearing just what was used.
-_SMALL_STACK_BYTES = 256
+_STACK_FOOT_BYTES = 256
 
 
 def start_cluster(cluster: Cluster, hooks: HookSet) -> None:
@@ -29,7 +30,9 @@ def start_cluster(cluster: Cluster, hooks: HookSet) -> None:
         with jit.for_each_bit(block.busy_barriers) as number:
             jit.clear(block.barriers[number].pointer, block.barriers.SIZE)
         block.busy_barriers = 0
-        jit.clear(block.shared, launch.shared_bytes)
+        # The system's part starts as zeros, which cooperative groups rely on.
+        jit.clear(block.shared, RESERVED_SHARED_BYTES)
+        forget(block.shared + RESERVED_SHARED_BYTES, launch.shared_bytes - RESERVED_SHARED_BYTES)
         for hook in hooks:
             hook.block_started(launch, block)
 
@@ -55,16 +58,23 @@ def _reset_warp(state: WarpState) -> None:
     state.pc, state.frame, state.fuel, state.polled = kernel.entry, frame, TURN_FUEL, False
     state.join_depth = state.yielded = state.impatience = state.cluster_may_wait = 0
     state.clock = 0
-    with when(kernel.zeroed_bytes != 0):
-        calls.start_frame(frame, kernel)
+    calls.start_frame(frame, kernel)
     with when(state.launch.local_bytes != 0):
         frame.stack = kernel.local_bytes.broadcast(WARP_SIZE)
-        with when(state.launch.local_bytes <= _SMALL_STACK_BYTES):
-            jit.clear(state.local, state.launch.local_bytes * WARP_SIZE)
-        with otherwise():
-            used = jit.maximum(kernel.local_bytes, state.stack_reach)
-            calls.clear_locals(state, state.threads, jit.constant(0, U32), used)
+        _reset_locals(state)
         state.stack_reach = 0
+
+
+def _reset_locals(state: WarpState) -> None:
+    """Variables and the foot of the stack become unwritten. A deep stack is mostly unused, and is left as zeros."""
+    size = state.launch.local_bytes
+    foot = state.launch.kernel.local_bytes + _STACK_FOOT_BYTES
+    with when(size <= foot):
+        forget(state.local, size * WARP_SIZE)
+    with otherwise(), jit.for_each_bit(state.threads) as lane:
+        own = state.local + lane * size
+        forget(own, foot)
+        jit.clear(own + foot, jit.maximum(state.stack_reach, foot) - foot)
 
 
 @jit.routine

@@ -8,7 +8,7 @@ from ptxemu.jit import U8, U32, U64, Type, Value, Variable, otherwise, when, whe
 from ptxemu.machine.lanes import LANE, Lanes, lane_set
 from ptxemu.machine.memory import patterns
 from ptxemu.machine.memory.rows import from_rows
-from ptxemu.machine.memory.windows import Window, window_at
+from ptxemu.machine.memory.windows import Window, translate, window_at
 from ptxemu.machine.warp import Warp, fault
 from ptxemu.model.memory_model import Use
 from ptxemu.model.spaces import (
@@ -28,10 +28,8 @@ def load(warp: Warp, address: Address, type: Type, count: int, *, in_general: Ge
     """These cases are told apart while emitting: one address for all lanes, a known pattern, or any addresses."""
     space, at, size = address.space, address.value, type.size * count
     if at.count == 1 and space not in (Space.LOCAL, Space.GENERIC):
-        window = window_at(warp.state, space, at, Use.LOAD)
-        bad = where(window.holds_for_all_lanes(at, size, size), 0, warp.mask)
-        fault(faults.bad_access, warp.state, bad, space, Use.LOAD, at, size, size)
-        return [jit.load(window.pointer(at) + index * type.size, type) for index in range(count)]
+        pointer = _translate_one(warp, space, at, size)
+        return [jit.load(pointer + index * type.size, type) for index in range(count)]
     raw, pattern = jit.unsigned(type.bits), _pattern(warp, address, size)
     results = [Variable(jit.constant(0, raw, WARP_SIZE)) for _ in range(count)]
 
@@ -72,6 +70,19 @@ def store(warp: Warp, address: Address, elements: list[Lanes], *, in_general: Ge
         _store_lanes(*arguments)
     with otherwise():
         patterns.write(window.pointer(pattern.start), pattern, raw, warp.mask)
+
+
+def _translate_one(warp: Warp, space: Space, at: Value, size: int) -> Value:
+    """The host pointer for a load in which all lanes have the same address."""
+    window = window_at(warp.state, space, at, Use.LOAD)
+    missed = ~window.holds_for_all_lanes(at, size, size)
+    if space is not Space.GLOBAL:
+        fault(faults.bad_access, warp.state, where(missed, warp.mask, 0), space, Use.LOAD, at, size, size)
+        return window.pointer(at)
+    pointer = Variable(window.pointer(at))
+    with warp.rarely(missed) if warp.is_fused else when(missed, unlikely=True):
+        pointer.value = warp.first(translate(warp.state, space, at, size, size, Use.LOAD, warp.mask))
+    return pointer.value
 
 
 def _pattern(warp: Warp, address: Address, size: int) -> patterns.Pattern | None:

@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from ptxemu import jit
-from ptxemu.jit import NULL, U32, U64, Value, Variable, where
+from ptxemu.jit import NULL, U32, U64, Value, Variable, when, where
 from ptxemu.machine.lanes import LANE, Lanes, lane_set
 from ptxemu.machine.warp import fault
 from ptxemu.model.memory_model import Use
-from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
-from ptxemu.model.state import WARP_SIZE, WarpState
-from ptxemu.runtime import faults
+from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, REGION_ROWS, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
+from ptxemu.model.state import WARP_SIZE, Launch, Region, WarpState
+from ptxemu.runtime import faults, services
 
 
 class Window(NamedTuple):
@@ -32,19 +32,23 @@ class Window(NamedTuple):
         return self.holds(address, size) & ((address & (alignment - 1)) == 0) & (self.lane_stride == 0)
 
 
+def region_of(launch: Launch, slot: Value) -> Region:
+    return launch.regions[slot % REGION_ROWS]
+
+
 def window_at(state: WarpState, space: Space, address: Value, use: Use) -> Window:
     """The only window that a scalar address could be in."""
     launch, zero = state.launch, jit.constant(0, U32)
 
     match space:
         case Space.GLOBAL:
-            slot = jit.minimum(address >> SLOT_BITS, launch.last_slot)
-            allocation = launch.regions[slot]
-            extent = allocation.readable if use is Use.LOAD else allocation.writable
-            return Window(slot << SLOT_BITS, extent, allocation.host_address, zero)
+            region = region_of(launch, address >> SLOT_BITS)
+            host, extent = region.host_address, region.readable if use is Use.LOAD else region.writable
+            # Another host thread may be filling the row in. Whichever of its fields is still zero, nothing is inside.
+            return Window(region.origin, where(host == NULL, 0, extent), host, zero)
         case Space.CONST | Space.PARAM:
-            region = launch.const_window if space is Space.CONST else launch.param_window
-            return Window(zero, region.size if use is Use.LOAD else zero, region.host_address, zero)
+            fixed = launch.const_window if space is Space.CONST else launch.param_window
+            return Window(zero, fixed.size if use is Use.LOAD else zero, fixed.host_address, zero)
         case Space.LOCAL:
             return Window(zero, launch.local_bytes, state.local, launch.local_bytes)
         case Space.SHARED:
@@ -62,6 +66,14 @@ def window_at(state: WarpState, space: Space, address: Value, use: Use) -> Windo
                 widened = origin.to(U64) + base, size.to(U64), *rest
                 window = Window(*(where(inside, new, old) for new, old in zip(widened, window, strict=True)))
             return window
+
+
+def mapped_window_at(state: WarpState, space: Space, address: Value, use: Use) -> Window:
+    """As `window_at`, but if the device has an allocation there that the launch has not touched yet, it is mapped."""
+    if space in (Space.GLOBAL, Space.GENERIC):
+        with when(~window_at(state, space, address, Use.LOAD).holds(address, 1), unlikely=True):
+            jit.call_python(services.reach, address >> SLOT_BITS)
+    return window_at(state, space, address, use)
 
 
 def translate(
@@ -83,7 +95,7 @@ def _translate(
     with jit.forever() as windows:
         windows.exit_if(pending.value == 0)
         lane = jit.trailing_zeros(pending.value)
-        window = window_at(state, space, at[lane], use)
+        window = mapped_window_at(state, space, at[lane], use)
         inside = window.holds(at, size.to(at.type))
         pointers.value = where(inside, window.pointer(at) + LANE * window.lane_stride, pointers.value)
         bad.value |= (1 << lane) & ~lane_set(inside)

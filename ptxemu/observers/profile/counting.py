@@ -20,9 +20,9 @@ from ptxemu.observers import banks
 from ptxemu.observers.listing import Listing
 from ptxemu.observers.profile.table import BankConflict, LineProfile, Profile
 from ptxemu.observers.steps import lanes_taking_part
-from ptxemu.runtime.allocations import host_address, zeroed_pages
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.faults import lanes_in
+from ptxemu.runtime.pages import host_address, zeroed_pages
 
 
 class Runs(Struct):

@@ -6,6 +6,7 @@ from ptxemu.machine import handlers
 from ptxemu.machine.asynchronous import boxes
 from ptxemu.machine.hooks import Access, WatchedWarp
 from ptxemu.machine.lanes import Lanes, lane_set
+from ptxemu.machine.memory.windows import region_of
 from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import WEAK, Queue, Use
 from ptxemu.model.program import Form, Style
@@ -60,8 +61,11 @@ def check(warp: WatchedWarp, access: Access) -> None:
 def check_box(warp: WatchedWarp, tensor: Value, box: Box, use: Use) -> None:
     watch, lane = watch_of(warp.state), jit.trailing_zeros(warp.mask)
     _describe(warp, watch, engine_of(warp, use), use, Reach.GRID if use is Use.ATOMIC else Reach.WEAK, fenced=True)
-    if use is not Use.LOAD:
+    if use is Use.LOAD:
+        contents.pick_up_box(watch, tensor >> SLOT_BITS, box)
+    else:
         contents.send_box(watch, lane, box)
+        contents.overwrite_box(watch, tensor >> SLOT_BITS, box, jit.constant(use is Use.STORE, BOOL))
         watch.common.touch.repeats = repeats.box_store_repeats(warp.state, box)
     _check_rows(watch, warp.mask, tensor >> SLOT_BITS, box)
 
@@ -80,6 +84,10 @@ def _is_mbarrier(form: Form, access: Access) -> bool:
 
 def _is_tensor_map(form: Form, access: Access) -> bool:
     return Act.ASYNC in form.acts and _takes(form, "map") and isinstance(access.size, int) and access.ordering is WEAK
+
+
+def _copies_to_shared(form: Form) -> bool:
+    return (Act.COPIES | Act.ASYNC) in form.acts and form.queue is not Queue.BULK_COPIES
 
 
 def _is_first_address(form: Form, access: Access) -> bool:
@@ -151,7 +159,7 @@ def _check_order(warp: WatchedWarp, watch: WarpWatch, access: Access, sizes: Lan
 
 @jit.routine
 def _check_rows(watch: WarpWatch, lanes: Value, slot: Value, box: Box) -> None:
-    touch, region = watch.common.touch, watch.state.launch.regions[jit.minimum(slot, watch.state.launch.last_slot)]
+    touch, region = watch.common.touch, region_of(watch.state.launch, slot)
     with boxes.for_each_row(box) as (row, start, stop, _), when(start < stop):
         touch.addresses = (slot << SLOT_BITS) + (row + start).view(U64) - region.host_address.view(U64)
         races.check(watch, lanes, (stop - start).broadcast(WARP_SIZE))
@@ -174,7 +182,12 @@ def _follow_contents(warp: WatchedWarp, watch: WarpWatch, access: Access, sizes:
     elif Act.PASSES in form.acts:
         if access.use is Use.STORE:
             contents.pass_parameter(watch, lanes)
+    elif _copies_to_shared(form) and not _is_mbarrier(form, access) and not _is_tensor_map(form, access):
+        if access.use is not Use.ATOMIC:
+            (contents.pick_up if access.use is Use.LOAD else contents.put_down)(watch, lanes, sizes)
     elif access.use is Use.STORE:
         contents.overwrite(watch, lanes, sizes)
+    elif access.use is Use.ATOMIC and form.queue is Queue.BULK_COPIES:
+        contents.update(watch, lanes, sizes, jit.constant(False, BOOL), jit.constant(False, BOOL))
     elif access.use is Use.LOAD and form.queue is Queue.BULK_COPIES and not _takes(form, "map"):
         contents.send(watch, lanes, sizes)

@@ -10,7 +10,7 @@ from ptxemu.machine.lanes import lane_set
 from ptxemu.model.conduct import Act, Fence, Spread
 from ptxemu.model.memory_model import Ordering, Queue, Use
 from ptxemu.model.program import Flow, Form, Style
-from ptxemu.model.spaces import RESERVED_SHARED_BYTES, SLOT_BITS, Space
+from ptxemu.model.spaces import RESERVED_SHARED_BYTES, Space
 from ptxemu.model.state import ALL_LANES, WARP_SIZE, Block, Box, Callee, Cluster, Frame, Launch, Transfer, WarpState
 from ptxemu.observers.sanitizer import accesses, convergence, reports
 from ptxemu.observers.sanitizer.options import Checks
@@ -183,10 +183,7 @@ class Sanitizer(Observer):
         self.shadows.common.knowledge.join = knowledge.merge_function()
         execution.attach(self.shadows)
         execution.attach(self.findings)
-        execution.on_malloc.append(
-            lambda address: shadows.shadow_allocation(execution, address >> SLOT_BITS, undefined=True)
-        )
-        execution.on_free.append(lambda address: self.shadows.drop_allocation(address >> SLOT_BITS))
+        execution.memory.on_unmap.append(self.shadows.drop_allocation)
         return self.shadows.address
 
     def finish(self, execution: Execution) -> None:

@@ -5,7 +5,7 @@ from ptxemu.jit import Value
 NEVER_WRITTEN = 0x7F7F7F7F
 """Of a register that nothing has read yet."""
 
-ABSENT_LANE, MEMORY = 0xFE, 0xFF
+COPIED, ABSENT_LANE, MEMORY = 0xFD, 0xFE, 0xFF
 _CAUSE_BITS = 8
 
 

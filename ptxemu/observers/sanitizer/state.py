@@ -6,7 +6,7 @@ import enum
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, POINTER, S32, U8, U32, U64, Field, Link, Records, Struct, Value
-from ptxemu.model.state import BARRIERS_PER_BLOCK, WARP_SIZE, ObserverSlot, Step, WarpState
+from ptxemu.model.state import BARRIERS_PER_BLOCK, WARP_SIZE, Box, ObserverSlot, Step, WarpState
 
 SLOT = ObserverSlot.SANITIZER
 LINE_BYTES = 64
@@ -140,6 +140,11 @@ class Touch(Struct):
     addresses = Field(U64, WARP_SIZE)  # generic
     memory = Field(POINTER, WARP_SIZE)
     data = Field(POINTER, WARP_SIZE)  # what a store is about to write
+    # What the copy that is being issued has read: each lane's undefined bits, or else a box's
+    source_bits = Field(POINTER, WARP_SIZE)
+    source_sizes = Field(U32, WARP_SIZE)
+    source_box = Link(lambda: Box)
+    box_to_undefined = Field(U64)
 
 
 class Groups(Struct):
@@ -261,11 +266,12 @@ class Site(Struct):
 
 
 class AllocationShadow(Struct):
-    """The shadows of one slot of the address space. The distances are 0 unless `malloc` made it in this launch."""
+    """The shadows of one slot of the address space. The distances are 0 unless it began unwritten."""
 
     lines = Field(POINTER)
     to_undefined = Field(U64)
     to_origins = Field(U64)
+    is_scratch = Field(BOOL)  # as in shared memory, undefined values may be kept here: it is on the heap
 
 
 class Common(Struct):
@@ -277,8 +283,6 @@ class Common(Struct):
     entries = Records(Pool)
     signals = Records(Pool)
     sites = Link(lambda: Site)
-    allocations = Link(lambda: AllocationShadow)
-    allocation_count = Field(U64)
     probe_frame = Field(POINTER)
     touch = Records(Touch)
     reported = Field(U64, REPORTS_REMEMBERED)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gzip
+import itertools
 import os
 import sys
 import zlib
@@ -76,6 +77,10 @@ class TraceWriter:
 
 def read_trace(file: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
     """The records of a trace, one dict for each step, whether it is text or JSON Lines, compressed or not."""
+    yield from itertools.islice(header_and_records(file), 1, None)
+
+
+def header_and_records(file: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
     check_type("file", file, str | os.PathLike, "the path of a trace")
     name, number = os.fspath(file), 1
     try:
@@ -83,7 +88,8 @@ def read_trace(file: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
             stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
             lines = iter(lambda: stream.readline(_LONGEST_LINE), b"")
             first = next(lines, b"")
-            lanes = _header(first.removeprefix(_TEXT_HEADER), name).get("lanes", ALL_LANES)
+            yield (header := _header(first.removeprefix(_TEXT_HEADER), name))
+            lanes = header.get("lanes", ALL_LANES)
             for line in lines:
                 number += 1
                 if not first.startswith(_TEXT_HEADER):

@@ -13,7 +13,7 @@ from ptxemu.engine.observer import Observer
 from ptxemu.jit import U32, U64, Value, when
 from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
 from ptxemu.model.conduct import Act
-from ptxemu.model.spaces import Space
+from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, Space
 from ptxemu.model.state import ALL_LANES, Block, Launch, ObserverSlot
 from ptxemu.observers import banks
 from ptxemu.observers.steps import lanes_taking_part
@@ -23,8 +23,8 @@ from ptxemu.observers.trace.files import TraceWriter
 from ptxemu.observers.trace.items import CAPACITY, SPACES, USES, Buffer, Recording, Span
 from ptxemu.observers.trace.records import Decoder
 from ptxemu.observers.trace.request import Filter, Trace
-from ptxemu.runtime.allocations import host_address
 from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.pages import host_address
 
 
 class _TraceHooks(Hooks):
@@ -99,6 +99,7 @@ class Tracer(Observer):
             "grid": configuration.grid,
             "block": configuration.block,
             "chip": configuration.chip.name,
+            "slots": [slot for slot in configuration.slots if slot >= FIRST_GLOBAL_SLOT],
             **({"lanes": wanted.lanes} if wanted.lanes != ALL_LANES else {}),
         }
         writer = TraceWriter(self._request.file, header, spare=[each.written.name for each in program.sources])

@@ -8,7 +8,7 @@ from ptxemu.engine.fusion import fuser
 from tests.kernels import kernel
 
 COUNT_UP = """
-    cvt.u32.u64 %r2, %rounds;
+    cvt.u32.u64 %r2, %rounds; mov.u32 %r1, 0;
     again: add.u32 %r1, %r1, %t; sub.u32 %r2, %r2, 1; setp.ne.u32 %p1, %r2, 0; @%p1 bra again;
     mad.wide.u32 %d1, %t, 4, %out; st.global.u32 [%d1], %r1;"""
 

@@ -113,7 +113,9 @@ def save(index, register):
 def saved(body, threads=128, blocks=1, **options):
     """The up to four numbers that all threads saved."""
     out = np.zeros((threads, 4), np.float32)
-    kernel(ONES + body)(blocks, threads, [out], threads=1, **options)
+    kernel(ONES + body, zeroed="%r3 " + " ".join(f"%f{index}" for index in range(12)))(
+        blocks, threads, [out], threads=1, **options
+    )
     assert (out == out[0]).all()
     return out[0].tolist()
 

@@ -11,7 +11,7 @@ def test_a_barrier_orders_every_round_of_an_exchange(seed):
     body = f"""{SLOT} mov.u32 %r0, %t; add.u32 %r1, %t, 33; rem.u32 %r1, %r1, 100; mad.lo.u32 %r1, %r1, 4, %r8;
         round: st.shared.u32 [%r9], %r0; bar.sync 0; ld.shared.u32 %r0, [%r1]; bar.sync 0;
         add.u32 %r2, %r2, 1; setp.lt.u32 %p0, %r2, 5; @%p0 bra round;"""
-    assert per_thread(body, 100, seed=seed) == [(t + 5 * 33) % 100 for t in range(100)]
+    assert per_thread(body, 100, zeroed="%r2", seed=seed) == [(t + 5 * 33) % 100 for t in range(100)]
 
 
 @SEEDS
@@ -22,7 +22,7 @@ def test_named_barriers_pace_a_producer_and_a_consumer(seed):
         produce: add.u32 %r1, %r1, 1; st.shared.u32 [box], %r1; bar.arrive 1, 64; bar.sync 2, 64;
         setp.lt.u32 %p0, %r1, 4; @%p0 bra produce;
         end: bar.sync 0;"""
-    assert per_thread(body, 96, seed=seed) == [1234] * 32 + [0] * 64
+    assert per_thread(body, 96, zeroed="%r0 %r1", seed=seed) == [1234] * 32 + [0] * 64
 
 
 @SEEDS

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ptxemu
-from tests.kernels import fault_of, kernel, per_thread
+from tests.kernels import UNWRITTEN, fault_of, kernel, per_thread
 
 FIBONACCI = """.func (.param .u32 result) fibonacci(.param .u32 argument) {
     .reg .u32 n, a, b; .reg .pred p; .local .u32 saved;
@@ -40,7 +40,7 @@ def test_alloca_is_out_of_the_way_of_calls_and_is_given_back():
         again: stacksave.u32 %r2; alloca.u32 %r3, 1000; alloca.u32 %r4, %r1; st.local.u32 [%r4], %t;
         call (%r5), fibonacci, (3); ld.local.u32 %r6, [%r4]; mad.lo.u32 %r0, %r5, %r6, %r0; stackrestore.u32 %r2;
         add.u32 %r7, %r7, 1; setp.lt.u32 %p0, %r7, 100; @%p0 bra again;"""
-    assert per_thread(body, before=FIBONACCI) == [200 * t for t in range(32)]
+    assert per_thread(body, before=FIBONACCI, zeroed="%r0 %r7") == [200 * t for t in range(32)]
 
 
 def test_endless_recursion_overflows_the_stack():
@@ -72,4 +72,4 @@ def test_a_result_that_is_never_written_holds_nothing_from_an_earlier_launch():
     launch, out = kernel(body, "out value", before=maybe), np.zeros(1, np.uint32)
     for value in (7, 0):
         launch(1, 1, [out, value])
-        assert out[0] == value
+        assert out[0] == (value or UNWRITTEN)

@@ -44,7 +44,7 @@ def test_branches_nest_deeper_than_the_stack_of_joins():
 @pytest.mark.parametrize("seed", [None, 1, 2])
 @pytest.mark.parametrize("space", ["shared", "global"])
 def test_a_lock_passes_between_the_lanes_of_a_warp(space, seed):
-    body = f"""
+    body = f"""st.{space}.u32 [lock], 0; st.{space}.u32 [count], 0; bar.sync 0;
         spin: atom.{space}.cas.b32 %r1, [lock], 0, 1; setp.ne.u32 %p0, %r1, 0; @%p0 bra spin;
         ld.{space}.u32 %r0, [count]; add.u32 %r1, %r0, 1; st.{space}.u32 [count], %r1;
         atom.{space}.exch.b32 _, [lock], 0;
@@ -53,7 +53,7 @@ def test_a_lock_passes_between_the_lanes_of_a_warp(space, seed):
 
 
 def test_each_lane_may_wait_for_a_later_one():
-    body = """.shared .u32 done; sub.u32 %r1, 31, %t;
+    body = """.shared .u32 done; st.shared.u32 [done], 0; bar.warp.sync -1; sub.u32 %r1, 31, %t;
         spin: ld.volatile.shared.u32 %r0, [done]; setp.ne.u32 %p0, %r0, %r1; @%p0 bra spin;
         red.shared.add.u32 [done], 1;"""
     assert per_thread(body) == list(range(31, -1, -1))

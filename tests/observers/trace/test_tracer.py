@@ -8,7 +8,7 @@ import pytest
 
 import ptxemu
 from ptxemu.observers.trace.drain import Drain
-from tests.kernels import kernel
+from tests.kernels import UNWRITTEN, kernel
 
 BODY = """.shared .b32 tile[1024];
     setp.lt.u32 %p0, %t, 8;
@@ -16,15 +16,18 @@ BODY = """.shared .b32 tile[1024];
     mul.lo.s32 %r0, %t, -1;
     bra DONE;
     SMALL: cvt.rn.f32.u32 %r1, %t;
-    DONE: mov.u32 %r2, tile; mad.lo.u32 %r2, %r3, 128, %r2;
+    DONE: mov.u32 %r2, tile; add.u32 %r2, %r2, 0;
     and.b32 %r3, %t, 31; mad.lo.u32 %r2, %r3, 128, %r2;
     @!%p0 st.shared.u32 [%r2], %t;
     mad.wide.u32 %d0, %t, 4, %out; st.global.u32 [%d0], %t;"""
 KERNEL = kernel(BODY)
 
 
+OUT = np.zeros(64, np.uint32)
+
+
 def traced(path, grid=1, block=32, **filters):
-    KERNEL(grid, block, [np.zeros(block, np.uint32)], trace=ptxemu.Trace(path, **filters))
+    KERNEL(grid, block, [OUT], trace=ptxemu.Trace(path, **filters))
     return list(ptxemu.read_trace(path))
 
 
@@ -138,4 +141,4 @@ def test_it_is_complete_up_to_an_interrupt(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         kernel("L: add.u32 %r0, %r0, 1;\nst.global.u32 [%out], %r0;\nbra L;")(1, 1, [count], trace=tmp_path / "t.gz")
     finished = [record["line"] for record in ptxemu.read_trace(tmp_path / "t.gz") if "unfinished" not in record]
-    assert finished.count(2) == count[0] > 0
+    assert finished.count(2) == count[0] - UNWRITTEN > 0

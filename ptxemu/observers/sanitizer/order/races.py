@@ -8,17 +8,16 @@ two look-ups, and lanes are told apart only if whole warps cannot be.
 from ptxemu import jit
 from ptxemu.jit import BOOL, POINTER, U8, U32, U64, Value, Variable, otherwise, when, where
 from ptxemu.machine.lanes import LANE, Lanes, for_each_value, lane_set
+from ptxemu.machine.memory.windows import region_of
 from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, SHARED_SLOT, SLOT_BITS
 from ptxemu.observers.sanitizer import reports
 from ptxemu.observers.sanitizer.order import history, knowledge, ordering, repeats, signals
 from ptxemu.observers.sanitizer.order.history import lanes_of
-from ptxemu.observers.sanitizer.runtime import shadows
+from ptxemu.observers.sanitizer.regions import shadow_of
 from ptxemu.observers.sanitizer.state import (
     ABSENT,
     LINE_BYTES,
     WARP_BITS,
-    AllocationShadow,
-    Common,
     Conflict,
     Effect,
     Engine,
@@ -33,15 +32,6 @@ from ptxemu.observers.sanitizer.state import (
 _ALL_BYTES = jit.constant(-1, U64)
 
 
-def allocation_at(common: Common, slot: Value) -> AllocationShadow:
-    missing = Variable(slot >= common.allocation_count)
-    with when(~missing.value):
-        missing.value = common.allocations[slot].lines == jit.NULL
-    with when(missing.value, unlikely=True):
-        jit.call_python(shadows.shadow_allocation, slot)
-    return common.allocations[slot]
-
-
 @jit.routine
 def check(watch: WarpWatch, lanes: Value, sizes: Lanes) -> None:
     """The access is described in `Common.touch`. Memory that is private or read-only cannot race."""
@@ -49,8 +39,8 @@ def check(watch: WarpWatch, lanes: Value, sizes: Lanes) -> None:
     with for_each_value((touch.addresses >> SLOT_BITS).to(U32), lanes) as (slot, inside):
         places = Variable(touch.memory.view(U64) + watch.cluster.to_lines)
         racy = Variable(slot == SHARED_SLOT)
-        with when((slot >= FIRST_GLOBAL_SLOT) & (watch.state.launch.regions[slot].writable != 0)):
-            lines = allocation_at(common, slot.to(U64)).lines
+        with when((slot >= FIRST_GLOBAL_SLOT) & (region_of(watch.state.launch, slot).writable != 0)):
+            lines = shadow_of(watch.state.launch, slot).lines
             places.value, racy.value = lines.view(U64) + touch.addresses % (1 << SLOT_BITS), True
         with when(racy.value):
             with when(touch.fence != Engine.THREAD):

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ptxemu.jit import Host
 from ptxemu.observers.sanitizer.state import Knowledge
-from ptxemu.runtime.allocations import host_address
+from ptxemu.runtime.pages import host_address
 
 NODE = 1 << 31
 DIGIT_BITS = 5

@@ -26,8 +26,9 @@ from ptxemu.observers.sanitizer.state import (
     Pool,
     WarpWatch,
 )
-from ptxemu.runtime.allocations import Allocation, Bytes, host_address, zeroed_pages
+from ptxemu.runtime.allocations import Allocation
 from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.pages import Bytes, host_address, zeroed_pages
 
 _MOST_BLOCKS = 1 << 25
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 16, 1 << 24
@@ -44,7 +45,6 @@ class Shadows:
         self._pool_bytes = 0
         self._frames: list[Host[Frame]] = []
         self._warps: list[Host[WarpState]] = []
-        self._allocations = np.zeros(0, np.uint8)
         self._by_slot: dict[int, list[Bytes]] = {}
         self.holders_of_views: list[Bytes] = []
         self.address = self.reserve(Common.SIZE)
@@ -73,22 +73,20 @@ class Shadows:
         frame.shadow = self.reserve(size)
         self._frames.append(frame)
 
-    def add_allocation(self, slot: int, allocation: Allocation, *, undefined: bool) -> None:
-        common = self.common
-        if slot >= common.allocation_count:
-            table = np.zeros(2 * slot * AllocationShadow.SIZE, np.uint8)
-            table[: self._allocations.size] = self._allocations
-            self._allocations, common.allocations, common.allocation_count = table, host_address(table), 2 * slot
-        record = AllocationShadow.host(common.allocations + slot * AllocationShadow.SIZE)
-        self._by_slot[slot] = planes = [_zeroed_lines(allocation.size) for _ in range(3 if undefined else 1)]
-        record.lines = host_address(planes[0])
-        if undefined:
-            planes[1][:] = 0xFF
-            record.to_undefined, record.to_origins = (host_address(each) - allocation.host for each in planes[1:])
+    def add_allocation(self, slot: int, allocation: Allocation) -> int:
+        """Returns the address of its record."""
+        self._by_slot[slot] = planes = [_zeroed_lines(AllocationShadow.SIZE), _zeroed_lines(allocation.size)]
+        record = AllocationShadow.host(host_address(planes[0]))
+        record.lines, record.is_scratch = host_address(planes[1]), allocation.on_heap
+        if (whole := allocation.followed) is not None and whole.unwritten:
+            start = allocation.host - host_address(whole)
+            planes.append(whole.unwritten.undefined_bits(np.asarray(whole), start, start + allocation.size))
+            planes.append(_zeroed_lines(whole.size))
+            record.to_undefined, record.to_origins = (host_address(each) - host_address(whole) for each in planes[2:])
+        return host_address(planes[0])
 
     def drop_allocation(self, slot: int) -> None:
-        if self._by_slot.pop(slot, None):
-            self._allocations[slot * AllocationShadow.SIZE :][: AllocationShadow.SIZE] = 0
+        self._by_slot.pop(slot, None)
 
     def add_plan(self, instruction: Instruction, pc: int) -> None:
         self._kept.append(records := plans.plan(instruction, pc))
@@ -132,8 +130,9 @@ def shadow_frame(execution: Execution, address: int, size: int) -> None:
 
 
 @jit.callback
-def shadow_allocation(execution: Execution, slot: int, *, undefined: bool = False) -> None:
-    execution.attached(Shadows).add_allocation(slot, execution.memory.allocations[slot], undefined=undefined)
+def shadow_allocation(execution: Execution, slot: int) -> None:
+    memory = execution.memory
+    memory.region(slot).shadow = execution.attached(Shadows).add_allocation(slot, memory.allocations[slot])
 
 
 @jit.callback

@@ -130,6 +130,8 @@ def undefined(execution: Execution, warp: Host[WarpState], lanes: int, origin: i
         spaces = (each.space for each in source.form.inputs if each.space in (Space.SHARED, Space.LOCAL))
         memory = f"a part of `{variable.name}`" if variable else f"{next(spaces, '')} memory".lstrip()
         what = f"{memory} that was never written"
+    elif cause == origins.COPIED:
+        what = "memory that was never written"
     elif cause == origins.ABSENT_LANE:
         what = "a lane that takes no part in the shuffle"
     else:

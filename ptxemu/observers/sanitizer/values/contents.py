@@ -1,6 +1,7 @@
-"""Follows undefined bits through shared, local and heap memory, and reports those that reach global memory.
+"""Follows undefined bits through memory, and reports those that reach global memory.
 
-Such memory has a shadow with its undefined bits, and one with an origin for each word, where 0 is "never written".
+Memory that begins unwritten has a shadow with its undefined bits, and one with an origin for each word, where 0 is
+"never written". That is *scratch* memory (shared, local and the heap), where anything may be kept, and `empty` arrays.
 """
 
 from collections.abc import Iterator
@@ -11,12 +12,14 @@ from ptxemu import jit
 from ptxemu.jit import POINTER, U8, U32, U64, Value, Variable, otherwise, when, where
 from ptxemu.machine.asynchronous import boxes
 from ptxemu.machine.lanes import Lanes, for_each_value, lane_set
-from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS
-from ptxemu.model.state import WARP_SIZE, Box
+from ptxemu.machine.memory.windows import region_of
+from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS
+from ptxemu.model.state import WARP_SIZE, Box, Transfer
 from ptxemu.model.tensor_maps import GRAIN
 from ptxemu.observers.sanitizer import origins, reports
+from ptxemu.observers.sanitizer.regions import shadow_of
 from ptxemu.observers.sanitizer.runtime.plans import Role
-from ptxemu.observers.sanitizer.state import Sink, WarpWatch
+from ptxemu.observers.sanitizer.state import Sink, WarpWatch, exists
 from ptxemu.observers.sanitizer.values import probes, registers
 
 Size = int | Lanes
@@ -29,6 +32,7 @@ class _Part(NamedTuple):
     lanes: Value
     to_undefined: Value
     to_origins: Value
+    is_scratch: Value
 
 
 def undefine(watch: WarpWatch, start: Value, size: Value) -> None:
@@ -84,16 +88,82 @@ def update(watch: WarpWatch, lanes: Value, size: Lanes, replaces: Value, marked:
         with when(part.to_undefined != 0):
             spoilt = _undefined_lanes(watch, part, size)
             with when(spoilt != 0):
-                registers.spoil_results(state, registers.plan_of(watch, state.pc), spoilt, _origin(watch, part, size))
-                _fill(watch, part, where(replaces, spoilt, 0), size, 0)
+                origin = _origin(watch, part, size)
+                registers.spoil_results(state, registers.plan_of(watch, state.pc), spoilt, origin)
+                with when(~replaces & ~part.is_scratch):
+                    reports.undefined(watch, jit.constant(Sink.STORE, U32), spoilt, origin)
+                _fill(watch, part, where(replaces | ~part.is_scratch, spoilt, 0), size, 0)
         with when(marked):
             bits, origin = registers.undefined_data(state.frame, registers.plan_of(watch, state.pc), part.lanes)
             guilty = part.lanes & lane_set(bits != 0)
-            with when(part.to_undefined == 0):
+            with when(~part.is_scratch):
                 reports.undefined(watch, jit.constant(Sink.STORE, U32), guilty, origin)
             with otherwise():
                 _fill(watch, part, guilty, size, 0xFF)
                 _set_origins(watch, part, guilty, size, origin)
+
+
+@jit.routine
+def pick_up(watch: WarpWatch, lanes: Value, size: Lanes) -> None:
+    """An asynchronous copy reads what it will `put_down` in shared memory."""
+    touch = watch.common.touch
+    touch.source_bits, touch.source_sizes, touch.source_box = jit.NULL, size, Box(jit.NULL)
+    with _for_each_part(watch, lanes) as part, when(part.to_undefined != 0):
+        spoilt = jit.from_bitmask(_undefined_lanes(watch, part, size))
+        touch.source_bits = where(spoilt, touch.memory + part.to_undefined, touch.source_bits)
+
+
+@jit.routine
+def pick_up_box(watch: WarpWatch, slot: Value, box: Box) -> None:
+    touch = watch.common.touch
+    touch.source_bits, touch.source_box = jit.NULL, Box(jit.NULL)
+    with when(_is_mapped(watch, slot)):
+        touch.box_to_undefined = shadow_of(watch.state.launch, slot).to_undefined
+        touch.source_box = Box(where(touch.box_to_undefined == 0, jit.NULL, box.pointer))
+
+
+@jit.routine
+def put_down(watch: WarpWatch, lanes: Value, size: Lanes) -> None:
+    """What was undefined in the copy's source is undefined in its destination."""
+    touch, origin = watch.common.touch, origins.at(watch.state.pc, origins.COPIED)
+    with _for_each_part(watch, lanes) as part:
+        _fill(watch, part, part.lanes, size, 0)
+        spoilt = part.lanes & lane_set((touch.source_bits != jit.NULL) | exists(touch.source_box))
+        with jit.for_each_bit(spoilt) as lane:
+            bits = _pointers(watch)[lane] + part.to_undefined
+            with when(exists(touch.source_box)):
+                _copy_box_bits(bits, touch.source_box, touch.box_to_undefined)
+            with otherwise():
+                jit.copy(bits, touch.source_bits[lane], touch.source_sizes[lane])
+        _set_origins(watch, part, spoilt, size, origin)
+
+
+@jit.routine
+def overwrite_box(watch: WarpWatch, slot: Value, box: Box, replaces: Value) -> None:
+    """A tensor store, or unless it `replaces` what was there, a tensor reduction."""
+    with when(~_is_mapped(watch, slot)):
+        jit.leave()
+    distance = shadow_of(watch.state.launch, slot).to_undefined
+    with when(distance != 0), boxes.for_each_row(box) as (row, start, stop, _), when(start < stop):
+        bits, size = row + start + distance, stop - start
+        with when(~replaces), when(_defined_prefix(bits, size) < size):
+            origin = origins.at(watch.state.pc, origins.COPIED)
+            reports.undefined(watch, jit.constant(Sink.STORE, U32), watch.state.active, origin)
+        jit.clear(bits, size)
+
+
+def _is_mapped(watch: WarpWatch, slot: Value) -> Value:
+    """A box that lies wholly outside its tensor may name any address."""
+    return (slot >= FIRST_GLOBAL_SLOT) & ((region_of(watch.state.launch, slot).origin >> SLOT_BITS) == slot)
+
+
+def _copy_box_bits(destination: Value, box: Box, to_undefined: Value) -> None:
+    """The tensor copy itself, made from one shadow to the other."""
+    transfer = Transfer(jit.scratch(Transfer.SIZE))
+    jit.copy(transfer.box.pointer, box.pointer, Box.SIZE)
+    transfer.destination, transfer.box.first = destination, box.first + to_undefined
+    transfer.box.fill, transfer.box.rounds = 0, False
+    boxes.load(transfer)
 
 
 @jit.routine
@@ -137,11 +207,12 @@ def _for_each_part(watch: WarpWatch, lanes: Value) -> Iterator[_Part]:
     with for_each_value((common.touch.addresses >> SLOT_BITS).to(U32), lanes) as (slot, inside):
         resident = (slot == SHARED_SLOT) | (slot == LOCAL_SLOT)
         to_undefined = Variable(where(resident, cluster.to_undefined, 0))
-        to_origins = Variable(cluster.to_origins)
-        with when(~resident & (slot.to(U64) < common.allocation_count)):
-            allocation = common.allocations[slot]
-            to_undefined.value, to_origins.value = allocation.to_undefined, allocation.to_origins
-        yield _Part(slot, inside, to_undefined.value, to_origins.value)
+        to_origins, is_scratch = Variable(cluster.to_origins), Variable(resident)
+        with when(slot >= FIRST_GLOBAL_SLOT):
+            shadow = shadow_of(watch.state.launch, slot)
+            to_undefined.value, to_origins.value = shadow.to_undefined, shadow.to_origins
+            is_scratch.value = shadow.is_scratch
+        yield _Part(slot, inside, to_undefined.value, to_origins.value, is_scratch.value)
 
 
 def _pointers(watch: WarpWatch) -> jit.Array:
@@ -213,7 +284,7 @@ def _load_undefined(watch: WarpWatch, lanes: Value, slot: Value, to_undefined: V
 def _store_undefined(watch: WarpWatch, lanes: Value, fields: list[Value], size: Value) -> None:
     plan, part = registers.plan_of(watch, watch.state.pc), _Part(*fields)
     bits, origin = registers.undefined_data(watch.state.frame, plan, lanes)
-    with when(part.to_undefined == 0):
+    with when(~part.is_scratch):
         reports.undefined(watch, jit.constant(Sink.STORE, U32), lanes & lane_set(bits != 0), origin)
     with otherwise(), when(origin != 0):
         probes.replay(watch, plan, lanes, part.slot, part.to_undefined)

@@ -7,6 +7,7 @@ depend on them. So does a matrix product, since all ones is a NaN. A load or a s
 from ptxemu import jit
 from ptxemu.jit import POINTER, U32, U64, Value, Variable, when, where
 from ptxemu.machine.lanes import Lanes, lane_set
+from ptxemu.machine.memory.windows import region_of
 from ptxemu.model.state import WARP_SIZE, Frame, Step
 from ptxemu.observers.sanitizer.runtime.plans import PROBE_REGISTER_BYTES, Role
 from ptxemu.observers.sanitizer.state import InstructionPlan, OperandPlan, WarpWatch
@@ -74,7 +75,7 @@ def replay(watch: WarpWatch, plan: InstructionPlan, lanes: Value, slot: Value, d
             jit.store(field, jit.load(field, POINTER) + by)
 
         move(state.address_of("local"))
-        move(state.launch.regions[slot].address_of("host_address"))
+        move(region_of(state.launch, slot).address_of("host_address"))
         with jit.for_range(state.cluster.block_count) as rank:
             move(state.cluster.blocks[rank].address_of("shared"))
 

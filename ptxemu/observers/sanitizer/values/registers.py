@@ -35,8 +35,8 @@ def start_frame(frame: Frame, callee: Callee, bounds: Bounds) -> None:
         jit.call_python(shadows.shadow_frame, frame.pointer, 2 * callee.frame_bytes)
         _Head(frame.shadow).frame_bytes = callee.frame_bytes
     _Head(frame.shadow).bounds = bounds
-    jit.clear(frame.shadow + Frame.SIZE, callee.zeroed_bytes, origins.NEVER_WRITTEN & 0xFF)
-    jit.clear(frame.shadow + callee.frame_bytes + Frame.SIZE, callee.zeroed_bytes, 0xFF)
+    jit.clear(frame.shadow + Frame.SIZE, callee.unwritten_bytes, origins.NEVER_WRITTEN & 0xFF)
+    jit.clear(frame.shadow + callee.frame_bytes + Frame.SIZE, callee.unwritten_bytes, 0xFF)
 
 
 def bounds_at(frame: Frame, pc: Value) -> Bounds:

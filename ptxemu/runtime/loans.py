@@ -1,0 +1,117 @@
+"""Host memory that is lent to a device: it keeps its address while it lives, and is not kept alive for that."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from ptxemu.base import limits
+from ptxemu.runtime.allocations import Allocation, Slots
+from ptxemu.runtime.unwritten import FollowedBytes
+
+
+class Lender(NamedTuple):
+    """The object whose life decides that of some memory. If that can move, `bounds(owner)` says where it is now."""
+
+    owner: object
+    bounds: Callable[[Any], tuple[int, int]] | None = None
+
+
+class _Borrowed:
+    def __init__(self, array: NDArray[Any], lender: Lender) -> None:
+        self.array, self.lender, self.__array_interface__ = array, lender, array.__array_interface__
+
+
+def borrowed(array: NDArray[Any], lender: Lender) -> NDArray[Any]:
+    """The same array, marked as only a passing view of memory that something else owns, such as a tensor."""
+    return np.asarray(_Borrowed(array, lender))
+
+
+def lender_of(array: NDArray[Any]) -> Lender:
+    """A view lasts as long as the array that it was taken from."""
+    link: object = array
+    while link is not None:
+        if isinstance(link, _Borrowed):
+            return link.lender
+        array = link if isinstance(link, np.ndarray) else array
+        link = getattr(link, "base", None)
+    return Lender(array, byte_bounds)
+
+
+@dataclass(slots=True)
+class _Loan:
+    """`terms` is the allocation without its owner. `record` is memory of the device's own that goes with it."""
+
+    terms: Allocation
+    owner: weakref.ref[Any]
+    bounds: Callable[[Any], tuple[int, int]] | None
+    record: object
+
+    @property
+    def name(self) -> str:
+        return self.terms.name
+
+    @property
+    def size(self) -> int:
+        return self.terms.size
+
+    def pinned(self) -> Allocation | None:
+        if (owner := self.owner()) is None:
+            return None
+        if self.bounds and self.size:
+            low, high = self.bounds(owner)
+            if not low <= self.terms.host <= high - self.size:
+                return None
+        return replace(self.terms, owner=(owner, self.record), followed=followed_part(owner))
+
+
+def followed_part(owner: object) -> FollowedBytes | None:
+    return owner if isinstance(owner, FollowedBytes) and owner.unwritten else None
+
+
+@dataclass(slots=True)
+class _Account:
+    """The loans of one owner with their slots, those used longest ago first."""
+
+    owner: weakref.ref[Any]
+    loans: dict[Hashable, tuple[int, _Loan]] = field(default_factory=dict)
+
+
+class Loans:
+    def __init__(self, slots: Slots) -> None:
+        self._slots = slots
+        self._accounts: dict[int, _Account] = {}
+
+    def lend(self, allocation: Allocation, lender: Lender, *, slot: int | None = None, record: object = None) -> int:
+        """Its slot, which is the same each time that an owner lends the same bytes.
+
+        Each view has a slot and bounds of its own, so that a kernel cannot run from one into the rest of its array.
+        """
+        account, key = self._account_of(lender.owner), (allocation.host, allocation.size)
+        terms = replace(allocation, owner=None, followed=None)
+        if known := account.loans.pop(key, None):
+            slot, loan = known
+            loan.terms, loan.record = replace(terms, name=loan.name), record
+        else:
+            loan = _Loan(terms, account.owner, lender.bounds, record)
+            slot = self._slots.add(loan, slot)
+        account.loans[key] = slot, loan
+        if len(account.loans) > limits.MAX_VIEWS:
+            oldest, loan = account.loans.pop(next(iter(account.loans)))
+            self._slots.remove(oldest, f"{loan.name}, one of more than {limits.MAX_VIEWS} views of an array")
+        return slot
+
+    def _account_of(self, owner: object) -> _Account:
+        if (identity := id(owner)) not in self._accounts:
+            self._accounts[identity] = _Account(weakref.ref(owner, lambda _: self._close(identity)))
+        return self._accounts[identity]
+
+    def _close(self, identity: int) -> None:
+        for slot, loan in self._accounts.pop(identity).loans.values():
+            self._slots.remove(slot, f"{loan.name}, which no longer exists")
