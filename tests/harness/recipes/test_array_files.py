@@ -147,7 +147,7 @@ def test_what_numpy_saves_of_ml_dtypes(type, name):
 
 
 OTHERS = {
-    "compressed": [gzip.compress(b"1"), bz2.compress(b"1"), lzma.compress(b"1")],
+    "compressed": [gzip.compress(b"1", mtime=0), bz2.compress(b"1"), lzma.compress(b"1")],
     "archive": [zipped("x.bin")],
     "spreadsheet": [zipped("[Content_Types].xml")],
     "PyTorch": [zipped("model/data.pkl")],
