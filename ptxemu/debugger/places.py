@@ -101,8 +101,7 @@ def memory_names(
         pointer = int.from_bytes(parameters[each.offset : each.offset + each.size].tobytes(), "little")
         slot, offset = divmod(pointer, 1 << SLOT_BITS)
         if each.size == 8 and (allocation := execution.memory.find(slot)):
-            array = allocation.owner[0] if isinstance(allocation.owner, list) else allocation.owner
-            dtype = array.dtype if isinstance(array, np.ndarray) else _WORD
+            dtype = _WORD if allocation.dtype is None else allocation.dtype
             is_number = dtype.kind in "iufb" or "float" in dtype.name
             names[each.name] = Place(
                 pointer, dtype if is_number and dtype.itemsize <= 8 else _WORD, allocation.size - offset

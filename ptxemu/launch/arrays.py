@@ -87,7 +87,8 @@ class ArrayPlacer:
         for span in sorted(writable + _merged(read_only), key=lambda span: min(order[id(a)] for a in span.arrays)):
             name = " and ".join(dict.fromkeys(span.names[:3]))
             lender = lender_of(max(span.arrays, key=lambda array: array.nbytes))
-            base = allocate(Allocation(name, span.low, span.high - span.low, span.writable, span.arrays), lender)
+            size, dtype = span.high - span.low, span.arrays[0].dtype
+            base = allocate(Allocation(name, span.low, size, span.writable, span.arrays, dtype), lender)
             self._addresses |= {id(array): base + host_address(array) - span.low for array in span.arrays}
 
     def address(self, array: NDArray[Any]) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.base import limits
@@ -27,6 +28,8 @@ class Allocation:
     size: int
     writable: bool
     owner: object
+    dtype: np.dtype[Any] | None = None
+    """That of the array which it was given as."""
     followed: FollowedBytes | None = None
     """What it is a part of, if that began unwritten."""
     on_heap: bool = False
