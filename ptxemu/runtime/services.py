@@ -43,7 +43,7 @@ def new_frame(execution: Execution, warp: Host[WarpState], size: int) -> int:
 def serve(
     execution: Execution, warp: Host[WarpState], lanes: int, name: str, *columns: NDArray[np.uint64]
 ) -> list[int]:
-    line = execution.program.instructions[Frame.host(warp.frame).return_pc - 1].at.line
+    line = execution.program.spell_line(Frame.host(warp.frame).return_pc - 1)
     results = [0] * WARP_SIZE
     for lane in faults.lanes_in(lanes):
         arguments = (int(column[lane]) for column in columns)
@@ -52,13 +52,13 @@ def serve(
     return results
 
 
-def _malloc(thread: ThreadMemory, size: int, line: int) -> int:
-    return thread.execution.memory.malloc(size, f"the block from `malloc` on line {line}")
+def _malloc(thread: ThreadMemory, size: int, line: str) -> int:
+    return thread.execution.memory.malloc(size, f"the block from `malloc` on {line}")
 
 
-def _free(thread: ThreadMemory, address: int, line: int) -> int:
+def _free(thread: ThreadMemory, address: int, line: str) -> int:
     execution, warp, lane = thread
-    if address and not execution.memory.free(address, f"was freed on line {line}"):
+    if address and not execution.memory.free(address, f"was freed on {line}"):
         nearest = execution.memory.nearest(address)
         twice = nearest and not nearest.allocation and nearest.offset == 0 and "freed" in nearest.name
         message = (

@@ -129,3 +129,10 @@ def test_the_debugger(linked):
     assert "put, line 8 of lib.ptx: ld.global.u32 a, [own]" in shown and "k, line 10 of main.ptx: call put" in shown
     assert re.search(r"=> 8 +ld\.global\.u32 a", shown)
     assert re.findall(r"0x\w+: +(\d+)", shown) == ["1", "40"]
+
+
+def test_the_heap_names_the_file_of_a_malloc():
+    malloc = ".extern .func (.reg .b64 p) malloc(.reg .b64 size); .global .u32 own"
+    text = LIBRARY.replace(".global .u32 own", malloc).replace("mad.wide.u32 q, value, 4, p", "call (q), malloc, (2)")
+    write("lib.ptx", text)
+    assert "`malloc` on line 9 of lib.ptx" in command(f"run {LAUNCH} --block 1", status=1).stderr
