@@ -25,7 +25,7 @@ def run(as_json: bool, **flags: Any) -> None:
     \b
     A VALUE is one of:
       1000  2.5  0xff       a number
-      f32:16x16:random      TYPE:SHAPE[:FILL], filled with zeros, ones, arange, identity,
+      f32:16x16:random      TYPE:SHAPE[:FILL], filled with zeros, ones, arange, identity, empty,
                             random[:LOW..HIGH], a number or a comma list
       x.npy  x.npz:name     a NumPy file
       f32:x.csv  f16:x.bin  TYPE:FILE, for a .csv, .tsv or .txt of numbers, or for raw bytes;

@@ -38,7 +38,7 @@ def assert_close(
 
 def _assert(actual: Any, expected: Any, tolerance: Tolerance, message: str) -> None:
     __tracebackhide__ = True
-    if mismatch := describe_mismatch(_values(actual), _values(expected), tolerance):
+    if mismatch := describe_mismatch(_values(actual), _values(expected), tolerance, sanitizer="sanitize=True"):
         raise AssertionError(f"{message}: {mismatch}" if message else mismatch)
 
 

@@ -116,3 +116,23 @@ def test_a_tensor_of_bf16_is_compared_as_floats():
 
     assert_close(Tensor(), [1.49], atol=0.02)
     assert "[0] is 1.5" in failure(Tensor(), [1.25])
+
+
+@pytest.mark.parametrize(
+    ("actual", "hinted"),
+    [
+        (np.uint32([0x7FF77FF7, 5]).view("f4"), True),
+        (np.float32([np.nan, 5]), True),
+        (np.int32([0x7FF77FF7 + 5, 5]), True),
+        (np.uint32([(5 + 32 * 0x7FF77FF7) % 2**32, 5]), True),
+        (np.uint64([0x7FF77FF77FF77FF7 + 5, 5]), True),
+        (np.uint8([0xF7, 0x7F]), True),
+        (np.int32([2**31 - 1, 6]), False),
+        (np.float32([np.inf, 0]), False),
+        (np.uint8([0x7F, 5]), False),
+    ],
+)
+def test_what_looks_unwritten_suggests_the_sanitizer(actual, hinted):
+    with pytest.raises(AssertionError) as raised:
+        assert_equal(actual, 5)
+    assert ("`sanitize=True`" in str(raised.value)) == hinted

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ptxemu.harness.comparison.closeness import AnyArray, Mask, Tolerance, bits, distance, is_number, ulps_apart
+from ptxemu.harness.comparison.leftovers import sign_of_unwritten
 from ptxemu.harness.comparison.patterns import patterns
 from ptxemu.isa.dtypes import is_floating
 
@@ -13,9 +14,16 @@ _MAP_ROWS, _MAP_COLUMNS = 24, 64
 
 
 def describe_mismatch(
-    actual: AnyArray, expected: AnyArray, tolerance: Tolerance, *, before: AnyArray | None = None
+    actual: AnyArray,
+    expected: AnyArray,
+    tolerance: Tolerance,
+    *,
+    before: AnyArray | None = None,
+    sanitizer: str | None = None,
 ) -> str | None:
     """None if they match. `before` is what `actual` held before the launch.
+
+    `sanitizer` is how the user would turn that on, for a hint.
 
     A scalar is expected of every element, and a flat array takes the other's shape.
     """
@@ -44,7 +52,10 @@ def describe_mismatch(
         lines.append(f"[{place}] is {found}, expected {wanted}")
     if is_number(actual.dtype):
         lines += _largest_error(actual[wrong], expected[wrong])
-    return "\n  ".join(lines + (_map(wrong) if wrong.size > _LISTED else []))
+    lines += _map(wrong) if wrong.size > _LISTED else []
+    if sanitizer and (sign := sign_of_unwritten(actual[wrong], expected[wrong])):
+        lines.append(f"hint: {sign}; `{sanitizer}` finds where such a value is used")
+    return "\n  ".join(lines)
 
 
 def _element(array: AnyArray, index: tuple[np.intp, ...], dtype: np.dtype[Any]) -> str:

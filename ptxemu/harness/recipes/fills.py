@@ -11,8 +11,9 @@ from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.base.limits import MAX_GLOBAL_BYTES
 from ptxemu.harness.recipes.elements import converted, parse_number
 from ptxemu.isa.dtypes import is_floating
+from ptxemu.launch.arrays import empty
 
-_FILLS = "zeros", "ones", "arange", "identity", "random"
+_FILLS = "zeros", "ones", "empty", "arange", "identity", "random"
 _MAX_DIMENSIONS = 8
 
 
@@ -28,6 +29,8 @@ def filled(dtype: np.dtype[Any], shape: tuple[int, ...], fill: str, label: str) 
             return np.zeros(shape, dtype)
         case ["ones"]:
             return np.ones(shape, dtype)
+        case ["empty"]:
+            return empty(shape, dtype)
         case ["arange"]:
             with np.errstate(over="ignore"):
                 return np.arange(size).astype(dtype).reshape(shape)

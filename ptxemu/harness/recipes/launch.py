@@ -102,8 +102,8 @@ class WrittenLaunch(Invocation):
             finished = f"the launch expects fault[{kind}], but the kernel finished{unchecked}"
             verdicts[f"fault[{kind}]"] = None if fault else finished
         for name, (actual, expected) in self._expected.items():
-            before = self.before.get(self.labels.get(name, name))
-            mismatch = describe_mismatch(actual, expected, self._tolerance, before=before)
+            before, remedy = self.before.get(self.labels.get(name, name)), None if is_sanitized else "--sanitize"
+            mismatch = describe_mismatch(actual, expected, self._tolerance, before=before, sanitizer=remedy)
             verdicts[name] = mismatch and f"`{name}` is not as expected: {mismatch}"
         return verdicts
 

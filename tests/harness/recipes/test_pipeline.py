@@ -6,6 +6,7 @@ import pytest
 
 from ptxemu.testing.ptx_files import read_tests
 from tests.commands import BARE_SAXPY, command, write
+from tests.kernels import kernel_text
 
 pytestmark = pytest.mark.usefixtures("scratch")
 
@@ -53,3 +54,22 @@ def test_a_launch_that_shares_nothing_is_not_run():
 
 def test_a_name_that_nobody_gave():
     assert "no earlier buffer is named `z`" in command(f"run {write('k.ptx', STAGES)} --launch 4 --arg t=@z", 2).stderr
+
+
+@pytest.mark.parametrize(("written", "status"), [(2, 0), (1, 1)])
+def test_the_sanitizer_follows_an_empty_buffer_from_launch_to_launch(written, status):
+    fill = f"// ptxemu: --block {written} --arg out=u32:2:empty --arg a=null"
+    use = "// ptxemu: --block 2 --arg a=@out --arg out=u32:2 --expect out=u32:2:arange"
+    body = """setp.eq.u64 %p0, %a, 0;
+        mad.wide.u32 %d0, %t, 4, %a;
+        mov.u32 %r0, %t;
+        @!%p0 ld.global.u32 %r0, [%d0];
+        mad.wide.u32 %d0, %r0, 4, %out;
+        st.global.u32 [%d0], %t;"""
+    write("test_k.ptx", f"{fill}\n{use}\n{kernel_text(body, 'out a')}")
+    assert ("fault[uninitialized]" in command("test", status).stderr) == bool(status)
+
+
+def test_an_unwritten_result_suggests_the_sanitizer():
+    line = "run - --block 2 --arg n=1 --arg a=2 --arg x=f32:2 --arg y=f32:2:empty --expect y=0"
+    assert "`--sanitize`" in command(line, 1, input=BARE_SAXPY).stderr
