@@ -7,9 +7,11 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from ptxemu.assembler import matching
+from ptxemu.assembler.addresses import space_of
 from ptxemu.assembler.literals import literal_bits
 from ptxemu.assembler.matching import Candidate
 from ptxemu.assembler.operands import Group, Resolved, Term
+from ptxemu.assembler.restrictions import breach, restriction
 from ptxemu.assembler.symbols import FunctionSymbol, LabelSymbol, VariableSymbol
 from ptxemu.assembler.targets import Target
 from ptxemu.base.errors import AssemblyError, UnsupportedError
@@ -19,6 +21,7 @@ from ptxemu.isa.signature import Slot, Syntax
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS, frame_base, shared_base
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import U32, U64
+from ptxemu.model.conduct import Formula
 from ptxemu.model.program import (
     Binding,
     Flow,
@@ -104,6 +107,7 @@ class _Binder:
         self.outputs: list[Binding] = []
         self.kinds: list[OperandKind] = []
         self.operands: list[Operand] = []
+        self.short_address: Position | None = None
 
     def bind(self, operands: Sequence[Resolved]) -> tuple[Form, tuple[Operand, ...]]:
         signature = self.candidate.signature
@@ -113,7 +117,7 @@ class _Binder:
             count = f"{required} to {len(written)}" if required < len(written) else str(required or "no")
             message = f"`{self.candidate.name}` takes {count} operand{'' if count == '1' else 's'}, not {len(operands)}"
             raise WrongCount(message, self.at)
-        spare, remaining = len(operands) - required, iter(operands)
+        spare, remaining = len(operands) - required, iter(self._without_needless_braces(operands))
         for slot in signature:
             if slot.syntax is Syntax.IMPLICIT:
                 self._slot(slot, Term(self.at, register=self.setting.carry))
@@ -123,8 +127,19 @@ class _Binder:
                 spare -= slot.optional
                 self._slot(slot, next(remaining))
         self._check_legality()
+        self._check_address_size(operands)
         parts = tuple(self.constants.items()), tuple(self.inputs), tuple(self.outputs), tuple(self.kinds)
         return _form(self.candidate, *parts), tuple(self.operands)
+
+    def _without_needless_braces(self, operands: Sequence[Resolved]) -> Sequence[Resolved]:
+        """A `mov` of bits may have one of its operands in braces, though it is a single value."""
+        signature = self.candidate.signature
+        if self.candidate.declaration.opcode != "mov" or any(slot.syntax is not Syntax.SCALAR for slot in signature):
+            return operands
+        braced = [each for each in operands if isinstance(each, Group) and each.shape == "{}"]
+        if len(braced) != 1 or len(braced[0].items) != 1 or self.candidate.words[-1][0] != "b":
+            return operands
+        return [braced[0].items[0] if each is braced[0] else each for each in operands]
 
     def _check_legality(self) -> None:
         declaration, target = self.candidate.declaration, self.setting.target
@@ -140,6 +155,16 @@ class _Binder:
             raise UnsupportedError(verdict.feature, self.at)
         if target:
             _check_target(self.candidate, verdict, target, self.at)
+
+    def _check_address_size(self, operands: Sequence[Resolved]) -> None:
+        if self.outputs and self.outputs[0].type_name in ("b32", "u32", "s32"):
+            formula, variable = self.candidate.declaration.formula, getattr(operands[-1], "symbol", None)
+            is_global = isinstance(variable, VariableSymbol) and variable.space is Space.GLOBAL
+            if formula is Formula.ADDRESS or (formula is Formula.MOVE and is_global):
+                self.short_address = self.at
+        if self.short_address and self.setting.target and self.setting.target.address_size == 64:
+            message = "under `.address_size 64`, a global or generic address needs 64 bits"
+            raise AssemblyError(message, self.short_address, hint="a shared address fits in 32, if its space is named")
 
     def _absent(self, slot: Slot) -> None:
         if slot.is_result:
@@ -173,13 +198,14 @@ class _Binder:
             self._list(slot, operand)
             self.literals[f"{slot.name}_length"] = len(self.operands) - start
         else:
-            is_bit_move = self.candidate.declaration.opcode == "mov" and slot.type and slot.type.kind == "b"
-            if is_bit_move and isinstance(operand, Group) and operand.shape == "{}" and len(operand.items) == 1:
-                operand = operand.items[0]
             self._value(slot, operand, may_sink=may_sink)
             is_literal = isinstance(operand, Term) and operand.literal
             self.literals[f"{slot.name}_literal"] = self.operands[-1].number if is_literal else None
             self.literals[f"{slot.name}_is_sink"] = isinstance(operand, Term) and operand.is_sink
+
+        only = restriction(self.candidate.declaration.opcode, slot.name)
+        if only and (problem := breach(only, operand, slot.type.bits if slot.type else 0)):
+            raise AssemblyError(problem, operand.at)
 
         binding = Binding(
             slot.name, style, range(start, len(self.operands)), space, slot.type.name if slot.type else None
@@ -220,6 +246,9 @@ class _Binder:
             raise AssemblyError("the registers of a list must all have one width", operand.at)
         if slot.syntax is Syntax.INDEXABLE and slot.type and not all(kind.register for kind in kinds):
             raise AssemblyError("expected a list of registers", operand.at)
+        named = [item for item in items if item is not operand and isinstance(item, Term) and item.symbol]
+        if named and slot.type:
+            raise AssemblyError("an address cannot be in a list", named[0].at, hint="`mov` it to a register first")
         if slot.is_result and not any(kind.register for kind in kinds):
             raise AssemblyError("at least one result must be a register", operand.at)
 
@@ -252,7 +281,7 @@ class _Binder:
         elif term.symbol or term.base:
             if not self._takes_address(term):
                 raise AssemblyError("an address cannot be used here", term.at, hint="`mov` it to a register first")
-            if type.is_float or type.bits < 32:
+            if type.is_float or type.bits < 32 or "x2" in type.name:
                 raise AssemblyError(f"an address is not a `.{type}`", term.at)
             self._sum(type, term)
         else:
@@ -266,7 +295,7 @@ class _Binder:
         """ptxas takes a function or a sum for a constant anywhere, but a bare variable only in a few instructions."""
         declaration, variable = self.candidate.declaration, term.symbol
         if isinstance(variable, VariableSymbol) and declaration.takes_names and "space" in self.candidate.modifiers:
-            self._space_of(term, self.candidate.modifiers["space"])
+            space_of(term, self.candidate.modifiers["space"], self.candidate, in_kernel=self.setting.in_kernel)
         if isinstance(variable, VariableSymbol) and variable.on_stack and not variable.is_formal:
             raise AssemblyError(f"`{variable.name}` is passed in a call, so it has no address", term.at)
         is_constant = isinstance(variable, FunctionSymbol) or (bool(term.offset) and not term.indexed)
@@ -303,7 +332,7 @@ class _Binder:
         assert slot.space
         bracketed = isinstance(operand, Group) and operand.shape == "[]" and len(operand.items) == 1 + len(slot.parts)
         term = operand.items[0] if isinstance(operand, Group) and bracketed else operand
-        if isinstance(term, Group) or not (bracketed or (term.indexed and not slot.parts)):
+        if isinstance(term, Group) or not (bracketed or (term.indexed and self._takes_element())):
             wanted = "an address in brackets, with coordinates" if slot.parts else "an address in brackets"
             raise WrongShape(f"expected {wanted}", operand.at)
         if isinstance(term.literal, nodes.Integer):
@@ -316,32 +345,15 @@ class _Binder:
             raise AssemblyError("an address is a register, a variable or an integer, plus a constant", term.at)
         if term.register and (not term.register.type.is_integer or term.register.declared.startswith("f")):
             raise AssemblyError(f"`{term.register.name}` is `.{term.register.declared}`, not an address", term.at)
-        space = self._space_of(term, slot.space)
+        space = space_of(term, slot.space, self.candidate, in_kernel=self.setting.in_kernel)
+        if space.address_type is U64 and term.register and not term.symbol and term.register.type.bits < 64:
+            self.short_address = term.at
         self._sum(TYPES["u64" if space.address_type is U64 else "u32"], term)
         return space
 
-    def _space_of(self, term: Term, space: Space) -> Space:
-        """A variable's own space decides; the `.param` variables of calls are in local memory."""
-        variable, name = term.symbol, self.candidate.name
-        opcode = self.candidate.declaration.opcode
-        is_store, must_name_space = opcode == "st", opcode != "cp"
-        if variable is None:
-            in_kernel = "param::entry" in self.candidate.words or (self.setting.in_kernel and not is_store)
-            return Space.LOCAL if space is Space.PARAM and not in_kernel else space
-        if not isinstance(variable, VariableSymbol) or not variable.space:
-            raise AssemblyError(f"`{variable.name}` is not a variable", term.at)
-        actual = Space.LOCAL if variable.on_stack else variable.space
-        if space not in (Space.GENERIC, variable.space, actual) and (space, actual) != (Space.CLUSTER, Space.SHARED):
-            raise AssemblyError(
-                f"`{variable.name}` is in `.{variable.space}` memory, which `{name}` does not use", term.at
-            )
-        if space is Space.GENERIC and variable.space in (Space.CONST, Space.PARAM) and must_name_space:
-            raise AssemblyError(
-                f"`{variable.name}` is in `.{variable.space}` memory, which `{name}` must name", term.at
-            )
-        if is_store and variable.is_input and space is Space.PARAM:
-            raise AssemblyError(f"the parameter `{variable.name}` is read-only", term.at)
-        return actual
+    def _takes_element(self) -> bool:
+        """Whether `array[index]` may stand for an address."""
+        return self.candidate.declaration.opcode in ("ld", "ldu", "st") and "async" not in self.candidate.words
 
     def _sum(self, type: PtxType, term: Term) -> None:
         """A register, an address or both, plus a constant. Only locals and parameters are placed before linking."""

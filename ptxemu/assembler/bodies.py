@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from ptxemu.assembler import calling, variables
 from ptxemu.assembler.binding import Setting, bind
+from ptxemu.assembler.directives import check_directive, check_pragma
 from ptxemu.assembler.draft import BodyDraft
 from ptxemu.assembler.matching import candidates, no_candidate, refuse_unsupported
 from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared
 from ptxemu.assembler.propagation import mark_constants
+from ptxemu.assembler.qualifiers import LINKAGES
 from ptxemu.assembler.source_lines import SourceLines
 from ptxemu.assembler.symbols import (
     Body,
+    Labelled,
     LabelSymbol,
     RegisterGroup,
     Scope,
@@ -19,6 +22,8 @@ from ptxemu.assembler.symbols import (
 )
 from ptxemu.base import limits
 from ptxemu.base.errors import AssemblyError, UnsupportedError
+from ptxemu.base.source import Position
+from ptxemu.isa.declaration import Since
 from ptxemu.jit import BOOL, round_up
 from ptxemu.model.program import Flow, Instruction, Placed, Register
 from ptxemu.model.spaces import Space
@@ -76,18 +81,16 @@ class _BodyAssembler:
             self._local_top = top
 
     def _declare_labels(self, block: nodes.Block) -> None:
+        """A label of code can be used before it comes. One of a prototype or a list cannot."""
         for node in block.statements:
-            if isinstance(node, nodes.Label | nodes.FunctionDeclaration) or (
-                isinstance(node, nodes.Directive) and node.label
-            ):
+            if isinstance(node, nodes.Label):
                 with self.module.reporting:
-                    name = (node.label or "") if isinstance(node, nodes.Directive) else node.name
-                    if name in self.draft.scope.labels:
-                        raise AssemblyError(f"the label `{name}` is defined twice", node.at)
-                    if isinstance(node, nodes.FunctionDeclaration):
-                        self.draft.scope.labels[name] = variables.lay_out(node)
-                    else:
-                        self.draft.scope.labels[name] = node if isinstance(node, nodes.Directive) else LabelSymbol(name)
+                    self._declare_label(node.name, LabelSymbol(node.name), node.at)
+
+    def _declare_label(self, name: str, labelled: Labelled, at: Position) -> None:
+        if name in self.draft.scope.labels:
+            raise AssemblyError(f"the label `{name}` is defined twice", at)
+        self.draft.scope.labels[name] = labelled
 
     def _statement(self, node: nodes.Statement) -> None:
         match node:
@@ -105,14 +108,36 @@ class _BodyAssembler:
                 self.draft.scope, outer = Scope(self.draft.scope), self.draft.scope
                 self._block(node)
                 self.draft.scope = outer
-            case nodes.Directive(name="loc"):
-                self.draft.origin = self._origins.follow(node.arguments)
-            case nodes.Directive(name="branchtargets"):
-                self._target_list(node)
-            case nodes.Directive() if node.name not in ("pragma", "calltargets", "file"):
-                raise AssemblyError(f"`.{node.name}` does not belong inside a function", node.at)
-            case nodes.FunctionDeclaration() if node.kind != "callprototype":
+            case nodes.Directive():
+                self._directive(node)
+            case nodes.FunctionDeclaration(kind="callprototype"):
+                self._declare_label(node.name, variables.lay_out(node, self.module.target), node.at)
+                for directive in node.directives:
+                    check_directive(node, directive, self.module.target)
+            case nodes.FunctionDeclaration():
                 self.module.declare_function(node)
+
+    def _directive(self, node: nodes.Directive) -> None:
+        target = self.module.target
+        if node.label:
+            self._declare_label(node.label, node, node.at)
+        match node.name:
+            case "loc":
+                self.module.places.add(node.arguments[:3])
+                if caller := node.arguments[3:]:
+                    target.require(Since(ptx=7.2), "`inlined_at`", node.at)
+                    if caller not in self.module.places:
+                        raise AssemblyError("`inlined_at` must name the place of an earlier `.loc`", node.at)
+                self.draft.origin = self._origins.follow(node.arguments)
+            case "loc_intermediate":
+                target.require(Since(ptx=9.4), "`.loc_intermediate`", node.at)
+            case "branchtargets":
+                target.require(Since(30, 6.0), "`.branchtargets`", node.at)
+                self._target_list(node)
+            case "calltargets":
+                calling.listed_functions(self.draft, node)
+            case "pragma":
+                check_pragma(node, target, in_body=True)
 
     def _instruction(self, node: nodes.Instruction) -> None:
         found = candidates(node.opcode, node.modifiers)
@@ -132,6 +157,8 @@ class _BodyAssembler:
         else:
             operands = [resolve(each, self.draft.scope) for each in node.operands]
         form, bound = bind(found, operands, self._setting, node.at)
+        if guard and node.opcode in ("ld", "st"):
+            calling.refuse_guarded_passing(operands)
         if self.module.target.implies_ftz(node.opcode, node.modifiers):
             flushing = candidates(node.opcode, ("ftz", *node.modifiers))
             form, bound = bind(flushing + found, operands, self._setting, node.at)
@@ -162,8 +189,10 @@ class _BodyAssembler:
         return labels
 
     def _declare(self, node: nodes.VariableDeclaration) -> None:
-        variable = variables.describe(node)
-        if linkage := variables.LINKAGES.intersection(node.qualifiers):
+        variable = variables.describe(node, self.module.target)
+        if isinstance(label := self.draft.scope.labels.get(node.name), LabelSymbol) and label.index >= 0:
+            raise AssemblyError(f"`{node.name}` is declared twice", node.at)
+        if linkage := LINKAGES.intersection(node.qualifiers):
             raise AssemblyError(f"`.{linkage.pop()}` does not belong inside a function", node.at)
         if variable.space is None and node.range_size is not None:
             self.draft.scope.declare_registers(variable, node.range_size)
@@ -176,7 +205,10 @@ class _BodyAssembler:
                 self.draft.scope.declare(each.name, each, each.at)
                 self._reserve(each)
         else:
+            count = len(self.module.variables)
             self.module.declare_variable(node, self.draft.scope)
+            if variable.space is Space.SHARED:
+                self.body.shared_variables += self.module.variables[count:]
 
     def _register(self, variable: VariableSymbol) -> Register | RegisterGroup:
         return make_register(variable.name, variable.type, variable.vector)

@@ -12,8 +12,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 from ptxemu.assembler.draft import BodyDraft
 from ptxemu.assembler.matching import candidates
-from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared, whole_group
+from ptxemu.assembler.operands import Group, Resolved, Term, find_symbol, resolve, undeclared, whole_group
 from ptxemu.assembler.symbols import Body, FunctionSymbol, LabelSymbol, Prototype, RegisterGroup, Symbol, VariableSymbol
+from ptxemu.assembler.variables import same_layout
 from ptxemu.base.errors import AssemblyError, UnsupportedError
 from ptxemu.base.source import Position
 from ptxemu.isa.special_registers import frame_base, stack_top
@@ -25,6 +26,7 @@ from ptxemu.model.spaces import Space
 from ptxemu.syntax import nodes
 
 _MOVED_AS = {"f16": "b16", "f16x2": "b32"}  # `ld` and `st` lack these types.
+_TOO_NARROW = "pred", "u8", "s8", "u16", "s16"
 # What libcudadevrt or the driver would define.
 _DEVICE_RUNTIME = re.compile(r"((__)?cuda|cnp)[A-Z]|__cuda_syscall|(vfprintf|__profile)$")
 
@@ -43,6 +45,8 @@ def call(draft: BodyDraft, node: nodes.Instruction) -> None:
             raise AssemblyError(
                 f"the function has {len(formals)} {kind}{'' if len(formals) == 1 else 's'}, not {len(given)}", at
             )
+        for operand, formal in zip(given, formals, strict=True):
+            _check_passed(draft, operand, formal)
     draft.body.outgoing_bytes = max(draft.body.outgoing_bytes, prototype.size)
 
     guard, inverted = draft.guard(node)
@@ -57,6 +61,24 @@ def call(draft: BodyDraft, node: nodes.Instruction) -> None:
             _move(draft, result, formal, stack_top, to_stack=False)
     if guard:
         draft.place(after)
+
+
+def listed_functions(draft: BodyDraft, directive: nodes.Directive) -> list[FunctionSymbol]:
+    """Those of a `.calltargets`."""
+    functions = []
+    for name in map(str, directive.arguments):
+        if not isinstance(function := find_symbol(nodes.Name(directive.at, name), draft.scope), FunctionSymbol):
+            raise AssemblyError(f"`{name}` is not a function", directive.at)
+        functions.append(function)
+    return functions
+
+
+def refuse_guarded_passing(operands: Sequence[Resolved]) -> None:
+    """The operands are those of an `ld` or an `st` with a guard."""
+    for address in (each.items[0] for each in operands if isinstance(each, Group) and each.shape == "[]"):
+        variable = address.symbol if isinstance(address, Term) else None
+        if isinstance(variable, VariableSymbol) and variable.on_stack and not variable.is_formal:
+            raise AssemblyError(f"`{variable.name}` is passed in a call, so its use cannot have a guard", address.at)
 
 
 def prologue(draft: BodyDraft, formals: Mapping[VariableSymbol, Symbol], at: Position) -> None:
@@ -108,19 +130,45 @@ def _prototype(draft: BodyDraft, target: Resolved, rest: Sequence[nodes.Operand]
         return function.prototype
     if len(rest) != 1 or not isinstance(name := rest[0], nodes.Name):
         raise AssemblyError("expected a function, or a register and then a prototype or a list of targets", at)
+    if not isinstance(target, Term) or not target.register:
+        raise AssemblyError("a call with a prototype or a list of targets goes through a register", target.at)
     draft.body.calls_indirectly = True
     described = scope.find_label(name.text) or scope.find(name.text)
     if isinstance(described, Prototype):
         return described
     if isinstance(described, nodes.Directive) and described.name == "calltargets":
-        examples = [scope.find(str(each)) for each in described.arguments]
-    elif isinstance(described, VariableSymbol):
+        first, *others = listed_functions(draft, described)
+        if odd := next((each for each in others if not same_layout(each.prototype, first.prototype)), None):
+            raise AssemblyError(f"`{first.name}` and `{odd.name}` have different prototypes", name.at)
+        return first.prototype
+    if isinstance(described, VariableSymbol):
         examples = [each.symbol for each in described.relocations[:1] if each.offset == each.addend == 0]
     else:
         raise undeclared(name, scope) if described is None else AssemblyError("expected a prototype", name.at)
     if not examples or not isinstance(examples[0], FunctionSymbol):
         raise AssemblyError(f"`{name.text}` does not list functions", name.at)
     return examples[0].prototype
+
+
+def _check_passed(draft: BodyDraft, operand: Resolved, formal: VariableSymbol) -> None:
+    name, at = f"the function's `{formal.name}`", operand.at
+    if draft.module.has_abi and formal.type.name in _TOO_NARROW and not formal.dimensions and formal.vector == 1:
+        raise AssemblyError(f"{name} is a `.{formal.type}`, which a call cannot pass", at, hint="use a `.b32`")
+    variable = operand.symbol if isinstance(operand, Term) else None
+    if not isinstance(variable, VariableSymbol) or variable.space is not Space.PARAM:
+        if formal.dimensions and not (isinstance(operand, Term) and operand.is_sink):
+            raise AssemblyError(f"`{formal.name}` is an array, so it needs a `.param` variable", at)
+        return
+    if variable.is_formal:
+        owner = "function" if variable.on_stack else "kernel"
+        raise AssemblyError(f"a {owner}'s parameter cannot be passed on as it is", at, hint="load it first")
+    _check_size(variable.size, formal, at)
+    suits = bool(variable.dimensions) if formal.dimensions else formal.type.fits_in(variable.type)
+    if not suits or (variable.dimensions and not formal.dimensions):
+        raise AssemblyError(f"`{variable.name}` does not have the type of {name}", at)
+    if variable.alignment != formal.alignment:
+        message = f"`{variable.name}` is aligned to {variable.alignment}, but {name} to {formal.alignment}"
+        raise AssemblyError(message, at)
 
 
 def _as_operand(symbol: Symbol | None, at: Position) -> Resolved | None:
@@ -142,9 +190,6 @@ def _move(
     place = Group(at, "[]", (Term(at, base=base, offset=formal.address),))
     variable = operand.symbol if isinstance(operand, Term) else None
     if isinstance(variable, VariableSymbol) and variable.space is Space.PARAM:
-        _check_size(variable.size, formal, at)
-        if not variable.on_stack:
-            raise AssemblyError("a kernel's parameter cannot be passed on as it is", at, hint="load it first")
         own = Group(at, "[]", (operand,))
         ends = [place, own] if to_stack else [own, place]
         draft.add("<pass>", [*ends, Term(at, literal=nodes.Integer(at, formal.size))], at)
@@ -160,10 +205,8 @@ def _move(
     else:
         if isinstance(operand, Term) and operand.register:
             _check_size(operand.register.type.size, formal, at)
-        type = f"b{8 * formal.size}" if formal.dimensions else _MOVED_AS.get(formal.type.name, formal.type.name)
+        type = _MOVED_AS.get(formal.type.name, formal.type.name)
         suffix = f"local.v{formal.vector}.{type}" if formal.vector > 1 else f"local.{type}"
-        if not candidates("st", tuple(suffix.split("."))):
-            raise AssemblyError(f"`{formal.name}` is an array, so it needs a `.param` variable", at)
         draft.add(f"{'st' if to_stack else 'ld'}.{suffix}", [place, operand] if to_stack else [operand, place], at)
 
 

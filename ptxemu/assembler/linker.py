@@ -14,7 +14,7 @@ from ptxemu.assembler.placement import Placement
 from ptxemu.assembler.symbols import Body, FunctionSymbol, LabelSymbol, VariableSymbol
 from ptxemu.assembler.targets import Target
 from ptxemu.base import limits
-from ptxemu.base.errors import AssemblyError, located
+from ptxemu.base.errors import located
 from ptxemu.jit import round_up
 from ptxemu.model.flow import FlowGraph
 from ptxemu.model.program import Flow, Function, Instruction, NamedVariable, Operand, Placed, Program, Register
@@ -29,7 +29,7 @@ class _Code(NamedTuple):
     labels: list[tuple[str, int]]
 
 
-def _reachable(assembly: Assembly, kernel: FunctionSymbol) -> dict[FunctionSymbol, Body]:
+def reachable(assembly: Assembly, kernel: FunctionSymbol) -> dict[FunctionSymbol, Body]:
     """The kernel first. An indirect call can reach any function whose address is taken."""
     found: dict[FunctionSymbol, Body] = {}
     pending = [kernel]
@@ -60,18 +60,13 @@ def _lay_out_shared(
         if not variable.is_extern:
             offsets[variable] = round_up(size, variable.alignment)
             size = offsets[variable] + variable.size
-            if size - RESERVED_SHARED_BYTES > limits.MAX_STATIC_SHARED_BYTES:
-                message = (
-                    f"with `{variable.name}`, shared variables take more than {limits.MAX_STATIC_SHARED_BYTES} bytes"
-                )
-                raise located(AssemblyError(message, variable.at), assembly.units[variable.unit].source)
     dynamic = [variable for variable in variables if variable.is_extern]
     start = round_up(size, max((max(variable.alignment, 16) for variable in dynamic), default=1))
     return offsets | dict.fromkeys(dynamic, start), size, start
 
 
 def link(assembly: Assembly, kernel: FunctionSymbol, placement: Placement, *, fmad: bool) -> Program:
-    bodies = _reachable(assembly, kernel)
+    bodies = reachable(assembly, kernel)
     _refuse_what_cannot_run(assembly, bodies)
     shared, static_bytes, dynamic_offset = _lay_out_shared(assembly, bodies)
     alignment = max(body.local_alignment for body in bodies.values())
@@ -139,7 +134,7 @@ def _recurses(assembly: Assembly, bodies: Mapping[FunctionSymbol, Body]) -> bool
 
 def contractions(assembly: Assembly, kernel: FunctionSymbol) -> dict[FunctionSymbol, list[Contraction]]:
     """Those that `fmad` makes in a kernel and in all that it can call."""
-    bodies = _reachable(assembly, kernel)
+    bodies = reachable(assembly, kernel)
     shared, placement = _lay_out_shared(assembly, bodies)[0], Placement.alone(assembly)
     found = {}
     for function, body in bodies.items():

@@ -22,6 +22,20 @@ _FOREIGN_WORDS = {
 _CHOICES_SHOWN = 14
 # ptxas lets these be written twice, and no others.
 _REPEATABLE = {"sat", "satfinite", "relu", "cc", "approx", "NaN", "shiftamt", "sync", "uni"}
+# To ptxas each of these is one name, so nothing may come between its words. Other modifiers go in any order.
+_COMPOUNDS = """
+    bar.cta bar.red bar.cta.red bar.warp barrier.cta barrier.arrive barrier.red barrier.cta.arrive barrier.cta.red
+    barrier.cluster.arrive barrier.cluster.wait cp.async cp.async.commit_group cp.async.wait_group cp.async.wait_all
+    cp.async.mbarrier.arrive cp.async.bulk cp.async.bulk.commit_group cp.async.bulk.wait_group cp.async.bulk.tensor
+    cp.async.bulk.prefetch cp.async.bulk.prefetch.tensor cp.reduce.async.bulk cp.reduce.async.bulk.tensor
+    createpolicy.cvt createpolicy.fractional createpolicy.range cvt.pack cvta.to div.full dp2a.hi dp2a.lo fence.proxy
+    mad.hi mad.lo mad.wide mad24.hi mad24.lo madc.hi madc.lo mul.hi mul.lo mul.wide mul24.hi mul24.lo membar.proxy
+    mbarrier.init mbarrier.inval mbarrier.expect_tx mbarrier.complete_tx mbarrier.pending_count mbarrier.arrive
+    mbarrier.arrive.expect_tx mbarrier.arrive_drop mbarrier.arrive_drop.expect_tx mbarrier.test_wait mbarrier.try_wait
+    mbarrier.test_wait.parity mbarrier.try_wait.parity red.async st.async setmaxnreg.dec setmaxnreg.inc shf.l shf.r
+    suld.b sust.b tensormap.replace tex.base tex.level txq.level wgmma.commit_group wgmma.fence wgmma.mma_async
+    wgmma.wait_group wmma.load.a wmma.load.b wmma.load.c wmma.mma wmma.store.d
+""".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +56,8 @@ class Candidate:
 @functools.lru_cache(maxsize=1 << 14)
 def candidates(opcode: str, words: tuple[str, ...]) -> tuple[Candidate, ...]:
     words = tuple(word for index, word in enumerate(words) if word not in _REPEATABLE or word not in words[:index])
+    if _misordered(opcode, words):
+        return ()
     matches = ((declaration, declaration.match(words)) for declaration in DECLARATIONS.get(opcode, ()))
     return tuple(
         Candidate(each, words, match.values, each.signature(match.values), frozenset(parameter_names(each.meaning)))
@@ -61,10 +77,20 @@ def refuse_unsupported(node: nodes.Instruction, target: Target, *, has_candidate
 
 def no_candidate(opcode: str, words: Sequence[str], target: Target, at: Position) -> Error:
     name = ".".join((opcode, *words))
+    if demand := _misordered(opcode, words):
+        return AssemblyError(f"`{name}` must {demand}", at)
     error = _explain(opcode, words, at) if opcode in DECLARATIONS else _unknown_opcode(opcode, at)
     if target.version > NEWEST_KNOWN_VERSION:
         return UnsupportedError(f"`{name}`, which is not in PTX {NEWEST_KNOWN_VERSION}", at, hint=error.hint)
     return error
+
+
+def _misordered(opcode: str, words: Sequence[str]) -> str | None:
+    if "popc" in words and {"and", "xor"} & set(words[words.index("popc") :]):
+        return "have `.popc` after the operation that it counts"
+    family = (each.split(".")[1:] for each in _COMPOUNDS if each.startswith(f"{opcode}."))
+    longest = max((each for each in family if set(each) <= set(words)), key=len, default=[])
+    return None if list(words[: len(longest)]) == longest else f"start with `{'.'.join((opcode, *longest))}`"
 
 
 def _unknown_opcode(opcode: str, at: Position) -> AssemblyError:

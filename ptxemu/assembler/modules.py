@@ -2,15 +2,17 @@
 
 import contextlib
 
-from ptxemu.assembler import calling, variables
+from ptxemu.assembler import calling, resources, variables
 from ptxemu.assembler.assembly import Assembly, Unit
 from ptxemu.assembler.bodies import assemble_body
 from ptxemu.assembler.declarations import Declarations, Reporting, TooManyErrors
+from ptxemu.assembler.directives import check_pragma
 from ptxemu.assembler.draft import BodyDraft
 from ptxemu.assembler.symbols import FunctionSymbol, Linkable, Opaque, Scope
 from ptxemu.assembler.targets import read_target
 from ptxemu.base.errors import AssemblyError, UnsupportedError, first_of, located
 from ptxemu.base.source import Source, file_name
+from ptxemu.isa.declaration import Since
 from ptxemu.syntax import nodes, parse
 
 
@@ -20,6 +22,9 @@ def assemble_module(source: Source) -> Assembly:
     reporting = Reporting(errors)
     with contextlib.suppress(TooManyErrors), reporting:
         assembly = _assemble(source, tree, reporting)
+        for error in resources.excesses(assembly):
+            with reporting:
+                raise error
     if first := first_of(sorted((located(x, source) for x in errors), key=lambda each: each.line or 0)):
         raise first
     return assembly
@@ -30,6 +35,8 @@ def _assemble(source: Source, tree: nodes.Module, reporting: Reporting) -> Assem
     target = read_target(tree)
     files = {each.arguments[0]: file_name(str(each.arguments[1])) for each in directives if each.name == "file"}
     module = Declarations(target, files, reporting)
+    functions = (node for node in tree.statements if isinstance(node, nodes.FunctionDeclaration))
+    module.has_abi = target.version >= 2.0 and all(len(each.results) <= 1 for each in functions)
     unsupported = None
     if tree.address_size == 32:
         unsupported = UnsupportedError("32-bit addresses (`.address_size 32`)", tree.target_at)
@@ -42,12 +49,10 @@ def _assemble(source: Source, tree: nodes.Module, reporting: Reporting) -> Assem
             elif isinstance(node, nodes.FunctionDeclaration):
                 refusal = _define(module, node)
                 unsupported = unsupported or refusal
+    numbered: set[int | str] = set()
     for directive in directives:
         with reporting:
-            if directive.name == "alias":
-                _alias(module.scope, directive)
-            elif directive.name not in ("file", "pragma", "loc"):
-                raise AssemblyError(f"`.{directive.name}` does not belong outside a function", directive.at)
+            _follow(module, directive, numbered)
     is_complete = not reporting.errors  # Otherwise a definition may have been lost to an error.
     for function in (each for each in module.functions if not each.body):
         with reporting:
@@ -82,16 +87,38 @@ def _define(module: Declarations, node: nodes.FunctionDeclaration) -> Unsupporte
     return None
 
 
+def _follow(module: Declarations, directive: nodes.Directive, numbered: set[int | str]) -> None:
+    """`numbered` gathers the files that have been named so far."""
+    target, at = module.target, directive.at
+    match directive.name, directive.arguments:
+        case "alias", _:
+            target.require(Since(30, 6.3), "`.alias`", at)
+            _alias(module.scope, directive)
+        case "pragma", _:
+            check_pragma(directive, target, in_body=False)
+        case "file", (number, _, *details):
+            if number in numbered:
+                raise AssemblyError(f"there is already a `.file` {number}", at)
+            numbered.add(number)
+            target.require(Since(ptx=3.2 if details else 1.0), "a time and a size in `.file`", at)
+        case "nv_intermediate_source_section", files:
+            target.require(Since(ptx=9.4), f"`.{directive.name}`", at)
+            if missing := [each for each in files if each not in module.files]:
+                raise AssemblyError(f"there is no `.file` {missing[0]}", at)
+
+
 def _alias(scope: Scope, directive: nodes.Directive) -> None:
     alias, original = (*(scope.find(str(name)) for name in directive.arguments), None, None)[:2]
     if (
         not isinstance(alias, FunctionSymbol)
         or not isinstance(original, FunctionSymbol)
         or alias.body
+        or alias.is_kernel
+        or alias.at > directive.at
         or not original.body
     ):
         raise AssemblyError("`.alias` takes a function that is only declared, then a defined one", directive.at)
-    if original.is_kernel or not variables.same_layout(alias.prototype, original.prototype):
+    if original.is_kernel or not variables.same_prototype(alias.prototype, original.prototype):
         raise AssemblyError(f"`{alias.name}` and `{original.name}` have different prototypes", directive.at)
     if original.linkage == "weak":
         raise AssemblyError(f"`{original.name}` is `.weak`, so it cannot have an alias", directive.at)

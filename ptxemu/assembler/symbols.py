@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import string
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ from ptxemu.jit import U64
 from ptxemu.model.program import Instruction, Placed, Register
 from ptxemu.model.spaces import Space
 from ptxemu.syntax import nodes
+
+_NUMBERED = re.compile(r"(.*\D)(\d{1,20})")
 
 
 class RegisterGroup(NamedTuple):
@@ -113,6 +116,7 @@ class Body:
     instructions: list[Instruction] = field(default_factory=list)
     labels: list[LabelSymbol] = field(default_factory=list)
     local_variables: list[Placed] = field(default_factory=list)
+    shared_variables: list[VariableSymbol] = field(default_factory=list)
     local_bytes: int = 0
     local_alignment: int = 16
     outgoing_bytes: int = 0
@@ -155,16 +159,22 @@ class Scope:
         self.labels: dict[str, Labelled] = {}
         self.reported: set[str] = outer.reported if outer else set()
         self.ranges: dict[str, tuple[int, VariableSymbol]] = {}
+        self._lowest_numbers: dict[str, int] = {}
 
     def declare(self, name: str, symbol: Symbol, at: Position) -> None:
         if self.find_here(name) is not None:
             raise AssemblyError(f"`{name}` is declared twice", at)
         self.names[name] = symbol
+        if stem_and_number := _NUMBERED.fullmatch(name):
+            stem, number = stem_and_number[1], int(stem_and_number[2])
+            self._lowest_numbers[stem] = min(number, self._lowest_numbers.get(stem, number))
 
     def declare_registers(self, stem: VariableSymbol, count: int) -> None:
         """`%r<count>`. Each register comes to exist when it is first used."""
         if stem.name in self.ranges:
             raise AssemblyError(f"`{stem.name}<{count}>` is declared twice", stem.at)
+        if self._lowest_numbers.get(stem.name, count) < count:
+            raise AssemblyError(f"`{stem.name}{self._lowest_numbers[stem.name]}` is declared twice", stem.at)
         self.ranges[stem.name] = count, stem
 
     def find(self, name: str) -> Symbol | None:

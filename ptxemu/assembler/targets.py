@@ -9,6 +9,7 @@ from ptxemu.isa.declaration import Since
 from ptxemu.syntax import nodes
 
 NEWEST_KNOWN_VERSION = 9.0
+_LARGE_PARAMETERS = Since(70, 8.1)
 
 FIRST_VERSIONS = {
     "10": 1.0, "11": 1.0, "12": 1.2, "13": 1.2, "20": 2.0, "21": 2.0, "30": 3.0, "32": 4.0, "35": 3.1, "37": 4.1,
@@ -16,19 +17,40 @@ FIRST_VERSIONS = {
     "86": 7.1, "87": 7.4, "88": 9.0, "89": 7.8, "90": 7.8, "90a": 8.0, "100": 8.6, "100a": 8.6, "100f": 8.8,
     "101": 8.6, "101a": 8.6, "101f": 8.8, "103": 8.8, "103a": 8.8, "103f": 8.8, "110": 9.0, "110a": 9.0, "110f": 9.0,
     "120": 8.7, "120a": 8.7, "120f": 8.8, "121": 8.8, "121a": 8.8, "121f": 8.8,
+    "107": 9.4, "107a": 9.4, "107f": 9.4,
 }  # fmt: skip
 _OPTIONS = ("texmode_unified", "texmode_independent", "debug", "map_f64_to_f32")
 _ARCHITECTURE = re.compile(r"(?:sm|compute)_(([0-9]{2,3})[af]?)")
 
 
 class Target(NamedTuple):
-    """`name` is "90a" for sm_90a, whose `architecture` is 90."""
+    """`name` is "90a" for sm_90a, whose `architecture` is 90. `address_size` is None if the module has none."""
 
     version: float
     name: str
     architecture: int
     options: frozenset[str]
     at: Position
+    address_size: int | None = 64
+
+    @property
+    def is_specific(self) -> bool:
+        """Whether it is for one chip or one family, as sm_90a and sm_100f are."""
+        return self.name[-1].isalpha()
+
+    @property
+    def static_shared_bytes(self) -> int:
+        """The most that a kernel's `.shared` variables may take."""
+        if not self.name.endswith("a"):
+            return 48 << 10
+        return 99 << 10 if self.architecture // 10 == 12 else 227 << 10
+
+    @property
+    def parameter_bytes(self) -> int:
+        """The most that a kernel's parameters may take."""
+        if self.allows(_LARGE_PARAMETERS):
+            return 32764
+        return 4352 if self.version >= 1.5 else 256
 
     def require(self, since: Since, feature: str, at: Position) -> None:
         if not self.allows(Since(since.sm)):
@@ -43,7 +65,7 @@ class Target(NamedTuple):
         if isinstance(since.sm, int):
             suits = self.architecture >= since.sm
         elif since.sm.endswith("a+"):
-            suits = self.name[-1].isalpha() and self.architecture >= int(since.sm.removesuffix("a+"))
+            suits = self.is_specific and self.architecture >= int(since.sm.removesuffix("a+"))
         else:
             suits = self.name == since.sm
         return suits and self.version >= since.ptx
@@ -65,7 +87,7 @@ def read_target(module: nodes.Module) -> Target:
     if not match or (match[1] not in FIRST_VERSIONS and version <= NEWEST_KNOWN_VERSION):
         hint = did_you_mean(names[0], (f"sm_{name}" for name in FIRST_VERSIONS))
         raise AssemblyError(f"`{names[0]}` is not a target", at, hint=hint)
-    target = Target(version, match[1], int(match[2]), options, at)
+    target = Target(version, match[1], int(match[2]), options, at, module.address_size)
     target.require(Since(ptx=FIRST_VERSIONS.get(target.name, version)), f"`.target {names[0]}`", at)
     if version < 1.4:
         raise UnsupportedError("PTX before version 1.4, which has other rules for parameters and rounding", at)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import cast
 
-from ptxemu.assembler import definitions, externs
+from ptxemu.assembler import definitions, externs, resources
 from ptxemu.assembler.assembly import Assembly, Unit
 from ptxemu.assembler.modules import assemble_module
 from ptxemu.assembler.symbols import FunctionSymbol, Linkable, VariableSymbol
@@ -57,7 +57,10 @@ def _link(source: LinkedSource, parts: Sequence[Assembly]) -> Assembly:
     kept = {each: each for each in symbols} | replaced
     units = [unit._replace(names={name: kept[x] for name, x in unit.names.items() if x in kept}) for unit in units]
     _tell_apart(symbols, units[0])
-    return Assembly(source, _common_target(units), functions, variables, tuple(units), next(iter(refusals), None))
+    whole = Assembly(source, _common_target(units), functions, variables, tuple(units), next(iter(refusals), None))
+    if first := first_of(list(resources.excesses(whole))):
+        raise first
+    return whole
 
 
 def _public_names(parts: Sequence[Assembly]) -> _Mentions:

@@ -18,12 +18,12 @@ MAX_DIMENSIONS = 32
 # Bytes of one module's `.global` variables together. The other spaces have the hardware's limits.
 MAX_GLOBAL_BYTES = 16 << 30
 MAX_CONST_BYTES = 64 << 10
-MAX_STATIC_SHARED_BYTES = 227 << 10
 MAX_LOCAL_BYTES = 512 << 10
-MAX_PARAMETER_BYTES = 32764
 MAX_ALIGNMENT = 1 << 16
 # Stack for each thread of a kernel that recurses or uses `alloca`, beyond its variables. A call takes 16 bytes or more.
 STACK_BYTES = 64 << 10
+# A thread's stack on a GPU: the CUDA driver's default.
+GPU_STACK_BYTES = 1 << 10
 
 # Allocations that a device holds at once, and views of one array that keep their addresses.
 MAX_ALLOCATIONS = 1_000_000

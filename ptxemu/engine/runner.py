@@ -16,6 +16,7 @@ from ptxemu.engine.loaded import Loaded, Spares
 from ptxemu.engine.observer import Observer
 from ptxemu.engine.worker import Residency, Worker
 from ptxemu.jit import U64, default_float_mode
+from ptxemu.model.chips import allocated_registers
 from ptxemu.model.traits import Trait
 from ptxemu.runtime import faults
 from ptxemu.runtime.execution import Configuration, Execution
@@ -172,6 +173,8 @@ class Runner:
         launch.dynamic_shared_bytes = configuration.dynamic_shared_bytes
         launch.local_bytes, launch.stack_limit = program.local_bytes, program.stack_limit
         launch.stack_alignment, launch.grid_workspace = program.stack_alignment, configuration.grid_workspace
+        launch.gpu_stack_limit = tables.gpu_stack_limit(configuration.stack_bytes)
+        launch.entry_registers = allocated_registers(configuration.entry_registers)
         launch.multiprocessors = configuration.chip.multiprocessors
         launch.warps_per_multiprocessor = configuration.chip.warps_per_multiprocessor
         launch.seed = 0 if configuration.seed is None else _scramble(configuration.seed)

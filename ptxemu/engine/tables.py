@@ -3,8 +3,10 @@
 import ctypes
 from collections.abc import Hashable
 
+from ptxemu.jit import S32
 from ptxemu.machine.handlers import handler
 from ptxemu.machine.hooks import HookSet
+from ptxemu.model.pressure import least_frames
 from ptxemu.model.program import Program
 from ptxemu.model.spaces import CODE_BASE, FUNCTION_SPACING
 from ptxemu.model.state import ALL_LANES, NO_JOIN, Callee, Frame, OperandRecord, Step
@@ -39,14 +41,22 @@ class Tables:
         self.first_callee = CODE_BASE + (lowest := min(numbers)) * FUNCTION_SPACING
         self.callees = (Callee.ctype * (max(numbers) - lowest + 1))()
         self.kernel = Callee.ctype()
+        self.gpu_frames = program.derived(least_frames) if program.has_growing_stack else []
         for number, function in enumerate(program.functions):
             callee = self.callees[function.index - lowest] if number else self.kernel
             callee.index, callee.entry = number, function.pcs.start
             callee.frame_bytes, callee.unwritten_bytes = function.frame_bytes, function.unwritten_bytes
             callee.argument_bytes, callee.local_bytes = function.argument_bytes, function.local_bytes
             callee.variable_bytes = function.variable_bytes
+            callee.gpu_excess = self.gpu_frames[number] - function.local_bytes if self.gpu_frames else 0
 
         self.order_shows = Trait.ORDERED in self.traits or self._reductions_show_order(program)
+
+    def gpu_stack_limit(self, stack_bytes: int) -> int:
+        """The driver makes room for all that ptxas can foresee, so only a stack that grows can overflow."""
+        if not self.gpu_frames:
+            return S32.highest
+        return min(max(stack_bytes, sum(self.gpu_frames)) - int(self.kernel.gpu_excess), S32.highest)
 
     def _reductions_show_order(self, program: Program) -> bool:
         """Atomics of one commutative kind give the same total in any order, but not the same results on the way."""

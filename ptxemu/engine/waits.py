@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ptxemu.engine.tables import Tables
 from ptxemu.jit import Host
+from ptxemu.model.chips import REGISTER_FILES
 from ptxemu.model.conduct import Act
 from ptxemu.model.state import WARP_SIZE, Block, WarpState
 from ptxemu.model.traits import Trait
@@ -22,6 +23,7 @@ class Blame(enum.IntEnum):
     OWN_WARP_AT_BARRIER = enum.auto()
     OTHER_THREADS = enum.auto()
     MEMORY = enum.auto()
+    REGISTERS = enum.auto()
 
 
 class Wait(NamedTuple):
@@ -49,7 +51,8 @@ class Waits:
         bit = 1 << lane
         pc, frame = (warp.pc, warp.frame) if warp.active & bit else (warp.lane_pc[lane], warp.lane_frame[lane])
         if warp.blocked:
-            return Wait(Blame.OTHER_THREADS, bit, warp.barrier_pc, frame, self._why_blocked(warp))
+            blame = Blame.REGISTERS if warp.waits_for_registers else Blame.OTHER_THREADS
+            return Wait(blame, bit, warp.barrier_pc, frame, self._why_blocked(warp))
         if warp.at_barrier & bit:
             reason = f"at barrier {warp.barrier}, for the rest of the warp"
             return Wait(Blame.OWN_WARP_AT_BARRIER, bit, warp.barrier_pc, frame, reason)
@@ -69,10 +72,21 @@ class Waits:
             return f"at the cluster's barrier, for {missing} more threads"
         if warp.waits_for_warpgroup:
             return "for the other warps of the warpgroup"
+        if warp.waits_for_registers:
+            return self._shortage_of_registers(warp)
         block = Block.host(warp.block)
         barrier = block.barriers[warp.barrier]
         expected = barrier.expected or block.live_warps * WARP_SIZE
         return f"at barrier {warp.barrier}, where {barrier.arrived} of {expected} threads are"
+
+    def _shortage_of_registers(self, warp: Host[WarpState]) -> str:
+        at_entry = self._execution.launch.entry_registers
+        warps = (each for each in self._execution.residents[warp.cluster].warps if each.block == warp.block)
+        held = [at_entry + each.extra_registers for each in warps if (each.index - warp.index) % REGISTER_FILES == 0]
+        return (
+            f"for {warp.wanted_registers} more registers a thread, but the block's pool is {len(held)} x {at_entry}, "
+            f"of which its warpgroups hold {' + '.join(map(str, held))}"
+        )
 
     def _polls_mbarrier(self, pc: int) -> bool:
         """A poll that fails ends its path's turn, so lanes that wait for an mbarrier are found just after one."""

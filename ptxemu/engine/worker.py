@@ -13,6 +13,7 @@ from ptxemu.engine.tables import Tables
 from ptxemu.engine.waits import Waits
 from ptxemu.machine.asynchronous.pending import land_pending_work
 from ptxemu.machine.control import scheduler
+from ptxemu.model.spaces import RESERVED_SHARED_BYTES
 from ptxemu.model.turns import FIRST_PATIENCE, SHORT_PATIENCE, Halt
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.residents import Resident
@@ -28,8 +29,12 @@ class Residency:
     @property
     def held_by_chip(self) -> int:
         """How many clusters the chip would hold at once."""
-        chip, plan = self._execution.configuration.chip, self._execution.plan
-        return chip.resident_blocks(plan.warps_per_block, plan.shared_bytes) // math.prod(plan.cluster)
+        configuration, shared_bytes = self._execution.configuration, self._execution.plan.shared_bytes
+        threads, cluster = math.prod(configuration.block), configuration.cluster and math.prod(configuration.cluster)
+        blocks = configuration.chip.resident_blocks(
+            threads, configuration.entry_registers, shared_bytes - RESERVED_SHARED_BYTES, cluster
+        )
+        return blocks // (cluster or 1)
 
     def admit(self) -> Resident:
         execution = self._execution

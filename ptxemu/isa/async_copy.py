@@ -18,7 +18,11 @@ _NEWER = {words: since for words, since in NEWER.items() if words != "shared::ct
 _COPY = "[destination], [source:global], #size"
 
 
-def _check(level: str, size: int, present_literal: int | None = None, ignore_literal: int | None = None) -> str | None:
+def _check(
+    words: tuple[str, ...], level: str, size: int, present_literal: int | None = None, ignore_literal: int | None = None
+) -> str | None:
+    if not any(word.startswith("shared") for word in words[: words.index("global")]):
+        return "the destination's space comes first, and is `.shared`"
     if size not in (sizes := (16,) if level == "cg" else (4, 8, 16)):
         return f"it copies {' or '.join(map(str, sizes))} bytes, not {size}"
     if (present_literal or 0) > size:

@@ -106,7 +106,14 @@ def _in_turn(
 
 
 def atom(
-    warp: Warp, a: Address, b: AtomicValue, op: str, type: PtxType, semantics: str | None, scope: str | None
+    warp: Warp,
+    a: Address,
+    b: AtomicValue,
+    op: str,
+    type: PtxType,
+    semantics: str | None,
+    scope: str | None,
+    noftz: bool = False,
 ) -> AtomicValue:
     commutes = op in _COMMUTATIVE and not type.is_float and semantics in (None, "relaxed")
     ordering = _note_ordering(warp, a.space, semantics, scope, Reduction(op, type.name) if commutes else None)
@@ -116,7 +123,9 @@ def atom(
         if not type.is_float:
             return INTEGER_UPDATES[op](old, operand_of(lane))
         format, in_shared = format_named(type.name), jit.constant(a.space in _SHARED_SPACES, BOOL)
-        if a.space is Space.GENERIC:
+        if noftz:
+            in_shared = jit.constant(True, BOOL)  # That is where subnormals are kept anyway.
+        elif a.space is Space.GENERIC:
             in_shared = (a.value[lane] >> SLOT_BITS) == SHARED_SLOT
         new = float_update(op, old.view(format.type), operand_of(lane).view(format.type), format, in_shared=in_shared)
         return new.view(old.type)
@@ -125,9 +134,16 @@ def atom(
 
 
 def red(
-    warp: Warp, a: Address, b: AtomicValue, op: str, type: PtxType, semantics: str | None, scope: str | None
+    warp: Warp,
+    a: Address,
+    b: AtomicValue,
+    op: str,
+    type: PtxType,
+    semantics: str | None,
+    scope: str | None,
+    noftz: bool = False,
 ) -> None:
-    atom(warp, a, b, op, type, semantics, scope)
+    atom(warp, a, b, op, type, semantics, scope, noftz)
 
 
 def _check(op: str, type: PtxType, space: Space, scope: str | None, L2__cache_hint: bool = False) -> str | Since | None:
@@ -165,13 +181,15 @@ _ATOM: dict[str, Any] = {**_COMMON, "semantics": "relaxed acquire release acq_re
 _RED: dict[str, Any] = {**_COMMON, "semantics": "relaxed release", "ptx": 1.2}
 
 
-def _declare(ops: str, types: str, *, vec: str = "") -> None:
+def _declare(ops: str, types: str, *, vec: str = "", noftz_since: Since | None = None) -> None:
     """`atom`, and `red`, which is the same with no result."""
-    noftz = ".noftz" if "f16" in types else ""
+    noftz = ".noftz" if "f16" in types or noftz_since else ""
     vector = ".vec" if vec else ""
     modifiers = f"{{.semantics}}{{.scope}}{{.space}}.op{noftz}{{.L2::cache_hint}}{vector}.type"
     d, b = ("{d*vec}", "{b*vec}") if vec else ("d", "b")
     choices: dict[str, Any] = {"op": ops, "type": types} | ({"vec": vec, "space": "global"} if vec else {})
+
+    choices |= noftz_since._asdict() if noftz_since else {}
 
     def hinted(operands: str) -> Callable[..., str]:
         return lambda L2__cache_hint: with_policy(operands, L2__cache_hint)
@@ -188,6 +206,8 @@ _declare("min max", "u32 s32 u64 s64")
 _declare("add", "u32 s32 u64 f32 f64")
 _declare("add", "f16 bf16 f16x2 bf16x2")
 _declare("add", "f32", vec="v2 v4")
+_declare("add", "f32", noftz_since=Since(90, 9.4))
+_declare("add", "f32", vec="v2 v4", noftz_since=Since(90, 9.4))
 _declare("add min max", "f16 bf16", vec="v2 v4 v8")
 _declare("add min max", "f16x2 bf16x2", vec="v2 v4")
 

@@ -56,6 +56,8 @@ def _check(words: tuple[str, ...], size_literal: int | None) -> str | Since | No
 def _check_reduction(
     words: tuple[str, ...], size_literal: int | None, op: str, type: PtxType, noftz: bool
 ) -> str | Since | None:
+    if noftz and (op, type.name) == ("add", "f32"):
+        return _check(words, size_literal) or Since(90, 9.4)
     if noftz != (op == "add" and type.bits == 16):
         return "`.noftz` must be given for `.add` of `.f16` and `.bf16`, and for nothing else"
     return _check(words, size_literal)

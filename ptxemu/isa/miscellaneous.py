@@ -1,9 +1,11 @@
-"""Traps, sleeps, and instructions that speak only to tools."""
+"""Traps, sleeps, register counts, and instructions that speak only to tools."""
 
 from ptxemu.isa.declaration import instruction
 from ptxemu.jit import U64, minimum, where
+from ptxemu.machine.control import register_pool, rendezvous
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.warp import Warp
+from ptxemu.model.conduct import Act
 from ptxemu.model.program import Flow
 from ptxemu.model.spaces import Space
 from ptxemu.runtime import faults
@@ -23,6 +25,19 @@ def nanosleep(warp: Warp, duration: Lanes) -> None:
     clock = warp.state.clock
     warp.state.clock = where(clock == 0, 0, clock + minimum(warp.first(duration), _LONGEST_SLEEP_NANOSECONDS).to(U64))
     warp.poll(Space.SHARED)
+
+
+def _check_registers(count: int) -> str | None:
+    return None if count in range(24, 257, 8) else "the count of registers is a multiple of 8 from 24 to 256"
+
+
+@instruction(
+    "setmaxnreg.action.sync.aligned.u32", "#count",
+    action="inc dec", sm="90a+", ptx=8.0, check=_check_registers, acts=Act.CONVERGES,
+)  # fmt: skip
+def setmaxnreg(warp: Warp, action: str, count: int) -> None:
+    rendezvous.converge(warp)
+    register_pool.reallocate(warp, count, grows=action == "inc")
 
 
 @instruction("pmevent", "#event", ptx=1.4, check=lambda event: None if 0 <= event < 16 else "events are 0 to 15")

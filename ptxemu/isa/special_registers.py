@@ -107,7 +107,8 @@ _declare("%envreg1", lambda warp: warp.launch.grid_workspace >> 32, Since(ptx=2.
 _declare("%envreg2", lambda warp: warp.launch.grid_workspace, Since(ptx=2.1), "b32")
 
 UNSUPPORTED_SPECIAL_REGISTERS = frozenset(f"%pm{number}{width}" for number in range(8) for width in ("", "_64"))
-"""The performance counters: ptxemu does not model what they count."""
+"""The performance counters, as ptxemu does not model what they count, and the memory of `.minperctamemory`."""
+UNSUPPORTED_SPECIAL_REGISTERS |= {"%perctamemoryoffset", "%perctamemorysize"}
 
 
 # The assembler adds these to the offsets of variables.

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ptxemu.assembler.targets import Target
 from ptxemu.base.errors import LaunchError
 from ptxemu.base.forks import holding_off_forks
 from ptxemu.base.options import check_type, whole_number
@@ -20,11 +18,11 @@ from ptxemu.jit import default_float_mode
 from ptxemu.launch import shapes
 from ptxemu.launch.arguments import given_to
 from ptxemu.launch.compilation import Executable
+from ptxemu.launch.fit import check_fit
 from ptxemu.launch.given import Given
 from ptxemu.launch.shapes import ShapeLike
-from ptxemu.model.chips import H100, Chip, chip_named
-from ptxemu.model.spaces import CONST_SLOT, PARAM_SLOT, RESERVED_SHARED_BYTES
-from ptxemu.model.state import WARP_SIZE, Shape
+from ptxemu.model.chips import H100, chip_named
+from ptxemu.model.spaces import CONST_SLOT, PARAM_SLOT
 from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.runtime.allocations import Allocation
 from ptxemu.runtime.execution import Configuration
@@ -80,19 +78,19 @@ def prepare(
     chip = chip_named(options.chip)
     executable = executable.compiled_for(chip)
     loaded, directives = executable.loaded(chip, fmad=bool(options.fmad)), executable.function.directives
-    _check_target(executable.assembly.target, chip)
-    grid, block = shapes.grid_shape(grid), shapes.block_shape(block, directives)
+    checked = shapes.launch_shapes(grid, block, options.cluster, directives, chip)
     dynamic_shared_bytes = whole_number("shared_mem", options.shared_mem, 0)
-    _check_room(chip, grid, block, loaded.program.shared_bytes(dynamic_shared_bytes), options.cooperative)
+    target, cooperative = executable.assembly.target, bool(options.cooperative)
+    fit = check_fit(loaded.program, target, directives, chip, checked, dynamic_shared_bytes, cooperative=cooperative)
 
     given, storage = give(executable, args, options), executable.storage
     storage.follow_parent()
     parameters = Allocation.of("the kernel's parameters", given.window, writable=False)
     memory = Memory(storage.device, {CONST_SLOT: storage.constants, PARAM_SLOT: parameters, **given.allocations})
     configuration = Configuration(
-        grid=grid,
-        block=block,
-        cluster=shapes.cluster_shape(options.cluster, grid, directives, chip),
+        grid=checked.grid,
+        block=checked.block,
+        cluster=checked.cluster,
         dynamic_shared_bytes=dynamic_shared_bytes,
         chip=chip,
         threads=shapes.host_threads(options.threads),
@@ -101,9 +99,12 @@ def prepare(
         slots=[*storage.addresses.variables, *given.allocations, storage.addresses.constants],
         const_base=storage.const_base,
         grid_workspace=given.grid_workspace,
+        entry_registers=fit.registers,
     )
     everyone = [*observers, *_observers(executable, options)]
-    return Runner(loaded, configuration, memory, everyone)
+    runner = Runner(loaded, configuration, memory, everyone)
+    runner.execution.warnings += fit.warnings
+    return runner
 
 
 @default_float_mode()
@@ -114,24 +115,6 @@ def give(executable: Executable, args: Sequence[Any] | Given, options: Options) 
     if options.cooperative:
         given.add_grid_workspace()
     return given
-
-
-def _check_target(target: Target, chip: Chip) -> None:
-    needs_that_chip = target.name.endswith("a")
-    if target.architecture > chip.architecture or (needs_that_chip and target.architecture != chip.architecture):
-        message = f"the module is for sm_{target.name}, which the {chip.name} (sm_{chip.architecture}) cannot run"
-        raise LaunchError(message, limit="chip")
-
-
-def _check_room(chip: Chip, grid: Shape, block: Shape, shared_bytes: int, cooperative: bool) -> None:
-    if (needed := shared_bytes - RESERVED_SHARED_BYTES) > chip.shared_bytes_per_block:
-        message = f"a block needs {needed} bytes of shared memory; the limit is {chip.shared_bytes_per_block}"
-        raise LaunchError(message, limit="shared_mem")
-    if cooperative:
-        blocks, warps = math.prod(grid), math.ceil(math.prod(block) / WARP_SIZE)
-        if blocks > (most := chip.resident_blocks(warps, shared_bytes)):
-            message = f"a cooperative launch needs all {blocks} blocks at once, but the {chip.name} holds {most}"
-            raise LaunchError(message, limit="cooperative")
 
 
 def _observers(executable: Executable, options: Options) -> Iterator[Observer]:

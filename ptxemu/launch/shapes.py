@@ -3,21 +3,38 @@
 import math
 import operator
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ptxemu.base.errors import LaunchError
 from ptxemu.base.options import whole_number
 from ptxemu.model.chips import Chip
+from ptxemu.model.register_budget import Directives
 from ptxemu.model.state import Shape
 
 ShapeLike = int | Sequence[int]
-Directives = Mapping[str, Sequence[Any]]
 
 LARGEST_GRID = (1 << 31) - 1, 65535, 65535
 LARGEST_BLOCK = 1024, 1024, 64
 THREADS_PER_BLOCK = 1024
 _BLOCKS_PER_CLUSTER = 16
+
+
+class Shapes(NamedTuple):
+    """As the kernel sees them: `grid` counts blocks."""
+
+    grid: Shape
+    block: Shape
+    cluster: Shape | None
+
+
+def launch_shapes(
+    grid: ShapeLike, block: ShapeLike, cluster: ShapeLike | None, directives: Directives, chip: Chip
+) -> Shapes:
+    blocks = grid_shape(grid)
+    if "blocksareclusters" in directives:
+        blocks = grid_shape([*map(operator.mul, blocks, _padded(directives["reqnctapercluster"]))])
+    return Shapes(blocks, _block_shape(block, directives), _cluster_shape(cluster, blocks, directives, chip))
 
 
 def host_threads(threads: int | None) -> int:
@@ -29,8 +46,11 @@ def grid_shape(grid: ShapeLike) -> Shape:
     return _shape("grid", grid, LARGEST_GRID)
 
 
-def block_shape(block: ShapeLike, directives: Directives) -> Shape:
+def _block_shape(block: ShapeLike, directives: Directives) -> Shape:
     shape = _shape("block", block, LARGEST_BLOCK)
+    if shape == (1, 1, 1) and "reqntid" in directives:
+        # The driver takes a block of one thread to mean whatever the kernel requires.
+        shape = _shape("block", directives["reqntid"], LARGEST_BLOCK)
     if math.prod(shape) > THREADS_PER_BLOCK:
         raise LaunchError(f"a block has at most {THREADS_PER_BLOCK} threads, not {math.prod(shape)}", limit="block")
     if "reqntid" in directives and shape != (required := _padded(directives["reqntid"])):
@@ -40,7 +60,7 @@ def block_shape(block: ShapeLike, directives: Directives) -> Shape:
     return shape
 
 
-def cluster_shape(cluster: ShapeLike | None, grid: Shape, directives: Directives, chip: Chip) -> Shape | None:
+def _cluster_shape(cluster: ShapeLike | None, grid: Shape, directives: Directives, chip: Chip) -> Shape | None:
     required = _padded(directives["reqnctapercluster"]) if "reqnctapercluster" in directives else None
     shape = required if cluster is None else _shape("cluster", cluster, (_BLOCKS_PER_CLUSTER,) * 3)
     if shape is None:

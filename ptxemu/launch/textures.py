@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -34,6 +35,8 @@ _LARGEST = {
     Geometry.SURFACE_2D: (131072, 65536),
     Geometry.SURFACE_3D: (16384, 16384, 16384),
 }
+_LARGEST_MIPMAP = {Geometry.TEXTURE_1D: (32768,), Geometry.TEXTURE_2D: (32768, 32768)}
+_DEEPEST_VOLUME = 8192, 8192, 32768
 
 
 @dataclass(frozen=True)
@@ -163,18 +166,27 @@ def _image(kind: str, levels: Sequence[Any], channels: int, layered: bool) -> Im
     if not 1 <= image.dimensions <= AXES - layered:
         axes = f"{'layers, ' if layered else '[depth,] '}[height,] width{', channels' * (channels > 1)}"
         raise LaunchError(f"a {kind}'s texels are shaped ({axes}), not {arrays[0].shape}")
-    largest = _LARGEST[image.geometry]
-    if any(extent > limit for extent, limit in zip(image.extents, largest, strict=True)):
-        message = f"a {image.geometry} is at most {_spell(largest)} texels, not {_spell(image.extents)}"
-        raise LaunchError(message, limit=f"{kind} size")
-    if math.prod(image.extents) > _MAX_TEXELS:
-        raise LaunchError(f"a {kind} has at most {_MAX_TEXELS} texels", limit=f"{kind} size")
+    _check_size(image)
     return image
+
+
+def _check_size(image: ImageDescription) -> None:
+    geometry, limit = image.geometry, f"{image.kind} size"
+    name, shapes = str(geometry), [_LARGEST[geometry]]
+    if len(image.levels) > 1 and geometry in _LARGEST_MIPMAP:
+        name, shapes = f"{geometry} with mip levels", [_LARGEST_MIPMAP[geometry]]
+    elif geometry is Geometry.TEXTURE_3D:
+        shapes.append(_DEEPEST_VOLUME)
+    if all(any(map(operator.gt, image.extents, largest)) for largest in shapes):
+        message = f"a {name} is at most {' or '.join(map(_spell, shapes))} texels, not {_spell(image.extents)}"
+        raise LaunchError(message, limit=limit)
+    if math.prod(image.extents) > _MAX_TEXELS:
+        raise LaunchError(f"a {image.kind} has at most {_MAX_TEXELS} texels", limit=limit)
 
 
 def _check_levels(image: ImageDescription) -> None:
     first, sizes = image.levels[0], image.extents[: image.dimensions]
-    if len(image.levels) > (most := max(sizes).bit_length() if sizes[0] <= MAX_FILTERED_WIDTH else 1):
+    if len(image.levels) > (most := max(sizes).bit_length()):
         raise LaunchError(f"a texture of {_spell(sizes)} has at most {most} mip levels, not {len(image.levels)}")
     for number, level in enumerate(image.levels):
         halved = [max(size >> number, 1) for size in reversed(sizes)]

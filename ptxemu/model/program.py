@@ -265,6 +265,11 @@ class Program:
             return self
         return replace(self, instructions=[replace(each, form=_form_on(each.form, chip)) for each in self.instructions])
 
+    @property
+    def has_growing_stack(self) -> bool:
+        """Whether it recurses or uses `alloca`."""
+        return self.stack_limit > sum(function.local_bytes for function in self.functions)
+
     def shared_bytes(self, dynamic: int) -> int:
         """What a block takes if it is launched with so many dynamic bytes."""
         return self.dynamic_shared_offset + dynamic if dynamic else self.static_shared_bytes

@@ -61,6 +61,7 @@ class Callee(Struct):
     argument_bytes = Field(U32)
     variable_bytes = Field(U32)
     local_bytes = Field(U32)  # both, with padding
+    gpu_excess = Field(S32)  # what a call takes of a GPU's stack at the least, less `local_bytes`
 
 
 # The launch and its memory
@@ -105,6 +106,8 @@ class Launch(Struct):
     local_bytes = Field(U32, fixed=True)  # for each thread
     stack_limit = Field(U32, fixed=True)  # leaves room above it for the arguments of one more call
     stack_alignment = Field(U32, fixed=True)
+    gpu_stack_limit = Field(S32)  # past it comes a warning, and then it is lifted
+    entry_registers = Field(S32, fixed=True)  # of each thread, or 0 if `setmaxnreg` has no effect
     grid_workspace = Field(U64, fixed=True)  # for `grid.sync()`, in a cooperative launch
     multiprocessors = Field(U32, fixed=True)
     warps_per_multiprocessor = Field(U32, fixed=True)
@@ -207,6 +210,7 @@ class Frame(Struct):
     never = Field(U32)  # a predicate that stays false: an unguarded step runs under `@!never`
     users = Field(U32)  # lanes that have not returned yet
     return_pc = Field(U32)
+    gpu_excess = Field(S32)  # summed over the calls in progress
     caller = Link(lambda: Frame)  # in a pooled frame, the next one
     callee = Link(lambda: Callee)
     shadow = Field(POINTER)  # the sanitizer's record of these registers
@@ -255,6 +259,9 @@ class WarpState(Struct):
     waits_for_cluster = Field(BOOL)  # that is the barrier at which it is blocked
     multiplications = Records(MultiplicationQueue)
     waits_for_warpgroup = Field(BOOL)  # it is `blocked` at a `wgmma.wait_group`
+    waits_for_registers = Field(BOOL)  # it is `blocked` at a `setmaxnreg`
+    wanted_registers = Field(S32)  # how many more it asks for there
+    extra_registers = Field(S32)  # how many more it holds than it started with
 
     # Its place in the launch
     launch = Link(lambda: Launch, fixed=True)

@@ -67,9 +67,12 @@ def address_rule(address: Any) -> Rule:
 
 
 def rules(geometry: TensorGeometry) -> Iterator[Rule]:
-    """What `cuTensorMapEncodeTiled` demands. Maps that a kernel makes or changes are held to the same when used."""
+    """What `cuTensorMapEncodeTiled` demands. Maps that a kernel makes or changes are held to the same when used.
+
+    The driver would encode a dimension of up to 2^32, but every copy through such a map is an illegal instruction.
+    """
     for axis, (dim, side) in enumerate(zip(geometry.dims, geometry.box, strict=True)):
-        yield Rule((dim < 1) | (dim > (1 << 32)), f"dims[{axis}] must be 1 to 2^32, not {{}}", (dim,))
+        yield Rule((dim < 1) | (dim > (1 << 31)), f"dims[{axis}] must be 1 to 2^31, not {{}}", (dim,))
         yield Rule((side < 1) | (side > 256), f"box[{axis}] must be 1 to 256, not {{}}", (side,))
     for axis, stride in enumerate(geometry.strides):
         broken = (stride % GRAIN != 0) | ((stride >> 40) != 0)

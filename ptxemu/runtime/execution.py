@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from ptxemu.base import limits
 from ptxemu.base.errors import KernelFault
 from ptxemu.jit import Host
 from ptxemu.model.chips import Chip
@@ -32,6 +33,10 @@ class Configuration:
     """Those of the module's variables, of the arguments and of the constants, in that order."""
     const_base: int
     grid_workspace: int
+    entry_registers: int = 0
+    """What each thread starts with, if `setmaxnreg` takes effect."""
+    stack_bytes: int = limits.GPU_STACK_BYTES
+    """A thread's stack on the GPU. A kernel that would overflow it gets a warning."""
 
 
 @dataclass(eq=False)

@@ -127,6 +127,17 @@ def misaligned_line(execution: Execution, warp: Host[WarpState], lanes: int, add
 
 
 @jit.callback
+def misaligned_matrix(
+    execution: Execution, warp: Host[WarpState], lanes: int, addresses: PerLane, pitches: PerLane, alignment: int
+) -> NoReturn:
+    address, pitch = (in_lane(each, lanes_in(lanes)[0]) for each in (addresses, pitches))
+    culprit = f"address {address:#x}" if address % alignment else f"stride of {pitch} bytes"
+    message = f"the matrix's {culprit} is not a multiple of {alignment}, which this `wmma` needs"
+    hint = "an address that is a multiple of 32 bytes, and a stride that is one of 16, suit every `wmma`"
+    raise make_fault(execution, warp, lanes, "misaligned", message, hint=hint)
+
+
+@jit.callback
 def invalid_operand(
     execution: Execution, warp: Host[WarpState], lanes: int, message: str, *values: PerLane
 ) -> NoReturn:

@@ -84,3 +84,15 @@ def failed_assertion(
 
     notes = [f"asserted at {string(file)}:{line}, in {string(function)}"]
     raise faults.make_fault(execution, warp, lanes, "assert", f"assertion `{string(text)}` failed", notes=notes)
+
+
+@jit.callback
+def warn_of_gpu_stack(execution: Execution) -> None:
+    """The launch goes on, since ptxemu's own stack is larger."""
+    execution.launch.gpu_stack_limit = jit.S32.highest
+    warning = (
+        f"on a GPU, recursion or `alloca` would overflow a thread's stack of {execution.configuration.stack_bytes} "
+        "bytes, unless the host raises `cudaLimitStackSize`"
+    )
+    if warning not in execution.warnings:
+        execution.warnings.append(warning)

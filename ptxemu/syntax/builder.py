@@ -40,6 +40,7 @@ class _Qualifiers(NamedTuple):
     at: Position
     words: tuple[str, ...]
     align: int | None
+    written: tuple[nodes.Qualifier, ...]
 
 
 class _Alignment(NamedTuple):
@@ -122,6 +123,13 @@ class _Modules:
         keyword, index, path, *_, time_and_size = parts
         return _directive(keyword, (_whole_number(index), path.text[1:-1], *(time_and_size or ())))
 
+    def source_section(self, parts: Parts) -> nodes.Directive:
+        return _directive(parts[0], tuple(parts[2:-1]))
+
+    def code_block(self, parts: Parts) -> int:
+        """Only the number of its file is kept."""
+        return _whole_number(parts[-3])
+
 
 class _Functions:
     def function(self, parts: Parts) -> nodes.FunctionDeclaration:
@@ -131,9 +139,14 @@ class _Functions:
         return function
 
     def heading(self, parts: Parts) -> Heading:
-        linkage, keyword, _attribute, function = parts
+        linkage, keyword, attribute, function = parts
         function.kind = keyword.text[1:]
         function.linkage = linkage.words if linkage else ()
+        function.attributes = tuple(attribute.words) if attribute else ()
+        if linkage and linkage.written != linkage.words:
+            raise AssemblyError("only its linkage may come before a function", linkage.at)
+        if attribute and (function.kind == "entry" or "managed" in attribute.words):
+            raise AssemblyError("the only attribute of a function is `.unified`, and a kernel has none", attribute.at)
         if function.kind == "entry" and function.results:
             hint = "pass a pointer and store the result through it"
             raise AssemblyError("a kernel cannot return a value", function.results[0].at, hint=hint)
@@ -165,6 +178,10 @@ class _Functions:
 
     def tuning(self, parts: Parts) -> nodes.Directive:
         return _directive(parts[0], parts[1] if len(parts) == 2 else ())
+
+    def language(self, parts: Parts) -> nodes.Directive:
+        languages = (each.text[1:-1] if each.type == "STRING" else _whole_number(each) for each in parts[1::2])
+        return _directive(parts[0], tuple(languages))
 
     def pragma(self, parts: Parts) -> nodes.Directive:
         keyword, strings, _ = parts
@@ -203,16 +220,20 @@ class _Variables:
 
     def qualifiers(self, parts: Parts) -> _Qualifiers:
         words: list[str] = []
+        written: list[nodes.Qualifier] = []
         align, is_about_pointee = None, False
         for part in parts:
             if isinstance(part, _Attribute):
                 words += part.words
+                written.append(tuple(part.words))
             elif isinstance(part, Token):
                 words.append(part.text[1:])
+                written.append(part.text[1:])
                 is_about_pointee |= part.text == ".ptr"
-            elif not is_about_pointee:
-                align = part.size
-        return _Qualifiers(parts[0].at, tuple(words), align)
+            else:
+                written.append(part.size)
+                align = align if is_about_pointee else part.size
+        return _Qualifiers(parts[0].at, tuple(words), align, tuple(written))
 
     def alignment(self, parts: Parts) -> _Alignment:
         keyword, number = parts
@@ -223,6 +244,8 @@ class _Variables:
 
     def attribute_word(self, parts: Parts) -> str:
         word: Token = parts[0]
+        if word.text not in (".managed", ".unified"):
+            raise AssemblyError(f"an attribute is `.managed` or `.unified`, not {word.quoted}", word.at)
         return word.text[1:]
 
     def declarator(self, parts: Parts) -> nodes.VariableDeclaration:
@@ -381,5 +404,5 @@ def _directive(keyword: Token, arguments: tuple[int | str, ...]) -> nodes.Direct
 
 
 def _qualified(qualifiers: _Qualifiers, variable: nodes.VariableDeclaration) -> nodes.VariableDeclaration:
-    variable.qualifiers, variable.align = qualifiers.words, qualifiers.align
+    variable.qualifiers, variable.align, variable.written = qualifiers.words, qualifiers.align, qualifiers.written
     return variable

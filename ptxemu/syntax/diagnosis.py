@@ -40,6 +40,8 @@ _PLACES = {
     ".alias": "`.alias` belongs outside any function",
     ".section": "`.section` belongs outside any function",
     ".loc": "`.loc` belongs inside a function",
+    ".loc_intermediate": "`.loc_intermediate` belongs inside a function",
+    ".nv_intermediate_source_section": "`.nv_intermediate_source_section` belongs outside any function",
     ".branchtargets": "`.branchtargets` belongs inside a function, after a label that names it",
     ".calltargets": "`.calltargets` belongs inside a function, after a label that names it",
     ".callprototype": "`.callprototype` belongs inside a function, after a label that names it",
@@ -164,7 +166,7 @@ def _semicolon_as_comment(failure: Failure) -> Diagnosis | None:
 
 def _statement_runs_on(failure: Failure) -> Diagnosis | None:
     """A statement lacks its `;`, or a label its `:`, so that the parser took the next one for more of the same."""
-    if not failure.in_statements or failure.is_heading or failure.first.text in (".loc", ".file"):
+    if not failure.in_statements or failure.is_heading or failure.first.text in (".loc", ".loc_intermediate", ".file"):
         return None
     depth, tokens = 0, [*failure.before, failure.token]
     after_guard = next((i + 1 for i, token in enumerate(tokens) if token.type in _NAMES), 0) * (tokens[0].text == "@")

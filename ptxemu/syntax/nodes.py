@@ -5,7 +5,7 @@ Modifiers, directives, types and state spaces are held without their leading dot
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ptxemu.base.source import Position
 
@@ -137,13 +137,17 @@ class Label:
     name: str
 
 
+Qualifier = str | int | tuple[str, ...]
+"""A word, an alignment, or the words of an `.attribute(...)`."""
+
+
 @dataclass(slots=True)
 class VariableDeclaration:
     """One declared name: `.reg .b32 a, b<4>;` is two of these. `at` is the name's position.
 
     `qualifiers` is every other dotted word, in order and unchecked: linkage, space, vector, type, `ptr` and the space
     after it, and the words inside `.attribute(...)`. `align` leaves out an alignment that follows `.ptr`, which is
-    the pointee's. A dimension is None where the brackets are empty.
+    the pointee's. `written` has them all as they stand. A dimension is None where the brackets are empty.
     """
 
     at: Position
@@ -153,6 +157,7 @@ class VariableDeclaration:
     dimensions: tuple[int | None, ...] = ()
     range_size: int | None = None
     initializer: Operand | None = None
+    written: tuple[Qualifier, ...] = field(default=(), repr=False)
 
 
 @dataclass(slots=True)
@@ -190,6 +195,7 @@ class FunctionDeclaration:
     parameters: tuple[VariableDeclaration, ...]
     directives: tuple[Directive, ...]
     body: Block | None
+    attributes: tuple[str, ...] = field(default=(), repr=False)
 
 
 Statement = Instruction | Label | VariableDeclaration | Directive | Block | FunctionDeclaration

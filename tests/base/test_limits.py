@@ -29,9 +29,9 @@ def test_the_manual_states_every_limit():
         (limits.MAX_DIMENSIONS, lambda n: kernel_text(f".local .b8 v{'[1]' * n};")),
         (limits.MAX_GLOBAL_BYTES, lambda n: kernel_text(f".global .b8 u[8], v[{n - 8}];")),
         (limits.MAX_CONST_BYTES, lambda n: kernel_text("", before=f".const .b8 u[8], v[{n - 8}];")),
-        (limits.MAX_STATIC_SHARED_BYTES, lambda n: kernel_text(f".shared .b8 v[{n}];")),
+        (227 << 10, lambda n: kernel_text(f".shared .b8 v[{n}];")),
         (limits.MAX_LOCAL_BYTES, lambda n: kernel_text(f".local .b8 u[8], v[{n - 8}];")),
-        (limits.MAX_PARAMETER_BYTES, lambda n: kernel_text("", before=f".entry wide(.param .b8 v[{n}]) {{}}")),
+        (32764, lambda n: kernel_text("", before=f".entry wide(.param .b8 v[{n}]) {{}}")),
         (limits.MAX_ALIGNMENT, lambda n: kernel_text(f".local .align {1 << (n - 1).bit_length()} .b8 v;")),
     ],
 )

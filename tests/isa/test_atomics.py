@@ -152,3 +152,12 @@ def test_targets(code, too_old, first):
 def test_refusals(code, reason):
     with pytest.raises(ptxemu.AssemblyError, match=reason):
         kernel(code)
+
+
+@pytest.mark.parametrize("opcode", ["atom.add{}.f32 %f0,", "red.global.add{}.f32"])
+@pytest.mark.parametrize(("modifier", "bits"), [("", 0), (".noftz", 3)])
+def test_a_sum_of_singles_keeps_subnormals_only_with_noftz(opcode, modifier, bits):
+    text = kernel_text(f"{opcode.format(modifier)} [%out], 0f00000002;").replace("9.0", "9.4")
+    out = np.array([1], np.uint32)
+    ptxemu.assemble(text).kernel()(1, 1, [out])
+    assert out[0] == bits

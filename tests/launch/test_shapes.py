@@ -50,3 +50,13 @@ def test_a_launch_at_the_limits_runs():
     launch = kernel(body, before=".extern .shared .u32 dynamic[];")
     launch(np.array([1, 2]), (np.int64(16), 1, 64), [out], shared_mem=227 * 1024, seed=2**70, max_steps=2**70)
     assert out.tolist() == [227 * 1024, 64, 2]
+
+
+@pytest.mark.parametrize("block", [32, 1])
+@pytest.mark.parametrize(("directive", "blocks"), [(".blocksareclusters", 8), ("", 4)])
+def test_the_grid_may_count_clusters_and_one_thread_means_the_required_block(block, directive, blocks):
+    out = np.zeros(3, np.uint32)
+    body = """mov.u32 %r0, %nctaid.x; st.u32 [%out], %r0; mov.u32 %r0, %ntid.x; st.u32 [%out+4], %r0;
+        mov.u32 %r0, %nclusterid.x; st.u32 [%out+8], %r0;"""
+    kernel(body, directives=f".reqntid 32 .reqnctapercluster 2 {directive}")(4, block, [out])
+    assert out.tolist() == [blocks, 32, blocks // 2]

@@ -75,3 +75,9 @@ def test_the_command_line_form():
 def test_mistakes_on_the_command_line(settings, message):
     with pytest.raises(ptxemu.LaunchError, match=message):
         ValueReader(Path(), print).read(f"tensormap:u16:16x64{settings}", "a")
+
+
+def test_a_dimension_is_at_most_what_the_hardware_takes():
+    ptxemu.TensorMap(np.zeros(64, np.uint8), dims=[2**31], box=[16])
+    with pytest.raises(ptxemu.LaunchError, match=r"1 to 2\^31"):
+        ptxemu.TensorMap(np.zeros(64, np.uint8), dims=[2**31 + 1], box=[16])

@@ -27,7 +27,11 @@ def sampled(texture):
         (np.zeros((), "f4"), {}, "are shaped ([depth,] [height,] width), not ()"),
         (np.zeros((2, 2, 2, 2), "f4"), {}, "not (2, 2, 2, 2)"),
         (FLOATS[0], {"layered": True}, "are shaped (layers, [height,] width)"),
-        (np.zeros((1, 1, 16385), "u1"), {}, "at most 16384 x 16384 x 16384 texels, not 16385 x 1 x 1"),
+        (
+            np.zeros((1, 1, 16385), "u1"),
+            {},
+            "16384 x 16384 or 8192 x 8192 x 32768 texels, not 16385 x 1 x 1",
+        ),
         (FLOATS, {"channels": 3}, "1, 2 or 4 channels"),
         (FLOATS, {"channels": 2}, "the last axis must be 2"),
         (FLOATS, {"filter": "linaer"}, "did you mean `linear`"),
@@ -70,3 +74,15 @@ def test_a_texture_sees_what_a_surface_over_its_array_stored():
     texture, surface = ptxemu.Texture(texels := np.zeros(2, "f4")), ptxemu.Surface(texels)
     kernel("sust.b.1d.b32.trap [%image, {0}], {0f3FC00000};", "image")(1, 1, [surface])
     assert sampled(texture) == 1.5
+
+
+@pytest.mark.parametrize(
+    ("largest", "levels"), [((32768,), 2), ((2, 32768), 2), ((32768, 2), 2), ((32768, 2, 2), 1), ((32768, 2, 2), 2)]
+)
+def test_the_longest_side_is_what_the_driver_allows(largest, levels):
+    def texture(shape):
+        return ptxemu.Texture([np.zeros([side >> level for side in shape], "u1") for level in range(levels)])
+
+    texture(largest)
+    with pytest.raises(ptxemu.LaunchError, match="is at most"):
+        texture([side + (side > 2) for side in largest])

@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import ptxemu
+from ptxemu.model.chips import H100
 from tests.kernels import kernel
 
 EIGHT = "{%r0, %r0, %r0, %r0, %r0, %r0, %r0, %r0}"
@@ -41,3 +44,23 @@ def test_shared_memory_limits(chip, kibibytes):
 def test_an_unknown_chip_gets_a_hint():
     with pytest.raises(ptxemu.LaunchError, match="did you mean `a100`"):
         kernel("")(1, 1, [None], chip="a10")
+
+
+def test_occupancy_is_the_drivers():
+    rows = np.loadtxt(Path(__file__).with_name("hopper_occupancy.txt"), int).tolist()
+    assert [H100.occupancy(*row[:3]) for row in rows] == [row[3] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("threads", "shared_bytes", "clusters"),
+    [
+        (32, 200000, [132, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7]),
+        (1024, 0, [264, 132, 79, 62, 47, 39, 32, 30, 23, 21, 16, 14]),
+        (32, 70000, [396, 198, 124, 92, 69, 62, 47, 45, 37, 30, 28, 21]),
+        (32, 45670, [528, 264, 163, 124, 94, 79, 69, 62, 51, 44, 37, 28]),
+        (32, 0, [1056, 528, 327, 248, 193, 163, 139, 124, 102, 88, 74, 58]),
+    ],
+)
+def test_it_holds_as_many_clusters_as_an_h200_launched_cooperatively(threads, shared_bytes, clusters):
+    sizes = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16
+    assert [H100.resident_blocks(threads, 0, shared_bytes, size) // size for size in sizes] == clusters

@@ -43,7 +43,7 @@ def test_the_pattern_is_a_nan_in_every_float(dtype):
         (".local .u32 l[200]; ld.local.u32 %r0, [l + 796];", ""),
         ("alloca.u32 %r1, 1003; ld.local.u32 %r0, [%r1 + 996];", ""),
         ("call (%r0), f;", ".func (.reg .u32 r) f() { ret; }"),
-        ("call (%r0), f, (1);", ".func (.reg .u32 r) f(.param .u8 b) { .local .u32 l; ld.local.u32 r, [l]; }"),
+        ("call (%r0), f, (1);", ".func (.reg .u32 r) f(.param .b8 b) { .local .u32 l; ld.local.u32 r, [l]; }"),
         ("call (%d0), malloc, (4); ld.u32 %r0, [%d0];", ".extern .func (.param .b64 p) malloc(.param .b64 n);"),
     ],
 )

@@ -19,7 +19,7 @@ def shape(node):
         case tuple() | list():
             return [shape(item) for item in node]
         case _ if dataclasses.is_dataclass(node):
-            fields = (shape(getattr(node, field.name)) for field in dataclasses.fields(node))
+            fields = (shape(getattr(node, field.name)) for field in dataclasses.fields(node) if field.repr)
             return (type(node).__name__, *(field for field in fields if field not in (None, [])))
     return node
 

@@ -85,7 +85,8 @@ def module_disagreements():
         text = f".version {NEWEST_KNOWN_VERSION} .target sm_90a .address_size 64\n{line}\n"
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "k.ptx").write_text(text)
-            run = subprocess.run(["ptxas", "-c", "-arch=sm_90a", "k.ptx"], cwd=folder, capture_output=True, text=True)
+            command = ["ptxas", *["-c"] * (".extern" in line or ".unified" in line), "-arch=sm_90a", "k.ptx"]
+            run = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         try:
             ptxemu.assemble(text)
         except ptxemu.AssemblyError as error:
@@ -105,7 +106,7 @@ def _valid(lines):
 
 def _jobs(kind, size):
     """Each is a version, a target and lines."""
-    if kind in ("forms", "modifiers", "operands"):
+    if kind in ("forms", "modifiers", "orders", "operands"):
         return [(NEWEST_KNOWN_VERSION, "90a", list(dict.fromkeys(getattr(variations, kind)(size))))]
     lines = _valid([*dict.fromkeys(variations.forms(size)), *variations.special_registers()])
     if kind == "targets":
@@ -115,7 +116,9 @@ def _jobs(kind, size):
 
 
 @click.command(help=__doc__)
-@click.argument("kind", type=click.Choice(["forms", "modifiers", "operands", "targets", "versions", "modules"]))
+@click.argument(
+    "kind", type=click.Choice(["forms", "modifiers", "orders", "operands", "targets", "versions", "modules"])
+)
 @click.option("--size", default=40, help="Lines for each declaration.")
 def main(kind, size):
     if kind == "modules":
@@ -124,6 +127,9 @@ def main(kind, size):
         return
     kinds, total = defaultdict(list), 0
     for version, target, everything in _jobs(kind, size):
+        if version < 8.3 or int(target.rstrip("af")) < 70:
+            # There the prelude has no such registers, and ptxemu reports a missing name only once.
+            everything = [line for line in everything if "%b128" not in line]
         total += len(everything)
         for lines in (everything[start : start + _BATCH] for start in range(0, len(everything), _BATCH)):
             theirs, ours = ptxas_errors(version, target, lines), ptxemu_errors(version, target, lines)

@@ -112,6 +112,17 @@ def modifiers(per_declaration):
                 yield _line(opcode, chosen, operands[0])
 
 
+def orders(per_declaration):
+    """Forms with two neighbouring words exchanged."""
+    for declaration in _declarations():
+        for chosen in _choices(declaration, max(per_declaration // 8, 1)):
+            if found := _operands(declaration, chosen):
+                words = list(filter(None, chosen))
+                for index, (first, second) in enumerate(itertools.pairwise(words)):
+                    if first not in TYPES or second not in TYPES:
+                        yield _line(declaration.opcode, [*words[:index], second, first, *words[index + 2 :]], found[0])
+
+
 def operands(per_declaration):
     """Forms with one operand exchanged, dropped or added."""
     for declaration in _declarations():

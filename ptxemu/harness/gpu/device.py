@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ptxemu.base import limits
 from ptxemu.base.errors import KernelFault, LaunchError
 from ptxemu.harness.gpu.descriptors import Descriptors
 from ptxemu.harness.gpu.driver import DriverError, call, constant, cuda
@@ -19,12 +20,12 @@ from ptxemu.launch.arguments import pack_arguments
 from ptxemu.launch.compilation import Compilation
 from ptxemu.launch.kernel import Kernel, executable_of
 from ptxemu.launch.preparation import Options
-from ptxemu.launch.shapes import Directives, ShapeLike
+from ptxemu.launch.shapes import ShapeLike
 from ptxemu.model.chips import H100
+from ptxemu.model.register_budget import Directives
 from ptxemu.runtime.allocations import Allocation
 from ptxemu.runtime.pages import host_address
 
-_DEFAULT_STACK_BYTES = 1024
 # The driver sets this much aside for every thread that the GPU can hold.
 _LARGEST_STACK_BYTES = 8192
 
@@ -68,7 +69,7 @@ class Gpu:
         module, program = self.load(executable.compilation, fmad=options.fmad), executable.link(fmad=options.fmad)
         function = call("cuModuleGetFunction", module.handle, executable.function.name.encode())
         configuration = _configuration(executable.function.directives, function, grid, block, options)
-        stack_bytes = min(max(program.stack_limit, _DEFAULT_STACK_BYTES), _LARGEST_STACK_BYTES)
+        stack_bytes = min(max(program.stack_limit, limits.GPU_STACK_BYTES), _LARGEST_STACK_BYTES)
         if stack_bytes > call("cuCtxGetLimit", stack := constant(cuda.CUlimit, "stack_size")):
             call("cuCtxSetLimit", stack, stack_bytes)
 
@@ -110,12 +111,14 @@ def _configuration(directives: Directives, function: Any, grid: ShapeLike, block
         return attributes[-1].value
 
     configuration, attributes = cuda.CUlaunchConfig(), list[Any]()
-    configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = grid = shapes.grid_shape(grid)
-    configuration.blockDimX, configuration.blockDimY, configuration.blockDimZ = shapes.block_shape(block, directives)
+    checked = shapes.launch_shapes(grid, block, options.cluster, directives, H100)
+    # Under `.blocksareclusters` the driver, too, takes a grid of clusters.
+    configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = shapes.grid_shape(grid)
+    configuration.blockDimX, configuration.blockDimY, configuration.blockDimZ = checked.block
     configuration.sharedMemBytes = options.shared_mem
     if options.shared_mem:
         allow("max_dynamic_shared_size_bytes", options.shared_mem)
-    if shape := shapes.cluster_shape(options.cluster, grid, directives, H100):
+    if shape := checked.cluster:
         allow("non_portable_cluster_size_allowed", True)
         size = attribute("cluster_dimension").clusterDim
         size.x, size.y, size.z = shape

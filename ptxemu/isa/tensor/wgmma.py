@@ -184,15 +184,3 @@ def wait_group(warp: Warp, pending: int) -> None:
         hook.groups_awaited(warp, Queue.MULTIPLICATIONS, pending)
     warpgroups.wait_groups(warp, pending)
     warp.traits.add(Trait.SCHEDULES)  # It writes registers that are not its operands, so fused code must end here.
-
-
-def _check_registers(count: int) -> str | None:
-    return None if count in range(24, 257, 8) else "the count of registers is a multiple of 8 from 24 to 256"
-
-
-@instruction(
-    "setmaxnreg.inc|dec.sync.aligned.u32", "#count", sm="90a+", ptx=8.0, check=_check_registers, acts=Act.CONVERGES
-)
-def setmaxnreg(warp: Warp) -> None:
-    """Registers are never scarce here, so there are none to wait for."""
-    rendezvous.converge(warp)

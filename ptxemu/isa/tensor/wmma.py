@@ -19,8 +19,9 @@ from ptxemu.machine.warp import Warp
 from ptxemu.model.chips import H100, Chip
 from ptxemu.model.conduct import Act, Spread
 from ptxemu.model.memory_model import Use
-from ptxemu.model.spaces import Address
+from ptxemu.model.spaces import Address, Space
 from ptxemu.model.state import ALL_LANES, WARP_SIZE
+from ptxemu.runtime import faults
 
 _WIDEST_ACCESS = 16
 _ALL = jit.constant(ALL_LANES, U32)
@@ -35,17 +36,35 @@ class MovedMatrix(NamedTuple):
     type: PtxType
 
 
-def _pieces(warp: Warp, p: Address, stride: Lanes | None, stored: Layout, use: Use) -> Iterator[tuple[Lanes, int]]:
+def _alignment(moved: MovedMatrix, order: str, space: Space) -> int:
+    """The widest access that ptxas makes of it, which each row or column must suit. The manual asks for more."""
+    bits = moved.type.bits
+    if moved.name in "CD":
+        # A lane holds pairs of neighbours, which lie along a row unless ptxas has transposed the product.
+        pairs_are_adjacent = order == ("col" if moved.layout.shape == (8, 32) else "row")
+        return max(4, bits // 8 * (2 if pairs_are_adjacent else 1))
+    if bits >= 32:
+        return bits // 8
+    if bits == 8 and order != ("row" if moved.name == "A" else "col"):
+        return 1
+    return 16 if space is Space.SHARED else 4  # From shared memory, it is an `ldmatrix`.
+
+
+def _pieces(
+    warp: Warp, p: Address, stride: Lanes | None, stored: Layout, alignment: int, use: Use
+) -> Iterator[tuple[Lanes, int]]:
     """The lanes take equal pieces of a row-major matrix, in one or two rounds. Yields their pointers and size."""
     rendezvous.converge(warp)
     rows, columns = stored.shape
     row_bytes = columns * stored.bits // 8
     pitch = row_bytes if stride is None else (stride.to(S64) * stored.bits) >> 3
+    is_misaligned = ((p.value.to(S64) | pitch) & (alignment - 1)) != 0
+    warp.fault_if(is_misaligned, faults.misaligned_matrix, p.value, pitch, alignment)
     size = min(rows * row_bytes // WARP_SIZE, _WIDEST_ACCESS)
     for start in range(0, rows * row_bytes, WARP_SIZE * size):
         at = (LANE * size + start).to(S64)
         address = p.plus(at // row_bytes * pitch + at % row_bytes)
-        yield access.locate(warp, address, size, use, alignment=stored.register_bits // 8, mask=_ALL), size
+        yield access.locate(warp, address, size, use, alignment=1, mask=_ALL), size
 
 
 def load(warp: Warp, moved: MovedMatrix, order: str, p: Address, stride: Lanes | None) -> list[Lanes]:
@@ -53,7 +72,7 @@ def load(warp: Warp, moved: MovedMatrix, order: str, p: Address, stride: Lanes |
     stored, word = layout if order == "row" else layout.transposed(), jit.unsigned(layout.register_bits)
     parts = [
         jit.load(read_each(pointers, _ALL, size), word, WARP_SIZE * size // word.size)
-        for pointers, size in _pieces(warp, p, stride, stored, Use.LOAD)
+        for pointers, size in _pieces(warp, p, stride, stored, _alignment(moved, order, p.space), Use.LOAD)
     ]
     return tiles.split(tiles.shuffle(jit.concatenate(parts), layout.bits, stored.places))
 
@@ -62,7 +81,8 @@ def store(warp: Warp, moved: MovedMatrix, order: str, p: Address, r: list[Lanes]
     layout = moved.layout
     stored = layout if order == "row" else layout.transposed()
     matrix = jit.spill(tiles.shuffle(tiles.joined(r), layout.bits, stored.holders()))
-    for index, (pointers, size) in enumerate(list(_pieces(warp, p, stride, stored, Use.STORE))):
+    pieces = list(_pieces(warp, p, stride, stored, _alignment(moved, order, p.space), Use.STORE))
+    for index, (pointers, size) in enumerate(pieces):
         write_each(pointers, _ALL, matrix + index * WARP_SIZE * size, size)
 
 
@@ -158,4 +178,4 @@ for _family in (each for each in FAMILIES if each.opcode == "wmma"):
     )
 
 for _type in "f16", "f32":
-    unsupported(f"wmma.satfinite.{_type}", "`.satfinite` on a floating-point `wmma.mma`, which PTX 6.5 removed")
+    unsupported(f"wmma.mma.satfinite.{_type}", "`.satfinite` on a floating-point `wmma.mma`, which PTX 6.5 removed")

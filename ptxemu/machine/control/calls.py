@@ -1,7 +1,7 @@
 """Calls: a frame of registers for each, and room on each thread's local stack."""
 
 from ptxemu import jit
-from ptxemu.jit import NULL, POINTER, U32, Value, Variable, otherwise, when, where
+from ptxemu.jit import NULL, POINTER, S32, U32, Value, Variable, otherwise, when, where
 from ptxemu.machine.control.divergence import park, push_join
 from ptxemu.machine.hooks import HookSet
 from ptxemu.machine.lanes import LANE, Lanes, lane_set
@@ -48,7 +48,7 @@ def grow_stack(warp: Warp, size: Lanes, alignment: int) -> Lanes:
 
 
 def set_stack(warp: Warp, top: Lanes) -> None:
-    _note_reach(warp.state, warp.mask, top)
+    _note_reach(warp.state, warp.mask, top, warp.frame.gpu_excess)
     warp.frame.stack = where(warp.executing, top, warp.frame.stack)
 
 
@@ -81,13 +81,14 @@ def _call(state: WarpState, targets: Lanes, join_pc: Value, hooks: HookSet) -> N
         top = base + callee.local_bytes
         overflows = (top > launch.stack_limit) | (top < base)
         fault(faults.stack_overflow, state, lanes & lane_set(overflows))
-        _note_reach(state, lanes, top)
+        gpu_excess = caller.gpu_excess + callee.gpu_excess
+        _note_reach(state, lanes, top, gpu_excess)
         with when(callee.variable_bytes != 0):
             forget_locals(state, lanes, base + callee.argument_bytes, callee.variable_bytes)
 
         frame = _take_frame(state, callee)
         frame.caller, frame.callee, frame.return_pc, frame.users = caller, callee, state.pc + 1, lanes
-        frame.locals, frame.stack = base, top
+        frame.locals, frame.stack, frame.gpu_excess = base, top, gpu_excess
         start_frame(frame, callee)
         for hook in hooks:
             hook.frame_started(state, lanes, frame, callee)
@@ -100,8 +101,11 @@ def _call(state: WarpState, targets: Lanes, join_pc: Value, hooks: HookSet) -> N
         each_target.exit_if(state.active == 0)
 
 
-def _note_reach(state: WarpState, lanes: Value, top: Lanes) -> None:
-    state.stack_reach = jit.maximum(state.stack_reach, jit.reduce("max", where(jit.from_bitmask(lanes), top, 0)))
+def _note_reach(state: WarpState, lanes: Value, top: Lanes, gpu_excess: Value) -> None:
+    reach = jit.reduce("max", where(jit.from_bitmask(lanes), top, 0))
+    state.stack_reach = jit.maximum(state.stack_reach, reach)
+    with when(reach.to(S32) + gpu_excess > state.launch.gpu_stack_limit, unlikely=True):
+        jit.call_python(services.warn_of_gpu_stack)
 
 
 def _take_frame(state: WarpState, callee: Callee) -> Frame:

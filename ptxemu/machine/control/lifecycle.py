@@ -57,7 +57,7 @@ def _reset_warp(state: WarpState) -> None:
     state.active = state.live = state.threads
     state.pc, state.frame, state.fuel, state.polled = kernel.entry, frame, TURN_FUEL, False
     state.join_depth = state.yielded = state.impatience = state.cluster_may_wait = 0
-    state.clock = 0
+    state.clock = state.extra_registers = 0
     calls.start_frame(frame, kernel)
     with when(state.launch.local_bytes != 0):
         frame.stack = kernel.local_bytes.broadcast(WARP_SIZE)

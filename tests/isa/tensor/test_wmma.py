@@ -6,7 +6,7 @@ import pytest
 import ptxemu
 from tests.isa.tensor import model
 from tests.isa.tensor.forms import declare_and_move, forms, fragments, registers
-from tests.kernels import kernel, kernel_text
+from tests.kernels import fault_of, kernel, kernel_text
 
 MOVES = [
     ("a", "row", "m16n16k16", "f16"),
@@ -66,3 +66,31 @@ def test_aligned_may_be_left_out_only_in_old_ptx():
     assert ptxemu.assemble(text.replace("9.0", "6.0")).kernel().name == "k"
     with pytest.raises(ptxemu.AssemblyError, match=r"6\.3"):
         ptxemu.assemble(text)
+
+
+@pytest.mark.parametrize(
+    ("instruction", "offset", "stride", "culprit"),
+    [
+        ("load.a.shared.f16", 16, 24, None),
+        ("load.a.shared.f16", 8, 16, "address"),
+        ("load.a.shared.f16", 0, 20, "stride of 40 bytes"),
+        ("load.a.global.f16", 4, 18, None),
+        ("load.a.global.f16", 2, 16, "address"),
+        ("store.d.global.f32", 8, 18, None),
+        ("store.d.global.f32", 4, 16, "address"),
+    ],
+)
+def test_alignment_is_an_h200s(instruction, offset, stride, culprit):
+    *name, space, type = instruction.split(".")
+    operands = [registers("r", 8), f"[{'tile' if space == 'shared' else '%out'}+{offset}]"][:: 1 if "a" in name else -1]
+    line = f"wmma.{'.'.join(name)}.sync.aligned.row.m16n16k16.{space}.{type} {', '.join(operands)}, {stride};"
+    launch, arguments = (
+        kernel(f".reg .b32 %r_<8>; .shared .align 128 .b8 tile[2048]; {line}"),
+        [np.zeros(512, np.float32)],
+    )
+    if culprit is None:
+        launch(1, 32, arguments)
+    else:
+        fault = fault_of(launch, 1, 32, arguments)
+        assert fault.kind == "misaligned"
+        assert culprit in fault.message

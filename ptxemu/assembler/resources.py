@@ -1,0 +1,56 @@
+"""What ptxas checks of a kernel together with all that it calls: shared memory, and the counts of `setmaxnreg`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from ptxemu.assembler.assembly import Assembly
+from ptxemu.assembler.linker import reachable
+from ptxemu.assembler.symbols import Body, FunctionSymbol, VariableSymbol
+from ptxemu.base.errors import AssemblyError, located
+from ptxemu.jit import round_up
+from ptxemu.model import register_budget
+from ptxemu.model.chips import MOST_REGISTERS
+from ptxemu.model.spaces import Space
+
+_Bodies = Mapping[FunctionSymbol, Body]
+
+
+def excesses(assembly: Assembly) -> Iterator[AssemblyError]:
+    """At most one for each kernel."""
+    shared = [each for each in assembly.variables_in(Space.SHARED) if not each.is_extern]
+    may_overflow = sum(each.size + each.alignment for each in shared) > assembly.target.static_shared_bytes
+    instructions = (each for function in assembly.functions if function.body for each in function.body.instructions)
+    reallocates = assembly.target.is_specific and bool(register_budget.reallocations(instructions))
+    for kernel in assembly.kernels if may_overflow or reallocates else ():
+        bodies = reachable(assembly, kernel)
+        if error := _of_shared_memory(assembly, kernel, bodies, shared) or _of_registers(assembly, kernel, bodies):
+            yield error
+
+
+def _of_shared_memory(
+    assembly: Assembly, kernel: FunctionSymbol, bodies: _Bodies, shared: Sequence[VariableSymbol]
+) -> AssemblyError | None:
+    """What the kernel declares itself counts even if it is never used."""
+    counted = {operand.symbol for body in bodies.values() for each in body.instructions for operand in each.operands}
+    counted.update(bodies[kernel].shared_variables)
+    size, target = 0, assembly.target
+    for variable in (each for each in shared if each in counted):
+        size = round_up(size, variable.alignment) + variable.size
+        if size > target.static_shared_bytes:
+            message = (
+                f"with `{variable.name}`, the `.shared` variables of `{kernel.name}` take {size} bytes; "
+                f"the limit is {target.static_shared_bytes} for sm_{target.name}"
+            )
+            error = AssemblyError(message, variable.at, hint="dynamic shared memory has the chip's limit instead")
+            return located(error, assembly.units[variable.unit].source)
+    return None
+
+
+def _of_registers(assembly: Assembly, kernel: FunctionSymbol, bodies: _Bodies) -> AssemblyError | None:
+    changes = {function: register_budget.reallocations(body.instructions) for function, body in bodies.items()}
+    most = register_budget.at_most(kernel.directives, [each for own in changes.values() for each in own])
+    for function, own in changes.items():
+        for instruction, _, registers in own:
+            if min(registers, MOST_REGISTERS) > most:
+                message = f"`setmaxnreg.dec` to {registers} registers, but `{kernel.name}` has at most {most}"
+                return located(AssemblyError(message, instruction.at), assembly.units[function.unit].source)
+    return None
