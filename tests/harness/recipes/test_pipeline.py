@@ -58,8 +58,8 @@ def test_a_name_that_nobody_gave():
 
 @pytest.mark.parametrize(("written", "status"), [(2, 0), (1, 1)])
 def test_the_sanitizer_follows_an_empty_buffer_from_launch_to_launch(written, status):
-    fill = f"// ptxemu: --block {written} --arg out=u32:2:empty --arg a=null"
-    use = "// ptxemu: --block 2 --arg a=@out --arg out=u32:2 --expect out=u32:2:arange"
+    fill = f"// ptxemu: --block {written} --arg t=u32:2:empty --arg a=null"
+    use = "// ptxemu: --block 2 --arg a=@t --arg out=u32:2 --expect out=u32:2:arange"
     body = """setp.eq.u64 %p0, %a, 0;
         mad.wide.u32 %d0, %t, 4, %a;
         mov.u32 %r0, %t;
