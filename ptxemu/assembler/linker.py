@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import accumulate
 from typing import NamedTuple
 
+from ptxemu.assembler.accumulators import early_moves
 from ptxemu.assembler.assembly import Assembly
 from ptxemu.assembler.binding import hidden_instruction
 from ptxemu.assembler.contraction.rewriting import replacements
@@ -75,7 +76,7 @@ def link(assembly: Assembly, kernel: FunctionSymbol, placement: Placement, *, fm
     functions = []
     for function, body in bodies.items():
         start = len(instructions)
-        code = _resolved(body, placement, shared)
+        code = _with_landings(_resolved(body, placement, shared))
         linked, labels = _with_joins(_contracted(assembly.units[function.unit].target, code) if fmad else code, start)
         instructions += linked
         registers, frame_bytes, unwritten_bytes = _lay_out_frame(FlowGraph(linked, start))
@@ -151,6 +152,16 @@ def _contracted(target: Target, code: _Code) -> _Code:
         return code
     replaced = replacements(code.instructions, found)
     return _spliced(code, [replaced.get(each, [each]) for each in code.instructions], 0)[0]
+
+
+def _with_landings(code: _Code) -> _Code:
+    if not (moves := early_moves(code.instructions)):
+        return code
+    groups = [
+        [hidden_instruction("<land>", [], each.at, each.origin), each] if each in moves else [each]
+        for each in code.instructions
+    ]
+    return _spliced(code, groups, 0)[0]
 
 
 def _with_joins(code: _Code, start: int) -> _Code:

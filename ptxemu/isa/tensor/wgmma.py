@@ -184,3 +184,10 @@ def wait_group(warp: Warp, pending: int) -> None:
         hook.groups_awaited(warp, Queue.MULTIPLICATIONS, pending)
     warpgroups.wait_groups(warp, pending)
     warp.traits.add(Trait.SCHEDULES)  # It writes registers that are not its operands, so fused code must end here.
+
+
+@instruction("<land>")
+def land(warp: Warp) -> None:
+    """The assembler puts this before a move of an accumulator in flight, which must copy the finished sum."""
+    warpgroups.land_all(warp.state)
+    warp.traits.add(Trait.SCHEDULES)

@@ -243,6 +243,7 @@ class Mark(Struct):
     group = Field(U32)  # of the `wgmma`; after that use, the warp's count of fences
     pc = Field(U32)
     accumulates = Field(BOOL)
+    is_alias = Field(BOOL)  # it is no operand of the `wgmma`, but was moved from one
 
 
 class Bounds(Struct):

@@ -125,6 +125,21 @@ def test_a_product_lands_only_at_the_wait_that_covers_it():
     assert saved(issue + save(0, 0) + wait(1) + save(1, 0) + save(2, 4) + wait(0) + save(3, 8)) == [0, 16, 0, 0]
 
 
+def test_a_move_before_the_wait_copies_the_finished_sum():
+    assert saved(add_16() + COMMIT + "mov.f32 %f8, %f0;" + wait(0) + save(0, 8))[0] == 16
+
+
+def test_sums_may_be_unpacked_and_packed_again_while_in_flight():
+    loop = f"""mov.b32 {{%h0, %h1}}, %f0; AGAIN: mov.b32 %f0, {{%h0, %h1}}; {add_16()} {COMMIT}
+        mov.b32 {{%h0, %h1}}, %f0; {wait(1)} add.u32 %r3, %r3, 1; setp.lt.u32 %p1, %r3, 5; @%p1 bra AGAIN;"""
+    assert saved(loop + wait(0) + "mov.b32 %f8, {%h0, %h1};" + save(0, 8))[0] == 80
+
+
+def test_a_move_of_a_finished_sum_lands_no_other_product():
+    issue = add_16(0) + COMMIT + add_16(4) + COMMIT + wait(1)
+    assert saved(issue + "mov.f32 %f8, %f0;" + save(0, 8) + save(1, 4) + wait(0))[:2] == [16, 0]
+
+
 def test_registers_are_read_at_issue_and_shared_memory_at_the_wait():
     doubled = "mov.b32 %r0, 0x40004000; bar.sync 0; st.shared.b32 [%r2], %r0; bar.sync 0;"
     assert saved(add_16() + COMMIT + doubled + wait(0) + save(0, 0))[0] == 32

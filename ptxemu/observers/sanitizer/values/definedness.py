@@ -44,8 +44,8 @@ def inspect_sources(watch: WarpWatch, lanes: Value, offer: Value) -> None:
 
 def _check_operands(watch: WarpWatch, plan: InstructionPlan, lanes: Value) -> None:
     state, frame = watch.state, watch.state.frame
+    products.check_uses(watch, plan, lanes)
     with for_each_register(plan) as operand:
-        products.check_use(watch, plan, operand, lanes)
         with when((operand.role == Role.ADDRESS) | (operand.role == Role.CONTROL)):
             guilty = lanes & lane_set(registers.undefined_bits(frame, operand) != 0)
             sink = where(operand.role == Role.ADDRESS, jit.constant(Sink.ADDRESS, U32), Sink.OPERAND)

@@ -2,6 +2,8 @@
 
 Compilers move and copy registers across a `wgmma.fence`, and the assembler for the GPU puts that right. So a fence is
 missing only if the warp has run none at all, or none since the wait after which it used the register.
+
+A move is no access: to that assembler it only gives a register another name. So the `wgmma` owns the copy too.
 """
 
 from ptxemu import jit
@@ -10,7 +12,7 @@ from ptxemu.model.conduct import Spread
 from ptxemu.observers.sanitizer import reports
 from ptxemu.observers.sanitizer.runtime import wording
 from ptxemu.observers.sanitizer.runtime.plans import Role
-from ptxemu.observers.sanitizer.state import InstructionPlan, OperandPlan, WarpWatch
+from ptxemu.observers.sanitizer.state import InstructionPlan, Mark, OperandPlan, WarpWatch, exists
 from ptxemu.observers.sanitizer.values import registers
 from ptxemu.observers.sanitizer.values.registers import OWNED, for_each_register, mark_at
 
@@ -39,17 +41,45 @@ def claim_factors(watch: WarpWatch) -> None:
         _claim(watch, operand, jit.constant(False, BOOL))
 
 
-def check_use(watch: WarpWatch, plan: InstructionPlan, operand: OperandPlan, lanes: Value) -> None:
+def check_uses(watch: WarpWatch, plan: InstructionPlan, lanes: Value) -> None:
+    frame, source = watch.state.frame, jit.Variable(jit.NULL)
+    with when(plan.is_copy), for_each_register(plan, Role.DATA) as operand:
+        mark = mark_at(frame, operand.register)
+        with when((mark.origin & OWNED) != 0), when(mark.accumulates & _is_in_flight(watch, mark)):
+            source.value = mark.pointer
+    with when(exists(Mark(source.value))), for_each_register(plan, Role.RESULT) as operand:
+        _alias(watch, operand, Mark(source.value), lanes)
+    with jit.otherwise(), for_each_register(plan) as operand:
+        _check_use(watch, plan, operand, lanes)
+
+
+def _is_in_flight(watch: WarpWatch, mark: Mark) -> Value:
+    return (mark.agent == watch.agent) & (mark.group >= watch.state.multiplications.awaited)
+
+
+def _alias(watch: WarpWatch, operand: OperandPlan, source: Mark, lanes: Value) -> None:
+    """A sum may go back to where it came from, but not to a register of another product."""
+    mark = mark_at(watch.state.frame, operand.register)
+    with when(((mark.origin & OWNED) != 0) & _is_in_flight(watch, mark) & ~mark.is_alias):
+        is_foreign = (mark.pc != source.pc) | (mark.group != source.group)
+        reports.once(watch, wording.owned_register, where(is_foreign, lanes, 0), mark.pc, operand, mark)
+    with jit.otherwise():
+        mark.origin |= OWNED
+        mark.agent, mark.group, mark.pc = source.agent, source.group, source.pc
+        mark.accumulates = mark.is_alias = True
+
+
+def _check_use(watch: WarpWatch, plan: InstructionPlan, operand: OperandPlan, lanes: Value) -> None:
     state = watch.state
     mark, writes = mark_at(state.frame, operand.register), operand.role == Role.RESULT
     is_product = plan.spread == Spread.ACCUMULATE
     with when(((mark.origin & OWNED) != 0) & ~(is_product & writes) & (writes | mark.accumulates)):
         mine = mark.agent == watch.agent
-        with when(mine & (mark.group >= state.multiplications.awaited)):
+        with when(_is_in_flight(watch, mark) & ~(writes & mark.is_alias)):
             reports.once(watch, wording.owned_register, lanes, mark.pc, operand, mark)
         with jit.otherwise():
             mark.origin &= ~OWNED
-            with when(mine & ~watch.fenced_since_wait & ~plan.is_copy & ~is_product):
+            with when(mine & ~watch.fenced_since_wait & ~plan.is_copy & ~is_product & ~mark.is_alias):
                 mark.agent, mark.group, mark.pc = ~watch.agent, watch.product_fences, state.pc
 
 
@@ -60,4 +90,4 @@ def _claim(watch: WarpWatch, operand: OperandPlan, accumulates: Value) -> None:
     reports.once(watch, wording.unfenced_register, where(unfenced, state.live, 0), mark.pc, operand)
     mark.origin |= OWNED
     mark.agent, mark.group, mark.pc = watch.agent, state.multiplications.committed, state.pc
-    mark.accumulates = accumulates
+    mark.accumulates, mark.is_alias = accumulates, False

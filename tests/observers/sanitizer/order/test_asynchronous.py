@@ -144,10 +144,22 @@ PRODUCT = "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%f0, %f1, %f2, %f3
 GROUP, WAIT = "wgmma.commit_group.sync.aligned;", "wgmma.wait_group.sync.aligned 0;"
 
 
-@pytest.mark.parametrize("use", ["mov.f32 %f9, %f3;", "mov.f32 %f0, 0.0;", "st.shared.u32 [%own], 0;"])
+@pytest.mark.parametrize("use", ["neg.f32 %f9, %f3;", "mov.f32 %f0, 0.0;", "st.shared.u32 [%own], 0;"])
 def test_a_wgmma_owns_its_accumulators_and_its_tile(use):
     body = f"{TILE} {PRODUCT} {GROUP} ?\n{use}"
     assert verdicts(body, WAIT.replace("0", "1"), WAIT, 128) == hazard(1, 2)
+
+
+def test_a_wgmma_owns_what_is_moved_from_its_accumulators():
+    body = f"{TILE} {PRODUCT} {GROUP} mov.b32 {{%h0, %h1}}, %f0; mov.b16 %h2, %h1; ?\nst.global.b16 [%mine], %h2;"
+    assert verdicts(body, "", WAIT, 128) == hazard(1, 2)
+    assert verdict(body.replace("?", "mov.b16 %h2, 0;") + WAIT, 128) is None
+
+
+def test_a_sum_may_be_moved_back_but_not_into_another_product():
+    other = PRODUCT.replace("%f", "%f1")
+    body = f"{TILE} {PRODUCT} {other} {GROUP} mov.b32 {{%h0, %h1}}, %f0;\nmov.b32 ?, {{%h0, %h1}}; {WAIT}"
+    assert verdicts(body, "%f10", "%f0", 128) == hazard(1, 2)
 
 
 def test_a_wgmma_needs_a_proxy_fence():
