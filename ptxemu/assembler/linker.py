@@ -93,6 +93,7 @@ def link(assembly: Assembly, kernel: FunctionSymbol, placement: Placement, *, fm
                 registers=registers,
                 frame_bytes=frame_bytes,
                 unwritten_bytes=unwritten_bytes,
+                result_bytes=max((each.address + each.size for each in function.prototype.results), default=0),
                 argument_bytes=argument_bytes,
                 variable_bytes=body.local_bytes - argument_bytes,
                 local_bytes=local_bytes,

@@ -4,9 +4,10 @@ from ptxemu import jit
 from ptxemu.isa.declaration import instruction
 from ptxemu.jit import U32, minimum, where
 from ptxemu.machine.lanes import Lanes
-from ptxemu.model.conduct import Spread
+from ptxemu.model.conduct import Spread, Unspecified
 
 _NOT_FOUND = U32.highest
+_HIGH_BASE = Unspecified("a search from a base above 31", lambda base: base > 31)
 
 
 def _low_bits(count: Lanes, like: Lanes) -> Lanes:
@@ -37,7 +38,7 @@ def bfind(a: Lanes, shiftamt: bool) -> Lanes:
     return where(significant == 0, _NOT_FOUND, above if shiftamt else a.type.bits - 1 - above)
 
 
-@instruction("fns.b32", "d = mask, base, offset:s32", sm=30, ptx=6.0)
+@instruction("fns.b32", "d = mask, base, offset:s32", sm=30, ptx=6.0, unspecified=_HIGH_BASE)
 def fns(mask: Lanes, base: Lanes, offset: Lanes) -> Lanes:
     """The offset-th set bit from `base` on: upwards, or downwards if the offset is negative."""
     downwards = offset < 0

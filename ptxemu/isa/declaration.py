@@ -24,7 +24,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from ptxemu.base.forks import lazy
 from ptxemu.isa.signature import Slot, parse_signature
 from ptxemu.isa.types import TYPES, PtxType
-from ptxemu.model.conduct import Act, Fence, Formula, Spread
+from ptxemu.model.conduct import Act, Fence, Formula, Spread, Unspecified
 from ptxemu.model.memory_model import Queue
 from ptxemu.model.program import Flow, parameter_names
 from ptxemu.model.spaces import Space
@@ -94,6 +94,7 @@ class Declaration:
     fence: _Stated[Fence] | None
     formula: Formula
     spread: _Stated[Spread] | None
+    unspecified: _Stated[Unspecified | None]
 
     @property
     def opcode(self) -> str:
@@ -133,7 +134,9 @@ class Declaration:
         text = self.operands if isinstance(self.operands, str) else call_by_name(self.operands, modifiers)
         return parse_signature(text, modifiers)
 
-    def conduct(self, modifiers: Mapping[str, Any]) -> tuple[Act, Queue | None, Fence | None, Formula, Spread]:
+    def conduct(
+        self, modifiers: Mapping[str, Any]
+    ) -> tuple[Act, Queue | None, Fence | None, Formula, Spread, Unspecified | None]:
         """What a `Form` with these modifiers tells its observers."""
 
         def stated(fact: Any) -> Any:
@@ -143,7 +146,7 @@ class Declaration:
         if spread is None:
             has_pairs = any(isinstance(each, PtxType) and each.name.endswith("x2") for each in modifiers.values())
             spread = Spread.PROBE if has_pairs or self.formula in _BIT_FOR_BIT else Spread.SMEAR
-        return acts or Act.NOTHING, self.queue, fence, self.formula, spread
+        return acts or Act.NOTHING, self.queue, fence, self.formula, spread, stated(self.unspecified)
 
 
 class Unsupported(NamedTuple):
@@ -181,6 +184,7 @@ def instruction(
     fence: _Stated[Fence] | None = None,
     formula: Formula = Formula.OTHER,
     spread: _Stated[Spread] | None = None,
+    unspecified: _Stated[Unspecified | None] = None,
     **choices: str | Sequence[str],
 ) -> Callable[[Meaning], Meaning]:
     """Declare an instruction. Several declarations may share one function; the lowest that fits the operands wins.
@@ -196,7 +200,8 @@ def instruction(
 
     The rest is all that observers know of it, in the words of `model/conduct.py`. `acts` must be given if there is an
     address operand. `queue` is where its asynchronous work waits to be committed. `spread` is by default `PROBE` for
-    moves, logic and packed pairs, and otherwise `SMEAR`. `acts`, `fence` and `spread` may be functions of modifiers.
+    moves, logic and packed pairs, and otherwise `SMEAR`. `acts`, `fence`, `spread` and `unspecified` may be
+    functions of modifiers.
     """
 
     def declare(meaning: Meaning) -> Meaning:
@@ -204,7 +209,7 @@ def instruction(
         since = Since(sm, ptx)
         declaration = Declaration(
             pattern, operands, choices, meaning, since, dated, removed, check, flow, names, sink, derived or {},
-            acts, queue, fence, formula, spread,
+            acts, queue, fence, formula, spread, unspecified,
         )  # fmt: skip
         DECLARATIONS[declaration.opcode].append(declaration)
         return meaning

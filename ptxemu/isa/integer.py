@@ -8,9 +8,10 @@ from ptxemu.isa.movement import pack, unpack
 from ptxemu.isa.types import INTEGERS, SIGNED, PtxType
 from ptxemu.jit import S16, S32, U16, maximum, minimum, where
 from ptxemu.machine.lanes import Lanes
-from ptxemu.model.conduct import Formula, Spread
+from ptxemu.model.conduct import Formula, Spread, Unspecified
 
 _PAIRS = "u16x2 s16x2"
+_BY_ZERO = Unspecified("a division by zero", lambda b: b == 0)
 
 
 def _widened(a: Lanes) -> Lanes:
@@ -86,13 +87,13 @@ def sad(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return c + where(a < b, b - a, a - b)
 
 
-@instruction("div.type", "d = a, b", type=INTEGERS)
+@instruction("div.type", "d = a, b", type=INTEGERS, unspecified=_BY_ZERO)
 def div(a: Lanes, b: Lanes) -> Lanes:
     """Division by zero gives all ones, on the hardware and in `Lanes` alike."""
     return a // b
 
 
-@instruction("rem.type", "d = a, b", type=INTEGERS)
+@instruction("rem.type", "d = a, b", type=INTEGERS, unspecified=_BY_ZERO)
 def rem(a: Lanes, b: Lanes) -> Lanes:
     return a % b
 

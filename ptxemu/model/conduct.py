@@ -1,7 +1,8 @@
 """The words in which a declaration says what its instruction does. Observers go by these, and never by its spelling."""
 
 import enum
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from ptxemu.model.memory_model import Ordering
 from ptxemu.model.spaces import Space
@@ -45,6 +46,17 @@ class Fence(NamedTuple):
     ordering: Ordering = Ordering("acq_rel")
     proxy: str | None = None
     space: Space = Space.GENERIC  # of a proxy fence: the memory that it covers, where generic is all
+
+
+class Unspecified(NamedTuple):
+    """Results that the manual leaves open for some inputs, whatever one GPU makes of them.
+
+    `where` takes operands and modifiers by name, as the instruction's function does. It returns a predicate for all
+    results, or a list of them that the result registers take in turn.
+    """
+
+    what: str
+    where: Callable[..., Any]
 
 
 class Formula(enum.Enum):

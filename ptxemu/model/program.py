@@ -14,7 +14,7 @@ from ptxemu.base.forks import lazy
 from ptxemu.base.source import Position, Source, printable
 from ptxemu.jit import Type, Value
 from ptxemu.model.chips import H100, Chip
-from ptxemu.model.conduct import Act, Fence, Formula, Spread
+from ptxemu.model.conduct import Act, Fence, Formula, Spread, Unspecified
 from ptxemu.model.memory_model import Queue
 from ptxemu.model.spaces import Space
 from ptxemu.model.state import WARP_SIZE
@@ -119,6 +119,7 @@ class Form:
     fence: Fence | None
     formula: Formula
     spread: Spread
+    unspecified: Unspecified | None
 
     @property
     def name(self) -> str:
@@ -206,6 +207,7 @@ class Function:
     registers: list[Register]
     frame_bytes: int
     unwritten_bytes: int
+    result_bytes: int
     argument_bytes: int
     variable_bytes: int
     local_bytes: int

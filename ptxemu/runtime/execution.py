@@ -1,7 +1,7 @@
 """A launch in progress, as data. It is the first argument of every callback; `engine/runner.py` drives it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -10,8 +10,9 @@ from ptxemu.base.errors import KernelFault
 from ptxemu.jit import Host
 from ptxemu.model.chips import Chip
 from ptxemu.model.program import Placed, Program
-from ptxemu.model.state import Launch, Shape
+from ptxemu.model.state import Launch, Shape, WarpState
 from ptxemu.runtime.memory import Memory
+from ptxemu.runtime.pages import Bytes
 from ptxemu.runtime.residents import Floorplan, Resident
 
 _Part = TypeVar("_Part")
@@ -56,6 +57,8 @@ class Execution:
     deferred_faults: list[KernelFault] = field(default_factory=list)
     """Found by an observer that lets the launch go on."""
     system_calls: Counter[str] = field(default_factory=Counter)
+    on_read: list[Callable[["Execution", Host[WarpState], int, Bytes], None]] = field(default_factory=list)
+    """Each is told of the memory that a system call reads for a lane."""
 
     _parts: dict[type, object] = field(default_factory=dict)
 

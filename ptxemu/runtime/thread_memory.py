@@ -23,17 +23,17 @@ class ThreadMemory(NamedTuple):
     def read(self, address: int, size: int) -> bytes:
         if len(data := self.bytes_from(address)[:size]) < size:
             self._fault(address, size)
-        return data.tobytes()
+        return self._taken(data)
 
     def string(self, address: int, longest: int | None = None) -> bytes:
         """The bytes before a zero. No more than `longest` are read."""
         data = self.bytes_from(address)[:longest]
         for start in range(0, len(data), _SEARCH_STEP):
             if (end := data[start : start + _SEARCH_STEP].tobytes().find(0)) >= 0:
-                return data[: start + end].tobytes()
+                return self._taken(data[: start + end + 1])[:-1]
         if len(data) != longest:
             self._fault(address + len(data), 1)
-        return data.tobytes()
+        return self._taken(data)
 
     def bytes_from(self, address: int) -> Bytes:
         """All that lies between an address and the end of its window or allocation."""
@@ -50,6 +50,11 @@ class ThreadMemory(NamedTuple):
         else:
             return execution.memory.bytes_from(address)
         return host_bytes(host, size)[offset if 0 <= offset < size else size :]
+
+    def _taken(self, data: Bytes) -> bytes:
+        for listener in self.execution.on_read:
+            listener(self.execution, self.warp, self.lane, data)
+        return data.tobytes()
 
     def _fault(self, address: int, size: int) -> NoReturn:
         faults.bad_access(self.execution, self.warp, 1 << self.lane, Space.GENERIC, Use.LOAD, address, size, 1)

@@ -4,6 +4,7 @@ from ptxemu.isa.declaration import instruction, unsupported
 from ptxemu.isa.tensor import notation, tiles
 from ptxemu.isa.tensor.notation import ON_FRAGMENTS
 from ptxemu.isa.tensor.products import FAMILIES, Product, dimensions
+from ptxemu.isa.tensor.sparsity import invalid_metadata
 from ptxemu.isa.types import PtxType
 from ptxemu.machine.control import rendezvous
 from ptxemu.machine.lanes import Lanes
@@ -62,6 +63,7 @@ for _family in FAMILIES:
             check=_check,
             acts=ON_FRAGMENTS | Act.MULTIPLIES,
             spread=Spread.PROBE,
+            unspecified=invalid_metadata,
             **notation.choices(_family),
         )(mma)
 

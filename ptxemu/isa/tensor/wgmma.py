@@ -17,6 +17,7 @@ from ptxemu.isa.tensor.multiplier import Arithmetic, arithmetic_of, multiply
 from ptxemu.isa.tensor.notation import ON_FRAGMENTS
 from ptxemu.isa.tensor.products import FAMILIES, Family, Product, dimensions
 from ptxemu.isa.tensor.shared_tiles import SharedMatrix
+from ptxemu.isa.tensor.sparsity import invalid_metadata
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import U32, Value, where
 from ptxemu.machine.asynchronous import warpgroups
@@ -149,7 +150,7 @@ def _declare(family: Family) -> None:
         instruction(
             pattern, _operands(a_in_registers), derived={"product": _product}, check=_check,
             acts=ON_FRAGMENTS | Act.MULTIPLIES | Act.ASYNC | Act.ASYNC_PROXY, queue=Queue.MULTIPLICATIONS,
-            spread=Spread.ACCUMULATE, **choices,
+            spread=Spread.ACCUMULATE, unspecified=invalid_metadata, **choices,
         )(mma_async)  # fmt: skip
 
 

@@ -15,10 +15,10 @@ from ptxemu.model.state import ALL_LANES, WARP_SIZE, Block, Box, Callee, Cluster
 from ptxemu.observers.sanitizer import accesses, convergence, reports
 from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.observers.sanitizer.order import asynchronous, history, knowledge, ordering, visits
-from ptxemu.observers.sanitizer.runtime import shadows
+from ptxemu.observers.sanitizer.runtime import printed, shadows
 from ptxemu.observers.sanitizer.runtime.findings import Findings
 from ptxemu.observers.sanitizer.state import SLOT, Bounds, Engine, Reach, exists, watch_of
-from ptxemu.observers.sanitizer.values import contents, definedness, products, registers
+from ptxemu.observers.sanitizer.values import contents, definedness, products, registers, unspecified
 from ptxemu.runtime.execution import Execution
 
 
@@ -36,6 +36,7 @@ class _SanitizerHooks(Hooks):
         registers.start_frame(frame, callee, Bounds(jit.where(exists(passed), passed.pointer, plain.pointer)))
         size = (callee.local_bytes - callee.argument_bytes).broadcast(WARP_SIZE)
         contents.undefine_locals(watch_of(state), lanes, frame.locals + callee.argument_bytes, size)
+        unspecified.start_results(watch_of(state), lanes, frame, callee)
 
     @classmethod
     def stack_grew(cls, warp: WatchedWarp, start: Value, size: Value) -> None:
@@ -55,6 +56,9 @@ class _SanitizerHooks(Hooks):
                     products.fence(watch_of(warp.state))
         else:
             _inspect(warp, jit.constant(0, U32) if _exchanges(form) else warp.mask)
+        if form.unspecified:
+            with when(warp.mask == ALL_LANES if Act.CONVERGES in form.acts else warp.mask != 0):
+                unspecified.check(warp, form.unspecified)
         if Act.BLOCK_BARRIER in form.acts:
             convergence.check_barrier(warp)
             for name in "number", "threads":
@@ -94,8 +98,8 @@ class _SanitizerHooks(Hooks):
         elif _exchanges(form):
             _inspect(warp, warp.mask)
         if form.spread is Spread.SHUFFLE:
-            with when(warp.mask != ALL_LANES):
-                definedness.inspect_sources(watch, warp.mask, jit.constant(form.inputs[0].operands[0], U32))
+            with when((warp.mask != ALL_LANES) | ~jit.all_of(members == ALL_LANES)):
+                definedness.inspect_sources(watch, warp.mask, members, jit.constant(form.inputs[0].operands[0], U32))
 
     @classmethod
     def barrier_reached(cls, state: WarpState) -> None:
@@ -184,6 +188,7 @@ class Sanitizer(Observer):
         execution.attach(self.shadows)
         execution.attach(self.findings)
         execution.memory.on_unmap.append(self.shadows.drop_allocation)
+        execution.on_read.append(printed.check)
         return self.shadows.address
 
     def finish(self, execution: Execution) -> None:

@@ -1,15 +1,16 @@
 """Where an undefined value came from, in 31 bits: a pc, and which operand or other cause. 0 is none."""
 
-from ptxemu.jit import Value
+from ptxemu.jit import Number
 
 NEVER_WRITTEN = 0x7F7F7F7F
 """Of a register that nothing has read yet."""
 
 COPIED, ABSENT_LANE, MEMORY = 0xFD, 0xFE, 0xFF
+UNSPECIFIED, NO_RESULT = 0xF0, 0xF1
 _CAUSE_BITS = 8
 
 
-def at(pc: Value, cause: Value | int) -> Value:
+def at(pc: Number, cause: Number | int) -> Number:
     return ((pc + 1) << _CAUSE_BITS) | cause
 
 

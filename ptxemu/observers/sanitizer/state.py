@@ -72,6 +72,7 @@ class Sink(enum.IntEnum):
     ADDRESS = enum.auto()
     GUARD = enum.auto()
     OPERAND = enum.auto()
+    PRINT = enum.auto()
 
 
 class Pool(Struct):
@@ -263,6 +264,7 @@ class Site(Struct):
 
     plan = Link(lambda: InstructionPlan)  # made when first needed
     bounds = Link(lambda: Bounds)  # at a function's entry: its table when nothing is known of its arguments
+    result_bytes = Field(U32)  # at a function's entry
     result_is_used = Field(BOOL)
 
 

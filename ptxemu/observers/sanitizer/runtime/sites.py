@@ -20,6 +20,7 @@ class Sites:
         self._tables: dict[provenance.TracedFunction, ctypes.Array[Host[Bounds]]] = {}
         for trace in provenance.traces(program):
             self.records[trace.function.pcs.start].bounds = self._bounds(trace)
+            self.records[trace.function.pcs.start].result_bytes = trace.function.result_bytes
         if atomics := [pc for pc, each in enumerate(instructions) if Act.UPDATES in each.form.acts]:
             used = {register for each in instructions for register in each.reads}
             for pc in atomics:

@@ -122,9 +122,17 @@ def undefined(execution: Execution, warp: Host[WarpState], lanes: int, origin: i
         Sink.ADDRESS: "an address depends on an uninitialised value",
         Sink.GUARD: f"{'a branch' if branches else 'whether this runs'} depends on an uninitialised value",
         Sink.OPERAND: f"{'a branch' if branches else f'what `{form.opcode}` does'} depends on an uninitialised value",
+        Sink.PRINT: "an uninitialised value is printed",
     }[Sink(sink)]
     pc, cause = origins.unpack(origin)
     source = execution.program.instructions[pc]
+    if cause in (origins.UNSPECIFIED, origins.NO_RESULT):
+        what = source.form.unspecified.what if source.form.unspecified else "a function that did not set its result"
+        notes = [f"it comes from {what}, {_quote(execution, pc)}"]
+        submit(
+            execution, warp, lanes, "uninitialized", message.replace("uninitialised", "unspecified"), notes, other_pc=pc
+        )
+        return
     if cause == origins.MEMORY:
         variable = provenance.variable_addressed(execution.program, pc)
         spaces = (each.space for each in source.form.inputs if each.space in (Space.SHARED, Space.LOCAL))

@@ -6,7 +6,7 @@ address, a branch or the like, here, or when it is stored to global memory, in `
 
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, Variable, when, where
-from ptxemu.machine.lanes import lane_set
+from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.model.conduct import Spread
 from ptxemu.model.state import WARP_SIZE
 from ptxemu.observers.sanitizer import origins, reports
@@ -32,12 +32,12 @@ def inspect(watch: WarpWatch, lanes: Value) -> None:
 
 
 @jit.routine
-def inspect_sources(watch: WarpWatch, lanes: Value, offer: Value) -> None:
+def inspect_sources(watch: WarpWatch, lanes: Value, members: Lanes, offer: Value) -> None:
     """A shuffle with less than the whole warp. `inspect` has dealt with its operands."""
     state = watch.state
     plan = registers.plan_of(watch, state.pc)
     with when((state.resumed == 0) & (plan.operands[offer].register != 0)):
-        lost = probes.lanes_given_nothing(watch, plan, lanes, offer)
+        lost = probes.lanes_given_nothing(watch, plan, lanes, members, offer)
         origin = origins.at(state.pc, origins.ABSENT_LANE)
         registers.set_undefined(state, plan.operands[0], lost, jit.constant(-1, U64, WARP_SIZE), origin)
 

@@ -6,7 +6,7 @@ depend on them. So does a matrix product, since all ones is a NaN. A load or a s
 
 from ptxemu import jit
 from ptxemu.jit import POINTER, U32, U64, Value, Variable, when, where
-from ptxemu.machine.lanes import Lanes, lane_set
+from ptxemu.machine.lanes import LANE_BIT, Lanes, lane_set
 from ptxemu.machine.memory.windows import region_of
 from ptxemu.model.state import WARP_SIZE, Frame, Step
 from ptxemu.observers.sanitizer.runtime.plans import PROBE_REGISTER_BYTES, Role
@@ -54,12 +54,12 @@ def find_dependence(watch: WarpWatch, plan: InstructionPlan, lanes: Value) -> No
 
 
 @jit.routine
-def lanes_given_nothing(watch: WarpWatch, plan: InstructionPlan, lanes: Value, offer: Value) -> Value:
-    """Of a shuffle whose operand `offer` is a register: the lanes whose source takes no part, and so gives zero."""
+def lanes_given_nothing(watch: WarpWatch, plan: InstructionPlan, lanes: Value, members: Lanes, offer: Value) -> Value:
+    """Of a shuffle whose operand `offer` is a register: the lanes whose source is absent, or not a member."""
     _copy_inputs(watch, plan)
-    jit.clear(_slot(watch, plan, plan.operands[offer]), PROBE_REGISTER_BYTES, 0xFF)
+    jit.store(_slot(watch, plan, plan.operands[offer]), LANE_BIT)
     _run(watch, plan, lanes)
-    return lanes & lane_set(result(watch, plan, plan.operands[0]) == 0)
+    return lanes & lane_set((result(watch, plan, plan.operands[0]).to(U32) & members) == 0)
 
 
 @jit.routine
