@@ -2,10 +2,20 @@
 
 import importlib.metadata
 import os
+import shutil
 
 import pytest
 
-_DISTRIBUTIONS = {"cuda": ["nvidia-cuda-nvrtc", "nvidia-cuda-cccl", "pycxxfilt"], "triton": ["triton", "torch"]}
+_DISTRIBUTIONS = {
+    "cuda": ["nvidia-cuda-nvrtc", "nvidia-cuda-nvcc", "nvidia-cuda-cccl", "pycxxfilt"],
+    "triton": ["triton", "torch"],
+}
+
+
+def require_host_compiler():
+    require("cuda")
+    if not shutil.which("g++"):
+        pytest.skip("there is no g++", allow_module_level=True)
 
 
 def require(extra):

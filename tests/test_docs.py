@@ -194,6 +194,6 @@ def test_the_list_of_instructions_is_current():
 @pytest.mark.parametrize("name", main.list_commands(click.Context(main)))
 def test_every_command_and_flag_is_documented(name):
     assert f"`ptxemu {name}" in read(ROOT / "docs/command-line.md")
-    documented = set(re.findall(r"--[\w-]+", "".join(map(read, PAGES))))
+    documented = set(re.findall(r"--[\w-]+|(?<=`)-[A-Z]", "".join(map(read, PAGES))))
     options = main.get_command(click.Context(main), name).params
     assert {flag for each in options for flag in each.opts + each.secondary_opts if flag[0] == "-"} <= documented

@@ -1,6 +1,7 @@
 """`ptxemu check`"""
 
 import sys
+from typing import Any
 
 import click
 
@@ -14,22 +15,22 @@ from ptxemu.launch.module import Module, compilation_of
 from ptxemu.model.spaces import RESERVED_SHARED_BYTES
 
 
-@click.command(params=[options.LINK])
+@click.command(params=[*options.BUILDING])
 @click.argument("files", nargs=-1, required=True, type=launching.FILE, metavar="FILE...")
 @click.option("--fmad", is_flag=True, help="List the lines whose bits depend on contraction into fma.")
-def check(files: tuple[str, ...], link: tuple[str, ...], fmad: bool) -> None:
+def check(files: tuple[str, ...], fmad: bool, **flags: Any) -> None:
     """Assemble files without running them.
 
     Reports every error, or else lists the kernels with their parameters and shared memory.
     """
-    statuses = [error.exit_status for file in files for error in _check(file, link, fmad)]
+    statuses = [error.exit_status for file in files for error in _check(file, flags, fmad)]
     # A file that is missing or invalid matters more than one that is only unsupported.
     sys.exit(min(statuses, default=0))
 
 
-def _check(file: str, link: tuple[str, ...], fmad: bool) -> list[Error]:
+def _check(file: str, flags: dict[str, Any], fmad: bool) -> list[Error]:
     try:
-        modules = launching.load_linked(file, link)
+        modules = launching.load_linked(file, flags)
     except Error as error:
         terminal.tell_error(error)
         return [error]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import click
 
@@ -12,15 +13,15 @@ from ptxemu.model.program import Flow, Instruction, Program
 from ptxemu.observers.listing import Listing
 
 
-@click.command(params=[options.LINK, options.FMAD])
+@click.command(params=[*options.BUILDING, options.FMAD])
 @click.argument("file", type=launching.FILE)
 @click.option("--kernel", metavar="NAME", help="Only this kernel.")
-def disasm(file: str, kernel: str | None, link: tuple[str, ...], fmad: bool | None) -> None:
+def disasm(file: str, kernel: str | None, fmad: bool | None, **flags: Any) -> None:
     """Print each kernel's warp program, with its reconvergence points.
 
     Steps in angle brackets are the assembler's own. At a <join>, lanes that parted at a branch wait for each other.
     """
-    module = launching.load_linked(file, link)[0]
+    module = launching.load_linked(file, flags)[0]
     kernels = [module.kernel(name) for name in ([kernel] if kernel else module.kernels)] or [module.kernel()]
     programs = (executable_of(each).link(fmad=fmad is not False) for each in kernels)
     terminal.show("\n\n".join("\n".join(_lines(program)) for program in programs))

@@ -11,12 +11,15 @@ import click
 from ptxemu.base.errors import LaunchError
 from ptxemu.base.files import reason_for
 from ptxemu.base.limits import MAX_SOURCE_BYTES
+from ptxemu.base.source import Source
 from ptxemu.cli import streams, terminal
 from ptxemu.harness.recipes import options
 from ptxemu.harness.recipes.launch import WrittenLaunch
 from ptxemu.harness.recipes.pipeline import Pipeline
 from ptxemu.harness.recipes.recipe import Recipe, choose_recipes, read_recipes
-from ptxemu.launch.module import Module, assemble, link, load, source_of
+from ptxemu.launch.compile_options import is_cuda
+from ptxemu.launch.module import Module, compiled, rebuilt, source_of
+from ptxemu.syntax import decode_source, read_source
 
 FILE = click.Path(allow_dash=True, readable=False)
 NO_EXPECT = options.option("--no-expect", "Ignore what the file's comments expect.", is_flag=True)
@@ -31,22 +34,29 @@ def launch_command(
     return click.command(params=params)
 
 
-def load_linked(file: str, links: Sequence[str]) -> list[Module]:
-    """The file with these `--link` flags, or else as each launch of its comments links it."""
-    module = _load(file)
-    source = source_of(module).written
-    # A file that asks for no linking is not held to account for its comments.
-    written = read_recipes(source, Path(file).parent) if not links and "--link" in source.text else []
-    choices = dict.fromkeys(each.links for each in choose_recipes(written, options.given({"link": links})))
-    modules = [link([module, *paths]) if paths else module for paths in choices]
+def load_linked(file: str, flags: dict[str, Any]) -> list[Module]:
+    """The file as these flags of `options.BUILDING` make it, or else as each launch of its comments does."""
+    source, flags = read_file(file), options.given(flags)
+    # A PTX file that asks for no linking is not held to account for its comments.
+    matter = is_cuda(source.name) or ("link" not in flags and "--link" in source.text)
+    recipes = choose_recipes(read_recipes(source, Path(file).parent) if matter else [], flags)
+    module = _load(source, recipes)
+    modules = [rebuilt(module, *way) for way in dict.fromkeys((each.compile_options, each.links) for each in recipes)]
     for each in modules:
         _tell_warnings(each)
     return modules
 
 
-def _load(file: str) -> Module:
+def read_file(file: str) -> Source:
     """`-` is standard input."""
-    return assemble(_read_standard_input(), name="<stdin>") if file == "-" else load(file)
+    return decode_source(_read_standard_input(), "<stdin>") if file == "-" else read_source(file)
+
+
+def _load(source: Source, recipes: Sequence[Recipe]) -> Module:
+    """As the first launch wants it, since it may not compile in any other way."""
+    for recipe in recipes:
+        recipe.compile_options.check_use([source.name, *recipe.links])
+    return Module(compiled(source, recipes[0].compile_options))
 
 
 def _tell_warnings(module: Module) -> None:
@@ -72,13 +82,14 @@ def read_recipes_for(
     """The file's launches, and those of them that are asked for."""
     if all(flags.get(name) in (None, (), "-") for name in options.WRITING):
         streams.stop_if_output_is_lost()
-    module = _load(file)
-    written = read_recipes(source_of(module).written, Path(file).parent)
+    source = read_file(file)
+    written = read_recipes(source, Path(file).parent)
     if no_expect:
         # The comments' tolerances still apply to an `--expect` among the flags.
         tolerances = () if flags.get("expect") else options.TOLERANCES
         written = [recipe.without("expect", "expect_fault", *tolerances) for recipe in written]
     recipes = choose_recipes(written, options.given(flags), launch)
+    module = _load(source, recipes)
     if not all(recipe.links for recipe in recipes):
         _tell_warnings(module)
     _check_tolerances(recipes)

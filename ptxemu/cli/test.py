@@ -18,7 +18,7 @@ from ptxemu.testing.ptx_files import HOW_TO_TEST, is_host_program, read_tests
 _SUFFIXES = ".ptx", ".cu"
 
 
-@click.command(params=[options.LINK, *options.KEYWORDS, options.SANITIZE])
+@click.command(params=[*options.BUILDING, *options.KEYWORDS, options.SANITIZE])
 @click.argument("paths", nargs=-1, type=click.Path(exists=True, path_type=Path), metavar="[PATH]...")
 @click.option("--coverage", "show_coverage", is_flag=True, help="Show which lines of PTX the tests ran.")
 @click.option("--lcov", type=click.Path(readable=False, path_type=Path), metavar="FILE", help="Write that as LCOV.")

@@ -22,6 +22,12 @@ def malloc(warp: Warp, size: Lanes) -> Lanes:
     return _call_for_each_thread(warp, "malloc", size).to(U64)
 
 
+@instruction("<extern __cuda_syscall_aligned_malloc>", "address:u64 = size:u64, alignment:u64")
+def aligned_malloc(warp: Warp, size: Lanes) -> Lanes:
+    """This is `__nv_aligned_device_malloc`. Every block begins a slot, so it is aligned already."""
+    return _call_for_each_thread(warp, "malloc", size).to(U64)
+
+
 @instruction("<extern free>", "address:u64")
 def free(warp: Warp, address: Lanes) -> None:
     _call_for_each_thread(warp, "free", address)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,36 +15,70 @@ from ptxemu.base.linked_source import LinkedSource
 from ptxemu.base.options import check_type
 from ptxemu.base.source import Source
 from ptxemu.launch.compilation import Compilation, Executable
+from ptxemu.launch.compile_options import (
+    NO_DEFINES,
+    NO_OPTIONS,
+    CompiledSource,
+    CompileOptions,
+    Defines,
+    Folders,
+    is_cuda,
+)
 from ptxemu.launch.kernel import Kernel
 from ptxemu.launch.storage import Storage
 from ptxemu.syntax import decode_source, read_source
 
 
-def load(path: str | os.PathLike[str]) -> Module:
-    """Read and check a PTX file. A `.cu` file is compiled first."""
-    return Module(load_source(path))
+def load(
+    path: str | os.PathLike[str], *, defines: Defines = NO_DEFINES, include: Folders = (), debug: bool = False
+) -> Module:
+    """Read and check a PTX file. A `.cu` file is compiled first, with these as nvcc's `-D`, `-I` and `-G`."""
+    return _module_from(read_source(path), CompileOptions.of(defines, include, debug))
 
 
-def load_source(path: str | os.PathLike[str], *, linking: bool = False) -> Source:
-    source = read_source(path)
-    if not source.name.lower().endswith((".cu", ".cuh")):
-        return source
-    with LOCK:
-        from ptxemu.launch.cuda.source import compile_source
-
-        return compile_source(source, relocatable=linking)
-
-
-def assemble(text: str | bytes, *, name: str = "<ptx>") -> Module:
-    """Check PTX text. `name` is what messages call it."""
-    return Module(decode_source(text, name))
+def assemble(
+    text: str | bytes, *, name: str = "<ptx>", defines: Defines = NO_DEFINES, include: Folders = (), debug: bool = False
+) -> Module:
+    """Check PTX text. `name` is what messages call it; if it ends in `.cu`, the text is compiled as by `load`."""
+    check_type("name", name, str, "a string")
+    return _module_from(decode_source(text, name), CompileOptions.of(defines, include, debug))
 
 
 def link(paths_or_modules: Iterable[str | os.PathLike[str] | Module]) -> Module:
     """One module from several, as nvlink makes it. Its variables are new ones, with their initial values."""
     if isinstance(paths_or_modules, str | bytes) or not isinstance(paths_or_modules, Iterable):
         raise LaunchError("`link` takes a list of paths or modules", hint='as in `link(["a.ptx", "b.ptx"])`')
-    sources = [source_of(x) if isinstance(x, Module) else load_source(x, linking=True) for x in paths_or_modules]
+    return _linked(paths_or_modules, NO_OPTIONS)
+
+
+def rebuilt(module: Module, options: CompileOptions, links: Sequence[str | os.PathLike[str]]) -> Module:
+    """The module's file as a launch wants it: compiled with these options, and linked with these files."""
+    source = source_of(module)
+    if isinstance(source, CompiledSource) and source.options != options:
+        module = Module(compiled(source.written, options))
+    return _linked([module, *links], options) if links else module
+
+
+def compiled(written: Source, options: CompileOptions, *, linking: bool = False) -> Source:
+    """PTX is returned as it is."""
+    if not is_cuda(written.name):
+        return written
+    with LOCK:
+        from ptxemu.launch.cuda.source import compile_source
+
+        return compile_source(written, options, relocatable=linking)
+
+
+def _module_from(written: Source, options: CompileOptions) -> Module:
+    options.check_use([written.name])
+    return Module(compiled(written, options))
+
+
+def _linked(parts: Iterable[str | os.PathLike[str] | Module], options: CompileOptions) -> Module:
+    sources = [
+        source_of(part) if isinstance(part, Module) else compiled(read_source(part), options, linking=True)
+        for part in parts
+    ]
     if not sources:
         raise LaunchError("there is nothing to link")
     return Module(LinkedSource.of(sources))

@@ -10,7 +10,7 @@ from ptxemu.base.errors import Error, KernelFault, LaunchError, with_others
 from ptxemu.base.source import Source, printable
 from ptxemu.harness.recipes.pipeline import Pipeline
 from ptxemu.harness.recipes.recipe import Recipe, read_recipes
-from ptxemu.launch.module import Module, load_source
+from ptxemu.launch.module import Module, compiled
 from ptxemu.runtime.device import Device, using
 from ptxemu.syntax import read_source
 
@@ -53,15 +53,16 @@ class PtxTest:
 
 def read_tests(path: Path, flags: Mapping[str, Any]) -> list[PtxTest]:
     """Tests are named by their kernel, if they give it, and their place among the file's launches."""
-    source, tests = load_source(path), []
+    written, tests = read_source(path), []
     recipes = tuple(
         replace(recipe, written={"sanitize": True, **recipe.written}, flags=flags)
-        for recipe in read_recipes(source.written, path.absolute().parent)
+        for recipe in read_recipes(written, path.absolute().parent)
     )
+    sources = {options: compiled(written, options) for options in {each.compile_options for each in recipes}}
     for number, recipe in enumerate(recipes, 1):
         if recipe.is_test and recipe.at:
             name = printable(f"{recipe.get('kernel', 'launch')}-{number}")
-            tests.append(PtxTest(name, recipe.at.line, source, recipe, recipes))
+            tests.append(PtxTest(name, recipe.at.line, sources[recipe.compile_options], recipe, recipes))
     if not tests:
         raise LaunchError(f"`{path}` holds no test", hint=HOW_TO_TEST)
     return tests

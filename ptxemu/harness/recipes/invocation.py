@@ -12,7 +12,7 @@ from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.harness.recipes.recipe import Recipe
 from ptxemu.launch.arguments import ADDRESS_BYTES, Parameter
 from ptxemu.launch.kernel import executable_of
-from ptxemu.launch.module import Module, link, source_of
+from ptxemu.launch.module import Module, rebuilt, source_of
 from ptxemu.model.chips import H100, chip_named
 
 
@@ -26,7 +26,7 @@ class Invocation:
     """`arguments` are in the parameters' order. `labels` has each argument's name, by its parameter's."""
 
     def __init__(self, module: Module, recipe: Recipe) -> None:
-        module = link([module, *recipe.links]) if recipe.links else module
+        module = rebuilt(module, recipe.compile_options, recipe.links)
         self.module, self.recipe = module, recipe
         self.kernel = module.kernel(recipe.get("kernel"))
         self.executable = executable_of(self.kernel).compiled_for(chip_named(recipe.get("chip", H100.name)))
@@ -78,6 +78,8 @@ class Invocation:
         parameters, module = self.executable.parameters, self.module
         words = ["ptxemu", "run", source_of(module).written.name.replace("<stdin>", "-")]
         words += [word for path in self.recipe.links for word in ("--link", str(path))]
+        compiling = self.recipe.compile_options
+        words += [f"-D{each}" for each in compiling.defines] + [f"-I{each}" for each in compiling.include]
         words += ["--kernel", self.kernel.name] * (module.kernels != [self.kernel.name])
         for flag, shape in (("--grid", self.grid), ("--block", self.block or 32)):
             words += [flag, ",".join(map(str, np.atleast_1d(shape)))]

@@ -7,9 +7,9 @@ from collections.abc import Container, Iterator
 from ptxemu.base.source import Position, Source
 from ptxemu.harness.recipes import options
 
-_NAMES = "|".join(spelling.removeprefix("--") for each in options.ALL for spelling in each.opts + each.secondary_opts)
+_NAMES = "|".join(spelling.lstrip("-") for each in options.ALL for spelling in each.opts + each.secondary_opts)
 _OPTION = re.compile(rf"[-\u2013\u2014](?:{_NAMES})\b")
-_ONLY_OPTIONS = re.compile(r"\s*//+(\s*--[\w-]+([ =]+[^\s-]\S*)?)++[\s\\]*")
+_ONLY_OPTIONS = re.compile(r"\s*//+(\s*(?:--[\w-]+|-[DIG]\S*)([ =]+[^\s-]\S*)?)++[\s\\]*")
 _LIKENESS = 0.8
 _LONGEST_LEAD = 40
 

@@ -52,21 +52,27 @@ class _LineType(click.ParamType[int | str]):
 
 
 def option(declaration: str, help: str, **attributes: Any) -> click.Option:
-    return click.Option([declaration], help=help, default=None, **attributes)
+    return click.Option(declaration.split(), help=help, default=None, **attributes)
 
 
 def _pairs(declaration: str, help: str, metavar: str = "NAME=VALUE") -> click.Option:
     return option(declaration, help, multiple=True, metavar=metavar, type=NamedType(needs_name=metavar[0] != "["))
 
 
-LINK = option("--link", "Link with this PTX or CUDA file; may be repeated.", multiple=True, metavar="FILE")
+# How the module is made.
+BUILDING = [
+    option("--link", "Link with this PTX or CUDA file; may be repeated.", multiple=True, metavar="FILE"),
+    option("-D --define", "Define a macro for CUDA C++; may be repeated.", multiple=True, metavar="NAME[=TEXT]"),
+    option("-I --include", "Look for headers in this folder; may be repeated.", multiple=True, metavar="FOLDER"),
+    option("-G --debug", "Compile CUDA C++ without optimizing it.", is_flag=True),
+]
 FMAD = option(
     "--fmad/--no-fmad", "Contract mul and add into fma as ptxas does, which is the default, or run as written."
 )
 
 # What to run, and on what.
 SUBJECT = [
-    LINK,
+    *BUILDING,
     option("--kernel", "The kernel, if the file has several.", metavar="NAME"),
     option("--grid", "Blocks in the grid; 1 by default.", type=_ShapeType()),
     option("--block", "Threads in a block.", type=_ShapeType()),
@@ -126,7 +132,7 @@ OUTPUTS = [
 ALL = [*SUBJECT, *KEYWORDS, *CHECKS, *EXPECTATIONS, *OUTPUTS]
 
 # These say how kernels are run, not what is launched. So they hold too for a launch that is run only for its buffers.
-SETTINGS = frozenset({"link", "chip", "fmad", "threads", "seed", "max_steps", *(each.name for each in CHECKS)})
+SETTINGS = frozenset({"chip", "fmad", "threads", "seed", "max_steps", *(each.name for each in BUILDING + CHECKS)})
 
 # These name files to write, so a comment may not give them.
 WRITING = frozenset({"save", "trace", "report"})

@@ -15,6 +15,7 @@ from ptxemu.base.errors import LaunchError, located
 from ptxemu.base.source import Position, Source
 from ptxemu.harness.recipes import options
 from ptxemu.harness.recipes.near_misses import near_misses
+from ptxemu.launch.compile_options import CompileOptions
 from ptxemu.syntax.diagnosis import foreign_character
 
 _COMMENT = re.compile(r"^[ \t]*(//+[ \t]*ptxemu:)(.*)$", re.MULTILINE)
@@ -43,6 +44,14 @@ class Recipe:
     def links(self) -> tuple[Path, ...]:
         """The files to link with."""
         return tuple((Path() if "link" in self.flags else self.folder) / name for name in self.get("link", ()))
+
+    @property
+    def compile_options(self) -> CompileOptions:
+        """Flags add to the comments' macros and folders, and take precedence."""
+        words = [word.partition("=") for layer in (self.written, self.flags) for word in layer.get("define", ())]
+        defines = {name: text if equals else None for name, equals, text in words}
+        include = [*self.flags.get("include", ()), *(self.folder / each for each in self.written.get("include", ()))]
+        return CompileOptions.of(defines, include, self.get("debug", False))
 
     @property
     def is_test(self) -> bool:
@@ -135,4 +144,5 @@ def _joined(recipes: Iterable[Recipe]) -> list[Recipe]:
 def _claims(recipe: Recipe) -> set[str]:
     """What a launch can say only once."""
     once = {each.name for each in options.ALL if not each.multiple and each.name in recipe.written}
-    return once | {f"arg {each.name}" for each in recipe.written.get("arg", ()) if each.name}
+    macros = {f"define {each.partition('=')[0]}" for each in recipe.written.get("define", ())}
+    return once | macros | {f"arg {each.name}" for each in recipe.written.get("arg", ()) if each.name}

@@ -71,6 +71,7 @@ def describe_kernels(ptx: str, read: Callable[[str], str]) -> tuple[list[Signatu
 
 def parameter_names(heading: str, function: str) -> tuple[str, ...]:
     """From a definition that begins the text. Nothing is guessed: a macro, `#if` or a pack means no names at all."""
+    heading = re.sub(r"\A[^\n/]*?(?=\b__global__\b)", "", heading)
     tokens = [token for token in _TOKEN.findall(heading) if token]
     tokens = tokens[: tokens.index("{")] if "{" in tokens else []
     if function not in tokens or {"#", "...", ";"} & set(tokens):

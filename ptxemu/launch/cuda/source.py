@@ -2,42 +2,34 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from ptxemu.base import cache
 from ptxemu.base.errors import AssemblyError, LaunchError, located
 from ptxemu.base.source import Source
-from ptxemu.base.version import __version__
-from ptxemu.launch.cuda import headers, names
-from ptxemu.launch.cuda.nvrtc import Output, Toolkit
-from ptxemu.model.chips import H100
+from ptxemu.launch.compile_options import CompiledSource, CompileOptions
+from ptxemu.launch.cuda import compilers, names
+from ptxemu.launch.cuda.job import CompileJob
 
 
 @dataclass(frozen=True, kw_only=True)
-class CudaSource(Source):
-    """`instances` are the templates that were asked for by name, and `symbols` what they became."""
+class CudaSource(CompiledSource):
+    """`symbols` are what the job's instances became."""
 
-    path: Path
-    architecture: int
-    relocatable: bool
+    job: CompileJob
+    by_nvcc: bool
     signatures: tuple[names.Signature, ...]
-    instances: tuple[str, ...]
     symbols: tuple[str, ...]
 
     def for_architecture(self, architecture: int) -> Source:
-        if architecture == self.architecture:
-            return self
-        return _compile(self.written, self.path, architecture, self.instances, self.relocatable)
+        return self._changed(architecture=architecture)
 
     def for_linking(self) -> Sequence[Source]:
-        if self.relocatable:
-            return [self]
-        return [_compile(self.written, self.path, self.architecture, self.instances, relocatable=True)]
+        return [self._changed(relocatable=True)]
 
     def find_kernel(self, name: str) -> tuple[Source, str] | None:
         found = names.matching(name, self.signatures)
@@ -50,7 +42,7 @@ class CudaSource(Source):
         if not re.fullmatch(r"[\w:]+\s*<[^\n;{}#]*>", name):
             return None
         try:
-            source = _compile(self.written, self.path, self.architecture, (*self.instances, name), self.relocatable)
+            source = self._changed(instances=(*self.job.instances, name))
         except AssemblyError as error:
             raise LaunchError(f"there is no kernel `{name}`; {error.message}") from None
         symbol = source.symbols[-1]
@@ -58,48 +50,39 @@ class CudaSource(Source):
             raise LaunchError(f"`{name}` is not a kernel")
         return self if any(each.symbol == symbol for each in self.signatures) else source, symbol
 
+    def _changed(self, **changes: Any) -> CudaSource:
+        job = replace(self.job, **changes)
+        return self if job == self.job else _compile(self.written, job, by_nvcc=self.by_nvcc)
 
-def compile_source(written: Source, *, relocatable: bool = False) -> CudaSource:
-    return _compile(written, Path(os.path.abspath(written.name)), H100.architecture, (), relocatable)
+
+def compile_source(written: Source, options: CompileOptions, *, relocatable: bool = False) -> CudaSource:
+    path = Path(os.path.abspath(written.name))
+    return _compile(written, CompileJob(written.text, path, options, relocatable=relocatable))
 
 
-def _compile(written: Source, path: Path, architecture: int, instances: Sequence[str], relocatable: bool) -> CudaSource:
+def _compile(written: Source, job: CompileJob, *, by_nvcc: bool = False) -> CudaSource:
     try:
-        ptx, log, symbols = _cached_output(written.text, path, architecture, instances, relocatable)
+        output = compilers.compile_ptx(job, by_nvcc=by_nvcc)
     except AssemblyError as error:
         raise located(error, written) from None
 
     def read(file: str) -> str:
-        if file == str(path):
+        if file == str(job.path):
             return written.text
         return Path(file).read_text("utf-8", "replace") if os.path.isfile(file) else ""
 
+    # The compilers escape a quote in a file's name in a way that PTX does not have.
+    ptx = re.sub(r'(?m)^\s*\.file\s.*\\".*', lambda line: line[0].replace('\\"', "\\042"), output.ptx)
     signatures, entries = names.describe_kernels(ptx, read)
     return CudaSource(
         f"{written.name} (PTX)",
         ptx,
-        (log,) if log else (),
+        (output.log,) if output.log else (),
         written,
         tuple(entries),
-        path=path,
-        architecture=architecture,
-        relocatable=relocatable,
+        options=job.options,
+        job=job,
+        by_nvcc=output.by_nvcc,
         signatures=tuple(signatures),
-        instances=tuple(instances),
-        symbols=tuple(symbols),
+        symbols=tuple(output.symbols),
     )
-
-
-def _cached_output(text: str, path: Path, architecture: int, instances: Sequence[str], relocatable: bool) -> Output:
-    toolkit = Toolkit()
-    options, included = toolkit.options(architecture), headers.local_headers(text, path)
-    options += ["--relocatable-device-code=true"] * relocatable
-    inputs = __version__, toolkit.versions, options, headers.STAND_INS, included, str(path), text, instances
-    recipe = f"nvrtc {json.dumps(inputs)}"
-    if stored := cache.lookup(recipe):
-        return Output(*json.loads(stored))
-    output = toolkit.compile(text, path, options, instances)
-    # A header may have been saved while the compiler ran.
-    if included is not None and included == headers.local_headers(text, path):
-        cache.store(recipe, json.dumps(output).encode())
-    return output

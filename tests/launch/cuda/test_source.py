@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ptxemu
-from ptxemu.launch.cuda.nvrtc import Toolkit
+from ptxemu.launch.cuda import nvrtc
 from ptxemu.launch.module import source_of
 from tests import extras
 from tests.commands import PROGRAMS, command, start_python, write
@@ -122,8 +122,6 @@ def test_a_race_shows_both_lines():
 def test_errors_are_the_compilers():
     write("k.cu", "__global__ void k() {\n  missing = 1;\n}")
     assert 'k.cu(2): error: identifier "missing" is undefined' in command("run k.cu", status=3).stderr
-    with pytest.raises(ptxemu.AssemblyError, match="#ifndef __CUDACC_RTC__"):
-        load("int main() { return 0; }")
     assert "never referenced" in load("__global__ void k() { int unused; }").warnings[0]
 
 
@@ -167,9 +165,9 @@ def test_each_chip_has_its_own_code_and_the_same_variables():
 
 @pytest.mark.parametrize(("include", "compilations"), [('"lib/outer.cuh"', 2), ("NAME", 3)])
 def test_the_cache_follows_headers(monkeypatch, scratch, include, compilations):
-    calls, compile = [], Toolkit.compile
+    calls, compile = [], nvrtc.compile_ptx
     monkeypatch.setenv("PTXEMU_CACHE_DIR", str(scratch / "cache"))
-    monkeypatch.setattr(Toolkit, "compile", lambda *arguments: calls.append(1) or compile(*arguments))
+    monkeypatch.setattr(nvrtc, "compile_ptx", lambda *arguments: calls.append(1) or compile(*arguments))
     write("lib/outer.cuh", '#include "inner.cuh"\n')
     text = f'#define NAME "lib/outer.cuh"\n#include {include}\n__global__ void k(int* out) {{ *out = VALUE; }}'
     for value in 1, 1, 2:
