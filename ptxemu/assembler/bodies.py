@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ptxemu.assembler import calling, variables
 from ptxemu.assembler.binding import Setting, bind
-from ptxemu.assembler.directives import check_directive, check_pragma
+from ptxemu.assembler.directives import check_directive, check_pragma, forbids_unrolling
 from ptxemu.assembler.draft import BodyDraft
 from ptxemu.assembler.matching import candidates, no_candidate, refuse_unsupported
 from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared
@@ -41,6 +41,7 @@ class _BodyAssembler:
         self._local_top = self.body.local_bytes
         self._origins = SourceLines(self.module.files)
         self._end = LabelSymbol("")
+        self._rolled_at: set[int] = set()
 
     def assemble(self, block: nodes.Block) -> Body:
         prototype = self.function.prototype
@@ -65,6 +66,8 @@ class _BodyAssembler:
             message = f"`{self.function.name}` uses {used} registers; the limit is {limits.MAX_REGISTERS_IN_USE}"
             raise AssemblyError(message, self.function.at)
         mark_constants(self.body.instructions)
+        for index in self._rolled_at:
+            self.body.instructions[index].nounroll = True
         return self.body
 
     def _block(self, block: nodes.Block) -> None:
@@ -138,6 +141,8 @@ class _BodyAssembler:
                 calling.listed_functions(self.draft, node)
             case "pragma":
                 check_pragma(node, target, in_body=True)
+                if forbids_unrolling(node):
+                    self._rolled_at.add(len(self.body.instructions))
 
     def _instruction(self, node: nodes.Instruction) -> None:
         found = candidates(node.opcode, node.modifiers)

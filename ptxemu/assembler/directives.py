@@ -79,6 +79,10 @@ def check_directive(function: nodes.FunctionDeclaration, directive: nodes.Direct
         raise AssemblyError(problem, directive.at)
 
 
+def forbids_unrolling(directive: nodes.Directive) -> bool:
+    return directive.name == "pragma" and "nounroll" in directive.arguments
+
+
 def check_pragma(directive: nodes.Directive, target: Target, *, in_body: bool) -> None:
     for text in map(str, directive.arguments):
         name, _, value = text.partition(" ")

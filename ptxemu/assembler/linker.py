@@ -10,7 +10,8 @@ from ptxemu.assembler.accumulators import early_moves
 from ptxemu.assembler.assembly import Assembly
 from ptxemu.assembler.binding import hidden_instruction
 from ptxemu.assembler.contraction.rewriting import replacements
-from ptxemu.assembler.contraction.rule import Contraction, find_contractions
+from ptxemu.assembler.contraction.rule import Contraction, find_contractions, has_candidates
+from ptxemu.assembler.contraction.unrolling import contract_alike, unrolled
 from ptxemu.assembler.placement import Placement
 from ptxemu.assembler.symbols import Body, FunctionSymbol, LabelSymbol, VariableSymbol
 from ptxemu.assembler.targets import Target
@@ -140,16 +141,26 @@ def contractions(assembly: Assembly, kernel: FunctionSymbol) -> dict[FunctionSym
     shared, placement = _lay_out_shared(assembly, bodies)[0], Placement.alone(assembly)
     found = {}
     for function, body in bodies.items():
-        found[function] = _contractions_in(assembly.units[function.unit].target, _resolved(body, placement, shared))
+        code = _resolved(body, placement, shared)
+        _, found[function] = _find_contractions(assembly.units[function.unit].target, code)
     return found
 
 
-def _contractions_in(target: Target, code: _Code) -> list[Contraction]:
-    return [] if "debug" in target.options else find_contractions(code.instructions)
+def _find_contractions(target: Target, code: _Code) -> tuple[_Code, list[Contraction]]:
+    """They are those of the code that is returned, whose loops are unrolled only if that changes what contracts."""
+    if "debug" in target.options or not has_candidates(code.instructions):
+        return code, []
+    found = find_contractions(code.instructions)
+    if copy := unrolled(code.instructions):
+        instructions, pcs = copy
+        if not contract_alike(found, by_round := find_contractions(instructions), instructions):
+            return _Code(instructions, [(name, pcs[index]) for name, index in code.labels]), by_round
+    return code, found
 
 
 def _contracted(target: Target, code: _Code) -> _Code:
-    if not (found := _contractions_in(target, code)):
+    code, found = _find_contractions(target, code)
+    if not found:
         return code
     replaced = replacements(code.instructions, found)
     return _spliced(code, [replaced.get(each, [each]) for each in code.instructions], 0)[0]
@@ -186,8 +197,8 @@ def _spliced(code: _Code, groups: Sequence[Sequence[Instruction]], start: int) -
     starts = list(accumulate(map(len, groups), initial=start))
     instructions = [each for group in groups for each in group]
     for each in instructions:
-        if targets := each.targets:  # They are its last operands.
-            each.operands = (*each.operands[: -len(targets)], *(Operand(number=starts[index]) for index in targets))
+        if targets := each.targets:
+            each.targets = [starts[index] for index in targets]
     return _Code(instructions, [(name, starts[index]) for name, index in code.labels]), starts
 
 
@@ -219,6 +230,7 @@ def _resolved(body: Body, placement: Placement, shared: Mapping[VariableSymbol, 
             each.guard_inverted,
             each.origin,
             each.hidden,
+            each.nounroll,
         )
         for each in body.instructions
     ]

@@ -6,7 +6,7 @@ from ptxemu.assembler import calling, resources, variables
 from ptxemu.assembler.assembly import Assembly, Unit
 from ptxemu.assembler.bodies import assemble_body
 from ptxemu.assembler.declarations import Declarations, Reporting, TooManyErrors
-from ptxemu.assembler.directives import check_pragma
+from ptxemu.assembler.directives import check_pragma, forbids_unrolling
 from ptxemu.assembler.draft import BodyDraft
 from ptxemu.assembler.symbols import FunctionSymbol, Linkable, Opaque, Scope
 from ptxemu.assembler.targets import read_target
@@ -37,7 +37,7 @@ def _assemble(source: Source, tree: nodes.Module, reporting: Reporting) -> Assem
     module = Declarations(target, files, reporting)
     functions = (node for node in tree.statements if isinstance(node, nodes.FunctionDeclaration))
     module.has_abi = target.version >= 2.0 and all(len(each.results) <= 1 for each in functions)
-    unsupported = None
+    nounroll, unsupported = any(map(forbids_unrolling, directives)), None
     if tree.address_size == 32:
         unsupported = UnsupportedError("32-bit addresses (`.address_size 32`)", tree.target_at)
 
@@ -47,7 +47,7 @@ def _assemble(source: Source, tree: nodes.Module, reporting: Reporting) -> Assem
                 with module.declaring(node, module.scope):
                     module.declare_variable(node, module.scope)
             elif isinstance(node, nodes.FunctionDeclaration):
-                refusal = _define(module, node)
+                refusal = _define(module, node, nounroll)
                 unsupported = unsupported or refusal
     numbered: set[int | str] = set()
     for directive in directives:
@@ -72,7 +72,7 @@ def _supply(module: Declarations, function: FunctionSymbol) -> None:
         function.linkage = "extern"
 
 
-def _define(module: Declarations, node: nodes.FunctionDeclaration) -> UnsupportedError | None:
+def _define(module: Declarations, node: nodes.FunctionDeclaration, nounroll: bool) -> UnsupportedError | None:
     """Returns why the function's heading is unsupported, if it is."""
     try:
         function = module.declare_function(node)
@@ -84,6 +84,9 @@ def _define(module: Declarations, node: nodes.FunctionDeclaration) -> Unsupporte
         raise
     if node.body:
         function.body = assemble_body(BodyDraft(module, function), node.body)
+        if nounroll or any(map(forbids_unrolling, node.directives)):
+            for instruction in function.body.instructions:
+                instruction.nounroll = True
     return None
 
 

@@ -75,4 +75,4 @@ def _contractions(executable: Executable) -> list[str]:
         for total, _, product, _ in found:
             joined = f"`{total.form.name}` contracts with `{product.form.name}` of line {product.at.line}"
             lines.append(((function.unit, total.at), f"line {total.at.line}{file}: {joined}"))
-    return [text for _, text in sorted(lines)] or ["no line depends on contraction"]
+    return [text for _, text in sorted(set(lines))] or ["no line depends on contraction"]

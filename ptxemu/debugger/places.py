@@ -71,7 +71,13 @@ def find_code(program: Program, where: int | str) -> list[int]:
             found += sorted(later, key=lambda pc: instructions[pc].at.line)[:1]
     if not found:
         raise LaunchError(f"the kernel has no instruction at `{text}`")
-    return found
+
+    def written(pc: int) -> object:
+        return program.source_at(pc), instructions[pc].at
+
+    # Contraction can unroll a loop, and then an instruction has a copy for each round.
+    wanted = set(map(written, found))
+    return [pc for pc in visible if written(pc) in wanted]
 
 
 class Place(NamedTuple):

@@ -162,6 +162,8 @@ class Instruction:
     guard_inverted: bool = False
     origin: SourceLine | None = None
     hidden: bool = False
+    nounroll: bool = False
+    """A pragma forbids ptxas to unroll a loop that starts here."""
     join: int | None = None
     is_contracted: bool = False
     """It runs as an `fma`, but was written as a sum."""
@@ -180,6 +182,11 @@ class Instruction:
         if self.form.flow is not Flow.BRANCH:
             return []
         return [self.operands[index].number for index in self.form.inputs[-1].operands]
+
+    @targets.setter
+    def targets(self, pcs: list[int]) -> None:
+        if pcs:  # They are its last operands.
+            self.operands = (*self.operands[: -len(pcs)], *(Operand(number=pc) for pc in pcs))
 
     def _registers(self, bindings: tuple[Binding, ...]) -> list[Register]:
         operands = self.operands

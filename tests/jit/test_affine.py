@@ -90,6 +90,13 @@ def test_chains_of_operations(random, assumes):
             assert not results[f"holds {chain}"] or results[f"elements {chain}"].tolist() == list(elements[row])
 
 
+def test_a_right_shift_uses_up_the_zero_bits():
+    def function(base):
+        return {"low": ((jit.affine(base << 4, [0, 4, 8, 12], 4) >> 2) & 7).broadcast(COUNT)}
+
+    assert native(function, (U32, 1))([1])["low"].tolist() == [4, 5, 6, 7]
+
+
 @pytest.mark.parametrize("type", [U32, S32], ids=str)
 def test_an_address_keeps_its_form_unless_a_lane_wraps(type):
     def function(base):

@@ -16,6 +16,7 @@ import numpy as np
 
 THREADS = 128
 INPUTS = 6
+ROUNDS = (4, 100)  # of the counted loops that were recorded
 FAMILIES = ("plain", "plain", "sums", "modifiers", "constants", "reuse", "guards", "branches", "loops", "mixed")
 TYPES = ("f32",) * 7 + ("f64",) * 3 + ("f16", "f16x2", "bf16", "bf16x2")
 FIELDS = {"f16": (5, 10), "bf16": (8, 7), "f32": (8, 23), "f64": (11, 52)}  # exponent and fraction bits
@@ -105,13 +106,14 @@ def digest(outputs: np.ndarray) -> str:
     return hashlib.sha256(outputs.tobytes()).hexdigest()[:8]
 
 
-def generate(seed: int) -> RandomKernel:
-    return _Writer(seed).kernel()
+def generate(seed: int, rounds: int | None = None) -> RandomKernel:
+    """`rounds` gives each loop that number of them, which ptxas can see."""
+    return _Writer(seed, rounds).kernel()
 
 
 class _Writer:
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
+    def __init__(self, seed: int, rounds: int | None) -> None:
+        self.seed, self.rounds = seed, rounds
         self.random = random.Random(seed)
         self.family = FAMILIES[seed % len(FAMILIES)]
         self.format = Format.of(self.random.choice(TYPES))
@@ -255,9 +257,9 @@ class _Writer:
         self.lines.append(f"{skip}:")
 
     def loop(self) -> None:
-        """One to four rounds, by thread; ptxas may unroll the loop unless told not to."""
+        """By default one to four rounds, by thread; ptxas may unroll the loop unless told not to."""
         top = self.label()
-        self.lines += ["and.b32 %n, %t, 3", f"{top}:"]
+        self.lines += [f"mov.u32 %n, {self.rounds - 1}" if self.rounds else "and.b32 %n, %t, 3", f"{top}:"]
         if self.chance(0.5):
             self.lines.append('.pragma "nounroll"')
         self.statements(3, 8, overwrite=0.4)

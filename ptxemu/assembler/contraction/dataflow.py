@@ -15,6 +15,8 @@ class Merge:
     """A value that is one of several, by the path taken or by a guard. With no sources, it was never written."""
 
     sources: list[Definition] = field(default_factory=list)
+    block: int | None = None
+    """The block at whose start the paths meet, if that is known."""
 
 
 Definition = Instruction | Merge
@@ -63,7 +65,7 @@ class _Renaming:
         for register, blocks in writing_blocks.items():
             if len(blocks) > 1 and register in followed:
                 for block in _closure(blocks, frontiers):
-                    self._merges[block][register] = Merge()
+                    self._merges[block][register] = Merge(block=block)
             else:
                 self._current[register] = self._left_anywhere[register] = Merge()
                 if len(blocks) > 1:

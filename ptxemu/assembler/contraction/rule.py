@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ptxemu.assembler.contraction.dataflow import Definition, Merge, find_definitions
+from ptxemu.assembler.contraction.regions import Regions, has_effect
 from ptxemu.machine.floats.formats import format_named
 from ptxemu.model.flow import FlowGraph
-from ptxemu.model.program import Flow, Form, Instruction, Operand, Style
+from ptxemu.model.program import Form, Instruction, Operand, Style
 from ptxemu.model.spaces import Space
 
 _ROUNDINGS = {"rn", "rz", "rm", "rp"}
@@ -31,11 +32,14 @@ class Contraction(NamedTuple):
     negated: bool
 
 
+def has_candidates(instructions: Sequence[Instruction]) -> bool:
+    """A quick look, for a product and a sum of one type."""
+    forms = {instruction.form for instruction in instructions}
+    return not _types(filter(_may_be_product, forms)).isdisjoint(_types(filter(_may_be_sum, forms)))
+
+
 def find_contractions(instructions: Sequence[Instruction]) -> list[Contraction]:
     """Those of one function, whose first pc is 0."""
-    forms = {instruction.form for instruction in instructions}
-    if _types(filter(_may_be_product, forms)).isdisjoint(_types(filter(_may_be_sum, forms))):
-        return []
     return _Function(instructions).contractions()
 
 
@@ -85,14 +89,7 @@ class _Function:
         arithmetic = (each for each in instructions if each.form.opcode == "mov" or type_of(each) in _FLOATS)
         self._instructions = instructions
         self._definitions = find_definitions(graph, {register for each in arithmetic for register in each.reads})
-        # A region is what ptxas sees as one basic block.
-        self._region: dict[Instruction, int] = {}
-        for block in graph.blocks:
-            region = block.start
-            for pc in block:
-                self._region[graph.instruction(pc)] = region
-                if _hides_a_branch(graph.instruction(pc)):
-                    region = pc + 1
+        self._regions = Regions(graph, self._definitions)
         self._results: dict[Definition, _Value] = {}
         for instruction in self._definitions:
             if instruction.guard is None and (len(instruction.writes) == 1 or _loads_parameter(instruction)):
@@ -104,8 +101,10 @@ class _Function:
         for merge in (each for each in live if isinstance(each, Merge)):
             for term in map(self._results.get, merge.sources):
                 if isinstance(term, _Term):
+                    term.product.uses += 1
                     term.product.must_round = True
-        sums = {each: terms for each in self._instructions if each in live and (terms := self._count_uses(each))}
+        users = [each for each in self._instructions if each in live]
+        sums = {each: terms for each in users if (terms := self._count_uses(each))}
         contractions: dict[Instruction, Contraction] = {}
         for first_round in (True, False):
             for instruction, terms in sums.items():
@@ -122,7 +121,18 @@ class _Function:
                     )
                     if 1 - side in terms:
                         terms[1 - side].product.must_round = True
-        return list(contractions.values())
+        late = (self._after_hoisting(each) for each in users if each not in contractions and _may_be_sum(each.form))
+        return [*contractions.values(), *filter(None, late)]
+
+    def _after_hoisting(self, total: Instruction) -> Contraction | None:
+        """ptxas looks once more, but only at f32 and f64 products with one use."""
+        region = self._regions.at_last
+        for side, operand in enumerate(sources(total) if type_of(total) in ("f32", "f64") else ()):
+            if isinstance(term := self._value(total, operand), _Term) and term.product.uses == 1:
+                product = term.product.instruction
+                if _are_alike(product, total) and region[product] == region[total]:
+                    return Contraction(total, side, product, term.negated)
+        return None
 
     def _value(self, instruction: Instruction, operand: Operand) -> _Value:
         if operand.register is None:
@@ -164,7 +174,7 @@ class _Function:
 
     def _live(self) -> set[Definition]:
         """Leaves out what only computes a value that nothing needs."""
-        waiting: list[Definition] = [instruction for instruction in self._definitions if _has_effect(instruction)]
+        waiting: list[Definition] = [instruction for instruction in self._definitions if has_effect(instruction)]
         live = set(waiting)
         while waiting:
             user = waiting.pop()
@@ -191,11 +201,12 @@ class _Function:
         return terms
 
     def _can_fuse(self, product: _Product, user: Instruction) -> bool:
+        region = self._regions.at_first
         return (
             _may_be_sum(user.form)
-            and (type_of(user), flushes(user)) == (type_of(product.instruction), flushes(product.instruction))
+            and _are_alike(product.instruction, user)
             # Across a branch, two factors would stay alive instead of one product, unless one needs no register.
-            and (self._region[user] == self._region[product.instruction] or product.has_fixed_factor)
+            and (region[user] == region[product.instruction] or product.has_fixed_factor)
         )
 
 
@@ -205,6 +216,10 @@ def _may_be_product(form: Form) -> bool:
 
 def _may_be_sum(form: Form) -> bool:
     return form.opcode in ("add", "sub") and _ROUNDINGS.isdisjoint(form.modifiers)
+
+
+def _are_alike(product: Instruction, total: Instruction) -> bool:
+    return (type_of(product), flushes(product)) == (type_of(total), flushes(total))
 
 
 def _types(forms: Iterable[Form]) -> set[str]:
@@ -229,21 +244,3 @@ def _one(type_: str, *, negative: bool = False) -> _Constant:
 def _loads_parameter(instruction: Instruction) -> bool:
     form = instruction.form
     return form.opcode == "ld" and form.inputs[0].space in (Space.PARAM, Space.CONST) and not instruction.reads
-
-
-def _has_effect(instruction: Instruction) -> bool:
-    form = instruction.form
-    touches_memory = any(binding.style is Style.ADDRESS for binding in form.inputs)
-    return touches_memory or not instruction.writes or form.flow is not Flow.NEXT or "sync" in form.modifiers
-
-
-def _hides_a_branch(instruction: Instruction) -> bool:
-    """Whether ptxas has turned the instruction into branches or a call by the time that it fuses."""
-    form = instruction.form
-    if form.flow is Flow.CALL or (instruction.guard and _has_effect(instruction)):
-        return True
-    if form.opcode in ("div", "rem", "rcp", "sqrt"):
-        return type_of(instruction) != "u32" and {"approx", "full"}.isdisjoint(form.modifiers)
-    if form.opcode in ("membar", "fence"):
-        return {"proxy", "mbarrier_init"}.isdisjoint(form.modifiers)
-    return form.name == "rsqrt.approx.f64"
