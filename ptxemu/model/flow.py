@@ -18,7 +18,8 @@ class FlowGraph:
         self._instructions, self._start = instructions, start
         leaders = {start, start + len(instructions)}
         for pc, instruction in enumerate(instructions, start):
-            if instruction.form.flow is Flow.BRANCH or instruction.form.flow in _ENDS:
+            branches = instruction.form.flow is Flow.BRANCH and not instruction.leads_on
+            if branches or instruction.form.flow in _ENDS:
                 leaders.update((pc + 1, *instruction.targets))
         self.blocks = [range(first, stop) for first, stop in pairwise(sorted(leaders))]
         self.block_at = {block.start: index for index, block in enumerate(self.blocks)}

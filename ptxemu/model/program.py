@@ -167,6 +167,8 @@ class Instruction:
     join: int | None = None
     is_contracted: bool = False
     """It runs as an `fma`, but was written as a sum."""
+    leads_on: bool = False
+    """It is the branch of an unrolled loop, which all lanes follow to the next instruction."""
 
     @property
     def reads(self) -> list[Register]:

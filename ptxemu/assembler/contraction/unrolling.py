@@ -36,8 +36,8 @@ def unrolled(instructions: Sequence[Instruction]) -> tuple[list[Instruction], li
     copies: list[Instruction] = []
     for pc, instruction in enumerate(instructions):
         if loop := ending_at.get(pc):
-            for each in [instruction, *[*instructions[loop.start : loop.stop]] * (loops[loop] - 1)]:
-                copies.append(replace(each))
+            for each in [instruction, *list(instructions[loop.start : loop.stop]) * (loops[loop] - 1)]:
+                copies.append(replace(each, leads_on=each is instruction))
                 copies[-1].targets = [len(copies) for _ in each.targets]
         else:
             copies.append(replace(instruction))

@@ -182,6 +182,8 @@ class _Emitter:
         segment = self._outline.segments[start]
         self._steps_run.value += len(segment)
         for pc in segment:
+            if self._outline.instructions[pc].leads_on:
+                continue
             registers.tidy(self._outline.live_before(pc))
             if is_jump(self._outline.instructions[pc]):
                 self._branch(pc, registers)

@@ -45,3 +45,10 @@ def test_a_counter_that_depends_on_the_thread_is_not_taken_for_a_constant():
     for step in "@%p2 add.s32 %i, %i, 1;", "add.s32 %i, %i, %t;", "add.s32 %i, %i, 1; mov.u32 %i, %laneid;":
         compiled = counting(0, step, "setp.lt.s32 %p1, %i, 8; @%p1")
         assert size(compiled, True) == size(compiled, False)
+
+
+def test_fused_code_runs_every_round(monkeypatch):
+    monkeypatch.setenv("PTXEMU_FUSE", "always")
+    compiled = counting(0, "add.s32 %i, %i, 1;", "setp.lt.s32 %p1, %i, 150; @%p1")
+    compiled(1, 32, [data := np.array([0, 1], "f4")])
+    assert data[0] == 150
