@@ -86,9 +86,13 @@ _Value = _Term | _Constant | _Parameter | None
 class _Function:
     def __init__(self, instructions: Sequence[Instruction]) -> None:
         graph = FlowGraph(instructions)
-        arithmetic = (each for each in instructions if each.form.opcode == "mov" or type_of(each) in _FLOATS)
+        # Counters and addresses are left out: in a nest of loops, each would need a merge at every level.
+        carriers = (
+            each for each in instructions if type_of(each) in _FLOATS or (each.form.opcode == "mov" and each.reads)
+        )
+        followed = {register for each in carriers for register in each.reads + each.writes}
         self._instructions = instructions
-        self._definitions = find_definitions(graph, {register for each in arithmetic for register in each.reads})
+        self._definitions = find_definitions(graph, followed)
         self._regions = Regions(graph, self._definitions)
         self._results: dict[Definition, _Value] = {}
         for instruction in self._definitions:

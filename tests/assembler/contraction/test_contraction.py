@@ -15,6 +15,7 @@ A, C = 1 + 2.0**-12, 1 + 2.0**-11
 LOST = 2.0**-24
 LOAD, STORE = "ld.global.v2.f32 {%f1, %f2}, [%data];", "st.global.f32 [%data], %f9;"
 PRODUCT, SUM = "mul.f32 %f3, %f1, %f1;", "sub.f32 %f9, %f3, %f2;"
+KEEP = "st.global.f32 [%data+4], %f4;"
 NOUNROLL = '.pragma "nounroll";'
 BRANCH = "setp.ne.u32 %p1, %t, 0; @%p1 bra over; st.global.u32 [%data+4], %t; over:"
 
@@ -44,6 +45,7 @@ def expression(body, **options):
         (f"{PRODUCT} setp.ne.u32 %p1, %t, 0; mov.f32 %f9, 5.0; @%p1 {SUM}", 5),
         (f"mul.f32 %f3, %f1, {A}; {BRANCH} {SUM}", LOST),
         (f"{PRODUCT} {BRANCH} {SUM}", 0),
+        (f"{PRODUCT} {SUM} mov.f32 %f4, %f3; {BRANCH} mov.f32 %f4, 0.0; {BRANCH.replace('over', 'past')} {KEEP}", LOST),
         (f"{PRODUCT} bra on; on: {SUM}", LOST),
         (f"{PRODUCT} {loop(SUM)}", LOST),
         (f"{loop(PRODUCT)} {SUM}", LOST),
