@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 from ptxemu.base.errors import LaunchError
 from ptxemu.launch.arrays import as_array
+from ptxemu.runtime.loans import followed_part, lender_of
 from ptxemu.runtime.pages import host_address
+from ptxemu.runtime.unwritten import FollowedBytes
 
 
 class _View(NamedTuple):
@@ -40,16 +42,19 @@ class Snapshot:
                 spans.append([low, high])
         self._blocks = [np.zeros(high - low, np.uint8) for low, high in spans]
         self._views = []
+        self._unwritten_types: dict[int, np.dtype[Any]] = {}  # of the blocks that are parts of `empty` arrays
         for name, array in found:
             block = max(index for index, (low, _) in enumerate(spans) if low <= _bounds(array)[0])
             offset = host_address(array) - spans[block][0]
             view = _View(name, block, offset, array.shape, array.strides, array.dtype, array.flags.writeable)
             _array_at(view, self._blocks)[...] = array
             self._views.append(view)
+            if followed_part(lender_of(array).owner) is not None:
+                self._unwritten_types[block] = array.dtype
 
     def restore(self) -> tuple[list[Any], list[tuple[str, NDArray[Any]]]]:
         """New arguments, and the arrays among them with their parameters' names."""
-        blocks = [block.copy() for block in self._blocks]
+        blocks = [_copy_of(block, self._unwritten_types.get(index)) for index, block in enumerate(self._blocks)]
         arrays = [_array_at(view, blocks) for view in self._views]
         for view, array in zip(self._views, arrays, strict=True):
             array.flags.writeable = view.writable
@@ -60,6 +65,14 @@ class Snapshot:
 
         arguments = [Unpickler(io.BytesIO(each)).load() for each in self._pickles]
         return arguments, [(view.name, array) for view, array in zip(self._views, arrays, strict=True)]
+
+
+def _copy_of(block: NDArray[np.uint8], unwritten_type: np.dtype[Any] | None) -> NDArray[np.uint8]:
+    if unwritten_type is None:
+        return block.copy()
+    copy = FollowedBytes.of(block.size, unwritten_type)
+    copy[: block.size] = block
+    return copy
 
 
 def _pickled(argument: Any, name: str, found: list[tuple[str, NDArray[Any]]]) -> bytes:

@@ -126,6 +126,11 @@ def test_the_heap_stays_unwritten_from_launch_to_launch(new_device):
     assert kept[1] == 1 and fault_of(read, 4).kind == "uninitialized"
 
 
+def test_exploring_knows_what_is_unwritten():
+    copy, array = kernel("ld.u32 %r0, [%out + 4]; st.u32 [%out], %r0;"), ptxemu.empty(2, np.uint32)
+    assert fault_of(ptxemu.testing.explore, copy, 1, 1, [array], seeds=1, sanitize=True).kind == "uninitialized"
+
+
 @pytest.mark.parametrize(("shape", "dtype"), [(-1, "f4"), (3, object), ("a", "f4"), (3, "nonsense")])
 def test_a_wrong_shape_or_type_is_refused(shape, dtype):
     with pytest.raises(ptxemu.LaunchError, match="cannot make an array"):
