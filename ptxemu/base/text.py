@@ -27,4 +27,10 @@ def decode(data: bytes, encodings: Sequence[str] = ENCODINGS) -> Decoded:
     readings = charset_normalizer.from_bytes(
         data, cp_isolation=[*encodings], threshold=math.inf, language_threshold=math.inf, preemptive_behaviour=False
     )
-    return Decoded(str(readings[0]).removeprefix(_MARKS[0]).removeprefix(_MARKS[1]), readings[0].encoding)
+    # They are mostly ASCII, which a reading of the wrong width or byte order turns into ideographs or pads with NULs.
+    best = max(readings, key=lambda reading: _plainness(str(reading)))
+    return Decoded(str(best).removeprefix(_MARKS[0]).removeprefix(_MARKS[1]), best.encoding)
+
+
+def _plainness(text: str) -> int:
+    return len(text.encode("ascii", "ignore")) - 2 * text.count("\0")

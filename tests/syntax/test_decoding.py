@@ -116,3 +116,10 @@ def test_size_limit(tmp_path):
         file.truncate(MAX_SOURCE_BYTES + 1)
     with pytest.raises(AssemblyError, match="limit"):
         read_source(path)
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "shift_jis"])
+@pytest.mark.parametrize("padding", ["", " "])
+def test_a_short_file_with_a_comment_in_a_legacy_encoding_is_not_taken_for_utf_16(encoding, padding):
+    data = f"// {'核函数 向量加法 ' * 5}{padding}\n.version 8.0\n.target sm_90\n".encode(encoding)
+    assert decode_source(data, "k.ptx").lines[1:3] == [".version 8.0", ".target sm_90"]
