@@ -117,7 +117,8 @@ class Worker:
     def _confirm_deadlock(self) -> None:
         """Every cluster loops. That is final once they have all looped again with no change to global memory."""
         previous, self._global_fingerprint = self._global_fingerprint, deadlock.global_fingerprint(self._execution)
-        if previous == self._global_fingerprint:
+        may_be_released = self._execution.may_be_released
+        if not (may_be_released and may_be_released(self._global_fingerprint)) and previous == self._global_fingerprint:
             launch = self._execution.launch
             crowded = self._residency.in_order and launch.next_cluster < launch.cluster_limit
             raise deadlock.report(self._execution, self.waits, self.residents, looping=True, crowded=crowded)

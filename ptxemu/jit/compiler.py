@@ -35,6 +35,16 @@ def is_cached(text: str, *, optimize: bool) -> bool:
     return cache.lookup(_recipe(text, optimize)) is not None
 
 
+def assemble_native(text: str) -> bytes:
+    """The machine code of some assembly for this CPU, which may refer to nothing outside itself."""
+    escaped = "".join(f"\\{byte:02x}" for byte in text.encode())
+    with LOCK:
+        _machine()
+        llvm.initialize_native_asmparser()
+        file = llvm.ObjectFileRef.from_data(_compile(f'module asm "{escaped}"', optimize=False))
+        return next(bytes(section.data()) for section in file.sections() if section.name() == b".text")
+
+
 def _recipe(text: str, optimize: bool) -> str:
     return f"{llvmlite.__version__} {target.triple()} {target.cpu()} {optimize}\n{text}"
 

@@ -51,6 +51,8 @@ class Execution:
     """By the address of each one's `Cluster`."""
     runs_to_end: bool = False
     """As opposed to being stepped."""
+    may_be_released: Callable[[bytes], bool] | None = None
+    """Whether something outside the launch could still end its spinning. It is given a digest of global memory."""
 
     stdout: bytearray = field(default_factory=bytearray)
     warnings: list[str] = field(default_factory=list)

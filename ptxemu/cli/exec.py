@@ -1,0 +1,58 @@
+"""`ptxemu exec`"""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import click
+
+from ptxemu.base.options import whole_number
+from ptxemu.cli import terminal
+from ptxemu.harness.recipes import options
+from ptxemu.host.child import die_by, run_child
+from ptxemu.host.core.listeners import Reporter
+from ptxemu.host.core.process import ExecSettings
+from ptxemu.host.server import Server
+from ptxemu.launch.preparation import Options
+from ptxemu.model.chips import chip_named
+
+_FOR_EVERY_LAUNCH = [each for each in options.KEYWORDS if each.name in options.SETTINGS]
+
+
+@click.command(params=[*_FOR_EVERY_LAUNCH], context_settings={"allow_interspersed_args": False})
+@click.option("--list", "lists", is_flag=True, help="List the functions of CUDA that are implemented, as Markdown.")
+@click.argument("program", nargs=-1)
+def exec(program: tuple[str, ...], lists: bool, **flags: Any) -> None:
+    """Run PROGRAM and its children, with ptxemu as their GPU.
+
+    It stands in for libcudart and libcuda. The program's host code runs as it is, and is not confined.
+    The exit status is the program's, or 1 if that is 0 and a fault was reported.
+    """
+    if lists:
+        from ptxemu.host.listing import markdown
+
+        terminal.show(markdown())
+    elif not program:
+        raise click.UsageError("name a program, as in `ptxemu exec -- ./app`")
+    else:
+        run_program(program, flags)
+
+
+def run_program(program: Sequence[str], flags: Mapping[str, Any], environment: Mapping[str, str] | None = None) -> None:
+    """Ends the command as the program ends."""
+    given = options.given(dict(flags))
+    keywords = {each.name: given[each.name] for each in _FOR_EVERY_LAUNCH if each.name and each.name in given}
+    settings = ExecSettings(Reporter(terminal.tell), Options(**keywords))
+    _check(settings.options)
+    status = run_child(program, lambda listening: Server(listening, settings), environment)
+    if status < 0:
+        die_by(-status)
+    sys.exit(status or settings.reporter.status)
+
+
+def _check(launch: Options) -> None:
+    """Now, and not at the program's first launch."""
+    chip_named(launch.chip)
+    for name, least in ("threads", 1), ("seed", 0), ("max_steps", 1):
+        if getattr(launch, name) is not None:
+            whole_number(name, getattr(launch, name), least)

@@ -1,0 +1,108 @@
+"""One call of the API in progress, and what most calls do: find their context, submit work, and wait."""
+
+from collections.abc import Sequence
+
+from ptxemu.host.core.origin import CallSite
+from ptxemu.host.core.process import HostThread, Process
+from ptxemu.host.core.streams import Context, Operation, Stream, Work
+from ptxemu.host.libraries.catalogue import DRIVER, Library
+from ptxemu.host.status import ApiError, Status, require
+
+_LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
+
+
+class Call:
+    """`is_per_thread` says that the program was built so that stream 0 means its thread's own."""
+
+    def __init__(
+        self, process: Process, thread: HostThread, site: CallSite, library: Library, is_per_thread: bool
+    ) -> None:
+        self.process, self.thread, self.site = process, thread, site
+        self.library, self.is_per_thread = library, is_per_thread
+        self.caller, self.memory = site.caller, process.client.memory
+
+    @property
+    def is_driver(self) -> bool:
+        return self.library is DRIVER
+
+    @property
+    def current_context(self) -> Context:
+        """The thread's, ruined or not. For all but the driver API, a thread that has none gets the primary one."""
+        contexts = self.thread.contexts
+        if not contexts:
+            require(not self.is_driver, "the thread has no current context", Status.INVALID_CONTEXT)
+            contexts.append(self.process.primary_context)
+        if not (context := contexts[-1]).is_active:
+            revives = context is self.process.primary_context and not self.is_driver
+            require(revives, "the current context has been destroyed", Status.CONTEXT_IS_DESTROYED)
+            context.is_active, context.retained = True, context.retained + 1
+        return context
+
+    @property
+    def context(self) -> Context:
+        """The same, but a fault in it fails this call too."""
+        context = self.current_context
+        context.check()
+        return context
+
+    def stream(self, number: int = 0) -> Stream:
+        if number > _PER_THREAD_STREAM:
+            stream = self.process.handles.find(Stream, number)
+            stream.context.check()
+            return stream
+        context, own_streams = self.context, self.thread.own_streams
+        if number == _LEGACY_STREAM or not (number or self.is_per_thread):
+            return context.legacy_stream
+        if context not in own_streams:
+            own_streams[context] = context.new_stream()
+        return own_streams[context]
+
+    def submit(
+        self, work: Work, stream: Stream, *, after: Sequence[Operation] = (), wait: bool = False
+    ) -> Operation | None:
+        """Put work in a stream, or in the graph that the stream is being captured into, which makes no operation."""
+        if stream.capture:
+            if wait:
+                raise stream.capture.forbid(f"`{self.site.function}`, which waits")
+            stream.capture.add(stream, work)
+            return None
+        operation = stream.last = Operation(work, stream, self.site, [*stream.frontier(), *after], wait)
+        self.process.scheduler.submit(operation)
+        if wait:
+            self.wait([operation], stream.context)
+            if operation.error:
+                raise operation.error
+        return operation
+
+    def wait(self, operations: Sequence[Operation], context: Context) -> None:
+        self.process.scheduler.wait(operations)
+        self._learn_of(operations, context)
+
+    def query(self, operations: Sequence[Operation], context: Context) -> None:
+        if not self.process.scheduler.query(operations):
+            raise ApiError(Status.NOT_READY)
+        self._learn_of(operations, context)
+
+    def synchronize(self, context: Context | None = None) -> None:
+        """Wait for all of a context's work."""
+        context = context or self.context
+        for stream in context.streams:
+            if stream.capture:
+                raise stream.capture.forbid(f"`{self.site.function}`, which waits for every stream")
+        destroyed = {stream for stream in context.streams if stream.is_destroyed}
+        self.wait(context.frontier(), context)
+        context.streams = [stream for stream in context.streams if stream not in destroyed]
+
+    def show_printed(self) -> None:
+        """Kernels' output goes through the program's own `stdout`, to keep its place in what that has buffered."""
+        if printed := bytes(self.process.printed):
+            self.process.printed.clear()
+            file = self.memory.word(self.caller.symbol("stdout"))
+            with self.process.client.unlocked():
+                self.caller.call("fwrite", printed, 1, len(printed), file)
+
+    def _learn_of(self, operations: Sequence[Operation], context: Context) -> None:
+        for listener in self.process.listeners:
+            listener.synchronized(self.site, operations)
+        self.show_printed()
+        context.check()

@@ -1,0 +1,30 @@
+"""A function of the program's that runs in a stream."""
+
+from dataclasses import dataclass
+
+from ptxemu.host.core.process import Process
+from ptxemu.host.core.streams import Operation, Work
+
+
+@dataclass(eq=False)
+class HostFunction(Work):
+    """The process's `lent_thread` must have been started."""
+
+    process: Process
+    address: int
+    data: int
+
+    def run(self, operation: Operation) -> None:
+        self.process.lent_thread.call(self.address, self.data)
+
+
+@dataclass(eq=False)
+class StreamCallback(HostFunction):
+    """The older kind. It is told its stream and how things stand, and runs even after a fault."""
+
+    stream_number: int
+
+    def run(self, operation: Operation) -> None:
+        self.process.lent_thread.call(self.address, self.stream_number, operation.stream.context.ruin, self.data)
+
+    skip = run

@@ -1,0 +1,21 @@
+"""The limits that a program can set on a context, by their numbers."""
+
+from ptxemu.base import limits
+from ptxemu.host.core.streams import Context
+from ptxemu.host.status import Status, require
+
+STACK_SIZE, PRINTF_FIFO_SIZE, HEAP_SIZE, _, PENDING_LAUNCHES, L2_FETCH_GRANULARITY, PERSISTING_L2_SIZE = range(7)
+
+_DEFAULTS = {
+    STACK_SIZE: limits.GPU_STACK_BYTES,
+    PRINTF_FIFO_SIZE: 8_650_752,
+    HEAP_SIZE: limits.HEAP_BYTES,
+    PENDING_LAUNCHES: 2048,
+    L2_FETCH_GRANULARITY: 64,
+    PERSISTING_L2_SIZE: 9_830_400,
+}
+
+
+def limit_of(context: Context, limit: int) -> int:
+    require(limit in _DEFAULTS, f"there is no limit {limit}", Status.UNSUPPORTED_LIMIT)
+    return context.limits.get(limit, _DEFAULTS[limit])

@@ -1,0 +1,72 @@
+"""How tools watch a process, and how the user hears of things."""
+
+import threading
+from collections.abc import Callable, Sequence
+
+from ptxemu.base.errors import Error, KernelFault, with_others
+from ptxemu.engine.observer import Observer
+from ptxemu.host.core.buffers import ApiBuffer
+from ptxemu.host.core.origin import CallSite
+from ptxemu.host.core.streams import Operation
+from ptxemu.host.status import ApiError
+from ptxemu.launch.preparation import Options
+from ptxemu.runtime.execution import Execution
+
+
+class Listener:
+    """It hears what one process does, always under the client's lock, and changes no result."""
+
+    def failed(self, site: CallSite, error: ApiError) -> None:
+        """A call returns an error."""
+
+    def allocated(self, buffer: ApiBuffer) -> None:
+        pass
+
+    def freed(self, buffer: ApiBuffer, site: CallSite) -> None:
+        pass
+
+    def submitted(self, operation: Operation) -> None:
+        pass
+
+    def starting(self, operation: Operation) -> None:
+        pass
+
+    def finished(self, operation: Operation) -> None:
+        """It has run or been skipped, though the host may not know."""
+
+    def synchronized(self, site: CallSite, operations: Sequence[Operation]) -> None:
+        """The host has learnt that these are done, and so their predecessors."""
+
+    def launching(self, operation: Operation, options: Options, observers: list[Observer]) -> Options:
+        """A kernel is about to run. Add to its observers, and return its options."""
+        return options
+
+    def launched(self, operation: Operation, execution: Execution, fault: KernelFault | None) -> None:
+        """A kernel has ended. Its fault is reported next, so notes can still be added."""
+
+    def ended(self) -> None:
+        """The process is gone."""
+
+
+class Reporter:
+    """Tells the user, for all processes. `status` is what `exec` ends with if its program succeeds."""
+
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        self._tell, self._lock = tell, threading.Lock()
+        self._told: set[str] = set()
+        self.status = 0
+
+    def tell(self, message: str) -> None:
+        with self._lock:
+            self._tell(message)
+
+    def tell_once(self, message: str) -> None:
+        if message not in self._told:
+            self._told.add(message)
+            self.tell(message)
+
+    def fail(self, error: Error) -> None:
+        """Report a fault, or a failure of ptxemu's own, that the program must not pass over."""
+        self.status = self.status or error.exit_status
+        for each in with_others(error):
+            self.tell_once(str(each))

@@ -1,0 +1,85 @@
+"""Pages for a program's allocations. None costs anything until it is touched."""
+
+import ctypes
+import mmap
+import os
+import threading
+import weakref
+
+import numpy as np
+
+from ptxemu.host.status import ApiError, Status
+from ptxemu.runtime.pages import Bytes, host_address
+from ptxemu.runtime.unwritten import GRAIN, FollowedBytes, Unwritten, fill_with_pattern
+
+READ_AND_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
+MAP_FAILED = (1 << 64) - 1
+_MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
+_LAZY_FROM_BYTES = 1 << 18
+_TILE_BYTES = 16 << 20
+
+# Python's own `mmap` keeps a descriptor open for each mapping, and cannot choose an address.
+_libc = ctypes.CDLL(None)
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
+_libc.mmap.restype = ctypes.c_size_t
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+def shared_pages(descriptor: int, size: int) -> Bytes:
+    return _owning(_map(0, size, mmap.MAP_SHARED, descriptor), size)
+
+
+def discard(pages: Bytes) -> None:
+    """Give back the whole pages that lie within some shared ones."""
+    start, stop = host_address(pages), host_address(pages) + pages.size
+    start, stop = start + -start % mmap.PAGESIZE, stop - stop % mmap.PAGESIZE
+    if start < stop:
+        _libc.madvise(start, stop - start, mmap.MADV_REMOVE)
+
+
+def unwritten_pages(size: int) -> FollowedBytes:
+    """Memory that holds the pattern. If it is large, that is one tile, mapped again and again and copied on writing."""
+    if size < _LAZY_FROM_BYTES:
+        return FollowedBytes.of(size)
+    size += -size % GRAIN
+    private = mmap.MAP_PRIVATE | _MAP_NORESERVE
+    pages = _owning(start := _map(0, size, private | mmap.MAP_ANONYMOUS, -1), size).view(FollowedBytes)
+    tile = _tile.of_at_least(min(size, _TILE_BYTES))
+    for offset in range(0, size, _TILE_BYTES):
+        _map(start + offset, min(size - offset, _TILE_BYTES), private | _MAP_FIXED, tile)
+    pages.unwritten = Unwritten(size)
+    return pages
+
+
+class _Tile:
+    """A file in memory that holds the pattern, as far as it has been needed."""
+
+    def __init__(self) -> None:
+        self._lock, self._descriptor, self._size = threading.Lock(), -1, 0
+
+    def of_at_least(self, size: int) -> int:
+        with self._lock:
+            if self._size < size:
+                self._descriptor = self._descriptor if self._size else os.memfd_create("unwritten")
+                fill_with_pattern(part := np.empty(_LAZY_FROM_BYTES, np.uint8))
+                while self._size < size:
+                    self._size += os.write(self._descriptor, part.data)
+            return self._descriptor
+
+
+_tile = _Tile()
+
+
+def _map(address: int, size: int, flags: int, descriptor: int) -> int:
+    mapped: int = _libc.mmap(address, size, READ_AND_WRITE, flags, descriptor, 0)
+    if mapped == MAP_FAILED:
+        raise ApiError(Status.OUT_OF_MEMORY, f"this computer cannot map {size} more bytes")
+    return mapped
+
+
+def _owning(address: int, size: int) -> Bytes:
+    """The pages are unmapped when the last view of this array is gone."""
+    pages = (ctypes.c_uint8 * (1 << size.bit_length())).from_address(address)  # ctypes keeps a type for each length.
+    weakref.finalize(pages, _libc.munmap, address, size).atexit = False
+    return np.frombuffer(memoryview(pages), np.uint8, size)

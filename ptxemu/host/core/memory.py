@@ -1,0 +1,131 @@
+"""A process's allocations, of every kind, in one space of addresses."""
+
+import bisect
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ptxemu.base.errors import LaunchError
+from ptxemu.host.core.buffers import ApiBuffer, Area, MemoryKind, Rows
+from ptxemu.host.core.listeners import Listener
+from ptxemu.host.core.mappings import unwritten_pages
+from ptxemu.host.core.origin import CallSite
+from ptxemu.host.core.shared import SharedMemory
+from ptxemu.host.link.client import ClientMemory
+from ptxemu.host.status import ApiError, Refusal, Status, require
+from ptxemu.model.spaces import SLOT_BITS
+from ptxemu.runtime.allocations import Allocation
+from ptxemu.runtime.device import Device
+from ptxemu.runtime.pages import host_address, zeroed_pages
+
+_FIRST_DEVICE_SLOT = 2048
+_HOST_ADDRESSES = _FIRST_DEVICE_SLOT << SLOT_BITS
+"""Device memory lies above every address of the host, so a program that dereferences it crashes, as it should."""
+
+
+class AddressSpace:
+    def __init__(self, client: ClientMemory, capacity: int, listeners: Sequence[Listener]) -> None:
+        self.device = Device(itertools.count(_FIRST_DEVICE_SLOT))
+        self.capacity, self.device_bytes_in_use = capacity, 0
+        self.shared = SharedMemory(self.device.slots)
+        self.registered: dict[int, ApiBuffer] = {}
+        """By the slot of the copy that kernels reach."""
+        self.client, self._listeners = client, listeners
+        self._buffers: dict[int, ApiBuffer] = {}
+        self._addresses: list[int] = []
+
+    def __iter__(self) -> Iterator[ApiBuffer]:
+        return iter(list(self._buffers.values()))
+
+    def allocate(self, kind: MemoryKind, size: int, site: CallSite, context: object, flags: int = 0) -> ApiBuffer:
+        room = self.capacity - (self.device_bytes_in_use if kind is MemoryKind.DEVICE else 0)
+        require(size <= room, f"{size} bytes are more than the {room} that are free", Status.OUT_OF_MEMORY)
+        name = f"the buffer from `{site.function}`"
+        if kind is MemoryKind.DEVICE:
+            pages = unwritten_pages(size)
+            address = self._take_slot(Allocation(name, host_address(pages), size, True, pages, followed=pages))
+            contents = np.asarray(pages)[:size]
+            self.device_bytes_in_use += size
+        else:
+            address, contents = self.shared.allocate(site.caller, size, name)
+        return self._add(ApiBuffer(kind, address, contents, site, context, flags))
+
+    def register(self, address: int, size: int, site: CallSite, context: object, flags: int) -> ApiBuffer:
+        after = bisect.bisect_left(self._addresses, address + size)
+        if after and (before := self._buffers[self._addresses[after - 1]]).address + before.size > address:
+            is_registered = before.kind is MemoryKind.REGISTERED
+            status = Status.ALREADY_REGISTERED if is_registered else Status.INVALID_VALUE
+            raise ApiError(status, f"it overlaps {before.kind.value} memory")
+        self.client.gather([(address, 1), (address + size - 1, 1)])
+        copy = zeroed_pages(size)
+        device_address = self._take_slot(Allocation.of(f"the buffer given to `{site.function}`", copy))
+        buffer = ApiBuffer(MemoryKind.REGISTERED, address, copy, site, context, flags, device_address)
+        self.registered[device_address >> SLOT_BITS] = buffer
+        return self._add(buffer)
+
+    def free(self, buffer: ApiBuffer, site: CallSite) -> None:
+        """Nothing that is still to run may use it."""
+        assert buffer.site
+        if self._buffers.get(buffer.address) is not buffer:
+            raise ApiError(Status.INVALID_VALUE, "it has been freed already")
+        for listener in self._listeners:
+            listener.freed(buffer, site)
+        del self._buffers[buffer.address], self._addresses[bisect.bisect_left(self._addresses, buffer.address)]
+        epitaph = f"the buffer from `{buffer.site.function}`, which `{site.function}` has freed"
+        if buffer.kind in (MemoryKind.PINNED, MemoryKind.MANAGED):
+            self.shared.free(site.caller, buffer.address, buffer.contents, epitaph)
+        else:
+            self.device.slots.remove(buffer.device_address >> SLOT_BITS, epitaph)
+            self.registered.pop(buffer.device_address >> SLOT_BITS, None)
+            self.device_bytes_in_use -= buffer.size if buffer.kind is MemoryKind.DEVICE else 0
+
+    def starting_at(self, address: int) -> ApiBuffer | None:
+        """What a call allocated there."""
+        return self._buffers.get(address)
+
+    def find(self, address: int) -> ApiBuffer | None:
+        """What holds the address. That may also be a module's variable, or a block of the device's heap."""
+        after = bisect.bisect_right(self._addresses, address)
+        if after and address < (buffer := self._buffers[self._addresses[after - 1]]).address + buffer.size:
+            return buffer
+        slot, offset = divmod(address, 1 << SLOT_BITS)
+        if address >= _HOST_ADDRESSES and (allocation := self.device.slots.find(slot)) and offset < allocation.size:
+            unlisted = ApiBuffer(
+                MemoryKind.DEVICE, address - offset, allocation.contents, notes={Allocation: allocation}
+            )
+            return self.registered.get(slot, unlisted)
+        return None
+
+    def area(self, address: int, rows: Rows | int, pitch: int = 0, slice_pitch: int = 0) -> Area:
+        """Without pitches, the rows lie end to end."""
+        rows = Rows(rows) if isinstance(rows, int) else rows
+        buffer, pitch = self.find(address), (rows.height * rows.depth > 1 and pitch) or rows.width
+        slice_pitch = (rows.depth > 1 and slice_pitch) or pitch * rows.height
+        if buffer and address >= _HOST_ADDRESSES:
+            address += buffer.address - buffer.device_address
+        area = Area(self.client, buffer, address, rows, pitch, slice_pitch)
+        if buffer and (excess := address + area.span - buffer.address - buffer.size) > 0:
+            raise ApiError(Status.INVALID_VALUE, f"it runs {excess} bytes past the end of a buffer of {buffer.size}")
+        if not buffer and area.span:
+            require(0 < address <= _HOST_ADDRESSES - area.span, f"there are no {area.span} bytes at {address:#x}")
+        return area
+
+    def forget(self) -> None:
+        """The process is gone."""
+        for buffer in self:
+            self.device.slots.remove(buffer.device_address >> SLOT_BITS, "memory of a process that has ended")
+        self._buffers, self._addresses = {}, []
+
+    def _take_slot(self, allocation: Allocation) -> int:
+        try:
+            return self.device.slots.add(allocation) << SLOT_BITS
+        except LaunchError as error:
+            raise Refusal(f"this allocation: {error.message}", status=Status.OUT_OF_MEMORY) from None
+
+    def _add(self, buffer: ApiBuffer) -> ApiBuffer:
+        self._buffers[buffer.address] = buffer
+        bisect.insort(self._addresses, buffer.address)
+        for listener in self._listeners:
+            listener.allocated(buffer)
+        return buffer

@@ -1,0 +1,135 @@
+"""All that the driver keeps for one process of the program. Each process has a GPU to itself."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from ptxemu.base.errors import AssemblyError, Error, UnsupportedError
+from ptxemu.host.core.handles import Handles
+from ptxemu.host.core.listeners import Listener, Reporter
+from ptxemu.host.core.memory import AddressSpace
+from ptxemu.host.core.origin import CallSite
+from ptxemu.host.core.properties import memory_bytes
+from ptxemu.host.core.scheduler import Scheduler
+from ptxemu.host.core.streams import Context, Event, Stream
+from ptxemu.host.link.caller import Client
+from ptxemu.host.link.lent import LentThread
+from ptxemu.host.status import ApiError, Status
+from ptxemu.launch.preparation import Options
+from ptxemu.model.chips import chip_named
+
+_Part = TypeVar("_Part")
+
+
+@dataclass
+class ExecSettings:
+    """What `ptxemu exec` was asked for."""
+
+    reporter: Reporter
+    options: Options = field(default_factory=Options)
+    """Those of every launch."""
+    listeners: Sequence[Callable[[Process], Listener]] = ()
+    """Each makes one for a new process."""
+    faults_are_sticky: bool = True
+
+
+@dataclass(eq=False)
+class HostThread:
+    id: int
+    connections: int = 0
+    last_error: int = Status.SUCCESS
+    contexts: list[Context] = field(default_factory=list)
+    """The last is its current one."""
+    own_streams: dict[Context, Stream] = field(default_factory=dict)
+    configurations: list[Any] = field(default_factory=list)
+    """What stood between `<<<` and `>>>`, for launches whose arguments are still being worked out."""
+    notes: dict[object, object] = field(default_factory=dict)
+
+
+class Process:
+    def __init__(self, client: Client, settings: ExecSettings) -> None:
+        self.client, self.settings, self.reporter = client, settings, settings.reporter
+        self.chip = chip_named(settings.options.chip)
+        self.listeners: list[Listener] = []
+        self.handles = Handles()
+        self.memory = AddressSpace(client.memory, memory_bytes(self.chip), self.listeners)
+        self.scheduler = Scheduler(client, self.listeners, self.as_api_error)
+        self.primary_context = Context()
+        self.threads: dict[int, HostThread] = {}
+        self.lent_thread = LentThread(client)
+        self.printed = bytearray()
+        """What kernels have printed since the last synchronization."""
+        self.on_reset: list[Callable[[Context], None]] = []
+        self._parts: dict[Callable[[Process], Any], Any] = {}
+        self.listeners += [make(self) for make in settings.listeners]
+
+    def part(self, kind: Callable[[Process], _Part]) -> _Part:
+        """Its one `kind(process)`, for what a higher layer keeps for each process."""
+        if kind not in self._parts:
+            self._parts[kind] = kind(self)
+        part: _Part = self._parts[kind]
+        return part
+
+    @property
+    def name(self) -> str:
+        with contextlib.suppress(OSError):
+            return os.path.basename(os.readlink(f"/proc/{self.client.pid}/exe"))
+        return "the program"
+
+    @property
+    def has_other_threads(self) -> bool:
+        """Whether it has more than one of its own."""
+        with contextlib.suppress(OSError):
+            return len(os.listdir(f"/proc/{self.client.pid}/task")) > 1 + self.lent_thread.is_started
+        return False
+
+    def reset(self, context: Context, site: CallSite) -> None:
+        """Destroy all that is in a context, once its work is done."""
+        self.scheduler.wait(frontier := context.frontier())
+        for listener in self.listeners:
+            listener.synchronized(site, frontier)
+        for callback in self.on_reset:
+            callback(context)
+        for buffer in self.memory:
+            if buffer.context is context:
+                self.memory.free(buffer, site)
+        for stream in self.handles.every(Stream):
+            if stream.context is context:
+                self.handles.remove(stream)
+        for event in self.handles.every(Event):
+            if event.context is context:
+                self.handles.remove(event)
+        for thread in self.threads.values():
+            thread.own_streams.pop(context, None)
+        context.legacy_stream, context.streams, context.limits = Stream(context), [], {}
+        context.ruin, context.is_active = Status.SUCCESS, False
+
+    def as_api_error(self, error: Exception) -> ApiError:
+        """The code for an exception. If it is not one that a GPU's driver would have, the user is told."""
+        if isinstance(error, ApiError):
+            return error
+        if isinstance(error, MemoryError):
+            return ApiError(Status.OUT_OF_MEMORY, "this computer is out of memory")
+        if isinstance(error, AssemblyError | UnsupportedError):
+            self.reporter.tell_once(str(error))
+            status = Status.INVALID_PTX if isinstance(error, AssemblyError) else Status.NOT_SUPPORTED
+            return ApiError(status, error.message)
+        if not isinstance(error, Error):
+            self.reporter.tell("".join(traceback.format_exception(error)).rstrip())
+            error = Error("this is a bug in ptxemu, not in your program")
+        self.reporter.fail(error)
+        return ApiError(Status.UNKNOWN, error.message)
+
+    def end(self) -> None:
+        self.client.memory.is_gone = True
+        with self.client.lock:
+            self.lent_thread.end()
+            self.scheduler.stop()
+            for listener in self.listeners:
+                listener.ended()
+            self.memory.forget()

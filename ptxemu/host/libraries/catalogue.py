@@ -1,0 +1,64 @@
+"""Which libraries ptxemu stands in for."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ptxemu.host.status import Status
+
+
+@dataclass(frozen=True, eq=False)
+class Library:
+    stem: str
+    """`cudart` for libcudart. Its exports are listed in `names/STEM.txt`."""
+    version: int
+    declared_in: str
+    """The module, or the package of modules, that gives its functions their meaning. The first call imports it."""
+    code: Callable[[Status], int] = int
+    """Its own code for one of the core's."""
+    has_symbol_versions: bool = True
+    needs: Callable[[], Sequence[str]] = tuple
+    """The paths of real libraries, in which `dlsym` finds what this one does not export."""
+    is_wanted: Callable[[], bool] = lambda: True
+
+    @property
+    def soname(self) -> str:
+        return f"lib{self.stem}.so.{self.version}"
+
+    @property
+    def exports(self) -> Mapping[str, int]:
+        """Each name, with the version of CUDA that brought it, or 0."""
+        return _exports(self.stem)
+
+
+@functools.cache
+def _exports(stem: str) -> Mapping[str, int]:
+    lines = (Path(__file__).parent / "names" / f"{stem}.txt").read_text("ascii").splitlines()
+    rows = (line.partition(" ") for line in lines if not line.startswith("#"))
+    return {name: int(since or 0) for name, _, since in rows}
+
+
+DRIVER = Library("cuda", 1, "ptxemu.host.api", has_symbol_versions=False)
+OWN = Library("ptxemu", 1, "ptxemu.host.api", has_symbol_versions=False)
+"""Functions that only ptxemu makes a program call, such as the start of a thread."""
+
+LIBRARIES = [
+    OWN,
+    DRIVER,
+    Library("cudart", 13, "ptxemu.host.api"),
+    Library("cudart", 12, "ptxemu.host.api"),
+]
+"""Of two versions, the first is what a linker finds."""
+
+_EXPORTS_PER_LIBRARY = 1 << 16
+
+
+def first_number(library: Library) -> int:
+    """A call says which function it is for by a number. A library's exports are numbered in order from this."""
+    return LIBRARIES.index(library) * _EXPORTS_PER_LIBRARY
+
+
+def export_numbered(number: int) -> tuple[Library, str]:
+    library = LIBRARIES[number // _EXPORTS_PER_LIBRARY]
+    return library, list(library.exports)[number % _EXPORTS_PER_LIBRARY]

@@ -1,0 +1,1 @@
+"""The way into the program's process: its memory, and its threads."""

@@ -1,0 +1,47 @@
+"""A thread that ptxemu starts in the program, to run callbacks on. It also ends the program if the server dies."""
+
+import threading
+
+from ptxemu.host.libraries.catalogue import OWN
+from ptxemu.host.link.caller import Caller, Client
+from ptxemu.host.link.channel import Disconnected
+from ptxemu.host.status import Status, require
+
+
+class LentThread:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._changed = threading.Condition(client.lock)
+        self._caller: Caller | None = None
+        self._is_busy = self._has_ended = self.is_started = False
+
+    def start(self, caller: Caller) -> None:
+        routine = caller.symbol("ptxemuLendThread", OWN)
+        if not self.is_started:
+            failed = caller.call("pthread_create", caller.scratch, 0, routine, 0) & 0xFFFF_FFFF
+            require(not failed, "the program cannot start another thread", Status.OUT_OF_MEMORY)
+            self.is_started = True
+
+    def arrive(self, caller: Caller) -> None:
+        """The new thread's one call, which lasts as long as the process."""
+        self._caller = caller
+        self._changed.notify_all()
+        self._changed.wait_for(lambda: self._has_ended)
+        raise Disconnected
+
+    def call(self, function: int, *arguments: int) -> int:
+        """Someone must have called `start`. The program's other threads go on meanwhile."""
+        self._changed.wait_for(lambda: self._has_ended or (self._caller and not self._is_busy))
+        if self._has_ended or not self._caller:
+            raise Disconnected
+        self._is_busy = True
+        try:
+            with self._client.unlocked():
+                return self._caller.call(function, *arguments)
+        finally:
+            self._is_busy = False
+            self._changed.notify_all()
+
+    def end(self) -> None:
+        self._has_ended = True
+        self._changed.notify_all()
