@@ -93,6 +93,7 @@ def answer(process: Process, thread: HostThread, channel: Channel, request: byte
     library, name, is_per_thread, function = _export_numbered(number & 0xFFFF_FFFF)
     site = CallSite(name, return_address, thread.id, Caller(process.client, channel, scratch))
     call = Call(process, thread, site, library, is_per_thread)
+    process.here.caller = site.caller
     with process.client.lock:
         try:
             if not function:

@@ -64,7 +64,8 @@ class Server:
                 with process.client.lock:
                     thread.connections -= 1
                     if not thread.connections:
-                        del process.threads[thread.id]
+                        for stream in process.threads.pop(thread.id).own_streams.values():
+                            stream.destroy()
 
     def _process_of(self, pid: int, greeting: Greeting) -> Process:
         with self._lock:

@@ -100,6 +100,7 @@ def prepare(
         const_base=storage.const_base,
         grid_workspace=given.grid_workspace,
         entry_registers=fit.registers,
+        stack_bytes=storage.device.stack_bytes,
     )
     everyone = [*observers, *_observers(executable, options)]
     runner = Runner(loaded, configuration, memory, everyone)

@@ -44,9 +44,13 @@ class Storage:
 
         slots = []
         for index, variable in enumerate(assembly.variables_in(Space.GLOBAL)):
-            self.contents[variable] = inherited[variable] if variable in inherited else _zeros(variable.size)
             name = f"`{variable.name}`"
-            slots.append(self._lend(name, self.contents[variable], addresses and addresses.variables[index]))
+            if variable.is_managed and device.place_managed:
+                slot, self.contents[variable] = device.place_managed(name, variable.size)
+            else:
+                self.contents[variable] = inherited[variable] if variable in inherited else _zeros(variable.size)
+                slot = self._lend(name, self.contents[variable], addresses and addresses.variables[index])
+            slots.append(slot)
 
         numbers = addresses.functions if addresses else self._number_functions(assembly)
         device.reserve_functions(numbers)

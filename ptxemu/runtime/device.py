@@ -1,12 +1,14 @@
 """The GPU as it outlasts launches and modules: what lies at which address."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 
+from ptxemu.base import limits
 from ptxemu.runtime.allocations import Slots
 from ptxemu.runtime.heap import Heap
 from ptxemu.runtime.loans import Loans
+from ptxemu.runtime.pages import Bytes
 
 
 class Device:
@@ -16,6 +18,9 @@ class Device:
         self.slots = Slots(numbers)
         self.loans = Loans(self.slots)
         self.heap = Heap(self.slots)
+        self.stack_bytes = limits.GPU_STACK_BYTES
+        self.place_managed: Callable[[str, int], tuple[int, Bytes]] | None = None
+        """If a host shares `.managed` variables, it gives one of a name and size its slot, and zeroed memory there."""
         self._next_function = 0
 
     def new_function(self) -> int:

@@ -3,7 +3,7 @@
 from ptxemu.host.arguments import Address, Int, Out, Size, UInt
 from ptxemu.host.core import properties
 from ptxemu.host.core.call import Call
-from ptxemu.host.core.limits import HEAP_SIZE, limit_of
+from ptxemu.host.core.limits import HEAP_SIZE, STACK_SIZE, limit_of
 from ptxemu.host.declaration import api
 from ptxemu.host.parameters import check_device, check_flags
 from ptxemu.host.status import ApiError, Status, require
@@ -117,6 +117,8 @@ def set_limit(call: Call, limit: Int, value: Size) -> None:
     context.limits[limit] = value
     if limit == HEAP_SIZE:
         memory.device.heap.capacity = value
+    elif limit == STACK_SIZE:
+        memory.device.stack_bytes = value
 
 
 @api("cudaDeviceGetStreamPriorityRange cuCtxGetStreamPriorityRange")

@@ -12,7 +12,9 @@ from ptxemu.host.declaration import api
 @api("__cudaRegisterFatBinary")
 def register_module(call: Call, wrapper: Address) -> int:
     process, units = call.process, fatbins.read_wrapped(call.memory, wrapper)
-    return process.handles.number(DeviceModule(process, functools.partial(source_of_fatbins, process, units)))
+    module = DeviceModule(process, functools.partial(source_of_fatbins, process, units))
+    process.part(Registry).modules[module] = {}
+    return process.handles.number(module)
 
 
 @api("__cudaRegisterFatBinaryEnd")
@@ -30,8 +32,23 @@ def register_variable(call: Call, module: DeviceModule, host_variable: Address, 
     call.process.part(Registry).variables[host_variable] = module, name
 
 
+@api("__cudaRegisterManagedVar")
+def register_managed_variable(call: Call, module: DeviceModule, pointer: Address, _: Address, name: str) -> None:
+    call.process.part(Registry).modules.setdefault(module, {})[pointer] = name
+
+
+@api("__cudaInitModule")
+def initialize_module(call: Call, module: DeviceModule) -> int:
+    """The host calls this before it first touches a `__managed__` variable."""
+    call.process.part(Registry).bind_managed_variables(module)
+    return True
+
+
 @api("__cudaUnregisterFatBinary")
 def unregister_module(call: Call, module: DeviceModule) -> None:
+    """The program is most likely ending. By now a GPU would have run even what nobody waited for."""
+    call.process.scheduler.catch_up()
+    call.process.part(Registry).remove(module)
     module.unload()
 
 

@@ -28,13 +28,10 @@ def create(call: Call, result: Out[Stream]) -> None:
 
 @api("cudaStreamDestroy cuStreamDestroy_v2")
 def destroy(call: Call, stream: Stream) -> None:
-    """Its work still runs."""
     is_default = stream.is_legacy or stream in call.thread.own_streams.values()
     require(not is_default, "a default stream cannot be destroyed", Status.INVALID_HANDLE)
     call.process.handles.remove(stream)
-    stream.is_destroyed, stream.capture = True, None
-    if not stream.last:
-        stream.context.streams.remove(stream)
+    stream.destroy()
 
 
 @api("cudaStreamSynchronize cuStreamSynchronize")

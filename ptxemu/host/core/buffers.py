@@ -42,6 +42,10 @@ class ApiBuffer:
     def size(self) -> int:
         return self.contents.size
 
+    def offset_of(self, address: int) -> int:
+        """The address may be the host's or the device's."""
+        return address - max(start for start in (self.address, self.device_address) if start <= address)
+
 
 class Rows(NamedTuple):
     """The size of what is copied or filled: `depth` slices of `height` rows of `width` bytes."""

@@ -94,12 +94,7 @@ class Call:
         context.streams = [stream for stream in context.streams if stream not in destroyed]
 
     def show_printed(self) -> None:
-        """Kernels' output goes through the program's own `stdout`, to keep its place in what that has buffered."""
-        if printed := bytes(self.process.printed):
-            self.process.printed.clear()
-            file = self.memory.word(self.caller.symbol("stdout"))
-            with self.process.client.unlocked():
-                self.caller.call("fwrite", printed, 1, len(printed), file)
+        self.process.show_printed(self.caller)
 
     def _learn_of(self, operations: Sequence[Operation], context: Context) -> None:
         for listener in self.process.listeners:

@@ -15,7 +15,12 @@ class HostFunction(Work):
     data: int
 
     def run(self, operation: Operation) -> None:
-        self.process.lent_thread.call(self.address, self.data)
+        self._call(self.data)
+
+    def _call(self, *arguments: int) -> None:
+        with self.process.lent_thread.borrowed() as caller:
+            self.process.show_printed(caller)
+        self.process.lent_thread.call(self.address, *arguments)
 
 
 @dataclass(eq=False)
@@ -25,6 +30,6 @@ class StreamCallback(HostFunction):
     stream_number: int
 
     def run(self, operation: Operation) -> None:
-        self.process.lent_thread.call(self.address, self.stream_number, operation.stream.context.ruin, self.data)
+        self._call(self.stream_number, operation.stream.context.ruin, self.data)
 
     skip = run

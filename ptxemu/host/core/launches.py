@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,8 +12,9 @@ import numpy as np
 from ptxemu.base.errors import KernelFault, LaunchError
 from ptxemu.engine.observer import Observer
 from ptxemu.host.core.call import Call
+from ptxemu.host.core.kernel_attributes import KernelAttribute, cluster_that_was_set, kernel_attribute, largest_cluster
 from ptxemu.host.core.mirrors import Mirrors
-from ptxemu.host.core.modules import DEFAULT_SHARED_BYTES, DeviceFunction
+from ptxemu.host.core.modules import DeviceFunction
 from ptxemu.host.core.streams import Operation, Stream, Work
 from ptxemu.host.link.channel import Disconnected
 from ptxemu.host.status import ApiError, Status, require
@@ -21,10 +23,6 @@ from ptxemu.launch.given import Given
 from ptxemu.launch.preparation import Options, prepare
 from ptxemu.launch.shapes import launch_shapes
 from ptxemu.model.state import Shape
-
-MAX_DYNAMIC_SHARED, REQUIRED_CLUSTER_WIDTH, NON_PORTABLE_CLUSTERS = 8, 11, 14
-"""The numbers of attributes that a program can set on a kernel."""
-PORTABLE_CLUSTER_BLOCKS = 8
 
 _BY_LIMIT = {
     "cooperative": Status.COOPERATIVE_LAUNCH_TOO_LARGE,
@@ -42,6 +40,7 @@ _BY_FAULT = {
     "invalid-operand": Status.ILLEGAL_INSTRUCTION,
 }
 _NAP_SECONDS = 0.005
+_SHAPES_REMEMBERED = 256
 
 
 class LaunchShape(NamedTuple):
@@ -65,31 +64,11 @@ class KernelLaunch(Work):
     def __post_init__(self) -> None:
         function, geometry = self.function, self.geometry
         self.process, self.executable = function.module.process, function.executable
-        cluster = geometry.cluster or required_cluster(function)
-        self.options = self.process.settings.options._replace(
-            shared_mem=geometry.shared_bytes, cluster=cluster, cooperative=geometry.cooperative
-        )
-        if geometry.shared_bytes > (most := max_dynamic_shared_bytes(function)):
-            reason = f"it asks for {geometry.shared_bytes} bytes of dynamic shared memory, and may have {most}"
-            raise ApiError(Status.INVALID_VALUE, f"{reason} unless `cudaFuncSetAttribute` allows more")
-        try:
-            chip, directives = self.process.chip, self.executable.function.directives
-            shapes = launch_shapes(geometry.grid, geometry.block, cluster, directives, chip)
-            target, shape = self.executable.assembly.target, shapes.cluster
-            check_fit(
-                function.program,
-                target,
-                directives,
-                chip,
-                shapes,
-                geometry.shared_bytes,
-                cooperative=geometry.cooperative,
-            )
-        except LaunchError as error:
-            raise ApiError(_BY_LIMIT.get(error.limit or "", Status.INVALID_VALUE), error.message) from None
-        if shape and np.prod(shape) > PORTABLE_CLUSTER_BLOCKS and not function.attributes.get(NON_PORTABLE_CLUSTERS):
-            reason = f"a cluster has at most {PORTABLE_CLUSTER_BLOCKS} blocks unless `cudaFuncSetAttribute` allows more"
-            raise ApiError(Status.INVALID_CLUSTER_SIZE, reason)
+        if geometry not in function.options_by_shape:
+            if len(function.options_by_shape) >= _SHAPES_REMEMBERED:
+                function.options_by_shape.clear()
+            function.options_by_shape[geometry] = _checked_options(function, geometry)
+        self.options = function.options_by_shape[geometry]
 
     def run(self, operation: Operation) -> None:
         process, options, observers = self.process, self.options, list[Observer]()
@@ -165,11 +144,20 @@ def gather_parameters(call: Call, function: DeviceFunction, pointers: int) -> by
     return bytes(window)
 
 
-def max_dynamic_shared_bytes(function: DeviceFunction) -> int:
-    return function.attributes.get(MAX_DYNAMIC_SHARED, max(DEFAULT_SHARED_BYTES - function.static_shared_bytes, 0))
-
-
-def required_cluster(function: DeviceFunction) -> Shape | None:
-    """The shape that the program has set as attributes."""
-    x, y, z = (function.attributes.get(REQUIRED_CLUSTER_WIDTH + axis, 0) for axis in range(3))
-    return (x, y, z) if x or y or z else None
+def _checked_options(function: DeviceFunction, shape: LaunchShape) -> Options:
+    process, executable = function.module.process, function.executable
+    grid, block, shared_bytes, cluster, cooperative = shape
+    cluster, directives = cluster or cluster_that_was_set(function), executable.function.directives
+    if shared_bytes > (most := kernel_attribute(function, KernelAttribute.MAX_DYNAMIC_SHARED_BYTES)):
+        reason = f"it asks for {shared_bytes} bytes of dynamic shared memory, and may have {most}"
+        raise ApiError(Status.INVALID_VALUE, f"{reason} unless `cudaFuncSetAttribute` allows more")
+    try:
+        shapes = launch_shapes(grid, block, cluster, directives, process.chip)
+        target = executable.assembly.target
+        check_fit(function.program, target, directives, process.chip, shapes, shared_bytes, cooperative=cooperative)
+    except LaunchError as error:
+        raise ApiError(_BY_LIMIT.get(error.limit or "", Status.INVALID_VALUE), error.message) from None
+    if math.prod(shapes.cluster or ()) > (most := largest_cluster(function)):
+        reason = f"a cluster has at most {most} blocks unless `cudaFuncSetAttribute` allows more"
+        raise ApiError(Status.INVALID_CLUSTER_SIZE, reason)
+    return process.settings.options._replace(shared_mem=shared_bytes, cluster=cluster, cooperative=cooperative)

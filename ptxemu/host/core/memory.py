@@ -12,12 +12,13 @@ from ptxemu.host.core.listeners import Listener
 from ptxemu.host.core.mappings import unwritten_pages
 from ptxemu.host.core.origin import CallSite
 from ptxemu.host.core.shared import SharedMemory
+from ptxemu.host.link.caller import Caller
 from ptxemu.host.link.client import ClientMemory
 from ptxemu.host.status import ApiError, Refusal, Status, require
 from ptxemu.model.spaces import SLOT_BITS
 from ptxemu.runtime.allocations import Allocation
 from ptxemu.runtime.device import Device
-from ptxemu.runtime.pages import host_address, zeroed_pages
+from ptxemu.runtime.pages import Bytes, host_address, zeroed_pages
 
 _FIRST_DEVICE_SLOT = 2048
 _HOST_ADDRESSES = _FIRST_DEVICE_SLOT << SLOT_BITS
@@ -36,7 +37,8 @@ class AddressSpace:
         self._addresses: list[int] = []
 
     def __iter__(self) -> Iterator[ApiBuffer]:
-        return iter(list(self._buffers.values()))
+        """What calls have allocated."""
+        return iter([buffer for buffer in self._buffers.values() if buffer.site])
 
     def allocate(self, kind: MemoryKind, size: int, site: CallSite, context: object, flags: int = 0) -> ApiBuffer:
         room = self.capacity - (self.device_bytes_in_use if kind is MemoryKind.DEVICE else 0)
@@ -50,6 +52,12 @@ class AddressSpace:
         else:
             address, contents = self.shared.allocate(site.caller, size, name)
         return self._add(ApiBuffer(kind, address, contents, site, context, flags))
+
+    def place_variable(self, caller: Caller, name: str, size: int) -> tuple[int, Bytes]:
+        """The slot and the memory of a `__managed__` variable, which lasts as long as the process."""
+        address, contents = self.shared.allocate(caller, max(size, 1), name, alone=True)
+        self._list(ApiBuffer(MemoryKind.MANAGED, address, contents[:size]))
+        return address >> SLOT_BITS, contents[:size]
 
     def register(self, address: int, size: int, site: CallSite, context: object, flags: int) -> ApiBuffer:
         after = bisect.bisect_left(self._addresses, address + size)
@@ -82,7 +90,8 @@ class AddressSpace:
 
     def starting_at(self, address: int) -> ApiBuffer | None:
         """What a call allocated there."""
-        return self._buffers.get(address)
+        buffer = self._buffers.get(address)
+        return buffer if buffer and buffer.site else None
 
     def find(self, address: int) -> ApiBuffer | None:
         """What holds the address. That may also be a module's variable, or a block of the device's heap."""
@@ -123,9 +132,12 @@ class AddressSpace:
         except LaunchError as error:
             raise Refusal(f"this allocation: {error.message}", status=Status.OUT_OF_MEMORY) from None
 
-    def _add(self, buffer: ApiBuffer) -> ApiBuffer:
+    def _list(self, buffer: ApiBuffer) -> None:
         self._buffers[buffer.address] = buffer
         bisect.insort(self._addresses, buffer.address)
+
+    def _add(self, buffer: ApiBuffer) -> ApiBuffer:
+        self._list(buffer)
         for listener in self._listeners:
             listener.allocated(buffer)
         return buffer

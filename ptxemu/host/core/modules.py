@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
 from ptxemu.assembler.symbols import VariableSymbol
@@ -11,15 +11,14 @@ from ptxemu.base.source import Source
 from ptxemu.host.core import fatbins
 from ptxemu.host.core.handles import Handle
 from ptxemu.host.core.process import Process
+from ptxemu.host.core.streams import Context
 from ptxemu.host.status import ApiError, Status
 from ptxemu.launch.compilation import Compilation, Executable
+from ptxemu.launch.preparation import Options
 from ptxemu.model.program import Program
 from ptxemu.model.spaces import RESERVED_SHARED_BYTES, Space
 from ptxemu.runtime.device import using
 from ptxemu.syntax import decode_source
-
-DEFAULT_SHARED_BYTES = 48 << 10
-"""A block gets more only if its kernel has opted in."""
 
 
 class DeviceModule(Handle):
@@ -52,6 +51,7 @@ class DeviceModule(Handle):
         self._compilation = None
         for function in self._functions.values():
             function.attributes.clear()
+            function.options_by_shape.clear()
 
     def unload(self) -> None:
         for handle in self, *self._functions.values():
@@ -72,6 +72,8 @@ class DeviceFunction(Handle):
     symbol: str
     attributes: dict[int, int] = field(default_factory=dict)
     """Those that the program has set, by their number."""
+    options_by_shape: dict[Hashable, Options] = field(default_factory=dict)
+    """Of the launches that have been found to be legal since then."""
 
     @property
     def executable(self) -> Executable:
@@ -99,6 +101,26 @@ class Registry:
     def __init__(self, process: Process) -> None:
         self.functions: dict[int, DeviceFunction] = {}
         self.variables: dict[int, tuple[DeviceModule, str]] = {}
+        self.modules: dict[DeviceModule, dict[int, str]] = {}
+        """Each with its `__managed__` variables, by the address of the pointer that the host reaches one through."""
+        self._process = process
+        process.on_reset.append(self._reload)
+
+    def bind_managed_variables(self, module: DeviceModule) -> None:
+        for pointer, name in self.modules.get(module, {}).items():
+            address, _ = module.variable(name)
+            self.variables[address] = module, name
+            self._process.client.memory.write(pointer, address.to_bytes(8, "little"))
+
+    def remove(self, module: DeviceModule) -> None:
+        self.modules.pop(module, None)
+        self.functions = {key: function for key, function in self.functions.items() if function.module is not module}
+        self.variables = {key: variable for key, variable in self.variables.items() if variable[0] is not module}
+
+    def _reload(self, context: Context) -> None:
+        for module in self.modules if context is self._process.primary_context else ():
+            module.reload()
+            self.bind_managed_variables(module)
 
 
 def source_of_fatbins(process: Process, units: Sequence[bytes]) -> Source:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
+import threading
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from ptxemu.base import limits
 from ptxemu.base.errors import AssemblyError, Error, UnsupportedError
 from ptxemu.host.core.handles import Handles
 from ptxemu.host.core.listeners import Listener, Reporter
@@ -17,7 +19,7 @@ from ptxemu.host.core.origin import CallSite
 from ptxemu.host.core.properties import memory_bytes
 from ptxemu.host.core.scheduler import Scheduler
 from ptxemu.host.core.streams import Context, Event, Stream
-from ptxemu.host.link.caller import Client
+from ptxemu.host.link.caller import Caller, Client
 from ptxemu.host.link.lent import LentThread
 from ptxemu.host.status import ApiError, Status
 from ptxemu.launch.preparation import Options
@@ -58,6 +60,9 @@ class Process:
         self.listeners: list[Listener] = []
         self.handles = Handles()
         self.memory = AddressSpace(client.memory, memory_bytes(self.chip), self.listeners)
+        self.here = threading.local()
+        """`here.caller` is the thread of the program that this thread of the server answers."""
+        self.memory.device.place_managed = lambda name, size: self.memory.place_variable(self.here.caller, name, size)
         self.scheduler = Scheduler(client, self.listeners, self.as_api_error)
         self.primary_context = Context()
         self.threads: dict[int, HostThread] = {}
@@ -88,6 +93,14 @@ class Process:
             return len(os.listdir(f"/proc/{self.client.pid}/task")) > 1 + self.lent_thread.is_started
         return False
 
+    def show_printed(self, caller: Caller) -> None:
+        """Kernels' output goes through the program's own `stdout`, to keep its place in what that has buffered."""
+        if printed := bytes(self.printed):
+            self.printed.clear()
+            file = self.client.memory.word(caller.symbol("stdout"))
+            with self.client.unlocked():
+                caller.call("fwrite", printed, 1, len(printed), file)
+
     def reset(self, context: Context, site: CallSite) -> None:
         """Destroy all that is in a context, once its work is done."""
         self.scheduler.wait(frontier := context.frontier())
@@ -106,6 +119,8 @@ class Process:
                 self.handles.remove(event)
         for thread in self.threads.values():
             thread.own_streams.pop(context, None)
+        if context is self.primary_context:
+            self._reset_device()
         context.legacy_stream, context.streams, context.limits = Stream(context), [], {}
         context.ruin, context.is_active = Status.SUCCESS, False
 
@@ -133,3 +148,14 @@ class Process:
             for listener in self.listeners:
                 listener.ended()
             self.memory.forget()
+        if self.printed:
+            self.reporter.tell_once(
+                "note: a kernel printed something that is lost, as on a GPU: the program ended without waiting for it\n"
+                " = hint: call `cudaDeviceSynchronize` after the launch"
+            )
+
+    def _reset_device(self) -> None:
+        device = self.memory.device
+        for slot in list(device.heap.blocks):
+            device.heap.remove(slot, "a reset of the device has freed")
+        device.heap.capacity, device.stack_bytes = limits.HEAP_BYTES, limits.GPU_STACK_BYTES

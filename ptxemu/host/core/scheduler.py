@@ -17,6 +17,7 @@ from ptxemu.host.link.channel import Disconnected
 from ptxemu.host.status import ApiError, Status
 
 _QUIET_SECONDS = 0.2
+_CATCHING_UP_SECONDS = 5.0
 _LONGEST_QUEUE = 1024
 # How long a kernel that one host thread waits for may spin, if another thread could still release it.
 _PATIENCE_SECONDS = 10.0
@@ -45,7 +46,7 @@ class Scheduler:
         self._queried: dict[Operation, None] = {}
         self._active_at = 0.0
         self._one_finished, self._one_queried = threading.Condition(client.lock), threading.Condition(client.lock)
-        self._has_device_thread = False
+        self._has_device_thread = self._has_given_up = False
 
     @property
     def unfinished(self) -> list[Operation]:
@@ -88,6 +89,17 @@ class Scheduler:
         patience = _PATIENCE_SECONDS if host_can_act else 0.5 * (len(self._running) - 1)
         deadline = time.monotonic() - patience
         return not all(each and each.count > 2 and each.since <= deadline for each in self._running.values())
+
+    def catch_up(self) -> None:
+        """Give everything a few seconds to run, which a kernel that never ends cannot prolong."""
+        if not self._has_given_up and not self.query(self._unfinished):
+            deadline = time.monotonic() + _CATCHING_UP_SECONDS
+            while self._unfinished and not (self._has_given_up or self._client.memory.is_gone):
+                self._one_finished.wait(_QUIET_SECONDS / 4)
+                only_spins = (
+                    bool(self._running) and all(self._running.values()) and not any(map(_is_ready, self._unfinished))
+                )
+                self._has_given_up = only_spins or time.monotonic() > deadline
 
     def stop(self) -> None:
         """The process is gone. Kernels notice that within a slice."""

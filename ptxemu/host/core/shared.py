@@ -37,9 +37,9 @@ class SharedMemory:
         self._mappings: dict[int, _Mapping] = {}
         self._being_filled: _Mapping | None = None
 
-    def allocate(self, caller: Caller, size: int, name: str) -> tuple[int, Bytes]:
+    def allocate(self, caller: Caller, size: int, name: str, *, alone: bool = False) -> tuple[int, Bytes]:
         """The address, and the same bytes as the server has them."""
-        if len(self._vacant) > _SLOTS_KEPT_FOR_SHARING or size > _SHARED_SLOT_BYTES:
+        if alone or len(self._vacant) > _SLOTS_KEPT_FOR_SHARING or size > _SHARED_SLOT_BYTES:
             mapping = self._map(caller, size, name)
         elif self._being_filled and self._being_filled.used + size <= _SHARED_SLOT_BYTES:
             mapping = self._being_filled

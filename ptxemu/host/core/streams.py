@@ -85,10 +85,17 @@ class Stream(Handle):
     last: Operation | None = None
     capture: Capturing | None = None
     is_destroyed: bool = False
+    attributes: dict[int, bytes] = field(default_factory=dict)
 
     @property
     def is_legacy(self) -> bool:
         return self is self.context.legacy_stream
+
+    def destroy(self) -> None:
+        """Its work still runs, so its context keeps it until the host has waited for that."""
+        self.is_destroyed, self.capture = True, None
+        if self in self.context.streams and (not self.last or (self.last.is_done and self.last.is_awaited)):
+            self.context.streams.remove(self)
 
     def frontier(self) -> list[Operation]:
         """What its next operation comes after. The legacy stream and the blocking ones also wait for each other."""

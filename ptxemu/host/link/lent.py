@@ -1,6 +1,8 @@
 """A thread that ptxemu starts in the program, to run callbacks on. It also ends the program if the server dies."""
 
+import contextlib
 import threading
+from collections.abc import Iterator
 
 from ptxemu.host.libraries.catalogue import OWN
 from ptxemu.host.link.caller import Caller, Client
@@ -29,18 +31,23 @@ class LentThread:
         self._changed.wait_for(lambda: self._has_ended)
         raise Disconnected
 
-    def call(self, function: int, *arguments: int) -> int:
-        """Someone must have called `start`. The program's other threads go on meanwhile."""
+    @contextlib.contextmanager
+    def borrowed(self) -> Iterator[Caller]:
+        """Someone must have called `start`."""
         self._changed.wait_for(lambda: self._has_ended or (self._caller and not self._is_busy))
         if self._has_ended or not self._caller:
             raise Disconnected
         self._is_busy = True
         try:
-            with self._client.unlocked():
-                return self._caller.call(function, *arguments)
+            yield self._caller
         finally:
             self._is_busy = False
             self._changed.notify_all()
+
+    def call(self, function: int, *arguments: int) -> int:
+        """The program's other threads go on meanwhile."""
+        with self.borrowed() as caller, self._client.unlocked():
+            return caller.call(function, *arguments)
 
     def end(self) -> None:
         self._has_ended = True

@@ -1,0 +1,76 @@
+"""Copying rectangles and boxes, whose rows lie a pitch apart."""
+
+import ctypes
+
+from ptxemu.host.api.copies import check_direction, checked_copy
+from ptxemu.host.arguments import Address, In, Int, Size
+from ptxemu.host.core import transfers
+from ptxemu.host.core.buffers import Area, Rows
+from ptxemu.host.core.call import Call
+from ptxemu.host.core.streams import Stream
+from ptxemu.host.declaration import api
+from ptxemu.host.parameters import Extent, PitchedPointer
+from ptxemu.host.status import Refusal, Status, require
+
+_Side = tuple[Address, Size]
+"""An address and a pitch."""
+_LARGEST_PITCH = (1 << 31) - 1
+
+
+class BoxSide(ctypes.Structure):
+    """An array or a pointer, and where in it the box starts."""
+
+    _fields_ = (
+        ("array", ctypes.c_size_t),
+        ("x", ctypes.c_size_t),
+        ("y", ctypes.c_size_t),
+        ("z", ctypes.c_size_t),
+        ("pointer", PitchedPointer),
+    )
+
+
+class BoxCopy(ctypes.Structure):
+    """A `cudaMemcpy3DParms`."""
+
+    _fields_ = (("source", BoxSide), ("target", BoxSide), ("extent", Extent), ("direction", ctypes.c_int))
+
+
+@api("cudaMemcpy2D")
+def copy_2d(call: Call, target: _Side, source: _Side, width: Size, height: Size, direction: Int) -> None:
+    rows = Rows(width, height)
+    checked_copy(call, pitched_area(call, *target, rows), pitched_area(call, *source, rows), direction, None)
+
+
+@api("cudaMemcpy2DAsync")
+def copy_2d_async(
+    call: Call, target: _Side, source: _Side, width: Size, height: Size, direction: Int, stream: Stream
+) -> None:
+    rows = Rows(width, height)
+    checked_copy(call, pitched_area(call, *target, rows), pitched_area(call, *source, rows), direction, stream)
+
+
+@api("cudaMemcpy3D")
+def copy_3d(call: Call, box: In[BoxCopy]) -> None:
+    transfers.copy(call, *box_areas(call, box), None)
+
+
+@api("cudaMemcpy3DAsync")
+def copy_3d_async(call: Call, box: In[BoxCopy], stream: Stream) -> None:
+    transfers.copy(call, *box_areas(call, box), stream)
+
+
+def pitched_area(call: Call, address: int, pitch: int, rows: Rows) -> Area:
+    is_possible = rows.height <= 1 or rows.width <= pitch <= _LARGEST_PITCH
+    require(is_possible, f"rows of {rows.width} bytes cannot have a pitch of {pitch}", Status.INVALID_PITCH)
+    return call.process.memory.area(address, rows, pitch)
+
+
+def box_areas(call: Call, box: BoxCopy) -> tuple[Area, Area]:
+    """The target and the source."""
+    if box.source.array or box.target.array:
+        raise Refusal("a copy to or from an array")
+    target, source = (
+        side.pointer.area(call, box.extent.rows, side.x, side.y, side.z) for side in (box.target, box.source)
+    )
+    check_direction(target, source, box.direction)
+    return target, source
