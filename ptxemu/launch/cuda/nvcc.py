@@ -20,9 +20,12 @@ from ptxemu.launch.cuda import wheels
 from ptxemu.launch.cuda.job import CompileJob, CompilerOutput, virtual_target
 
 WHEEL = "nvidia-cuda-nvcc"
+OWN_HEADERS = Path(__file__).with_name("include")
+"""For cuBLAS, whose wheel is too large to ask for. NVIDIA's own come first if they are there."""
 
 # Any other variable, such as NVCC_APPEND_FLAGS or CPATH, could change the output behind the cache's back.
 _INHERITED = "PATH", "HOME", "LD_LIBRARY_PATH", "NVCC_CCBIN"
+_LIBRARIES = "cublas", "cufft", "curand", "cusolver", "cusparse", "npp", "nvjpeg"
 _UNIT, _RESPONSES, _DEPENDENCIES = "ptxemu_unit.cu", "ptxemu_options", "ptxemu_dependencies"
 _FLAGS = [
     "--extended-lambda",
@@ -100,7 +103,7 @@ def run(job: CompileJob, folder: Path, flags: Sequence[str]) -> str:
         status, log = older
     log = log.replace(_UNIT, str(job.path))
     if status:
-        raise AssemblyError(f"nvcc could not compile it:\n{log or f'it ended with status {status}'}")
+        raise AssemblyError(f"nvcc could not compile it:\n{log or f'it ended with status {status}'}", hint=_hint(log))
     return log
 
 
@@ -109,6 +112,17 @@ def files_read(folder: Path) -> tuple[str, ...]:
     words = re.findall(r"(?:\\[ #]|\S)+", os.fsdecode((folder / _DEPENDENCIES).read_bytes()))
     names = (re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words)
     return tuple(name for name in dict.fromkeys(names) if os.path.isabs(name) and os.path.isfile(name))
+
+
+def _hint(log: str) -> str | None:
+    for library in _LIBRARIES:
+        if re.search(rf"fatal error: {library}\w*\.h", log):
+            return f"`pip install nvidia-{library}` brings that header"
+    if re.search(r'identifier "(cublas|CUBLAS)\w+" is undefined', log):
+        return (
+            "ptxemu declares only the part of cuBLAS that it runs; `pip install nvidia-cublas` brings all its headers"
+        )
+    return "`-I FOLDER` says where else to look for headers" if "No such file" in log else None
 
 
 def _attempt(command: Sequence[str], folder: Path) -> tuple[int, str]:
@@ -126,6 +140,6 @@ def _unit(job: CompileJob) -> str:
 
 def _responses(job: CompileJob) -> bytes:
     """Each word begins with its option, so none can be taken for another. A backslash makes any byte plain."""
-    words = ["-MD", f"-MF{_DEPENDENCIES}", f"-iquote{job.path.parent}"]
+    words = ["-MD", f"-MF{_DEPENDENCIES}", f"-iquote{job.path.parent}", f"-isystem{OWN_HEADERS}"]
     words += [f"-I{each}" for each in job.options.include] + [f"-D{each}" for each in job.options.defines]
     return b"\n".join(re.sub(rb"\W", rb"\\\g<0>", os.fsencode(word)) for word in words)

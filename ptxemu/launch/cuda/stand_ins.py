@@ -77,7 +77,7 @@ _IN_LIBCUDACXX = "array bit concepts initializer_list limits numbers ratio tuple
 _HOST_ONLY = """algorithm atomic bitset chrono deque exception filesystem fstream functional iomanip ios iosfwd iostream
 iterator list map memory mutex new numeric optional ostream queue random set sstream stack stdexcept string string_view
 thread typeinfo unordered_map unordered_set vector fcntl.h memory.h pthread.h sys/stat.h sys/time.h
-sys/types.h unistd.h"""
+sys/types.h unistd.h cuda_profiler_api.h"""
 
 # CUB's one header for everything refuses NVRTC. These are its parts for device code.
 _CUB = {
@@ -112,6 +112,7 @@ STAND_INS = {
     "cub/cub.cuh": "".join(
         f"#include <cub/{level}/{level}_{name}.cuh>\n" for level, names in _CUB.items() for name in names.split()
     ),
+    **dict.fromkeys(["cublas_v2.h", "cublasLt.h"], "#include <cuda_bf16.h>\n"),
     # Of the driver's header, which NVRTC refuses, device code needs only the type of a tensor map.
     "cuda.h": "#pragma once\ntypedef struct alignas(128) CUtensorMap_st { char opaque[128]; } CUtensorMap;\n",
     PRELUDE: _C_HEADERS["limits"] + _C_HEADERS["math"] + _C_HEADERS["stddef"] + _PRELUDE_TEXT,
