@@ -75,7 +75,8 @@ def matches(shown, actual):
 
 
 def run_command(line, typed):
-    if line.startswith("ptxemu ") and not re.search(r"[|<>;&*$]", line):
+    # A whole program writes to the real standard output.
+    if line.startswith("ptxemu ") and not re.search(r"[|<>;&*$]| -- ", line):
         result = CliRunner().invoke(main, shlex.split(line)[1:], typed, prog_name="ptxemu", catch_exceptions=False)
         return result.exit_code, result.output
     functions = f'python() {{ {shlex.quote(sys.executable)} "$@"; }}\n'

@@ -46,6 +46,7 @@ def run_program(program: Sequence[str], flags: Mapping[str, Any], environment: M
     _check(settings.options)
     status = run_child(program, lambda listening: Server(listening, settings), environment)
     if status < 0:
+        click.get_current_context().close()
         die_by(-status)
     sys.exit(status or settings.reporter.status)
 

@@ -26,12 +26,12 @@ NO_EXPECT = options.option("--no-expect", "Ignore what the file's comments expec
 
 
 def launch_command(
-    *groups: Sequence[click.Option],
+    *groups: Sequence[click.Option], cls: type[click.Command] = click.Command
 ) -> Callable[[Callable[..., None]], click.Command]:
     """Makes a command that takes FILE, --launch and these groups of `options`. Give them all to `read_recipes_for`."""
     choice = options.option("--launch", "Use only the Nth launch of the file's comments.", type=int, metavar="N")
     params = [click.Argument(["file"], type=FILE), *(each for group in groups for each in group), choice]
-    return click.command(params=params)
+    return click.command(params=params, cls=cls)
 
 
 def load_linked(file: str, flags: dict[str, Any]) -> list[Module]:

@@ -1,5 +1,6 @@
 """`ptxemu run`"""
 
+import os
 import sys
 from typing import Any
 
@@ -12,15 +13,42 @@ from ptxemu.cli.findings import LaunchSummary
 from ptxemu.harness.recipes import options
 from ptxemu.harness.recipes.pipeline import Pipeline
 from ptxemu.harness.recipes.recipe import Recipe
+from ptxemu.syntax import read_source
 
 
-@launching.launch_command(options.ALL, observing.OPTIONS, [launching.NO_EXPECT])
+class _LaunchOrProgram(click.Command):
+    """A whole program takes the options of `exec`, so which it is must be known before they are parsed."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing and (files := [word for word in args if _is_a_program(word)]):
+            from ptxemu.cli.program import as_program
+
+            if program := as_program(ctx, args, files):
+                with program:
+                    program.command.invoke(program)
+        return super().parse_args(ctx, args)
+
+
+def _is_a_program(word: str) -> bool:
+    if not word.lower().endswith(".cu") or not os.path.isfile(word):
+        return False
+    from ptxemu.launch.cuda.names import has_main
+
+    try:
+        return has_main(read_source(word).text)
+    except Error:
+        return False
+
+
+@launching.launch_command(options.ALL, observing.OPTIONS, [launching.NO_EXPECT], cls=_LaunchOrProgram)
 @click.option("--json", "as_json", is_flag=True, help="Print each launch's verdict, faults and output as JSON.")
 def run(as_json: bool, **flags: Any) -> None:
     """Launch a kernel of FILE, or of standard input if FILE is -.
 
     Comments that begin `// ptxemu:` hold the file's own launches, in these same options. Flags override them.
     With no --print or --save, the buffers that the kernel changed are shown.
+
+    A .cu file with a `main` and no launch is built and run, with the options of `exec`. Its arguments follow `--`.
 
     \b
     A VALUE is one of:

@@ -24,8 +24,7 @@ Serve = Callable[[socket.socket], contextlib.AbstractContextManager[None]]
 
 def run_child(command: Sequence[str], serve: Serve, environment: Mapping[str, str] | None = None) -> int:
     """Returns its exit status, or minus the signal that killed it. `serve` is called once it has started."""
-    if sys.platform != "linux" or platform.machine() != "x86_64":
-        raise UnsupportedError("whole programs on this system", hint="it takes Linux on x86-64")
+    check_system()
     from ptxemu.host.libraries.folder import installed
 
     # A socket whose name starts with a zero is no file, so nothing is left of it. Both ends check who the other is.
@@ -40,6 +39,11 @@ def run_child(command: Sequence[str], serve: Serve, environment: Mapping[str, st
                 return child.wait()
         finally:
             child.kill()
+
+
+def check_system() -> None:
+    if sys.platform != "linux" or platform.machine() != "x86_64":
+        raise UnsupportedError("whole programs on this system", hint="it takes Linux on x86-64")
 
 
 def die_by(number: int) -> None:

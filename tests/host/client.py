@@ -92,3 +92,33 @@ def launch(function, parameter=0, *, grid=1, block=1, shared=0, stream=0):
 def packed(layout, *values):
     """A struct to pass by pointer, laid out as C would."""
     return ctypes.create_string_buffer(struct.pack(layout, *values))
+
+
+class Blas:
+    """`blas.Sgemm_v2(...)` calls cuBLAS with a handle of its own."""
+
+    def __init__(self):
+        self.library = Library("libcublas.so.13")
+        self.handle = self.library.get("cublasCreate_v2")
+
+    def __getattr__(self, name):
+        return lambda *arguments: getattr(self.library, f"cublas{name}")(self.handle, *arguments)
+
+    def status(self, name, *arguments):
+        return self.library.status(f"cublas{name}", self.handle, *arguments)
+
+
+def host(letter, *values):
+    """An array of the type that `struct` has this letter for."""
+    return packed(f"{len(values)}{letter}", *values)
+
+
+def put(letter, *values):
+    address = runtime.get("cudaMalloc", size := len(values) * struct.calcsize(letter))
+    runtime.cudaMemcpy(address, host(letter, *values), size, TO_DEVICE)
+    return address
+
+
+def fetch(letter, address, count):
+    runtime.cudaMemcpy(data := host(letter, *[0] * count), address, count * struct.calcsize(letter), TO_HOST)
+    return list(struct.unpack_from(f"{count}{letter}", data))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ptxemu.host.blas_status import code_for
 from ptxemu.host.status import Status
 
 
@@ -48,6 +49,7 @@ LIBRARIES = [
     DRIVER,
     Library("cudart", 13, "ptxemu.host.api"),
     Library("cudart", 12, "ptxemu.host.api"),
+    *(Library(stem, version, "ptxemu.host.blas", code_for) for stem in ("cublas", "cublasLt") for version in (13, 12)),
 ]
 """Of two versions, the first is what a linker finds."""
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ptxemu.base import cache
 from ptxemu.base.errors import LaunchError
-from ptxemu.host.libraries import forwarder
+from ptxemu.host.libraries import builds, forwarder
 from ptxemu.host.libraries.catalogue import LIBRARIES, Library
 
 # The loader splits its variables at these, or expands them, and has no way to quote.
@@ -21,8 +21,20 @@ _SEPARATORS = re.compile(r"[\s:;$]")
 @contextlib.contextmanager
 def installed() -> Iterator[dict[str, str]]:
     """Yields the environment variables that make a program use them."""
-    libraries = [library for library in LIBRARIES if library.is_wanted()]
-    files = _files(libraries)
+    with private_folder() as folder:
+        # LD_LIBRARY_PATH alone would lose to a program's RPATH.
+        names = [builds.DETOUR, *(library.soname for library in LIBRARIES if library.is_wanted())]
+        # What the user preloads stays first, as AddressSanitizer must.
+        yield builds.variables(folder) | {
+            "LD_PRELOAD": _extended("LD_PRELOAD", [], [str(folder / name) for name in names]),
+            "LD_LIBRARY_PATH": _extended("LD_LIBRARY_PATH", [str(folder)], []),
+        }
+
+
+@contextlib.contextmanager
+def private_folder() -> Iterator[Path]:
+    """It holds the libraries, and the scripts for builds."""
+    files = _files([library for library in LIBRARIES if library.is_wanted()])
     digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:16]
     with contextlib.ExitStack() as stack:
         folder = Path(os.path.realpath(cache.folder())) / f"libraries-{digest}"
@@ -31,13 +43,7 @@ def installed() -> Iterator[dict[str, str]]:
             if not _fill(folder, files):
                 hint = "set PTXEMU_CACHE_DIR to a folder that only you can write, with no space or colon in its path"
                 raise LaunchError("there is nowhere to put the libraries that stand in for CUDA's", hint=hint)
-        # LD_LIBRARY_PATH alone would lose to a program's RPATH.
-        preloaded = [str(folder / library.soname) for library in libraries]
-        # What the user preloads stays first, as AddressSanitizer must.
-        yield {
-            "LD_PRELOAD": _extended("LD_PRELOAD", [], preloaded),
-            "LD_LIBRARY_PATH": _extended("LD_LIBRARY_PATH", [str(folder)], []),
-        }
+        yield folder
 
 
 def _extended(variable: str, before: Sequence[str], after: Sequence[str]) -> str:
@@ -46,8 +52,9 @@ def _extended(variable: str, before: Sequence[str], after: Sequence[str]) -> str
 
 def _files(libraries: Sequence[Library]) -> dict[str, bytes]:
     here = Path(__file__).parent
-    recipe = "".join(path.read_text("utf-8") for path in sorted([*here.glob("*.py"), forwarder.SOURCE]))
+    recipe = "".join(path.read_text("utf-8") for path in sorted([*here.glob("*.py"), *here.glob("*.s")]))
     files = {forwarder.SONAME: cache.cached(recipe, forwarder.forwarder)}
+    files |= {builds.DETOUR: cache.cached(recipe + builds.DETOUR, builds.detour), **builds.scripts()}
     for library in libraries:
         particulars = repr((library.soname, list(library.exports), library.needs()))
         files[library.soname] = cache.cached(recipe + particulars, lambda: forwarder.stand_in(library))  # noqa: B023
@@ -67,6 +74,7 @@ def _fill(folder: Path, files: dict[str, bytes]) -> bool:
             if not (folder / name).exists() or (folder / name).read_bytes() != content:
                 with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
                     draft.write(content)
+                os.chmod(draft.name, 0o700)
                 os.replace(draft.name, folder / name)
             with contextlib.suppress(FileExistsError):
                 (folder / name.rstrip(".0123456789")).symlink_to(name)

@@ -10,6 +10,8 @@ from ptxemu.base.source import KernelNames, file_name
 _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"(.*?)"', re.MULTILINE)
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\([^{]*\{[^}]*?\.loc\s+(\d+)\s+(\d+)|\.entry\s+([\w$]+)")
 _TOKEN = re.compile(r"""//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\])*"|\w+|::|\.\.\.|\S)""", re.DOTALL)
+_NOT_CODE = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.DOTALL)
+_MAIN = re.compile(r"\b(?:int|auto|signed|int32_t)\s+main\s*\(")
 _QUALIFIERS = {"const", "volatile", "struct", "class", "enum", "union", "typename", "restrict"}
 _QUALIFIERS |= {"__restrict", "__restrict__", "__grid_constant__"}
 _TYPES = {"bool", "char", "short", "int", "long", "signed", "unsigned", "float", "double", "void", "auto"}
@@ -67,6 +69,10 @@ def describe_kernels(ptx: str, read: Callable[[str], str]) -> tuple[list[Signatu
         parameters = parameter_names("\n".join(lines[:_LONGEST_HEADING_LINES]), signature.path.rpartition("::")[2])
         entries.append(KernelNames(signature.symbol, name if uses[name] == 1 else str(signature), parameters))
     return signatures, entries
+
+
+def has_main(text: str) -> bool:
+    return bool(_MAIN.search(_NOT_CODE.sub(" ", text)))
 
 
 def parameter_names(heading: str, function: str) -> tuple[str, ...]:

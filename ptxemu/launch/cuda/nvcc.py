@@ -12,16 +12,13 @@ import subprocess
 import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ptxemu.base.errors import AssemblyError, LaunchError
 from ptxemu.base.files import reason_for
 from ptxemu.launch.cuda import wheels
 from ptxemu.launch.cuda.job import CompileJob, CompilerOutput, virtual_target
-
-WHEEL = "nvidia-cuda-nvcc"
-OWN_HEADERS = Path(__file__).with_name("include")
-"""For cuBLAS, whose wheel is too large to ask for. NVIDIA's own come first if they are there."""
 
 # Any other variable, such as NVCC_APPEND_FLAGS or CPATH, could change the output behind the cache's back.
 _INHERITED = "PATH", "HOME", "LD_LIBRARY_PATH", "NVCC_CCBIN"
@@ -31,8 +28,6 @@ _FLAGS = [
     "--extended-lambda",
     "--expt-relaxed-constexpr",
     "--allow-unsupported-compiler",
-    # This stops ptxas from checking the PTX. The assembler does that, and names the user's line.
-    "--ptxas-options=--version",
     f"--compiler-options=@{_RESPONSES}",
 ]
 
@@ -41,10 +36,6 @@ _FIRST_FUNCTION = 'extern "C" void ptxemu_first() {}'
 _FOLDER_CHECKSUM = re.compile(r"[0-9a-f]{8}(?=_\d+_ptxemu_unit_cu_)")
 _STATIC_PREFIX = re.compile(r"__nv_static_\d+__[0-9a-f]{8}_\d+_ptxemu_unit_cu_[0-9a-f]{8}_")
 _INSTANCE = re.compile(r"^.*\bptxemu_instance_(\d+) = ([\w$]+);\n", re.MULTILINE)
-
-
-def executable() -> Path:
-    return wheels.root_of(WHEEL) / "bin" / "nvcc"
 
 
 def host_compiler() -> str:
@@ -57,12 +48,12 @@ def host_compiler() -> str:
 
 def identity() -> object:
     """All that its output depends on, besides a job and the files that it read."""
-    versions = [wheels.wheel(name).version for name in (WHEEL, "nvidia-nvvm", *wheels.HEADERS)]
-    return versions, os.path.realpath(host_compiler()), os.stat(host_compiler()).st_mtime_ns
+    versions = [wheels.wheel(name).version for name in (wheels.NVCC, "nvidia-nvvm", *wheels.HEADERS)]
+    return versions, _FLAGS, os.path.realpath(host_compiler()), os.stat(host_compiler()).st_mtime_ns
 
 
 def compile_ptx(job: CompileJob) -> CompilerOutput:
-    with workshop(job) as folder:
+    with workshop(job, _FIRST_FUNCTION) as folder:
         log = run(job, folder, ["--ptx", "--output-file=ptxemu.ptx"])
         ptx, files = (folder / "ptxemu.ptx").read_text("utf-8", "replace"), files_read(folder)
     # Each variant of a module must call its kernels and variables the same.
@@ -73,14 +64,15 @@ def compile_ptx(job: CompileJob) -> CompilerOutput:
 
 
 @contextlib.contextmanager
-def workshop(job: CompileJob) -> Iterator[Path]:
+def workshop(job: CompileJob, prologue: str = "") -> Iterator[Path]:
     """A private folder that holds the job, for `run`."""
     try:
         with tempfile.TemporaryDirectory(prefix="ptxemu-", ignore_cleanup_errors=True) as top:
             # It is as deep as the user's, so that `#include "../x.h"` finds nothing around it.
             folder = Path(top, *"_" * len(job.path.resolve().parts))
             folder.mkdir(parents=True)
-            (folder / _UNIT).write_text(_unit(job), "utf-8")
+            (folder / _UNIT).write_text(f"{prologue}\n{_unit(job)}", "utf-8")
+            (folder / _DEPENDENCIES).touch()
             (folder / _RESPONSES).write_bytes(_responses(job))
             yield folder
     except OSError as error:
@@ -89,26 +81,21 @@ def workshop(job: CompileJob) -> Iterator[Path]:
 
 def run(job: CompileJob, folder: Path, flags: Sequence[str]) -> str:
     """Returns the warnings. `flags` must hold no text of the user's."""
-    target = virtual_target(job.architecture)
-    command = [str(executable()), *_FLAGS, *flags, f"--generate-code=arch={target},code={target}", _UNIT]
-    command += ["--device-debug" if job.options.debug else "--generate-line-info"]
-    command += ["--relocatable-device-code=true"] * job.relocatable
-    status, log = _attempt([*command, "--std=c++20"], folder)
+    status, log = _attempt(command := _command(job, flags), "c++20", folder)
     # A file with launches from the device cannot be compiled in any other way.
     if status and "requires separate compilation mode" in log:
-        command.append("--relocatable-device-code=true")
-        status, log = _attempt([*command, "--std=c++20"], folder)
+        status, log = _attempt(command := _command(replace(job, relocatable=True), flags), "c++20", folder)
     # C++17 is nvcc's default, and allows a few things that its successor does not.
-    if status and (older := _attempt([*command, "--std=c++17"], folder))[0] == 0:
+    if status and (older := _attempt(command, "c++17", folder))[0] == 0:
         status, log = older
-    log = log.replace(_UNIT, str(job.path))
+    log = str(job.path).join(re.split(rf"\b{_UNIT}\b", log))
     if status:
         raise AssemblyError(f"nvcc could not compile it:\n{log or f'it ended with status {status}'}", hint=_hint(log))
     return log
 
 
 def files_read(folder: Path) -> tuple[str, ...]:
-    """The headers of the last `run`, from the rule that g++ wrote for `make`."""
+    """The headers that `run` read, from the rules that g++ wrote for `make`."""
     words = re.findall(r"(?:\\[ #]|\S)+", os.fsdecode((folder / _DEPENDENCIES).read_bytes()))
     names = (re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words)
     return tuple(name for name in dict.fromkeys(names) if os.path.isabs(name) and os.path.isfile(name))
@@ -125,8 +112,23 @@ def _hint(log: str) -> str | None:
     return "`-I FOLDER` says where else to look for headers" if "No such file" in log else None
 
 
-def _attempt(command: Sequence[str], folder: Path) -> tuple[int, str]:
-    environment = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {"TMPDIR": "."}
+def _command(job: CompileJob, flags: Sequence[str]) -> list[str]:
+    target = virtual_target(job.architecture)
+    command = [str(wheels.nvcc_executable()), *_FLAGS, *flags, _UNIT, f"--generate-code=arch={target},code={target}"]
+    command.append("--device-debug" if job.options.debug else "--generate-line-info")
+    command.append(f"--relocatable-device-code={str(job.relocatable).lower()}")
+    if job.relocatable and "--ptx" not in flags:
+        # A program's units are tied together only where there is machine code to link.
+        return [*command, f"--generate-code=arch={target},code={target.replace('compute', 'sm')}"]
+    # This stops ptxas from checking the PTX. The assembler does that, and names the user's line.
+    return [*command, "--ptxas-options=--version"]
+
+
+def _attempt(command: Sequence[str], standard: str, folder: Path) -> tuple[int, str]:
+    environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    # With this, each run of g++ adds the headers that it reads to a file.
+    environment |= {"TMPDIR": ".", "SUNPRO_DEPENDENCIES": _DEPENDENCIES}
+    command = [*command, f"--std={standard}"]
     done = subprocess.run(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
     return done.returncode, done.stderr.decode(errors="replace").strip()
 
@@ -135,11 +137,11 @@ def _unit(job: CompileJob) -> str:
     """The user's text under the user's name. Taking an instance's address makes it, and shows its symbol."""
     name = "".join(f"\\{byte:03o}" for byte in os.fsencode(job.path))
     instances = (f"__device__ auto* ptxemu_instance_{number} = {each};\n" for number, each in enumerate(job.instances))
-    return f'{_FIRST_FUNCTION}\n#line 1 "{name}"\n{job.text}\n\n{"".join(instances)}'
+    return f'#line 1 "{name}"\n{job.text}\n\n{"".join(instances)}'
 
 
 def _responses(job: CompileJob) -> bytes:
     """Each word begins with its option, so none can be taken for another. A backslash makes any byte plain."""
-    words = ["-MD", f"-MF{_DEPENDENCIES}", f"-iquote{job.path.parent}", f"-isystem{OWN_HEADERS}"]
+    words = [f"-iquote{job.path.parent}", f"-isystem{wheels.OWN_HEADERS}"]
     words += [f"-I{each}" for each in job.options.include] + [f"-D{each}" for each in job.options.defines]
     return b"\n".join(re.sub(rb"\W", rb"\\\g<0>", os.fsencode(word)) for word in words)

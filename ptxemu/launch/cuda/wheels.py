@@ -1,14 +1,23 @@
 """NVIDIA's wheels. They are looked for by name, so that a CUDA toolkit on the machine is never used in their place."""
 
-import importlib.metadata
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ptxemu.base.errors import LaunchError
 
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
+
 HEADERS = "nvidia-cuda-runtime", "nvidia-cuda-crt", "nvidia-cuda-cccl"
+NVCC = "nvidia-cuda-nvcc"
+
+OWN_HEADERS = Path(__file__).with_name("include")
+"""For cuBLAS, whose wheel is too large to ask for. NVIDIA's own come first if they are there."""
 
 
-def wheel(name: str) -> importlib.metadata.Distribution:
+def wheel(name: str) -> "Distribution":
+    import importlib.metadata
+
     try:
         return importlib.metadata.distribution(name)
     except importlib.metadata.PackageNotFoundError:
@@ -21,3 +30,7 @@ def root_of(name: str) -> Path:
     """The folder with its `bin`, `include` and `lib`."""
     found = wheel(name)
     return Path(str(found.locate_file(f"nvidia/cu{found.version.partition('.')[0]}")))
+
+
+def nvcc_executable() -> Path:
+    return root_of(NVCC) / "bin" / "nvcc"

@@ -14,6 +14,7 @@ typedef struct cublasLtContext* cublasLtHandle_t;
 cublasStatus_t cublasLtCreate(cublasLtHandle_t*);
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t);
 size_t cublasLtGetVersion(void);
+cublasStatus_t cublasLtGetProperty(libraryPropertyType, int*);
 const char* cublasLtGetStatusName(cublasStatus_t);
 const char* cublasLtGetStatusString(cublasStatus_t);
 

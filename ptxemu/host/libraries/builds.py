@@ -1,0 +1,49 @@
+"""What makes a build under `exec` need no change. `build_tools.py` does the work, and this puts it in the way."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from ptxemu.base.errors import LaunchError
+from ptxemu.host.libraries.elf import PAGE, SharedObject
+from ptxemu.launch.cuda.wheels import OWN_HEADERS, nvcc_executable
+
+DETOUR = "libptxemu-nvcc-detour.so"
+DETOUR_SOURCE = Path(__file__).with_name("nvcc_detour.s")
+
+_IMPORTS = "basename", "execv", "getauxval", "getenv", "setenv", "strcmp"
+_BEFORE_NVCC = "before-nvcc"
+_LINKERS = "ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold"
+
+
+def detour() -> bytes:
+    from ptxemu.jit.compiler import assemble_native
+
+    labels = "".join(f".set import_{name}, imports + {8 * index}\n" for index, name in enumerate(_IMPORTS))
+    code = assemble_native(DETOUR_SOURCE.read_text("ascii") + labels)[:PAGE]
+    return SharedObject(DETOUR, code, {}, _IMPORTS, ["libc.so.6"], on_load=0).image()
+
+
+def scripts() -> dict[str, bytes]:
+    python = shlex.join([sys.executable, "-I", "-S", str(Path(__file__).with_name("build_tools.py"))])
+    return dict.fromkeys([_BEFORE_NVCC, *_LINKERS], os.fsencode(f'#!/bin/sh\nexec {python} "$0" "$@"\n'))
+
+
+def variables(folder: Path) -> dict[str, str]:
+    """`folder` has the scripts and the libraries."""
+
+    def extended(name: str, *, first: object = "", last: object = "") -> dict[str, str]:
+        return {name: ":".join(filter(None, [str(first), os.environ.get(name), str(last)]))}
+
+    changes = {"PTXEMU_NVCC_DETOUR": str(folder / _BEFORE_NVCC)}
+    # gcc and clang look here for their linker. The others come after what a build names itself.
+    changes |= extended("COMPILER_PATH", first=folder)
+    changes |= extended("LIBRARY_PATH", last=folder) | extended("CMAKE_LIBRARY_PATH", last=folder)
+    changes |= extended("C_INCLUDE_PATH", last=OWN_HEADERS) | extended("CPLUS_INCLUDE_PATH", last=OWN_HEADERS)
+    if not shutil.which("nvcc"):
+        with contextlib.suppress(LaunchError):
+            changes["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{nvcc_executable().parent}"
+    return changes
