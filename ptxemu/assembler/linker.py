@@ -118,6 +118,7 @@ def link(assembly: Assembly, kernel: FunctionSymbol, placement: Placement, *, fm
         local_bytes=local_bytes,
         stack_limit=stack_limit,
         stack_alignment=alignment,
+        architecture=assembly.units[kernel.unit].target.architecture,
     )
 
 

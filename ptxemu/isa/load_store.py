@@ -81,6 +81,8 @@ def ordering(warp: Warp, space: Space, semantics: str | None, scope: str | None)
 _ACCESS: dict[str, Any] = {**_DATA, "eviction": EVICTIONS, "newer": NEWER, "check": _check}
 _LOAD: dict[str, Any] = {**_ACCESS, "prefetch": PREFETCHES, "acts": Act.LOADS}
 _STORE: dict[str, Any] = {**_ACCESS, "acts": Act.STORES}
+_VOLATILE_LOAD: dict[str, Any] = {**_LOAD, "acts": Act.LOADS | Act.VOLATILE}
+_VOLATILE_STORE: dict[str, Any] = {**_STORE, "acts": Act.STORES | Act.VOLATILE}
 _MMIO: dict[str, Any] = {
     "semantics": "relaxed",
     "scope": "sys",
@@ -113,7 +115,7 @@ _MMIO: dict[str, Any] = {
     _load_operands,
     semantics="volatile",
     space=f"global local {SHARED}",
-    **_LOAD,
+    **_VOLATILE_LOAD,
 )
 @instruction(
     f"ld.semantics.scope{{.space}}{_HINTS}{{.vec}}.type",
@@ -142,7 +144,11 @@ def ld(
     **_STORE,
 )
 @instruction(
-    "st.semantics{.space}{.vec}.type", _store_operands, semantics="volatile", space=f"global local {SHARED}", **_STORE
+    "st.semantics{.space}{.vec}.type",
+    _store_operands,
+    semantics="volatile",
+    space=f"global local {SHARED}",
+    **_VOLATILE_STORE,
 )
 @instruction(
     "st.semantics.scope{.space}{.eviction}{.L2::cache_hint}{.vec}.type",

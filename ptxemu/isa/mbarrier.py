@@ -89,8 +89,9 @@ def inval(warp: Warp, barrier: Address) -> None:
     scope="cta cluster", space=SHARED, check=_check, sm=90, ptx=8.0, acts=Act.TRACKS,
 )  # fmt: skip
 def count_bytes(warp: Warp, barrier: Address, size: Lanes, op: str, scope: str | None) -> None:
-    barriers = locate(warp, barrier, Use.ATOMIC, Ordering("relaxed", scope or "cta"), remote=True)
-    _change_each(warp, barriers, Change(bytes=size if op == "expect_tx" else -size.to(jit.S64)))
+    with clusters.without_departed(warp, barrier):
+        barriers = locate(warp, barrier, Use.ATOMIC, Ordering("relaxed", scope or "cta"), remote=True)
+        _change_each(warp, barriers, Change(bytes=size if op == "expect_tx" else -size.to(jit.S64)))
 
 
 _ARRIVE: dict[str, Any] = {
@@ -125,10 +126,11 @@ def arrive(
     else:
         _require_count(warp, count)
     semantics = semantics or "release"
-    barriers = locate(warp, barrier, Use.ATOMIC, Ordering(semantics, scope or "cta"), remote=True)
-    for hook in warp.hooks:
-        hook.mbarrier_reached(warp, barriers, Ordering(semantics, scope))
-    state = _change_each(warp, barriers, Change(count, size, drops=count if op == "arrive_drop" else 0))
+    with clusters.without_departed(warp, barrier):
+        barriers = locate(warp, barrier, Use.ATOMIC, Ordering(semantics, scope or "cta"), remote=True)
+        for hook in warp.hooks:
+            hook.mbarrier_reached(warp, barriers, Ordering(semantics, scope))
+        state = _change_each(warp, barriers, Change(count, size, drops=count if op == "arrive_drop" else 0))
     if noComplete:
         before = mbarrier_bits.unpack(state)
         completed = (before.pending == count.to(U64)) & (before.outstanding == 0)

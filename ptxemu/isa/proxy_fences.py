@@ -10,14 +10,21 @@ from ptxemu.isa.load_store import SCOPES
 from ptxemu.model import tensor_maps
 from ptxemu.model.conduct import Act, Fence
 from ptxemu.model.memory_model import Ordering
-from ptxemu.model.spaces import Space
+from ptxemu.model.spaces import Address, Space
 
 _SHARED_ASYNC: dict[str, Any] = {"acts": Act.FENCES, "fence": Fence(proxy="async", space=Space.SHARED)}
-_TENSOR_MAP: dict[str, Any] = {"acts": Act.FENCES, "fence": Fence(proxy="tensormap")}
 
 
 def _async_fence(space: Space) -> Fence:
     return Fence(proxy="async", space=space)
+
+
+def map_release(scope: str) -> Fence:
+    return Fence(Ordering("release", scope), "tensormap")
+
+
+def _map_acquire(scope: str) -> Fence:
+    return Fence(Ordering("acquire", scope), "tensormap")
 
 
 def check_map_size(size: int) -> str | None:
@@ -34,13 +41,19 @@ def check_map_size(size: int) -> str | None:
     "fence.proxy.async::generic.acquire.sync_restrict::shared::cluster.cluster", sm=90, ptx=8.6, **_SHARED_ASYNC
 )
 @instruction("fence.proxy.async::generic.release.sync_restrict::shared::cta.cluster", sm=90, ptx=8.6, **_SHARED_ASYNC)
-@instruction("fence.proxy.tensormap::generic.release.scope", scope=SCOPES, sm=90, ptx=8.3, **_TENSOR_MAP)
 @instruction(
-    "fence.proxy.tensormap::generic.acquire.scope", "[map], #size",
-    scope=SCOPES, check=check_map_size, sm=90, ptx=8.3, **_TENSOR_MAP,
-)  # fmt: skip
+    "fence.proxy.tensormap::generic.release.scope", scope=SCOPES, sm=90, ptx=8.3, acts=Act.FENCES, fence=map_release
+)
 def proxy_fence() -> None:
     pass
+
+
+@instruction(
+    "fence.proxy.tensormap::generic.acquire.scope", "[map], #size",
+    scope=SCOPES, check=check_map_size, sm=90, ptx=8.3, acts=Act.FENCES, fence=_map_acquire,
+)  # fmt: skip
+def acquire_map(map: Address) -> None:
+    """It takes the address only so that observers can see it."""
 
 
 @instruction(

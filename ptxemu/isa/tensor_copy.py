@@ -10,7 +10,7 @@ from ptxemu.isa.bulk_reductions import GLOBAL_REDUCTIONS, combiner
 from ptxemu.isa.clusters import COMPLETE_TX, Receiver, for_each_transfer
 from ptxemu.isa.declaration import Unsupported, instruction, unsupported
 from ptxemu.isa.load_store import SCOPES, with_policy
-from ptxemu.isa.proxy_fences import check_map_size
+from ptxemu.isa.proxy_fences import check_map_size, map_release
 from ptxemu.isa.types import TYPES
 from ptxemu.jit import NULL, U32, Value, where
 from ptxemu.machine.asynchronous import boxes, transfers
@@ -167,7 +167,7 @@ def replace(warp: Warp, map: Address, value: Lanes, field: str, axis: int = 0) -
 @instruction(
     "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.scope.sync.aligned",
     "[destination:global], [source:shared], #size",
-    scope=SCOPES, check=check_map_size, sm=90, ptx=8.3, acts=Act.COPIES | Act.CONVERGES,
+    scope=SCOPES, check=check_map_size, sm=90, ptx=8.3, acts=Act.COPIES | Act.CONVERGES, fence=map_release,
 )  # fmt: skip
 def publish(warp: Warp, destination: Address, source: Address) -> None:
     """The warp copies one map, a word for each lane."""

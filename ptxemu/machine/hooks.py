@@ -132,6 +132,10 @@ class Hooks:
         """Each lane arrives at the mbarrier at a host address. The scope is None if the instruction gives none."""
 
     @classmethod
+    def mbarrier_missed(cls, warp: WatchedWarp, lanes: Value, ranks: Value) -> None:
+        """These lanes' mbarriers are in blocks that have exited, so they do nothing."""
+
+    @classmethod
     def phase_completed(cls, state: WarpState, barrier: Value) -> None:
         """Of the mbarrier at a host address."""
 

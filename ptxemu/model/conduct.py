@@ -21,6 +21,7 @@ class Act(enum.Flag):
     COPIES = enum.auto()  # bytes go from memory to memory
     PASSES = enum.auto()  # with COPIES: they are a parameter of a call
     ACCESSES = enum.auto()  # it reads or writes in a way of its own, as a texture read does
+    VOLATILE = enum.auto()  # it is strong only by way of `.volatile`
 
     # Behind the thread's back
     ASYNC = enum.auto()  # it issues work that lands later. Unless that joins a `Form.queue`, it reports to an mbarrier

@@ -251,6 +251,8 @@ class Program:
     local_bytes: int
     stack_limit: int
     stack_alignment: int
+    architecture: int
+    """Of the kernel's `.target`: 90 for sm_90a."""
     _derived: dict[Callable[[Program], Any], Any] = field(default_factory=dict, init=False)
 
     @property

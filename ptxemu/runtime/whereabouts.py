@@ -9,13 +9,24 @@ from ptxemu.jit import Host
 from ptxemu.model.mbarrier_bits import MBARRIER_BYTES, MbarrierContents, unpack
 from ptxemu.model.memory_model import Use
 from ptxemu.model.program import Placed
-from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space, to_generic
+from ptxemu.model.spaces import (
+    LOCAL_SLOT,
+    RANK_SHIFT,
+    RESERVED_SHARED_BYTES,
+    SHARED_SLOT,
+    SLOT_BITS,
+    WINDOW_BASES,
+    Space,
+    to_generic,
+)
 from ptxemu.model.state import Block, WarpState
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.memory import Memory
 from ptxemu.runtime.pages import host_bytes
 
 _NEAR_NULL = 1024
+_NEAR, _FAR = 1 << 20, 1 << 28
+_ELEMENT_SIZES = 1, 2, 4, 8
 
 
 class Whereabouts(NamedTuple):
@@ -40,6 +51,10 @@ def describe_address(
         return _in_window("the thread's local memory", execution.launch.local_bytes, variables, offset, size)
     if slot == SHARED_SLOT:
         return _in_shared(execution, warp, space, _signed(generic - WINDOW_BASES[Space.SHARED]), size)
+    if RESERVED_SHARED_BYTES <= generic < execution.launch.shared_bytes:
+        shared = _in_shared(execution, warp, Space.SHARED, generic, size).text
+        hint = "a shared address needs an instruction with `.shared`, or `cvta.shared` to become a generic one"
+        return Whereabouts(f"which is in no allocation, but as a shared address would be {shared}", hint=hint)
     return describe_allocated(execution.memory, space, address, size, use)
 
 
@@ -54,7 +69,16 @@ def describe_allocated(memory: Memory, space: Space, address: int, size: int, us
     place = relative_to(allocation.name, allocation.size, offset, size)
     if not place.is_outside and use is not Use.LOAD and not allocation.writable:
         return place._replace(text=f"{place.text}, which is read-only", is_read_only=True)
-    return place
+    return place._replace(hint=_overflow_hint(offset, allocation.size)) if place.is_outside else place
+
+
+def _overflow_hint(offset: int, extent: int) -> str | None:
+    """An index that has wrapped is off by 2^32 elements."""
+    if offset <= -_FAR:
+        return "did a 32-bit index or offset overflow? Compute it in 64 bits"
+    if offset >= _FAR and any(-max(extent, _NEAR) <= offset - (size << 32) < extent for size in _ELEMENT_SIZES):
+        return "did an unsigned 32-bit index or offset go below zero? Compute it in 64 bits, with a sign"
+    return None
 
 
 def relative_to(name: str, extent: int, offset: int, size: int) -> Whereabouts:

@@ -1,14 +1,18 @@
 """What the blocks of a cluster have in common: each other's shared memory, and one barrier."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from ptxemu import jit
-from ptxemu.jit import U32, when
+from ptxemu.jit import U32, Value, when
 from ptxemu.machine.control import rendezvous
 from ptxemu.machine.hooks import HookSet
-from ptxemu.machine.lanes import Lanes
+from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.machine.warp import Warp
+from ptxemu.model.mbarrier_bits import MBARRIER_BYTES
 from ptxemu.model.memory_model import Ordering
 from ptxemu.model.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
-from ptxemu.model.state import ALL_LANES, Cluster
+from ptxemu.model.state import ALL_LANES, WARP_SIZE, Cluster
 from ptxemu.runtime import faults
 
 _OFFSET = (1 << RANK_SHIFT) - 1
@@ -33,6 +37,21 @@ def rank_of(warp: Warp, address: Address) -> Lanes:
 def in_block(address: Lanes, rank: Lanes) -> Lanes:
     """The same place in the shared memory of another block."""
     return (address & _OFFSET) | (rank.to(address.type) << RANK_SHIFT)
+
+
+@contextmanager
+def without_departed(warp: Warp, barrier: Address) -> Iterator[None]:
+    """Leaves out of `warp.mask` the lanes whose mbarrier's block has exited. An H100 lets such a last arrival pass."""
+    everyone, barrier = warp.mask, in_shared(warp, barrier, remote=True)
+    if barrier.space is Space.CLUSTER:
+        ranks, offsets = rank_of(warp, barrier).broadcast(WARP_SIZE), barrier.value & _OFFSET
+        is_barrier = (offsets < warp.launch.shared_bytes) & (offsets % MBARRIER_BYTES == 0)
+        late = everyone & lane_set(is_barrier) & _in_exited_blocks(warp.cluster, ranks)
+        for hook in warp.hooks:
+            hook.mbarrier_missed(warp, late, ranks)
+        warp.mask = everyone & ~late
+    yield
+    warp.mask = everyone
 
 
 def arrive(warp: Warp, ordering: Ordering) -> None:
@@ -77,6 +96,14 @@ def open_if_complete(cluster: Cluster, hooks: HookSet) -> None:
         state.blocked &= ~state.waits_for_cluster
         state.cluster_arrived, state.waits_for_cluster = 0, False
     cluster.barrier_busy = False
+
+
+@jit.routine
+def _in_exited_blocks(cluster: Cluster, ranks: Lanes) -> Value:
+    lanes = jit.Variable(jit.constant(0, U32))
+    with jit.for_range(cluster.block_count) as rank, when(cluster.blocks[rank].live_warps == 0):
+        lanes.value |= lane_set(ranks == rank)
+    return lanes.value
 
 
 def _gather_warp(warp: Warp) -> None:

@@ -12,8 +12,9 @@ from ptxemu.model.memory_model import WEAK, Queue, Use
 from ptxemu.model.program import Form, Style
 from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.model.state import WARP_SIZE, Box, Frame
-from ptxemu.observers.sanitizer import reports
-from ptxemu.observers.sanitizer.order import asynchronous, ordering, races, repeats, visits
+from ptxemu.observers.sanitizer import convergence, objects, reports
+from ptxemu.observers.sanitizer.order import asynchronous, ordering, races, repeats, tensor_maps, visits
+from ptxemu.observers.sanitizer.runtime.sites import MATRIX_STORE
 from ptxemu.observers.sanitizer.state import Effect, Engine, Reach, WarpWatch, watch_of
 from ptxemu.observers.sanitizer.values import contents, registers
 
@@ -55,6 +56,8 @@ def check(warp: WatchedWarp, access: Access) -> None:
             _check_variable(watch, access.mask, sizes)
     if space is not Space.LOCAL:
         _check_order(warp, watch, access, sizes)
+    if space not in (Space.LOCAL, Space.GLOBAL):
+        _check_objects(warp, watch, access, sizes)
     _follow_contents(warp, watch, access, sizes)
 
 
@@ -62,6 +65,7 @@ def check_box(warp: WatchedWarp, tensor: Value, box: Box, use: Use) -> None:
     watch, lane = watch_of(warp.state), jit.trailing_zeros(warp.mask)
     _describe(warp, watch, engine_of(warp, use), use, Reach.GRID if use is Use.ATOMIC else Reach.WEAK, fenced=True)
     if use is Use.LOAD:
+        watch.swizzle = box.swizzle
         contents.pick_up_box(watch, tensor >> SLOT_BITS, box)
     else:
         contents.send_box(watch, lane, box)
@@ -131,7 +135,8 @@ def _check_order(warp: WatchedWarp, watch: WarpWatch, access: Access, sizes: Lan
     if _is_mbarrier(form, access):
         _describe(warp, watch, jit.constant(Engine.THREAD, U32), access.use, Reach.GRID, fenced=False)
     elif _is_tensor_map(form, access):
-        _describe(warp, watch, jit.constant(Engine.THREAD, U32), access.use, Reach.WEAK, fenced=False)
+        engine = Engine.BULK_READ if form.queue is Queue.BULK_COPIES else Engine.MAP_READ
+        _describe(warp, watch, jit.constant(engine, U32), access.use, Reach.WEAK, fenced=False)
     else:
         reach = Reach.GRID if access.use is Use.ATOMIC and not scope else Reach.of(scope)
         _describe(warp, watch, engine_of(warp, access.use), access.use, reach, fenced=Act.ASYNC_PROXY in form.acts)
@@ -145,6 +150,8 @@ def _check_order(warp: WatchedWarp, watch: WarpWatch, access: Access, sizes: Lan
         touch.repeats = (jit.count_ones(access.mask) == 1) & repeats.bulk_store_repeats(warp.state, *ends)
     elif access.data is not None:
         touch.has_data, touch.data = True, access.data
+    if MATRIX_STORE in form.acts:
+        touch.entry.time += 1  # The lanes meet in it, but nothing says that they have all written when one goes on.
     races.check(watch, access.mask, sizes)
     is_ordinary = form.acts & (Act.LOADS | Act.STORES | Act.UPDATES) and Act.CONVERGES not in form.acts
     may_be_remote = access.address.space in (Space.CLUSTER, Space.GENERIC)
@@ -152,9 +159,28 @@ def _check_order(warp: WatchedWarp, watch: WarpWatch, access: Access, sizes: Lan
         with when(warp.cluster.block_count > 1):
             visits.note(watch, access.mask)
 
-    # A warp makes a matrix load or store together, so whatever follows one lane's part of it follows all.
-    if Act.CONVERGES in form.acts and Act.ASYNC not in form.acts:
+    if may_be_remote:
+        with when((warp.cluster.block_count > 1) & ~watch.block.has_met):
+            visits.check_start(watch, access.mask)
+
+    # A warp makes a matrix load together, so whatever follows one lane's part of it follows all.
+    if Act.CONVERGES in form.acts and not form.acts & (Act.ASYNC | Act.STORES):
         ordering.synchronize_lanes(watch, warp.mask, warp.mask.broadcast(WARP_SIZE))
+
+
+def _check_objects(warp: WatchedWarp, watch: WarpWatch, access: Access, sizes: Lanes) -> None:
+    form = warp.form
+    if _is_tensor_map(form, access):
+        tensor_maps.check_use(watch, access.mask)
+    elif Act.TRACKS in form.acts and access.use is Use.STORE:
+        objects.replace_mbarriers(watch, access.mask)
+    elif not _is_mbarrier(form, access) and Act.MULTIPLIES not in form.acts:
+        objects.check_data(watch, access.mask, sizes)
+    if _copies_to_shared(form) and _takes(form, "map") and access.use is Use.STORE:
+        objects.note_tile(watch, access.mask, sizes)
+    if (Act.LOADS | Act.CONVERGES) in form.acts and Act.TENSOR_CORE not in form.acts:
+        assert isinstance(access.size, int)
+        convergence.check_spare_rows(watch, warp.mask & ~access.mask, access.size)
 
 
 @jit.routine

@@ -1,14 +1,18 @@
 """Misuse of convergence that the machine can run all the same. What it cannot run is a fault of its own."""
 
 from ptxemu import jit
-from ptxemu.jit import BOOL, Value, when, where
+from ptxemu.jit import BOOL, U32, U64, Value, when, where
 from ptxemu.machine.hooks import WatchedWarp
 from ptxemu.machine.lanes import LANE_BIT, Lanes, for_each_value, lane_set
 from ptxemu.model.conduct import Act
-from ptxemu.model.state import WarpState
+from ptxemu.model.spaces import WINDOW_BASES, Space
+from ptxemu.model.state import WARP_SIZE, WarpState
 from ptxemu.observers.sanitizer import reports
-from ptxemu.observers.sanitizer.runtime import wording
+from ptxemu.observers.sanitizer.runtime import rule_wording, wording
 from ptxemu.observers.sanitizer.state import WarpWatch, watch_of
+
+MATRIX_PLACES = {"p": "address", "stride": "stride", "a": "descriptor of A", "b": "descriptor of B"}
+"""The operands that say where a matrix is, unless they are lists of its registers."""
 
 
 def check_barrier(warp: WatchedWarp) -> None:
@@ -22,6 +26,20 @@ def check_uniform(warp: WatchedWarp, operand: Lanes) -> None:
     """A warp comes to one barrier, with one count."""
     others = warp.mask & lane_set(operand != warp.first(operand))
     reports.once(watch_of(warp.state), wording.uneven_barrier, others, warp.step.pc)
+
+
+def check_matrix_place(warp: WatchedWarp, name: str, operand: Lanes) -> None:
+    """The lanes load, store or multiply one matrix together, so they must agree on where it is."""
+    others = lane_set(operand != operand[0])
+    reports.once(watch_of(warp.state), rule_wording.uneven_matrix, others, jit.constant(0, U32), MATRIX_PLACES[name])
+
+
+def check_spare_rows(watch: WarpWatch, lanes: Value, size: int) -> None:
+    """Up to sm_75, even the lanes that give an `ldmatrix` no row must hold the address of one."""
+    with when(watch.common.is_turing, unlikely=True):
+        offsets = watch.common.touch.addresses - WINDOW_BASES[Space.SHARED]
+        invalid = (offsets > (watch.state.launch.shared_bytes - size).to(U64)) | (offsets % size != 0)
+        reports.once(watch, rule_wording.invalid_spare_row, lanes & lane_set(invalid), jit.constant(0, U32))
 
 
 @jit.routine
@@ -54,9 +72,20 @@ def check_aligned_meeting(watch: WarpWatch, lanes: Value) -> None:
 
 def check_thread_count(state: WarpState) -> None:
     barrier = state.block.barriers[state.barrier]
-    counted = (barrier.expected != 0) & (state.barrier_request != 0)
-    with when(counted & (barrier.expected != state.barrier_request), unlikely=True):
-        reports.once(watch_of(state), wording.mismatched_counts, state.live, state.barrier_pc, barrier.expected)
+    with when((barrier.arrived != 0) & (barrier.expected != state.barrier_request), unlikely=True):
+        # No count at all agrees with one of the whole block.
+        fewer, more = (pick(barrier.expected, state.barrier_request) for pick in (jit.minimum, jit.maximum))
+        guilty = where((fewer == 0) & (more >= state.block.live_warps * WARP_SIZE), 0, state.live)
+        reports.once(watch_of(state), wording.mismatched_counts, guilty, state.barrier_pc, barrier.expected)
+
+
+def check_same_instruction(state: WarpState) -> None:
+    """All the warps of a block must come to an aligned barrier with no count by one instruction."""
+    waiting = state.block.barriers[state.barrier].waiting
+    with when((waiting != 0) & (state.barrier_request == 0)):
+        other = state.block.warps[jit.trailing_zeros(waiting)]
+        apart = where((other.barrier_pc != state.barrier_pc) & (other.barrier_request == 0), state.live, 0)
+        reports.once(watch_of(state), rule_wording.different_barriers, apart, other.barrier_pc, other.index)
 
 
 def check_reduction(state: WarpState) -> None:

@@ -10,13 +10,23 @@ from ptxemu.machine.lanes import lane_set
 from ptxemu.model.conduct import Act, Fence, Spread
 from ptxemu.model.memory_model import Ordering, Queue, Use
 from ptxemu.model.program import Flow, Form, Style
-from ptxemu.model.spaces import RESERVED_SHARED_BYTES, Space
+from ptxemu.model.spaces import RANK_SHIFT, RESERVED_SHARED_BYTES, Space
 from ptxemu.model.state import ALL_LANES, WARP_SIZE, Block, Box, Callee, Cluster, Frame, Launch, Transfer, WarpState
-from ptxemu.observers.sanitizer import accesses, convergence, reports
+from ptxemu.observers.sanitizer import accesses, convergence, objects, reports
 from ptxemu.observers.sanitizer.options import Checks
-from ptxemu.observers.sanitizer.order import asynchronous, history, knowledge, ordering, visits
-from ptxemu.observers.sanitizer.runtime import printed, shadows
+from ptxemu.observers.sanitizer.order import (
+    asynchronous,
+    history,
+    knowledge,
+    named_barriers,
+    ordering,
+    proxies,
+    tensor_maps,
+    visits,
+)
+from ptxemu.observers.sanitizer.runtime import printed, shadows, wording
 from ptxemu.observers.sanitizer.runtime.findings import Findings
+from ptxemu.observers.sanitizer.runtime.sites import MATRIX_STORE
 from ptxemu.observers.sanitizer.state import SLOT, Bounds, Engine, Reach, exists, watch_of
 from ptxemu.observers.sanitizer.values import contents, definedness, products, registers, unspecified
 from ptxemu.runtime.execution import Execution
@@ -50,12 +60,15 @@ class _SanitizerHooks(Hooks):
                 if (scale_d := accesses.operand_named(warp, "scale_d")) is not None:
                     products.claim_accumulators(watch_of(warp.state), scale_d[0])
                 _inspect(warp, warp.mask)
+                _check_matrices(warp)
                 if form.queue is Queue.MULTIPLICATIONS and any(each.style is Style.LIST for each in form.inputs):
                     products.claim_factors(watch_of(warp.state))
                 if Act.FENCES in form.acts:
                     products.fence(watch_of(warp.state))
         else:
             _inspect(warp, jit.constant(0, U32) if _exchanges(form) else warp.mask)
+        if Act.ASYNC in form.acts and (barrier := accesses.operand_named(warp, "barrier")) is not None:
+            watch_of(warp.state).barrier = warp.first(barrier).to(U32) % (1 << RANK_SHIFT)
         if form.unspecified:
             with when(warp.mask == ALL_LANES if Act.CONVERGES in form.acts else warp.mask != 0):
                 unspecified.check(warp, form.unspecified)
@@ -77,6 +90,12 @@ class _SanitizerHooks(Hooks):
         if warp.form.flow is Flow.JOIN:
             with when(warp.state.at_barrier != 0, unlikely=True):
                 convergence.check_join(watch_of(warp.state))
+        if MATRIX_STORE in warp.form.acts:
+            with when(warp.mask != 0):
+                ordering.synchronize_lanes(watch_of(warp.state), warp.mask, warp.mask.broadcast(WARP_SIZE))
+        if warp.form.fence and warp.form.fence.proxy == "tensormap":
+            with when(warp.mask != 0):
+                _fence_maps(warp, warp.form.fence)
 
     @classmethod
     def accessed(cls, warp: WatchedWarp, access: Access) -> None:
@@ -105,10 +124,13 @@ class _SanitizerHooks(Hooks):
     def barrier_reached(cls, state: WarpState) -> None:
         convergence.check_thread_count(state)
         convergence.check_reduction(state)
+        convergence.check_same_instruction(state)
+        named_barriers.arrive(state)
         ordering.arrive_at_barrier(state)
 
     @classmethod
     def barrier_opened(cls, block: Block, number: Value) -> None:
+        named_barriers.complete_phase(block, number)
         ordering.open_barrier(block, number)
         with when(block.barriers[number].expected == 0):
             reports.end_doubt(watch_of(block.warps))
@@ -125,6 +147,7 @@ class _SanitizerHooks(Hooks):
     @classmethod
     def cluster_barrier_passed(cls, warp: WatchedWarp) -> None:
         watch = watch_of(warp.state)
+        watch.block.has_met = True
         ordering.acquire(watch, warp.mask, watch.cluster.completed)
 
     @classmethod
@@ -134,7 +157,13 @@ class _SanitizerHooks(Hooks):
         if ordering.scope == "cta":
             offsets = barriers.view(U64) - warp.block.shared.view(U64)
             arriving &= lane_set(offsets < warp.launch.shared_bytes.to(U64))
+        with when(releases & (warp.cluster.block_count > 1)):
+            visits.note_arrival(watch_of(warp.state), arriving, barriers)
         asynchronous.arrive(watch_of(warp.state), arriving, barriers, releases)
+
+    @classmethod
+    def mbarrier_missed(cls, warp: WatchedWarp, lanes: Value, ranks: Value) -> None:
+        reports.once(watch_of(warp.state), wording.late_visit, lanes, warp.step.pc, ranks[jit.trailing_zeros(lanes)])
 
     @classmethod
     def phase_completed(cls, state: WarpState, barrier: Value) -> None:
@@ -143,6 +172,8 @@ class _SanitizerHooks(Hooks):
     @classmethod
     def phase_seen(cls, warp: WatchedWarp, lanes: Value, barriers: Value, ordering: Ordering) -> None:
         acquires = jit.constant(ordering.semantics == "acquire", BOOL)
+        if ordering.semantics != "acquire":
+            watch_of(warp.state).block.polls = True
         asynchronous.see_phase(watch_of(warp.state), lanes, barriers, acquires)
 
     @classmethod
@@ -160,7 +191,8 @@ class _SanitizerHooks(Hooks):
             asynchronous.await_groups(watch, watch.copies, warp.mask, count, _set_of(Engine.COPY))
         else:
             engines = [Engine.BULK_READ] + [Engine.BULK_WRITE] * (queue is Queue.BULK_COPIES)
-            asynchronous.await_groups(watch, watch.bulk_copies, warp.mask, count, _set_of(*engines))
+            map_reads = jit.where(watch.reads_maps, _set_of(Engine.MAP_READ), 0)
+            asynchronous.await_groups(watch, watch.bulk_copies, warp.mask, count, _set_of(*engines) | map_reads)
             asynchronous.await_stores(watch, warp.mask, count)
 
     @classmethod
@@ -204,12 +236,17 @@ def _start_block(block: Block) -> None:
     first = watch_of(block.warps)
     reports.end_doubt(first)
     ordering.start_block(block)
+    first.block.has_met, first.block.counted, first.block.maps.count = False, 0, 0
+    with when(block.rank == 0):
+        first.cluster.maps_released = first.cluster.landing_count = 0
+        objects.start_cluster(block.warps.cluster)
     history.forget(first.common, block.shared + first.cluster.to_lines, launch.shared_bytes)
     contents.undefine(first, block.shared, launch.shared_bytes)
     # The system's part starts as zeros, which cooperative groups rely on.
     jit.clear(block.shared + first.cluster.to_undefined, RESERVED_SHARED_BYTES)
     with jit.for_range(block.live_warps) as index:
         state = block.warps[index]
+        asynchronous.start_warp(first[index])
         registers.start_frame(state.kernel_frame, launch.kernel, first.common.sites[launch.kernel.entry].bounds)
         with when(launch.kernel.local_bytes != 0):
             start, size = jit.constant(0, U32, WARP_SIZE), launch.kernel.local_bytes.broadcast(WARP_SIZE)
@@ -226,6 +263,26 @@ def _inspect(warp: WatchedWarp, lanes: Value) -> None:
         definedness.inspect(watch_of(warp.state), lanes)
 
 
+def _check_matrices(warp: WatchedWarp) -> None:
+    is_product = warp.form.queue is Queue.MULTIPLICATIONS
+    for binding in warp.form.inputs if is_product or warp.form.acts & (Act.LOADS | Act.STORES) else ():
+        if binding.name in convergence.MATRIX_PLACES and binding.style is not Style.LIST:
+            operand = accesses.operand_named(warp, binding.name)
+            assert operand is not None
+            convergence.check_matrix_place(warp, binding.name, operand.broadcast(WARP_SIZE))
+            if is_product:
+                objects.check_swizzle(watch_of(warp.state), operand[0])
+
+
+def _fence_maps(warp: WatchedWarp, fence: Fence) -> None:
+    """It comes after the copy that its instruction may make."""
+    watch, address = watch_of(warp.state), accesses.operand_named(warp, "map")
+    if address is None:
+        tensor_maps.release(watch, warp.mask, jit.constant(Reach.of(fence.ordering.scope), U32))
+    else:
+        tensor_maps.acquire(watch, warp.mask, address.broadcast(WARP_SIZE))
+
+
 def _set_of(*engines: Engine) -> Value:
     return jit.constant(sum(1 << engine for engine in engines), U32)
 
@@ -236,7 +293,7 @@ def _fence(warp: WatchedWarp, fence: Fence) -> None:
     if fence.proxy == "async":
         engines = [Engine.FENCED_SHARED] * (fence.space is not Space.GLOBAL)
         engines += [Engine.FENCED_GLOBAL] * (fence.space in (Space.GLOBAL, Space.GENERIC))
-        asynchronous.proxy_fence(watch, warp.mask, _set_of(*engines))
+        proxies.fence(watch, warp.mask, _set_of(*engines))
     elif fence.proxy is None:
         acquires, releases = (jit.constant(semantics != opposite, BOOL) for opposite in ("release", "acquire"))
         reach = Reach.of(scope)

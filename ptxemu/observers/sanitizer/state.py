@@ -7,6 +7,7 @@ import enum
 from ptxemu import jit
 from ptxemu.jit import BOOL, POINTER, S32, U8, U32, U64, Field, Link, Records, Struct, Value
 from ptxemu.model.state import BARRIERS_PER_BLOCK, WARP_SIZE, Box, ObserverSlot, Step, WarpState
+from ptxemu.observers.sanitizer.ledgers import LANDINGS_REMEMBERED, AcquiredMaps, BarrierPhases, GroupWaits, Landing
 
 SLOT = ObserverSlot.SANITIZER
 LINE_BYTES = 64
@@ -27,9 +28,11 @@ class Engine(enum.IntEnum):
     BULK_READ = enum.auto()  # the source side of a bulk group
     BULK_WRITE = enum.auto()
     WGMMA = enum.auto()
+    MAP_READ = enum.auto()  # a tensor load, as it reads its map
     # These perform nothing. They hold the part of THREAD's past that has gone through a proxy fence.
     FENCED_SHARED = enum.auto()
     FENCED_GLOBAL = enum.auto()
+    FENCED_COPIES = enum.auto()  # the same of COPY
     # Nor does this. It holds the part that has gone through a `fence.sc` of the whole grid.
     SETTLED = enum.auto()
     # Work that completes on an mbarrier takes one of the remaining numbers, by the barrier's address.
@@ -63,6 +66,7 @@ class Conflict(enum.IntEnum):
     UNORDERED = 0
     SAME_VALUE = enum.auto()
     UNFENCED = enum.auto()  # ordered, but with no proxy fence on the way
+    LOCKSTEP = enum.auto()  # ordered only if a matrix store ends in all lanes at once
 
 
 class Sink(enum.IntEnum):
@@ -165,11 +169,17 @@ class Visit(Struct):
 
 
 class ClusterWatch(Struct):
-    """Each byte of the cluster's host memory has three shadows, at these distances."""
+    """Each byte of the cluster's host memory has four shadows, at these distances."""
 
     to_lines = Field(U64)
     to_undefined = Field(U64)
     to_origins = Field(U64)
+    to_objects = Field(U64)  # see `objects.py`
+    mbarriers_start = Field(U32)  # every mbarrier lies between these offsets of its block's shared memory
+    mbarriers_end = Field(U32)
+    maps_released = Field(U32)  # the view that has gone through a tensor map's release fence
+    landing_count = Field(U32)
+    landings = Records(Landing, LANDINGS_REMEMBERED)
     arrivals = Field(U32)  # at the cluster barrier: all so far, and those of its completed phases
     completed = Field(U32)
 
@@ -180,6 +190,10 @@ class BlockWatch(Struct):
     barriers = Field(U32, BARRIERS_PER_BLOCK)  # the view that has arrived at each
     reduces = Field(U32)  # bit i: the last warp came to barrier i by `bar.red`
     polls = Field(BOOL)  # it is in a cluster, and has made a strong read of its own shared memory
+    has_met = Field(BOOL)  # it has been through the cluster's barrier
+    counted = Field(U32)  # bit i: barrier i was last given a thread count, and its phases are kept
+    phases = Records(BarrierPhases, BARRIERS_PER_BLOCK)
+    maps = Records(AcquiredMaps)
 
 
 class WarpWatch(Struct):
@@ -196,12 +210,17 @@ class WarpWatch(Struct):
     overtaken = Field(U32, WARP_SIZE)  # what was settled before reads that missed its strong writes
     copies = Records(Groups)
     bulk_copies = Records(Groups)
+    waits = Records(GroupWaits, Engine.WGMMA + 1)  # by engine
+    has_waited = Field(BOOL)
+    reads_maps = Field(BOOL)  # it has used a tensor map that could be edited
+    barrier = Field(U32)  # the offset of the mbarrier of the transfer that it is issuing
+    swizzle = Field(U32)  # of the tensor load that it is issuing
     storing = Field(U32)  # lanes that have issued a bulk store, and not waited for it to read
     store_group = Field(U32, WARP_SIZE)  # of each one's last
     store_pc = Field(U32, WARP_SIZE)
     product_fences = Field(U32)  # how many `wgmma.fence` it has run
     fenced_since_wait = Field(BOOL)
-    visited = Field(U32)  # the ranks whose entry of `visits` is from after the last cluster barrier
+    visited = Field(U32)  # the entries of `visits` that are from after the last cluster barrier
     visits = Records(Visit, U32.bits)
 
 
@@ -266,6 +285,9 @@ class Site(Struct):
     bounds = Link(lambda: Bounds)  # at a function's entry: its table when nothing is known of its arguments
     result_bytes = Field(U32)  # at a function's entry
     result_is_used = Field(BOOL)
+    is_volatile = Field(BOOL)
+    stores_matrix = Field(BOOL)
+    lacks_proxy_fence = Field(BOOL)  # that has been warned of
 
 
 class AllocationShadow(Struct):
@@ -282,6 +304,8 @@ class Common(Struct):
     clock = Field(U32)
     blocks_per_cluster = Field(U32)
     any_settled = Field(BOOL)  # some view may have a part under `Engine.SETTLED`
+    maps_released = Field(U32)  # as the cluster's, for the whole grid
+    is_turing = Field(BOOL)  # the target is sm_75 or older
     in_doubt = Field(BOOL)  # see `runtime/findings.py`
     entries = Records(Pool)
     signals = Records(Pool)

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.kernels import fault_of, kernel
 from tests.observers.sanitizer.verdicts import verdict, verdicts
 
 LOW = "setp.lt.u32 %p0, %t, 16;"
@@ -48,3 +49,21 @@ def test_warps_may_not_mix_a_reduction_with_a_plain_barrier():
 def test_the_lanes_of_a_warp_must_name_one_barrier():
     body = "shr.u32 %r1, %t, ?; bar.sync %r1, 32;"
     assert [verdict(body.replace("?", shift)) for shift in ("4", "5")] == [("divergence", 1), None]
+
+
+@pytest.mark.parametrize("place", ["[%r1], 16", "[%s], %r2"])
+def test_the_lanes_of_a_wmma_must_agree_on_its_place(place):
+    body = "shr.u32 %r0, %t, ?; mad.lo.u32 %r1, %r0, 32, %s; mad.lo.u32 %r2, %r0, 16, 16;"
+    body += f"wmma.load.c.sync.aligned.row.m16n16k16.shared.f16 {{%r4, %r5, %r6, %r7}}, {place};"
+    assert verdicts(body, "4", "5") == (("divergence", 1), None)
+
+
+def test_the_spare_lanes_of_an_ldmatrix_need_addresses_up_to_sm_75():
+    body = """.shared .align 16 .b8 tile[128]; mov.u32 %r1, tile; and.b32 %r2, %t, {}; mad.lo.u32 %r1, %r2, 16, %r1;
+        ldmatrix.sync.aligned.m8n8.x1.shared.b16 {{%r0}}, [%r1];"""
+
+    def run(mask, target):
+        return kernel(body.format(mask), "", target=target)(1, 32, [], sanitize=True)
+
+    assert list(fault_of(run, 31, "sm_75").lanes) == list(range(8, 32))
+    assert not run(7, "sm_75").warnings and not run(31, "sm_80").warnings

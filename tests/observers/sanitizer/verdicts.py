@@ -35,3 +35,13 @@ def verdict(body, *shape, **options):
 def verdicts(body, bug, mend, *shape, **options):
     """With each of the two in place of the body's `?`."""
     return tuple(verdict(body.replace("?", each), *shape, **options) for each in (bug, mend))
+
+
+def warnings(body, bug, mend, *shape, **options):
+    """The text of all warnings, with each of the two in place of the body's `?`. There must be no fault."""
+    return tuple("\n".join(launch(body.replace("?", each), *shape, **options).warnings) for each in (bug, mend))
+
+
+def warns(about, body, bug, mend, *shape, **options):
+    found, mended = warnings(body, bug, mend, *shape, **options)
+    return about in found and not mended

@@ -1,4 +1,4 @@
-"""How threads come to follow asynchronous work and each other, through groups, mbarriers and proxy fences.
+"""How threads come to follow asynchronous work and each other, through groups and mbarriers.
 
 Such work is recorded when it is issued, under an engine of its own. It is in nobody's past, not even its issuer's,
 until a wait puts it there. So touching its memory too early is found as any race is.
@@ -12,6 +12,7 @@ from ptxemu.model.mbarrier_bits import MBARRIER_BYTES
 from ptxemu.model.spaces import RANK_SHIFT
 from ptxemu.model.state import ALL_LANES, WARP_SIZE, Cluster, Transfer
 from ptxemu.observers.sanitizer import reports
+from ptxemu.observers.sanitizer.ledgers import LANDINGS_REMEMBERED, GroupWaits
 from ptxemu.observers.sanitizer.order import knowledge, ordering, signals
 from ptxemu.observers.sanitizer.order.knowledge import join
 from ptxemu.observers.sanitizer.order.ordering import acquire, by_scope, tick
@@ -51,7 +52,9 @@ def commit(watch: WarpWatch, groups: Groups, lanes: Value) -> None:
 @jit.routine
 def await_groups(watch: WarpWatch, groups: Groups, lanes: Value, pending: Value, engines: Value) -> None:
     """Each lane comes to follow its own work, and not its neighbour's."""
-    known = watch.common.knowledge
+    known, now = watch.common.knowledge, tick(watch.common)
+    with jit.for_each_bit(engines & ~(1 << Engine.MAP_READ)) as engine:
+        _note_wait(watch, watch.waits[engine], lanes, groups.committed, pending, now)
     with jit.for_each_bit(lanes & lane_set(groups.committed > pending)) as lane:
         knowledge.tidy(known)
         group = groups.committed[lane] - 1 - jit.minimum(pending, GROUPS_REMEMBERED - 1)
@@ -84,18 +87,28 @@ def await_products(watch: WarpWatch, pending: Value) -> None:
     known, committed = watch.common.knowledge, watch.state.multiplications.committed
     knowledge.tidy(known)
     everyone = jit.constant(ALL_LANES, U32)
+    _note_wait(watch, watch.waits[Engine.WGMMA], everyone, committed, pending, watch.state.multiplications.issued)
     with when(committed > pending), jit.for_range(warpgroups.WARPS) as index:
         member = (watch.agent & -warpgroups.WARPS) + index
         acquire(watch, everyone, knowledge.of_lanes(known, Engine.WGMMA, member, everyone, committed - pending))
 
 
-@jit.routine
-def proxy_fence(watch: WarpWatch, lanes: Value, engines: Value) -> None:
-    """What the lanes follow has now gone through the fence, and whoever comes to follow them will know."""
-    known = watch.common.knowledge
-    knowledge.tidy(known)
-    past = ordering.release(watch, lanes)
-    acquire(watch, lanes, knowledge.relabelled(known, past, jit.constant(Engine.THREAD, U32), engines))
+def start_warp(watch: WarpWatch) -> None:
+    watch.reads_maps = False
+    with when(watch.has_waited):
+        jit.clear(watch.waits.pointer, (Engine.WGMMA + 1) * GroupWaits.SIZE)
+        watch.has_waited = False
+
+
+def _note_wait(
+    watch: WarpWatch, waits: GroupWaits, lanes: Value, committed: Value, pending: Value, time: Value
+) -> None:
+    waiting, watch.has_waited = jit.from_bitmask(lanes), True
+    covered = where(waiting & (committed > pending), committed - pending, 0)
+    waits.awaited = jit.maximum(waits.awaited, covered)
+    waits.first_time = where((covered != 0) & (waits.first_time == 0), time, waits.first_time)
+    waits.time = where(waiting, time, waits.time)
+    waits.committed, waits.pc = where(waiting, committed, waits.committed), where(waiting, watch.state.pc, waits.pc)
 
 
 # mbarriers
@@ -119,6 +132,12 @@ def land(transfer: Transfer) -> None:
     known, engine, time = watch.common.knowledge, transfer.stamp[0], transfer.stamp[1]
     knowledge.tidy(known)
     _add(watch, transfer.barrier, knowledge.of_lanes(known, engine, watch.agent, transfer.lanes, time))
+    with when(watch.reads_maps):
+        _add(watch, transfer.barrier, knowledge.of_lanes(known, Engine.MAP_READ, watch.agent, transfer.lanes, time))
+    landing = watch.cluster.landings[watch.cluster.landing_count % LANDINGS_REMEMBERED]
+    landing.destination, landing.source_size = transfer.destination, transfer.source_size
+    landing.barrier = transfer.barrier
+    watch.cluster.landing_count += 1
 
 
 @jit.routine
@@ -156,6 +175,7 @@ def open_cluster_barrier(cluster: Cluster) -> None:
     with jit.for_range(cluster.warp_count) as index:
         state = cluster.warps[index]
         watch_of(state).visited = 0  # Even a relaxed barrier keeps the blocks alive.
+        watch_of(state).block.has_met |= state.waits_for_cluster
         acquire(watch_of(state), where(state.waits_for_cluster, state.live, 0), shared.completed)
 
 

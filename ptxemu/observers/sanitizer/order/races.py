@@ -11,7 +11,7 @@ from ptxemu.machine.lanes import LANE, Lanes, for_each_value, lane_set
 from ptxemu.machine.memory.windows import region_of
 from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, SHARED_SLOT, SLOT_BITS
 from ptxemu.observers.sanitizer import reports
-from ptxemu.observers.sanitizer.order import history, knowledge, ordering, repeats, signals
+from ptxemu.observers.sanitizer.order import history, knowledge, lockstep, ordering, proxies, repeats, signals
 from ptxemu.observers.sanitizer.order.history import lanes_of
 from ptxemu.observers.sanitizer.regions import shadow_of
 from ptxemu.observers.sanitizer.state import (
@@ -107,6 +107,7 @@ def _visit(watch: WarpWatch, line: Line) -> None:
         with when(weak & _lanes_collide(access)):
             _report_collisions(watch)
     with when(watch.common.touch.communicates):
+        lockstep.check_volatile(watch, line)
         signals.communicate(watch, line)
     with when(overwrites & exists(line.signals)):
         signals.erase(watch.common, line, access.bytes)
@@ -149,19 +150,20 @@ def _examine(watch: WarpWatch, line: Line, entry: Footprint) -> None:
     access, engine = touch.entry, entry.engine.to(U32)
     with when(jit.minimum(entry.reach, access.reach).to(U32) >= ordering.distance(common, entry.agent, watch.agent)):
         jit.leave()
-    needs_fence = (touch.fence != Engine.THREAD) & (engine == Engine.THREAD) & (entry.effect != Effect.READ)
+    fence = proxies.fence_needed(watch, entry)
+    needs_fence = fence != Engine.THREAD
     involved = lanes_of(access) & lane_set((_footprint(access.offsets, access.size) & entry.bytes) != 0)
     with when(_below_floor(watch, entry) & ~needs_fence):
         jit.leave()
     with for_each_value(watch.views, involved) as (view, lanes):
-        known = knowledge.times_of(common.knowledge, view, where(needs_fence, touch.fence, engine), entry.agent)
+        known = knowledge.times_of(common.knowledge, view, where(needs_fence, fence, engine), entry.agent)
         with jit.for_each_bit(where((lanes_of(entry) & lane_set(known <= entry.time)) == 0, 0, lanes)) as lane:
             racing = _unfollowed(watch, entry, engine, lane)
             with when(racing != 0):
                 with when(~_observed(watch, line, entry, lane)):
                     _report_race(watch, entry, lane, racing)
             with otherwise(), when(needs_fence):
-                unfenced = _unfollowed(watch, entry, touch.fence, lane)
+                unfenced = _unfollowed(watch, entry, fence, lane)
                 with when(unfenced != 0):
                     reports.conflict(watch, jit.constant(Conflict.UNFENCED, U32), lane, entry, unfenced)
 
@@ -180,7 +182,9 @@ def _observed(watch: WarpWatch, line: Line, write: Footprint, lane: Value) -> Va
 def _report_race(watch: WarpWatch, entry: Footprint, lane: Value, racing: Value) -> None:
     access = watch.common.touch.entry
     overlap = (entry.bytes >> access.offsets[lane]) & ~(_ALL_BYTES << access.size)
-    reports.conflict(watch, _kind(repeats.repeats_entry(watch, entry, lane, overlap)), lane, entry, racing)
+    kind = _kind(repeats.repeats_entry(watch, entry, lane, overlap))
+    kind = where(lockstep.follows_matrix_store(watch, entry, lane), Conflict.LOCKSTEP, kind)
+    reports.conflict(watch, kind, lane, entry, racing)
 
 
 def _kind(same_value: Value) -> Value:

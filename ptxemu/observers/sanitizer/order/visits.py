@@ -1,16 +1,34 @@
-"""A block's shared memory goes when the block ends, so other blocks' accesses to it must be ordered before that.
+"""A block's shared memory exists from its start to its end, so other blocks' accesses must be ordered between those.
 
 The machine faults on an access that does come too late. This finds those that only happened to come in time.
 """
 
 from ptxemu import jit
-from ptxemu.jit import U32, U64, Value, Variable, when
-from ptxemu.machine.lanes import lane_set
+from ptxemu.jit import BOOL, U32, U64, Value, Variable, when, where
+from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS
 from ptxemu.observers.sanitizer import reports
 from ptxemu.observers.sanitizer.order import knowledge, ordering
-from ptxemu.observers.sanitizer.runtime import wording
+from ptxemu.observers.sanitizer.runtime import rule_wording, wording
 from ptxemu.observers.sanitizer.state import Effect, Engine, Reach, WarpWatch, watch_of
+
+_ARRIVALS = 16
+"""`WarpWatch.visits` has accesses by rank, and from here on arrivals at mbarriers."""
+
+
+@jit.routine
+def check_start(watch: WarpWatch, lanes: Value) -> None:
+    """The block has not been through the cluster's barrier, so a lane must have heard from the block that it visits."""
+    state, touch, known = watch.state, watch.common.touch, watch.common.knowledge
+    shared = lanes & lane_set((touch.addresses >> SLOT_BITS) == SHARED_SLOT)
+    with jit.for_range(state.cluster.block_count) as rank, when(rank != state.block.rank):
+        with jit.for_each_bit(_lanes_in(watch, rank, touch.memory, shared)) as lane:
+            has_heard = Variable(jit.constant(False, BOOL))
+            with jit.for_range(state.cluster.warp_count // state.cluster.block_count) as index:
+                agent = watch_of(state.cluster.blocks[rank].warps[index]).agent
+                times = knowledge.times_of(known, watch.views[lane], jit.constant(Engine.THREAD, U32), agent)
+                has_heard.value |= jit.any_of(times != 0)
+            reports.once(watch, rule_wording.early_visit, where(has_heard.value, 0, 1 << lane), state.pc, rank)
 
 
 @jit.routine
@@ -18,20 +36,17 @@ def note(watch: WarpWatch, lanes: Value) -> None:
     """A warp remembers its last access to each other block."""
     state, touch = watch.state, watch.common.touch
     shared = lanes & lane_set((touch.addresses >> SLOT_BITS) == SHARED_SLOT)
-
-    def lanes_in(start: Value) -> Value:
-        return shared & lane_set(touch.memory.view(U64) - start.view(U64) < state.launch.shared_bytes.to(U64))
-
-    at_home, effect = lanes_in(state.block.shared), touch.entry.effect
+    at_home, effect = _lanes_in(watch, state.block.rank, touch.memory, shared), touch.entry.effect
     is_strong = touch.entry.reach != Reach.WEAK
     watch.block.polls |= (at_home != 0) & is_strong & ((effect == Effect.READ) | (effect == Effect.EXCHANGE))
-    with when(shared != at_home), jit.for_range(state.cluster.block_count) as rank:
-        visitors = lanes_in(state.cluster.blocks[rank].shared)
-        with when((visitors != 0) & (rank != state.block.rank)):
-            visit = watch.visits[rank]
-            visit.lanes, visit.time, visit.pc = visitors, watch.common.clock, state.pc
-            visit.is_strong = is_strong
-            watch.visited |= 1 << rank
+    with when(shared != at_home):
+        _remember(watch, 0, touch.memory, shared, is_strong)
+
+
+@jit.routine
+def note_arrival(watch: WarpWatch, lanes: Value, barriers: Lanes) -> None:
+    """These lanes release at mbarriers, so a block that waits for that phase follows them."""
+    _remember(watch, _ARRIVALS, barriers, lanes, jit.constant(True, BOOL))
 
 
 @jit.routine
@@ -42,10 +57,28 @@ def check_end(watch: WarpWatch) -> None:
     past = Variable(jit.constant(0, U32))
     with jit.for_range(cluster.warp_count // cluster.block_count) as index:
         past.value = ordering.joined(watch, watch.block.warps[index].views, block.warps[index].threads, past.value)
-    with jit.for_range(cluster.warp_count) as index:
+    with (
+        jit.for_range(cluster.warp_count) as index,
+        jit.for_range(2 * _ARRIVALS, start=block.rank, step=_ARRIVALS) as at,
+    ):
         visitor = watch_of(cluster.warps[index])
-        visit = visitor.visits[block.rank]
+        visit = visitor.visits[at]
         # A strong access may be the very flag that the block has waited for.
-        with when((((visitor.visited >> block.rank) & 1) != 0) & ~(visit.is_strong & watch.block.polls)):
+        with when((((visitor.visited >> at) & 1) != 0) & ~(visit.is_strong & watch.block.polls)):
             times = knowledge.times_of(known, past.value, jit.constant(Engine.THREAD, U32), visitor.agent)
             reports.once(visitor, wording.late_visit, visit.lanes & lane_set(times <= visit.time), visit.pc, block.rank)
+
+
+def _lanes_in(watch: WarpWatch, rank: Value, pointers: Lanes, lanes: Value) -> Value:
+    offsets = pointers.view(U64) - watch.state.cluster.blocks[rank].shared.view(U64)
+    return lanes & lane_set(offsets < watch.state.launch.shared_bytes.to(U64))
+
+
+def _remember(watch: WarpWatch, first: int, pointers: Lanes, lanes: Value, is_strong: Value) -> None:
+    state = watch.state
+    with jit.for_range(state.cluster.block_count) as rank:
+        visitors = _lanes_in(watch, rank, pointers, lanes)
+        with when((visitors != 0) & (rank != state.block.rank)):
+            visit = watch.visits[first + rank]
+            visit.lanes, visit.time, visit.pc, visit.is_strong = visitors, watch.common.clock, state.pc, is_strong
+            watch.visited |= 1 << (first + rank)

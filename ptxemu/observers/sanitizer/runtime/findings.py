@@ -5,7 +5,7 @@ from __future__ import annotations
 from ptxemu import jit
 from ptxemu.base.errors import KernelFault
 from ptxemu.jit import Host
-from ptxemu.model.program import PtxLine
+from ptxemu.model.program import PtxLine, SourceLine
 from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.observers.sanitizer.state import Common
 from ptxemu.runtime.execution import Execution
@@ -27,15 +27,15 @@ class Findings:
         self._in_doubt: dict[KernelFault, PtxLine | None] = {}  # with the line that read the memory
         self._seen: set[tuple[object, ...]] = set()
 
-    def add(self, fault: KernelFault, line: PtxLine, other: PtxLine | None, *, warning: bool, in_doubt: bool) -> None:
-        """Findings of one kind on the same lines count as one."""
-        checks, lines = self._checks, frozenset({line, other})
-        identity = fault.kind, warning, lines
-        if fault.kind not in checks.kinds or not lines.isdisjoint(self._ignored) or identity in self._seen:
-            return
-        self._seen.add(identity)
-        if warning:
+    def warn(self, fault: KernelFault, line: PtxLine, other: PtxLine | None, origin: SourceLine | None) -> None:
+        """Each mend is suggested once for a line of the source, however often a compiler has repeated that."""
+        if self._is_news(fault, frozenset({line, other}), (fault.hint, origin or line)):
             self._warnings.append(str(fault).replace(f"fault[{fault.kind}]", "warning", 1))
+
+    def add(self, fault: KernelFault, line: PtxLine, other: PtxLine | None, *, in_doubt: bool) -> None:
+        """Faults of one kind on the same lines count as one."""
+        checks, lines = self._checks, frozenset({line, other})
+        if not self._is_news(fault, lines, (fault.kind, lines)):
             return
         if fault.kind in ("race", "async-hazard"):
             explained = [each for each, read_on in self._in_doubt.items() if read_on in lines]
@@ -59,6 +59,12 @@ class Findings:
     def finish(self) -> None:
         if not self._checks.keep_going:
             del self._faults[1:]
+
+    def _is_news(self, fault: KernelFault, lines: frozenset[PtxLine | None], identity: tuple[object, ...]) -> bool:
+        if fault.kind not in self._checks.kinds or not lines.isdisjoint(self._ignored) or identity in self._seen:
+            return False
+        self._seen.add(identity)
+        return True
 
 
 @jit.callback

@@ -47,11 +47,12 @@ class Shadows:
         self._warps: list[Host[WarpState]] = []
         self._by_slot: dict[int, list[Bytes]] = {}
         self.holders_of_views: list[Bytes] = []
-        self.address = self.reserve(Common.SIZE)
+        self.address = self.reserve(Common.SIZE, holds_views=True)
         self.common = common = Common.host(self.address)
         self.nodes = Nodes(common.knowledge, blocks)
         common.clock, common.blocks_per_cluster = 1, math.prod(execution.plan.cluster)
         self.sites = Sites(execution.program, execution.configuration.dynamic_shared_bytes)
+        common.is_turing = execution.program.architecture <= 75
         common.sites = ctypes.addressof(self.sites.records)
         common.probe_frame = self.reserve(plans.probe_frame_bytes(execution.program))
 
@@ -111,8 +112,8 @@ class Shadows:
 def watch_cluster(execution: Execution, address: int) -> None:
     shadows, resident = execution.attached(Shadows), execution.residents[address]
     cluster = ClusterWatch.host(shadows.reserve(ClusterWatch.SIZE, holds_views=True))
-    cluster.to_lines, cluster.to_undefined, cluster.to_origins = (
-        shadows.reserve(resident.size) - address for _ in range(3)
+    cluster.to_lines, cluster.to_undefined, cluster.to_origins, cluster.to_objects = (
+        shadows.reserve(resident.size) - address for _ in range(4)
     )
     blocks = shadows.reserve(len(resident.blocks) * BlockWatch.SIZE, holds_views=True)
     shadows.watch_warps(resident.warps)

@@ -15,7 +15,7 @@ from ptxemu.model.program import Flow, Instruction
 from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS, Space
 from ptxemu.model.state import WarpState
 from ptxemu.observers.sanitizer import origins
-from ptxemu.observers.sanitizer.runtime import plans, provenance
+from ptxemu.observers.sanitizer.runtime import hints, plans, provenance
 from ptxemu.observers.sanitizer.runtime.findings import Findings
 from ptxemu.observers.sanitizer.runtime.shadows import Shadows
 from ptxemu.observers.sanitizer.state import (
@@ -38,12 +38,7 @@ from ptxemu.runtime.quoting import OriginalFiles
 from ptxemu.runtime.whereabouts import describe_address, relative_to
 
 _NOUNS = {Effect.READ: "read", Effect.WRITE: "write", Effect.UPDATE: "atomic", Effect.EXCHANGE: "atomic"}
-_WAITS = {
-    Engine.COPY: "`cp.async.wait_group`",
-    Engine.BULK_READ: "`cp.async.bulk.wait_group.read`",
-    Engine.BULK_WRITE: "`cp.async.bulk.wait_group`",
-    Engine.WGMMA: "`wgmma.wait_group`",
-}
+LOCKSTEP_HINT = "lanes need not move together: put `__syncwarp()`, which is `bar.warp.sync`, between the two"
 
 
 def submit(
@@ -67,8 +62,11 @@ def submit(
     if other_pc is not None:
         other = program.line_at(other_pc)
         fault.other_file, fault.other_line = program.source_at(other_pc).name, other.number
-    line = program.line_at(faults.written_calls(program, stack)[0])
-    execution.attached(Findings).add(fault, line, other, warning=warning, in_doubt=in_doubt and execution.runs_to_end)
+    pc, findings = faults.written_calls(program, stack)[0], execution.attached(Findings)
+    if warning:
+        findings.warn(fault, program.line_at(pc), other, program.instructions[pc].origin)
+    else:
+        findings.add(fault, program.line_at(pc), other, in_doubt=in_doubt and execution.runs_to_end)
 
 
 @jit.callback
@@ -90,26 +88,35 @@ def conflict(
     place = describe_address(execution, warp, Space.GENERIC, address).text
     block, index = _block_id(execution, earlier.agent >> WARP_BITS), earlier.agent % (1 << WARP_BITS)
     who = f"block {block}, warp {index}, {spell_numbers('lane', lanes_in(earlier_lanes))}"
-    notes = [f"both touch {place}", f"the other {that} is by {who}, {_quote(execution, earlier.pc)}"]
+    notes = [f"both touch {place}", f"the other {that} is by {who}, {quote(execution, earlier.pc)}"]
 
     kind: FaultKind = "race"
     message = f"this {this} of {memory} memory races with the {that} on {line}"
     hint = _missing_order(execution, access, earlier)
+    is_warning = conflict in (Conflict.SAME_VALUE, Conflict.LOCKSTEP)
     if conflict is Conflict.SAME_VALUE:
         message = f"this write and the one on {line} race, but store the same value"
+    elif conflict is Conflict.LOCKSTEP:
+        message, hint = (
+            f"this {this} follows the matrix store on {line} only if the warp runs in lockstep",
+            LOCKSTEP_HINT,
+        )
     elif conflict is Conflict.UNFENCED:
         kind, message = "async-hazard", f"the async proxy may not see the write to {memory} memory on {line}"
         hint = "put `fence.proxy.async` between the two, in the thread that writes or the one that copies"
-    elif earlier.engine != Engine.THREAD:
+        if earlier.effect == Effect.READ:
+            message = f"the async proxy may overwrite {memory} memory before the read on {line}"
+            hint = "put `fence.proxy.async` between the two, in the thread that reads or the one that copies"
+        elif earlier.engine == Engine.COPY:
+            hint = "`cp.async` uses the generic proxy: put `fence.proxy.async` after the wait for it"
+        if is_warning := earlier.effect == Effect.READ or earlier.engine == Engine.COPY:
+            execution.attached(Shadows).sites.records[warp.pc].lacks_proxy_fence = True
+    elif earlier.engine != Engine.THREAD or access.engine != Engine.THREAD:
         kind, message = "async-hazard", f"this {this} may overlap with the asynchronous {that} on {line}"
-        if earlier.engine in _WAITS:
-            hint = f"the threads that issued it must wait for its group with {_WAITS[earlier.engine]}"
-            hint += ", and then synchronize with any others that use the memory"
-        else:
-            hint = "wait for its mbarrier's phase, which must expect all of its bytes"
-    elif access.engine != Engine.THREAD:
-        kind, message = "async-hazard", f"this asynchronous {this} may overlap with the {that} on {line}"
-    is_warning = conflict is Conflict.SAME_VALUE
+        if earlier.engine == Engine.THREAD:
+            message = f"this asynchronous {this} may overlap with the {that} on {line}"
+        at = (touch.memory[lane] or 0) + address - touch.addresses[lane]
+        hint = hints.for_conflict(execution, warp, access, earlier, lanes_in(earlier_lanes)[0], at) or hint
     submit(execution, warp, lanes, kind, message, notes, hint, other_pc=earlier.pc, warning=is_warning)
 
 
@@ -128,7 +135,7 @@ def undefined(execution: Execution, warp: Host[WarpState], lanes: int, origin: i
     source = execution.program.instructions[pc]
     if cause in (origins.UNSPECIFIED, origins.NO_RESULT):
         what = source.form.unspecified.what if source.form.unspecified else "a function that did not set its result"
-        notes = [f"it comes from {what}, {_quote(execution, pc)}"]
+        notes = [f"it comes from {what}, {quote(execution, pc)}"]
         submit(
             execution, warp, lanes, "uninitialized", message.replace("uninitialised", "unspecified"), notes, other_pc=pc
         )
@@ -144,7 +151,7 @@ def undefined(execution: Execution, warp: Host[WarpState], lanes: int, origin: i
         what = "a lane that takes no part in the shuffle"
     else:
         what = f"{_register_name(source, cause)}, which was never written"
-    notes = [f"it comes from {what}, read {_quote(execution, pc)}"]
+    notes = [f"it comes from {what}, read {quote(execution, pc)}"]
     submit(execution, warp, lanes, "uninitialized", message, notes, other_pc=pc, in_doubt=cause == origins.MEMORY)
 
 
@@ -155,7 +162,7 @@ def owned_register(
     name = _register_name(execution.program.instructions[warp.pc], operand.index)
     verb = "written" if operand.role == plans.Role.RESULT else "read"
     message = f"{name} is {verb} while a `wgmma` may still be {'accumulating in' if mark.accumulates else 'reading'} it"
-    notes, hint = [f"that was issued {_quote(execution, owner_pc)}"], "commit its group, and `wgmma.wait_group` for it"
+    notes, hint = [f"that was issued {quote(execution, owner_pc)}"], hints.for_register(execution, warp, mark.group)
     submit(execution, warp, lanes, "async-hazard", message, notes, hint, other_pc=owner_pc)
 
 
@@ -171,7 +178,7 @@ def unfenced_register(
 ) -> None:
     name = _register_name(execution.program.instructions[warp.pc], operand.index)
     message = f"no `wgmma.fence` lies between this `wgmma` and an earlier use of {name}"
-    submit(execution, warp, lanes, "async-hazard", message, [f"that is {_quote(execution, user_pc)}"], other_pc=user_pc)
+    submit(execution, warp, lanes, "async-hazard", message, [f"that is {quote(execution, user_pc)}"], other_pc=user_pc)
 
 
 @jit.callback
@@ -183,7 +190,7 @@ def late_visit(execution: Execution, warp: Host[WarpState], lanes: int, pc: int,
 @jit.callback
 def abandoned_store(execution: Execution, warp: Host[WarpState], lanes: int, store_pc: int) -> None:
     message = "the thread exits while its bulk store may still be reading shared memory"
-    notes = [f"that was issued {_quote(execution, store_pc)}"]
+    notes = [f"that was issued {quote(execution, store_pc)}"]
     hint = "commit its group, and wait for it with `cp.async.bulk.wait_group.read 0`"
     submit(execution, warp, lanes, "async-hazard", message, notes, hint, other_pc=store_pc)
 
@@ -208,7 +215,7 @@ def overrun(
 @jit.callback
 def split_barrier(execution: Execution, warp: Host[WarpState], lanes: int, other_pc: int, others: int) -> None:
     message = "the lanes of a warp come to an aligned barrier by different instructions"
-    notes = [f"{spell_numbers('lane', lanes_in(others))} wait {_quote(execution, other_pc)}"]
+    notes = [f"{spell_numbers('lane', lanes_in(others))} wait {quote(execution, other_pc)}"]
     hint = "move the barrier out of the branch, or use `barrier` without `.aligned`"
     submit(execution, warp, lanes, "divergence", message, notes, hint, other_pc=other_pc)
 
@@ -222,7 +229,8 @@ def skipped_barrier(execution: Execution, warp: Host[WarpState], lanes: int, pc:
 
 @jit.callback
 def mismatched_counts(execution: Execution, warp: Host[WarpState], lanes: int, pc: int, expected: int) -> None:
-    message = f"barrier {warp.barrier} is given {warp.barrier_request} threads here, but {expected} by another warp"
+    here, there = warp.barrier_request or "all", expected or "all"
+    message = f"barrier {warp.barrier} is given {here} threads here, but {there} by another warp"
     submit(execution, warp, lanes, "divergence", message, pc=pc)
 
 
@@ -280,7 +288,7 @@ def _block_id(execution: Execution, number: int) -> tuple[int, ...]:
     return tuple(map(int, shape * corner + np.unravel_index(rank, shape, order="F")))
 
 
-def _quote(execution: Execution, pc: int) -> str:
+def quote(execution: Execution, pc: int) -> str:
     program = execution.program
     instruction, source = program.instructions[pc], program.source_at(pc)
     line, column = instruction.at

@@ -1,0 +1,90 @@
+"""What shared memory holds besides plain data: mbarrier objects, and tiles that TMA has swizzled.
+
+Their shadow has a word for each. That at an mbarrier is 1 more than the pc of its `mbarrier.init`. The second word of
+each 128 bytes of a tile has its swizzle, under the pc of its copy.
+"""
+
+from ptxemu import jit
+from ptxemu.isa.tensor.descriptors import MatrixDescriptor
+from ptxemu.jit import POINTER, U32, U64, Value, when, where
+from ptxemu.machine.asynchronous import mbarriers
+from ptxemu.machine.asynchronous.boxes import SHARED_ALIGNMENT
+from ptxemu.machine.lanes import Lanes, lane_set
+from ptxemu.model.mbarrier_bits import MBARRIER_BYTES
+from ptxemu.model.spaces import RANK_SHIFT, SHARED_SLOT, SLOT_BITS
+from ptxemu.model.state import Cluster
+from ptxemu.model.tensor_maps import GRAIN
+from ptxemu.observers.sanitizer import reports
+from ptxemu.observers.sanitizer.runtime import rule_wording
+from ptxemu.observers.sanitizer.state import LINE_BYTES, Line, WarpWatch, exists, watch_of
+
+_SWIZZLE_BITS = 8
+
+
+def start_cluster(cluster: Cluster) -> None:
+    watch = watch_of(cluster.warps).cluster
+    with when(watch.mbarriers_end != 0), jit.for_range(cluster.block_count) as rank:
+        start = cluster.blocks[rank].shared + watch.to_objects + watch.mbarriers_start
+        jit.clear(start, watch.mbarriers_end - watch.mbarriers_start)
+    watch.mbarriers_start, watch.mbarriers_end = U32.highest, 0
+
+
+@jit.routine
+def replace_mbarriers(watch: WarpWatch, lanes: Value) -> None:
+    """The current access is an `mbarrier.init` or an `mbarrier.inval`, which what it stores tells apart."""
+    touch, cluster, offsets = watch.common.touch, watch.cluster, _offsets(watch)
+    with jit.for_each_bit(lanes) as lane:
+        shadow, begins = touch.memory[lane] + cluster.to_objects, mbarriers.read(touch.data[lane]).is_valid
+        old = jit.load(shadow, U32)
+        # Lanes of one instruction may all initialise the same barrier.
+        again = begins & (old != 0) & ((lanes & ((1 << lane) - 1) & lane_set(offsets == offsets[lane])) == 0)
+        reports.once(watch, rule_wording.mbarrier_reinitialised, again.to(U32) << lane, old - 1)
+        jit.store(shadow, where(begins, watch.state.pc + 1, 0))
+        cluster.mbarriers_start = jit.minimum(cluster.mbarriers_start, offsets[lane])
+        cluster.mbarriers_end = jit.maximum(cluster.mbarriers_end, offsets[lane] + MBARRIER_BYTES)
+
+
+def check_data(watch: WarpWatch, lanes: Value, sizes: Lanes) -> None:
+    """Until it is invalidated, only mbarrier operations may touch an mbarrier."""
+    with when(watch.cluster.mbarriers_end != 0):
+        _check_data(watch, lanes, sizes)
+
+
+@jit.routine
+def note_tile(watch: WarpWatch, lanes: Value, sizes: Lanes) -> None:
+    """The current access is the destination of a tensor load."""
+    with jit.for_each_bit(lanes) as lane, jit.for_range(sizes[lane], step=SHARED_ALIGNMENT) as offset:
+        shadow = watch.common.touch.memory[lane] + offset + watch.cluster.to_objects
+        jit.store(shadow + U32.size, (watch.state.pc << _SWIZZLE_BITS) | jit.maximum(watch.swizzle, GRAIN))
+
+
+@jit.routine
+def check_swizzle(watch: WarpWatch, descriptor: Value) -> None:
+    """A `wgmma` should undo the swizzle that its tile was written with."""
+    state, fields = watch.state, MatrixDescriptor.of(descriptor.to(U32), (descriptor >> 32).to(U32))
+    with when(fields.start < state.launch.shared_bytes):
+        piece = state.block.shared + (fields.start & -SHARED_ALIGNMENT)
+        note = jit.load(piece + watch.cluster.to_objects + U32.size, U32)
+        pc, written, read = note >> _SWIZZLE_BITS, note % (1 << _SWIZZLE_BITS), 1 << fields.width_bits
+        with when((note != 0) & (written != read), unlikely=True):
+            place = (state.block.shared + fields.start).view(U64) + watch.cluster.to_lines
+            write = Line((place & -LINE_BYTES).view(POINTER)).weak_writes.first
+            with when(exists(write)), when(write.pc == pc):
+                reports.once(watch, rule_wording.other_swizzle, state.live, pc, written, read)
+
+
+def _offsets(watch: WarpWatch) -> Lanes:
+    return watch.common.touch.addresses.to(U32) % (1 << RANK_SHIFT)
+
+
+@jit.routine
+def _check_data(watch: WarpWatch, lanes: Value, sizes: Lanes) -> None:
+    touch, cluster, offsets = watch.common.touch, watch.cluster, _offsets(watch)
+    starts = jit.maximum(offsets & -MBARRIER_BYTES, cluster.mbarriers_start)
+    ends = jit.minimum(offsets + sizes, cluster.mbarriers_end)
+    with jit.for_each_bit(lanes & lane_set((starts < ends) & ((touch.addresses >> SLOT_BITS) == SHARED_SLOT))) as lane:
+        shared = touch.memory[lane] + -offsets[lane].to(U64)
+        with jit.for_range(ends[lane], start=starts[lane], step=MBARRIER_BYTES) as offset:
+            found = jit.load(shared + offset + cluster.to_objects, U32)
+            guilty = (found != 0).to(U32) << lane
+            reports.once(watch, rule_wording.mbarrier_as_data, guilty, found - 1, offset, touch.entry)

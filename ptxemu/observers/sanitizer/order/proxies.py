@@ -1,0 +1,37 @@
+"""The async proxy: bulk copies, TMA and `wgmma` take a way to memory of their own.
+
+They follow an access through the generic proxy, a thread's or a `cp.async`'s, only if a proxy fence lies between.
+"""
+
+from ptxemu import jit
+from ptxemu.jit import U32, Value, when, where
+from ptxemu.observers.sanitizer.order import knowledge, ordering
+from ptxemu.observers.sanitizer.state import Effect, Engine, Footprint, WarpWatch
+
+_THREAD = jit.constant(Engine.THREAD, U32)
+
+
+@jit.routine
+def fence(watch: WarpWatch, lanes: Value, engines: Value) -> None:
+    """What the lanes follow has now gone through the fence, and whoever comes to follow them will know."""
+    known = watch.common.knowledge
+    knowledge.tidy(known)
+    past = ordering.release(watch, lanes)
+    fenced = jit.Variable(knowledge.relabelled(known, past, _THREAD, engines))
+    with when(((engines >> Engine.FENCED_SHARED) & 1) != 0):
+        source, target = jit.constant(Engine.COPY, U32), jit.constant(1 << Engine.FENCED_COPIES, U32)
+        fenced.value = knowledge.join(known, fenced.value, knowledge.relabelled(known, past, source, target))
+    ordering.acquire(watch, lanes, fenced.value)
+
+
+def fence_needed(watch: WarpWatch, earlier: Footprint) -> Value:
+    """The engine under which the current access must know an earlier one, or THREAD if it needs no fence."""
+    needed = jit.Variable(watch.common.touch.fence)
+    with when(needed.value != Engine.THREAD):
+        by_thread, writes = earlier.engine == Engine.THREAD, earlier.effect != Effect.READ
+        by_copy = (earlier.engine == Engine.COPY) & writes
+        # The rest draws only a warning, and one is enough.
+        is_news = ~watch.common.sites[watch.state.pc].lacks_proxy_fence
+        copies = where(by_copy & is_news, jit.constant(Engine.FENCED_COPIES, U32), _THREAD)
+        needed.value = where(by_thread & (writes | is_news), needed.value, copies)
+    return needed.value
