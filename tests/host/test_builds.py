@@ -42,7 +42,8 @@ def ptxemu(*words, status=0, input=None):
 )
 def test_nvcc_needs_no_flags_of_ours(flags, architecture):
     write("a.cu", PRINTING)
-    output = ptxemu("exec", "sh", "-c", f'"$0" {flags} a.cu && ./a.out', nvcc_executable())
+    write("wrapper/nvcc", f'#!/bin/sh\nexec "{nvcc_executable()}" "$@"').chmod(0o700)
+    output = ptxemu("exec", "sh", "-c", f"wrapper/nvcc {flags} a.cu && ./a.out")
     assert output == f"built for {architecture}\n"
 
 

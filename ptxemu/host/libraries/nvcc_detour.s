@@ -12,7 +12,9 @@ on_load:                                # The loader passes argc and argv.
     mov edi, AT_EXECFN
     call [rip + import_getauxval]
     mov r12, rax                        # The path that the program was started by.
-    mov rdi, rax
+    mov rdi, [rbx]                      # In a script that wraps nvcc, this names the shell.
+    test rdi, rdi
+    jz carry_on
     call [rip + import_basename]
     mov rdi, rax
     lea rsi, [rip + nvcc]
