@@ -39,8 +39,10 @@ class PitchedPointer(ctypes.Structure):
     def area(self, call: Call, rows: Rows, x: int = 0, y: int = 0, z: int = 0) -> Area:
         """The rows that start at byte `x` of row `y` of slice `z`."""
         if rows.height * rows.depth > 1:
-            require(x + rows.width <= self.pitch, "the rows are wider than their pitch", Status.INVALID_PITCH)
-        require(rows.depth <= 1 or y + rows.height <= self.height, "the slices are higher than the allocation's")
+            fits = rows.width <= self.pitch and (rows.depth == 1 or rows.height <= self.height)
+            require(fits, "the rows or slices are larger than their pitch", Status.INVALID_PITCH)
+            require(x + rows.width <= self.pitch, "the rows run past their pitch")
+            require(y + rows.height <= (self.height or y + rows.height), "the slices run past their height")
         start = self.address + x + self.pitch * (y + self.height * z)
         return call.process.memory.area(start, rows, self.pitch, self.pitch * self.height)
 

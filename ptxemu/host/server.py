@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 import threading
+from collections.abc import Callable
 
 from ptxemu.base.errors import Error
 from ptxemu.host.core.process import ExecSettings, HostThread, Process
@@ -13,6 +14,7 @@ from ptxemu.host.link.channel import Channel, Disconnected, Greeting
 from ptxemu.host.status import ApiError
 
 _SECONDS_BETWEEN_ROLL_CALLS = 0.1
+_HERITAGES_KEPT = 16  # of programs whose known processes have ended, and may have left a child
 
 
 class Server:
@@ -21,6 +23,7 @@ class Server:
     def __init__(self, listening: socket.socket, settings: ExecSettings) -> None:
         self._listening, self._settings = listening, settings
         self._processes: dict[tuple[int, int], Process] = {}
+        self._heritages: dict[int, list[Callable[[Process], None]]] = {}
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
 
@@ -70,7 +73,11 @@ class Server:
     def _process_of(self, pid: int, greeting: Greeting) -> Process:
         with self._lock:
             if (key := (pid, greeting.birth)) not in self._processes:
-                self._processes[key] = Process(Client(pid, greeting), self._settings)
+                heritage = self._heritages[greeting.birth] = self._heritages.pop(greeting.birth, [])
+                self._processes[key] = Process(Client(pid, greeting), self._settings, heritage)
+                living = {birth for _, birth in self._processes}
+                for birth in [each for each in self._heritages if each not in living][:-_HERITAGES_KEPT]:
+                    del self._heritages[birth]
             return self._processes[key]
 
     def _watch(self) -> None:
@@ -81,7 +88,8 @@ class Server:
                     self._end(key)
 
     def _end(self, key: tuple[int, int]) -> None:
-        process = self._processes.pop(key)
+        with self._lock:
+            process = self._processes.pop(key)
         try:
             process.end()
         except Exception as error:

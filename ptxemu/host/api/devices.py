@@ -3,12 +3,12 @@
 from ptxemu.host.arguments import Address, Int, Out, Size, UInt
 from ptxemu.host.core import properties
 from ptxemu.host.core.call import Call
-from ptxemu.host.core.limits import HEAP_SIZE, STACK_SIZE, limit_of
+from ptxemu.host.core.limits import HEAP_SIZE, STACK_SIZE, as_granted, limit_of
 from ptxemu.host.declaration import api
 from ptxemu.host.parameters import check_device, check_flags
 from ptxemu.host.status import ApiError, Status, require
 
-_CONTEXT_FLAGS, _MAPS_HOST_MEMORY = 0xFF, 8
+_CONTEXT_FLAGS, _SCHEDULING, _MAPS_HOST_MEMORY = 0xFF, 0b111, 8
 _BUS_ID = "0000:00:00.0"
 _LARGEST_STACK = 512 << 10
 
@@ -27,7 +27,7 @@ def current_device(call: Call, device: Out[Int]) -> None:
 def set_device(call: Call, device: Int) -> None:
     check_device(device)
     call.thread.contexts[-1:] = [call.process.primary_context]
-    call.context.check()
+    call.current_context  # noqa: B018 (asking for it starts it)
 
 
 @api("cudaInitDevice")
@@ -75,14 +75,16 @@ def can_access_peer(call: Call, answer: Out[Int], device: Int, peer: Int) -> Non
     answer.set(0)
 
 
-@api("cudaDeviceEnablePeerAccess cudaDeviceDisablePeerAccess cudaDeviceGetP2PAttribute")
-def use_peer(call: Call) -> None:
-    raise ApiError(Status.INVALID_DEVICE, "there is no other device")
+@api("cudaDeviceEnablePeerAccess cudaDeviceDisablePeerAccess")
+def use_peer(call: Call, peer: Int) -> None:
+    check_device(peer)
+    raise ApiError(Status.PEER_ACCESS_UNSUPPORTED, "a device is not its own peer")
 
 
 @api("cudaSetDeviceFlags cuCtxSetFlags", has_effect=False)
 def set_flags(call: Call, flags: UInt) -> None:
     check_flags(flags, _CONTEXT_FLAGS)
+    require((flags & _SCHEDULING).bit_count() <= 1, "there is more than one way to schedule")
     call.context.flags = flags
 
 
@@ -99,7 +101,6 @@ def synchronize(call: Call) -> None:
 @api("cudaDeviceReset cudaThreadExit")
 def reset(call: Call) -> None:
     call.process.reset(call.process.primary_context, call.site)
-    call.thread.last_error = Status.SUCCESS
     call.show_printed()
 
 
@@ -114,7 +115,7 @@ def set_limit(call: Call, limit: Int, value: Size) -> None:
     limit_of(context, limit)
     require(value <= (memory.capacity if limit else _LARGEST_STACK), f"the limit cannot be as high as {value}")
     call.synchronize()
-    context.limits[limit] = value
+    value = context.limits[limit] = as_granted(limit, value)
     if limit == HEAP_SIZE:
         memory.device.heap.capacity = value
     elif limit == STACK_SIZE:

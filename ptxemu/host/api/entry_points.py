@@ -60,6 +60,7 @@ def runtime_version(call: Call, version: Out[Int]) -> None:
 
 @api("ptxemuLendThread")
 def lend_thread(call: Call) -> None:
+    call.thread.runs_callbacks = True
     call.process.lent_thread.arrive(call.caller)
 
 

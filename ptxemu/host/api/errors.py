@@ -10,9 +10,8 @@ _UNKNOWN = "unrecognized error code"
 
 @api("cudaPeekAtLastError")
 def peek_at_last_error(call: Call) -> int:
-    """Each thread has its own. That of a ruined context comes back, however often it is cleared."""
-    context = call.thread.contexts[-1] if call.thread.contexts else call.process.primary_context
-    return context.ruin or call.thread.last_error
+    """Each thread has its own. After a fault it can be cleared too, but the next call that needs the GPU sets it."""
+    return call.thread.last_error
 
 
 @api("cudaGetLastError")

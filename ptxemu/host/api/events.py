@@ -24,6 +24,7 @@ def create(call: Call, result: Out[Event]) -> None:
 
 @api("cudaEventDestroy cuEventDestroy_v2")
 def destroy(call: Call, event: Event) -> None:
+    event.context.check()
     call.process.handles.remove(event)
 
 
@@ -39,14 +40,14 @@ def record(call: Call, event: Event, stream: Stream) -> None:
 
 @api("cudaEventRecordWithFlags cuEventRecordWithFlags")
 def record_with_flags(call: Call, event: Event, stream: Stream, flags: UInt) -> None:
-    _check_not_external(flags)
+    _check_not_external(stream, flags)
     record(call, event, stream)
 
 
 @api("cudaStreamWaitEvent cuStreamWaitEvent")
 def make_stream_wait(call: Call, stream: Stream, event: Event, flags: UInt) -> None:
     """Recording the event again later makes no difference to this."""
-    _check_not_external(flags)
+    _check_not_external(stream, flags)
     if capture := event.capture or stream.capture:
         capture.wait(stream, event)
     elif event.recorded:
@@ -79,7 +80,8 @@ def _recorded(call: Call, event: Event) -> list[Operation]:
     return [event.recorded] if event.recorded else []
 
 
-def _check_not_external(flags: int) -> None:
+def _check_not_external(stream: Stream, flags: int) -> None:
     check_flags(flags, _EXTERNAL)
     if flags:
+        require(stream.capture, "the stream is not being captured", Status.ILLEGAL_STATE)
         raise Refusal("an external event in a graph")

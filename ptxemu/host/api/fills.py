@@ -2,12 +2,12 @@
 
 from ptxemu.host.arguments import Address, Size, UChar, UInt
 from ptxemu.host.core import transfers
-from ptxemu.host.core.buffers import Rows
+from ptxemu.host.core.buffers import Area, Rows
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.streams import Stream
 from ptxemu.host.declaration import api
 from ptxemu.host.parameters import Extent, PitchedPointer
-from ptxemu.host.status import require
+from ptxemu.host.status import ApiError, Status, require
 
 
 def _declare(element_bytes: int, flat: str, flat_async: str, pitched: str, pitched_async: str) -> None:
@@ -46,9 +46,16 @@ _declare(4, "cuMemsetD32_v2", "cuMemsetD32Async", "cuMemsetD2D32_v2", "cuMemsetD
 
 @api("cudaMemset3D")
 def fill_3d(call: Call, target: PitchedPointer, value: UChar, extent: Extent) -> None:
-    transfers.fill(call, target.area(call, extent.rows), bytes([value]), None)
+    transfers.fill(call, _box(call, target, extent), bytes([value]), None)
 
 
 @api("cudaMemset3DAsync")
 def fill_3d_async(call: Call, target: PitchedPointer, value: UChar, extent: Extent, stream: Stream) -> None:
-    transfers.fill(call, target.area(call, extent.rows), bytes([value]), stream)
+    transfers.fill(call, _box(call, target, extent), bytes([value]), stream)
+
+
+def _box(call: Call, target: PitchedPointer, extent: Extent) -> Area:
+    try:
+        return target.area(call, extent.rows)
+    except ApiError as error:  # Only copies have a code for a bad pitch.
+        raise ApiError(Status.INVALID_VALUE, error.reason) from None

@@ -1,6 +1,5 @@
 """A kernel's attributes, and how many of its blocks fit on the GPU."""
 
-import bisect
 import math
 import struct
 
@@ -19,6 +18,7 @@ from ptxemu.host.launch_attributes import LaunchConfig, read_launch_attributes
 from ptxemu.host.parameters import check_flags
 from ptxemu.host.status import Status, require
 from ptxemu.launch.shapes import THREADS_PER_BLOCK
+from ptxemu.model.spaces import RESERVED_SHARED_BYTES
 from ptxemu.model.state import WARP_SIZE
 
 # A `cudaFuncAttributes`, and the number of the attribute in each of its fields.
@@ -103,14 +103,16 @@ def suggest_block(
 @api("cudaOccupancyAvailableDynamicSMemPerBlock cuOccupancyAvailableDynamicSMemPerBlock")
 def get_spare_shared_bytes(call: Call, result: Out[Size], function: DeviceFunction, blocks: Int, threads: Int) -> None:
     require(threads > 0 and 0 < blocks <= _occupancy(call, function, threads, 0), f"{blocks} such blocks do not fit")
-    sizes = range(kernel_attribute(function, KernelAttribute.MAX_DYNAMIC_SHARED_BYTES) + 1)
-    result.set(bisect.bisect(sizes, False, key=lambda size: _occupancy(call, function, threads, size) < blocks) - 1)
+    # Like the driver, it forgets what the system reserves in each block.
+    share = (call.process.chip.shared_bytes_per_block + RESERVED_SHARED_BYTES) // blocks // 128 * 128
+    allowed = kernel_attribute(function, KernelAttribute.MAX_DYNAMIC_SHARED_BYTES)
+    result.set(min(share - function.static_shared_bytes, allowed))
 
 
 @api("cudaOccupancyMaxActiveClusters cuOccupancyMaxActiveClusters")
 def count_resident_clusters(call: Call, count: Out[Int], function: DeviceFunction, config: In[LaunchConfig]) -> None:
     shape, _ = read_launch_attributes(call, config)
-    declared = function.executable.function.directives.get("reqnctapercluster", [0])
+    declared = function.executable.function.directives.get("reqnctapercluster", [1])
     blocks = math.prod(map(int, shape.cluster or cluster_that_was_set(function) or declared))
     require(0 < blocks <= largest_cluster(function), f"no cluster has {blocks} blocks", Status.INVALID_CLUSTER_SIZE)
     count.set(_resident_clusters(call, function, config, blocks))

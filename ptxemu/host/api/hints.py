@@ -108,7 +108,7 @@ def attach(call: Call, stream: Stream, address: Address, size: Size, flags: UInt
     buffer = call.process.memory.find(address)
     is_whole = buffer and buffer.kind is MemoryKind.MANAGED and buffer.address == address and size in (0, buffer.size)
     require(is_whole, f"{address:#x} is not a whole allocation of managed memory")
-    require(flags in (1, 2, 4), f"the flags cannot be {flags}")
+    require(flags in ((1, 2) if stream.is_legacy else (1, 2, 4)), f"the flags cannot be {flags}")
     call.submit(Work(), stream)
 
 
@@ -121,7 +121,7 @@ def set_stream_attribute(call: Call, stream: Stream, attribute: Int, value: Addr
 @api("cudaStreamGetAttribute cuStreamGetAttribute")
 def get_stream_attribute(call: Call, stream: Stream, attribute: Int, value: Address) -> None:
     require(attribute in _STREAM_ATTRIBUTES, f"a stream has no attribute {attribute}")
-    default = {LaunchAttribute.PRIORITY: stream.priority, LaunchAttribute.SYNCHRONIZATION_POLICY: 1}
+    default = {LaunchAttribute.PRIORITY: stream.priority, LaunchAttribute.SYNCHRONIZATION_POLICY: -1}
     unset = default.get(LaunchAttribute(attribute), 0).to_bytes(4, "little", signed=True)
     call.memory.write(value, stream.attributes.get(attribute, unset.ljust(ATTRIBUTE_VALUE_BYTES, b"\0")))
 

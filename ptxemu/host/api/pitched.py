@@ -62,6 +62,7 @@ def copy_3d_async(call: Call, box: In[BoxCopy], stream: Stream) -> None:
 def pitched_area(call: Call, address: int, pitch: int, rows: Rows) -> Area:
     is_possible = rows.height <= 1 or rows.width <= pitch <= _LARGEST_PITCH
     require(is_possible, f"rows of {rows.width} bytes cannot have a pitch of {pitch}", Status.INVALID_PITCH)
+    require(not rows.size or not 0 < pitch < rows.width, "the row is wider than its pitch")
     return call.process.memory.area(address, rows, pitch)
 
 

@@ -41,6 +41,6 @@ def get_flags(call: Call, flags: Out[UInt], address: Address) -> None:
 
 def _host_buffer(call: Call, address: int) -> ApiBuffer:
     call.context.check()
-    if not (buffer := call.process.memory.find(address)) or buffer.kind is MemoryKind.DEVICE:
+    if not (buffer := call.process.memory.find(address)) or buffer.kind in (MemoryKind.DEVICE, MemoryKind.MANAGED):
         raise ApiError(Status.INVALID_VALUE, f"{address:#x} is not pinned or registered memory")
     return buffer

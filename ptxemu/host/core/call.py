@@ -28,6 +28,8 @@ class Call:
     @property
     def current_context(self) -> Context:
         """The thread's, ruined or not. For all but the driver API, a thread that has none gets the primary one."""
+        require(not self.thread.runs_callbacks, "a callback may not call CUDA", Status.NOT_PERMITTED)
+        self.process.initialize()
         contexts = self.thread.contexts
         if not contexts:
             require(not self.is_driver, "the thread has no current context", Status.INVALID_CONTEXT)

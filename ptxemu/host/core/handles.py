@@ -7,7 +7,7 @@ from typing import ClassVar, TypeVar
 from ptxemu.host.status import ApiError, Status
 
 # Programs take handles for pointers. These are no address of the host's, and are never used twice.
-_FIRST_NUMBER = 0x7E << 48
+new_number = itertools.count(0x7E << 48, 16).__next__
 
 
 class Handle:
@@ -21,15 +21,16 @@ _Held = TypeVar("_Held", bound=Handle)
 
 class Handles:
     def __init__(self) -> None:
-        self._numbers = itertools.count(_FIRST_NUMBER, 16)
         self._held: dict[int, Handle] = {}
 
     def number(self, handle: Handle) -> int:
         """It gets one when it is first shown to the program."""
         if not handle.number:
-            handle.number = next(self._numbers)
-            self._held[handle.number] = handle
+            self.add(handle, new_number())
         return handle.number
+
+    def add(self, handle: Handle, number: int) -> None:
+        handle.number, self._held[number] = number, handle
 
     def find(self, kind: type[_Held], number: int) -> _Held:
         if isinstance(found := self._held.get(number), kind):

@@ -84,7 +84,7 @@ def set_kernel_attribute(function: DeviceFunction, attribute: int, value: int) -
             allowed = range(3)
         case _ if attribute in _CLUSTER_AXES:
             is_fixed = "reqnctapercluster" in function.executable.function.directives
-            require(not is_fixed, "the kernel was compiled with a cluster shape", Status.NOT_PERMITTED)
+            require(not is_fixed, "the kernel was compiled with a cluster shape")
             allowed = range(1 << 31)
         case _:
             raise ApiError(Status.INVALID_VALUE, f"attribute {attribute} cannot be set")

@@ -3,6 +3,7 @@
 from ptxemu.base import limits
 from ptxemu.host.core.streams import Context
 from ptxemu.host.status import Status, require
+from ptxemu.jit import round_up
 
 STACK_SIZE, PRINTF_FIFO_SIZE, HEAP_SIZE, _, PENDING_LAUNCHES, L2_FETCH_GRANULARITY, PERSISTING_L2_SIZE = range(7)
 
@@ -17,5 +18,12 @@ _DEFAULTS = {
 
 
 def limit_of(context: Context, limit: int) -> int:
-    require(limit in _DEFAULTS, f"there is no limit {limit}", Status.UNSUPPORTED_LIMIT)
+    require(0 <= limit <= PERSISTING_L2_SIZE, f"there is no limit {limit}")
+    require(limit in _DEFAULTS, f"limit {limit} is for older GPUs", Status.UNSUPPORTED_LIMIT)
     return context.limits.get(limit, _DEFAULTS[limit])
+
+
+def as_granted(limit: int, value: int) -> int:
+    if limit == HEAP_SIZE:
+        return max(round_up(value, 64 << 10), 4 << 20)
+    return round_up(value, 16) if limit == STACK_SIZE else value

@@ -44,6 +44,7 @@ class ExecSettings:
 class HostThread:
     id: int
     connections: int = 0
+    runs_callbacks: bool = False
     last_error: int = Status.SUCCESS
     contexts: list[Context] = field(default_factory=list)
     """The last is its current one."""
@@ -54,7 +55,9 @@ class HostThread:
 
 
 class Process:
-    def __init__(self, client: Client, settings: ExecSettings) -> None:
+    """`heritage` is shared with the processes that it was forked from, and that are forked from it."""
+
+    def __init__(self, client: Client, settings: ExecSettings, heritage: list[Callable[[Process], None]]) -> None:
         self.client, self.settings, self.reporter = client, settings, settings.reporter
         self.chip = chip_named(settings.options.chip)
         self.listeners: list[Listener] = []
@@ -72,6 +75,24 @@ class Process:
         self.on_reset: list[Callable[[Context], None]] = []
         self._parts: dict[Callable[[Process], Any], Any] = {}
         self.listeners += [make(self) for make in settings.listeners]
+        self.is_initialized, self._heritage = False, heritage
+        for change in list(heritage):
+            change(self)
+
+    def also_in_forks(self, change: Callable[[Process], None]) -> None:
+        """Make a change now, and again in each process that is forked from this one."""
+        change(self)
+        self._heritage.append(change)
+
+    def initialize(self) -> None:
+        """Its first use of the GPU. CUDA does not survive a fork after that."""
+        if not self.is_initialized and self.client.test_and_set_mark():
+            reason = "a process that was forked after its parent had used the GPU cannot use it, as with CUDA"
+            self.reporter.tell_once(
+                f"warning: {reason}\n = hint: fork first, or start the child with `exec` or `spawn`"
+            )
+            raise ApiError(Status.NOT_INITIALIZED, reason)
+        self.is_initialized = True
 
     def part(self, kind: Callable[[Process], _Part]) -> _Part:
         """Its one `kind(process)`, for what a higher layer keeps for each process."""
@@ -148,11 +169,6 @@ class Process:
             for listener in self.listeners:
                 listener.ended()
             self.memory.forget()
-        if self.printed:
-            self.reporter.tell_once(
-                "note: a kernel printed something that is lost, as on a GPU: the program ended without waiting for it\n"
-                " = hint: call `cudaDeviceSynchronize` after the launch"
-            )
 
     def _reset_device(self) -> None:
         device = self.memory.device

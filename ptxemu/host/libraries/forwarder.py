@@ -16,8 +16,8 @@ IMPORTS = (
     *("dlopen", "dlsym", "free", "fwrite", "malloc", "mmap", "mprotect", "munmap", "open", "pthread_create", "stdout"),
 )
 """What it takes from the C library: for itself, and for the server to call."""
-BIRTH_OFFSET = 256
-"""How far after the imports' addresses the label `birth` is."""
+BIRTH_OFFSET, MARK_OFFSET = 256, 264
+"""How far after `imports` those two labels are."""
 
 _ENTRY = struct.Struct("<BI2si5x")
 

@@ -221,6 +221,8 @@ imports:
     .zero 256
 birth:
     .quad 0
+mark:                                   # For the server to set.
+    .quad 0
 thread_key:
     .quad 0
 server:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ptxemu.base.errors import LaunchError
 from ptxemu.host.libraries.catalogue import Library
-from ptxemu.host.libraries.forwarder import BIRTH_OFFSET, IMPORTS
+from ptxemu.host.libraries.forwarder import BIRTH_OFFSET, IMPORTS, MARK_OFFSET
 from ptxemu.host.link.channel import SCRATCH_BYTES, Channel, Disconnected, Greeting
 from ptxemu.host.link.client import ClientMemory
 from ptxemu.host.status import ApiError, Status, require
@@ -31,6 +31,13 @@ class Client:
             return False
         except LaunchError:  # It has shut debuggers out since, and its next call will say so.
             return True
+
+    def test_and_set_mark(self) -> bool:
+        """The mark is a word of its memory, so a forked child inherits it."""
+        address = self._greeting.imports + MARK_OFFSET
+        was_set = bool(self.memory.word(address))
+        self.memory.write(address, b"\1")
+        return was_set
 
     @contextlib.contextmanager
     def unlocked(self) -> Iterator[None]:
