@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import cast
 
 from ptxemu.assembler import definitions, externs, resources
@@ -17,13 +18,18 @@ from ptxemu.jit import round_up
 from ptxemu.model.spaces import Space
 
 _Mentions = Mapping[str, Sequence[Linkable]]
+_IN_DEVICE_RUNTIME = "cudaCGGetIntrinsicHandle", "cudaCGSynchronize"
 
 
 def assemble_whole(source: Source) -> Assembly:
     """A lone file as ptxas takes it, or a `LinkedSource` as nvlink does."""
-    if isinstance(source, LinkedSource):
-        return _link(source, [assemble_module(each) for each in source.units])
-    return externs.standing_alone(assemble_module(source))
+    parts = [assemble_module(each) for each in (source.units if isinstance(source, LinkedSource) else [source])]
+    if any(symbol.name in _IN_DEVICE_RUNTIME for part in parts for symbol in externs.needed(part)):
+        text = Path(__file__).with_name("device_runtime.ptx").read_text("ascii")
+        parts.append(assemble_module(Source("<device runtime>", text)))
+        units = tuple(part.source for part in parts)
+        source = LinkedSource(source.name, source.text, source.warnings, source.original, source.entries, units=units)
+    return _link(source, parts) if isinstance(source, LinkedSource) else externs.standing_alone(parts[0])
 
 
 def _link(source: LinkedSource, parts: Sequence[Assembly]) -> Assembly:

@@ -26,15 +26,17 @@ from ptxemu.host.arguments import decoders_for
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.origin import CallSite
 from ptxemu.host.core.process import HostThread, Process
-from ptxemu.host.libraries.catalogue import LIBRARIES, Library, export_numbered
+from ptxemu.host.libraries.catalogue import COMPILERS, LIBRARIES, Library, export_numbered
 from ptxemu.host.link.caller import Caller
 from ptxemu.host.link.channel import REQUEST_HEAD, Channel
-from ptxemu.host.status import ApiError, Refusal, Status
+from ptxemu.host.status import ApiError, Refusal, Status, require
 
 _Meaning = TypeVar("_Meaning", bound=Callable[..., int | None])
 
 _PER_THREAD = re.compile(r"_pt(ds|sz)$")
 _VERSION = re.compile(r"_v\d+$")
+_RELEASE = re.compile(r"^__(\w+)_\d+_\d+$")
+_BEFORE_INIT = re.compile(r"cu(Init|GetError|GetProcAddress|GetExportTable|DriverGetVersion)")
 
 
 class ApiFunction:
@@ -76,6 +78,7 @@ class Export(NamedTuple):
 
 def export_of(library: Library, symbol: str) -> Export:
     _import_declarations(library.declared_in)
+    symbol = _RELEASE.sub(r"\1", symbol)
     name = _PER_THREAD.sub("", symbol)
     function = _declared.get(f"{name}@{library.version}") or _declared.get(name)
     return Export(library, _VERSION.sub("", name), name != symbol, function)
@@ -96,11 +99,20 @@ def answer(process: Process, thread: HostThread, channel: Channel, request: byte
     process.here.caller = site.caller
     with process.client.lock:
         try:
+            if not process.has_started_driver:
+                _check_initialized(call)
             if not function:
                 raise Refusal()
             return function.meaning(call, *[decode(call, request, at) for decode, at in function.decoders]) or 0
         except Exception as error:
             return _fail(call, process.as_api_error(error))
+
+
+def _check_initialized(call: Call) -> None:
+    if call.is_driver:
+        require(_BEFORE_INIT.match(call.site.function), "`cuInit` has not been called", Status.NOT_INITIALIZED)
+    elif call.library not in COMPILERS and not call.site.function.startswith("__cudaRegister"):
+        call.process.has_started_driver = True
 
 
 def _fail(call: Call, error: ApiError) -> int:

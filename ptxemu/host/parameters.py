@@ -10,6 +10,8 @@ from ptxemu.host.core.streams import Stream
 from ptxemu.host.status import ApiError, Status, require
 from ptxemu.model.state import Shape
 
+_CONTEXT_FLAGS, _SCHEDULING = 0xFF, 0b111
+
 
 class Dim3(ctypes.Structure):
     _fields_ = (("x", ctypes.c_uint), ("y", ctypes.c_uint), ("z", ctypes.c_uint))
@@ -68,3 +70,8 @@ def check_device(ordinal: int) -> None:
 
 def check_flags(flags: int, known: int) -> None:
     require(not flags & ~known, f"the flags {flags & ~known:#x} mean nothing")
+
+
+def check_context_flags(flags: int) -> None:
+    check_flags(flags, _CONTEXT_FLAGS)
+    require((flags & _SCHEDULING).bit_count() <= 1, "there is more than one way to schedule")

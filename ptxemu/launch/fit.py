@@ -31,7 +31,7 @@ def check_fit(
     cooperative: bool,
 ) -> Fit:
     """What is certain not to fit is refused. How many registers a kernel needs is up to ptxas, so that only warns."""
-    _check_target(target, chip)
+    check_target(target, chip)
     shared_bytes = program.shared_bytes(dynamic_shared_bytes) - RESERVED_SHARED_BYTES
     if shared_bytes > chip.shared_bytes_per_block:
         message = f"a block needs {shared_bytes} bytes of shared memory; the limit is {chip.shared_bytes_per_block}"
@@ -72,7 +72,7 @@ def check_fit(
     return Fit(registers, [warning])
 
 
-def _check_target(target: Target, chip: Chip) -> None:
+def check_target(target: Target, chip: Chip) -> None:
     needs_that_chip = target.name.endswith("a")
     if target.architecture > chip.architecture or (needs_that_chip and target.architecture != chip.architecture):
         message = f"the module is for sm_{target.name}, which the {chip.name} (sm_{chip.architecture}) cannot run"

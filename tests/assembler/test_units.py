@@ -208,10 +208,10 @@ def test_private_names_are_told_apart():
 
 
 def test_the_device_runtime_is_left_to_be_supplied(scratch):
-    text = ".extern .func cudaCGSynchronize();" + kernel("call cudaCGSynchronize;", "syncing")
+    text = ".extern .func cudaCGGetRank();" + kernel("call cudaCGGetRank;", "syncing")
     module = ptxemu.link(saved([kernel(), text]))
     assert stored(module) == 0
-    with pytest.raises(ptxemu.UnsupportedError, match="cudaCGSynchronize") as raised:
+    with pytest.raises(ptxemu.UnsupportedError, match="cudaCGGetRank") as raised:
         stored(module, "syncing")
     assert raised.value.file == "unit2.ptx"
 

@@ -5,10 +5,10 @@ from ptxemu.host.core import properties
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.limits import HEAP_SIZE, STACK_SIZE, as_granted, limit_of
 from ptxemu.host.declaration import api
-from ptxemu.host.parameters import check_device, check_flags
+from ptxemu.host.parameters import check_context_flags, check_device
 from ptxemu.host.status import ApiError, Status, require
 
-_CONTEXT_FLAGS, _SCHEDULING, _MAPS_HOST_MEMORY = 0xFF, 0b111, 8
+_MAPS_HOST_MEMORY = 8
 _BUS_ID = "0000:00:00.0"
 _LARGEST_STACK = 512 << 10
 
@@ -83,8 +83,7 @@ def use_peer(call: Call, peer: Int) -> None:
 
 @api("cudaSetDeviceFlags cuCtxSetFlags", has_effect=False)
 def set_flags(call: Call, flags: UInt) -> None:
-    check_flags(flags, _CONTEXT_FLAGS)
-    require((flags & _SCHEDULING).bit_count() <= 1, "there is more than one way to schedule")
+    check_context_flags(flags)
     call.context.flags = flags
 
 

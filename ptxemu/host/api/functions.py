@@ -43,18 +43,18 @@ def set_attribute(call: Call, function: DeviceFunction, attribute: Int, value: I
     set_kernel_attribute(function, attribute, value)
 
 
-@api("cudaFuncSetCacheConfig cuFuncSetCacheConfig", has_effect=False)
+@api("cudaFuncSetCacheConfig cuFuncSetCacheConfig cuKernelSetCacheConfig", has_effect=False)
 @api("cudaFuncSetSharedMemConfig cuFuncSetSharedMemConfig", has_effect=False)
 def prefer(call: Call, function: DeviceFunction, preference: UInt) -> None:
     require(preference <= 3, f"there is no preference {preference}")
 
 
-@api("cudaFuncGetName cuFuncGetName")
+@api("cudaFuncGetName cuFuncGetName cuKernelGetName")
 def get_name(call: Call, name: Out[str], function: DeviceFunction) -> None:
     name.set(function.symbol)
 
 
-@api("cudaFuncGetParamInfo cuFuncGetParamInfo")
+@api("cudaFuncGetParamInfo cuFuncGetParamInfo cuKernelGetParamInfo")
 def get_parameter(call: Call, function: DeviceFunction, index: Size, offset: Out[Size], size: Out[Size] | None) -> None:
     parameters = function.executable.parameters
     require(index < len(parameters), f"the kernel has {len(parameters)} parameters")

@@ -15,18 +15,27 @@ WRAPPER_MAGIC = struct.pack("<I", 0x466243B1)
 _WRAPPER = struct.Struct("<4sIQQ")
 _HEADER = struct.Struct("<4s2xHQ")
 _ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")
-_PTX, _LINKED = 1, 2
+_PTX, _LTO_IR = 1, 8
+_LINKED = 2
 _LZ4, _ZSTD, _ONE_ARCHITECTURE, _ONE_FAMILY = 0x2000, 0x8000, 0x10_0000, 0x20_0000
 
 
 class FatbinEntry(NamedTuple):
     """A module as it was compiled for one architecture."""
 
-    is_ptx: bool
+    kind: int
     architecture: int
     flags: int
     payload: bytes
     plain_size: int
+
+    @property
+    def is_ptx(self) -> bool:
+        return self.kind == _PTX
+
+    @property
+    def is_lto_ir(self) -> bool:
+        return self.kind == _LTO_IR
 
     def runs_on(self, chip: Chip) -> bool:
         if self.flags & _ONE_ARCHITECTURE:
@@ -69,6 +78,16 @@ def read_fatbin(memory: ClientMemory, address: int) -> bytes:
     return memory.read(address, header_size + size)
 
 
+def split(section: bytes) -> Iterator[bytes]:
+    """An object that was linked from several has their fatbins in a row."""
+    at = 0
+    while (at := section.find(FATBIN_MAGIC, at)) >= 0:
+        require(at + _HEADER.size <= len(section), "a fatbin is cut short", Status.INVALID_IMAGE)
+        _, header_size, size = _HEADER.unpack_from(section, at)
+        require(header_size >= _HEADER.size, "a fatbin is damaged", Status.INVALID_IMAGE)
+        yield section[at : (at := at + header_size + size)]
+
+
 def entries(fatbin: bytes) -> Iterator[FatbinEntry]:
     require(len(fatbin) >= _HEADER.size, "a fatbin is cut short", Status.INVALID_IMAGE)
     _, at, size = _HEADER.unpack_from(fatbin)
@@ -78,7 +97,7 @@ def entries(fatbin: bytes) -> Iterator[FatbinEntry]:
         kind, header_size, size, packed_size, architecture, flags, plain_size = _ENTRY.unpack_from(fatbin, at)
         require(header_size >= _ENTRY.size, "a fatbin is damaged", Status.INVALID_IMAGE)
         at += header_size
-        yield FatbinEntry(kind == _PTX, architecture, flags, fatbin[at : at + (packed_size or size)], plain_size)
+        yield FatbinEntry(kind, architecture, flags, fatbin[at : at + (packed_size or size)], plain_size)
         at += size
 
 

@@ -67,6 +67,8 @@ class Process:
         """`here.caller` is the thread of the program that this thread of the server answers."""
         self.memory.device.place_managed = lambda name, size: self.memory.place_variable(self.here.caller, name, size)
         self.scheduler = Scheduler(client, self.listeners, self.as_api_error)
+        self.has_started_driver = False
+        """The driver wants `cuInit` first. The runtime calls that by itself."""
         self.primary_context = Context()
         self.threads: dict[int, HostThread] = {}
         self.lent_thread = LentThread(client)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ptxemu.host.blas_status import code_for
@@ -22,6 +22,8 @@ class Library:
     needs: Callable[[], Sequence[str]] = tuple
     """The paths of real libraries, in which `dlsym` finds what this one does not export."""
     is_wanted: Callable[[], bool] = lambda: True
+    has_names_for_releases: bool = False
+    """If so, its header calls `__NAME_13_2` for `NAME`."""
 
     @property
     def soname(self) -> str:
@@ -30,7 +32,10 @@ class Library:
     @property
     def exports(self) -> Mapping[str, int]:
         """Each name, with the version of CUDA that brought it, or 0."""
-        return _exports(self.stem)
+        exports = _exports(self.stem)
+        if not self.has_names_for_releases:
+            return exports
+        return {**exports, **{f"__{name}_{self.version}_{minor}": 0 for minor in range(10) for name in exports}}
 
 
 @functools.cache
@@ -44,12 +49,22 @@ DRIVER = Library("cuda", 1, "ptxemu.host.api", has_symbol_versions=False)
 OWN = Library("ptxemu", 1, "ptxemu.host.api", has_symbol_versions=False)
 """Functions that only ptxemu makes a program call, such as the start of a thread."""
 
+
+def _compiler_code(invalid_input: int, internal_error: int) -> Callable[[Status], int]:
+    return lambda status: internal_error if status in (Status.NOT_SUPPORTED, Status.UNKNOWN) else invalid_input
+
+
+NVRTC = Library("nvrtc", 13, "ptxemu.host.compilers", _compiler_code(3, 11))
+_NVJITLINK = Library("nvJitLink", 13, "ptxemu.host.compilers", _compiler_code(3, 6), has_names_for_releases=True)
+COMPILERS = NVRTC, replace(NVRTC, version=12), _NVJITLINK, replace(_NVJITLINK, version=12)
+
 LIBRARIES = [
     OWN,
     DRIVER,
     Library("cudart", 13, "ptxemu.host.api"),
     Library("cudart", 12, "ptxemu.host.api"),
     *(Library(stem, version, "ptxemu.host.blas", code_for) for stem in ("cublas", "cublasLt") for version in (13, 12)),
+    *COMPILERS,
 ]
 """Of two versions, the first is what a linker finds."""
 

@@ -1,6 +1,7 @@
 """A thread of the program that waits for a reply, and meanwhile does as it is told."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Iterator
 
@@ -38,6 +39,13 @@ class Client:
         was_set = bool(self.memory.word(address))
         self.memory.write(address, b"\1")
         return was_set
+
+    def files(self) -> Iterator[tuple[range, str]]:
+        """Those that it has mapped: their addresses and their paths."""
+        with open(f"/proc/{self.pid}/maps", "rb") as maps:
+            for addresses, *_, path in (os.fsdecode(line).rstrip("\n").split(maxsplit=5) for line in maps):
+                if path.startswith("/"):
+                    yield range(*(int(each, 16) for each in addresses.split("-"))), path
 
     @contextlib.contextmanager
     def unlocked(self) -> Iterator[None]:
