@@ -220,7 +220,10 @@ def _resolved(body: Body, placement: Placement, shared: Mapping[VariableSymbol, 
         if isinstance(symbol, VariableSymbol) and symbol.space is Space.SHARED:
             named = NamedVariable(Space.SHARED, symbol.name, shared[symbol], None if symbol.is_extern else symbol.size)
             return Operand(own(register), number + named.offset, variable=named)
-        return Operand(own(register), number + placement.address(symbol))
+        address = placement.address(symbol)
+        if isinstance(symbol, VariableSymbol) and symbol.space is Space.CONST and symbol.size:
+            named = NamedVariable(Space.CONST, symbol.name, address, symbol.size)
+        return Operand(own(register), number + address, variable=named)
 
     instructions = [
         Instruction(

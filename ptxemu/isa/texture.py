@@ -58,7 +58,7 @@ def _check_comparing(geometry: str, ctype: PtxType | None = None) -> str | Unsup
     return Unsupported(frozenset(), "depth comparison in a texture read")
 
 
-_READ: dict[str, Any] = {"sm": 30, "ptx": 3.1, "newer": _NEWER, "acts": Act.ACCESSES}
+_READ: dict[str, Any] = {"sm": 30, "ptx": 3.1, "newer": _NEWER, "acts": Act.ACCESSES | Act.SAMPLES}
 _TEX: dict[str, Any] = {**_READ, "mode": "base level", "geometry": "1d 2d 3d a1d a2d", "ctype": "s32 f32"}
 _TLD4: dict[str, Any] = {**_READ, "channel": "r g b a", "geometry": "2d a2d", "dtype": "u32 s32 f32"}
 
@@ -90,9 +90,9 @@ def tex(
     if level is not None:
         request.level = level.unsigned
     if ctype.is_float:
-        channels = reads.sample(warp.state, request)
+        channels = reads.sample(warp.state, request, warp.hooks)
     else:
-        channels = reads.fetch(warp.state, request, jit.constant(level is not None, BOOL))
+        channels = reads.fetch(warp.state, request, jit.constant(level is not None, BOOL), warp.hooks)
     if not wants_halves:
         return [channel.view(dtype.lanes) for channel in channels], _RESIDENT
     halves = [narrow(channel.view(F32), HALF) for channel in channels]
@@ -107,7 +107,7 @@ def tld4(
     warp: Warp, image: Address, at: list[Lanes], offset: list[Lanes] | None, channel: str, geometry: str, dtype: PtxType
 ) -> tuple[list[Lanes], Lanes]:
     request = _request(warp, image, geometry, at, offset, offset_bits=6)
-    texels = reads.gather(warp.state, request, jit.constant("rgba".index(channel), U32))
+    texels = reads.gather(warp.state, request, jit.constant("rgba".index(channel), U32), warp.hooks)
     return [texel.view(dtype.lanes) for texel in texels], _RESIDENT
 
 

@@ -90,6 +90,10 @@ class Hooks:
         """The instruction is about to touch memory."""
 
     @classmethod
+    def texels_read(cls, state: WarpState, lanes: Value, addresses: Value, pointers: Value, size: Value) -> None:
+        """A texture read uses one texel of level 0 for each lane, at a global address and on the host."""
+
+    @classmethod
     def after(cls, warp: WatchedWarp) -> None:
         """The instruction has written its results. Lanes that must wait to run it again do not get here."""
 
@@ -156,6 +160,10 @@ class Hooks:
     @classmethod
     def box_accessed(cls, warp: WatchedWarp, tensor: Value, box: Box, use: Use) -> None:
         """One lane's tensor copy will touch a box of the allocation that holds the global address `tensor`."""
+
+    @classmethod
+    def tile_described(cls, warp: WatchedWarp, descriptor: Value) -> None:
+        """The accesses that a `wgmma` announces next are to the tile of this matrix descriptor."""
 
     @classmethod
     def transfer_issued(cls, warp: WatchedWarp, transfer: Transfer) -> None:

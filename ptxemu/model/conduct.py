@@ -20,7 +20,8 @@ class Act(enum.Flag):
     REPLACES = enum.auto()  # with UPDATES: what it writes owes nothing to what was there
     COPIES = enum.auto()  # bytes go from memory to memory
     PASSES = enum.auto()  # with COPIES: they are a parameter of a call
-    ACCESSES = enum.auto()  # it reads or writes in a way of its own, as a texture read does
+    ACCESSES = enum.auto()  # it reads or writes in a way of its own, as a surface access does
+    SAMPLES = enum.auto()  # with ACCESSES: it reads a texture
     VOLATILE = enum.auto()  # it is strong only by way of `.volatile`
 
     # Behind the thread's back

@@ -49,7 +49,7 @@ class OperandKind(NamedTuple):
 
 
 class NamedVariable(NamedTuple):
-    """A shared or local variable whose address an operand takes. A size of None is all dynamic shared memory."""
+    """A shared, local or constant variable whose address an operand takes. A size of None is dynamic memory's."""
 
     space: Space
     name: str

@@ -42,6 +42,8 @@ class SharedMatrix(NamedTuple):
 
 def check(warp: Warp, source: SharedMatrix, descriptor: Value, first: Value, count: int) -> None:
     """Check and announce the reads of `count` lines, when they are issued. Lane i stands for chunk i of 8 lines."""
+    for hook in warp.hooks:
+        hook.tile_described(warp, descriptor)
     lines = jit.constant(count, U32)
     # Unless somebody watches, they need be gone through only to word a fault.
     needed = jit.constant(True, BOOL) if warp.hooks else _overruns(warp.state, source, descriptor, first, lines)

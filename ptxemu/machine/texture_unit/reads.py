@@ -4,12 +4,15 @@ from collections.abc import Callable
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, F32, S32, U32, U64, Field, Records, Struct, Value, Variable, otherwise, when, where
-from ptxemu.machine.lanes import Lanes
+from ptxemu.machine.hooks import HookSet
+from ptxemu.machine.lanes import Lanes, lane_set
+from ptxemu.machine.memory.windows import mapped_window_at
 from ptxemu.machine.texture_unit.blending import blended, unblended
 from ptxemu.machine.texture_unit.footprint import (
     CORNERS,
     FRACTION_BITS,
     ONE,
+    Tap,
     aim,
     corner_count,
     lay_taps,
@@ -19,6 +22,8 @@ from ptxemu.machine.texture_unit.footprint import (
 from ptxemu.machine.texture_unit.handles import each_image, require_geometry
 from ptxemu.machine.warp import fault
 from ptxemu.model.images import AXES, CHANNELS, MAX_FILTERED_WIDTH, Image
+from ptxemu.model.memory_model import Use
+from ptxemu.model.spaces import Space
 from ptxemu.model.state import ALL_LANES, WARP_SIZE, WarpState
 from ptxemu.runtime import faults
 
@@ -43,7 +48,7 @@ class Request(Struct):
 
 
 @jit.routine
-def sample(state: WarpState, request: Request) -> list[Lanes]:
+def sample(state: WarpState, request: Request, hooks: HookSet) -> list[Lanes]:
     """Float coordinates: address, filter, and choose or blend levels."""
 
     def read(image: Image, lanes: Value, results: _Row) -> None:
@@ -58,6 +63,10 @@ def sample(state: WarpState, request: Request) -> list[Lanes]:
         with jit.for_range(levels) as index:
             level, weight = jit.minimum(first + index, last), where(index == 0, ONE - fraction, fraction)
             lay_taps(taps[index * CORNERS], image, jit.constant(False, BOOL), level, weight, *_place(request))
+            if hooks:
+                with jit.for_range(corner_count(image, image.filters_texels)) as corner:
+                    tap = taps[index * CORNERS + corner]
+                    _announce(state, image, tap, lanes & tap.takes_part, hooks)
 
         with jit.for_range(image.channels) as channel:
             with when(image.filters_texels | image.filters_levels):
@@ -70,7 +79,7 @@ def sample(state: WarpState, request: Request) -> list[Lanes]:
 
 
 @jit.routine
-def gather(state: WarpState, request: Request, channel: Value) -> list[Lanes]:
+def gather(state: WarpState, request: Request, channel: Value, hooks: HookSet) -> list[Lanes]:
     """One channel of each of the four texels that linear filtering would blend."""
 
     def read(image: Image, lanes: Value, results: _Row) -> None:
@@ -79,6 +88,7 @@ def gather(state: WarpState, request: Request, channel: Value) -> list[Lanes]:
         lay_taps(taps, image, jit.constant(True, BOOL), level, weight, *_place(request))
         with when(channel < image.channels), jit.for_range(CHANNELS) as index:
             tap = taps[jit.vector(_GATHER_ORDER, U32)[index]]
+            _announce(state, image, tap, lanes, hooks)
             with when(image.is_float | image.normalized_reads):
                 tap.weight, tap.takes_part = ONE, ALL_LANES
                 results[index].values = blended(image, tap, single, single, channel)
@@ -89,7 +99,7 @@ def gather(state: WarpState, request: Request, channel: Value) -> list[Lanes]:
 
 
 @jit.routine
-def fetch(state: WarpState, request: Request, clamps: Value) -> list[Lanes]:
+def fetch(state: WarpState, request: Request, clamps: Value, hooks: HookSet) -> list[Lanes]:
     """Integer coordinates: one texel, or zeros if there is none. `clamps` limits all but the level to the image."""
 
     def read(image: Image, lanes: Value, results: _Row) -> None:
@@ -99,6 +109,7 @@ def fetch(state: WarpState, request: Request, clamps: Value) -> list[Lanes]:
         nearest = [jit.clamp(each, 0, size - 1) for each, size in zip(index, level_size(image, level), strict=True)]
         layer = where(clamps, jit.minimum(layer, jit.maximum(image.layers, 1) - 1), layer)
         aim(tap, image, level, layer, [where(clamps, *pair) for pair in zip(nearest, index, strict=True)])
+        _announce(state, image, tap, lanes, hooks)
         with jit.for_range(image.channels) as channel:
             results[channel].values = where(jit.from_bitmask(tap.inside), unblended(image, tap, channel), 0)
 
@@ -116,6 +127,17 @@ def extent(state: WarpState, mask: Value, handles: Lanes, is_surface: bool, axis
         size = where(axis < image.dimensions, jit.maximum(image.size[axis].unsigned >> level, 1), beyond)
         result.value = where(jit.from_bitmask(lanes), where(level < image.level_count, size, 0), result.value)
     return result.value
+
+
+def _announce(state: WarpState, image: Image, tap: Tap, lanes: Value, hooks: HookSet) -> None:
+    """Only level 0 has an address on the device."""
+    for hook in hooks:
+        offsets, size = tap.texel.view(U64) - image.levels[0].view(U64), image.channels * image.channel_bytes
+        width, height, depth = (image.size[axis].to(U64) for axis in range(AXES))
+        extent = width * height * depth * (jit.maximum(image.layers, 1) * size).to(U64)
+        readers = lanes & tap.inside & lane_set(offsets < extent)
+        with when(mapped_window_at(state, Space.GLOBAL, image.address, Use.LOAD).holds(image.address, extent)):
+            hook.texels_read(state, readers, image.address + offsets, tap.texel, size)
 
 
 def _place(request: Request) -> tuple[Lanes, list[Lanes], list[Lanes]]:

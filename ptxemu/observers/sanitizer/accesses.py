@@ -5,20 +5,19 @@ from ptxemu.jit import BOOL, U8, U32, U64, Value, when, where
 from ptxemu.machine import handlers
 from ptxemu.machine.asynchronous import boxes
 from ptxemu.machine.hooks import Access, WatchedWarp
-from ptxemu.machine.lanes import Lanes, lane_set
+from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory.windows import region_of
 from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import WEAK, Queue, Use
 from ptxemu.model.program import Form, Style
-from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
-from ptxemu.model.state import WARP_SIZE, Box, Frame
-from ptxemu.observers.sanitizer import convergence, objects, reports
+from ptxemu.model.spaces import SLOT_BITS, WINDOW_BASES, Space
+from ptxemu.model.state import WARP_SIZE, Box
+from ptxemu.observers.sanitizer import convergence, objects, overruns
 from ptxemu.observers.sanitizer.order import asynchronous, ordering, races, repeats, tensor_maps, visits
 from ptxemu.observers.sanitizer.runtime.sites import MATRIX_STORE
 from ptxemu.observers.sanitizer.state import Effect, Engine, Reach, WarpWatch, watch_of
 from ptxemu.observers.sanitizer.values import contents, registers
 
-_LOCAL_SLOT = jit.constant(LOCAL_SLOT, U64)
 _EFFECTS = {Use.LOAD: Effect.READ, Use.STORE: Effect.WRITE, Use.ATOMIC: Effect.UPDATE}
 
 
@@ -47,13 +46,17 @@ def engine_of(warp: WatchedWarp, use: Use) -> Value:
 
 def check(warp: WatchedWarp, access: Access) -> None:
     space, form, watch = access.address.space, warp.form, watch_of(warp.state)
+    if space is Space.CONST:
+        overruns.check_constant(watch, access.mask, access.address.value.broadcast(WARP_SIZE), _sizes(access.size))
     if space in (Space.CONST, Space.PARAM):
         return
     touch, sizes = watch.common.touch, _sizes(access.size)
     touch.addresses, touch.memory = access.address.value.to(U64) + WINDOW_BASES.get(space, 0), access.pointers
     if _is_first_address(form, access):
         with when(registers.bounds_at(warp.frame, warp.step.pc).known):
-            _check_variable(watch, access.mask, sizes)
+            overruns.check(watch, access.mask, sizes)
+    elif form.queue is Queue.MULTIPLICATIONS:
+        overruns.check_tile(watch, access.mask, sizes)
     if space is not Space.LOCAL:
         _check_order(warp, watch, access, sizes)
     if space not in (Space.LOCAL, Space.GLOBAL):
@@ -72,6 +75,18 @@ def check_box(warp: WatchedWarp, tensor: Value, box: Box, use: Use) -> None:
         contents.overwrite_box(watch, tensor >> SLOT_BITS, box, jit.constant(use is Use.STORE, BOOL))
         watch.common.touch.repeats = repeats.box_store_repeats(warp.state, box)
     _check_rows(watch, warp.mask, tensor >> SLOT_BITS, box)
+
+
+def start_texture_read(warp: WatchedWarp) -> None:
+    _describe(warp, watch_of(warp.state), jit.constant(Engine.THREAD, U32), Use.LOAD, Reach.WEAK, fenced=False)
+
+
+@jit.routine
+def check_texels(watch: WarpWatch, lanes: Value, addresses: Lanes, pointers: Lanes, size: Value) -> None:
+    touch, sizes = watch.common.touch, _sizes(size)
+    touch.addresses, touch.memory = addresses, pointers
+    races.check(watch, lanes, sizes)
+    contents.sample(watch, lanes, sizes)
 
 
 def _sizes(size: Value | int) -> Lanes:
@@ -103,19 +118,6 @@ def _is_first_address(form: Form, access: Access) -> bool:
     if _is_mbarrier(form, access):
         return names[0] == "barrier"
     return not ("source" in names[1:] and access.use is Use.LOAD)
-
-
-@jit.routine
-def _check_variable(watch: WarpWatch, lanes: Value, sizes: Lanes) -> None:
-    state = watch.state
-    bounds, owner = registers.bounds_at(state.frame, state.pc), jit.Variable(state.frame.pointer)
-    with jit.for_range(bounds.depth.to(U32)):
-        owner.value = Frame(owner.value).caller.pointer
-    start = bounds.start + where(bounds.is_local, Frame(owner.value).locals, 0)
-    offsets = watch.common.touch.addresses.to(U32) % (1 << RANK_SHIFT) - start
-    in_window = (watch.common.touch.addresses >> SLOT_BITS) == where(bounds.is_local, _LOCAL_SLOT, SHARED_SLOT)
-    outside = (offsets > bounds.size) | (offsets + sizes > bounds.size)
-    reports.overrun(watch, lanes & lane_set(in_window & outside), bounds, offsets.signed, sizes)
 
 
 def _describe(warp: WatchedWarp, watch: WarpWatch, engine: Value, use: Use, reach: Reach, *, fenced: bool) -> None:
@@ -211,6 +213,8 @@ def _follow_contents(warp: WatchedWarp, watch: WarpWatch, access: Access, sizes:
     elif _copies_to_shared(form) and not _is_mbarrier(form, access) and not _is_tensor_map(form, access):
         if access.use is not Use.ATOMIC:
             (contents.pick_up if access.use is Use.LOAD else contents.put_down)(watch, lanes, sizes)
+    elif Act.ACCESSES in form.acts and access.use is Use.LOAD:
+        contents.sample(watch, lanes, sizes)
     elif access.use is Use.STORE:
         contents.overwrite(watch, lanes, sizes)
     elif access.use is Use.ATOMIC and form.queue is Queue.BULK_COPIES:

@@ -5,7 +5,6 @@ each 128 bytes of a tile has its swizzle, under the pc of its copy.
 """
 
 from ptxemu import jit
-from ptxemu.isa.tensor.descriptors import MatrixDescriptor
 from ptxemu.jit import POINTER, U32, U64, Value, when, where
 from ptxemu.machine.asynchronous import mbarriers
 from ptxemu.machine.asynchronous.boxes import SHARED_ALIGNMENT
@@ -59,15 +58,15 @@ def note_tile(watch: WarpWatch, lanes: Value, sizes: Lanes) -> None:
 
 
 @jit.routine
-def check_swizzle(watch: WarpWatch, descriptor: Value) -> None:
-    """A `wgmma` should undo the swizzle that its tile was written with."""
-    state, fields = watch.state, MatrixDescriptor.of(descriptor.to(U32), (descriptor >> 32).to(U32))
-    with when(fields.start < state.launch.shared_bytes):
-        piece = state.block.shared + (fields.start & -SHARED_ALIGNMENT)
+def check_swizzle(watch: WarpWatch, start: Value, read: Value) -> None:
+    """A `wgmma` should undo the swizzle that its tile was written with. `read` is the width of its own."""
+    state = watch.state
+    with when(start < state.launch.shared_bytes):
+        piece = state.block.shared + (start & -SHARED_ALIGNMENT)
         note = jit.load(piece + watch.cluster.to_objects + U32.size, U32)
-        pc, written, read = note >> _SWIZZLE_BITS, note % (1 << _SWIZZLE_BITS), 1 << fields.width_bits
+        pc, written = note >> _SWIZZLE_BITS, note % (1 << _SWIZZLE_BITS)
         with when((note != 0) & (written != read), unlikely=True):
-            place = (state.block.shared + fields.start).view(U64) + watch.cluster.to_lines
+            place = (state.block.shared + start).view(U64) + watch.cluster.to_lines
             write = Line((place & -LINE_BYTES).view(POINTER)).weak_writes.first
             with when(exists(write)), when(write.pc == pc):
                 reports.once(watch, rule_wording.other_swizzle, state.live, pc, written, read)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ptxemu import jit
 from ptxemu.engine.observer import Observer
+from ptxemu.isa.tensor.descriptors import MatrixDescriptor
 from ptxemu.jit import BOOL, U32, U64, Value, when
 from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
 from ptxemu.machine.lanes import lane_set
@@ -12,7 +13,7 @@ from ptxemu.model.memory_model import Ordering, Queue, Use
 from ptxemu.model.program import Flow, Form, Style
 from ptxemu.model.spaces import RANK_SHIFT, RESERVED_SHARED_BYTES, Space
 from ptxemu.model.state import ALL_LANES, WARP_SIZE, Block, Box, Callee, Cluster, Frame, Launch, Transfer, WarpState
-from ptxemu.observers.sanitizer import accesses, convergence, objects, reports
+from ptxemu.observers.sanitizer import accesses, convergence, objects, overruns, reports
 from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.observers.sanitizer.order import (
     asynchronous,
@@ -69,6 +70,8 @@ class _SanitizerHooks(Hooks):
             _inspect(warp, jit.constant(0, U32) if _exchanges(form) else warp.mask)
         if Act.ASYNC in form.acts and (barrier := accesses.operand_named(warp, "barrier")) is not None:
             watch_of(warp.state).barrier = warp.first(barrier).to(U32) % (1 << RANK_SHIFT)
+        if Act.SAMPLES in form.acts:
+            accesses.start_texture_read(warp)
         if form.unspecified:
             with when(warp.mask == ALL_LANES if Act.CONVERGES in form.acts else warp.mask != 0):
                 unspecified.check(warp, form.unspecified)
@@ -104,6 +107,16 @@ class _SanitizerHooks(Hooks):
     @classmethod
     def box_accessed(cls, warp: WatchedWarp, tensor: Value, box: Box, use: Use) -> None:
         accesses.check_box(warp, tensor, box, use)
+
+    @classmethod
+    def tile_described(cls, warp: WatchedWarp, descriptor: Value) -> None:
+        watch, fields = watch_of(warp.state), MatrixDescriptor.of(descriptor.to(U32), (descriptor >> 32).to(U32))
+        objects.check_swizzle(watch, fields.start, 1 << fields.width_bits)
+        overruns.start_tile(watch, fields.start)
+
+    @classmethod
+    def texels_read(cls, state: WarpState, lanes: Value, addresses: Value, pointers: Value, size: Value) -> None:
+        accesses.check_texels(watch_of(state), lanes, addresses, pointers, size)
 
     @classmethod
     def met(cls, warp: WatchedWarp, members: Value) -> None:
@@ -270,8 +283,6 @@ def _check_matrices(warp: WatchedWarp) -> None:
             operand = accesses.operand_named(warp, binding.name)
             assert operand is not None
             convergence.check_matrix_place(warp, binding.name, operand.broadcast(WARP_SIZE))
-            if is_product:
-                objects.check_swizzle(watch_of(warp.state), operand[0])
 
 
 def _fence_maps(warp: WatchedWarp, fence: Fence) -> None:

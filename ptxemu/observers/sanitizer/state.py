@@ -214,6 +214,7 @@ class WarpWatch(Struct):
     has_waited = Field(BOOL)
     reads_maps = Field(BOOL)  # it has used a tensor map that could be edited
     barrier = Field(U32)  # the offset of the mbarrier of the transfer that it is issuing
+    tile = Link(lambda: Bounds)  # the variable in which the tile starts that its `wgmma` is reading, or null
     swizzle = Field(U32)  # of the tensor load that it is issuing
     storing = Field(U32)  # lanes that have issued a bulk store, and not waited for it to read
     store_group = Field(U32, WARP_SIZE)  # of each one's last
@@ -273,8 +274,12 @@ class Bounds(Struct):
     start = Field(U32)
     size = Field(U32)
     variable = Field(U32)  # its index in `Sites.variables`
+    root = Field(U32)  # instead of all those, the register of a `RootedPointer`
+    root_size = Field(U8)
+    is_loaded = Field(BOOL)
     depth = Field(U8)
     is_local = Field(BOOL)
+    is_constant = Field(BOOL)
     known = Field(BOOL)
 
 
@@ -310,6 +315,8 @@ class Common(Struct):
     entries = Records(Pool)
     signals = Records(Pool)
     sites = Link(lambda: Site)
+    shared_variables = Link(lambda: Bounds)
+    shared_variable_count = Field(U32)
     probe_frame = Field(POINTER)
     touch = Records(Touch)
     reported = Field(U64, REPORTS_REMEMBERED)

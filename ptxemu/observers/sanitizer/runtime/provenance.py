@@ -1,7 +1,7 @@
 """Which variable each address comes from, so that an overrun into a neighbour is told from a use of that neighbour.
 
 Pointers are followed through registers, arguments and results. A function is traced once for each set of variables
-that its callers pass to it.
+that its callers pass to it. Where the text does not tell, a register may: see `RootedPointer`.
 """
 
 from __future__ import annotations
@@ -17,6 +17,8 @@ from ptxemu.model.program import Binding, Flow, Function, Instruction, NamedVari
 from ptxemu.model.spaces import CODE_BASE, FUNCTION_SPACING, Space
 
 _KEEP_POINTER = Formula.MOVE, Formula.ADDRESS, Formula.CONVERSION, Formula.SUM, Formula.MASK, Formula.LOGIC
+_KEEP_PLACE = Formula.MOVE, Formula.ADDRESS, Formula.CONVERSION
+_KEEP_LOADED = *_KEEP_PLACE, Formula.SUM
 _LOW_BITS = 0xFFFF
 _POINTER_SIZES = (4, 8)
 _DEEPEST_CALL = 16
@@ -27,6 +29,18 @@ _MOST_RETRACED = 20_000
 class VariablePointer(NamedTuple):
     variable: NamedVariable
     depth: int = 0  # how many calls up the frame of a local variable is
+    is_start: bool = False
+
+
+class RootedPointer(NamedTuple):
+    """It comes from the register `root`, so from the shared variable at whose very start that points, if any.
+
+    The root was chosen among such starts, or else `is_loaded` from memory, and may then be no pointer at all.
+    """
+
+    root: Register
+    is_loaded: bool
+    is_start: bool = True
 
 
 class Unknown(enum.Enum):
@@ -40,8 +54,8 @@ class StackSlot(NamedTuple):
     offset: int
 
 
-Provenance = VariablePointer | Unknown | None
-"""None is a plain number, or a pointer that came through memory."""
+Provenance = VariablePointer | RootedPointer | Unknown | None
+"""None is a plain number, or a pointer that has been lost sight of."""
 Provenances = dict[Register | StackSlot, Provenance]
 
 
@@ -86,7 +100,11 @@ class _Tracer:
         self._budget -= len(function.pcs) if arguments else 0
         trace = self._done[key] = TracedFunction(function)
         body = self._program.instructions[function.pcs.start : function.pcs.stop]
-        if arguments or any(operand.variable for each in body for operand in each.operands):
+        if (
+            arguments
+            or self._program.shared_variables
+            or any(operand.variable for each in body for operand in each.operands)
+        ):
             self._callers.append(function.index)
             start = {} if any(map(_exposes_parameter, body)) else arguments
             self._follow(trace, FlowGraph(body, function.pcs.start), start)
@@ -94,7 +112,7 @@ class _Tracer:
         return trace
 
     def _follow(self, trace: TracedFunction, graph: FlowGraph, arguments: Provenances) -> None:
-        entries, pending = {0: arguments}, {0}
+        entries, pending, roots = {0: arguments}, {0}, set[Register]()
         while pending:
             pending.remove(index := min(pending))
             sources = dict(entries[index])
@@ -106,13 +124,15 @@ class _Tracer:
                     trace.results = _rebased(sources, frame_base, stack_top, -1)
                 elif not _use_slots(instruction, sources):
                     trace.addressed[pc] = _step(instruction, sources)
+                _reroot(instruction, sources, roots, takes_loads=bool(self._program.shared_variables))
             for successor in graph.successors[index]:
                 live, bits = graph.live_in[successor], graph.register_bits
                 merged = {
                     key: each for key, each in sources.items() if isinstance(key, StackSlot) or (live >> bits[key]) & 1
                 }
                 if (old := entries.get(successor)) is not None:
-                    merged = {key: _either(old.get(key), merged.get(key)) for key in old | merged}
+                    merged = {key: _either(old.get(key), merged.get(key), key) for key in old | merged}
+                    roots.update(each.root for each in merged.values() if isinstance(each, RootedPointer))
                 if merged != old:
                     entries[successor] = merged
                     pending.add(successor)
@@ -135,6 +155,8 @@ def _rebased(sources: Provenances, old: object, new: object, deeper: int) -> Pro
     """The slots of one side of a call, as the other side sees them."""
 
     def seen(source: Provenance) -> Provenance:
+        if isinstance(source, RootedPointer):
+            return None  # The other side loads it, and so has a root of its own.
         if not isinstance(source, VariablePointer) or source.variable.space is not Space.LOCAL:
             return source
         return source._replace(depth=source.depth + deeper) if source.depth + deeper >= 0 else Unknown.SOME_VARIABLE
@@ -191,8 +213,33 @@ def _slots_in(sources: Provenances, start: StackSlot, size: int) -> list[StackSl
 
 
 def _source_of(operand: Operand, sources: Provenances) -> Provenance:
-    named = VariablePointer(operand.variable) if operand.variable else None
-    return _sum([named, sources.get(operand.register) if operand.register else None])
+    variable, held = operand.variable, sources.get(operand.register) if operand.register else None
+    if variable and not operand.register:
+        return VariablePointer(variable, is_start=operand.number == variable.offset)
+    return _sum([VariablePointer(variable), held]) if variable else _moved(held) if operand.number else held
+
+
+def _reroot(instruction: Instruction, sources: Provenances, roots: set[Register], *, takes_loads: bool) -> None:
+    """The instruction has been applied. What it overwrites is no longer the root of anything else."""
+    for register in instruction.writes:
+        own = sources.get(register)
+        if register in roots:
+            for key, each in list(sources.items()):
+                if isinstance(each, RootedPointer) and each.root is register:
+                    sources[key] = None if each.is_loaded else Unknown.SOME_VARIABLE
+        if isinstance(own, RootedPointer) and own.is_start:
+            sources[register] = own._replace(root=register)
+        elif takes_loads and not own and _loads_pointer(instruction, register):
+            sources[register] = RootedPointer(register, is_loaded=True)
+        else:
+            continue
+        roots.add(register)
+
+
+def _loads_pointer(instruction: Instruction, register: Register) -> bool:
+    form = instruction.form
+    is_load = Act.LOADS in form.acts and form.inputs[0].space not in (Space.PARAM, Space.CONST)
+    return is_load and register.type.bits == 64 and not instruction.guard
 
 
 def _step(instruction: Instruction, sources: Provenances) -> Provenance:
@@ -203,20 +250,26 @@ def _step(instruction: Instruction, sources: Provenances) -> Provenance:
     address = _source_of(operands[addresses[0].operands[0]], sources) if addresses else None
     inputs = [_source_of(operands[index], sources) for each in form.inputs for index in each.operands]
     result: Provenance
-    if not any(inputs) or addresses:
+    loaded = [each for each in inputs if _is_loaded(each)]
+    kept, inputs = inputs, [None if _is_loaded(each) else each for each in inputs]
+    if addresses:
         result = None
+    elif not any(inputs):
+        is_added = form.formula is Formula.MULTIPLY_ADD and _is_loaded(kept[2])
+        result = loaded[0] if len(loaded) == 1 and (form.formula in _KEEP_LOADED or is_added) else None
     elif form.formula is Formula.MASK and any(not each.register and each.number <= _LOW_BITS for each in operands):
         result = Unknown.SOME_VARIABLE
     elif form.formula is Formula.CHOICE:
-        result = _either(*inputs[:2])
+        result = _either(inputs[0], inputs[1], next(iter(instruction.writes), None))
     elif form.formula in _KEEP_POINTER or (form.formula is Formula.DIFFERENCE and not any(inputs[1:])):
         result = _sum(inputs)
     elif form.formula is Formula.MULTIPLY_ADD and not any(inputs[:2]):
         result = inputs[2]
     else:
         result = Unknown.SOME_VARIABLE
+    is_same_place = form.formula is Formula.CHOICE or (form.formula in _KEEP_PLACE and len(operands) == 2)
     for register in instruction.writes:
-        _assign(instruction, sources, register, result)
+        _assign(instruction, sources, register, result if is_same_place else _moved(result))
     return address
 
 
@@ -225,16 +278,39 @@ def _assign(
 ) -> None:
     if place is None:
         return
-    if new := _either(sources.get(place), source) if instruction.guard else source:
+    if new := _either(sources.get(place), source, place) if instruction.guard else source:
         sources[place] = new
     else:
         sources.pop(place, None)
 
 
 def _sum(terms: list[Provenance]) -> Provenance:
-    pointers = [term for term in terms if term]
+    pointers = [term for term in terms if term and not _is_loaded(term)]
     return Unknown.SOME_VARIABLE if len(pointers) > 1 else next(iter(pointers), None)
 
 
-def _either(a: Provenance, b: Provenance) -> Provenance:
-    return a if a == b else Unknown.SOME_VARIABLE
+def _either(a: Provenance, b: Provenance, place: Register | StackSlot | None) -> Provenance:
+    """What a place holds, if that is one of the two."""
+    if a == b:
+        return a
+    if _moved(a) == _moved(b):
+        return _moved(a)
+    if all(not each or _is_loaded(each) for each in (a, b)):
+        return None
+    if isinstance(place, Register) and _is_shared_start(a) and _is_shared_start(b):
+        return RootedPointer(place, is_loaded=False)
+    return Unknown.SOME_VARIABLE
+
+
+def _moved(source: Provenance) -> Provenance:
+    return source._replace(is_start=False) if isinstance(source, VariablePointer | RootedPointer) else source
+
+
+def _is_loaded(source: Provenance) -> bool:
+    return isinstance(source, RootedPointer) and source.is_loaded
+
+
+def _is_shared_start(source: Provenance) -> bool:
+    if isinstance(source, VariablePointer):
+        return source.is_start and source.variable.space is Space.SHARED
+    return isinstance(source, RootedPointer) and source.is_start and not source.is_loaded

@@ -2,7 +2,9 @@
 
 from ptxemu import jit
 from ptxemu.jit import Host
-from ptxemu.model.conduct import Act
+from ptxemu.model.conduct import Act, Formula
+from ptxemu.model.memory_model import Queue
+from ptxemu.model.program import Flow, Style
 from ptxemu.model.spaces import Space
 from ptxemu.model.state import WarpState
 from ptxemu.model.tensor_maps import GRAIN
@@ -116,3 +118,22 @@ def other_swizzle(execution: Execution, warp: Host[WarpState], lanes: int, pc: i
     notes = [f"that was {quote(execution, pc)}"]
     hint = "bits 62-63 of a descriptor are 1, 2 and 3 for a map's swizzle of 128, 64 and 32 bytes"
     submit(execution, warp, lanes, "async-hazard", message, notes, hint, other_pc=pc, warning=True)
+
+
+@jit.callback
+def late_writes(execution: Execution, warp: Host[WarpState], lanes: int, _: int) -> None:
+    """Native code calls this for each `wgmma`. The straight code before it tells whether there are any."""
+    program = execution.program
+    product = program.instructions[warp.pc]
+    factors = (each for each in product.form.inputs if each.style is Style.LIST)
+    registers = {*product.writes, *(product.operands[index].register for each in factors for index in each.operands)}
+    for pc in reversed(range(program.function_at(warp.pc).pcs.start, warp.pc)):
+        form = program.instructions[pc].form
+        if form.flow not in (Flow.NEXT, Flow.JOIN) or (Act.TENSOR_CORE | Act.FENCES) in form.acts:
+            return
+        is_access = form.formula is not Formula.MOVE and form.queue is not Queue.MULTIPLICATIONS
+        if is_access and not registers.isdisjoint(program.instructions[pc].writes):
+            message = "no `wgmma.fence` lies between this `wgmma` and the last write to its registers"
+            notes, hint = [f"that is {quote(execution, pc)}"], "move the fence after it"
+            submit(execution, warp, lanes, "async-hazard", message, notes, hint, other_pc=pc, warning=True)
+            return

@@ -54,6 +54,7 @@ class Shadows:
         self.sites = Sites(execution.program, execution.configuration.dynamic_shared_bytes)
         common.is_turing = execution.program.architecture <= 75
         common.sites = ctypes.addressof(self.sites.records)
+        self.sites.describe_shared(common, execution.shared_variables)
         common.probe_frame = self.reserve(plans.probe_frame_bytes(execution.program))
 
     def reserve(self, size: int, *, holds_views: bool = False) -> int:

@@ -1,13 +1,14 @@
 """Tables for native code, by pc, of what can be told from the program's text."""
 
 import ctypes
+from collections.abc import Sequence
 
 from ptxemu.jit import Host
 from ptxemu.model.conduct import Act
-from ptxemu.model.program import NamedVariable, Program
+from ptxemu.model.program import NamedVariable, Placed, Program
 from ptxemu.model.spaces import Space
 from ptxemu.observers.sanitizer.runtime import provenance
-from ptxemu.observers.sanitizer.state import Bounds, Site
+from ptxemu.observers.sanitizer.state import Bounds, Common, Site
 
 MATRIX_STORE = Act.STORES | Act.CONVERGES
 
@@ -31,6 +32,14 @@ class Sites:
             for pc in atomics:
                 self.records[pc].result_is_used = not used.isdisjoint(instructions[pc].writes)
 
+    def describe_shared(self, common: Host[Common], variables: Sequence[Placed]) -> None:
+        """For the addresses whose variable is known only as they are used."""
+        self._shared = (Bounds.ctype * len(variables))()
+        for bounds, each in zip(self._shared, variables, strict=True):
+            variable = NamedVariable(Space.SHARED, each.name, each.offset, each.size)
+            self._describe(bounds, provenance.VariablePointer(variable))
+        common.shared_variables, common.shared_variable_count = ctypes.addressof(self._shared), len(variables)
+
     def _bounds(self, trace: provenance.TracedFunction) -> int:
         """The address at which the table would have pc 0."""
         pcs = trace.function.pcs
@@ -39,6 +48,10 @@ class Sites:
             for pc, source in trace.addressed.items():
                 if isinstance(source, provenance.VariablePointer):
                     self._describe(table[pc - pcs.start], source)
+                elif isinstance(source, provenance.RootedPointer):
+                    bounds, root = table[pc - pcs.start], source.root
+                    bounds.known, bounds.is_loaded = True, source.is_loaded
+                    bounds.root, bounds.root_size = root.offset, root.type.size
             for pc, callee in trace.calls.items():
                 table[pc - pcs.start].callee = self._bounds(callee) if callee else 0
         return ctypes.addressof(self._tables[trace]) - pcs.start * Bounds.SIZE
@@ -46,7 +59,7 @@ class Sites:
     def _describe(self, bounds: Host[Bounds], pointer: provenance.VariablePointer) -> None:
         variable = pointer.variable
         bounds.known, bounds.is_local, bounds.depth = True, variable.space is Space.LOCAL, pointer.depth
-        bounds.start = variable.offset
+        bounds.start, bounds.is_constant = variable.offset, variable.space is Space.CONST
         bounds.size = self._dynamic_shared_bytes if variable.size is None else variable.size
         bounds.variable = len(self.variables)
         self.variables.append(variable)

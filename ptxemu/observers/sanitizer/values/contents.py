@@ -182,6 +182,15 @@ def multiply(watch: WarpWatch, lanes: Value, size: int) -> None:
 
 
 @jit.routine
+def sample(watch: WarpWatch, lanes: Value, size: Lanes) -> None:
+    """A read of a texture or a surface. If any of a texel is undefined, so are all of the lane's results."""
+    state = watch.state
+    with _for_each_part(watch, lanes) as part, when(part.to_undefined != 0):
+        spoilt = _undefined_lanes(watch, part, size)
+        registers.spoil_results(state, registers.plan_of(watch, state.pc), spoilt, _origin(watch, part, size))
+
+
+@jit.routine
 def send(watch: WarpWatch, lanes: Value, size: Lanes) -> None:
     """A bulk copy reads what it will store to global memory."""
     with _for_each_part(watch, lanes) as part:

@@ -1,7 +1,8 @@
 """The registers of a `wgmma`: it owns them until its group has been waited for, and needs a fence to take them back.
 
 Compilers move and copy registers across a `wgmma.fence`, and the assembler for the GPU puts that right. So a fence is
-missing only if the warp has run none at all, or none since the wait after which it used the register.
+missing only if the warp has run none at all, or none since the wait after which it used the register. Any other
+write after the last fence only warns.
 
 A move is no access: to that assembler it only gives a register another name. So the `wgmma` owns the copy too.
 """
@@ -10,7 +11,7 @@ from ptxemu import jit
 from ptxemu.jit import BOOL, U32, Value, when, where
 from ptxemu.model.conduct import Spread
 from ptxemu.observers.sanitizer import reports
-from ptxemu.observers.sanitizer.runtime import wording
+from ptxemu.observers.sanitizer.runtime import rule_wording, wording
 from ptxemu.observers.sanitizer.runtime.plans import Role
 from ptxemu.observers.sanitizer.state import InstructionPlan, Mark, OperandPlan, WarpWatch, exists
 from ptxemu.observers.sanitizer.values import registers
@@ -32,6 +33,7 @@ def claim_accumulators(watch: WarpWatch, accumulates: Value) -> None:
         origin = registers.origin_of(state.frame, operand, state.pc)
         mark_at(state.frame, operand.register).origin = where(accumulates, origin, 0)
         _claim(watch, operand, jit.constant(True, BOOL))
+    reports.once(watch, rule_wording.late_writes, state.live, jit.constant(0, U32))
 
 
 @jit.routine

@@ -3,7 +3,7 @@ import pytest
 
 import ptxemu
 from tests.kernels import fault_of, kernel_text
-from tests.observers.sanitizer.verdicts import launch, verdict, verdicts
+from tests.observers.sanitizer.verdicts import launch, verdict, verdicts, warns
 
 COPY = "mad.wide.u32 %d0, %t, 4, %data; cp.async.ca.shared.global [%own], [%d0], 4;"
 COMMIT = "cp.async.commit_group;"
@@ -188,6 +188,11 @@ def test_a_register_that_was_used_after_the_wait_needs_another_fence():
     scale = "mul.f32 %f1, %f1, 2.0;"
     assert verdicts(body, scale, scale + FENCE, 128) == hazard(2, 3)
     assert verdicts(body, "mov.f32 %f9, %f1; mov.f32 %f1, %f9;", FENCE + scale, 128) == (None, None)
+
+
+def test_a_write_after_the_fence_warns():
+    body = f"{TILE} add.u32 %t, %t, 1; ? {PRODUCT} {GROUP} {WAIT}"
+    assert warns("the last write to its registers", body, "", FENCE, 128)
 
 
 def test_the_registers_of_a_may_be_read_in_flight_but_not_written():

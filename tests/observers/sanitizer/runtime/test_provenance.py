@@ -1,5 +1,6 @@
 import pytest
 
+from tests.observers.sanitizer.order.test_asynchronous import GROUP, PRODUCT, TILE, WAIT
 from tests.observers.sanitizer.verdicts import finding, verdict, verdicts
 
 LOOP = """mov.u32 %r1, first; mov.u32 %r2, ?; L: st.{}.u32 [%r1], 1; add.u32 %r1, %r1, 4;
@@ -78,3 +79,59 @@ def test_a_function_may_change_its_parameter_through_its_address():
         ld.param.b64 x, [p]; st.u32 [x], 1; }"""
     body = f"{two('shared')} cvta.shared.u64 %d0, first; cvta.shared.u64 %d1, second; call f, (%d0, %d1);"
     assert verdict(body, 1, before=function) is None
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "selp.u32 %r1, %r1, %r2, %p0;",
+        "@!%p0 mov.u32 %r1, %r2;",
+        "@%p0 bra L; mov.u32 %r1, %r2; L:",
+        "L: mov.u32 %r3, %r1; mov.u32 %r1, %r2; mov.u32 %r2, %r3; not.pred %p0, %p0; @!%p0 bra L;",
+    ],
+)
+@pytest.mark.parametrize(("chosen", "bug"), [("eq", "16"), ("ne", "-4")])
+def test_a_chosen_pointer_keeps_to_its_variable(choice, chosen, bug):
+    start = f"mov.u32 %r1, first; mov.u32 %r2, second; setp.{chosen}.u32 %p0, %t, 0;"
+    body = f"{two('shared')} {start} {choice} add.u32 %r4, %r1, ?; st.shared.u32 [%r4], 1;"
+    assert verdicts(body, bug, "12", 1) == OVERRUN
+
+
+def test_a_root_that_has_changed_says_nothing():
+    body = "setp.eq.u32 %p0, %t, 0; mov.u32 %r1, first; mov.u32 %r2, second; selp.u32 %r3, %r1, %r2, %p0;"
+    body += "add.u32 %r4, %r3, 4; selp.u32 %r3, %r2, %r1, %p0; st.shared.u32 [%r4], 1;"
+    assert verdict(two("shared") + body, 1) is None
+
+
+def stored(variable):
+    return f"{two('shared')} cvta.shared.u64 %d0, {variable}; st.global.u64 [%out], %d0; ld.global.u64 %d1, [%out];"
+
+
+def test_a_stored_pointer_keeps_to_its_variable():
+    assert verdicts(stored("first") + "mad.wide.u32 %d2, %t, 4, %d1; st.u32 [%d2+?], 1;", "16", "12", 1) == OVERRUN
+
+
+def test_a_stored_pointer_may_be_the_end_of_a_variable():
+    assert verdict(stored("first+16") + "st.u32 [%d1+-4], 1;", 1) is None
+
+
+def test_a_loaded_index_hides_no_variable():
+    body = "ld.global.u64 %d1, [%out]; mov.u64 %d0, first; add.u64 %d0, %d0, %d1; st.shared.u32 [%d0+?], 1;"
+    assert verdicts(two("shared") + body, "16", "12", 1) == OVERRUN
+
+
+def test_a_pointer_is_followed_through_an_indirect_call():
+    body = f"{two('shared')} cvta.shared.u64 %d1, first; mov.u64 %d2, put; P: .callprototype _ (.param .b64 _);"
+    body += "call %d2, (%d1), P;"
+    found = tuple(verdict(body, 1, before=FUNCTIONS.replace("x+12", f"x+{offset}")) for offset in (16, 12))
+    assert found == (("out-of-bounds", 2), None)
+
+
+def test_an_overrun_between_constants():
+    body = "mov.u64 %d0, first; mad.wide.u32 %d0, %t, 4, %d0; ld.const.u32 %r0, [%d0+?]; ld.const.u32 %r1, [second];"
+    assert verdicts(body, "4", "0", 4, before=".const .align 4 .b8 first[16], second[16];") == OVERRUN
+
+
+def test_a_tile_keeps_to_the_variable_that_it_starts_in():
+    body = f".shared .b8 next[1024]; st.shared.u8 [next], 0; {TILE} add.u64 %d0, %d0, ?; {PRODUCT} {GROUP} {WAIT}"
+    assert verdicts(body, "120", "112", 128) == OVERRUN
