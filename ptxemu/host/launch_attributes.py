@@ -52,12 +52,13 @@ def read_launch_attributes(call: Call, config: LaunchConfig) -> tuple[LaunchShap
     attributes = {
         each.id: bytes(each.value) for each in pointer_to(_Attribute, call, config.attributes).read(config.count)
     }
+    shared_bytes = config.shared_bytes & 0xFFFF_FFFF if call.is_driver else config.shared_bytes
+    return shaped_by(attributes, LaunchShape(config.grid.shape, config.block.shape, shared_bytes)), attributes
+
+
+def shaped_by(attributes: dict[int, bytes], geometry: LaunchShape) -> LaunchShape:
     for number in attributes.keys() - set(LaunchAttribute):
         raise Refusal(f"launch attribute {number}")
     cluster = struct.unpack_from("<3I", attributes.get(LaunchAttribute.CLUSTER_DIMENSION, bytes(12)))
     cooperative = any(attributes.get(LaunchAttribute.COOPERATIVE, b"")[:4])
-    shared_bytes = config.shared_bytes & 0xFFFF_FFFF if call.is_driver else config.shared_bytes
-    geometry = LaunchShape(
-        config.grid.shape, config.block.shape, shared_bytes, cluster if any(cluster) else None, cooperative
-    )
-    return geometry, attributes
+    return geometry._replace(cluster=cluster if any(cluster) else None, cooperative=cooperative)

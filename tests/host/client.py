@@ -122,3 +122,26 @@ def put(letter, *values):
 def fetch(letter, address, count):
     runtime.cudaMemcpy(data := host(letter, *[0] * count), address, count * struct.calcsize(letter), TO_HOST)
     return list(struct.unpack_from(f"{count}{letter}", data))
+
+
+def words(*values):
+    return (ctypes.c_uint64 * len(values))(*values)
+
+
+def kernel_node(function, parameter):
+    """The struct that describes a launch of one thread to a graph."""
+    pointers = arguments(parameter)
+    fields = packed("Q7I4Q", function, *[1] * 6, 0, ctypes.addressof(pointers), 0, 0, 0)
+    fields.pointers = pointers
+    return fields
+
+
+def end_capture(stream):
+    runtime.cudaStreamEndCapture(stream, graph := words(0))
+    return graph[0]
+
+
+def count_of(name, *arguments):
+    """For a function whose last parameter points to a count."""
+    getattr(runtime, name)(*arguments, count := words(0))
+    return count[0]

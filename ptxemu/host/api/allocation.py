@@ -1,8 +1,9 @@
 """Allocating and freeing memory."""
 
 from ptxemu.host.arguments import Address, Out, Size, UInt
-from ptxemu.host.core.buffers import MemoryKind
+from ptxemu.host.core.buffers import ApiBuffer, MemoryKind
 from ptxemu.host.core.call import Call
+from ptxemu.host.core.pools import release
 from ptxemu.host.declaration import api
 from ptxemu.host.parameters import Extent, PitchedPointer, check_flags
 from ptxemu.host.status import InvalidFree, Status, require
@@ -58,7 +59,7 @@ def register(call: Call, address: Address, size: Size, flags: UInt) -> None:
 
 @api("cudaFree cuMemFree_v2")
 def free_on_device(call: Call, address: Address) -> None:
-    call.context.check()
+    call.check_capture_allows(call.context)
     if address:
         _free(call, address, MemoryKind.DEVICE, MemoryKind.MANAGED)
 
@@ -86,8 +87,18 @@ def get_room(call: Call, free: Out[Size] | None, total: Out[Size] | None) -> Non
         total.set(memory.capacity)
 
 
+def free_when_idle(call: Call, *buffers: ApiBuffer) -> None:
+    """It first waits for the whole device, which may still be using the memory."""
+    call.check_capture_allows(context := call.context)
+    call.wait(context.frontier(), context)
+    for buffer in buffers:
+        release(buffer)
+        call.process.memory.free(buffer, call.site)
+
+
 def _allocate(call: Call, kind: MemoryKind, size: int, flags: int = 0) -> int:
     context = call.context
+    call.check_capture_allows(context)
     if not size:
         require(not call.is_driver, "the size is 0")
         return 0
@@ -98,9 +109,7 @@ def _allocate(call: Call, kind: MemoryKind, size: int, flags: int = 0) -> int:
 
 
 def _free(call: Call, address: int, *kinds: MemoryKind) -> None:
-    """It first waits for the whole device, which may still be using the memory."""
     buffer = call.process.memory.starting_at(address)
-    if not buffer or buffer.kind not in kinds:
+    if not buffer or buffer.is_released or buffer.kind not in kinds:
         raise InvalidFree(address, f"{address:#x} is not the start of an allocation of {kinds[0].value} memory")
-    call.synchronize()
-    call.process.memory.free(buffer, call.site)
+    free_when_idle(call, buffer)

@@ -5,7 +5,7 @@ from ptxemu.host.core.call import Call
 from ptxemu.host.core.streams import Event, Operation, Stream, Work
 from ptxemu.host.declaration import api
 from ptxemu.host.parameters import check_flags
-from ptxemu.host.status import Refusal, Status, require
+from ptxemu.host.status import Status, require
 
 _DISABLE_TIMING, _INTERPROCESS, _EXTERNAL = 2, 4, 1
 
@@ -30,26 +30,25 @@ def destroy(call: Call, event: Event) -> None:
 
 @api("cudaEventRecord cuEventRecord")
 def record(call: Call, event: Event, stream: Stream) -> None:
-    require(event.context is stream.context, "they are of different contexts", Status.INVALID_HANDLE)
-    event.capture = stream.capture
-    if stream.capture:
-        stream.capture.record(stream, event)
-    else:
-        event.recorded = call.submit(Work(), stream)
+    record_with_flags(call, event, stream, 0)
 
 
 @api("cudaEventRecordWithFlags cuEventRecordWithFlags")
 def record_with_flags(call: Call, event: Event, stream: Stream, flags: UInt) -> None:
-    _check_not_external(stream, flags)
-    record(call, event, stream)
+    _check_external(stream, flags)
+    require(event.context is stream.context, "they are of different contexts", Status.INVALID_HANDLE)
+    if stream.capture:
+        stream.capture.record(stream, event, bool(flags))
+    else:
+        event.recorded, event.capture = call.submit(Work(), stream), None
 
 
 @api("cudaStreamWaitEvent cuStreamWaitEvent")
 def make_stream_wait(call: Call, stream: Stream, event: Event, flags: UInt) -> None:
     """Recording the event again later makes no difference to this."""
-    _check_not_external(stream, flags)
-    if capture := event.capture or stream.capture:
-        capture.wait(stream, event)
+    _check_external(stream, flags)
+    if capture := stream.capture if flags else event.capture or stream.capture:
+        capture.wait(stream, event, bool(flags))
     elif event.recorded:
         call.submit(Work(), stream, after=[event.recorded])
 
@@ -76,12 +75,12 @@ def elapsed_time(call: Call, milliseconds: Out[Float], start: Event, end: Event)
 
 def _recorded(call: Call, event: Event) -> list[Operation]:
     if event.capture:
-        raise event.capture.forbid(f"`{call.site.function}`")
+        raise event.capture.forbid(f"`{call.site.function}`", Status.CAPTURED_EVENT)
+    call.check_capture_allows(event.context)
     return [event.recorded] if event.recorded else []
 
 
-def _check_not_external(stream: Stream, flags: int) -> None:
+def _check_external(stream: Stream, flags: int) -> None:
+    """With the flag, a capture makes a node of the event, and not an edge."""
     check_flags(flags, _EXTERNAL)
-    if flags:
-        require(stream.capture, "the stream is not being captured", Status.ILLEGAL_STATE)
-        raise Refusal("an external event in a graph")
+    require(stream.capture or not flags, "only a capture has external events", Status.ILLEGAL_STATE)

@@ -34,6 +34,9 @@ class ApiBuffer:
     device_address: int = 0
     notes: dict[object, object] = field(default_factory=dict)
     """For listeners and other parts to keep things in, each under a key of its own."""
+    is_released: bool = False
+    """A call has freed it, or has put its freeing in a stream."""
+    is_freed: bool = False
 
     def __post_init__(self) -> None:
         self.device_address = self.device_address or self.address

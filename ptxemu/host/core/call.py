@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ptxemu.host.core.origin import CallSite
 from ptxemu.host.core.process import HostThread, Process
-from ptxemu.host.core.streams import Context, Operation, Stream, Work
+from ptxemu.host.core.streams import NON_BLOCKING, Context, Operation, Stream, Work
 from ptxemu.host.libraries.catalogue import DRIVER, Library
 from ptxemu.host.status import ApiError, Status, require
 
@@ -68,6 +68,7 @@ class Call:
                 raise stream.capture.forbid(f"`{self.site.function}`, which waits")
             stream.capture.add(stream, work)
             return None
+        self.check_not_implicit(stream)
         operation = stream.last = Operation(work, stream, self.site, [*stream.frontier(), *after], wait)
         self.process.scheduler.submit(operation)
         if wait:
@@ -75,6 +76,18 @@ class Call:
             if operation.error:
                 raise operation.error
         return operation
+
+    def check_not_implicit(self, stream: Stream) -> None:
+        """The legacy stream would wait for a blocking stream, which it cannot while that is being captured."""
+        for each in stream.context.streams if stream.is_legacy else ():
+            if each.capture and not each.flags & NON_BLOCKING:
+                raise each.capture.forbid(f"`{self.site.function}` in the legacy stream", Status.CAPTURE_IMPLICIT)
+
+    def check_capture_allows(self, context: Context) -> None:
+        """For a call that may synchronize, such as `cudaMalloc`."""
+        for stream in context.streams:
+            if stream.capture and stream.capture.binds(self.thread.id, self.thread.capture_mode):
+                raise stream.capture.forbid(f"`{self.site.function}`")
 
     def wait(self, operations: Sequence[Operation], context: Context) -> None:
         self.process.scheduler.wait(operations)

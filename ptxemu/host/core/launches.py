@@ -126,6 +126,8 @@ def launch(
         # `<<<...>>>` returns nothing, so this is the error that programs most often miss.
         if type(error) is ApiError:
             call.process.reporter.tell_once(f"warning: `{function.symbol}` was not launched: {error.reason}")
+        if stream.capture:
+            stream.capture.forbid("a launch that fails")
         raise
     call.submit(work, stream)
 

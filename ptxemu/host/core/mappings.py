@@ -40,16 +40,24 @@ def discard(pages: Bytes) -> None:
 
 def unwritten_pages(size: int) -> FollowedBytes:
     """Memory that holds the pattern. If it is large, that is one tile, mapped again and again and copied on writing."""
-    if size < _LAZY_FROM_BYTES:
+    if size + -size % GRAIN < _LAZY_FROM_BYTES:
         return FollowedBytes.of(size)
     size += -size % GRAIN
     private = mmap.MAP_PRIVATE | _MAP_NORESERVE
-    pages = _owning(start := _map(0, size, private | mmap.MAP_ANONYMOUS, -1), size).view(FollowedBytes)
-    tile = _tile.of_at_least(min(size, _TILE_BYTES))
-    for offset in range(0, size, _TILE_BYTES):
-        _map(start + offset, min(size - offset, _TILE_BYTES), private | _MAP_FIXED, tile)
-    pages.unwritten = Unwritten(size)
+    pages = _owning(_map(0, size, private | mmap.MAP_ANONYMOUS, -1), size).view(FollowedBytes)
+    renew(pages)
     return pages
+
+
+def renew(pages: FollowedBytes) -> None:
+    """Make what `unwritten_pages` gave unwritten again."""
+    if (size := pages.size) < _LAZY_FROM_BYTES:
+        pages.renew()
+        return
+    tile, flags = _tile.of_at_least(min(size, _TILE_BYTES)), mmap.MAP_PRIVATE | _MAP_NORESERVE | _MAP_FIXED
+    for offset in range(0, size, _TILE_BYTES):
+        _map(host_address(pages) + offset, min(size - offset, _TILE_BYTES), flags, tile)
+    pages.unwritten = Unwritten(size)
 
 
 class _Tile:

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import weakref
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from ptxemu.base.errors import LaunchError
 from ptxemu.host.core.buffers import ApiBuffer, Area, MemoryKind, Rows
 from ptxemu.host.core.listeners import Listener
-from ptxemu.host.core.mappings import unwritten_pages
+from ptxemu.host.core.mappings import renew, unwritten_pages
 from ptxemu.host.core.origin import CallSite
 from ptxemu.host.core.shared import SharedMemory
 from ptxemu.host.link.caller import Caller
@@ -35,14 +36,14 @@ class AddressSpace:
         self.client, self._listeners = client, listeners
         self._buffers: dict[int, ApiBuffer] = {}
         self._addresses: list[int] = []
+        self._reserved = weakref.WeakValueDictionary[int, ApiBuffer]()
 
     def __iter__(self) -> Iterator[ApiBuffer]:
         """What calls have allocated."""
         return iter([buffer for buffer in self._buffers.values() if buffer.site])
 
     def allocate(self, kind: MemoryKind, size: int, site: CallSite, context: object, flags: int = 0) -> ApiBuffer:
-        room = self.capacity - (self.device_bytes_in_use if kind is MemoryKind.DEVICE else 0)
-        require(size <= room, f"{size} bytes are more than the {room} that are free", Status.OUT_OF_MEMORY)
+        self._check_room(size, self.device_bytes_in_use if kind is MemoryKind.DEVICE else 0)
         name = f"the buffer from `{site.function}`"
         if kind is MemoryKind.DEVICE:
             pages = unwritten_pages(size)
@@ -52,6 +53,31 @@ class AddressSpace:
         else:
             address, contents = self.shared.allocate(site.caller, size, name)
         return self._add(ApiBuffer(kind, address, contents, site, context, flags))
+
+    def reserve(self, size: int, site: CallSite, context: object) -> ApiBuffer:
+        """An address for a graph's allocation. Nothing is there before `revive`, which can follow each `free`."""
+        self._check_room(size, 0)
+        pages, name = unwritten_pages(size), f"the graph's buffer from `{site.function}`"
+        address = self._take_slot(allocation := Allocation(name, host_address(pages), size, True, pages, None, pages))
+        self.device.slots.remove(address >> SLOT_BITS, f"{name}, which no launch of the graph has allocated yet")
+        buffer = ApiBuffer(MemoryKind.DEVICE, address, np.asarray(pages)[:size], site, context)
+        buffer.notes[Allocation], buffer.is_released, buffer.is_freed = allocation, True, True
+        self._reserved[address >> SLOT_BITS] = buffer
+        return buffer
+
+    def is_reserved(self, buffer: ApiBuffer) -> bool:
+        return self._reserved.get(buffer.address >> SLOT_BITS) is buffer
+
+    def revive(self, buffer: ApiBuffer) -> None:
+        allocation, slot = buffer.notes[Allocation], buffer.address >> SLOT_BITS
+        assert isinstance(allocation, Allocation) and allocation.followed is not None
+        require(buffer.is_freed, "the graph's last allocation has not been freed")
+        self._check_room(buffer.size, self.device_bytes_in_use)
+        require(self.device.slots.add(allocation, slot) == slot, "the graph's address is taken", Status.OUT_OF_MEMORY)
+        renew(allocation.followed)
+        self.device_bytes_in_use += buffer.size
+        buffer.is_freed = False
+        self._add(buffer)
 
     def place_variable(self, caller: Caller, name: str, size: int) -> tuple[int, Bytes]:
         """The slot and the memory of a `__managed__` variable, which lasts as long as the process."""
@@ -80,6 +106,7 @@ class AddressSpace:
         for listener in self._listeners:
             listener.freed(buffer, site)
         del self._buffers[buffer.address], self._addresses[bisect.bisect_left(self._addresses, buffer.address)]
+        buffer.is_freed = True
         epitaph = f"the buffer from `{buffer.site.function}`, which `{site.function}` has freed"
         if buffer.kind in (MemoryKind.PINNED, MemoryKind.MANAGED):
             self.shared.free(site.caller, buffer.address, buffer.contents, epitaph)
@@ -90,8 +117,8 @@ class AddressSpace:
 
     def starting_at(self, address: int) -> ApiBuffer | None:
         """What a call allocated there."""
-        buffer = self._buffers.get(address)
-        return buffer if buffer and buffer.site else None
+        buffer = self._buffers.get(address) or self._reserved.get(address >> SLOT_BITS)
+        return buffer if buffer and buffer.site and buffer.address == address else None
 
     def find(self, address: int) -> ApiBuffer | None:
         """What holds the address. That may also be a module's variable, or a block of the device's heap."""
@@ -99,6 +126,8 @@ class AddressSpace:
         if after and address < (buffer := self._buffers[self._addresses[after - 1]]).address + buffer.size:
             return buffer
         slot, offset = divmod(address, 1 << SLOT_BITS)
+        if (reserved := self._reserved.get(slot)) and offset < reserved.size:
+            return reserved
         if address >= _HOST_ADDRESSES and (allocation := self.device.slots.find(slot)) and offset < allocation.size:
             unlisted = ApiBuffer(
                 MemoryKind.DEVICE, address - offset, allocation.contents, notes={Allocation: allocation}
@@ -125,6 +154,10 @@ class AddressSpace:
         for buffer in self:
             self.device.slots.remove(buffer.device_address >> SLOT_BITS, "memory of a process that has ended")
         self._buffers, self._addresses = {}, []
+
+    def _check_room(self, size: int, taken: int) -> None:
+        room = self.capacity - taken
+        require(size <= room, f"{size} bytes are more than the {room} that are free", Status.OUT_OF_MEMORY)
 
     def _take_slot(self, allocation: Allocation) -> int:
         try:

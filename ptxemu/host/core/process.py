@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from ptxemu.base import limits
-from ptxemu.base.errors import AssemblyError, Error, UnsupportedError
+from ptxemu.base.errors import AssemblyError, Error, KernelFault, UnsupportedError
 from ptxemu.host.core.handles import Handles
 from ptxemu.host.core.listeners import Listener, Reporter
 from ptxemu.host.core.memory import AddressSpace
@@ -46,6 +46,7 @@ class HostThread:
     connections: int = 0
     runs_callbacks: bool = False
     last_error: int = Status.SUCCESS
+    capture_mode: int = 0
     contexts: list[Context] = field(default_factory=list)
     """The last is its current one."""
     own_streams: dict[Context, Stream] = field(default_factory=dict)
@@ -151,6 +152,9 @@ class Process:
         """The code for an exception. If it is not one that a GPU's driver would have, the user is told."""
         if isinstance(error, ApiError):
             return error
+        if isinstance(error, KernelFault):
+            self.reporter.fail(error)
+            return ApiError(Status.ILLEGAL_ADDRESS, error.message)
         if isinstance(error, MemoryError):
             return ApiError(Status.OUT_OF_MEMORY, "this computer is out of memory")
         if isinstance(error, AssemblyError | UnsupportedError):

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from ptxemu.base.errors import KernelFault
 from ptxemu.host.core.listeners import Listener
 from ptxemu.host.core.streams import Operation, Progress, Work
 from ptxemu.host.link.caller import Client
@@ -76,6 +77,16 @@ class Scheduler:
             self._one_queried.notify()
         return not unfinished
 
+    def run_within(self, operation: Operation, work: Work) -> None:
+        """Do more work as a part of a running operation, for what is decided only then."""
+        if self._client.memory.is_gone:
+            raise Disconnected
+        whole, operation.work = operation.work, work
+        try:
+            self._start(operation)
+        finally:
+            operation.work = whole
+
     def may_be_released(self, operation: Operation, fingerprint: bytes, host_can_act: bool) -> bool:
         """A kernel only spins, with its memory as in `fingerprint`. Could anything else still change that?"""
         ready = [each for each in self._unfinished if _is_ready(each)]
@@ -125,9 +136,7 @@ class Scheduler:
             if context.ruin:
                 operation.work.skip(operation)
             else:
-                for listener in self._listeners:
-                    listener.starting(operation)
-                operation.work.run(operation)
+                self._start(operation)
         except Exception as error:
             operation.error = self._on_error(error)
             if not (operation.is_synchronous and operation.error.status == Status.INVALID_VALUE):
@@ -140,6 +149,15 @@ class Scheduler:
         for listener in self._listeners:
             listener.finished(operation)
         operation.predecessors = ()
+
+    def _start(self, operation: Operation) -> None:
+        for area in *operation.work.reads, *operation.work.writes:
+            if area.buffer and area.buffer.is_freed:
+                message = f"the work of `{operation.site.function}` uses {area.address:#x}, which is not allocated"
+                raise KernelFault("out-of-bounds", message, notes=["it was freed before that work's turn came"])
+        for listener in self._listeners:
+            listener.starting(operation)
+        operation.work.run(operation)
 
     def _be_the_device(self) -> None:
         while not self._client.memory.is_gone:

@@ -68,13 +68,16 @@ class Capturing(Protocol):
 
     def add(self, stream: Stream, work: Work) -> None: ...
 
-    def record(self, stream: Stream, event: Event) -> None: ...
+    def record(self, stream: Stream, event: Event, is_external: bool) -> None: ...
 
-    def wait(self, stream: Stream, event: Event) -> None:
+    def wait(self, stream: Stream, event: Event, is_external: bool) -> None:
         """The stream waits for the event, and this is the capture of one or both."""
 
-    def forbid(self, what: str) -> ApiError:
+    def forbid(self, what: str, status: int = ...) -> ApiError:
         """The error for something that cannot be captured, such as a synchronization."""
+
+    def binds(self, thread_id: int, thread_mode: int) -> bool:
+        """Whether that thread must meanwhile keep from calls that may synchronize, even in other streams."""
 
 
 @dataclass(eq=False)

@@ -1,0 +1,1 @@
+"""Graphs: building them node by node or by capture, and launching them."""

@@ -1,0 +1,176 @@
+"""A graph: pieces of work, and the edges that order them. Work is never changed, only replaced, so copies share it."""
+
+from __future__ import annotations
+
+import enum
+import graphlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxemu.host.core.callbacks import HostFunction
+from ptxemu.host.core.handles import Handle
+from ptxemu.host.core.pools import Allocating, Freeing
+from ptxemu.host.core.streams import Event, Operation, Work
+from ptxemu.host.core.transfers import Copying, Filling
+from ptxemu.host.status import ApiError, Status, require
+
+PLAIN_EDGE = 0
+"""An edge's data, as one word. Other kinds permit an earlier start, which ptxemu need not choose."""
+
+
+class NodeType(enum.IntEnum):
+    KERNEL, MEMCPY, MEMSET, HOST, GRAPH, EMPTY, WAIT_EVENT, RECORD_EVENT = range(8)
+    ALLOCATE, FREE = 10, 11
+    CONDITIONAL = 13
+
+
+@dataclass(eq=False)
+class UserObject(Handle):
+    """Something of the program's that graphs keep alive. Its destructor runs after its `last_uses`."""
+
+    if_invalid = Status.INVALID_VALUE
+
+    destructor: HostFunction
+    references: int
+    last_uses: list[Operation] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Condition:
+    """A word that kernels set, to steer a conditional node. Its handle is its address."""
+
+    cell: NDArray[np.uint32]
+    address: int
+    default: int | None
+    """What each launch starts it at."""
+
+
+@dataclass(eq=False)
+class EventWait(Work):
+    event: Event
+
+
+@dataclass(eq=False)
+class EventRecord(Work):
+    event: Event
+
+
+@dataclass(eq=False)
+class Nested(Work):
+    """A child graph, or the bodies of a conditional node."""
+
+    graphs: list[Graph]
+
+
+@dataclass(eq=False)
+class Conditional(Nested):
+    class Form(enum.IntEnum):
+        IF, WHILE, SWITCH = range(3)
+
+    condition: Condition
+    form: int
+
+
+_NODE_TYPES = {
+    Copying: NodeType.MEMCPY,
+    Filling: NodeType.MEMSET,
+    HostFunction: NodeType.HOST,
+    Conditional: NodeType.CONDITIONAL,
+    Nested: NodeType.GRAPH,
+    EventWait: NodeType.WAIT_EVENT,
+    EventRecord: NodeType.RECORD_EVENT,
+    Allocating: NodeType.ALLOCATE,
+    Freeing: NodeType.FREE,
+}
+
+
+def node_type(work: Work) -> NodeType:
+    """A library's work, such as a matrix product, would be a kernel on a GPU."""
+    otherwise = NodeType.EMPTY if type(work) is Work else NodeType.KERNEL
+    return next((each for kind, each in _NODE_TYPES.items() if isinstance(work, kind)), otherwise)
+
+
+@dataclass(eq=False)
+class GraphNode(Handle):
+    if_invalid = Status.INVALID_VALUE
+
+    graph: Graph
+    work: Work
+    dependencies: dict[GraphNode, int]
+    """With the data of each edge."""
+    original: GraphNode | None = None
+    """The one that it is a copy of."""
+    is_enabled: bool = True
+
+    @property
+    def type(self) -> NodeType:
+        return node_type(self.work)
+
+    @property
+    def graphs(self) -> list[Graph]:
+        return self.work.graphs if isinstance(self.work, Nested) else []
+
+
+@dataclass(eq=False)
+class Graph(Handle):
+    if_invalid = Status.INVALID_VALUE
+
+    nodes: list[GraphNode] = field(default_factory=list)
+    objects: Counter[UserObject] = field(default_factory=Counter)
+    conditions: list[Condition] = field(default_factory=list)
+    is_nested: bool = False
+
+    def add(self, work: Work, dependencies: dict[GraphNode, int]) -> GraphNode:
+        self.check_has(dependencies)
+        self.nodes.append(node := GraphNode(self, work, dict(dependencies)))
+        return node
+
+    def check_has(self, nodes: Iterable[GraphNode]) -> None:
+        require(all(each.graph is self for each in nodes), "a node is of another graph")
+
+    def edges(self) -> list[tuple[GraphNode, GraphNode, int]]:
+        return [(before, node, data) for node in self.nodes for before, data in node.dependencies.items()]
+
+    def family(self) -> Iterator[Graph]:
+        """Itself, and the graphs in it at any depth."""
+        yield self
+        for node in self.nodes:
+            for graph in node.graphs:
+                yield from graph.family()
+
+    def all_nodes(self) -> list[GraphNode]:
+        return [node for graph in self.family() for node in graph.nodes]
+
+    def has(self, *types: NodeType) -> bool:
+        return any(node.type in types for node in self.all_nodes())
+
+    def in_order(self) -> list[GraphNode]:
+        """Each node after its dependencies."""
+        try:
+            return list(graphlib.TopologicalSorter({node: node.dependencies for node in self.nodes}).static_order())
+        except graphlib.CycleError:
+            raise ApiError(Status.INVALID_VALUE, "the graph has a cycle") from None
+
+    def share_objects(self) -> Counter[UserObject]:
+        """New references to its user objects, for another graph."""
+        for each, count in self.objects.items():
+            each.references += count
+        return self.objects.copy()
+
+    def copy(self, *, is_nested: bool = False) -> Graph:
+        graph = Graph([], self.share_objects(), list(self.conditions), is_nested)
+        copies = {node: GraphNode(graph, _with_own_graphs(node.work), {}, node) for node in self.nodes}
+        for before, node, data in self.edges():
+            copies[node].dependencies[copies[before]] = data
+        graph.nodes += copies.values()
+        return graph
+
+
+def _with_own_graphs(work: Work) -> Work:
+    if not isinstance(work, Nested):
+        return work
+    return replace(work, graphs=[each.copy(is_nested=True) for each in work.graphs])
