@@ -32,7 +32,7 @@ def issue(warp: Warp, lanes: Value, move: Move, size: Value | int, barrier: Valu
     transfer.issuer, transfer.lanes, transfer.pc = warp.state, lanes, warp.step.pc
     transfer.barrier, transfer.group = barrier, warp.state.bulk_group[jit.trailing_zeros(lanes)]
     transfer.size = transfer.source_size = size
-    transfer.combine, transfer.staged = NULL, False
+    transfer.source, transfer.combine, transfer.staged = NULL, NULL, False
     for hook in warp.hooks:
         hook.transfer_issued(warp, transfer)
     return transfer

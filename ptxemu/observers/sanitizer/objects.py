@@ -4,6 +4,9 @@ Their shadow has a word for each. That at an mbarrier is 1 more than the pc of i
 each 128 bytes of a tile has its swizzle, under the pc of its copy.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from ptxemu import jit
 from ptxemu.jit import POINTER, U32, U64, Value, when, where
 from ptxemu.machine.asynchronous import mbarriers
@@ -11,7 +14,7 @@ from ptxemu.machine.asynchronous.boxes import SHARED_ALIGNMENT
 from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.model.mbarrier_bits import MBARRIER_BYTES
 from ptxemu.model.spaces import RANK_SHIFT, SHARED_SLOT, SLOT_BITS
-from ptxemu.model.state import Cluster
+from ptxemu.model.state import Cluster, Transfer
 from ptxemu.model.tensor_maps import GRAIN
 from ptxemu.observers.sanitizer import reports
 from ptxemu.observers.sanitizer.runtime import rule_wording
@@ -38,9 +41,21 @@ def replace_mbarriers(watch: WarpWatch, lanes: Value) -> None:
         # Lanes of one instruction may all initialise the same barrier.
         again = begins & (old != 0) & ((lanes & ((1 << lane) - 1) & lane_set(offsets == offsets[lane])) == 0)
         reports.once(watch, rule_wording.mbarrier_reinitialised, again.to(U32) << lane, old - 1)
+        with when(old != 0), _for_each_transfer(watch) as transfer, when(transfer.barrier == touch.memory[lane]):
+            reports.once(watch, rule_wording.mbarrier_in_use, 1 << lane, transfer.pc)
         jit.store(shadow, where(begins, watch.state.pc + 1, 0))
         cluster.mbarriers_start = jit.minimum(cluster.mbarriers_start, offsets[lane])
         cluster.mbarriers_end = jit.maximum(cluster.mbarriers_end, offsets[lane] + MBARRIER_BYTES)
+
+
+@jit.routine
+def check_end(watch: WarpWatch, lanes: Value) -> None:
+    """The last lanes of a block are about to exit, and its shared memory will go to another."""
+    state = watch.state
+    with _for_each_transfer(watch) as transfer:
+        for end in transfer.barrier, transfer.source:
+            is_ours = end.view(U64) - state.block.shared.view(U64) < state.launch.shared_bytes.to(U64)
+            reports.once(watch, rule_wording.abandoned_transfer, where(is_ours, lanes, 0), transfer.pc)
 
 
 def check_data(watch: WarpWatch, lanes: Value, sizes: Lanes) -> None:
@@ -70,6 +85,16 @@ def check_swizzle(watch: WarpWatch, start: Value, read: Value) -> None:
             write = Line((place & -LINE_BYTES).view(POINTER)).weak_writes.first
             with when(exists(write)), when(write.pc == pc):
                 reports.once(watch, rule_wording.other_swizzle, state.live, pc, written, read)
+
+
+@contextmanager
+def _for_each_transfer(watch: WarpWatch) -> Iterator[Transfer]:
+    """Those that will report bytes to an mbarrier. They land only when awaited, so nobody has waited for these."""
+    cluster = watch.state.cluster
+    with jit.for_range(cluster.transfer_count) as index:
+        transfer = cluster.transfers[index]
+        with when((transfer.barrier != jit.NULL) & (transfer.size != 0)):
+            yield transfer
 
 
 def _offsets(watch: WarpWatch) -> Lanes:

@@ -82,8 +82,10 @@ class _SanitizerHooks(Hooks):
                     convergence.check_uniform(warp, operand.broadcast(WARP_SIZE))
         if form.flow is Flow.EXIT:
             asynchronous.check_exit(watch_of(warp.state), warp.mask)
-            with when((warp.cluster.block_count > 1) & (warp.block.live_warps == 1) & (warp.mask == warp.state.live)):
-                visits.check_end(watch_of(warp.state))
+            with when((warp.block.live_warps == 1) & (warp.mask == warp.state.live)):
+                objects.check_end(watch_of(warp.state), warp.mask)
+                with when(warp.cluster.block_count > 1):
+                    visits.check_end(watch_of(warp.state))
         if form.fence:
             with when(warp.mask != 0):
                 _fence(warp, form.fence)

@@ -251,6 +251,7 @@ class InstructionPlan(Struct):
     operands = Link(lambda: OperandPlan)
     count = Field(U32)
     spread = Field(U32)
+    addressing_lanes = Field(U32)  # those whose address is used
     has_effects = Field(BOOL)
     is_copy = Field(BOOL)  # a move between registers, which the compiler may have added
     guard = Records(OperandPlan)

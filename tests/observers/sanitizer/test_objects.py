@@ -28,6 +28,12 @@ def test_to_read_or_initialise_a_valid_mbarrier_only_warns(use):
     assert warns("mbarrier.inval", f"{INIT} ? {use}", "", INVAL, 1)
 
 
+@pytest.mark.parametrize(("end", "about"), [("", "the block exits"), (INVAL, "has yet to report")])
+def test_a_copy_must_be_awaited_before_its_mbarrier_or_its_block_ends(end, about):
+    body = f"{INIT} mbarrier.arrive.expect_tx.shared.b64 _, [%s+24], 16; {BULK_LOAD} [%s], [%data], 16, [%s+24]; ?"
+    assert warns(about, body + end, "", "W: mbarrier.try_wait.parity.shared.b64 %p0, [%s+24], 0; @!%p0 bra W;", 1)
+
+
 def test_the_bytes_between_mbarriers_are_free():
     assert verdict(f"{INIT} {INIT.replace('24', '8')} st.shared.u64 [%s+16], 0; st.shared.u8 [%s+32], 0;", 1) is None
 

@@ -48,6 +48,13 @@ def role_of(form: Form, binding: Binding) -> Role:
     return Role.CONTROL if only_acts else Role.DATA
 
 
+def _addressing_lanes(form: Form) -> int:
+    """`ldmatrix` and `stmatrix` take 8 rows for each register."""
+    if Act.CONVERGES not in form.acts or Act.TENSOR_CORE in form.acts or not form.acts & (Act.LOADS | Act.STORES):
+        return ALL_LANES
+    return (1 << (8 * (len(form.kinds) - 1))) - 1
+
+
 def probe_frame_bytes(program: Program) -> int:
     return Frame.SIZE + PROBE_REGISTER_BYTES * max(len(each.operands) for each in program.instructions)
 
@@ -59,6 +66,7 @@ def plan(instruction: Instruction, pc: int) -> tuple[Host[InstructionPlan], obje
     record.operands, record.count = ctypes.addressof(operands), count
     record.spread, record.has_effects = spread_of(form), form.takes_warp
     record.is_copy = form.formula is Formula.MOVE and any(each is not instruction.guard for each in instruction.reads)
+    record.addressing_lanes = _addressing_lanes(form)
     guard = record.guard
     guard.register, guard.used_bits, guard.index = instruction.guard.offset if instruction.guard else 0, 1, GUARD
 

@@ -16,6 +16,7 @@ from ptxemu.runtime.faults import lanes_in, spell_numbers
 from ptxemu.runtime.whereabouts import describe_address
 
 _INVALIDATE = "invalidate it with `mbarrier.inval` first, once no thread waits for it"
+_AWAIT = "wait for the phase of the copy's mbarrier first"
 _ACQUIRE = "`fence.proxy.tensormap::generic.acquire`"
 
 # Lifetimes
@@ -35,6 +36,18 @@ def mbarrier_as_data(
 def mbarrier_reinitialised(execution: Execution, warp: Host[WarpState], lanes: int, init_pc: int) -> None:
     message, notes = "this mbarrier is still valid", [f"it was initialised {quote(execution, init_pc)}"]
     submit(execution, warp, lanes, "async-hazard", message, notes, _INVALIDATE, other_pc=init_pc, warning=True)
+
+
+@jit.callback
+def mbarrier_in_use(execution: Execution, warp: Host[WarpState], lanes: int, copy_pc: int) -> None:
+    message, notes = "this ends an mbarrier that a copy has yet to report to", [f"that is {quote(execution, copy_pc)}"]
+    submit(execution, warp, lanes, "async-hazard", message, notes, _AWAIT, other_pc=copy_pc, warning=True)
+
+
+@jit.callback
+def abandoned_transfer(execution: Execution, warp: Host[WarpState], lanes: int, copy_pc: int) -> None:
+    message = "the block exits while this copy may still be using its shared memory"
+    submit(execution, warp, lanes, "async-hazard", message, hint=_AWAIT, pc=copy_pc, warning=True)
 
 
 @jit.callback

@@ -48,6 +48,7 @@ def _check_operands(watch: WarpWatch, plan: InstructionPlan, lanes: Value) -> No
     with for_each_register(plan) as operand:
         with when((operand.role == Role.ADDRESS) | (operand.role == Role.CONTROL)):
             guilty = lanes & lane_set(registers.undefined_bits(frame, operand) != 0)
+            guilty &= where(operand.role == Role.ADDRESS, plan.addressing_lanes, guilty)
             sink = where(operand.role == Role.ADDRESS, jit.constant(Sink.ADDRESS, U32), Sink.OPERAND)
             reports.undefined(watch, sink, guilty, registers.origin_of(frame, operand, state.pc))
 

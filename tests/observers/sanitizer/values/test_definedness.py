@@ -137,3 +137,9 @@ def test_ldmatrix_takes_undefined_rows_to_their_own_registers():
 def test_an_undefined_vote_at_a_barrier():
     body = "setp.lt.u32 %p0, %t, ?; @%p0 mov.u32 %r1, 1; setp.eq.u32 %p1, %r1, 1;\nbar.red.popc.u32 %r0, 0, %p1;"
     assert verdicts(body, "32", "64") == (("uninitialized", 1, 2), None)
+
+
+def test_only_the_lanes_that_give_an_ldmatrix_a_row_need_a_defined_address():
+    body = """mad.lo.u32 %r2, %t, 16, %s; st.shared.v4.u32 [%r2], {0, 0, 0, 0}; bar.sync 0; setp.lt.u32 %p0, %t, ?;
+        @%p0 mov.u32 %r1, %r2; ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%r0, %r3}, [%r1];"""
+    assert verdicts(body + KEEP, "15", "16", 32) == (("uninitialized", 2), None)
