@@ -145,3 +145,17 @@ def count_of(name, *arguments):
     """For a function whose last parameter points to a count."""
     getattr(runtime, name)(*arguments, count := words(0))
     return count[0]
+
+
+def new_context():
+    driver.cuInit(0)
+    return driver.get("cuCtxCreate_v2", 0, 0)
+
+
+def stored_by(function, *, grid=1, block=1):
+    """What a kernel leaves in the int that its one parameter points to, which starts as 0. It takes only the driver."""
+    address = driver.get("cuMemAlloc_v2", 4)
+    driver.cuMemsetD32_v2(address, 0, 1)
+    driver.cuLaunchCooperativeKernel(function, grid, 1, 1, block, 1, 1, 0, 0, arguments(address))
+    driver.cuMemcpyDtoH_v2(result := ints(0), address, 4)
+    return result[0]

@@ -120,7 +120,7 @@ def pop(call: Call, result: Out[Context] | None) -> None:
 
 @api("cuCtxGetDevice_v2")
 def get_device_of(call: Call, device: Out[Int], context: Context | None) -> None:
-    _or_current(call, context)
+    require(context or call.thread.contexts, "the thread has no current context", Status.INVALID_CONTEXT)
     device.set(0)
 
 
@@ -167,6 +167,11 @@ def get_green_context_of_stream(call: Call, stream: Stream, green: Out[Address])
 @api("cuCtxEnablePeerAccess")
 def enable_peer(call: Call, peer: Context) -> None:
     raise ApiError(Status.PEER_ACCESS_UNSUPPORTED, "there is no other device")
+
+
+@api("cuDeviceGetP2PAttribute")
+def get_peer_attribute(call: Call) -> None:
+    raise ApiError(Status.INVALID_DEVICE, "there is no other device")
 
 
 @api("cuCtxDisablePeerAccess")

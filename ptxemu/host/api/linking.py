@@ -45,7 +45,7 @@ def complete(call: Call, link: DriverLink, address: Out[Address], size: Out[Size
         with link.options.logging():
             image = link.inputs.link()
     except AssemblyError as error:
-        raise ApiError(Status.UNKNOWN, call.process.as_api_error(error).reason) from None
+        raise ApiError(Status.INVALID_SOURCE, call.process.as_api_error(error).reason) from None
     link.outputs.append(call.caller.allocate(image))
     address.set(link.outputs[-1])
     if size:

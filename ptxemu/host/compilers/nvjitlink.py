@@ -17,7 +17,7 @@ from ptxemu.host.declaration import api
 from ptxemu.host.jit_options import log_of
 from ptxemu.host.status import ApiError, require
 
-_LTO_IR, _ANY = 3, 10
+_PTX, _LTO_IR, _ANY = 2, 3, 10
 _LTO_IR_MAGIC = b"\xed\x43\x4e\x7f", b"BC\xc0\xde"
 
 
@@ -132,8 +132,17 @@ def _as_ptx(call: Call, link: JitLink) -> LinkInputs:
         inputs.add(_link_really(call, link, ["-ptx"], own, "LinkedPtx"), own[0].name)
     else:
         # Alone, the IR would lose what only the other inputs use. A cubin with line numbers holds the PTX of all.
-        inputs.add(_link_really(call, link, ["-lineinfo"], link.inputs, "LinkedCubin"), own[0].name)
+        readable = [part for each in link.inputs for part in ([each] if each in in_ir else _as_text(call, each))]
+        inputs.add(_link_really(call, link, ["-lineinfo"], readable, "LinkedCubin"), own[0].name)
     return inputs
+
+
+def _as_text(call: Call, added: _Input) -> list[_Input]:
+    """What the program takes for a cubin may be PTX, which the real library must be told."""
+    if added.image.startswith(containers.ARCHIVE_MAGIC):
+        return [added]
+    units = images.source_in(call.process, added.image, added.name).for_linking()
+    return [_Input(_PTX, unit.text.encode(errors="replace"), unit.name) for unit in units]
 
 
 def _has_lto_ir(added: _Input) -> bool:

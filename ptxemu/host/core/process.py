@@ -146,7 +146,7 @@ class Process:
         if context is self.primary_context:
             self._reset_device()
         context.legacy_stream, context.streams, context.limits = Stream(context), [], {}
-        context.ruin, context.is_active = Status.SUCCESS, False
+        context.ruin, context.is_active, context.flags = Status.SUCCESS, False, 0
 
     def as_api_error(self, error: Exception) -> ApiError:
         """The code for an exception. If it is not one that a GPU's driver would have, the user is told."""
