@@ -100,7 +100,9 @@ def test_a_wrong_image_fails_with_a_log():
         def load(image, room=2000):
             log = ctypes.create_string_buffer(b"#" * 2000)
             values = (ctypes.c_size_t * 2)(ctypes.addressof(log), room)
-            status = driver.status("cuModuleLoadDataEx", packed("Q", 0), image, 2, ints(ERROR_LOG, ERROR_LOG_BYTES), values)
+            status = driver.status(
+                "cuModuleLoadDataEx", packed("Q", 0), image, 2, ints(ERROR_LOG, ERROR_LOG_BYTES), values
+            )
             return status, log.value, values[1]
 
         new_context()
