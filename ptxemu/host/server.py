@@ -57,6 +57,7 @@ class Server:
             except Error as error:
                 self._settings.reporter.fail(error)
                 return
+            process.client.channels.add(channel)
             with process.client.lock:
                 thread = process.threads.setdefault(greeting.thread_id, HostThread(greeting.thread_id))
                 thread.connections += 1
@@ -64,6 +65,7 @@ class Server:
                 while True:
                     channel.reply(answer(process, thread, channel, channel.request()))
             finally:
+                process.client.channels.remove(channel)
                 with process.client.lock:
                     thread.connections -= 1
                     if not thread.connections:

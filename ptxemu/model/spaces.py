@@ -37,7 +37,8 @@ class Address(NamedTuple):
 
 SLOT_BITS = 36
 SLOT_COUNT = 1 << (63 - SLOT_BITS)  # No address is negative as an s64.
-LARGEST_ALLOCATION = 1 << (SLOT_BITS - 1)
+HALF_SLOT = 1 << (SLOT_BITS - 1)
+LARGEST_ALLOCATION = (1 << SLOT_BITS) - (4 << 30)
 REGION_ROWS = 1 << 20
 """A launch's table of slots has this many rows, and a slot's low bits choose its row."""
 SHARED_SLOT, LOCAL_SLOT, CONST_SLOT, PARAM_SLOT, CODE_SLOT, FIRST_GLOBAL_SLOT = range(1, 7)

@@ -16,7 +16,7 @@ import numpy as np
 
 from ptxemu.base.forks import LOCK
 from ptxemu.jit import Host
-from ptxemu.model.spaces import CONST_SLOT, LARGEST_ALLOCATION, PARAM_SLOT, REGION_ROWS, SLOT_BITS
+from ptxemu.model.spaces import CONST_SLOT, HALF_SLOT, PARAM_SLOT, REGION_ROWS, SLOT_BITS
 from ptxemu.model.state import Launch, Region
 from ptxemu.runtime.allocations import Allocation
 from ptxemu.runtime.device import Device
@@ -119,8 +119,9 @@ class Memory:
         return allocation.contents[offset:] if allocation else np.zeros(0, np.uint8)
 
     def nearest(self, address: int) -> Nearest | None:
-        # An allocation stays in the lower half of its slot, so the upper half lies just before the next one.
-        slot = (address + LARGEST_ALLOCATION) >> SLOT_BITS
+        # The upper half of a slot lies just before the next one, unless a huge allocation reaches into it.
+        own = self.find(address >> SLOT_BITS)
+        slot = (address + (0 if own and own.size >= HALF_SLOT else HALF_SLOT)) >> SLOT_BITS
         allocation = self.find(slot)
         name = allocation.name if allocation else self.device.slots.epitaph(slot)
         return Nearest(name, address - (slot << SLOT_BITS), allocation) if name else None

@@ -159,3 +159,21 @@ def stored_by(function, *, grid=1, block=1):
     driver.cuLaunchCooperativeKernel(function, grid, 1, 1, block, 1, 1, 0, 0, arguments(address))
     driver.cuMemcpyDtoH_v2(result := ints(0), address, 4)
     return result[0]
+
+
+def fatbin(*entries):
+    """Each entry is an architecture, flags, a payload, and its size before it was compressed."""
+    body = b""
+    for architecture, flags, payload, plain_size in entries:
+        padded, packed_size = payload + bytes(8 - len(payload) % 8), len(payload) if plain_size else 0
+        body += (
+            struct.pack("<H2xIQI8xI8xQ8xQ", 1, 64, len(padded), packed_size, architecture, flags, plain_size) + padded
+        )
+    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
+
+
+def register(text):
+    """A module, as nvcc's code would register it."""
+    data = ctypes.create_string_buffer(fatbin((90, 0, (HEADER + text).encode(), 0)))
+    wrapper = packed("IIQQ", 0x466243B1, 1, ctypes.addressof(data), 0)
+    return runtime.status("__cudaRegisterFatBinary", wrapper, returns=ctypes.c_size_t)

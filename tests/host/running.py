@@ -1,23 +1,16 @@
 """Runs the body of a function as a program under `exec`. It can use the names that its file imports from `client`."""
 
 import inspect
-import platform
 import sys
 import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
-import pytest
-
-from ptxemu.launch.preparation import Options
-
-if sys.platform != "linux" or platform.machine() != "x86_64":
-    pytest.skip("whole programs take Linux on x86-64", allow_module_level=True)
-
 from ptxemu.host.child import run_child
 from ptxemu.host.core.listeners import Reporter
 from ptxemu.host.core.process import ExecSettings
 from ptxemu.host.server import Server
+from ptxemu.launch.preparation import Options
 
 
 class Outcome(NamedTuple):

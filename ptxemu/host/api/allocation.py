@@ -102,9 +102,6 @@ def _allocate(call: Call, kind: MemoryKind, size: int, flags: int = 0) -> int:
     if not size:
         require(not call.is_driver, "the size is 0")
         return 0
-    if kind is not MemoryKind.DEVICE:
-        # A host that polls this memory makes no calls, and would not notice if the server died.
-        call.process.lent_thread.start(call.caller)
     return call.process.memory.allocate(kind, size, call.site, context, flags).address
 
 

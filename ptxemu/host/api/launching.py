@@ -1,8 +1,6 @@
 """Every way to launch a kernel."""
 
-from typing import Any
-
-from ptxemu.host.arguments import Address, In, Out, Size, UInt
+from ptxemu.host.arguments import Address, In, Size, UInt
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.launches import LaunchShape, gather_parameters, launch
 from ptxemu.host.core.modules import DeviceFunction
@@ -13,22 +11,6 @@ from ptxemu.host.parameters import Dim3
 from ptxemu.host.status import Status, require
 
 _END, _BUFFER, _BUFFER_SIZE = range(3)
-
-
-@api("__cudaPushCallConfiguration")
-def push_configuration(call: Call, grid: Dim3, block: Dim3, shared_bytes: Size, stream: Address) -> None:
-    """`kernel<<<...>>>(x)` is this, and then a call of a host function that pops it and launches."""
-    call.thread.configurations.append((grid, block, shared_bytes, stream))
-
-
-@api("__cudaPopCallConfiguration")
-def pop_configuration(
-    call: Call, grid: Out[Dim3], block: Out[Dim3], shared_bytes: Out[Size], stream: Out[Size]
-) -> None:
-    require(call.thread.configurations, "a kernel is called without `<<<...>>>`", Status.MISSING_CONFIGURATION)
-    results: list[Out[Any]] = [grid, block, shared_bytes, stream]
-    for result, value in zip(results, call.thread.configurations.pop(), strict=True):
-        result.set(value)
 
 
 @api("cudaLaunchKernel __cudaLaunchKernel")

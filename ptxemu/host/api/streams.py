@@ -67,7 +67,6 @@ def get_device(call: Call, stream: Stream, device: Out[Int]) -> None:
 @api("cudaLaunchHostFunc cuLaunchHostFunc")
 def launch_host_function(call: Call, stream: Stream, function: Address, data: Address) -> None:
     require(function, "the function is null")
-    call.process.lent_thread.start(call.caller)
     call.submit(HostFunction(call.process, function, data), stream)
 
 
@@ -77,7 +76,6 @@ def add_callback(call: Call, stream_number: Address, function: Address, data: Ad
     require(function, "the function is null")
     if (stream := call.stream(stream_number)).capture:
         raise stream.capture.forbid(f"`{call.site.function}`")
-    call.process.lent_thread.start(call.caller)
     call.submit(StreamCallback(call.process, function, data, stream_number), stream)
 
 

@@ -8,8 +8,6 @@ from ptxemu.host.core.streams import Operation, Work
 
 @dataclass(eq=False)
 class HostFunction(Work):
-    """The process's `lent_thread` must have been started."""
-
     process: Process
     address: int
     data: int

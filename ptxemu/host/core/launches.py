@@ -83,6 +83,7 @@ class KernelLaunch(Work):
     def _execute(self, operation: Operation, options: Options, observers: list[Observer]) -> KernelFault | None:
         process, fault = self.process, None
         given = Given(process.memory.device, np.frombuffer(bytearray(self.parameters), np.uint8))
+        given.allocations |= process.memory.pointed_to_by(self.parameters)
         runner = prepare(self.executable, self.geometry.grid, self.geometry.block, given, options, observers)
         execution, mirrors = runner.execution, Mirrors(process.memory)
 

@@ -16,7 +16,7 @@ from ptxemu.host.core.shared import SharedMemory
 from ptxemu.host.link.caller import Caller
 from ptxemu.host.link.client import ClientMemory
 from ptxemu.host.status import ApiError, Refusal, Status, require
-from ptxemu.model.spaces import SLOT_BITS
+from ptxemu.model.spaces import LARGEST_ALLOCATION, SLOT_BITS
 from ptxemu.runtime.allocations import Allocation
 from ptxemu.runtime.device import Device
 from ptxemu.runtime.pages import Bytes, host_address, zeroed_pages
@@ -135,6 +135,15 @@ class AddressSpace:
             return self.registered.get(slot, unlisted)
         return None
 
+    def pointed_to_by(self, parameters: bytes) -> dict[int, Allocation]:
+        """By slot, what a kernel seems to be given. It would find that by itself, but more slowly."""
+        found = {}
+        for word in memoryview(parameters)[: min(len(parameters), 256) // 8 * 8].cast("Q"):
+            buffer = self._buffers.get((word >> SLOT_BITS) << SLOT_BITS)
+            if buffer and buffer.site and (allocation := self.device.slots.find(word >> SLOT_BITS)):
+                found[word >> SLOT_BITS] = allocation
+        return found
+
     def area(self, address: int, rows: Rows | int, pitch: int = 0, slice_pitch: int = 0) -> Area:
         """Without pitches, the rows lie end to end."""
         rows = Rows(rows) if isinstance(rows, int) else rows
@@ -147,6 +156,8 @@ class AddressSpace:
             raise ApiError(Status.INVALID_VALUE, f"it runs {excess} bytes past the end of a buffer of {buffer.size}")
         if not buffer and area.span:
             require(0 < address <= _HOST_ADDRESSES - area.span, f"there are no {area.span} bytes at {address:#x}")
+            if area.span != rows.size:  # Otherwise a wild height would be noticed only after listing every row.
+                self.client.gather([(address, 1), (address + area.span - 1, 1)])
         return area
 
     def forget(self) -> None:
@@ -158,6 +169,8 @@ class AddressSpace:
     def _check_room(self, size: int, taken: int) -> None:
         room = self.capacity - taken
         require(size <= room, f"{size} bytes are more than the {room} that are free", Status.OUT_OF_MEMORY)
+        if size >= LARGEST_ALLOCATION:
+            raise Refusal(f"one allocation of {LARGEST_ALLOCATION >> 30} GiB or more", status=Status.OUT_OF_MEMORY)
 
     def _take_slot(self, allocation: Allocation) -> int:
         try:

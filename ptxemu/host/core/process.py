@@ -50,8 +50,6 @@ class HostThread:
     contexts: list[Context] = field(default_factory=list)
     """The last is its current one."""
     own_streams: dict[Context, Stream] = field(default_factory=dict)
-    configurations: list[Any] = field(default_factory=list)
-    """What stood between `<<<` and `>>>`, for launches whose arguments are still being worked out."""
     notes: dict[object, object] = field(default_factory=dict)
 
 
@@ -89,13 +87,16 @@ class Process:
 
     def initialize(self) -> None:
         """Its first use of the GPU. CUDA does not survive a fork after that."""
-        if not self.is_initialized and self.client.test_and_set_mark():
+        if self.is_initialized:
+            return
+        if self.client.test_and_set_mark():
             reason = "a process that was forked after its parent had used the GPU cannot use it, as with CUDA"
             self.reporter.tell_once(
                 f"warning: {reason}\n = hint: fork first, or start the child with `exec` or `spawn`"
             )
             raise ApiError(Status.NOT_INITIALIZED, reason)
         self.is_initialized = True
+        self.lent_thread.start(self.here.caller)
 
     def part(self, kind: Callable[[Process], _Part]) -> _Part:
         """Its one `kind(process)`, for what a higher layer keeps for each process."""
@@ -169,6 +170,8 @@ class Process:
 
     def end(self) -> None:
         self.client.memory.is_gone = True
+        for channel in list(self.client.channels):
+            channel.hang_up()
         with self.client.lock:
             self.lent_thread.end()
             self.scheduler.stop()

@@ -19,6 +19,8 @@ IMPORTS = (
 BIRTH_OFFSET, MARK_OFFSET = 256, 264
 """How far after `imports` those two labels are."""
 
+_ROUTINES = "ptxemu_forward", "ptxemu_push_configuration", "ptxemu_pop_configuration"
+_NOT_FORWARDED = {"__cudaPushCallConfiguration": 1, "__cudaPopCallConfiguration": 2}
 _ENTRY = struct.Struct("<BI2si5x")
 
 
@@ -27,8 +29,8 @@ def forwarder() -> bytes:
 
     labels = "".join(f".set import_{name}, imports + {8 * index}\n" for index, name in enumerate(IMPORTS))
     code = assemble_native(SOURCE.read_text("ascii") + labels)[:PAGE]
-    on_load, forward, unwinding = struct.unpack_from("<3I", code)
-    exports, needs = {"ptxemu_forward": forward}, ["libc.so.6", "libdl.so.2", "libpthread.so.0"]
+    on_load, unwinding, *routines = struct.unpack_from("<5I", code)
+    exports, needs = dict(zip(_ROUTINES, routines, strict=True)), ["libc.so.6", "libdl.so.2", "libpthread.so.0"]
     return SharedObject(SONAME, code, exports, IMPORTS, needs, on_load=on_load, unwinding=unwinding).image()
 
 
@@ -36,10 +38,10 @@ def stand_in(library: Library) -> bytes:
     offsets = {name: index * _ENTRY.size for index, name in enumerate(library.exports)}
     size = len(offsets) * _ENTRY.size
     import_at = size + -size % PAGE
-    # mov eax, NUMBER; jmp [rip + ptxemu_forward]. The two take 11 bytes.
-    code = b"".join(
-        _ENTRY.pack(0xB8, number, b"\xff\x25", import_at - (offset + 11))
-        for number, offset in enumerate(offsets.values(), first_number(library))
-    )
+    code = b""
+    for number, (name, offset) in enumerate(offsets.items(), first_number(library)):
+        # mov eax, NUMBER; jmp [rip + ROUTINE]. The two take 11 bytes.
+        routine_at = import_at + 8 * _NOT_FORWARDED.get(name, 0)
+        code += _ENTRY.pack(0xB8, number, b"\xff\x25", routine_at - (offset + 11))
     needs = [SONAME, *library.needs()]
-    return SharedObject(library.soname, code, offsets, ["ptxemu_forward"], needs, library.has_symbol_versions).image()
+    return SharedObject(library.soname, code, offsets, _ROUTINES, needs, library.has_symbol_versions).image()

@@ -1,4 +1,4 @@
-# All the code that ptxemu puts into a program. Every exported function loads its number into eax and jumps to
+# All the code that ptxemu puts into a program. An exported function loads its number into eax and jumps to
 # `forward`, which sends the call to the server and then obeys orders: call this, or return that.
 # link/channel.py is the other end. forwarder.py supplies the `import_` labels, at the start of the data.
 .intel_syntax noprefix
@@ -12,7 +12,7 @@
 .set NAME_BYTES, 32
 
 start:
-    .long on_load - start, forward - start, unwinding - start
+    .long on_load - start, unwinding - start, forward - start, push_configuration - start, pop_configuration - start
 
 on_load:
     push rbx
@@ -21,6 +21,9 @@ on_load:
     mov [rip + birth + 4], edx
     lea rdi, [rip + thread_key]         # Each thread keeps `pid << 32 | socket`, and closes that when it ends.
     mov rsi, [rip + import_close]
+    call [rip + import_pthread_key_create]
+    lea rdi, [rip + configuration_key]
+    xor esi, esi
     call [rip + import_pthread_key_create]
     lea rdi, [rip + variable_name]
     call [rip + import_getenv]
@@ -194,7 +197,61 @@ give_up:
     mov eax, 231                        # exit_group
     mov edi, 2
     syscall
-code_end:
+
+# `kernel<<<grid, block, shared, stream>>>(x)` pushes those four, works out x, and calls a host function that pops them
+# and launches. Only these two calls stay in the program, which makes a launch one message, not three.
+# Each thread has a list, whose entries are six registers and a link.
+push_configuration:
+    .irp register, r9, r8, rcx, rdx, rsi, rdi, rbx
+    push \register
+    .endr
+    mov edi, 56
+    call [rip + import_malloc]
+    mov rbx, rax
+    mov rdi, rax
+    lea rsi, [rsp + 8]
+    mov ecx, 6
+    rep movsq
+    mov edi, [rip + configuration_key]
+    call [rip + import_pthread_getspecific]
+    mov [rbx + 48], rax
+    mov edi, [rip + configuration_key]
+    mov rsi, rbx
+    call [rip + import_pthread_setspecific]
+    pop rbx
+    add rsp, 48
+    ret
+
+pop_configuration:
+    .irp register, rbx, rcx, rdx, rsi, rdi
+    push \register
+    .endr
+    mov edi, [rip + configuration_key]
+    call [rip + import_pthread_getspecific]
+    mov rbx, rax
+    mov eax, 52                         # cudaErrorMissingConfiguration
+    test rbx, rbx
+    jz popped
+    .macro give_back index, from, bytes
+    mov rdi, [rsp + 8 * \index]
+    lea rsi, [rbx + \from]
+    mov ecx, \bytes
+    rep movsb
+    .endm
+    give_back 0, 0, 12
+    give_back 1, 16, 12
+    give_back 2, 32, 8
+    give_back 3, 40, 8
+    mov edi, [rip + configuration_key]
+    mov rsi, [rbx + 48]
+    call [rip + import_pthread_setspecific]
+    mov rdi, rbx
+    call [rip + import_free]
+    xor eax, eax
+popped:
+    add rsp, 32
+    pop rbx
+    ret
 
 farewell:
     .ascii "error: this process has no GPU: `ptxemu exec` has ended, or is out of its reach\n"
@@ -224,6 +281,8 @@ birth:
 mark:                                   # For the server to set.
     .quad 0
 thread_key:
-    .quad 0
+    .long 0
+configuration_key:
+    .long 0
 server:
     .zero 3 + NAME_BYTES

@@ -22,6 +22,7 @@ class Client:
         self.pid, self.memory, self._greeting = pid, ClientMemory(pid), greeting
         self.lock = threading.Lock()
         self.symbols = dict(zip(IMPORTS, self.memory.words(greeting.imports, len(IMPORTS)), strict=True))
+        self.channels: set[Channel] = set()
         self.constants: dict[bytes, int] = {}
 
     def is_alive(self) -> bool:

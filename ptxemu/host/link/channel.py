@@ -1,5 +1,6 @@
 """The socket of one thread of the program. `libraries/forwarder.s` is the other end."""
 
+import contextlib
 import socket
 import struct
 from typing import NamedTuple
@@ -52,6 +53,11 @@ class Channel:
         assert function, "to the thread, that would be a reply"
         self._send(_ORDER.pack(function, *(each & _WORD for each in arguments), *[0] * (6 - len(arguments))))
         return int.from_bytes(self._receive(8), "little")
+
+    def hang_up(self) -> None:
+        """Whoever waits on it, at either end, stops waiting."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
 
     def _send(self, message: bytes) -> None:
         try:

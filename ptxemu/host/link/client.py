@@ -46,12 +46,15 @@ class ClientMemory:
 
     def gather(self, pieces: Sequence[tuple[int, int]]) -> bytes:
         """The bytes at each address and size, end to end."""
-        data = ctypes.create_string_buffer(sum(size for _, size in pieces))
-        self._move_pieces(_READ, ctypes.addressof(data), pieces)
+        data = (ctypes.c_char * (total := sum([size for _, size in pieces])))()
+        if len(pieces) <= _PIECES_AT_ONCE and total <= _BYTES_AT_ONCE:
+            self._move(_READ, ctypes.addressof(data), pieces, total)
+        else:
+            self._move_pieces(_READ, ctypes.addressof(data), pieces)
         return data.raw
 
     def write(self, address: int, data: bytes) -> None:
-        copy = ctypes.create_string_buffer(data, len(data))
+        copy = (ctypes.c_char * len(data)).from_buffer_copy(data)
         self._move(_WRITE, ctypes.addressof(copy), [(address, len(data))], len(data))
 
     def read_into(self, array: Bytes, pieces: Sequence[tuple[int, int]]) -> None:

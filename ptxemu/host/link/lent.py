@@ -33,7 +33,6 @@ class LentThread:
 
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[Caller]:
-        """Someone must have called `start`."""
         self._changed.wait_for(lambda: self._has_ended or (self._caller and not self._is_busy))
         if self._has_ended or not self._caller:
             raise Disconnected

@@ -10,7 +10,7 @@ from typing import Any
 
 import orjson
 
-from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, LARGEST_ALLOCATION, REGION_ROWS, SLOT_BITS
+from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, HALF_SLOT, REGION_ROWS, SLOT_BITS
 from ptxemu.model.state import WARP_SIZE
 from ptxemu.observers.trace.records import Record
 from ptxemu.observers.values import spell
@@ -85,7 +85,7 @@ def _places(listed: object) -> Callable[[int], tuple[int, int] | None]:
     ranks, last = {slot: rank for rank, slot in enumerate(slots)}, max(slots, default=FIRST_GLOBAL_SLOT - 1)
 
     def place(address: int) -> tuple[int, int] | None:
-        slot = (address + LARGEST_ALLOCATION) >> SLOT_BITS
+        slot = (address + HALF_SLOT) >> SLOT_BITS
         if slot not in ranks and not last < slot < last + REGION_ROWS:
             return None
         return ranks.get(slot, len(slots) + slot - last - 1), address - (slot << SLOT_BITS)
