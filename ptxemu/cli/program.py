@@ -54,6 +54,8 @@ def as_program(run: click.Context, words: list[str], files: list[str]) -> click.
         return None
     if (file := context.params["file"]) not in files:
         return None
-    is_asked_for = "--" in words[words.index(file) :]
-    gives_a_launch = context.params["arguments"] or read_recipes(read_source(file), Path(file).parent)
-    return context if is_asked_for or not gives_a_launch else None
+    if "--" in words[words.index(file) :]:
+        return context
+    if extra := context.params["arguments"]:
+        raise LaunchError(f"`{extra[0]}` is no option", hint="a program's own arguments go after `--`")
+    return None if read_recipes(read_source(file), Path(file).parent) else context

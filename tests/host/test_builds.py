@@ -75,7 +75,7 @@ def test_the_linkers_arguments():
 
 @pytest.mark.parametrize(
     ("flags", "advice"),
-    [(["-cudart=none", "-l:libcudart.so.13", "-gencode=arch=compute_90,code=sm_90"], "no PTX")],
+    [([], "-cudart shared"), (["-cudart=none", "-l:libcudart.so.13", "-gencode=arch=compute_90,code=sm_90"], "no PTX")],
 )
 def test_what_was_built_outside_is_told_how_to_rebuild(flags, advice):
     subprocess.run([nvcc_executable(), write("a.cu", PRINTING), *flags], check=True)
@@ -123,6 +123,7 @@ def test_a_launch_runs_no_host_code():
     assert "[7]" in command("run flags.cu --block 1 --arg x=s32:1").stdout
     assert "[7]" in command("run comment.cu --seed 1").stdout
     assert "no launch is given" in command("run none.cu", status=2).stderr
+    assert "after `--`" in command("run flags.cu 100", status=2).stderr
     assert not os.path.exists("ran")
 
 
