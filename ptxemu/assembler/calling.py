@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from ptxemu.assembler.draft import BodyDraft
 from ptxemu.assembler.matching import candidates
@@ -18,6 +19,7 @@ from ptxemu.assembler.variables import same_layout
 from ptxemu.base.errors import AssemblyError, UnsupportedError
 from ptxemu.base.source import Position
 from ptxemu.isa.special_registers import frame_base, stack_top
+from ptxemu.isa.types import TYPES
 from ptxemu.jit import U16, unsigned
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.warp import Warp
@@ -101,19 +103,32 @@ def supply(draft: BodyDraft) -> Body | None:
     if not candidates(opcode := f"<extern {function.name}>", ()):
         if not _DEVICE_RUNTIME.match(function.name):
             return None
-        feature = f"dynamic parallelism or the rest of CUDA's device runtime (`{function.name}`)"
+        feature = f"this function of CUDA's device runtime (`{function.name}`)"
         draft.body.unsupported = UnsupportedError(feature, at)
         return draft.body
-    formals = function.prototype.results + function.prototype.parameters
+    prototype = function.prototype
+    formals = [*prototype.results, *(word for formal in prototype.parameters for word in _words_of(formal))]
     signature = candidates(opcode, ())[0].signature
     if [formal.size for formal in formals] != [slot.type and slot.type.size for slot in signature]:
         expected = ", ".join(f"{slot.name}: .{slot.type}" for slot in signature)
         raise AssemblyError(f"`{function.name}` is declared with the wrong types", at, notes=[f"it has {expected}"])
     registers = {each: Register(each.name, f"b{8 * each.size}", unsigned(8 * each.size)) for each in formals}
-    prologue(draft, registers, at)
+    for formal in formals[len(prototype.results) :]:
+        _move(draft, Term(at, register=registers[formal]), formal, frame_base, to_stack=False)
     draft.add(opcode, [Term(at, register=register) for register in registers.values()], at)
     epilogue(draft, registers, at)
     return draft.body
+
+
+def _words_of(formal: VariableSymbol) -> list[VariableSymbol]:
+    """A struct, such as a `dim3`, reaches a supplied function as its 32-bit words."""
+    if formal.size <= 8:
+        return [formal]
+    offsets = range(0, formal.size, 4)
+    return [
+        replace(formal, type=TYPES["b32"], vector=1, dimensions=(), address=formal.address + offset)
+        for offset in offsets
+    ]
 
 
 def _list(draft: BodyDraft, node: nodes.Operand) -> Sequence[Resolved]:

@@ -88,7 +88,7 @@ def tex(
     request = _request(warp, image, geometry, at, None if plain_memory else offset, offset_bits=4)
     request.wants_halves = wants_halves = dtype.name in ("f16", "f16x2")
     if level is not None:
-        request.level = level.unsigned
+        request.level, request.names_level = level.unsigned, True
     if ctype.is_float:
         channels = reads.sample(warp.state, request, warp.hooks)
     else:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ptxemu.base.options import check_type
 from ptxemu.launch.arguments import Parameter
 from ptxemu.launch.compilation import Executable
+from ptxemu.launch.family import LaunchFamily
 from ptxemu.launch.preparation import Options, prepare
 from ptxemu.launch.shapes import ShapeLike
 from ptxemu.observers.sanitizer.options import Checks
@@ -67,7 +68,11 @@ class Kernel:
             shared_mem, cluster, cooperative, sanitize, profile, trace, chip, fmad, threads, seed, max_steps
         )
         with prepare(self._executable, grid, block, args, options) as runner:
+            family = LaunchFamily(self._executable, options)
+            if trace is None and not profile:
+                family.adopt(runner.execution)
             runner.run()
+        family.run_descendants(runner.execution)
         return result_of(runner.execution, options)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -39,15 +39,7 @@ class TensorDescription(Description):
         return [self.tensor]
 
     def encode(self, address_of: AddressOf, given: Given) -> bytes:
-        geometry, record = self.geometry, MapRecord.ctype()
-        rank, record.global_address = len(geometry.dims), address_of(self.tensor)
-        _enforce([tensor_maps.address_rule(record.global_address)])
-        record.rank, record.elemtype, record.fill_mode = rank - 1, geometry.element, geometry.nan_fill
-        record.swizzle_mode = SWIZZLES.index(geometry.swizzle)
-        record.global_stride[: rank - 1] = geometry.strides
-        record.global_dim[:rank] = [dim - 1 for dim in geometry.dims]
-        record.box_dim[:rank] = [side - 1 for side in geometry.box]
-        return bytes(record).ljust(self.size, b"\0")
+        return encode_map(self.geometry, address_of(self.tensor))
 
     def __str__(self) -> str:
         element, _, dims, strides, box, swizzle, nan_fill = self.geometry
@@ -88,10 +80,26 @@ class TensorMap(Descriptor):
         if not isinstance(swizzle, int | np.integer) or swizzle not in SWIZZLES:
             raise _error(f"the swizzle must be 0, 32, 64 or 128 bytes, not {swizzle!r}")
         geometry = TensorGeometry(code, size, dims, strides, box, int(swizzle), bool(nan_fill))
-        _enforce(tensor_maps.rules(geometry))
-        if (box_bytes := math.prod(box) * size) > _LARGEST_BOX:
-            raise _error(f"the box is {box_bytes} bytes, but a multiprocessor has {_LARGEST_BOX} of shared memory")
+        check_geometry(geometry)
         super().__init__(TensorDescription(geometry, _span(tensor)))
+
+
+def check_geometry(geometry: TensorGeometry) -> None:
+    _enforce(tensor_maps.rules(geometry))
+    if (box_bytes := math.prod(geometry.box) * geometry.element_size) > _LARGEST_BOX:
+        raise _error(f"the box is {box_bytes} bytes, but a multiprocessor has {_LARGEST_BOX} of shared memory")
+
+
+def encode_map(geometry: TensorGeometry, address: int) -> bytes:
+    _enforce([tensor_maps.address_rule(address)])
+    record, rank = MapRecord.ctype(), len(geometry.dims)
+    record.global_address = address
+    record.rank, record.elemtype, record.fill_mode = rank - 1, geometry.element, geometry.nan_fill
+    record.swizzle_mode = SWIZZLES.index(geometry.swizzle)
+    record.global_stride[: rank - 1] = geometry.strides
+    record.global_dim[:rank] = [dim - 1 for dim in geometry.dims]
+    record.box_dim[:rank] = [side - 1 for side in geometry.box]
+    return bytes(record).ljust(tensor_maps.SIZE, b"\0")
 
 
 def _error(message: str, hint: str | None = None) -> LaunchError:

@@ -17,12 +17,11 @@ from ptxemu.jit import Host
 from ptxemu.launch.arguments import AddressOf, Description, Descriptor
 from ptxemu.launch.arrays import as_array
 from ptxemu.launch.given import Given
-from ptxemu.model.images import AXES, CHANNELS, MAX_FILTERED_WIDTH, Addressing, Geometry, Image
+from ptxemu.model.images import AXES, CHANNELS, MAX_FILTERED_WIDTH, MAX_TEXELS, Addressing, Geometry, Image
 from ptxemu.runtime.pages import host_address
 
 _FORMATS = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float16", "float32")
 _FILTERS = ("point", "linear")
-_MAX_TEXELS = 2**31 - 1
 
 # An H100's limits: width, then height, then depth or layers. A row wider than `MAX_FILTERED_WIDTH` is plain memory.
 _LARGEST = {
@@ -59,7 +58,7 @@ class Sampler:
         # A texture repeats only under normalised coordinates.
         kept = tuple(Addressing) if self.normalized else (Addressing.BORDER,)
         image.addressing[: image.dimensions] = [mode if mode in kept else Addressing.CLAMP for mode in self.addressing]
-        image.border[:] = self.border
+        image.border[:], image.highest_level = self.border, image.level_count - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,18 +88,22 @@ class ImageDescription(Description):
         return self.levels
 
     def encode(self, address_of: AddressOf, given: Given) -> bytes:
+        image = self.record(address_of(self.levels[0]))
+        return given.lend_image(f"a {self.kind}", image, self).to_bytes(self.size, "little")
+
+    def record(self, address: int) -> Host[Image]:
         image, dtype = Image.ctype(), self.levels[0].dtype
         image.geometry, image.dimensions = self.geometry, self.dimensions
         image.size[:] = (*self.extents[: self.dimensions], 1, 1)[:AXES]
         image.layers, image.level_count = self.extents[-1] * self.layered, len(self.levels)
         image.levels[: len(self.levels)] = [host_address(level) for level in self.levels]
-        image.address = address_of(self.levels[0])
+        image.address = address
         image.channels, image.channel_bytes = self.channels, dtype.itemsize
         image.is_float, image.is_signed = dtype.kind == "f", dtype.kind == "i"
         image.is_surface = self.sampler is None
         if self.sampler:
             self.sampler.describe(image)
-        return given.lend_image(f"a {self.kind}", image, self).to_bytes(self.size, "little")
+        return image
 
     def __str__(self) -> str:
         texel = f"{self.levels[0].dtype}{f' x {self.channels}' * (self.channels > 1)}"
@@ -149,10 +152,11 @@ class Texture(Descriptor):
         dtype = image.levels[0].dtype
         can_normalize = dtype.kind != "f" and dtype.itemsize <= 2
         if normalized_reads and not can_normalize:
-            raise LaunchError(f"only 8- and 16-bit integers can be read as normalized, not {dtype}")
+            raise LaunchError(f"only 8- and 16-bit integers can be read as normalized, not {dtype}", parameter="read")
         if (filters_texels or filters_levels) and not (dtype.kind == "f" or normalized_reads):
             hint = 'add `read="normalized"`' if can_normalize else "convert the texels to float32"
-            raise LaunchError(f"linear filtering gives floats, but this texture is read as {dtype}", hint=hint)
+            message = f"linear filtering gives floats, but this texture is read as {dtype}"
+            raise LaunchError(message, hint=hint, parameter="filter")
         texel = tuple(_border_texel(border, dtype, normalized_reads))
         sampler = Sampler(normalized, normalized_reads, filters_texels, filters_levels, modes, texel, tuple(border))
         super().__init__(replace(image, sampler=sampler))
@@ -166,22 +170,21 @@ def _image(kind: str, levels: Sequence[Any], channels: int, layered: bool) -> Im
     if not 1 <= image.dimensions <= AXES - layered:
         axes = f"{'layers, ' if layered else '[depth,] '}[height,] width{', channels' * (channels > 1)}"
         raise LaunchError(f"a {kind}'s texels are shaped ({axes}), not {arrays[0].shape}")
-    _check_size(image)
+    check_size(kind, image.geometry, image.extents, len(arrays))
     return image
 
 
-def _check_size(image: ImageDescription) -> None:
-    geometry, limit = image.geometry, f"{image.kind} size"
-    name, shapes = str(geometry), [_LARGEST[geometry]]
-    if len(image.levels) > 1 and geometry in _LARGEST_MIPMAP:
+def check_size(kind: str, geometry: Geometry, extents: Sequence[int], level_count: int) -> None:
+    name, shapes, limit = str(geometry), [_LARGEST[geometry]], f"{kind} size"
+    if level_count > 1 and geometry in _LARGEST_MIPMAP:
         name, shapes = f"{geometry} with mip levels", [_LARGEST_MIPMAP[geometry]]
     elif geometry is Geometry.TEXTURE_3D:
         shapes.append(_DEEPEST_VOLUME)
-    if all(any(map(operator.gt, image.extents, largest)) for largest in shapes):
-        message = f"a {name} is at most {' or '.join(map(_spell, shapes))} texels, not {_spell(image.extents)}"
+    if all(any(map(operator.gt, extents, largest)) for largest in shapes):
+        message = f"a {name} is at most {' or '.join(map(_spell, shapes))} texels, not {_spell(extents)}"
         raise LaunchError(message, limit=limit)
-    if math.prod(image.extents) > _MAX_TEXELS:
-        raise LaunchError(f"a {image.kind} has at most {_MAX_TEXELS} texels", limit=limit)
+    if math.prod(extents) > MAX_TEXELS:
+        raise LaunchError(f"a {kind} has at most {MAX_TEXELS} texels", limit=limit)
 
 
 def _check_levels(image: ImageDescription) -> None:

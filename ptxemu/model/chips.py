@@ -7,6 +7,8 @@ from ptxemu.jit import divide_up, round_up
 from ptxemu.model.spaces import RESERVED_SHARED_BYTES
 from ptxemu.model.state import WARP_SIZE
 
+SHARED_BYTES_WITHOUT_OPT_IN = 48 << 10
+
 # Every chip has the same registers. A warp takes all its own from one file, 8 for each thread at a time.
 REGISTER_FILES = 4
 MOST_REGISTERS = 255

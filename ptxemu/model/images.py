@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 
-from ptxemu.jit import BOOL, POINTER, S32, U32, U64, Field, Struct
+from ptxemu.jit import BOOL, F32, POINTER, S32, U32, U64, Field, Struct
 
 FIRST_HANDLE = 0x7E00_0000
 """Far from small numbers and from addresses, so that neither passes for a handle."""
@@ -13,6 +13,7 @@ FIRST_HANDLE = 0x7E00_0000
 CHANNELS = 4
 AXES = 3
 MAX_FILTERED_WIDTH = 1 << 17
+MAX_TEXELS = 2**31 - 1
 MAX_LEVELS = MAX_FILTERED_WIDTH.bit_length()
 
 
@@ -54,6 +55,7 @@ class Image(Struct):
     layers = Field(U32)  # 0 unless it is layered
     level_count = Field(U32)
     levels = Field(POINTER, MAX_LEVELS)  # where each lies on the host
+    row_padding = Field(S32)  # texels from the end of one row to the start of the next, in pitched memory
     address = Field(U64)  # of level 0, on the device
 
     channels = Field(U32)
@@ -65,5 +67,8 @@ class Image(Struct):
     normalized_coordinates = Field(BOOL)
     filters_texels = Field(BOOL)
     filters_levels = Field(BOOL)
+    lowest_level = Field(F32)
+    highest_level = Field(F32)
+    level_bias = Field(F32)  # added to a level that an instruction names
     addressing = Field(U32, AXES)
     border = Field(U32, CHANNELS)  # as a texel would be stored

@@ -11,6 +11,7 @@ from ptxemu.jit import Host
 from ptxemu.model.chips import Chip
 from ptxemu.model.program import Placed, Program
 from ptxemu.model.state import Launch, Shape, WarpState
+from ptxemu.runtime.children import Children
 from ptxemu.runtime.memory import Memory
 from ptxemu.runtime.pages import Bytes
 from ptxemu.runtime.residents import Floorplan, Resident
@@ -53,6 +54,8 @@ class Execution:
     """As opposed to being stepped."""
     may_be_released: Callable[[bytes], bool] | None = None
     """Whether something outside the launch could still end its spinning. It is given a digest of global memory."""
+    children: Children | None = None
+    """What its threads launch, if whoever launched it will run that."""
 
     stdout: bytearray = field(default_factory=bytearray)
     warnings: list[str] = field(default_factory=list)

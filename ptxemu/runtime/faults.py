@@ -257,7 +257,7 @@ def invalid_handle(execution: Execution, warp: Host[WarpState], lanes: int, hand
         notes = [f"it is a {other}'s"] if found.image else []
     elif epitaph := execution.memory.device.slots.epitaph(slot):
         notes = [f"it was that of {epitaph}"]
-    hint = f"pass a `ptxemu.{wanted.title()}`"
+    hint = f"pass a `ptxemu.{wanted.title()}`, or in a whole program a {wanted} object that still exists"
     raise make_fault(execution, warp, lanes, "invalid-handle", message, notes=notes, hint=hint)
 
 

@@ -13,7 +13,7 @@ from ptxemu.base import limits
 from ptxemu.jit import Host
 from ptxemu.model.spaces import Space
 from ptxemu.model.state import HOST_CACHE_LINE, WARP_SIZE, Frame, WarpState
-from ptxemu.runtime import faults, printing
+from ptxemu.runtime import device_runtime, faults, printing
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.pages import host_address
 from ptxemu.runtime.residents import whole_lines
@@ -70,7 +70,12 @@ def _free(thread: ThreadMemory, address: int, line: str) -> int:
     return 0
 
 
-_SERVICES: dict[str, Callable[..., int]] = {"vprintf": printing.printf, "malloc": _malloc, "free": _free}
+_SERVICES: dict[str, Callable[..., int]] = {
+    "vprintf": printing.printf,
+    "malloc": _malloc,
+    "free": _free,
+    **device_runtime.SERVICES,
+}
 
 
 @jit.callback

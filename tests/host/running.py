@@ -18,13 +18,23 @@ class Outcome(NamedTuple):
     told: str
 
 
+_helpers = []
+
+
+def in_program(helper):
+    """Lets the programs of a file use one of its functions or classes."""
+    _helpers.append((helper.__module__, inspect.getsource(helper).replace("@in_program\n", "", 1)))
+    return helper
+
+
 def command_for(function, *arguments):
-    """The program also has ctypes, os, struct, sys and time, and the constants of the function's file."""
+    """The program also has ctypes, os, struct, sys and time, and the constants and `@in_program` things of its file."""
     constants = {name: value for name, value in function.__globals__.items() if name.isupper()}
     lines = [
         f"import ctypes, os, struct, sys, time; sys.path.insert(0, {str(Path(__file__).parent)!r})",
         "from client import *",
         *(f"{name} = {value!r}" for name, value in constants.items() if type(value) in (int, str, bytes)),
+        *(source for module, source in _helpers if module == function.__module__),
         textwrap.dedent(inspect.getsource(function)).replace("@under_exec\n", "", 1),
         f"{function.__name__}(*{arguments!r})",
     ]

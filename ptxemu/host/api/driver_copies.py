@@ -6,12 +6,13 @@ import enum
 from ptxemu.host.api.copies import Direction, checked_copy
 from ptxemu.host.arguments import Address, In, Size
 from ptxemu.host.core import transfers
+from ptxemu.host.core.arrays import TexelArray
 from ptxemu.host.core.buffers import Area, Rows
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.streams import Context, Stream
 from ptxemu.host.declaration import api
 from ptxemu.host.parameters import Extent, PitchedPointer
-from ptxemu.host.status import Refusal, require
+from ptxemu.host.status import require
 
 
 class MemoryType(enum.IntEnum):
@@ -91,7 +92,7 @@ def driver_box_areas(call: Call, box: DriverBoxCopy) -> tuple[Area, Area]:
 def _area(call: Call, side: DriverBoxSide, rows: Rows) -> Area:
     require(side.type in set(MemoryType) and not side.level, "the type of memory or the level is wrong")
     if side.type == MemoryType.ARRAY:
-        raise Refusal("a copy to or from an array")
+        return call.process.handles.find(TexelArray, side.array).area(rows, side.x, side.y, side.z)
     pitch, height = side.pitch or side.x + rows.width, side.height or side.y + rows.height
     require(rows.height * rows.depth <= 1 or side.x + rows.width <= pitch, "the rows are wider than their pitch")
     pointer = PitchedPointer(side.host if side.type == MemoryType.HOST else side.device, pitch, rows.width, height)

@@ -2,15 +2,16 @@
 
 import ctypes
 
-from ptxemu.host.api.copies import check_direction, checked_copy
+from ptxemu.host.api.copies import Direction, check_direction, checked_copy
 from ptxemu.host.arguments import Address, In, Int, Size
 from ptxemu.host.core import transfers
+from ptxemu.host.core.arrays import TexelArray
 from ptxemu.host.core.buffers import Area, Rows
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.streams import Stream
 from ptxemu.host.declaration import api
 from ptxemu.host.parameters import Extent, PitchedPointer
-from ptxemu.host.status import Refusal, Status, require
+from ptxemu.host.status import Status, require
 
 _Side = tuple[Address, Size]
 """An address and a pitch."""
@@ -68,10 +69,26 @@ def pitched_area(call: Call, address: int, pitch: int, rows: Rows) -> Area:
 
 def box_areas(call: Call, box: BoxCopy) -> tuple[Area, Area]:
     """The target and the source."""
-    if box.source.array or box.target.array:
-        raise Refusal("a copy to or from an array")
+    sides = box.target, box.source
+    arrays = [call.process.handles.find(TexelArray, side.array) if side.array else None for side in sides]
+    # With an array, the width counts its texels, and so does a position in it.
+    units = {array.format.size for array in arrays if array} or {1}
+    require(len(units) == 1, "the arrays' texels differ in size")
+    require(not any(side.array and side.pointer.address for side in sides), "a side is both an array and a pointer")
+    unit = units.pop()
+    rows = box.extent.rows._replace(width=box.extent.width * unit)
     target, source = (
-        side.pointer.area(call, box.extent.rows, side.x, side.y, side.z) for side in (box.target, box.source)
+        array.area(rows, side.x * unit, side.y, side.z)
+        if array
+        else side.pointer.area(call, rows, side.x, side.y, side.z)
+        for side, array in zip(sides, arrays, strict=True)
     )
+    check_array_direction(arrays[0], arrays[1], box.direction)
     check_direction(target, source, box.direction)
     return target, source
+
+
+def check_array_direction(target: object, source: object, direction: int) -> None:
+    """Each of the two is true if that side is an array."""
+    agrees = (direction & 1 or not target) and (direction & 2 or not source)
+    require(agrees or direction == Direction.INFERRED, "an array is on the device", Status.INVALID_DIRECTION)

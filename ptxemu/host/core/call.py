@@ -1,7 +1,9 @@
 """One call of the API in progress, and what most calls do: find their context, submit work, and wait."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 
+from ptxemu.base.errors import LaunchError
 from ptxemu.host.core.origin import CallSite
 from ptxemu.host.core.process import HostThread, Process
 from ptxemu.host.core.streams import NON_BLOCKING, Context, Operation, Stream, Work
@@ -107,6 +109,14 @@ class Call:
         destroyed = {stream for stream in context.streams if stream.is_destroyed}
         self.wait(context.frontier(), context)
         context.streams = [stream for stream in context.streams if stream not in destroyed]
+
+    @contextlib.contextmanager
+    def checking(self, statuses: Mapping[str | None, int] = {}) -> Iterator[None]:
+        """For a check that is shared with the library. The parameter that its error names picks the code."""
+        try:
+            yield
+        except LaunchError as error:
+            raise ApiError(statuses.get(error.parameter, Status.INVALID_VALUE), error.message) from None
 
     def show_printed(self) -> None:
         self.process.show_printed(self.caller)

@@ -1,5 +1,6 @@
 """Gets the PTX out of what nvcc embeds in a program. ptxemu cannot run machine code."""
 
+import re
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,6 +18,7 @@ _HEADER = struct.Struct("<4s2xHQ")
 _ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")
 _PTX, _LTO_IR = 1, 8
 _LINKED = 2
+_DEFINES_A_LAUNCH = re.compile(rb"\n\.(visible|weak) +\.func[^\n]* __cudaCDP2LaunchDeviceV2\(")
 _LZ4, _ZSTD, _ONE_ARCHITECTURE, _ONE_FAMILY = 0x2000, 0x8000, 0x10_0000, 0x20_0000
 
 
@@ -99,6 +101,12 @@ def entries(fatbin: bytes) -> Iterator[FatbinEntry]:
         at += header_size
         yield FatbinEntry(kind, architecture, flags, fatbin[at : at + (packed_size or size)], plain_size)
         at += size
+
+
+def is_device_runtime(fatbin: bytes) -> bool:
+    """Whether it is libcudadevrt, which a device link adds. ptxemu has its own functions in place of those."""
+    first = next((entry for entry in entries(fatbin) if entry.is_ptx), None)
+    return bool(first and _DEFINES_A_LAUNCH.search(first.unpacked()))
 
 
 def ptx_in(fatbin: bytes, chip: Chip) -> bytes:

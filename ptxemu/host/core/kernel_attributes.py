@@ -7,10 +7,9 @@ from ptxemu.host.core.modules import DeviceFunction
 from ptxemu.host.status import ApiError, Status, require
 from ptxemu.launch.shapes import THREADS_PER_BLOCK
 from ptxemu.model import pressure, register_budget
-from ptxemu.model.chips import most_registers
+from ptxemu.model.chips import SHARED_BYTES_WITHOUT_OPT_IN, most_registers
 from ptxemu.model.state import WARP_SIZE, Shape
 
-_SHARED_BYTES_WITHOUT_OPT_IN = 48 << 10
 _USUAL_REGISTERS = 32
 
 
@@ -60,7 +59,7 @@ def kernel_attribute(function: DeviceFunction, attribute: int) -> int:
         case KernelAttribute.BINARY_VERSION:
             return function.module.process.chip.architecture
         case KernelAttribute.MAX_DYNAMIC_SHARED_BYTES:
-            return max(_SHARED_BYTES_WITHOUT_OPT_IN - function.static_shared_bytes, 0)
+            return max(SHARED_BYTES_WITHOUT_OPT_IN - function.static_shared_bytes, 0)
         case KernelAttribute.PREFERRED_CARVEOUT:
             return -1
         case KernelAttribute.NEEDS_CLUSTER:

@@ -18,6 +18,7 @@ from ptxemu.host.core.modules import DeviceFunction
 from ptxemu.host.core.streams import Operation, Stream, Work
 from ptxemu.host.link.channel import Disconnected
 from ptxemu.host.status import ApiError, Status, require
+from ptxemu.launch.family import LaunchFamily
 from ptxemu.launch.fit import check_fit
 from ptxemu.launch.given import Given
 from ptxemu.launch.preparation import Options, prepare
@@ -60,6 +61,8 @@ class KernelLaunch(Work):
     parameters: bytes
     attributes: dict[int, bytes] = field(default_factory=dict)
     """Those of `cudaLaunchKernelEx`, by their number."""
+    family: LaunchFamily | None = None
+    """If a kernel launched it."""
 
     def __post_init__(self) -> None:
         function, geometry = self.function, self.geometry
@@ -71,16 +74,26 @@ class KernelLaunch(Work):
         self.options = function.options_by_shape[geometry]
 
     def run(self, operation: Operation) -> None:
+        """What it launches in turn is a part of the same operation, which ends only when all of that has."""
+        self._run_alone(operation, family := self.family or LaunchFamily(self.executable, self.options))
+        for executable, child in () if self.family else family.descendants():
+            function = self.function.module.function(executable.function.name)
+            geometry = LaunchShape(child.grid, child.block, child.shared_bytes)
+            self.process.scheduler.run_within(operation, KernelLaunch(function, geometry, child.parameters, {}, family))
+
+    def _run_alone(self, operation: Operation, family: LaunchFamily) -> None:
         process, options, observers = self.process, self.options, list[Observer]()
         for listener in process.listeners:
             options = listener.launching(operation, options, observers)
-        fault = self._execute(operation, options, observers)
+        fault = self._execute(operation, options, observers, family)
         if fault:
             process.reporter.fail(fault)
             if process.settings.faults_are_sticky:
                 raise ApiError(_BY_FAULT.get(fault.kind, Status.LAUNCH_FAILED), fault.message)
 
-    def _execute(self, operation: Operation, options: Options, observers: list[Observer]) -> KernelFault | None:
+    def _execute(
+        self, operation: Operation, options: Options, observers: list[Observer], family: LaunchFamily
+    ) -> KernelFault | None:
         process, fault = self.process, None
         given = Given(process.memory.device, np.frombuffer(bytearray(self.parameters), np.uint8))
         given.allocations |= process.memory.pointed_to_by(self.parameters)
@@ -97,6 +110,7 @@ class KernelLaunch(Work):
             if process.client.memory.is_gone:
                 raise Disconnected
 
+        family.adopt(execution)
         execution.may_be_released = may_be_released
         execution.memory.on_map.append(mirrors.fetch)
         try:

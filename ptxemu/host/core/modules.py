@@ -125,5 +125,6 @@ class Registry:
 
 def source_of_fatbins(process: Process, units: Sequence[bytes]) -> Source:
     name = f"<PTX of {process.name}>"
+    units = units if len(units) == 1 else [unit for unit in units if not fatbins.is_device_runtime(unit)]
     sources = [decode_source(fatbins.ptx_in(unit, process.chip), name) for unit in units]
     return sources[0] if len(sources) == 1 else LinkedSource.of(sources)

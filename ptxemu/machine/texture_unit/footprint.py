@@ -43,7 +43,7 @@ def aim(tap: Tap, image: Image, level: Lanes, layer: Lanes, index: list[Lanes]) 
     for position, extent in zip(index, size, strict=True):
         inside &= position.unsigned < extent.unsigned
     start = jit.gather(image.address_of("levels") + where(inside, level, 0) * POINTER.size, POINTER)
-    number = ((layer.signed + z) * size[1] + y) * size[0] + x
+    number = ((layer.signed + z) * size[1] + y) * (size[0] + image.row_padding) + x
     tap.texel = start + where(inside, number, 0).to(U64) * (image.channels * image.channel_bytes).to(U64)
     tap.inside = lane_set(inside)
 

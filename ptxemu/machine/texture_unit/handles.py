@@ -6,14 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ptxemu import jit
-from ptxemu.jit import Value
+from ptxemu.jit import U32, Value
 from ptxemu.machine.lanes import Lanes, for_each_value
 from ptxemu.machine.memory.windows import region_of
 from ptxemu.machine.warp import fault
-from ptxemu.model.images import (
-    FIRST_HANDLE,
-    Image,
-)
+from ptxemu.model.images import FIRST_HANDLE, Geometry, Image
 from ptxemu.model.spaces import SLOT_BITS
 from ptxemu.model.state import WarpState
 from ptxemu.runtime import faults, services
@@ -38,4 +35,8 @@ def each_image(state: WarpState, handles: Lanes, mask: Value, is_surface: bool) 
 
 
 def require_geometry(state: WarpState, lanes: Value, image: Image, geometry: Value) -> None:
-    fault(faults.wrong_geometry, state, jit.where(image.geometry == geometry, 0, lanes), image.geometry, geometry)
+    """A 2-D image of one row also passes for a 1-D one, since programs make such arrays with a height of 1."""
+    as_a_row = jit.where(image.is_surface, jit.constant(Geometry.SURFACE_1D, U32), Geometry.TEXTURE_1D)
+    is_one_row = (image.dimensions == 2) & (image.layers == 0) & (image.size[1] == 1)
+    fits = (image.geometry == geometry) | (is_one_row & (geometry == as_a_row))
+    fault(faults.wrong_geometry, state, jit.where(fits, 0, lanes), image.geometry, geometry)

@@ -40,6 +40,7 @@ class Request(Struct):
     lanes = Field(U32)
     geometry = Field(U32)
     wants_halves = Field(BOOL)
+    names_level = Field(BOOL)
     handles = Field(U64, WARP_SIZE)
     layer = Field(U32, WARP_SIZE)
     level = Field(U32, WARP_SIZE)  # like the coordinates, the bits of an f32 or an s32
@@ -53,7 +54,8 @@ def sample(state: WarpState, request: Request, hooks: HookSet) -> list[Lanes]:
 
     def read(image: Image, lanes: Value, results: _Row) -> None:
         last = image.level_count - 1
-        detail = jit.clamp(request.level.view(F32), 0.0, last.to(F32))
+        wanted = request.level.view(F32) + where(request.names_level, image.level_bias, 0.0)
+        detail = jit.clamp(jit.clamp(wanted, image.lowest_level, image.highest_level), 0.0, last.to(F32))
         _require_filterable(state, lanes, image)
 
         position = jit.truncate_in_range(detail * ONE)
@@ -134,7 +136,8 @@ def _announce(state: WarpState, image: Image, tap: Tap, lanes: Value, hooks: Hoo
     for hook in hooks:
         offsets, size = tap.texel.view(U64) - image.levels[0].view(U64), image.channels * image.channel_bytes
         width, height, depth = (image.size[axis].to(U64) for axis in range(AXES))
-        extent = width * height * depth * (jit.maximum(image.layers, 1) * size).to(U64)
+        rows, padding = height * depth * jit.maximum(image.layers, 1).to(U64), image.row_padding.to(U64)
+        extent = (rows * (width + padding) - padding) * size.to(U64)
         readers = lanes & tap.inside & lane_set(offsets < extent)
         with when(mapped_window_at(state, Space.GLOBAL, image.address, Use.LOAD).holds(image.address, extent)):
             hook.texels_read(state, readers, image.address + offsets, tap.texel, size)

@@ -20,11 +20,11 @@ def test_a_result_can_be_discarded():
     assert per_thread("mov.u32 %r0, 7; call (_), fibonacci, (5);", 1, before=FIBONACCI) == [7]
 
 
-def test_dynamic_parallelism_is_refused_in_the_kernels_that_use_it():
-    declaration = ".extern .func __cudaCDP2LaunchDeviceV2();"
+def test_a_missing_function_of_the_device_runtime_is_refused_in_the_kernels_that_use_it():
+    declaration = ".extern .func __cudaCDP2Memcpy3DAsync();"
     assert per_thread("mov.u32 %r0, 7;", 1, before=declaration) == [7]
-    with pytest.raises(ptxemu.UnsupportedError, match="dynamic parallelism"):
-        per_thread("call __cudaCDP2LaunchDeviceV2;", before=declaration)
+    with pytest.raises(ptxemu.UnsupportedError, match="device runtime"):
+        per_thread("call __cudaCDP2Memcpy3DAsync;", before=declaration)
 
 
 def test_a_struct_is_passed_by_value():

@@ -1,0 +1,1 @@
+"""Arrays, and the textures and surfaces that kernels read them through."""

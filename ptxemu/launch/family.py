@@ -1,0 +1,85 @@
+"""A launch, and those that its kernels make in turn, at any depth."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ptxemu.base.errors import KernelFault, LaunchError
+from ptxemu.base.forks import lazy
+from ptxemu.launch.compilation import Executable
+from ptxemu.launch.fit import check_fit
+from ptxemu.launch.given import Given
+from ptxemu.launch.preparation import Options, prepare
+from ptxemu.launch.shapes import launch_shapes
+from ptxemu.model.chips import SHARED_BYTES_WITHOUT_OPT_IN, chip_named
+from ptxemu.model.spaces import RESERVED_SHARED_BYTES
+from ptxemu.runtime.children import ChildLaunch, Children, ChildWork
+from ptxemu.runtime.execution import Execution
+
+
+class LaunchFamily:
+    """`adopt` each member before it runs. Children run depth first, so each ends before its next sibling starts."""
+
+    def __init__(self, root: Executable, options: Options) -> None:
+        self._root, self._options = root, options
+        self._latest: Execution | None = None
+
+    def adopt(self, execution: Execution) -> None:
+        execution.children = Children(self._parameter_bytes, self._can_launch)
+        self._latest = execution
+
+    def descendants(self) -> Iterator[tuple[Executable, ChildLaunch]]:
+        """Run each before asking for the next. Copies and fills are done on the way."""
+        stack = self._left_by_latest()
+        while stack:
+            if isinstance(work := stack.pop(), ChildLaunch):
+                yield self._kernels[work.kernel], work
+                stack += self._left_by_latest()
+            else:
+                work()
+
+    def run_descendants(self, root: Execution) -> None:
+        """What they print, and their warnings, are added to the root's."""
+        for executable, child in self.descendants():
+            given = Given(root.memory.device, np.frombuffer(bytearray(child.parameters), np.uint8))
+            options = self._options._replace(shared_mem=child.shared_bytes, cluster=None, cooperative=False)
+            try:
+                with prepare(executable, child.grid, child.block, given, options) as runner:
+                    self.adopt(runner.execution)
+                    runner.run()
+            except KernelFault as fault:
+                fault.stdout = root.printed + fault.stdout
+                raise
+            root.stdout += runner.execution.stdout
+            root.warnings += [each for each in runner.execution.warnings if each not in root.warnings]
+
+    def _left_by_latest(self) -> list[ChildWork]:
+        """The first to run comes last."""
+        execution, self._latest = self._latest, None
+        if not execution or not (children := execution.children):
+            return []
+        for slot in children.slots:
+            execution.memory.device.slots.remove(slot, "memory that the device's runtime lent to an earlier launch")
+        return [*children.work, *children.tail][::-1]
+
+    @lazy
+    def _kernels(self) -> dict[int, Executable]:
+        compilation = self._root.compiled_for(chip_named(self._options.chip)).compilation
+        return {compilation.placement.address(each.function): each for each in compilation.by_symbol.values()}
+
+    def _parameter_bytes(self, kernel: int) -> int | None:
+        return self._kernels[kernel].function.prototype.size if kernel in self._kernels else None
+
+    def _can_launch(self, child: ChildLaunch) -> bool:
+        executable, chip = self._kernels[child.kernel], chip_named(self._options.chip)
+        program, directives = executable.loaded(chip, fmad=self._options.fmad).program, executable.function.directives
+        try:
+            shapes = launch_shapes(child.grid, child.block, None, directives, chip)
+            target = executable.assembly.target
+            check_fit(program, target, directives, chip, shapes, child.shared_bytes, cooperative=False)
+        except LaunchError:
+            return False
+        return (
+            max(program.static_shared_bytes - RESERVED_SHARED_BYTES, 0) + child.shared_bytes
+            <= SHARED_BYTES_WITHOUT_OPT_IN
+        )

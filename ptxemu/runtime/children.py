@@ -1,0 +1,43 @@
+"""The work that a launch's threads ask for. A parent cannot wait for it, so it all runs once the parent has ended."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ptxemu.model.state import Shape
+
+
+class ChildLaunch(NamedTuple):
+    kernel: int
+    """Its address."""
+    grid: Shape
+    block: Shape
+    shared_bytes: int
+    parameters: bytes = b""
+
+
+ChildWork = ChildLaunch | Callable[[], None]
+"""Copies and fills are functions."""
+
+
+@dataclass(eq=False)
+class Children:
+    """One launch's. To run `work` in its order is to keep that of every stream and event."""
+
+    parameter_bytes: Callable[[int], int | None]
+    """Of the kernel at an address, if there is one."""
+    can_launch: Callable[[ChildLaunch], bool]
+    work: list[ChildWork] = field(default_factory=list)
+    tail: list[ChildWork] = field(default_factory=list)
+    """It comes after all that `work` leads to."""
+    buffers: dict[int, ChildLaunch] = field(default_factory=dict)
+    """The launches whose parameters are being written, by the address of those."""
+    handles: dict[int, str] = field(default_factory=dict)
+    """Whether each is a "stream" or an "event". Only the launch that made one can use it."""
+    last_errors: dict[tuple[int, ...], int] = field(default_factory=dict)
+    """By thread."""
+    texts: dict[str, int] = field(default_factory=dict)
+    slots: list[int] = field(default_factory=list)
+    """Those of the buffers and texts, which end with the launch."""
