@@ -23,6 +23,7 @@ FaultKind = Literal[
     "invalid-call",
     "invalid-free",
     "invalid-handle",
+    "leak",
     "gpu",
 ]
 

@@ -1,5 +1,6 @@
 """`ptxemu exec`"""
 
+import contextlib
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,11 +8,9 @@ from typing import Any
 import click
 
 from ptxemu.base.options import whole_number
-from ptxemu.cli import terminal
+from ptxemu.cli import program_tools, terminal
 from ptxemu.harness.recipes import options
 from ptxemu.host.child import die_by, run_child
-from ptxemu.host.core.listeners import Reporter
-from ptxemu.host.core.process import ExecSettings
 from ptxemu.host.server import Server
 from ptxemu.launch.preparation import Options
 from ptxemu.model.chips import chip_named
@@ -19,7 +18,7 @@ from ptxemu.model.chips import chip_named
 _FOR_EVERY_LAUNCH = [each for each in options.KEYWORDS if each.name in options.SETTINGS]
 
 
-@click.command(params=[*_FOR_EVERY_LAUNCH], context_settings={"allow_interspersed_args": False})
+@click.command(params=[*_FOR_EVERY_LAUNCH, *program_tools.OPTIONS], context_settings={"allow_interspersed_args": False})
 @click.option("--list", "lists", is_flag=True, help="List the functions of CUDA that are implemented, as Markdown.")
 @click.argument("program", nargs=-1)
 def exec(program: tuple[str, ...], lists: bool, **flags: Any) -> None:
@@ -42,9 +41,12 @@ def run_program(program: Sequence[str], flags: Mapping[str, Any], environment: M
     """Ends the command as the program ends."""
     given = options.given(dict(flags))
     keywords = {each.name: given[each.name] for each in _FOR_EVERY_LAUNCH if each.name and each.name in given}
-    settings = ExecSettings(Reporter(terminal.tell), Options(**keywords))
+    toolkit = program_tools.toolkit_for(given)
+    settings = toolkit.settings(Options(**keywords))
     _check(settings.options)
-    status = run_child(program, lambda listening: Server(listening, settings), environment)
+    with contextlib.redirect_stdout(sys.stderr):  # Standard output is the program's, even with `--trace -`.
+        status = run_child(program, lambda listening: Server(listening, settings), environment)
+    toolkit.conclude(status)
     if status < 0:
         click.get_current_context().close()
         die_by(-status)

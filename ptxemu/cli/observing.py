@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from ptxemu.observers.report.timeline import Timeline
 
 
-class _Numbers(click.ParamType[list[range]]):
+class NumbersType(click.ParamType[list[range]]):
     name = "N[-M][,...]"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> list[range]:
@@ -44,15 +45,35 @@ class _Coordinates(click.ParamType[tuple[int, ...]]):
 OPTIONS = [
     option("--trace", "Record every step: - for the terminal, .jsonl for JSON Lines, .gz to compress.", metavar="FILE"),
     option("--trace-block", "Trace only this block; may be repeated.", type=_Coordinates(), multiple=True),
-    option("--trace-warp", "Trace only these warps of each block.", type=_Numbers()),
-    option("--trace-lane", "Trace only what these lanes do.", type=_Numbers()),
-    option("--trace-line", "Trace only these lines.", type=_Numbers()),
+    option("--trace-warp", "Trace only these warps of each block.", type=NumbersType()),
+    option("--trace-lane", "Trace only what these lanes do.", type=NumbersType()),
+    option("--trace-line", "Trace only these lines.", type=NumbersType()),
     option("--trace-register", "Trace only the steps that write these.", multiple=True, metavar="NAME[,...]"),
     option("--trace-limit", "End the trace after this many records.", type=click.IntRange(1), metavar="N"),
     option("--report", "Write the profile as a web page, with pictures.", metavar="FILE.html"),
     option("--report-block", "The block whose divergence the report draws; 0 by default.", type=_Coordinates()),
     option("--report-warp", "The warp that it shows first; by default the most divergent.", type=int, metavar="N"),
 ]
+
+
+def check_needs(flags: Mapping[str, Any]) -> None:
+    for name in flags:
+        if (needed := name.partition("_")[0]) in ("trace", "report") and needed not in flags:
+            raise LaunchError(f"`{flag(name)}` needs `{flag(needed)} FILE`")
+
+
+def trace_for(flags: Mapping[str, Any]) -> Trace | None:
+    if "trace" not in flags:
+        return None
+    return Trace(
+        flags["trace"],
+        blocks=list(flags.get("trace_block", ())) or None,
+        warps=flags.get("trace_warp"),
+        lanes=flags.get("trace_lane"),
+        lines=flags.get("trace_line"),
+        registers=[name for names in flags.get("trace_register", ()) for name in names.split(",")] or None,
+        limit=flags.get("trace_limit"),
+    )
 
 
 class Observation:
@@ -63,19 +84,9 @@ class Observation:
         self.keywords: dict[str, Any] = {}
         self.observers: list[Observer] = []
         self._timeline: Timeline | None = None
-        for name in recipe.flags:
-            if (needed := name.partition("_")[0]) in ("trace", "report") and needed not in recipe.flags:
-                raise LaunchError(f"`{flag(name)}` needs `{flag(needed)} FILE`")
-        if "trace" in recipe.flags:
-            self.keywords["trace"] = Trace(
-                recipe.get("trace"),
-                blocks=list(recipe.get("trace_block", ())) or None,
-                warps=recipe.get("trace_warp"),
-                lanes=recipe.get("trace_lane"),
-                lines=recipe.get("trace_line"),
-                registers=[name for names in recipe.get("trace_register", ()) for name in names.split(",")] or None,
-                limit=recipe.get("trace_limit"),
-            )
+        check_needs(recipe.flags)
+        if trace := trace_for(recipe.flags):
+            self.keywords["trace"] = trace
         if "report" in recipe.flags:
             from ptxemu.observers.report.timeline import Timeline
 

@@ -99,13 +99,21 @@ def answer(process: Process, thread: HostThread, channel: Channel, request: byte
     process.here.caller = site.caller
     with process.client.lock:
         try:
+            for listener in process.listeners:
+                listener.entering(site)
             if not process.has_started_driver:
                 _check_initialized(call)
             if not function:
                 raise Refusal()
-            return function.meaning(call, *[decode(call, request, at) for decode, at in function.decoders]) or 0
+            result = function.meaning(call, *[decode(call, request, at) for decode, at in function.decoders]) or 0
         except Exception as error:
-            return _fail(call, process.as_api_error(error))
+            result = _fail(call, process.as_api_error(error))
+        try:
+            for listener in process.listeners:
+                listener.returning(site)
+        except Exception as error:
+            process.as_api_error(error)
+        return result
 
 
 def _check_initialized(call: Call) -> None:

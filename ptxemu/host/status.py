@@ -82,6 +82,14 @@ class InvalidFree(ApiError):
         self.address = address
 
 
+class BadRange(ApiError):
+    """A copy or a fill is given bytes that are not there."""
+
+    def __init__(self, address: int, reason: str) -> None:
+        super().__init__(Status.INVALID_VALUE, reason)
+        self.address = address
+
+
 def require(condition: object, reason: str, status: int = Status.INVALID_VALUE) -> None:
     if not condition:
         raise ApiError(status, reason)

@@ -44,6 +44,7 @@ def setmaxnreg(warp: Warp, action: str, count: int) -> None:
 @instruction(
     "pmevent.mask", "#events", sm=20, ptx=3.0, check=lambda events: "a mask has 16 bits" if events >> 16 else None
 )
-@instruction("griddepcontrol.launch_dependents|wait", sm=90, ptx=7.8)
+@instruction("griddepcontrol.launch_dependents", sm=90, ptx=7.8, acts=Act.ADMITS_GRID)
+@instruction("griddepcontrol.wait", sm=90, ptx=7.8, acts=Act.AWAITS_GRID)
 def no_effect() -> None:
-    """There is no profiler to signal, and no other grid to wait for."""
+    """There is no profiler to signal, and a grid starts only when the one before it has ended."""

@@ -37,6 +37,10 @@ class Act(enum.Flag):
     ALIGNED = enum.auto()  # it is a barrier that all the warp's lanes must reach by the same instruction
     FENCES = enum.auto()  # it orders accesses: as `Form.fence` says, or else the lanes' that meet, or a product's
 
+    # With other grids
+    AWAITS_GRID = enum.auto()  # it waits for the end of the grid that was launched before its own
+    ADMITS_GRID = enum.auto()  # it lets the grid that was launched after its own start early
+
     # On fragments
     TENSOR_CORE = enum.auto()  # it works on whole matrices, and ptxas chooses which lane accesses what
     MULTIPLIES = enum.auto()  # it is a matrix product

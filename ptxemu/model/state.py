@@ -25,7 +25,7 @@ NO_JOIN = U32.highest
 class ObserverSlot(enum.IntEnum):
     """Where each kind of observer keeps its native state. Compiled code holds these numbers."""
 
-    TRACE, PROFILE, SANITIZER, COVERAGE, TIMELINE, DEBUGGER = range(6)
+    TRACE, PROFILE, SANITIZER, COVERAGE, TIMELINE, DEBUGGER, CONTACTS = range(7)
 
 
 # The warp program

@@ -21,6 +21,8 @@ class Device:
         self.stack_bytes = limits.GPU_STACK_BYTES
         self.place_managed: Callable[[str, int], tuple[int, Bytes]] | None = None
         """If a host shares `.managed` variables, it gives one of a name and size its slot, and zeroed memory there."""
+        self.is_host_address: Callable[[int], bool] = lambda address: False
+        """Whether an address is that of a program's own memory, which kernels cannot reach."""
         self._next_function = 0
 
     def new_function(self) -> int:

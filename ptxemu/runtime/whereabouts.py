@@ -60,6 +60,9 @@ def describe_address(
 
 def describe_allocated(memory: Memory, space: Space, address: int, size: int, use: Use) -> Whereabouts:
     """For an address that means the same to every thread."""
+    if memory.device.is_host_address(to_generic(space, address)):
+        hint = "pass memory from `cudaMalloc`, `cudaMallocManaged`, `cudaMallocHost` or `cudaHostGetDevicePointer`"
+        return Whereabouts("which is a host pointer: that memory is the program's own, not the GPU's", hint=hint)
     if not (found := memory.nearest(to_generic(space, address))):
         return _nowhere(address)
     name, offset, allocation = found

@@ -43,7 +43,7 @@ class _ShapeType(click.ParamType[tuple[int, ...]]):
         return tuple(map(int, re.split("[,x]", value)))
 
 
-class _LineType(click.ParamType[int | str]):
+class LineType(click.ParamType[int | str]):
     name = "[FILE:]N"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int | str:
@@ -102,7 +102,7 @@ CHECKS = [
     option(
         "--ignore-line",
         "Sanitize, but report nothing that involves this line; may be repeated.",
-        type=_LineType(),
+        type=LineType(),
         multiple=True,
     ),
     option("--keep-going", "Sanitize, and list every distinct fault at the end.", is_flag=True),

@@ -10,7 +10,7 @@ from ptxemu.host.core.modules import Registry
 from ptxemu.host.core.streams import Stream
 from ptxemu.host.declaration import api
 from ptxemu.host.parameters import check_device
-from ptxemu.host.status import Status, require
+from ptxemu.host.status import BadRange, Status, require
 
 
 class Direction(enum.IntEnum):
@@ -29,7 +29,8 @@ def check_direction(target: Area, source: Area, direction: int) -> None:
     require(0 <= direction <= Direction.INFERRED, f"there is no direction {direction}", Status.INVALID_DIRECTION)
     if direction != Direction.INFERRED and target.rows.size:
         for name, area, is_device in ("target", target, direction & 1), ("source", source, direction & 2):
-            require(area.buffer or not is_device, f"the {name}, {area.address:#x}, is not device memory")
+            if is_device and not area.buffer:
+                raise BadRange(area.address, f"the {name}, {area.address:#x}, is not device memory")
 
 
 @api("cudaMemcpyAsync")
@@ -111,7 +112,8 @@ def get_symbol_size(call: Call, size: Out[Size], symbol: Address) -> None:
 def in_symbol(call: Call, symbol: int, offset: int, size: int, direction: int, crossing: Direction) -> int:
     """The address of a part of a variable. `crossing` is the direction that it has if the other side is the host."""
     address, room = _variable(call, symbol)
-    require(offset + size <= room, f"the variable has only {room} bytes")
+    if offset + size > room:
+        raise BadRange(address, f"it runs {offset + size - room} bytes past the end of a variable of {room}")
     allowed = crossing, Direction.DEVICE_TO_DEVICE, Direction.INFERRED
     require(direction in allowed, "the variable is on the device", Status.INVALID_DIRECTION)
     return address + offset

@@ -96,7 +96,8 @@ class Call:
         self._learn_of(operations, context)
 
     def query(self, operations: Sequence[Operation], context: Context) -> None:
-        if not self.process.scheduler.query(operations):
+        is_done = self.process.scheduler.query(operations)
+        if not is_done or any(listener.seems_busy(operations) for listener in self.process.listeners):
             raise ApiError(Status.NOT_READY)
         self._learn_of(operations, context)
 

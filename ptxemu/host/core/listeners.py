@@ -16,6 +16,16 @@ from ptxemu.runtime.execution import Execution
 class Listener:
     """It hears what one process does, always under the client's lock, and changes no result."""
 
+    def entering(self, site: CallSite) -> None:
+        """A call begins."""
+
+    def returning(self, site: CallSite) -> None:
+        """A call is over, and its thread can still be given orders."""
+
+    def seems_busy(self, operations: Sequence[Operation]) -> bool:
+        """Whether a query should answer "not ready" though these are done, as a slower GPU would."""
+        return False
+
     def failed(self, site: CallSite, error: ApiError) -> None:
         """A call returns an error."""
 
@@ -30,6 +40,9 @@ class Listener:
 
     def starting(self, operation: Operation) -> None:
         pass
+
+    def ran(self, operation: Operation) -> None:
+        """Its work is done, and did not fail. One operation may start and run several works in turn."""
 
     def finished(self, operation: Operation) -> None:
         """It has run or been skipped, though the host may not know."""

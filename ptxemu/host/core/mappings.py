@@ -1,6 +1,7 @@
 """Pages for a program's allocations. None costs anything until it is touched."""
 
 import ctypes
+import functools
 import mmap
 import os
 import threading
@@ -9,8 +10,9 @@ import weakref
 import numpy as np
 
 from ptxemu.host.status import ApiError, Status
+from ptxemu.model.unwritten import UNWRITTEN_BYTES
 from ptxemu.runtime.pages import Bytes, host_address
-from ptxemu.runtime.unwritten import GRAIN, FollowedBytes, Unwritten, fill_with_pattern
+from ptxemu.runtime.unwritten import GRAIN, FollowedBytes, Unwritten
 
 READ_AND_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 MAP_FAILED = (1 << 64) - 1
@@ -42,41 +44,54 @@ def unwritten_pages(size: int) -> FollowedBytes:
     """Memory that holds the pattern. If it is large, that is one tile, mapped again and again and copied on writing."""
     if size + -size % GRAIN < _LAZY_FROM_BYTES:
         return FollowedBytes.of(size)
-    size += -size % GRAIN
+    pages = repeated_pages(size + -size % GRAIN, UNWRITTEN_BYTES).view(FollowedBytes)
+    pages.unwritten = Unwritten(pages.size)
+    return pages
+
+
+def repeated_pages(size: int, pattern: bytes) -> Bytes:
+    if size < _LAZY_FROM_BYTES:
+        return np.tile(np.frombuffer(pattern, np.uint8), size // len(pattern))
     private = mmap.MAP_PRIVATE | _MAP_NORESERVE
-    pages = _owning(_map(0, size, private | mmap.MAP_ANONYMOUS, -1), size).view(FollowedBytes)
-    renew(pages)
+    pages = _owning(_map(0, size, private | mmap.MAP_ANONYMOUS, -1), size)
+    _cover(pages, pattern)
     return pages
 
 
 def renew(pages: FollowedBytes) -> None:
     """Make what `unwritten_pages` gave unwritten again."""
-    if (size := pages.size) < _LAZY_FROM_BYTES:
+    if pages.size < _LAZY_FROM_BYTES:
         pages.renew()
-        return
-    tile, flags = _tile.of_at_least(min(size, _TILE_BYTES)), mmap.MAP_PRIVATE | _MAP_NORESERVE | _MAP_FIXED
+    else:
+        _cover(pages, UNWRITTEN_BYTES)
+        pages.unwritten = Unwritten(pages.size)
+
+
+def _cover(pages: Bytes, pattern: bytes) -> None:
+    size, flags = pages.size, mmap.MAP_PRIVATE | _MAP_NORESERVE | _MAP_FIXED
+    tile = _tile_of(pattern).of_at_least(min(size, _TILE_BYTES))
     for offset in range(0, size, _TILE_BYTES):
         _map(host_address(pages) + offset, min(size - offset, _TILE_BYTES), flags, tile)
-    pages.unwritten = Unwritten(size)
 
 
 class _Tile:
-    """A file in memory that holds the pattern, as far as it has been needed."""
+    """A file in memory that holds a pattern, as far as it has been needed."""
 
-    def __init__(self) -> None:
+    def __init__(self, pattern: bytes) -> None:
+        self._pattern = pattern
         self._lock, self._descriptor, self._size = threading.Lock(), -1, 0
 
     def of_at_least(self, size: int) -> int:
         with self._lock:
             if self._size < size:
                 self._descriptor = self._descriptor if self._size else os.memfd_create("unwritten")
-                fill_with_pattern(part := np.empty(_LAZY_FROM_BYTES, np.uint8))
+                part = self._pattern * (_LAZY_FROM_BYTES // len(self._pattern))
                 while self._size < size:
-                    self._size += os.write(self._descriptor, part.data)
+                    self._size += os.write(self._descriptor, part)
             return self._descriptor
 
 
-_tile = _Tile()
+_tile_of = functools.cache(_Tile)
 
 
 def _map(address: int, size: int, flags: int, descriptor: int) -> int:

@@ -15,7 +15,7 @@ from ptxemu.host.core.origin import CallSite
 from ptxemu.host.core.shared import SharedMemory
 from ptxemu.host.link.caller import Caller
 from ptxemu.host.link.client import ClientMemory
-from ptxemu.host.status import ApiError, Refusal, Status, require
+from ptxemu.host.status import ApiError, BadRange, Refusal, Status, require
 from ptxemu.model.spaces import LARGEST_ALLOCATION, SLOT_BITS
 from ptxemu.runtime.allocations import Allocation
 from ptxemu.runtime.device import Device
@@ -29,6 +29,7 @@ _HOST_ADDRESSES = _FIRST_DEVICE_SLOT << SLOT_BITS
 class AddressSpace:
     def __init__(self, client: ClientMemory, capacity: int, listeners: Sequence[Listener]) -> None:
         self.device = Device(itertools.count(_FIRST_DEVICE_SLOT))
+        self.device.is_host_address = self._is_host_address
         self.capacity, self.device_bytes_in_use = capacity, 0
         self.shared = SharedMemory(self.device.slots)
         self.registered: dict[int, ApiBuffer] = {}
@@ -153,11 +154,11 @@ class AddressSpace:
             address += buffer.address - buffer.device_address
         area = Area(self.client, buffer, address, rows, pitch, slice_pitch)
         if buffer and (excess := address + area.span - buffer.address - buffer.size) > 0:
-            raise ApiError(Status.INVALID_VALUE, f"it runs {excess} bytes past the end of a buffer of {buffer.size}")
-        if not buffer and area.span:
-            require(0 < address <= _HOST_ADDRESSES - area.span, f"there are no {area.span} bytes at {address:#x}")
-            if area.span != rows.size:  # Otherwise a wild height would be noticed only after listing every row.
-                self.client.gather([(address, 1), (address + area.span - 1, 1)])
+            raise BadRange(address, f"it runs {excess} bytes past the end of a buffer of {buffer.size}")
+        if not buffer and area.span and not 0 < address <= _HOST_ADDRESSES - area.span:
+            raise BadRange(address, f"there are no {area.span} bytes at {address:#x}")
+        if not buffer and area.span not in (0, rows.size):  # Or a wild height would show only after listing every row.
+            self.client.gather([(address, 1), (address + area.span - 1, 1)])
         return area
 
     def forget(self) -> None:
@@ -171,6 +172,12 @@ class AddressSpace:
         require(size <= room, f"{size} bytes are more than the {room} that are free", Status.OUT_OF_MEMORY)
         if size >= LARGEST_ALLOCATION:
             raise Refusal(f"one allocation of {LARGEST_ALLOCATION >> 30} GiB or more", status=Status.OUT_OF_MEMORY)
+
+    def _is_host_address(self, address: int) -> bool:
+        try:
+            return not self.device.slots.find(address >> SLOT_BITS) and bool(self.client.read(address, 1))
+        except ApiError:
+            return False
 
     def _take_slot(self, allocation: Allocation) -> int:
         try:

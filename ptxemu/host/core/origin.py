@@ -14,3 +14,8 @@ class CallSite(NamedTuple):
     thread_id: int
     caller: Caller
     """Only until the call returns: a listener can use it to take a backtrace."""
+
+    @property
+    def spelling(self) -> str:
+        """For a message."""
+        return "<<<...>>>" if self.function.startswith("__cudaLaunchKernel") else self.function

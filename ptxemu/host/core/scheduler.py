@@ -87,6 +87,15 @@ class Scheduler:
         finally:
             operation.work = whole
 
+    def hurry(self, operations: Sequence[Operation], keep_waiting: Callable[[], bool]) -> None:
+        """Have them run now, for a tool. The host is not waiting, so this gives up if a kernel spins."""
+        self.query(operations)
+        for operation in operations:
+            while not operation.is_done:
+                if any(self._running.values()) or self._client.memory.is_gone or not keep_waiting():
+                    return
+                self._one_finished.wait(_QUIET_SECONDS / 20)
+
     def may_be_released(self, operation: Operation, fingerprint: bytes, host_can_act: bool) -> bool:
         """A kernel only spins, with its memory as in `fingerprint`. Could anything else still change that?"""
         ready = [each for each in self._unfinished if _is_ready(each)]
@@ -158,6 +167,8 @@ class Scheduler:
         for listener in self._listeners:
             listener.starting(operation)
         operation.work.run(operation)
+        for listener in self._listeners:
+            listener.ran(operation)
 
     def _be_the_device(self) -> None:
         while not self._client.memory.is_gone:

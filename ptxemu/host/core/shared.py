@@ -50,6 +50,9 @@ class SharedMemory:
         mapping.tenants += 1
         return (mapping.slot << SLOT_BITS) + offset, mapping.pages[offset : offset + size]
 
+    def pages_in(self, slot: int) -> Bytes | None:
+        return self._mappings[slot].pages if slot in self._mappings else None
+
     def free(self, caller: Caller, address: int, contents: Bytes, epitaph: str) -> None:
         mapping = self._mappings[address >> SLOT_BITS]
         mapping.tenants -= 1

@@ -9,7 +9,7 @@ import numpy as np
 from ptxemu.host.core.buffers import Area, MemoryKind
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.streams import Operation, Stream, Work
-from ptxemu.host.status import require
+from ptxemu.host.status import BadRange, require
 from ptxemu.runtime.pages import Bytes
 
 
@@ -69,7 +69,8 @@ def fill(call: Call, target: Area, element: bytes, stream: Stream | None) -> Non
     wait = stream is None and not _is_device_memory(target)
     stream = stream or call.stream()
     if target.rows.size:
-        require(target.buffer, f"{target.address:#x} is not memory that the GPU can reach")
+        if not target.buffer:
+            raise BadRange(target.address, f"{target.address:#x} is not memory that the GPU can reach")
         require(target.address % len(element) == 0, f"{target.address:#x} is not a multiple of {len(element)}")
         call.submit(Filling(target, element), stream, wait=wait)
 

@@ -3,12 +3,12 @@
 import ctypes
 import errno
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ptxemu.base.errors import LaunchError
 from ptxemu.host.link.channel import Disconnected
 from ptxemu.host.status import ApiError, Status, require
-from ptxemu.runtime.pages import Bytes, host_address
+from ptxemu.runtime.pages import Bytes, host_address, host_bytes
 
 _PAGE = 4096
 _LONGEST_READ = 1 << 31
@@ -35,6 +35,8 @@ class ClientMemory:
         self._pid = pid
         self.is_gone = False
         """Once it is, the pid may be another process's."""
+        self.behind_guard: Callable[[int, int], Bytes | None] | None = None
+        """If a tool has shut some pages that both processes map, this gives our view of the bytes at an address."""
 
     def read(self, address: int, size: int) -> bytes:
         if size <= _PAGE:
@@ -116,5 +118,15 @@ class ClientMemory:
                 notes=["it takes `process_vm_readv`, and the permission that a debugger needs for its own child"],
                 hint="kernel.yama.ptrace_scope must be 0 or 1; in a container, try `--cap-add SYS_PTRACE`",
             )
+        if self.behind_guard and len(pieces) > 1:
+            for piece in pieces:
+                self._move(function, ours, [piece], piece[1])
+                ours += piece[1]
+            return
+        if self.behind_guard and (shared := self.behind_guard(*pieces[0])) is not None:
+            own = host_bytes(ours, total)
+            target, source = (own, shared) if function is _READ else (shared, own)
+            target[:] = source
+            return
         verb = "read" if function is _READ else "write"
         raise ApiError(Status.INVALID_VALUE, f"the program cannot {verb} {total} bytes at {pieces[0][0]:#x}")

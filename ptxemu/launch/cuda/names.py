@@ -35,7 +35,7 @@ class Signature(NamedTuple):
             text = pycxxfilt.demangle(symbol) if symbol.startswith("_Z") else None
         except ValueError:
             text = None
-        rest, types = _split_group((text or symbol).replace("(anonymous namespace)::", ""), "()")
+        rest, types = _split_group((text or symbol).replace("(anonymous namespace)::", "").removesuffix(" const"), "()")
         rest, arguments = _split_group(rest, "<>")
         return cls(symbol, rest.rpartition(" ")[2], arguments, types)
 

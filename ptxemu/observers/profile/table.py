@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ptxemu.base.tables import in_columns
 from ptxemu.model.program import PtxLine
@@ -160,6 +160,18 @@ class Profile(Mapping[int | str, LineProfile]):
         if len(conflicts) > _CONFLICTS_SHOWN:
             paragraphs.append(f"`--report` draws the conflicts of all {len(conflicts)} lines.")
         return "\n\n".join(paragraphs)
+
+
+def sum_of(profiles: Iterable[Profile]) -> Profile:
+    """Of launches of one kernel. Each line keeps its worst conflict."""
+    lines: dict[int | str, LineProfile] = {}
+    for key, new in (item for profile in profiles for item in profile.items()):
+        if old := lines.get(key):
+            conflicts = filter(None, [old.conflict, new.conflict])
+            worst = max(conflicts, key=lambda each: each.wavefronts - each.ideal, default=None)
+            new = replace(new, counters=dict(Counter(old.counters) + Counter(new.counters)), conflict=worst)
+        lines[key] = new
+    return Profile(lines.values())
 
 
 def line_of(counts: LineProfile) -> PtxLine:

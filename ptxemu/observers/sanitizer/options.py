@@ -8,6 +8,8 @@ from typing import Any
 from ptxemu.base.errors import LaunchError, did_you_mean
 
 KINDS = ("race", "uninitialized", "async-hazard", "divergence", "out-of-bounds")
+PROGRAM_KINDS = (*KINDS, "invalid-free", "leak")
+"""Those of a whole program, under `exec`."""
 
 
 @dataclass(frozen=True, kw_only=True)

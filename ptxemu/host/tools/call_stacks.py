@@ -1,0 +1,121 @@
+"""Where in the program a call of the API was made. Each call's stack is kept, and worded only for a report."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from ptxemu.host.core.origin import CallSite
+from ptxemu.host.link.caller import Caller, Client
+from ptxemu.host.tools.kernel_names import signature_of
+from ptxemu.model.program import SourceLine
+
+_DEPTH = 24
+# What lies between a program's own line and the API: our stand-ins, interpreters, nvcc's stubs, and libraries' headers.
+_GO_BETWEEN_FILES = re.compile(r"lib(ptxemu|cuda|cublas|nvrtc|nvJitLink|ffi|c\.|stdc\+\+)|(lib)?python|.*\.cpython-")
+_GO_BETWEEN_SYMBOLS = re.compile(
+    r"(_Z[ZLNK]*\d+)?(cuda[A-Z\d]|__cuda|(thrust|cub|__gnu_cxx)\d|\w*__device_stub_)|_Z[ZNK]*St|_start$"
+)
+_GO_BETWEEN_SOURCES = re.compile(r"\.stub\.c$|/(cuda_runtime\.h|crt/|cccl/|thrust/|cub/|include/c\+\+/)")
+
+
+class _Mapped(NamedTuple):
+    start: int
+    stop: int
+    offset: int
+    path: str
+    inode: int
+
+
+class ProgramPlace(NamedTuple):
+    symbol: str | None = None
+    line: SourceLine | None = None
+
+    def __str__(self) -> str:
+        """To follow the name of a call."""
+        if self.line:
+            return f" at {os.path.basename(self.line.file)}:{self.line.line}"
+        if not self.symbol:
+            return ""
+        return " in a lambda" if self.symbol.startswith("_ZZ") else f" in `{signature_of(self.symbol).path}`"
+
+
+class CallStacks:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._stacks: WeakKeyDictionary[Caller, tuple[int, ...]] = WeakKeyDictionary()
+        self._seen: dict[tuple[int, ...], tuple[int, ...]] = {}
+        self._code: list[_Mapped] = []
+        self._backtrace: int | None = None
+
+    def prepare(self, caller: Caller) -> None:
+        """The first backtrace loads a library, for which other threads may have to get on."""
+        if self._backtrace is None:
+            if backtrace := caller.symbol("backtrace"):
+                with self._client.unlocked():
+                    caller.call(backtrace, caller.scratch, 1)
+            self._backtrace = backtrace
+
+    def record(self, site: CallSite) -> None:
+        """The call must still be in progress."""
+        caller, stack = site.caller, (site.return_address,)
+        if caller in self._stacks:
+            return
+        if self._backtrace:
+            count = caller.call(self._backtrace, caller.scratch, _DEPTH) & 0xFFFF_FFFF
+            stack += self._client.memory.words(caller.scratch, count)[2:]  # type: ignore[assignment]
+        if stack not in self._seen and not all(map(self._mapping_of, stack)):
+            self._read_mappings()
+        self._stacks[caller] = self._seen.setdefault(stack, stack)
+
+    def of(self, site: CallSite) -> tuple[int, ...]:
+        return self._stacks.get(site.caller, ())
+
+    def place_of(self, site: CallSite, kernel: str | None = None) -> ProgramPlace:
+        """The innermost that is the program's own. nvcc gives a kernel's stub the kernel's own symbol."""
+        for address in self.of(site):
+            # Debug information may be damaged in any way, and the report must still come.
+            with contextlib.suppress(Exception):
+                if place := self._own_place(address - 1, kernel):
+                    return place
+        return ProgramPlace()
+
+    def _own_place(self, address: int, kernel: str | None) -> ProgramPlace | None:
+        from ptxemu.host.tools.debug_info import binary_at
+
+        mapped = self._mapping_of(address)
+        if not mapped or _GO_BETWEEN_FILES.match(os.path.basename(mapped.path)):
+            return None
+        binary, offset = binary_at(mapped.path, mapped.inode), address - mapped.start + mapped.offset
+        if not binary or not (symbol := binary.symbol_at(offset)):
+            return None
+        if symbol == kernel or _GO_BETWEEN_SYMBOLS.match(symbol):
+            return None
+        lines, after_stub = binary.lines_at(offset), False
+        for line in lines:
+            if _GO_BETWEEN_SOURCES.search(line.file):
+                after_stub = line.file.endswith(".stub.c") and bool(kernel)
+            elif after_stub:  # The function that has the kernel's name was inlined too, and bears its line.
+                return ProgramPlace(symbol, next(lines, line))
+            else:
+                return ProgramPlace(symbol, line)
+        return ProgramPlace(symbol)
+
+    def _mapping_of(self, address: int) -> _Mapped | None:
+        index = bisect.bisect_right(self._code, address, key=lambda each: each.start)
+        return self._code[index - 1] if index and address < self._code[index - 1].stop else None
+
+    def _read_mappings(self) -> None:
+        """Now, since the process may be gone by the time of a report."""
+        with contextlib.suppress(OSError):
+            text = os.fsdecode(Path(f"/proc/{self._client.pid}/maps").read_bytes())
+            rows = re.findall(r"^(\w+)-(\w+) ..x. (\w+) \S+ (\d+) *(.*)$", text, re.MULTILINE)
+            self._code = [
+                _Mapped(int(start, 16), int(stop, 16), int(offset, 16), path, int(inode))
+                for start, stop, offset, inode, path in rows
+            ]

@@ -1,0 +1,11 @@
+"""The sanitizer's rules for a whole program. `listener.py` sends each event to the rules that it concerns.
+
+| The rule | Is in |
+|---|---|
+| What comes before what | `order.py` |
+| Who has touched which bytes | `history.py` |
+| Operations that nothing orders share no byte that one of them writes | `races.py` |
+| Nor does the host, with an operation that it has not waited for | `hazards.py`, `guards.py`, `snapshots.py` |
+| What was never written does not reach the host | `unwritten.py`, `padding.py` |
+| An allocation is freed once, and used only within its bounds and its life | `lifetimes.py` |
+"""

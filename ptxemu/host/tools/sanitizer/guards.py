@@ -1,0 +1,144 @@
+"""Shuts pages of pinned and managed memory in the program, so that ptxemu hears when the host touches them.
+
+The program then gets a SIGSEGV, whose handler is a call like any other. If the access is innocent, its page is opened
+for that one instruction: the processor's trap flag brings a SIGTRAP after it, and that shuts the page again.
+"""
+
+from __future__ import annotations
+
+import mmap
+import signal
+import struct
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ptxemu.host.core.process import Process
+from ptxemu.host.libraries.catalogue import OWN
+from ptxemu.host.link.caller import Caller
+from ptxemu.model.spaces import SLOT_BITS
+from ptxemu.runtime.pages import Bytes
+
+PAGE = mmap.PAGESIZE
+OPEN, NO_WRITING, SHUT = range(3)
+
+_PROTECTIONS = mmap.PROT_READ | mmap.PROT_WRITE, mmap.PROT_READ, 0
+_ACTION = struct.Struct("<Q128xi4xQ")
+_SA_SIGINFO, _SA_RESTART = 4, 0x1000_0000
+_REGISTERS_AT, _GENERAL_REGISTERS, _RIP, _FLAGS, _ERROR = 40, 16, 16, 17, 19
+_TRAP_FLAG, _ERROR_OF_A_WRITE = 0x100, 2
+_MOST_CHANGES = 256
+# A step takes a thousand times as long as its instruction. So each change to the guards earns a few, and no more.
+_STEPS_AT_FIRST, _STEPS_EARNED = 8192, 32
+
+
+class HostAccess(NamedTuple):
+    """The instruction at `pc` was stopped. `address` is 0 if that is not one that the host could have."""
+
+    address: int
+    writes: bool
+    pc: int
+    registers: tuple[int, ...]
+
+
+class PageGuards:
+    """`on_access` says whether an access is innocent. `on_crash` hears of a SIGSEGV that is none of our doing."""
+
+    on_access: Callable[[Caller, HostAccess], bool]
+    on_crash: Callable[[Caller, HostAccess], None]
+
+    def __init__(self, process: Process) -> None:
+        self._memory, self._client = process.memory, process.client
+        self._levels: dict[int, Bytes] = {}
+        self._steps_left = _STEPS_AT_FIRST
+        self._stepping: dict[int, list[int]] = {}
+        self._programs_actions: dict[int, bytes] = {}
+        self._handler = self._sigaction = 0
+
+    @property
+    def slots(self) -> list[int]:
+        return list(self._levels)
+
+    def prepare(self, caller: Caller) -> None:
+        if not self._handler:
+            self._sigaction, self._handler = caller.symbol("sigaction"), caller.symbol("ptxemuHandleSignal", OWN)
+            self._client.memory.behind_guard = self._own_view
+
+    def install(self, caller: Caller, number: int = signal.SIGSEGV) -> None:
+        """Again and again, since the program may have set a handler of its own meanwhile."""
+        old = caller.scratch + 256
+        caller.call(self._sigaction, number, _ACTION.pack(self._handler, _SA_SIGINFO | _SA_RESTART, 0), old)
+        if _ACTION.unpack(action := self._client.memory.read(old, _ACTION.size))[0] != self._handler:
+            self._programs_actions[number] = action
+
+    def set(self, caller: Caller, slot: int, levels: Bytes | None) -> None:
+        """`levels` has one for each page of the slot. It is None if the slot's memory is gone."""
+        before = self._levels.pop(slot, None)
+        if levels is None:
+            return
+        before = np.zeros_like(levels) if before is None else before
+        if np.count_nonzero(np.diff(levels)) > _MOST_CHANGES:  # Each costs the program a mapping.
+            levels[np.flatnonzero(np.diff(levels))[_MOST_CHANGES] :] = OPEN
+        if (levels > before).any():
+            self.install(caller)
+            self._steps_left = min(self._steps_left + _STEPS_EARNED, _STEPS_AT_FIRST)
+        changes = np.where(levels != before, levels + 1, 0)
+        edges = np.flatnonzero(np.diff(changes, prepend=0, append=0)).tolist()
+        for first, stop in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+            if changes[first]:
+                _protect(caller, (slot << SLOT_BITS) + first * PAGE, stop - first, levels[first])
+        if levels.any():
+            self._levels[slot] = levels
+
+    def handle(self, caller: Caller, thread: int, number: int, information: int, context: int) -> None:
+        registers = self._client.memory.words(context + _REGISTERS_AT, _ERROR + 1)
+        flags_at = context + _REGISTERS_AT + 8 * _FLAGS
+        if number == signal.SIGTRAP:
+            if thread not in self._stepping:
+                return self._pass_on(caller, number, again=True)
+            for page in self._stepping.pop(thread):
+                _protect(caller, page, 1, self._level_of(page))
+            return self._client.memory.write(flags_at, struct.pack("<Q", registers[_FLAGS] & ~_TRAP_FLAG))
+
+        code, address = struct.unpack("<8xi4xQ", self._client.memory.read(information, 24))
+        if code <= 0:  # Some process sent it.
+            return self._pass_on(caller, number, again=True)
+        writes = bool(registers[_ERROR] & _ERROR_OF_A_WRITE)
+        access = HostAccess(address, writes, registers[_RIP], registers[:_GENERAL_REGISTERS])
+        if self._own_view(address - address % PAGE, 1) is None or address == access.pc:
+            self.on_crash(caller, access)
+            return self._pass_on(caller, number, again=False)
+
+        page, is_innocent = address - address % PAGE, self.on_access(caller, access)
+        _protect(caller, page, 1, OPEN)
+        if self._level_of(page) == OPEN:
+            return None
+        if not is_innocent or not self._steps_left:
+            self._levels[page >> SLOT_BITS][page % (1 << SLOT_BITS) // PAGE] = OPEN
+            return None
+        self._steps_left -= 1
+        self.install(caller, signal.SIGTRAP)
+        self._stepping.setdefault(thread, []).append(page)
+        return self._client.memory.write(flags_at, struct.pack("<Q", registers[_FLAGS] | _TRAP_FLAG))
+
+    def _pass_on(self, caller: Caller, number: int, *, again: bool) -> None:
+        """To the program's own handler, if any. An instruction that crashed will do so again by itself."""
+        for slot, levels in list(self._levels.items()):
+            self.set(caller, slot, np.zeros_like(levels))
+        # A forked child has our handler from its parent, and no record of what was there before.
+        caller.call(self._sigaction, number, self._programs_actions.get(number, bytes(_ACTION.size)), 0)
+        if again:
+            caller.call("raise", number)
+
+    def _level_of(self, address: int) -> int:
+        slot, offset = divmod(address, 1 << SLOT_BITS)
+        return int(self._levels[slot][offset // PAGE]) if slot in self._levels else OPEN
+
+    def _own_view(self, address: int, size: int) -> Bytes | None:
+        pages, offset = self._memory.shared.pages_in(address >> SLOT_BITS), address % (1 << SLOT_BITS)
+        return pages[offset : offset + size] if pages is not None and offset + size <= pages.size else None
+
+
+def _protect(caller: Caller, address: int, pages: int, level: int) -> None:
+    caller.call("mprotect", address, pages * PAGE, _PROTECTIONS[level])
