@@ -104,6 +104,8 @@ def test_a_pointer_has_attributes():
     assert attributes(managed + 8, 2, 3, 4, 8) == [short + DEVICE, managed + 8, managed + 8, short + 1]
     assert attributes(own, 1, 2, 3, 4, 8, 9) == [0, short, 0, own, short, short + (1 << 32) - 2]
     assert attributes(device, 6, 9, 13, 14, 16, 17) == [short, short, short + 1, 0, short + 3, 0]
+    assert attributes(device, 10) == [short + 1]
+    assert attributes(driver.get("cuMemAllocAsync", 8, 0), 17) == [driver.get("cuDeviceGetDefaultMemPool", 0)]
     assert attributes(device, 7) == attributes(device + 1, 7) != attributes(pinned, 7)
     driver.cuPointerSetAttribute(ints(1), 6, device)
     assert attributes(device, 6) == [short + 1]

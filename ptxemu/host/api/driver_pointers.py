@@ -4,9 +4,11 @@ import enum
 import itertools
 import struct
 
+from ptxemu.host.api.sharing import can_be_shared
 from ptxemu.host.arguments import Address, Int, Out, Size, UInt, pointer_to
 from ptxemu.host.core.buffers import ApiBuffer, MemoryKind
 from ptxemu.host.core.call import Call
+from ptxemu.host.core.pools import MemoryPool
 from ptxemu.host.core.streams import Context
 from ptxemu.host.declaration import api
 from ptxemu.host.status import ApiError, Refusal, Status, require
@@ -86,7 +88,9 @@ def _attributes(call: Call, buffer: ApiBuffer, address: int) -> dict[PointerAttr
         _Of.HOST_POINTER: 0 if buffer.kind is MemoryKind.DEVICE else buffer.address + offset,
         _Of.SYNCHRONIZES: bool(buffer.notes.get(_Of.SYNCHRONIZES, is_managed)),
         _Of.IS_MANAGED: is_managed,
+        _Of.CAN_BE_SHARED: can_be_shared(buffer),
         _Of.IS_MAPPED: True,
+        _Of.POOL: handles.number(pool) if isinstance(pool := buffer.notes.get(MemoryPool), MemoryPool) else 0,
         _Of.ACCESS: _READ_AND_WRITE,
         **dict.fromkeys([_Of.BUFFER_ID, _Of.BLOCK_ID], id),
         **dict.fromkeys([_Of.RANGE_START, _Of.MAPPING_START], address - offset),
