@@ -31,6 +31,7 @@ def program(context: click.Context, /, file: str, arguments: tuple[str, ...], **
     if ptx := [each for each in recipe.links if each.suffix.lower() == ".ptx"]:
         raise LaunchError(f"a whole program is linked from CUDA C++, and `{ptx[0]}` is PTX")
     sources = [read_source(each) for each in (file, *map(str, recipe.links))]
+    _check_outputs(flags, [each.name for each in sources])
     jobs = [
         CompileJob(
             each.text, Path(os.path.abspath(each.name)), recipe.compile_options, architecture, (), bool(sources[1:])
@@ -46,6 +47,12 @@ def program(context: click.Context, /, file: str, arguments: tuple[str, ...], **
     executing.run_program([str(path), *arguments], {each.name: flags[each.name] for each in _OF_EXEC if each.name})
 
 
+def _check_outputs(flags: dict[str, Any], sources: list[str]) -> None:
+    for name in sorted(options.WRITING & options.given(flags).keys()):
+        if os.path.realpath(flags[name]) in map(os.path.realpath, sources):
+            raise LaunchError(f"cannot write the {name} to `{flags[name]}`: it is the program's own file")
+
+
 def as_program(run: click.Context, words: list[str], files: list[str]) -> click.Context | None:
     """The words of `ptxemu run`, parsed for `program`. None if a launch is given. `files` are those with a `main`."""
     try:
@@ -58,4 +65,7 @@ def as_program(run: click.Context, words: list[str], files: list[str]) -> click.
         return context
     if extra := context.params["arguments"]:
         raise LaunchError(f"`{extra[0]}` is no option", hint="a program's own arguments go after `--`")
-    return None if read_recipes(read_source(file), Path(file).parent) else context
+    # To `exec`, `--kernel` only chooses what a tool looks at.
+    given = options.given(context.params).keys()
+    names_a_kernel = "kernel" in given and not given & {"profile", "trace", "report"}
+    return None if names_a_kernel or read_recipes(read_source(file), Path(file).parent) else context

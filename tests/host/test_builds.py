@@ -123,11 +123,13 @@ def test_a_launch_runs_no_host_code():
     assert "[7]" in command("run flags.cu --block 1 --arg x=s32:1").stdout
     assert "[7]" in command("run comment.cu --seed 1").stdout
     assert "no launch is given" in command("run none.cu", status=2).stderr
+    assert "no launch is given" in command("run flags.cu --kernel k", status=2).stderr
+    assert "own file" in command("run flags.cu --report flags.cu", status=2).stderr
     assert "after `--`" in command("run flags.cu 100", status=2).stderr
     assert not os.path.exists("ran")
 
 
 def test_the_examples():
     assert ptxemu("run", PROGRAMS / "vector_add.cu", "--", 300) == "300 sums in 2 blocks, 0 wrong\n"
-    assert "cudaSuccess; 0 of 4096" in ptxemu("run", PROGRAMS / "streamed_gemm.cu")
+    assert "cudaSuccess; 0 of 4096" in ptxemu("run", PROGRAMS / "streamed_gemm.cu", "--sanitize")
     assert "4096 of 4096" in ptxemu("run", PROGRAMS / "streamed_gemm.cu", "-DFORGET_TO_WAIT", status=1)
