@@ -73,6 +73,11 @@ class Runner:
         self._describe_launch()
         self.worker = self._new_worker()
 
+    @property
+    def could_poll(self) -> bool:
+        """Whether the kernel could notice what others write while it runs. If so it runs on one thread."""
+        return self._tables.order_shows
+
     def __enter__(self) -> Runner:
         # Any of them may still refuse the launch, and then no file must have been touched.
         for observer in sorted(self._observers, key=lambda observer: observer.overwrites_a_file):

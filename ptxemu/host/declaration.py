@@ -128,12 +128,13 @@ def _fail(call: Call, error: ApiError) -> int:
         what = f"{error.reason}, in `{call.site.function}`" if error.reason else f"`{call.site.function}`"
         hint = f"\n = hint: {error.hint}" if error.hint else ""
         call.process.reporter.tell_once(f"unsupported: ptxemu cannot run {what}{hint}")
+    code = call.library.code(error.status) if isinstance(error.status, Status) else error.status
     if error.status != Status.NOT_READY:
         if call.library.stem == "cudart":
-            call.thread.last_error = error.status
+            call.thread.last_error = code
         for listener in call.process.listeners:
             listener.failed(call.site, error)
-    return call.library.code(error.status) if isinstance(error.status, Status) else error.status
+    return code
 
 
 @functools.cache

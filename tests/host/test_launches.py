@@ -49,6 +49,8 @@ def test_a_launch_that_is_refused_is_told_of_and_harms_nothing():
         function = kernel("")
         assert launch(function, block=1025) == launch(function, grid=0) == INVALID_VALUE
         assert launch(function, shared=49153) == INVALID_VALUE
+        shapes = Dim3(0, 1, 1), Dim3(1, 1, 1)
+        assert Library("libcudart.so.12").status("cudaLaunchKernel", function, *shapes, arguments(0), 0, 0) == 9
         assert launch(12345) == 400
         runtime.cudaFuncSetAttribute(function, 8, 49153)
         assert launch(function, shared=49153) == 0

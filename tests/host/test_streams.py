@@ -72,12 +72,17 @@ def test_a_kernel_may_spin_while_the_host_is_not_waiting():
     assert flags[1] == 5
 
 
-@under_exec
-def test_a_kernel_may_wait_for_a_later_one_in_another_stream():
-    flags, spin, release = upload(0, 0), kernel(SPIN), kernel("st.volatile.u32 [%p], 3;")
-    launch(spin, flags, stream=runtime.get("cudaStreamCreate"))
-    launch(release, flags, stream=runtime.get("cudaStreamCreate"))
-    assert download(flags, 2) == [3, 3]
+@pytest.mark.parametrize(
+    "body", [SPIN, SPIN.replace("wait:", "wait: red.add.u32 [%p + 8], 1;")], ids=["idly", "counting"]
+)
+def test_a_kernel_may_wait_for_a_later_one_in_another_stream(body):
+    def program(body):
+        flags, spin, release = upload(0, 0, 0), kernel(body), kernel("st.volatile.u32 [%p], 3;")
+        launch(spin, flags, stream=runtime.get("cudaStreamCreate"))
+        launch(release, flags, stream=runtime.get("cudaStreamCreate"))
+        assert download(flags, 2) == [3, 3]
+
+    assert run(program, body) == (0, "")
 
 
 def test_a_kernel_that_nothing_can_release_is_a_deadlock():

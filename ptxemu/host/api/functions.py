@@ -54,6 +54,11 @@ def get_name(call: Call, name: Out[str], function: DeviceFunction) -> None:
     name.set(function.symbol)
 
 
+@api("cudaFuncGetParamCount")
+def count_parameters(call: Call, function: DeviceFunction, count: Out[Size]) -> None:
+    count.set(len(function.executable.parameters))
+
+
 @api("cudaFuncGetParamInfo cuFuncGetParamInfo cuKernelGetParamInfo")
 def get_parameter(call: Call, function: DeviceFunction, index: Size, offset: Out[Size], size: Out[Size] | None) -> None:
     parameters = function.executable.parameters

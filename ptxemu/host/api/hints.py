@@ -103,6 +103,20 @@ def get_advice(call: Call, result: Out[Int], room: Size, attribute: UInt, addres
         result.set(pages.common(attribute) != _NOWHERE if attribute == _READ_MOSTLY else pages.common(attribute))
 
 
+@api("cudaMemRangeGetAttributes cuMemRangeGetAttributes")
+def get_all_advice(
+    call: Call,
+    results: Out[Out[Int]],
+    rooms: Out[Size],
+    attributes: Out[UInt],
+    count: Size,
+    address: Address,
+    size: Size,
+) -> None:
+    for result, room, attribute in zip(results.read(count), rooms.read(count), attributes.read(count), strict=True):
+        get_advice(call, result, room, attribute, address, size)
+
+
 @api("cudaStreamAttachMemAsync cuStreamAttachMemAsync", has_effect=False)
 def attach(call: Call, stream: Stream, address: Address, size: Size, flags: UInt) -> None:
     buffer = call.process.memory.find(address)

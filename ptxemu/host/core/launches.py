@@ -26,6 +26,8 @@ from ptxemu.launch.shapes import launch_shapes
 from ptxemu.model.state import Shape
 
 _BY_LIMIT = {
+    "grid": Status.INVALID_CONFIGURATION,
+    "block": Status.INVALID_CONFIGURATION,
     "cooperative": Status.COOPERATIVE_LAUNCH_TOO_LARGE,
     "cluster": Status.INVALID_CLUSTER_SIZE,
     "registers": Status.OUT_OF_RESOURCES,
@@ -41,6 +43,7 @@ _BY_FAULT = {
     "invalid-operand": Status.ILLEGAL_INSTRUCTION,
 }
 _NAP_SECONDS = 0.005
+_SECONDS_ALONE = 2.0
 _SHAPES_REMEMBERED = 256
 
 
@@ -99,6 +102,7 @@ class KernelLaunch(Work):
         given.allocations |= process.memory.pointed_to_by(self.parameters)
         runner = prepare(self.executable, self.geometry.grid, self.geometry.block, given, options, observers)
         execution, mirrors = runner.execution, Mirrors(process.memory)
+        alone_until = time.monotonic() + _SECONDS_ALONE
 
         def may_be_released(fingerprint: bytes) -> bool:
             time.sleep(_NAP_SECONDS)
@@ -106,16 +110,23 @@ class KernelLaunch(Work):
             with process.client.lock:
                 return process.scheduler.may_be_released(operation, fingerprint, process.has_other_threads)
 
-        def stop_if_orphaned(started: int, clusters: int) -> None:
+        def between_slices(started: int, clusters: int) -> None:
+            nonlocal alone_until
             if process.client.memory.is_gone:
                 raise Disconnected
+            # One that counts or reads the clock as it waits never repeats a state, so it only looks slow.
+            if time.monotonic() > alone_until and runner.could_poll:
+                alone_until = time.monotonic() + _SECONDS_ALONE
+                mirrors.exchange()
+                with process.client.lock:
+                    process.scheduler.start_what_is_ready()
 
         family.adopt(execution)
         execution.may_be_released = may_be_released
         execution.memory.on_map.append(mirrors.fetch)
         try:
             with process.client.unlocked(), runner:
-                runner.run(stop_if_orphaned)
+                runner.run(between_slices)
         except KernelFault as raised:
             fault = raised
         mirrors.store()
@@ -173,7 +184,9 @@ def _checked_options(function: DeviceFunction, shape: LaunchShape) -> Options:
         target = executable.assembly.target
         check_fit(function.program, target, directives, process.chip, shapes, shared_bytes, cooperative=cooperative)
     except LaunchError as error:
-        raise ApiError(_BY_LIMIT.get(error.limit or "", Status.INVALID_VALUE), error.message) from None
+        raise ApiError(
+            _BY_LIMIT.get(error.limit or error.parameter or "", Status.INVALID_VALUE), error.message
+        ) from None
     if math.prod(shapes.cluster or ()) > (most := largest_cluster(function)):
         reason = f"a cluster has at most {most} blocks unless `cudaFuncSetAttribute` allows more"
         raise ApiError(Status.INVALID_CLUSTER_SIZE, reason)

@@ -4,6 +4,7 @@ A thread that waits runs just what it waits for, in the order of submission. But
 the device's own runs what the host has queried, and everything once the host has been quiet for a while.
 """
 
+import functools
 import itertools
 import threading
 import time
@@ -96,11 +97,16 @@ class Scheduler:
                     return
                 self._one_finished.wait(_QUIET_SECONDS / 20)
 
-    def may_be_released(self, operation: Operation, fingerprint: bytes, host_can_act: bool) -> bool:
-        """A kernel only spins, with its memory as in `fingerprint`. Could anything else still change that?"""
+    def start_what_is_ready(self) -> bool:
+        """A running kernel may be waiting for any of it. Returns whether there is any."""
         ready = [each for each in self._unfinished if _is_ready(each)]
         for each in ready:
-            self._in_a_thread(lambda each=each: self._finish([each]))  # type: ignore[misc]
+            self._in_a_thread(functools.partial(self._finish, [each]))
+        return bool(ready)
+
+    def may_be_released(self, operation: Operation, fingerprint: bytes, host_can_act: bool) -> bool:
+        """A kernel only spins, with its memory as in `fingerprint`. Could anything else still change that?"""
+        ready = self.start_what_is_ready()
         state, stall = (fingerprint, self._finished_count), self._running[operation]
         is_awaited = any(each.is_awaited for each in self._running)
         if ready or not is_awaited or not stall or stall.state != state:

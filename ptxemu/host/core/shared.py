@@ -79,14 +79,15 @@ class SharedMemory:
         descriptor = caller.call("open", path.encode(), os.O_RDWR | os.O_CLOEXEC) & 0xFFFF_FFFF
         require(descriptor < (1 << 31), f"the program cannot open {path}", Status.OUT_OF_MEMORY)
         try:
-            for _ in range(len(self._vacant)):
-                slot, flags = self._vacant.popleft(), mmap.MAP_SHARED | _MAP_FIXED_NOREPLACE
+            for tried, slot in enumerate(self._vacant, 1):
+                flags = mmap.MAP_SHARED | _MAP_FIXED_NOREPLACE
                 mapped = caller.call("mmap", slot << SLOT_BITS, size, READ_AND_WRITE, flags, descriptor, 0)
                 if mapped == (slot << SLOT_BITS):
+                    for _ in range(tried):  # The program has something of its own in those before it.
+                        self._vacant.popleft()
                     return slot
                 if mapped != MAP_FAILED:  # A kernel that does not know the flag takes the address as a hint.
                     caller.call("munmap", mapped, size)
-                self._vacant.append(slot)
         finally:
             caller.call("close", descriptor)
         raise ApiError(Status.OUT_OF_MEMORY, "the program has no free addresses for more pinned or managed memory")

@@ -45,7 +45,14 @@ def _exports(stem: str) -> Mapping[str, int]:
     return {name: int(since or 0) for name, _, since in rows}
 
 
-DRIVER = Library("cuda", 1, "ptxemu.host.api", has_symbol_versions=False)
+def _lacking(*statuses: Status) -> Callable[[Status], int]:
+    """For a library that has no finer code for these than "invalid value"."""
+    return lambda status: Status.INVALID_VALUE if status in statuses else status
+
+
+_ONLY_IN_THE_RUNTIME = Status.INVALID_CONFIGURATION, Status.INVALID_PITCH, Status.INVALID_DIRECTION
+
+DRIVER = Library("cuda", 1, "ptxemu.host.api", _lacking(*_ONLY_IN_THE_RUNTIME), has_symbol_versions=False)
 OWN = Library("ptxemu", 1, "ptxemu.host.api", has_symbol_versions=False)
 """Functions that only ptxemu makes a program call, such as the start of a thread."""
 
@@ -61,7 +68,7 @@ COMPILERS = NVRTC, replace(NVRTC, version=12), _NVJITLINK, replace(_NVJITLINK, v
 LIBRARIES = [
     OWN,
     DRIVER,
-    Library("cudart", 13, "ptxemu.host.api"),
+    Library("cudart", 13, "ptxemu.host.api", _lacking(Status.INVALID_CONFIGURATION)),
     Library("cudart", 12, "ptxemu.host.api"),
     *(Library(stem, version, "ptxemu.host.blas", code_for) for stem in ("cublas", "cublasLt") for version in (13, 12)),
     *COMPILERS,

@@ -24,10 +24,11 @@ def installed() -> Iterator[dict[str, str]]:
     with private_folder() as folder:
         # LD_LIBRARY_PATH alone would lose to a program's RPATH.
         names = [builds.DETOUR, *(library.soname for library in LIBRARIES if library.is_wanted())]
-        # What the user preloads stays first, as AddressSanitizer must.
         yield builds.variables(folder) | {
             "LD_PRELOAD": _extended("LD_PRELOAD", [], [str(folder / name) for name in names]),
             "LD_LIBRARY_PATH": _extended("LD_LIBRARY_PATH", [str(folder)], []),
+            # AddressSanitizer insists on being loaded first, lest another library replace `malloc`. These do not.
+            "ASAN_OPTIONS": _extended("ASAN_OPTIONS", ["verify_asan_link_order=0"], []),
         }
 
 
