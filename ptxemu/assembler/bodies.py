@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from ptxemu.assembler import calling, variables
 from ptxemu.assembler.binding import Setting, bind
-from ptxemu.assembler.directives import check_directive, check_pragma, forbids_unrolling
+from ptxemu.assembler.directives import check_directive, check_pragma, forbids_unrolling, used_bytes
 from ptxemu.assembler.draft import BodyDraft
 from ptxemu.assembler.matching import candidates, no_candidate, refuse_unsupported
 from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared
-from ptxemu.assembler.propagation import mark_constants
+from ptxemu.assembler.propagation import mark_constants, using_bytes
 from ptxemu.assembler.qualifiers import LINKAGES
 from ptxemu.assembler.source_lines import SourceLines
 from ptxemu.assembler.symbols import (
@@ -42,6 +42,7 @@ class _BodyAssembler:
         self._origins = SourceLines(self.module.files)
         self._end = LabelSymbol("")
         self._rolled_at: set[int] = set()
+        self._used_bytes_at: dict[int, int] = {}
 
     def assemble(self, block: nodes.Block) -> Body:
         prototype = self.function.prototype
@@ -68,6 +69,8 @@ class _BodyAssembler:
         mark_constants(self.body.instructions)
         for index in self._rolled_at:
             self.body.instructions[index].nounroll = True
+        for index, mask in self._used_bytes_at.items():
+            self.body.instructions[index].form = using_bytes(self.body.instructions[index].form, mask)
         return self.body
 
     def _block(self, block: nodes.Block) -> None:
@@ -143,6 +146,8 @@ class _BodyAssembler:
                 check_pragma(node, target, in_body=True)
                 if forbids_unrolling(node):
                     self._rolled_at.add(len(self.body.instructions))
+                if mask := used_bytes(node):
+                    self._used_bytes_at[len(self.body.instructions)] = mask
 
     def _instruction(self, node: nodes.Instruction) -> None:
         found = candidates(node.opcode, node.modifiers)

@@ -83,6 +83,15 @@ def forbids_unrolling(directive: nodes.Directive) -> bool:
     return directive.name == "pragma" and "nounroll" in directive.arguments
 
 
+def used_bytes(directive: nodes.Directive) -> int:
+    """Those of the load that follows, with a bit for each, or 0 if the pragma does not say."""
+    masks = (
+        re.fullmatch(r"used_bytes_mask +(0[xX][\da-fA-F]{1,8}|[1-9]\d{0,9}) *", str(each))
+        for each in directive.arguments
+    )
+    return next((int(mask[1], 0) for mask in masks if mask), 0)
+
+
 def check_pragma(directive: nodes.Directive, target: Target, *, in_body: bool) -> None:
     for text in map(str, directive.arguments):
         name, _, value = text.partition(" ")

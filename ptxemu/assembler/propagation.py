@@ -1,4 +1,4 @@
-"""Finds the operands that ptxas would know to be constant, for the instructions whose bits depend on that."""
+"""Tells instructions what ptxas would know: which operands are constant, and which bytes of a load are used."""
 
 import dataclasses
 import functools
@@ -43,3 +43,11 @@ def _asked_about(form: Form) -> tuple[Binding, ...]:
 def _with_constants(form: Form, names: tuple[str, ...]) -> Form:
     flags = tuple((f"{name}_is_constant", True) for name in names)
     return dataclasses.replace(form, constants=form.constants + flags) if flags else form
+
+
+@functools.cache
+def using_bytes(form: Form, mask: int) -> Form:
+    """The form of a load that a pragma stands before. Any other instruction ignores it."""
+    if "used_bytes" not in parameter_names(form.meaning):
+        return form
+    return dataclasses.replace(form, constants=(*form.constants, ("used_bytes", mask)))

@@ -6,7 +6,7 @@ from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.types import BITS, BYTES, FLOATS, INTEGERS, PtxType
 from ptxemu.jit import U64
 from ptxemu.machine.lanes import Lanes
-from ptxemu.machine.memory import access
+from ptxemu.machine.memory import access, partial
 from ptxemu.machine.warp import Warp
 from ptxemu.model.conduct import Act, Formula
 from ptxemu.model.memory_model import WEAK, Ordering
@@ -127,10 +127,19 @@ _MMIO: dict[str, Any] = {
 )
 @instruction("ld.mmio.semantics.scope{.space}.type", "{d:type+*1} = [a]", acts=Act.LOADS, **_MMIO)
 def ld(
-    warp: Warp, a: Address, type: PtxType, vec: int = 1, semantics: str | None = None, scope: str | None = None
+    warp: Warp,
+    a: Address,
+    type: PtxType,
+    vec: int = 1,
+    semantics: str | None = None,
+    scope: str | None = None,
+    used_bytes: int = 0,
 ) -> list[Lanes]:
     order = ordering(warp, a.space, semantics, scope)
-    values = access.load(warp, a, U64, 2, order) if type.bits == 128 else access.load(warp, a, type.lanes, vec, order)
+    element, count = (U64, 2) if type.bits == 128 else (type.lanes, vec)
+    if used_bytes and order is WEAK:
+        return partial.load(warp, a, element, count, used_bytes)
+    values = access.load(warp, a, element, count, order)
     if order is not WEAK:
         warp.poll(a.space)
     return values

@@ -72,6 +72,8 @@ class Hooks:
 
     slot: ClassVar[ObserverSlot]
     """Which of `Launch.observer_state` points to its native state."""
+    counts_traffic: ClassVar[bool] = False
+    """If so, it hears of a partly used load as the hardware makes it, and otherwise of only the used bytes."""
 
     @classmethod
     def native_state(cls, launch: Launch) -> Value:

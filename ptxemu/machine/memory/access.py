@@ -22,10 +22,10 @@ def load(warp: Warp, address: Address, type: Type, count: int = 1, ordering: Ord
     """`count` consecutive elements for each lane."""
     if warp.hooks:
         locate(warp, address, type.size * count, Use.LOAD, ordering=ordering)
-    return shortcuts.load(warp, address, type, count, in_general=_load_each_lane)
+    return shortcuts.load(warp, address, type, count, in_general=load_each_lane)
 
 
-def _load_each_lane(state: WarpState, space: Space, at: Lanes, mask: Value, type: Type, count: int) -> list[Lanes]:
+def load_each_lane(state: WarpState, space: Space, at: Lanes, mask: Value, type: Type, count: int) -> list[Lanes]:
     size = type.size * count
     pointers = translate(state, space, at, size, size, Use.LOAD, mask)
     return from_rows(read_each(pointers, mask, size), type, count)

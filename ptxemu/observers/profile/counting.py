@@ -76,6 +76,7 @@ class Counts(Struct):
 
 class _ProfileHooks(Hooks):
     slot = ObserverSlot.PROFILE
+    counts_traffic = True
 
     @classmethod
     def before(cls, warp: WatchedWarp) -> None:

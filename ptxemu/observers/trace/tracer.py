@@ -29,6 +29,7 @@ from ptxemu.runtime.pages import host_address
 
 class _TraceHooks(Hooks):
     slot = ObserverSlot.TRACE
+    counts_traffic = True
 
     @classmethod
     def block_started(cls, launch: Launch, block: Block) -> None:
