@@ -8,7 +8,7 @@ from ptxemu.model.program import SourceLine
 _Place = tuple[int | str, ...]
 
 _COMPILERS_OWN = re.compile(
-    r"/(nvidia/\w+|cuda(-[\d.]+)?(/bin/\.\.)?(/targets/[^/]+)?)/include/|/triton/language/|__nv_nvrtc_builtin"
+    r"/(nvidia/\w+|cuda(-[\d.]+)?)(/bin/+\.\.)?(/targets/[^/]+)?/+include/|/triton/language/|__nv_nvrtc_builtin"
 )
 
 

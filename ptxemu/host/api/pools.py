@@ -74,6 +74,11 @@ def allocate_from(call: Call, result: Out[Address], size: Size, pool: MemoryPool
             scheduler.wait([each for each in scheduler.unfinished if isinstance(each.work, Freeing)])
         pool.take(buffer := memory.allocate(pool.kind, size, call.site, stream.context))
         result.set(buffer.address)
+        if pool.kind is MemoryKind.DEVICE:
+            # It counts as a write, so that a stream which has not waited for this one may not use the memory yet.
+            handing_over = Work()
+            handing_over.writes = [memory.area(buffer.address, size)]
+            call.submit(handing_over, stream)
 
 
 @api("cudaFreeAsync cuMemFreeAsync")

@@ -35,8 +35,8 @@ class ClientMemory:
         self._pid = pid
         self.is_gone = False
         """Once it is, the pid may be another process's."""
-        self.behind_guard: Callable[[int, int], Bytes | None] | None = None
-        """If a tool has shut some pages that both processes map, this gives our view of the bytes at an address."""
+        self.behind_guard: Callable[[int, Bytes, bool], bool] | None = None
+        """If a tool shuts pages, this reads or else writes the bytes at an address in spite of that, if it can."""
 
     def read(self, address: int, size: int) -> bytes:
         if size <= _PAGE:
@@ -123,10 +123,7 @@ class ClientMemory:
                 self._move(function, ours, [piece], piece[1])
                 ours += piece[1]
             return
-        if self.behind_guard and (shared := self.behind_guard(*pieces[0])) is not None:
-            own = host_bytes(ours, total)
-            target, source = (own, shared) if function is _READ else (shared, own)
-            target[:] = source
+        if self.behind_guard and self.behind_guard(pieces[0][0], host_bytes(ours, total), function is _WRITE):
             return
         verb = "read" if function is _READ else "write"
         raise ApiError(Status.INVALID_VALUE, f"the program cannot {verb} {total} bytes at {pieces[0][0]:#x}")

@@ -63,12 +63,12 @@ class CallStacks:
 
     def record(self, site: CallSite) -> None:
         """The call must still be in progress."""
-        caller, stack = site.caller, (site.return_address,)
+        caller, stack = site.caller, tuple[int, ...]([site.return_address])
         if caller in self._stacks:
             return
         if self._backtrace:
             count = caller.call(self._backtrace, caller.scratch, _DEPTH) & 0xFFFF_FFFF
-            stack += self._client.memory.words(caller.scratch, count)[2:]  # type: ignore[assignment]
+            stack += self._client.memory.words(caller.scratch, count)[2:]
         if stack not in self._seen and not all(map(self._mapping_of, stack)):
             self._read_mappings()
         self._stacks[caller] = self._seen.setdefault(stack, stack)
@@ -92,19 +92,13 @@ class CallStacks:
         if not mapped or _GO_BETWEEN_FILES.match(os.path.basename(mapped.path)):
             return None
         binary, offset = binary_at(mapped.path, mapped.inode), address - mapped.start + mapped.offset
-        if not binary or not (symbol := binary.symbol_at(offset)):
-            return None
-        if symbol == kernel or _GO_BETWEEN_SYMBOLS.match(symbol):
-            return None
-        lines, after_stub = binary.lines_at(offset), False
-        for line in lines:
-            if _GO_BETWEEN_SOURCES.search(line.file):
-                after_stub = line.file.endswith(".stub.c") and bool(kernel)
-            elif after_stub:  # The function that has the kernel's name was inlined too, and bears its line.
-                return ProgramPlace(symbol, next(lines, line))
-            else:
+        # A static function's debug information has only its plain name.
+        stubs = (kernel, signature_of(kernel).path.rpartition("::")[2]) if kernel else ()
+        for symbol, line in binary.places_at(offset) if binary else ():
+            is_go_between = not symbol or symbol in stubs or _GO_BETWEEN_SYMBOLS.match(symbol)
+            if not is_go_between and not (line and _GO_BETWEEN_SOURCES.search(line.file)):
                 return ProgramPlace(symbol, line)
-        return ProgramPlace(symbol)
+        return None
 
     def _mapping_of(self, address: int) -> _Mapped | None:
         index = bisect.bisect_right(self._code, address, key=lambda each: each.start)

@@ -6,6 +6,7 @@ import bisect
 import contextlib
 import functools
 import io
+import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,24 +32,25 @@ class Binary:
         self._elf: Any = ELFFile(io.BytesIO(contents))
         self._tables: dict[int, tuple[list[_Row], list[str]]] = {}
 
-    def symbol_at(self, offset: int) -> str | None:
-        address = self._address(offset)
+    def places_at(self, offset: int) -> Iterator[tuple[str | None, SourceLine | None]]:
+        """Its function and line, and if that was inlined, those of each call around it."""
+        address, line = self._address(offset), None
+        ranges = self._dwarf.get_aranges() if self._dwarf else None
+        if ranges and (unit_offset := ranges.cu_offset_at_addr(address)) is not None:
+            unit = self._dwarf.get_CU_at(unit_offset)
+            rows, files = self._table_of(unit)
+            index = bisect.bisect_right(rows, address, key=lambda row: row.start)
+            if index and address < (row := rows[index - 1]).stop:
+                line = SourceLine(files[row.file], row.line)
+            for call in reversed(list(self._inlined_calls(unit, unit.get_top_DIE(), address))):
+                yield _symbol_of(call), line
+                file, number = (call.attributes[f"DW_AT_call_{each}"].value for each in ("file", "line"))
+                line = SourceLine(files[file], number)
+        yield self._symbol_at(address), line
+
+    def _symbol_at(self, address: int) -> str | None:
         index = bisect.bisect_right(self._functions, address, key=lambda each: each[0])
         return self._functions[index - 1][2] if index and address < self._functions[index - 1][1] else None
-
-    def lines_at(self, offset: int) -> Iterator[SourceLine]:
-        """Its own line, and then that of each call that was inlined around it."""
-        address = self._address(offset)
-        ranges = self._dwarf.get_aranges() if self._dwarf else None
-        if not ranges or (unit_offset := ranges.cu_offset_at_addr(address)) is None:
-            return
-        unit = self._dwarf.get_CU_at(unit_offset)
-        rows, files = self._table_of(unit)
-        index = bisect.bisect_right(rows, address, key=lambda row: row.start)
-        if index and address < (row := rows[index - 1]).stop:
-            yield SourceLine(files[row.file], row.line)
-        for call in reversed(list(self._inlined_calls(unit, unit.get_top_DIE(), address))):
-            yield SourceLine(files[call["DW_AT_call_file"].value], call["DW_AT_call_line"].value)
 
     def _address(self, offset: int) -> int:
         for segment in self._elf.iter_segments("PT_LOAD"):
@@ -72,7 +74,7 @@ class Binary:
             states = [entry.state for entry in program.get_entries() if entry.state]
             rows = [
                 _Row(state.address, following.address, state.file, state.line)
-                for state, following in zip(states, states[1:], strict=False)  # noqa: RUF007
+                for state, following in itertools.pairwise(states)
                 if not state.end_sequence and state.address < following.address
             ]
             # Before DWARF 5, folders and files are numbered from 1.
@@ -83,11 +85,11 @@ class Binary:
         return self._tables[unit.cu_offset]
 
     def _inlined_calls(self, unit: Any, parent: Any, address: int) -> Iterator[Any]:
-        """Their attributes, outermost first."""
+        """Outermost first."""
         for entry in parent.iter_children():
             if entry.tag == "DW_TAG_namespace" or self._covers(unit, entry.attributes, address):
                 if "DW_AT_call_file" in entry.attributes:
-                    yield entry.attributes
+                    yield entry
                 yield from self._inlined_calls(unit, entry, address)
 
     def _covers(self, unit: Any, attributes: Any, address: int) -> bool:
@@ -104,6 +106,14 @@ class Binary:
             elif each.begin_offset <= address - (0 if each.is_absolute else base) < each.end_offset:
                 return True
         return False
+
+
+def _symbol_of(entry: Any) -> str | None:
+    for name in "DW_AT_linkage_name", "DW_AT_name":
+        if name in entry.attributes:
+            return os.fsdecode(entry.attributes[name].value)
+    links = (each for each in ("DW_AT_abstract_origin", "DW_AT_specification") if each in entry.attributes)
+    return next((_symbol_of(entry.get_DIE_from_attribute(each)) for each in links), None)
 
 
 @functools.lru_cache(maxsize=16)

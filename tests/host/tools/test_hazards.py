@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.host.client import INFERRED, ints, ints_at, kernel, launch, runtime, upload
+from tests.host.client import INFERRED, download, ints, ints_at, kernel, launch, runtime, upload
 from tests.host.tools.sanitizing import sanitized
 
 HAZARD = ["async-hazard"]
@@ -162,3 +162,34 @@ def test_a_programs_own_handler_gets_only_its_own_signals():
         assert seen == [1]
 
     assert sanitized(program).kinds == []
+
+
+def test_whole_pages_of_registered_memory_are_guarded_against_reads_too():
+    assert sanitized(touch_under_copy, "registered", True, 5000, 2500, False).kinds == HAZARD
+    assert sanitized(touch_under_copy, "registered", True, 5000, 2500, False, True).kinds == []
+
+
+def test_work_still_reaches_registered_pages_that_are_guarded():
+    def program():
+        host, first, second = ints(*[0] * 5000), upload(*[1] * 5000), upload(*[2] * 5000)
+        runtime.cudaHostRegister(host, 20000, 0)
+        for target, source in (host, first), (host, second), (first, host):
+            runtime.cudaMemcpyAsync(target, source, 20000, INFERRED, 0)
+        runtime.cudaHostUnregister(host)
+        assert list(host) == download(first, 5000) == [2] * 5000
+
+    assert sanitized(program).kinds == []
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_graph_reads_pageable_memory_when_it_runs(waits):
+    def program(waits):
+        graph, host = runtime.get("cudaGraphCreate", 0), ints(1)
+        runtime.get("cudaGraphAddMemcpyNode1D", graph, 0, 0, upload(0), host, 4, INFERRED)
+        runtime.cudaGraphLaunch(runtime.get("cudaGraphInstantiate", graph, 0), 0)
+        if waits:
+            runtime.cudaDeviceSynchronize()
+        host[0] = 2
+        runtime.cudaDeviceSynchronize()
+
+    assert sanitized(program, waits).kinds == HAZARD * (not waits)

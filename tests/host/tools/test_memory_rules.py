@@ -2,7 +2,7 @@ import ctypes
 
 import pytest
 
-from tests.host.client import INFERRED, TO_DEVICE, download, ints, kernel, launch, runtime, upload
+from tests.host.client import INFERRED, TO_DEVICE, Blas, download, host, ints, kernel, launch, put, runtime, upload
 from tests.host.running import run
 from tests.host.tools.sanitizing import sanitized
 
@@ -145,3 +145,14 @@ def test_what_is_never_freed_is_a_leak(allocate):
     assert found.kinds == ["leak"] and "400 bytes" in found.told and f"2 allocations by `{allocate}`" in found.told
     for ending in "free", "reset":
         assert sanitized(program, allocate, ending, kinds=["leak"]).kinds == []
+
+
+@pytest.mark.parametrize("beta", [0.0, 1.0])
+def test_cublas_reads_its_result_only_if_it_adds_to_it(beta):
+    def program(beta):
+        factor, result = put("f", 3), runtime.get("cudaMalloc", 4)
+        Blas().Sgemm_v2(0, 0, 1, 1, 1, host("f", 1), factor, 1, factor, 1, host("f", beta), result, 1)
+        download(result, 1)
+
+    found = sanitized(program, beta)
+    assert found.kinds == UNINITIALIZED * bool(beta) and ("`cublasSgemm` reads" in found.told) == bool(beta)

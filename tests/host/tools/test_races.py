@@ -11,10 +11,12 @@ from tests.host.client import (
     driver,
     ints,
     kernel,
+    kernel_node,
     launch,
     packed,
     runtime,
     upload,
+    words,
 )
 from tests.host.tools.sanitizing import sanitized
 
@@ -213,3 +215,31 @@ def test_without_keep_going_a_race_ruins_the_context():
         assert runtime.status("cudaDeviceSynchronize") == 719
 
     assert sanitized(program, keep_going=False, kinds=["race", "leak"]).kinds == ["race"]
+
+
+@pytest.mark.parametrize("has_edge", [False, True])
+def test_nodes_of_a_graph_are_ordered_only_by_their_edges(has_edge):
+    def program(has_edge):
+        graph, data = runtime.get("cudaGraphCreate", 0), upload(0)
+        first = runtime.get("cudaGraphAddKernelNode", graph, 0, 0, kernel_node(kernel(WRITE), data))
+        runtime.get("cudaGraphAddKernelNode", graph, words(first), int(has_edge), kernel_node(kernel(READ), data))
+        executable = runtime.get("cudaGraphInstantiate", graph, 0)
+        for _ in range(3):
+            runtime.cudaGraphLaunch(executable, runtime.get("cudaStreamCreate"))
+
+    found = sanitized(program, has_edge)
+    assert found.kinds == ["race"] * (not has_edge) and ("another node of the graph" in found.told) != has_edge
+
+
+@pytest.mark.parametrize("missing", [None, "after the allocation", "before the free"])
+def test_a_pools_memory_is_allocated_and_freed_in_its_streams_order(missing):
+    def program(missing):
+        a, b, event = runtime.get("cudaStreamCreate"), runtime.get("cudaStreamCreate"), runtime.get("cudaEventCreate")
+        data = runtime.get("cudaMallocAsync", 4, a)
+        if missing != "after the allocation":
+            runtime.cudaEventRecord(event, a)
+            runtime.cudaStreamWaitEvent(b, event, 0)
+        runtime.cudaMemsetAsync(data, 0, 4, b)
+        runtime.cudaFreeAsync(data, a if missing == "before the free" else b)
+
+    assert set(sanitized(program, missing).kinds) == ({"race"} if missing else set())

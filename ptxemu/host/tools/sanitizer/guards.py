@@ -1,4 +1,4 @@
-"""Shuts pages of pinned and managed memory in the program, so that ptxemu hears when the host touches them.
+"""Shuts pages that both the program and its GPU reach, so that ptxemu hears when the host touches them.
 
 The program then gets a SIGSEGV, whose handler is a call like any other. If the access is innocent, its page is opened
 for that one instruction: the processor's trap flag brings a SIGTRAP after it, and that shuts the page again.
@@ -6,17 +6,24 @@ for that one instruction: the processor's trap flag brings a SIGTRAP after it, a
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import mmap
+import os
+import re
 import signal
 import struct
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from ptxemu.host.core.buffers import ApiBuffer
 from ptxemu.host.core.process import Process
 from ptxemu.host.libraries.catalogue import OWN
 from ptxemu.host.link.caller import Caller
+from ptxemu.jit import round_up
 from ptxemu.model.spaces import SLOT_BITS
 from ptxemu.runtime.pages import Bytes
 
@@ -42,6 +49,14 @@ class HostAccess(NamedTuple):
     registers: tuple[int, ...]
 
 
+class Guardable(NamedTuple):
+    """The part of a slot that has pages to itself: where that starts for kernels and for the host, and its size."""
+
+    device_address: int
+    host_address: int
+    size: int
+
+
 class PageGuards:
     """`on_access` says whether an access is innocent. `on_crash` hears of a SIGSEGV that is none of our doing."""
 
@@ -51,6 +66,7 @@ class PageGuards:
     def __init__(self, process: Process) -> None:
         self._memory, self._client = process.memory, process.client
         self._levels: dict[int, Bytes] = {}
+        self._registered: dict[int, Guardable] = {}
         self._steps_left = _STEPS_AT_FIRST
         self._stepping: dict[int, list[int]] = {}
         self._programs_actions: dict[int, bytes] = {}
@@ -63,7 +79,33 @@ class PageGuards:
     def prepare(self, caller: Caller) -> None:
         if not self._handler:
             self._sigaction, self._handler = caller.symbol("sigaction"), caller.symbol("ptxemuHandleSignal", OWN)
-            self._client.memory.behind_guard = self._own_view
+            self._client.memory.behind_guard = self._move_behind_guard
+
+    def part_of(self, slot: int) -> Guardable | None:
+        if (pages := self._memory.shared.pages_in(slot)) is not None:
+            return Guardable(slot << SLOT_BITS, slot << SLOT_BITS, pages.size)
+        return self._registered.get(slot)
+
+    def add_registered(self, buffer: ApiBuffer) -> None:
+        """Its whole pages, if they are ordinary ones, and if we can still reach them when they are shut."""
+        start, stop = round_up(buffer.address, PAGE), (buffer.address + buffer.size) // PAGE * PAGE
+        if start >= stop or not buffer.site:
+            return
+        with contextlib.suppress(OSError):
+            maps = Path(f"/proc/{self._client.pid}/maps").read_bytes()
+            spans = re.findall(rb"^(\w+)-(\w+) rw-p", maps, re.MULTILINE)
+            if any(int(first, 16) <= start and stop <= int(last, 16) for first, last in spans):
+                _protect(buffer.site.caller, start, 1, SHUT)
+                can_reach = self._force(start, np.empty(1, np.uint8), writes=False)
+                _protect(buffer.site.caller, start, 1, OPEN)
+                if can_reach:
+                    part = Guardable(buffer.device_address + start - buffer.address, start, stop - start)
+                    self._registered[buffer.device_address >> SLOT_BITS] = part
+
+    def remove_registered(self, buffer: ApiBuffer, caller: Caller) -> None:
+        if (slot := buffer.device_address >> SLOT_BITS) in self._levels:
+            self.set(caller, slot, np.zeros_like(self._levels[slot]))
+        self._registered.pop(slot, None)
 
     def install(self, caller: Caller, number: int = signal.SIGSEGV) -> None:
         """Again and again, since the program may have set a handler of its own meanwhile."""
@@ -73,9 +115,9 @@ class PageGuards:
             self._programs_actions[number] = action
 
     def set(self, caller: Caller, slot: int, levels: Bytes | None) -> None:
-        """`levels` has one for each page of the slot. It is None if the slot's memory is gone."""
+        """`levels` has one for each page of the slot's guardable part. It is None if the slot's memory is gone."""
         before = self._levels.pop(slot, None)
-        if levels is None:
+        if levels is None or not (part := self.part_of(slot)):
             return
         before = np.zeros_like(levels) if before is None else before
         if np.count_nonzero(np.diff(levels)) > _MOST_CHANGES:  # Each costs the program a mapping.
@@ -85,9 +127,9 @@ class PageGuards:
             self._steps_left = min(self._steps_left + _STEPS_EARNED, _STEPS_AT_FIRST)
         changes = np.where(levels != before, levels + 1, 0)
         edges = np.flatnonzero(np.diff(changes, prepend=0, append=0)).tolist()
-        for first, stop in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+        for first, stop in itertools.pairwise(edges):
             if changes[first]:
-                _protect(caller, (slot << SLOT_BITS) + first * PAGE, stop - first, levels[first])
+                _protect(caller, part.host_address + first * PAGE, stop - first, levels[first])
         if levels.any():
             self._levels[slot] = levels
 
@@ -98,7 +140,7 @@ class PageGuards:
             if thread not in self._stepping:
                 return self._pass_on(caller, number, again=True)
             for page in self._stepping.pop(thread):
-                _protect(caller, page, 1, self._level_of(page))
+                _protect(caller, page, 1, self._level_of(page).sum())
             return self._client.memory.write(flags_at, struct.pack("<Q", registers[_FLAGS] & ~_TRAP_FLAG))
 
         code, address = struct.unpack("<8xi4xQ", self._client.memory.read(information, 24))
@@ -106,16 +148,16 @@ class PageGuards:
             return self._pass_on(caller, number, again=True)
         writes = bool(registers[_ERROR] & _ERROR_OF_A_WRITE)
         access = HostAccess(address, writes, registers[_RIP], registers[:_GENERAL_REGISTERS])
-        if self._own_view(address - address % PAGE, 1) is None or address == access.pc:
+        if not self._part_holding(address) or address == access.pc:
             self.on_crash(caller, access)
             return self._pass_on(caller, number, again=False)
 
         page, is_innocent = address - address % PAGE, self.on_access(caller, access)
         _protect(caller, page, 1, OPEN)
-        if self._level_of(page) == OPEN:
+        if not (level := self._level_of(page)).any():
             return None
         if not is_innocent or not self._steps_left:
-            self._levels[page >> SLOT_BITS][page % (1 << SLOT_BITS) // PAGE] = OPEN
+            level[:] = OPEN
             return None
         self._steps_left -= 1
         self.install(caller, signal.SIGTRAP)
@@ -131,13 +173,34 @@ class PageGuards:
         if again:
             caller.call("raise", number)
 
-    def _level_of(self, address: int) -> int:
-        slot, offset = divmod(address, 1 << SLOT_BITS)
-        return int(self._levels[slot][offset // PAGE]) if slot in self._levels else OPEN
+    def _part_holding(self, address: int) -> Guardable | None:
+        parts = filter(None, [self.part_of(address >> SLOT_BITS), *self._registered.values()])
+        return next((each for each in parts if 0 <= address - each.host_address < round_up(each.size, PAGE)), None)
 
-    def _own_view(self, address: int, size: int) -> Bytes | None:
+    def _level_of(self, address: int) -> Bytes:
+        """A view of that one level, or of none if nothing is guarded there."""
+        part = self._part_holding(address)
+        if not part or (levels := self._levels.get(part.device_address >> SLOT_BITS)) is None:
+            return np.zeros(0, np.uint8)
+        return levels[(address - part.host_address) // PAGE :][:1]
+
+    def _move_behind_guard(self, address: int, data: Bytes, writes: bool) -> bool:
         pages, offset = self._memory.shared.pages_in(address >> SLOT_BITS), address % (1 << SLOT_BITS)
-        return pages[offset : offset + size] if pages is not None and offset + size <= pages.size else None
+        if pages is None:
+            buffer = self._memory.find(address)
+            is_inside = buffer and address + data.size <= buffer.address + buffer.size
+            return bool(is_inside and self._registered) and self._force(address, data, writes=writes)
+        if (shared := pages[offset : offset + data.size]).size == data.size:
+            np.copyto(*((shared, data) if writes else (data, shared)))
+        return shared.size == data.size
+
+    def _force(self, address: int, data: Bytes, *, writes: bool) -> bool:
+        """As a debugger does, whatever the pages allow."""
+        with contextlib.suppress(OSError), open(f"/proc/{self._client.pid}/mem", "r+b", buffering=0) as file:
+            move = os.pwritev if writes else os.preadv
+            while data.size and (moved := move(file.fileno(), [data.data], address)):
+                address, data = address + moved, data[moved:]
+        return not data.size
 
 
 def _protect(caller: Caller, address: int, pages: int, level: int) -> None:

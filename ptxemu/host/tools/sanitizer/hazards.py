@@ -1,8 +1,8 @@
 """Until the host has waited for an operation, it may not write what that touches, nor read what that writes.
 
-Pinned and managed pages are guarded, which catches the very instruction. But a system call fails on a guarded page, so
-a page that a large operation covers only in part stays open: the rest of it may be where the next file is being read
-to. There, and in registered and pageable memory, snapshots find the host's writes afterwards.
+Pinned, managed and registered pages are guarded, which catches the very instruction. But a system call fails on a
+guarded page, so a page that a large operation covers only in part stays open: the rest of it may be where the next file
+is being read to. There, at the ends of a registered buffer, and in pageable memory, snapshots find the host's writes.
 """
 
 from __future__ import annotations
@@ -60,12 +60,12 @@ class Hazards:
         for contact, runs, _ in parts:
             if Contact.WRITES in contact:
                 self._snapshots.drop(_overlapping(int(runs.starts[0]), int(runs.stops[-1])))
-        for contact, runs, is_guarded in parts:
+        for contact, runs, guarded_slot in parts:
             start, stop = int(runs.starts[0]), int(runs.stops[-1])
-            self._stale_slots |= {start >> SLOT_BITS} if is_guarded else set()
+            self._stale_slots |= {guarded_slot} if guarded_slot else set()
             if operation.is_synchronous or moment.is_in(self._order.host) or _is_shared_atomic(moment, contact):
                 continue
-            only_ends = is_guarded and stop - start > 2 * PAGE
+            only_ends = guarded_slot and stop - start > 2 * PAGE
             for first, last in [(start, start + PAGE), (stop - PAGE, stop)] if only_ends else [(start, stop)]:
                 self._snapshots.take(moment, contact, runs, first, last)
 
@@ -85,26 +85,27 @@ class Hazards:
     def _is_visible(self, slot: int) -> bool:
         return slot in self._memory.registered or self._memory.shared.pages_in(slot) is not None
 
-    def _in_host_memory(self, operation: Operation, touched: Touched) -> Iterator[tuple[Contact, ByteRuns, bool]]:
-        """Its runs there, at the host's addresses, and whether they can be guarded."""
+    def _in_host_memory(self, operation: Operation, touched: Touched) -> Iterator[tuple[Contact, ByteRuns, int | None]]:
+        """Its runs there, at the host's addresses, and their slot if that can be guarded."""
         for (slot, contact), runs in touched.items():
             if self._is_visible(slot):
                 buffer = self._memory.registered.get(slot)
                 shift = buffer.address - buffer.device_address if buffer else 0
-                yield contact, ByteRuns(runs.starts + shift, runs.stops + shift, runs.labels), not buffer
+                guarded_slot = slot if self._guards.part_of(slot) else None
+                yield contact, ByteRuns(runs.starts + shift, runs.stops + shift, runs.labels), guarded_slot
         for contact, areas in (Contact.READS, operation.work.reads), (Contact.WRITES, operation.work.writes):
-            yield from ((contact, runs_of(area), False) for area in areas if not area.buffer and area.span)
+            yield from ((contact, runs_of(area), None) for area in areas if not area.buffer and area.span)
 
     def _levels_for(self, slot: int) -> Bytes | None:
-        if (pages := self._memory.shared.pages_in(slot)) is None:
+        if not (part := self._guards.part_of(slot)):
             return None
-        levels = np.zeros(divide_up(pages.size, PAGE), np.uint8)
+        levels = np.zeros(divide_up(part.size, PAGE), np.uint8)
         for trail in self._history.trails_in(slot):
             runs = trail.unknown_to(self._order.host)
-            starts, stops = runs.starts - (slot << SLOT_BITS), runs.stops - (slot << SLOT_BITS)
+            starts, stops = (np.clip(each - part.device_address, 0, part.size) for each in (runs.starts, runs.stops))
             is_small = runs.sizes <= PAGE
             firsts = (starts + (PAGE - 1) * ~is_small) // PAGE
-            lasts = (stops + (PAGE - 1) * (is_small | (stops == pages.size))) // PAGE
+            lasts = (stops + (PAGE - 1) * (is_small | (stops == part.size))) // PAGE
             opened, closed = (np.bincount(each, minlength=levels.size + 1) for each in (firsts, lasts))
             level = SHUT if Contact.WRITES in trail.contact else NO_WRITING
             levels[(np.cumsum(opened - closed)[:-1] > 0) & (levels < level)] = level
@@ -112,11 +113,13 @@ class Hazards:
 
     def _check_access(self, caller: Caller, access: HostAccess) -> bool:
         self.update_guards(caller)
-        byte = ByteRuns.of(access.address, access.address + 1)
-        for trail in self._history.trails_in(access.address >> SLOT_BITS):
+        buffer = self._memory.find(access.address)
+        address = access.address + (buffer.device_address - buffer.address if buffer else 0)
+        byte = ByteRuns.of(address, address + 1)
+        for trail in self._history.trails_in(address >> SLOT_BITS):
             clash = (access.writes or Contact.WRITES in trail.contact) and trail.clash(self._order.host, byte)
             if clash and not _is_shared_atomic(clash.earlier.moment, trail.contact):
-                self._snapshots.drop(lambda moment, start, stop: moment is clash.earlier.moment)  # noqa: B023
+                self._snapshots.drop(_of(clash.earlier.moment))
                 self._report(access.address, clash.earlier, self._site_of(caller, access), writes=access.writes)
                 return False
         return True
@@ -159,6 +162,10 @@ class Hazards:
 
 def _overlapping(first: int, last: int) -> Callable[[Moment, int, int], bool]:
     return lambda moment, start, stop: start < last and first < stop
+
+
+def _of(owner: Moment) -> Callable[[Moment, int, int], bool]:
+    return lambda moment, start, stop: moment is owner
 
 
 def _is_shared_atomic(moment: Moment, contact: Contact) -> bool:

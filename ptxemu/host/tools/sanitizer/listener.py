@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from ptxemu.base.errors import KernelFault, with_others
 from ptxemu.engine.observer import Observer
-from ptxemu.host.core.buffers import ApiBuffer
+from ptxemu.host.core.buffers import ApiBuffer, MemoryKind
 from ptxemu.host.core.callbacks import HostFunction
 from ptxemu.host.core.launches import KernelLaunch
 from ptxemu.host.core.listeners import Listener
@@ -23,7 +23,7 @@ from ptxemu.host.tools.sanitizer import races
 from ptxemu.host.tools.sanitizer.findings import HostFindings
 from ptxemu.host.tools.sanitizer.guards import PageGuards
 from ptxemu.host.tools.sanitizer.hazards import Hazards
-from ptxemu.host.tools.sanitizer.history import AccessHistory, touched_by
+from ptxemu.host.tools.sanitizer.history import AccessHistory, Touched, touched_by
 from ptxemu.host.tools.sanitizer.lifetimes import Lifetimes
 from ptxemu.host.tools.sanitizer.order import HappensBefore, Moment, moment_of
 from ptxemu.host.tools.sanitizer.unwritten import UnwrittenRule
@@ -63,6 +63,10 @@ class HostSanitizer(Listener):
             self._left_to_wait.update(each for each in operations if not each.is_done)
             for each in operations:
                 moment_of(each).busy_until = time.monotonic() + _BUSY_SECONDS
+        for operation, log in self._logs.items():
+            if Habit.ADDRESSES_HOST in log.habits and operation in self._left_to_wait:
+                # A kernel that stays, and talks to the host, shows it that all before the kernel is done.
+                self._tell_host([moment_of(each) for each in operation.predecessors])
         self._hazards.update_guards(site.caller)
 
     def seems_busy(self, operations: Sequence[Operation]) -> bool:
@@ -82,6 +86,8 @@ class HostSanitizer(Listener):
 
     def allocated(self, buffer: ApiBuffer) -> None:
         self._unwritten.allocated(buffer)
+        if buffer.kind is MemoryKind.REGISTERED:
+            self._guards.add_registered(buffer)
         if buffer.site and self._note_stack(buffer.site) and not self._has_allocated:
             self._guards.install(buffer.site.caller)
             self._has_allocated = True
@@ -89,6 +95,8 @@ class HostSanitizer(Listener):
     def freed(self, buffer: ApiBuffer, site: CallSite) -> None:
         self._note_stack(site)
         self._lifetimes.freed(buffer, site)
+        if buffer.kind is MemoryKind.REGISTERED:
+            self._guards.remove_registered(buffer, site.caller)
 
     def submitted(self, operation: Operation) -> None:
         self._order.submit(operation)
@@ -113,34 +121,30 @@ class HostSanitizer(Listener):
                 with self._process.lent_thread.borrowed() as caller:
                     self._hazards.update_guards(caller)
         self._hazards.starting(operation)
+        self._unwritten.starting(operation)
         self._running.add(operation)
 
     def launching(self, operation: Operation, options: Options, observers: list[Observer]) -> Options:
         assert isinstance(operation.work, KernelLaunch)
         moment = moment_of(operation)
         moment.program = operation.work.function.program
-        observers.append(self._logs.setdefault(operation, ContactLog(is_dependent=moment.early_clock is not None)))
+        self._logs[operation] = ContactLog(is_dependent=moment.early_clock is not None)
+        observers.append(self._logs[operation])
         is_ignored = self._findings.ignores_launch(moment)
         return options._replace(sanitize=Checks(kinds=()) if is_ignored else self._findings.checks_for(moment.program))
 
     def launched(self, operation: Operation, execution: Execution, fault: KernelFault | None) -> None:
+        assert isinstance(operation.work, KernelLaunch)
+        moment, log = moment_of(operation), self._logs.pop(operation)
         for each in with_others(fault) if fault else ():
-            each.notes.append(f"in {self._findings.operation(moment_of(operation))}")
+            each.notes.append(f"in {self._findings.operation(moment)}")
+        moment.habits = log.habits
+        self._unwritten.launched(operation.work, log)
+        self._account_for(operation, log.touched)
 
     def ran(self, operation: Operation) -> None:
-        moment, log, work = moment_of(operation), self._logs.pop(operation, None), operation.work
-        touched = log.touched if log else touched_by(work)
-        if log and isinstance(work, KernelLaunch):
-            moment.habits = log.habits
-            self._unwritten.launched(work, log)
-        if "race" in self._findings.kinds:
-            races.check(moment, touched, self._history, self._findings)
-        if not operation.stream.context.ruin:
-            self._unwritten.ran(operation)
-        self._history.add(moment, touched)
-        if self._hazards.talks_to_host(moment, touched):
-            self._tell_host([moment])
-        self._hazards.ran(operation, moment, touched)
+        if not isinstance(operation.work, KernelLaunch):
+            self._account_for(operation, touched_by(operation.work))
 
     def finished(self, operation: Operation) -> None:
         self._order.place(operation)
@@ -156,6 +160,17 @@ class HostSanitizer(Listener):
         """A program that a fault has stopped had no chance to free anything."""
         if not self._findings.has_stopped_program:
             self._leaks += self._lifetimes.leaks()
+
+    def _account_for(self, operation: Operation, touched: Touched) -> None:
+        moment = moment_of(operation)
+        if "race" in self._findings.kinds:
+            races.check(moment, touched, self._history, self._findings)
+        if not operation.stream.context.ruin:
+            self._unwritten.ran(operation)
+        self._history.add(moment, touched)
+        if self._hazards.talks_to_host(moment, touched):
+            self._tell_host([moment])
+        self._hazards.ran(operation, moment, touched)
 
     def _tell_host(self, moments: list[Moment]) -> None:
         if self._order.tell_host(moments):

@@ -17,7 +17,7 @@ from ptxemu.host.core.launches import KernelLaunch
 from ptxemu.host.core.mappings import repeated_pages
 from ptxemu.host.core.memory import AddressSpace
 from ptxemu.host.core.streams import Operation, Work
-from ptxemu.host.core.transfers import Copying, Filling
+from ptxemu.host.core.transfers import Copying
 from ptxemu.host.tools.sanitizer.findings import HostFindings
 from ptxemu.host.tools.sanitizer.padding import is_padding
 from ptxemu.model.spaces import SLOT_BITS
@@ -62,12 +62,17 @@ class UnwrittenRule:
         work = operation.work
         if isinstance(work, Copying):
             self._copy(operation, work.target, work.source)
-            return
-        for area in work.writes:
-            if (bits := self._bits_of(area)) is not None:
-                bits[...] = 0
-        if not work.writes and not isinstance(work, KernelLaunch | Filling) and type(work) is not Work:
-            self.unknown_work_count += 1
+        elif type(work) is not Work and not isinstance(work, KernelLaunch):
+            self.unknown_work_count += not work.writes
+            for area in work.writes:
+                if (bits := self._bits_of(area)) is not None:
+                    bits[...] = 0
+
+    def starting(self, operation: Operation) -> None:
+        """A library's routine computes with all that it reads."""
+        for area in () if isinstance(operation.work, Copying) else operation.work.reads:
+            if (bits := self._undefined_in(area)) is not None:
+                self._report(operation, area, ByteRuns.of_flags(bits.reshape(-1) != 0), "reads")
 
     def launched(self, launch: KernelLaunch, log: ContactLog) -> None:
         """A kernel means to fill only a part if it also leaves a count, or was given the size of that part."""
@@ -82,14 +87,12 @@ class UnwrittenRule:
                 filler.store_widths = sorted({*filler.store_widths, *log.store_widths})
 
     def _copy(self, operation: Operation, target: Area, source: Area) -> None:
-        from_bits, to_bits = self._bits_of(source), self._bits_of(target)
-        if from_bits is not None and from_bits.any():
-            self._search(source)
+        from_bits, to_bits = self._undefined_in(source), self._bits_of(target)
         if to_bits is not None:
             to_bits[...] = 0 if from_bits is None else from_bits
             if source.buffer and target.buffer and _Filler in source.buffer.notes:
                 target.buffer.notes[_Filler] = source.buffer.notes[_Filler]
-        elif from_bits is not None and from_bits.any():
+        elif from_bits is not None:
             self._check_arrival(operation, source, ByteRuns.of_flags(from_bits.reshape(-1) != 0))
 
     def _check_arrival(self, operation: Operation, source: Area, gaps: ByteRuns) -> None:
@@ -100,8 +103,10 @@ class UnwrittenRule:
         if filler.means_a_part and takes_the_end and gaps.starts[0] > 0 and gaps.stops[-1] == size:
             size, gaps = int(gaps.starts[-1]), gaps.only(gaps.stops < size)
         is_pitched = bool(buffer.site and buffer.site.function in _PITCHED_ALLOCATORS) and source.span == size
-        if not gaps.starts.size or is_padding(gaps, size, is_pitched=is_pitched, store_widths=filler.store_widths):
-            return
+        if gaps.starts.size and not is_padding(gaps, size, is_pitched=is_pitched, store_widths=filler.store_widths):
+            self._report(operation, source, gaps, "copies")
+
+    def _report(self, operation: Operation, source: Area, gaps: ByteRuns, verb: str) -> None:
         findings, site = self._findings, operation.site
         if findings.is_wanted("uninitialized", site):
             z, y, x = map(int, np.unravel_index(gaps.starts[0], source.rows[::-1]))
@@ -110,15 +115,18 @@ class UnwrittenRule:
                 f"{int(gaps.sizes.sum())} of its {source.rows.size} bytes were never written",
                 f"the first is at {findings.byte_at(first)}",
             ]
-            message = f"{findings.call(site)} copies uninitialised device memory"
-            hint = "if the program means to leave them so, copy only the rest, or `cudaMemset` the buffer first"
+            message = f"{findings.call(site)} {verb} uninitialised device memory"
+            hint = "if they are meant to stay unused, leave them out, or `cudaMemset` the buffer first"
             findings.report(KernelFault("uninitialized", message, notes=notes, hint=hint), operation.stream.context)
 
-    def _search(self, area: Area) -> None:
-        """Nothing counts as unwritten unless it still holds the pattern."""
+    def _undefined_in(self, area: Area) -> Bytes | None:
+        """Its bits, if any is undefined. Nothing counts as unwritten unless it still holds the pattern."""
+        if (bits := self._bits_of(area)) is None or not bits.any():
+            return None
         if area.buffer and (whole := self._whole_of(area.buffer)) is not None and whole.unwritten:
             start = self._offset_of(area, whole)
             Unwritten.undefined_bits(whole.unwritten, np.asarray(whole), start, start + area.span)
+        return bits if bits.any() else None
 
     def _bits_of(self, area: Area) -> Bytes | None:
         """A view of its undefined bits, by slice, row and column, if they are followed."""

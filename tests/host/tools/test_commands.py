@@ -1,0 +1,82 @@
+"""The tools' flags, as a user gives them to `exec` and `run`."""
+
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import ptxemu
+from tests import extras
+from tests.commands import PROGRAMS, command, start_python, write
+from tests.host.client import HEADER, download, driver, kernel, launch, runtime, upload
+from tests.host.running import command_for
+
+pytestmark = pytest.mark.usefixtures("scratch")
+
+
+def run_ptxemu(flags, *words, status=0):
+    """Returns standard output and standard error."""
+    process = start_python("-m", "ptxemu", *shlex.split(flags), *map(str, words), stderr=subprocess.PIPE)
+    output = process.communicate()
+    assert process.returncode == status, output
+    return output
+
+
+def two_kernels():
+    runtime.cudaSetDevice(0)
+    text = HEADER + ".entry _ZN2ns5firstIiEEvPT_(.param .u64 p) { ret; }\n.entry second(.param .u64 p) { ret; }"
+    module = driver.get("cuModuleLoadData", text)
+    for name, blocks in ("_ZN2ns5firstIiEEvPT_", 1), ("second", 7), ("_ZN2ns5firstIiEEvPT_", 2):
+        launch(driver.get("cuModuleGetFunction", module, name), grid=blocks)
+    runtime.cudaDeviceSynchronize()
+    print("done")
+
+
+def test_launches_of_all_processes_are_summed_and_each_has_its_own_files():
+    twice = "sh", "-c", '"$@" && "$@"', "sh", *command_for(two_kernels)
+    output, told = run_ptxemu("exec --profile --trace t.jsonl.gz --report r.html --kernel first --", *twice)
+    assert output == "done\ndone\n"
+    assert "profile of `ns::first<int>`, over 4 launches:\n6 warp instructions" in told and "second" not in told
+    traces = ["t.jsonl.gz", "t-2.jsonl.gz", "t-3.jsonl.gz", "t-4.jsonl.gz"]
+    assert [len(list(ptxemu.read_trace(name))) for name in traces] == [1, 2, 1, 2]
+    assert "t-4.jsonl.gz and r-4.html: launch 4 of `ns::first<int>`" in told and len(list(Path().glob("*.html"))) == 4
+
+
+def test_a_trace_for_the_terminal_stays_off_standard_output_and_a_missing_kernel_is_an_error():
+    flags = "exec --trace - --launch 2 --kernel first --kernel secnod --"
+    output, told = run_ptxemu(flags, *command_for(two_kernels), status=2)
+    assert output == "done\n" and told.count("ptxemu-trace") == 1 and "did you mean `second`?" in told
+
+
+@pytest.mark.parametrize("flags", ["--kernel k", "--trace-warp 1", "--trace no/such/t", "--check leak --no-check leak"])
+def test_flags_that_cannot_work_are_refused_before_the_program_runs(flags):
+    command(f"exec {flags} -- touch ran", status=2)
+    assert not Path("ran").exists()
+
+
+def test_keep_going_needs_no_sanitizer_and_leaks_can_be_switched_off():
+    def program():
+        data = upload(1)
+        for _ in range(2):
+            launch(kernel("st.u32 [%p], 2; st.u32 [%p + 4], 3;"), data)
+        print(download(data, 1))
+
+    for flags, leaks in ("", 0), ("--sanitize", 1), ("--no-check leak --seed 3", 0):
+        output, told = run_ptxemu(f"exec --keep-going {flags} --", *command_for(program), status=1)
+        assert output == "[2]\n" and told.count("fault[leak]") == leaks
+        assert told.count("fault[out-of-bounds]") == told.count("kernel `k`, launched by `cudaLaunchKernel`") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "lines"),
+    [("missing_stream_wait", "race", [9, 16, 21, 24]), ("managed_too_soon", "async-hazard", [9])],
+)
+def test_each_whole_program_of_the_gallery_has_its_bug_and_its_mend(name, kind, lines):
+    extras.require_host_compiler()
+    path = PROGRAMS / "bugs" / f"{name}.cu"
+    _, told = run_ptxemu("run --sanitize", path, status=1)
+    assert told.count("fault[") == told.count(f"fault[{kind}]") == 1
+    assert all(f"{name}.cu:{line}" in told for line in lines)
+    assert run_ptxemu(f"run --ignore-line {name}.cu:9", path)[1] == ""
+    assert run_ptxemu("run --sanitize", write("mended.cu", path.read_text().replace("// mend: ", "")))[1] == ""
