@@ -54,7 +54,7 @@ def test_only_used_bytes_can_race():
 def test_the_profile_counts_the_whole_load():
     arguments = [np.zeros(4, np.uint32), np.zeros(4, np.uint32)]
     partial, whole = (loading(mask)(1, 1, arguments, profile=True).profile for mask in ("0xfff", None))
-    assert partial.total.counters == whole.total.counters
+    assert partial.counters == whole.counters
 
 
 def test_used_bytes_that_were_never_written_are_followed():
