@@ -147,5 +147,4 @@ def test_a_program_that_needs_the_drivers_private_functions_is_told_why_it_fails
     def program():
         assert driver.status("cuGetExportTable", packed("Q", 0), bytes(16)) == 801
 
-    assert "has NVIDIA's own runtime inside it" in (told := run(program).told)
-    assert "-cudart shared" in told
+    assert "has NVIDIA's own runtime inside it" in run(program).told

@@ -213,14 +213,16 @@ def test_an_archive_gives_only_the_objects_that_are_needed(tmp_path):
 
 @needs_nvcc
 def test_a_cubin_runs_if_it_holds_its_ptx(tmp_path):
-    def program(with_lines, without):
+    def program(with_lines, without, wrapped):
         new_context()
         with open(with_lines, "rb") as file:
             function = driver.get("cuModuleGetFunction", driver.get("cuModuleLoadData", file.read()), "k")
         assert stored_by(function) == 42
         assert driver.get("cuFuncGetAttribute", 0, function, type=ctypes.c_int) == 96
+        assert stored_by(driver.get("cuModuleGetFunction", driver.get("cuModuleLoad", wrapped), "k")) == 42
         assert driver.status("cuModuleLoad", packed("Q", 0), without) == NO_BINARY
 
     text = CUDA_CALLEE + CUDA_CALLER.replace("void k", "void __launch_bounds__(96) k")
     cubins = built(tmp_path, "lines", text, "-cubin", "-lineinfo"), built(tmp_path, "bare", text, "-cubin")
-    assert "compile with `-lineinfo`" in run(program, *cubins).told
+    wrapped = built(tmp_path, "wrapped", text, "-fatbin", "-lineinfo", "-arch=compute_90", "-code=sm_90")
+    assert "compile with `-lineinfo`" in run(program, *cubins, wrapped).told

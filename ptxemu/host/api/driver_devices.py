@@ -65,7 +65,8 @@ def get_private_table(call: Call) -> None:
     file = os.path.basename(next(paths, call.process.name))
     if _COMPILERS.match(file):
         raise ApiError(Status.NOT_SUPPORTED, "the driver's private functions are not documented")
-    raise Refusal(
-        f"`{file}`, which has NVIDIA's own runtime inside it and so needs the driver's undocumented functions",
-        hint="build it with `nvcc -cudart shared`, or build it under `ptxemu exec`; from Python, use the driver API",
-    )
+    hint = "build it again, under `ptxemu exec` or with `nvcc -cudart shared`"
+    if ".cpython-" in file:
+        hint = "this package cannot work here, but those that use the driver API do, such as `cuda.bindings.driver`"
+    reason = "has NVIDIA's own runtime inside it, and so needs the driver's undocumented functions"
+    raise Refusal(f"`{file}`, which {reason}", hint=hint)

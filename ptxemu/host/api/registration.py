@@ -6,7 +6,8 @@ from ptxemu.host.arguments import Address, Out
 from ptxemu.host.core import fatbins
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.handles import new_number
-from ptxemu.host.core.modules import DeviceFunction, DeviceModule, Registry, source_of_fatbins
+from ptxemu.host.core.images import source_of_fatbins
+from ptxemu.host.core.modules import DeviceFunction, DeviceModule, Registry
 from ptxemu.host.core.process import Process
 from ptxemu.host.declaration import api
 

@@ -64,7 +64,7 @@ def get_device(call: Call, stream: Stream, device: Out[Int]) -> None:
     device.set(0)
 
 
-@api("cudaLaunchHostFunc cuLaunchHostFunc")
+@api("cudaLaunchHostFunc cuLaunchHostFunc cuLaunchHostFunc_v2")
 def launch_host_function(call: Call, stream: Stream, function: Address, data: Address) -> None:
     require(function, "the function is null")
     call.submit(HostFunction(call.process, function, data), stream)

@@ -32,12 +32,18 @@ def source_at(process: Process, address: int, name: str) -> Source:
     require(address, "the image is null")
     magic = memory.read(address, 4)
     if magic == fatbins.WRAPPER_MAGIC:
-        return _joined([source_in(process, each, name) for each in fatbins.read_wrapped(memory, address)])
+        return source_of_fatbins(process, fatbins.read_wrapped(memory, address))
     if magic == fatbins.FATBIN_MAGIC:
         return source_in(process, fatbins.read_fatbin(memory, address), name)
     if magic == containers.ELF_MAGIC:
         return _source_in_elf(process, lambda offset, size: memory.read(address + offset, size), name)
     return source_in(process, memory.string(address), name)
+
+
+def source_of_fatbins(process: Process, units: Sequence[bytes]) -> Source:
+    """Those that nvcc has embedded in the program."""
+    units = units if len(units) == 1 else [unit for unit in units if not fatbins.is_device_runtime(unit)]
+    return _joined([_source_in_fatbin(process, unit, f"<PTX of {process.name}>") for unit in units])
 
 
 def source_in(process: Process, image: bytes, name: str) -> Source:

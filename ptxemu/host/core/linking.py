@@ -23,9 +23,8 @@ class DriverModule(DeviceModule):
     """A `CUmodule`, which ends with its context, or without a context a `CUlibrary`, which all contexts share."""
 
     def __init__(self, process: Process, source: Source, context: Context | None) -> None:
-        super().__init__(process, lambda: source)
+        super().__init__(process, lambda: source, process.part(Loader).take(source))
         self.context = context
-        self._compilation = process.part(Loader).take(source)
 
 
 class Loader:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from ptxemu.assembler.symbols import VariableSymbol
-from ptxemu.base.linked_source import LinkedSource
 from ptxemu.base.source import Source
-from ptxemu.host.core import fatbins
 from ptxemu.host.core.handles import Handle
 from ptxemu.host.core.process import Process
 from ptxemu.host.core.streams import Context
@@ -18,13 +16,12 @@ from ptxemu.launch.preparation import Options
 from ptxemu.model.program import Program
 from ptxemu.model.spaces import RESERVED_SHARED_BYTES, Space
 from ptxemu.runtime.device import using
-from ptxemu.syntax import decode_source
 
 
 class DeviceModule(Handle):
-    def __init__(self, process: Process, source: Callable[[], Source]) -> None:
+    def __init__(self, process: Process, source: Callable[[], Source], compilation: Compilation | None = None) -> None:
         self.process, self._source = process, source
-        self._compilation: Compilation | None = None
+        self._compilation = compilation
         self._functions: dict[str, DeviceFunction] = {}
 
     @property
@@ -121,10 +118,3 @@ class Registry:
         for module in self.modules if context is self._process.primary_context else ():
             module.reload()
             self.bind_managed_variables(module)
-
-
-def source_of_fatbins(process: Process, units: Sequence[bytes]) -> Source:
-    name = f"<PTX of {process.name}>"
-    units = units if len(units) == 1 else [unit for unit in units if not fatbins.is_device_runtime(unit)]
-    sources = [decode_source(fatbins.ptx_in(unit, process.chip), name) for unit in units]
-    return sources[0] if len(sources) == 1 else LinkedSource.of(sources)
