@@ -13,8 +13,9 @@ from ptxemu.launch.preparation import Options, prepare
 from ptxemu.launch.shapes import launch_shapes
 from ptxemu.model.chips import SHARED_BYTES_WITHOUT_OPT_IN, chip_named
 from ptxemu.model.spaces import RESERVED_SHARED_BYTES
-from ptxemu.runtime.children import ChildLaunch, Children, ChildWork
+from ptxemu.runtime.children import ChildCopy, ChildLaunch, Children, ChildWork
 from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.pages import Bytes
 
 
 class LaunchFamily:
@@ -28,30 +29,34 @@ class LaunchFamily:
         execution.children = Children(self._parameter_bytes, self._can_launch)
         self._latest = execution
 
-    def descendants(self) -> Iterator[tuple[Executable, ChildLaunch]]:
-        """Run each before asking for the next. Copies and fills are done on the way."""
+    def descendants(self) -> Iterator[ChildWork]:
+        """Do each before asking for the next."""
         stack = self._left_by_latest()
         while stack:
-            if isinstance(work := stack.pop(), ChildLaunch):
-                yield self._kernels[work.kernel], work
-                stack += self._left_by_latest()
-            else:
-                work()
+            yield stack.pop()
+            stack += self._left_by_latest()
 
     def run_descendants(self, root: Execution) -> None:
         """What they print, and their warnings, are added to the root's."""
-        for executable, child in self.descendants():
-            given = Given(root.memory.device, np.frombuffer(bytearray(child.parameters), np.uint8))
-            options = self._options._replace(shared_mem=child.shared_bytes, cluster=None, cooperative=False)
-            try:
-                with prepare(executable, child.grid, child.block, given, options) as runner:
-                    self.adopt(runner.execution)
-                    runner.run()
-            except KernelFault as fault:
-                fault.stdout = root.printed + fault.stdout
-                raise
-            root.stdout += runner.execution.stdout
-            root.warnings += [each for each in runner.execution.warnings if each not in root.warnings]
+        try:
+            for child in self.descendants():
+                if isinstance(child, ChildLaunch):
+                    self._launch(child, root)
+                else:
+                    source = _bytes_at(root, child.source, child.size) if isinstance(child, ChildCopy) else child.byte
+                    _bytes_at(root, child.target, child.size)[:] = source
+        except KernelFault as fault:
+            fault.stdout = root.printed + fault.stdout
+            raise
+
+    def _launch(self, child: ChildLaunch, root: Execution) -> None:
+        given = Given(root.memory.device, np.frombuffer(bytearray(child.parameters), np.uint8))
+        options = self._options._replace(shared_mem=child.shared_bytes, cluster=None, cooperative=False)
+        with prepare(self.kernels[child.kernel], child.grid, child.block, given, options) as runner:
+            self.adopt(runner.execution)
+            runner.run()
+        root.stdout += runner.execution.stdout
+        root.warnings += [each for each in runner.execution.warnings if each not in root.warnings]
 
     def _left_by_latest(self) -> list[ChildWork]:
         """The first to run comes last."""
@@ -63,15 +68,16 @@ class LaunchFamily:
         return [*children.work, *children.tail][::-1]
 
     @lazy
-    def _kernels(self) -> dict[int, Executable]:
+    def kernels(self) -> dict[int, Executable]:
+        """By address."""
         compilation = self._root.compiled_for(chip_named(self._options.chip)).compilation
         return {compilation.placement.address(each.function): each for each in compilation.by_symbol.values()}
 
     def _parameter_bytes(self, kernel: int) -> int | None:
-        return self._kernels[kernel].function.prototype.size if kernel in self._kernels else None
+        return self.kernels[kernel].function.prototype.size if kernel in self.kernels else None
 
     def _can_launch(self, child: ChildLaunch) -> bool:
-        executable, chip = self._kernels[child.kernel], chip_named(self._options.chip)
+        executable, chip = self.kernels[child.kernel], chip_named(self._options.chip)
         program, directives = executable.loaded(chip, fmad=self._options.fmad).program, executable.function.directives
         try:
             shapes = launch_shapes(child.grid, child.block, None, directives, chip)
@@ -83,3 +89,14 @@ class LaunchFamily:
             max(program.static_shared_bytes - RESERVED_SHARED_BYTES, 0) + child.shared_bytes
             <= SHARED_BYTES_WITHOUT_OPT_IN
         )
+
+
+def _bytes_at(root: Execution, address: int, size: int) -> Bytes:
+    if len(contents := root.memory.bytes_from(address)) < size:
+        raise freed_too_soon(address)
+    return contents[:size]
+
+
+def freed_too_soon(address: int) -> KernelFault:
+    message = f"a copy or fill that a kernel asked for uses {address:#x}, which was freed before its turn came"
+    return KernelFault("out-of-bounds", message, hint="free it in a tail launch")

@@ -18,8 +18,19 @@ class ChildLaunch(NamedTuple):
     parameters: bytes = b""
 
 
-ChildWork = ChildLaunch | Callable[[], None]
-"""Copies and fills are functions."""
+class ChildCopy(NamedTuple):
+    target: int
+    source: int
+    size: int
+
+
+class ChildFill(NamedTuple):
+    target: int
+    byte: int
+    size: int
+
+
+ChildWork = ChildLaunch | ChildCopy | ChildFill
 
 
 @dataclass(eq=False)

@@ -10,8 +10,7 @@ import numpy as np
 from ptxemu.base.errors import UnsupportedError
 from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, SLOT_BITS
 from ptxemu.runtime.allocations import Allocation
-from ptxemu.runtime.children import ChildLaunch, Children, ChildWork
-from ptxemu.runtime.pages import Bytes
+from ptxemu.runtime.children import ChildCopy, ChildFill, ChildLaunch, Children, ChildWork
 from ptxemu.runtime.thread_memory import ThreadMemory
 
 _TAIL, _FIRE_AND_FORGET = 3, 4
@@ -74,17 +73,16 @@ def launch(thread: ThreadMemory, buffer: int, stream: int) -> int:
 def copy(thread: ThreadMemory, target: int, source: int, size: int, direction: int, stream: int) -> int:
     if direction not in (_DEVICE_TO_DEVICE, _INFERRED):
         return _fail(thread, DeviceStatus.cudaErrorInvalidMemcpyDirection)
-    written, read = _global_bytes(thread, target, size, writes=True), _global_bytes(thread, source, size)
-    if not (written and read):
+    if not (_is_global(thread, target, size, writes=True) and _is_global(thread, source, size)):
         return _fail(thread, DeviceStatus.cudaErrorInvalidValue)
-    return _submit(thread, lambda: np.copyto(written(), read()), stream)
+    return _submit(thread, ChildCopy(target, source, size), stream)
 
 
 @_service
 def fill(thread: ThreadMemory, target: int, value: int, size: int, stream: int) -> int:
-    if not (written := _global_bytes(thread, target, size, writes=True)):
+    if not _is_global(thread, target, size, writes=True):
         return _fail(thread, DeviceStatus.cudaErrorInvalidValue)
-    return _submit(thread, lambda: written().fill(value & 0xFF), stream)
+    return _submit(thread, ChildFill(target, value & 0xFF, size), stream)
 
 
 @_service
@@ -168,13 +166,10 @@ def _new_handle(thread: ThreadMemory, kind: str, has_valid_flags: bool) -> int:
     return handle
 
 
-def _global_bytes(thread: ThreadMemory, address: int, size: int, *, writes: bool = False) -> Callable[[], Bytes] | None:
-    """The function keeps the memory alive until the work runs."""
+def _is_global(thread: ThreadMemory, address: int, size: int, *, writes: bool = False) -> bool:
     slot, offset = divmod(address, 1 << SLOT_BITS)
-    allocation = thread.execution.memory.reach(slot) if slot >= FIRST_GLOBAL_SLOT else None
-    if not allocation or offset + size > allocation.size or (writes and not allocation.writable):
-        return None
-    return lambda: allocation.contents[offset : offset + size]
+    allocation = thread.execution.memory.find(slot) if slot >= FIRST_GLOBAL_SLOT else None
+    return bool(allocation and offset + size <= allocation.size and (allocation.writable or not writes))
 
 
 def _text(thread: ThreadMemory, text: str) -> int:

@@ -4,6 +4,7 @@ import time
 
 from ptxemu.host.core.launches import KernelLaunch
 from ptxemu.host.core.listeners import Listener
+from ptxemu.observers.sanitizer.options import PROGRAM_KINDS
 from tests.host.client import (
     INFERRED,
     INVALID_VALUE,
@@ -22,6 +23,7 @@ from tests.host.client import (
     words,
 )
 from tests.host.running import run, under_exec
+from tests.host.tools.sanitizing import sanitized
 
 DOUBLE = "ld.u32 %r0, [%p]; add.u32 %r0, %r0, %r0; st.u32 [%p], %r0;"
 INCREMENT = "red.add.u32 [%p], 1;"
@@ -186,3 +188,33 @@ def test_a_while_node_repeats_until_a_kernel_clears_its_condition():
     for expected in 96, 192:
         runtime.cudaGraphLaunch(executable, 0)
         assert download(value, 1) == [expected]
+
+
+def test_the_sanitizer_finds_a_missing_edge():
+    def program(has_edge):
+        graph, value, function = runtime.get("cudaGraphCreate", 0), upload(1), kernel(DOUBLE)
+        first = runtime.get("cudaGraphAddKernelNode", graph, 0, 0, kernel_node(function, value))
+        runtime.get("cudaGraphAddKernelNode", graph, words(first), has_edge, kernel_node(function, value))
+        executable = runtime.get("cudaGraphInstantiate", graph, 0)
+        for _ in range(2):
+            runtime.cudaGraphLaunch(executable, runtime.get("cudaStreamCreate"))
+        runtime.cudaDeviceSynchronize()
+
+    assert set(sanitized(program, 0).kinds) == {"race"}
+    assert sanitized(program, 1).kinds == []
+
+
+def test_a_graphs_allocation_is_unwritten_again_in_each_launch():
+    def program(fills_again):
+        graph, fields = runtime.get("cudaGraphCreate", 0), words(1, 1, *[0] * 11, 4, 0)
+        node, address = runtime.get("cudaGraphAddMemAllocNode", graph, 0, 0, fields), fields[14]
+        fill = runtime.get("cudaGraphAddMemsetNode", graph, words(node), 1, packed("2Q2I2Q", address, 0, 1, 4, 1, 1))
+        node = runtime.get("cudaGraphAddKernelNode", graph, words(fill), 1, kernel_node(kernel(DOUBLE), address))
+        runtime.get("cudaGraphAddMemFreeNode", graph, words(node), 1, address)
+        runtime.cudaGraphLaunch(executable := runtime.get("cudaGraphInstantiate", graph, 0), 0)
+        runtime.cudaGraphNodeSetEnabled(executable, fill, fills_again)
+        runtime.cudaGraphLaunch(executable, 0)
+        runtime.cudaDeviceSynchronize()
+
+    assert sanitized(program, 0).kinds == ["uninitialized"]
+    assert sanitized(program, 1, kinds=PROGRAM_KINDS).kinds == []

@@ -2,6 +2,7 @@ import ctypes
 
 from tests.host.client import INVALID_VALUE, TO_HOST, download, driver, ints, kernel, launch, packed, runtime
 from tests.host.running import run, under_exec
+from tests.host.tools.sanitizing import sanitized
 
 MIB, ILLEGAL_ADDRESS, OUT_OF_MEMORY = 1 << 20, 700, 2
 THRESHOLD, RESERVED, USED, USED_HIGH = 4, 5, 7, 8
@@ -60,3 +61,17 @@ def test_a_pool_counts_and_keeps_up_to_its_threshold():
 def test_frees_that_are_still_queued_make_room():
     for _ in range(8):
         runtime.cudaFreeAsync(runtime.get("cudaMallocAsync", 20 << 30, 0), 0)
+
+
+def test_a_free_races_with_a_use_in_another_stream():
+    def program(waits):
+        user, freer = runtime.get("cudaStreamCreate"), runtime.get("cudaStreamCreate")
+        address = runtime.get("cudaMallocAsync", 4, user)
+        launch(kernel("st.u32 [%p], 5;"), address, stream=user)
+        if waits:
+            runtime.cudaStreamSynchronize(user)
+        runtime.cudaFreeAsync(address, freer)
+        runtime.cudaDeviceSynchronize()
+
+    assert sanitized(program, False).kinds == ["race"]
+    assert sanitized(program, True).kinds == []

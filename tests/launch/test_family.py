@@ -80,3 +80,10 @@ def test_a_childs_fault_is_raised():
 def test_it_is_refused_where_the_children_would_go_unobserved():
     with pytest.raises(ptxemu.UnsupportedError, match="dynamic parallelism"):
         log_of(*NESTED, profile=True)
+
+
+def test_a_fill_of_what_its_parent_then_freed_is_a_fault():
+    heap = ".extern .func (.param .b64 r) malloc(.param .b64 size); .extern .func free(.param .b64 address);"
+    body = "call (%q), malloc, (4); call (%r), __cudaCDP2MemsetAsync, (%q, 1, 4, 0); call free, (%q);"
+    with pytest.raises(ptxemu.KernelFault, match="freed before its turn"):
+        log_of(heap, entry("root", body))

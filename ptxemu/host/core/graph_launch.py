@@ -10,7 +10,6 @@ from ptxemu.host.core.call import Call
 from ptxemu.host.core.graphs import Condition, Conditional, EventRecord, EventWait, Graph, GraphNode, Nested
 from ptxemu.host.core.handles import Handle
 from ptxemu.host.core.pools import Allocating, Freeing, Pools, release
-from ptxemu.host.core.scheduler import Scheduler
 from ptxemu.host.core.streams import NON_BLOCKING, Operation, Stream, Work
 from ptxemu.host.status import Status, require
 
@@ -83,7 +82,7 @@ class _Submission:
         work, process = node.work if node.is_enabled else Work(), self._call.process
         match work:
             case Conditional():
-                return [self._submit(_step_of(process.scheduler, node), after)]
+                return [self._submit(_step_of(node), after)]
             case Nested():
                 return self.of_graph(work.graphs[0], after)
             case EventWait():
@@ -124,20 +123,23 @@ class _Resetting(Work):
 
 
 @dataclass(eq=False)
+class _InTurn(Work):
+    """A graph in a conditional node, whose own nodes run one after another."""
+
+    steps: list[Work]
+
+    def run(self, operation: Operation) -> list[Work]:
+        return self.steps
+
+
+@dataclass(eq=False)
 class _Choosing(Work):
-    """A conditional node. What its bodies do is known only when it runs, so that is all a part of its one operation."""
+    """A conditional node. Which of its bodies run is known only then, so they are parts of its one operation."""
 
-    scheduler: Scheduler
     node: Conditional
-    bodies: list[list[Work]]
+    bodies: list[_InTurn]
 
-    def run(self, operation: Operation) -> None:
-        for body in self._chosen():
-            self.scheduler.run_within(operation, Work())  # even an empty loop must notice if the program ends
-            for work in body:
-                self.scheduler.run_within(operation, work)
-
-    def _chosen(self) -> Iterator[list[Work]]:
+    def run(self, operation: Operation) -> Iterator[Work]:
         cell = self.node.condition.cell
         if self.node.form == Conditional.Form.WHILE:
             while cell[0]:
@@ -147,21 +149,9 @@ class _Choosing(Work):
             yield from self.bodies[index : index + 1]
 
 
-def _step_of(scheduler: Scheduler, node: GraphNode) -> Work:
+def _step_of(node: GraphNode) -> Work:
     work = node.work
     if not isinstance(work, Nested):
         return work if node.is_enabled else Work()
-    bodies = [[_step_of(scheduler, each) for each in graph.in_order()] for graph in work.graphs]
-    return _Choosing(scheduler, work, bodies) if isinstance(work, Conditional) else _InTurn(scheduler, bodies[0])
-
-
-@dataclass(eq=False)
-class _InTurn(Work):
-    """A child graph in the body of a conditional node."""
-
-    scheduler: Scheduler
-    steps: list[Work]
-
-    def run(self, operation: Operation) -> None:
-        for work in self.steps:
-            self.scheduler.run_within(operation, work)
+    bodies = [_InTurn([_step_of(each) for each in graph.in_order()]) for graph in work.graphs]
+    return _Choosing(work, bodies) if isinstance(work, Conditional) else bodies[0]

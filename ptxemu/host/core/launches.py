@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,19 +12,22 @@ import numpy as np
 
 from ptxemu.base.errors import KernelFault, LaunchError
 from ptxemu.engine.observer import Observer
+from ptxemu.host.core.buffers import Area
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.kernel_attributes import KernelAttribute, cluster_that_was_set, kernel_attribute, largest_cluster
 from ptxemu.host.core.mirrors import Mirrors
 from ptxemu.host.core.modules import DeviceFunction
 from ptxemu.host.core.streams import Operation, Stream, Work
+from ptxemu.host.core.transfers import Copying, Filling
 from ptxemu.host.link.channel import Disconnected
 from ptxemu.host.status import ApiError, Status, require
-from ptxemu.launch.family import LaunchFamily
+from ptxemu.launch.family import LaunchFamily, freed_too_soon
 from ptxemu.launch.fit import check_fit
 from ptxemu.launch.given import Given
 from ptxemu.launch.preparation import Options, prepare
 from ptxemu.launch.shapes import launch_shapes
 from ptxemu.model.state import Shape
+from ptxemu.runtime.children import ChildCopy, ChildFill, ChildLaunch
 
 _BY_LIMIT = {
     "grid": Status.INVALID_CONFIGURATION,
@@ -76,13 +80,27 @@ class KernelLaunch(Work):
             function.options_by_shape[geometry] = _checked_options(function, geometry)
         self.options = function.options_by_shape[geometry]
 
-    def run(self, operation: Operation) -> None:
-        """What it launches in turn is a part of the same operation, which ends only when all of that has."""
+    def run(self, operation: Operation) -> Iterator[Work] | None:
         self._run_alone(operation, family := self.family or LaunchFamily(self.executable, self.options))
-        for executable, child in () if self.family else family.descendants():
-            function = self.function.module.function(executable.function.name)
-            geometry = LaunchShape(child.grid, child.block, child.shared_bytes)
-            self.process.scheduler.run_within(operation, KernelLaunch(function, geometry, child.parameters, {}, family))
+        return None if self.family else self._descendants(family)
+
+    def _descendants(self, family: LaunchFamily) -> Iterator[Work]:
+        memory = self.process.memory
+
+        def area(address: int, size: int) -> Area:
+            if not memory.find(address):
+                raise freed_too_soon(address)
+            return memory.area(address, size)
+
+        for child in family.descendants():
+            if isinstance(child, ChildLaunch):
+                function = self.function.module.function(family.kernels[child.kernel].function.name)
+                geometry = LaunchShape(child.grid, child.block, child.shared_bytes)
+                yield KernelLaunch(function, geometry, child.parameters, family=family)
+            elif child.size and isinstance(child, ChildCopy):
+                yield Copying(area(child.target, child.size), area(child.source, child.size))
+            elif child.size and isinstance(child, ChildFill):
+                yield Filling(area(child.target, child.size), bytes([child.byte]))
 
     def _run_alone(self, operation: Operation, family: LaunchFamily) -> None:
         process, options, observers = self.process, self.options, list[Observer]()

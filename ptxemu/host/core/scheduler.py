@@ -78,16 +78,6 @@ class Scheduler:
             self._one_queried.notify()
         return not unfinished
 
-    def run_within(self, operation: Operation, work: Work) -> None:
-        """Do more work as a part of a running operation, for what is decided only then."""
-        if self._client.memory.is_gone:
-            raise Disconnected
-        whole, operation.work = operation.work, work
-        try:
-            self._start(operation)
-        finally:
-            operation.work = whole
-
     def hurry(self, operations: Sequence[Operation], keep_waiting: Callable[[], bool]) -> None:
         """Have them run now, for a tool. The host is not waiting, so this gives up if a kernel spins."""
         self.query(operations)
@@ -172,9 +162,17 @@ class Scheduler:
                 raise KernelFault("out-of-bounds", message, notes=["it was freed before that work's turn came"])
         for listener in self._listeners:
             listener.starting(operation)
-        operation.work.run(operation)
+        whole, parts = operation.work, operation.work.run(operation)
         for listener in self._listeners:
             listener.ran(operation)
+        try:
+            for part in parts or ():
+                if self._client.memory.is_gone:
+                    raise Disconnected
+                operation.work = part
+                self._start(operation)
+        finally:
+            operation.work = whole
 
     def _be_the_device(self) -> None:
         while not self._client.memory.is_gone:

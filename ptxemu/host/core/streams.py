@@ -7,7 +7,7 @@ operation's `predecessors`, and `scheduler.py` keeps no other promise.
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -27,8 +27,12 @@ class Work:
     writes: Sequence[Area] = ()
     """What is known beforehand, which for a kernel is nothing."""
 
-    def run(self, operation: Operation) -> None:
-        """It holds the client's lock. An `ApiError` goes to the call if that waits, and else ruins the context."""
+    def run(self, operation: Operation) -> Iterable[Work] | None:
+        """It holds the client's lock. An `ApiError` goes to the call if that waits, and else ruins the context.
+
+        It may return more work, such as a kernel's children, which is done in turn as a part of the same operation.
+        """
+        return None
 
     def skip(self, operation: Operation) -> None:
         """In place of `run`, once the context is ruined."""

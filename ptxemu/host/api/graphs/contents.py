@@ -70,16 +70,17 @@ def _read_kernel(call: Call, address: int) -> Work:
 
 
 def _describe_kernel(call: Call, work: Work) -> bytes:
-    """The arguments are copied into the program's heap, and stay there."""
+    """The arguments are copied into the program's heap anew each time, since programs change them there."""
     if not isinstance(work, KernelLaunch):
         raise Refusal("a look at a library's kernel")
     stubs = call.process.part(Registry).functions if not call.is_driver else {}
     stub = next((address for address, function in stubs.items() if function is work.function), 0)
-    values = call.caller.constant(work.parameters)
+    values = call.caller.allocate(work.parameters + b"\0")
     pointers = b"".join(struct.pack("<Q", values + each.offset) for each in work.executable.parameters)
     grid, block, shared_bytes, *_ = work.geometry
     function = stub or call.process.handles.number(work.function)
-    return bytes(_KernelFields(function, Dim3(*grid), Dim3(*block), shared_bytes, call.caller.constant(pointers)))
+    arguments = call.caller.allocate(pointers) if pointers else 0
+    return bytes(_KernelFields(function, Dim3(*grid), Dim3(*block), shared_bytes, arguments))
 
 
 def _read_copy(call: Call, address: int) -> Work:
