@@ -3,6 +3,10 @@ import time
 
 import pytest
 
+from ptxemu.host.core.listeners import Listener, Reporter
+from ptxemu.host.tools.sanitizer.order import moment_of
+from ptxemu.host.tools.toolkit import Toolkit
+from ptxemu.launch.preparation import Options
 from tests.host.client import (
     HEADER,
     INFERRED,
@@ -18,6 +22,7 @@ from tests.host.client import (
     upload,
     words,
 )
+from tests.host.running import run
 from tests.host.tools.sanitizing import sanitized
 
 OWN_WORD = "mov.u32 %r0, %tid.x; mad.wide.u32 %q0, %r0, 4, %p;"
@@ -243,3 +248,23 @@ def test_a_pools_memory_is_allocated_and_freed_in_its_streams_order(missing):
         runtime.cudaFreeAsync(data, a if missing == "before the free" else b)
 
     assert set(sanitized(program, missing).kinds) == ({"race"} if missing else set())
+
+
+def test_streams_that_come_and_go_do_not_make_clocks_grow():
+    def program():
+        data = upload(0, 0)
+        for _ in range(50):
+            streams = [runtime.get("cudaStreamCreate") for _ in range(2)]
+            for index, stream in enumerate(streams):
+                runtime.cudaMemsetAsync(data + 4 * index, 1, 4, stream)
+            for stream in streams:
+                runtime.cudaStreamSynchronize(stream)
+
+    class Measuring(Listener):
+        def finished(self, operation):
+            lengths.append(len(moment_of(operation).clock))
+
+    lengths = []
+    (sanitizer,) = Toolkit(Reporter(print), ["race"]).settings(Options()).listeners
+    assert run(program, listeners=[sanitizer, lambda process: Measuring()]) == (0, "")
+    assert len(lengths) > 100 and max(lengths) == 2

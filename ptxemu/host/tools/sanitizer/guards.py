@@ -72,10 +72,6 @@ class PageGuards:
         self._programs_actions: dict[int, bytes] = {}
         self._handler = self._sigaction = 0
 
-    @property
-    def slots(self) -> list[int]:
-        return list(self._levels)
-
     def prepare(self, caller: Caller) -> None:
         if not self._handler:
             self._sigaction, self._handler = caller.symbol("sigaction"), caller.symbol("ptxemuHandleSignal", OWN)

@@ -13,13 +13,13 @@ import numpy as np
 
 from ptxemu.base.byte_runs import ByteRuns
 from ptxemu.base.errors import KernelFault
-from ptxemu.host.core.buffers import MemoryKind
+from ptxemu.host.core.buffers import ApiBuffer, MemoryKind
 from ptxemu.host.core.origin import CallSite
 from ptxemu.host.core.process import Process
 from ptxemu.host.core.streams import Operation
 from ptxemu.host.link.caller import Caller
 from ptxemu.host.tools.sanitizer.findings import HostFindings, noun_for
-from ptxemu.host.tools.sanitizer.guards import NO_WRITING, PAGE, SHUT, HostAccess, PageGuards
+from ptxemu.host.tools.sanitizer.guards import NO_WRITING, PAGE, SHUT, Guardable, HostAccess, PageGuards
 from ptxemu.host.tools.sanitizer.history import AccessHistory, Party, Touched, runs_of
 from ptxemu.host.tools.sanitizer.order import HappensBefore, Moment
 from ptxemu.host.tools.sanitizer.snapshots import Snapshots
@@ -41,6 +41,8 @@ class Hazards:
         self._memory, self._order, self._history, self._findings = process.memory, order, history, findings
         self._snapshots, self._guards = Snapshots(process.client.memory), process.part(PageGuards)
         self._guards.on_access, self._guards.on_crash = self._check_access, self._explain_crash
+        self._levels: dict[int, Bytes] = {}
+        """By slot, as they should be. They only rise until the host learns something, and are then worked out anew."""
         self._stale_slots: set[int] = set()
         self._running = running
         self._is_wanted = "async-hazard" in findings.kinds
@@ -57,21 +59,32 @@ class Hazards:
 
     def ran(self, operation: Operation, moment: Moment, touched: Touched) -> None:
         parts = list(self._in_host_memory(operation, touched)) if self._is_wanted else []
+        for (slot, contact), runs in touched.items() if parts and not moment.is_in(self._order.host) else ():
+            if part := self._guards.part_of(slot):
+                self._stale_slots.add(slot)
+                if slot in self._levels:
+                    _raise_levels(self._levels[slot], part, contact, ByteRuns.of(runs.starts, runs.stops))
         for contact, runs, _ in parts:
             if Contact.WRITES in contact:
                 self._snapshots.drop(_overlapping(int(runs.starts[0]), int(runs.stops[-1])))
-        for contact, runs, guarded_slot in parts:
+        for contact, runs, is_guarded in parts:
             start, stop = int(runs.starts[0]), int(runs.stops[-1])
-            self._stale_slots |= {guarded_slot} if guarded_slot else set()
             if operation.is_synchronous or moment.is_in(self._order.host) or _is_shared_atomic(moment, contact):
                 continue
-            only_ends = guarded_slot and stop - start > 2 * PAGE
+            only_ends = is_guarded and stop - start > 2 * PAGE
             for first, last in [(start, start + PAGE), (stop - PAGE, stop)] if only_ends else [(start, stop)]:
                 self._snapshots.take(moment, contact, runs, first, last)
 
+    def freed(self, buffer: ApiBuffer, site: CallSite) -> None:
+        if self._levels.pop(slot := buffer.device_address >> SLOT_BITS, None) is not None:
+            self._stale_slots.add(slot)
+        if buffer.kind is MemoryKind.REGISTERED:
+            self._guards.remove_registered(buffer, site.caller)
+
     def host_has_learnt(self) -> None:
         self._settle(lambda moment, start, stop: moment.is_in(self._order.host))
-        self._stale_slots.update(self._guards.slots)
+        self._stale_slots.update(self._levels)
+        self._levels.clear()
 
     def update_guards(self, caller: Caller) -> None:
         while self._stale_slots:
@@ -85,31 +98,29 @@ class Hazards:
     def _is_visible(self, slot: int) -> bool:
         return slot in self._memory.registered or self._memory.shared.pages_in(slot) is not None
 
-    def _in_host_memory(self, operation: Operation, touched: Touched) -> Iterator[tuple[Contact, ByteRuns, int | None]]:
-        """Its runs there, at the host's addresses, and their slot if that can be guarded."""
+    def _in_host_memory(self, operation: Operation, touched: Touched) -> Iterator[tuple[Contact, ByteRuns, bool]]:
+        """Its runs there, at the host's addresses, and whether they can be guarded."""
         for (slot, contact), runs in touched.items():
             if self._is_visible(slot):
                 buffer = self._memory.registered.get(slot)
                 shift = buffer.address - buffer.device_address if buffer else 0
-                guarded_slot = slot if self._guards.part_of(slot) else None
-                yield contact, ByteRuns(runs.starts + shift, runs.stops + shift, runs.labels), guarded_slot
+                is_guarded = bool(self._guards.part_of(slot))
+                yield contact, ByteRuns(runs.starts + shift, runs.stops + shift, runs.labels), is_guarded
         for contact, areas in (Contact.READS, operation.work.reads), (Contact.WRITES, operation.work.writes):
-            yield from ((contact, runs_of(area), None) for area in areas if not area.buffer and area.span)
+            yield from ((contact, runs_of(area), False) for area in areas if not area.buffer and area.span)
 
     def _levels_for(self, slot: int) -> Bytes | None:
         if not (part := self._guards.part_of(slot)):
             return None
-        levels = np.zeros(divide_up(part.size, PAGE), np.uint8)
-        for trail in self._history.trails_in(slot):
-            runs = trail.unknown_to(self._order.host)
-            starts, stops = (np.clip(each - part.device_address, 0, part.size) for each in (runs.starts, runs.stops))
-            is_small = runs.sizes <= PAGE
-            firsts = (starts + (PAGE - 1) * ~is_small) // PAGE
-            lasts = (stops + (PAGE - 1) * (is_small | (stops == part.size))) // PAGE
-            opened, closed = (np.bincount(each, minlength=levels.size + 1) for each in (firsts, lasts))
-            level = SHUT if Contact.WRITES in trail.contact else NO_WRITING
-            levels[(np.cumsum(opened - closed)[:-1] > 0) & (levels < level)] = level
-        return levels
+        if slot not in self._levels:
+            levels = np.zeros(divide_up(part.size, PAGE), np.uint8)
+            for trail in self._history.trails_in(slot):
+                if trail.latest > self._order.host.get(trail.chain, 0):
+                    _raise_levels(levels, part, trail.contact, trail.unknown_to(self._order.host))
+            if not levels.any():
+                return levels
+            self._levels[slot] = levels
+        return self._levels[slot].copy()
 
     def _check_access(self, caller: Caller, access: HostAccess) -> bool:
         self.update_guards(caller)
@@ -158,6 +169,16 @@ class Hazards:
         site = CallSite("", access.pc + 1, 0, caller)
         self._findings.stacks.record(site)
         return site
+
+
+def _raise_levels(levels: Bytes, part: Guardable, contact: Contact, runs: ByteRuns) -> None:
+    starts, stops = (np.clip(each - part.device_address, 0, part.size) for each in (runs.starts, runs.stops))
+    is_small = runs.sizes <= PAGE
+    firsts = (starts + (PAGE - 1) * ~is_small) // PAGE
+    lasts = (stops + (PAGE - 1) * (is_small | (stops == part.size))) // PAGE
+    opened, closed = (np.bincount(each, minlength=levels.size + 1) for each in (firsts, lasts))
+    level = SHUT if Contact.WRITES in contact else NO_WRITING
+    levels[(np.cumsum(opened - closed)[:-1] > 0) & (levels < level)] = level
 
 
 def _overlapping(first: int, last: int) -> Callable[[Moment, int, int], bool]:

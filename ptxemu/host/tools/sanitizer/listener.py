@@ -95,8 +95,7 @@ class HostSanitizer(Listener):
     def freed(self, buffer: ApiBuffer, site: CallSite) -> None:
         self._note_stack(site)
         self._lifetimes.freed(buffer, site)
-        if buffer.kind is MemoryKind.REGISTERED:
-            self._guards.remove_registered(buffer, site.caller)
+        self._hazards.freed(buffer, site)
 
     def submitted(self, operation: Operation) -> None:
         self._order.submit(operation)
