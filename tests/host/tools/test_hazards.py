@@ -193,3 +193,16 @@ def test_a_graph_reads_pageable_memory_when_it_runs(waits):
         runtime.cudaDeviceSynchronize()
 
     assert sanitized(program, waits).kinds == HAZARD * (not waits)
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_file_is_read_into_a_buffer_that_is_still_being_copied(waits):
+    def program(waits):
+        host, libc = runtime.get("cudaMallocHost", 64), ctypes.CDLL(None)
+        runtime.cudaMemcpyAsync(runtime.get("cudaMalloc", 64), host, 64, INFERRED, 0)
+        if waits:
+            runtime.cudaDeviceSynchronize()
+        libc.read(os.open("/dev/zero", os.O_RDONLY), ctypes.c_void_p(host), 64)
+        runtime.cudaDeviceSynchronize()
+
+    assert sanitized(program, waits).kinds == HAZARD * (not waits)

@@ -5,7 +5,7 @@
 | What comes before what | `order.py` |
 | Who has touched which bytes | `history.py` |
 | Operations that nothing orders share no byte that one of them writes | `races.py` |
-| Nor does the host, with an operation that it has not waited for | `hazards.py`, `guards.py`, `snapshots.py` |
+| Nor does the host, until it has waited | `hazards.py`, `guards.py`, `snapshots.py`, `system_calls.py` |
 | What was never written does not reach the host | `unwritten.py`, `padding.py` |
 | An allocation is freed once, and used only within its bounds and its life | `lifetimes.py` |
 """

@@ -72,8 +72,14 @@ class PageGuards:
         self._programs_actions: dict[int, bytes] = {}
         self._handler = self._sigaction = 0
 
+    @property
+    def are_up(self) -> bool:
+        return bool(self._levels)
+
     def prepare(self, caller: Caller) -> None:
         if not self._handler:
+            for name in "__errno_location", "raise":  # Looking one up lets other threads in, so it is done now.
+                caller.symbol(name)
             self._sigaction, self._handler = caller.symbol("sigaction"), caller.symbol("ptxemuHandleSignal", OWN)
             self._client.memory.behind_guard = self._move_behind_guard
 

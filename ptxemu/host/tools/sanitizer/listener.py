@@ -26,6 +26,7 @@ from ptxemu.host.tools.sanitizer.hazards import Hazards
 from ptxemu.host.tools.sanitizer.history import AccessHistory, Touched, touched_by
 from ptxemu.host.tools.sanitizer.lifetimes import Lifetimes
 from ptxemu.host.tools.sanitizer.order import HappensBefore, Moment, moment_of
+from ptxemu.host.tools.sanitizer.system_calls import FailedSystemCalls
 from ptxemu.host.tools.sanitizer.unwritten import UnwrittenRule
 from ptxemu.launch.preparation import Options
 from ptxemu.observers.contacts import ContactLog, Habit
@@ -45,6 +46,7 @@ class HostSanitizer(Listener):
         self._hazards = Hazards(process, self._order, self._history, findings, self._running)
         self._unwritten, self._lifetimes = UnwrittenRule(process.memory, findings), Lifetimes(process, findings)
         self._guards = process.part(PageGuards)
+        self._system_calls = FailedSystemCalls(process, findings)
         self._calls: dict[int, list[Operation]] = {}
         """For each call in progress, by the id of its site, what it has submitted."""
         self._left_to_wait: set[Operation] = set()
@@ -55,6 +57,7 @@ class HostSanitizer(Listener):
         self._findings.stacks.prepare(site.caller)
         self._guards.prepare(site.caller)
         self._calls[id(site)] = []
+        self._system_calls.check(site)
 
     def returning(self, site: CallSite) -> None:
         if operations := [each for each in self._calls.pop(id(site), ()) if not each.is_done]:
@@ -68,6 +71,8 @@ class HostSanitizer(Listener):
                 # A kernel that stays, and talks to the host, shows it that all before the kernel is done.
                 self._tell_host([moment_of(each) for each in operation.predecessors])
         self._hazards.update_guards(site.caller)
+        if self._guards.are_up:
+            self._system_calls.watch(site)
 
     def seems_busy(self, operations: Sequence[Operation]) -> bool:
         """Once, so that a program which ignores the answer is not taken to have waited."""
