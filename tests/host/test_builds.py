@@ -57,7 +57,8 @@ def test_what_is_no_program_is_built_as_it_was():
 @pytest.mark.skipif(not (shutil.which("cmake") and shutil.which("make")), reason="there is no CMake")
 def test_cmake():
     write("a.cu", "#include <cublas_v2.h>\nauto used = cublasCreate;\n" + PRINTING)
-    steps = "project(a CXX CUDA)", "enable_testing()", "add_executable(a a.cu)", "target_link_libraries(a cublas)"
+    steps = "project(a CXX CUDA)", "find_package(CUDAToolkit)", "enable_testing()", "add_executable(a a.cu)"
+    steps += ("target_link_libraries(a CUDA::cublas CUDA::cudart_static CUDA::cuda_driver)",)
     write("CMakeLists.txt", "\n".join(["cmake_minimum_required(VERSION 3.18)", *steps, "add_test(a a)\n"]))
     output = ptxemu("exec", "sh", "-c", "cmake -DCMAKE_CUDA_ARCHITECTURES=86-real . && cmake --build . && ctest -V")
     assert "built for 860" in output and "100% tests passed" in output

@@ -27,13 +27,15 @@ def detour() -> bytes:
     return SharedObject(DETOUR, code, {}, _IMPORTS, ["libc.so.6"], on_load=0).image()
 
 
-def scripts() -> dict[str, bytes]:
+def files() -> dict[str, bytes]:
     python = shlex.join([sys.executable, "-I", "-S", str(Path(__file__).with_name("build_tools.py"))])
-    return dict.fromkeys([_BEFORE_NVCC, *_LINKERS], os.fsencode(f'#!/bin/sh\nexec {python} "$0" "$@"\n'))
+    script = os.fsencode(f'#!/bin/sh\nexec {python} "$0" "$@"\n')
+    # CMake looks for the static runtime beside the shared one. An empty archive will do, since it is never linked.
+    return dict.fromkeys([_BEFORE_NVCC, *_LINKERS], script) | {"libcudart_static.a": b"!<arch>\n"}
 
 
 def variables(folder: Path) -> dict[str, str]:
-    """`folder` has the scripts and the libraries."""
+    """`folder` has those files and the libraries."""
 
     def extended(name: str, *, first: object = "", last: object = "") -> dict[str, str]:
         return {name: ":".join(filter(None, [str(first), os.environ.get(name), str(last)]))}

@@ -55,7 +55,7 @@ def _files(libraries: Sequence[Library]) -> dict[str, bytes]:
     here = Path(__file__).parent
     recipe = "".join(path.read_text("utf-8") for path in sorted([*here.glob("*.py"), *here.glob("*.s")]))
     files = {forwarder.SONAME: cache.cached(recipe, forwarder.forwarder)}
-    files |= {builds.DETOUR: cache.cached(recipe + builds.DETOUR, builds.detour), **builds.scripts()}
+    files |= {builds.DETOUR: cache.cached(recipe + builds.DETOUR, builds.detour), **builds.files()}
     for library in libraries:
         particulars = repr((library.soname, list(library.exports), library.needs()))
         files[library.soname] = cache.cached(recipe + particulars, lambda: forwarder.stand_in(library))  # noqa: B023
