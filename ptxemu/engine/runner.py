@@ -14,6 +14,7 @@ from ptxemu.engine.fusion.context import row_length
 from ptxemu.engine.fusion.fuser import fusion_mode
 from ptxemu.engine.loaded import Loaded, Spares
 from ptxemu.engine.observer import Observer
+from ptxemu.engine.staleness import StaleLoads, has_strong_loads
 from ptxemu.engine.worker import Residency, Worker
 from ptxemu.jit import U64, default_float_mode
 from ptxemu.model.chips import allocated_registers
@@ -45,6 +46,8 @@ class Runner:
         observers: Sequence[Observer] = (),
     ) -> None:
         program, cluster = loaded.program, configuration.cluster or (1, 1, 1)
+        if configuration.seed is not None and program.derived(has_strong_loads):
+            observers = [*observers, StaleLoads()]
         self._loaded, self._observers = loaded, observers
         self._tables = tables = loaded.tables(tuple(observer.hooks for observer in observers))
         plan = Floorplan(
@@ -183,6 +186,7 @@ class Runner:
         launch.multiprocessors = configuration.chip.multiprocessors
         launch.warps_per_multiprocessor = configuration.chip.warps_per_multiprocessor
         launch.seed = 0 if configuration.seed is None else _scramble(configuration.seed)
+        launch.leaves_warps_split = (launch.seed >> 40) % 2 == 1 and Trait.LOCKSTEP not in tables.traits
         launch.next_cluster, launch.cluster_limit = 0, self._cluster_count
         batches = self._threads * _BATCHES_PER_THREAD
         launch.batch = 1 if self._residency.in_order else 1 + self._cluster_count // batches

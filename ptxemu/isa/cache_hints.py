@@ -5,9 +5,11 @@ import struct
 from ptxemu import jit
 from ptxemu.isa.declaration import instruction
 from ptxemu.machine.lanes import Lanes
+from ptxemu.machine.memory import access
 from ptxemu.machine.warp import Warp
 from ptxemu.model.conduct import Act
-from ptxemu.model.spaces import Address
+from ptxemu.model.memory_model import Use
+from ptxemu.model.spaces import Address, Space
 from ptxemu.runtime import faults
 
 _LINE_BYTES = 128
@@ -33,10 +35,15 @@ def _check_line(size: int) -> str | None:
     "applypriority{.space}.L2::evict_normal", "[a], #size",
     space="global", check=_check_line, sm=80, ptx=7.4, acts=Act.NOTHING,
 )  # fmt: skip
-@instruction("discard{.space}.L2", "[a], #size", space="global", check=_check_line, sm=80, ptx=7.4, acts=Act.NOTHING)
 def advise_on_line(warp: Warp, a: Address) -> None:
-    """A discarded line may read as anything, and so as what it held."""
     warp.fault_if(a.value % _LINE_BYTES != 0, faults.misaligned_line, a.value, _LINE_BYTES)
+
+
+@instruction("discard{.space}.L2", "[a], #size", space="global", check=_check_line, sm=80, ptx=7.4, acts=Act.DISCARDS)
+def discard(warp: Warp, a: Address) -> None:
+    """It is a write, after which the line may read as anything, and so as what it held."""
+    advise_on_line(warp, a)
+    access.locate(warp, Address(Space.GLOBAL, a.value), _LINE_BYTES, Use.STORE)
 
 
 def _check_fraction(fraction_literal: int | None = None) -> str | None:

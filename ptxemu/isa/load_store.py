@@ -80,8 +80,10 @@ def ordering(warp: Warp, space: Space, semantics: str | None, scope: str | None)
 
 _ACCESS: dict[str, Any] = {**_DATA, "eviction": EVICTIONS, "newer": NEWER, "check": _check}
 _LOAD: dict[str, Any] = {**_ACCESS, "prefetch": PREFETCHES, "acts": Act.LOADS}
+_READ_ONLY_LOAD: dict[str, Any] = {**_LOAD, "acts": Act.LOADS | Act.NONCOHERENT}
+_STRONG_LOAD: dict[str, Any] = {**_LOAD, "acts": Act.LOADS | Act.STRONG}
 _STORE: dict[str, Any] = {**_ACCESS, "acts": Act.STORES}
-_VOLATILE_LOAD: dict[str, Any] = {**_LOAD, "acts": Act.LOADS | Act.VOLATILE}
+_VOLATILE_LOAD: dict[str, Any] = {**_LOAD, "acts": Act.LOADS | Act.STRONG | Act.VOLATILE}
 _VOLATILE_STORE: dict[str, Any] = {**_STORE, "acts": Act.STORES | Act.VOLATILE}
 _MMIO: dict[str, Any] = {
     "semantics": "relaxed",
@@ -107,9 +109,9 @@ _MMIO: dict[str, Any] = {
     cache="ca cg cs",
     sm=32,
     ptx=3.1,
-    **_LOAD,
+    **_READ_ONLY_LOAD,
 )
-@instruction("ldu{.space}{.vec}.type", _load_operands, space="global", ptx=2.0, **_LOAD)
+@instruction("ldu{.space}{.vec}.type", _load_operands, space="global", ptx=2.0, **_READ_ONLY_LOAD)
 @instruction(
     "ld.semantics{.space}{.prefetch}{.vec}.type",
     _load_operands,
@@ -123,9 +125,9 @@ _MMIO: dict[str, Any] = {
     semantics="relaxed acquire",
     scope=SCOPES,
     space=f"global {SHARED}",
-    **_LOAD,
+    **_STRONG_LOAD,
 )
-@instruction("ld.mmio.semantics.scope{.space}.type", "{d:type+*1} = [a]", acts=Act.LOADS, **_MMIO)
+@instruction("ld.mmio.semantics.scope{.space}.type", "{d:type+*1} = [a]", acts=Act.LOADS | Act.STRONG, **_MMIO)
 def ld(
     warp: Warp,
     a: Address,

@@ -73,7 +73,7 @@ def _require_count(warp: Warp, count: Lanes) -> None:
     )
 
 
-@instruction("mbarrier.init{.space}.b64", "[barrier], count:u32", acts=Act.TRACKS, **_OWN)
+@instruction("mbarrier.init{.space}.b64", "[barrier], count:u32", acts=Act.TRACKS | Act.INITIALIZES, **_OWN)
 def init(warp: Warp, barrier: Address, count: Lanes) -> None:
     _require_count(warp, count)
     access.store(warp, clusters.in_shared(warp, barrier, remote=False), [mbarriers.fresh(count)])

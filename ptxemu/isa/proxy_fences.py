@@ -57,15 +57,16 @@ def acquire_map(map: Address) -> None:
 
 
 @instruction(
-    "fence.mbarrier_init.release.cluster", sm=90, ptx=8.0, acts=Act.FENCES, fence=Fence(Ordering("release", "cluster"))
-)
+    "fence.mbarrier_init.release.cluster",
+    sm=90, ptx=8.0, acts=Act.FENCES, fence=Fence(Ordering("release", "cluster"), only_inits=True),
+)  # fmt: skip
 @instruction(
     "fence.acquire.sync_restrict::shared::cluster.cluster",
-    sm=90, ptx=8.6, acts=Act.FENCES, fence=Fence(Ordering("acquire", "cluster")),
+    sm=90, ptx=8.6, acts=Act.FENCES, fence=Fence(Ordering("acquire", "cluster"), space=Space.SHARED),
 )  # fmt: skip
 @instruction(
     "fence.release.sync_restrict::shared::cta.cluster",
-    sm=90, ptx=8.6, acts=Act.FENCES, fence=Fence(Ordering("release", "cluster")),
+    sm=90, ptx=8.6, acts=Act.FENCES, fence=Fence(Ordering("release", "cluster"), space=Space.SHARED),
 )  # fmt: skip
 def restricted_fence() -> None:
     pass

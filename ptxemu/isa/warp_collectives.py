@@ -12,7 +12,12 @@ from ptxemu.machine.warp import Warp
 from ptxemu.model.conduct import Act, Spread
 from ptxemu.model.state import WARP_SIZE
 
-_SHUFFLE: dict[str, Any] = {"mode": "up down bfly idx", "acts": Act.MEETS, "spread": Spread.SHUFFLE}
+
+def _shuffle_acts(mode: str) -> Act:
+    return Act.MEETS | Act.BUTTERFLY if mode == "bfly" else Act.MEETS
+
+
+_SHUFFLE: dict[str, Any] = {"mode": "up down bfly idx", "acts": _shuffle_acts, "spread": Spread.SHUFFLE}
 _COMBINES: dict[str, Any] = {"acts": Act.MEETS, "spread": Spread.PROBE}
 _UNSYNCHRONISED_UNTIL = Since(70, 6.4)
 

@@ -23,6 +23,7 @@ class Access(NamedTuple):
     mask: Value
     pointers: Value
     data: Value | None = None  # where each lane's bytes are, for a store that has them at hand
+    stale: Value | None = None  # the lanes of a strong load that get what the last write replaced
 
 
 class WatchedWarp:

@@ -18,6 +18,9 @@ class Act(enum.Flag):
     STORES = enum.auto()  # its operands go to memory at once, and unchanged
     UPDATES = enum.auto()  # it is an atomic, done at once
     REPLACES = enum.auto()  # with UPDATES: what it writes owes nothing to what was there
+    STRONG = enum.auto()  # with LOADS: it takes part in the memory model, so another thread may be writing
+    NONCOHERENT = enum.auto()  # with LOADS: it reads through a cache that the launch's own writes may not reach
+    DISCARDS = enum.auto()  # it leaves bytes with no value
     COPIES = enum.auto()  # bytes go from memory to memory
     PASSES = enum.auto()  # with COPIES: they are a parameter of a call
     ACCESSES = enum.auto()  # it reads or writes in a way of its own, as a surface access does
@@ -28,10 +31,12 @@ class Act(enum.Flag):
     ASYNC = enum.auto()  # it issues work that lands later. Unless that joins a `Form.queue`, it reports to an mbarrier
     ASYNC_PROXY = enum.auto()  # that work sees a thread's writes only after a proxy fence
     TRACKS = enum.auto()  # it commits, awaits or fences such work, or operates on an mbarrier
+    INITIALIZES = enum.auto()  # with TRACKS: it begins an mbarrier's life
     POLLS = enum.auto()  # its first result says whether an mbarrier's phase is complete
 
     # With other threads
     MEETS = enum.auto()  # its lanes wait for those of a member mask, which may come by another instruction
+    BUTTERFLY = enum.auto()  # with MEETS: lanes swap values in pairs, whose numbers differ by its second input's bits
     CONVERGES = enum.auto()  # its lanes wait until the whole warp is at this very instruction
     BLOCK_BARRIER = enum.auto()  # it arrives at one of the block's numbered barriers
     ALIGNED = enum.auto()  # it is a barrier that all the warp's lanes must reach by the same instruction
@@ -51,7 +56,8 @@ class Fence(NamedTuple):
 
     ordering: Ordering = Ordering("acq_rel")
     proxy: str | None = None
-    space: Space = Space.GENERIC  # of a proxy fence: the memory that it covers, where generic is all
+    space: Space = Space.GENERIC  # the memory that it covers, where generic is all
+    only_inits: bool = False  # it covers nothing but its own thread's `mbarrier.init`
 
 
 class Unspecified(NamedTuple):

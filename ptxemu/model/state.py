@@ -25,7 +25,7 @@ NO_JOIN = U32.highest
 class ObserverSlot(enum.IntEnum):
     """Where each kind of observer keeps its native state. Compiled code holds these numbers."""
 
-    TRACE, PROFILE, SANITIZER, COVERAGE, TIMELINE, DEBUGGER, CONTACTS = range(7)
+    TRACE, PROFILE, SANITIZER, COVERAGE, TIMELINE, DEBUGGER, CONTACTS, STALENESS = range(8)
 
 
 # The warp program
@@ -112,6 +112,7 @@ class Launch(Struct):
     multiprocessors = Field(U32, fixed=True)
     warps_per_multiprocessor = Field(U32, fixed=True)
     seed = Field(U64, fixed=True)
+    leaves_warps_split = Field(BOOL, fixed=True)  # under some seeds, lanes that part do not always meet again
     observer_state = Field(POINTER, len(ObserverSlot))
     next_cluster = Field(U64)  # claimed by all host threads, `batch` at a time
     cluster_limit = Field(U64)

@@ -11,6 +11,7 @@ class Trait(enum.Enum):
 
     ORDERED = enum.auto()  # it can tell in which order blocks run
     POLLS = enum.auto()  # a spin loop could be made of it
+    LOCKSTEP = enum.auto()  # it is from before Volta, and counts on lanes having met again after a branch
     COPIES = enum.auto()  # it needs the queue of asynchronous copies
     TRANSFERS = enum.auto()  # it needs the queue of bulk copies
     MULTIPLIES = enum.auto()  # it needs the queue of `wgmma` products

@@ -27,7 +27,7 @@ def _layout(trans: bool) -> Layout:
     return MOVED_MATRIX.transposed() if trans else MOVED_MATRIX
 
 
-def _rows(warp: Warp, address: Address, count: int, use: Use) -> jit.Array:
+def _rows(warp: Warp, address: Address, count: int, use: Use, data: Lanes | None = None) -> jit.Array:
     """The host pointer of each row."""
     rendezvous.converge(warp)
     if address.space is Space.GENERIC:
@@ -35,7 +35,7 @@ def _rows(warp: Warp, address: Address, count: int, use: Use) -> jit.Array:
         message = f"`{warp.form.opcode}` needs an address in shared memory, not {{:#x}}"
         warp.fault_if(elsewhere, faults.invalid_operand, message, address.value)
     mask = jit.constant((1 << (count * _ROWS)) - 1, U32)
-    return jit.Array.of(access.locate(warp, address, _ROW_BYTES, use, mask=mask))
+    return jit.Array.of(access.locate(warp, address, _ROW_BYTES, use, mask=mask, data=data))
 
 
 @instruction(
@@ -56,9 +56,10 @@ def ldmatrix(warp: Warp, a: Address, count: str, trans: bool) -> list[Lanes]:
     count=_COUNTS, space=_SPACES, sm=90, ptx=7.8, acts=Act.STORES | Act.CONVERGES,
 )  # fmt: skip
 def stmatrix(warp: Warp, a: Address, b: list[Lanes], trans: bool) -> None:
-    rows = _rows(warp, a, len(b), Use.STORE)
-    for index, register in enumerate(b):
-        matrix = shuffle(joined([register]), 16, _layout(trans).holders())
+    matrices = [shuffle(joined([register]), 16, _layout(trans).holders()) for register in b]
+    data = jit.spill(jit.concatenate(matrices)) + LANE * _ROW_BYTES if warp.hooks else None
+    rows = _rows(warp, a, len(b), Use.STORE, data)
+    for index, matrix in enumerate(matrices):
         for row in range(_ROWS):
             jit.store(rows[index * _ROWS + row], matrix[4 * row : 4 * row + 4])
 

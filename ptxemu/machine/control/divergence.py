@@ -3,10 +3,12 @@
 As on Volta and later, every lane has its own pc. The lanes that run are one path; the others are parked. A divergent
 branch pushes its lanes and their reconvergence point on the warp's stack, and those that get there first wait for the
 rest. That wait is a courtesy: it is given up if the rest are blocked or spinning, perhaps for the lanes that wait.
+A GPU promises no such wait, so some seeds leave it out at some branches.
 """
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, U32, Value, Variable, otherwise, when, where
+from ptxemu.machine.control import chance
 from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.machine.warp import Warp, fault
 from ptxemu.model.state import JOIN_STACK_DEPTH, NO_JOIN, WARP_SIZE, Frame, Join, WarpState
@@ -149,7 +151,10 @@ def _scatter(state: WarpState, targets: Lanes, join_pc: Value) -> None:
     """Park each lane of the path at its own target."""
     active = state.active
     with when((active & lane_set(targets != targets[jit.trailing_zeros(active)])) != 0):
-        push_join(state, join_pc)
+        meeting_point = Variable(join_pc)
+        with when(state.launch.leaves_warps_split, unlikely=True), when(chance.one_in(state.cluster, 4)):
+            meeting_point.value = NO_JOIN
+        push_join(state, meeting_point.value)
     backward = active & lane_set(targets <= state.pc)
     with when(backward != 0):
         state.fuel -= 1

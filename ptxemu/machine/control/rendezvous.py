@@ -9,6 +9,7 @@ from ptxemu.machine.control.divergence import park, park_waiting, parked_at
 from ptxemu.machine.lanes import LANE_BIT, Lanes, lane_set
 from ptxemu.machine.warp import Warp
 from ptxemu.model.state import ALL_LANES, WARP_SIZE, WarpState
+from ptxemu.model.traits import Trait
 
 
 class Meeting(NamedTuple):
@@ -26,6 +27,8 @@ def meet(warp: Warp, member_mask: Lanes | None, offer: Lanes | None = None) -> M
     members are whichever lanes happen to be executing.
     """
     state = warp.state
+    if member_mask is None:
+        warp.traits.add(Trait.LOCKSTEP)
     members = warp.mask if member_mask is None else member_mask.unsigned & state.live
     offer = (jit.constant(0, U32) if offer is None else offer).broadcast(WARP_SIZE)
     offers, present = Variable(offer), Variable(warp.mask)

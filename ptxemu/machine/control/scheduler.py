@@ -14,13 +14,12 @@ import functools
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, U32, U64, Value, Variable, when, where
-from ptxemu.machine.control import divergence, lifecycle
+from ptxemu.machine.control import chance, divergence, lifecycle
 from ptxemu.machine.hooks import HookSet
 from ptxemu.model.state import Cluster, Step, WarpState
 from ptxemu.model.turns import FIRST_PATIENCE, LONGEST_PATIENCE, SHORT_PATIENCE, TURN_FUEL, Halt
 
-# Knuth's linear congruential generator.
-_MULTIPLIER, _INCREMENT = 0x5851F42D4C957F2D, 0x14057B7EF767814F
+_CLUSTERS_SHUFFLED = 8
 
 
 @functools.cache
@@ -111,6 +110,10 @@ def _start_cluster(cluster: Cluster, hooks: HookSet) -> None:
     cluster.polling_rounds, cluster.patience = 0, FIRST_PATIENCE
     lifecycle.start_cluster(cluster, hooks)
     cluster.random = where(cluster.launch.seed == 0, 0, cluster.launch.seed + cluster.index)
+    with when((cluster.random != 0) & (cluster.index < _CLUSTERS_SHUFFLED), unlikely=True):
+        # The first few may give way to each other at their first polls, and not only when they have to.
+        with when(chance.one_in(cluster, 2)):
+            cluster.patience = 1 + (chance.draw(cluster) >> 30).to(U32)
     _draw_turn_length(cluster)
 
 
@@ -126,8 +129,6 @@ def _end_round(cluster: Cluster) -> None:
 
 def _draw_turn_length(cluster: Cluster) -> None:
     """Under a seed, half of all turns are skipped and the others are cut short, after up to 1,024 steps."""
-    seeded = cluster.random != 0
-    cluster.random = where(seeded, (cluster.random * _MULTIPLIER + _INCREMENT) | 1, 0)
-    draw = cluster.random >> 32
+    seeded, draw = cluster.random != 0, chance.draw(cluster)
     length = where((draw & 1) == 0, 0, ((draw >> 8) & 1023) >> ((draw >> 1) & 7))
     cluster.preempt_at = where(seeded, cluster.steps + length, U64.highest)

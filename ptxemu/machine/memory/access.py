@@ -3,26 +3,38 @@
 `shortcuts.py` has quicker ways to the same result, for addresses that lie in regular patterns.
 """
 
-from ptxemu.jit import Type, Value
+from ptxemu import jit
+from ptxemu.jit import U32, U64, Type, Value
 from ptxemu.machine.hooks import Access
-from ptxemu.machine.lanes import LANE, Lanes
+from ptxemu.machine.lanes import LANE, Lanes, lane_set
 from ptxemu.machine.memory import shortcuts
 from ptxemu.machine.memory.rows import from_rows, read_each, to_rows, write_each
+from ptxemu.machine.memory.staleness import Staleness, read_stale
 from ptxemu.machine.memory.windows import translate
 from ptxemu.machine.warp import Warp
 from ptxemu.model.memory_model import WEAK, Ordering, Use
-from ptxemu.model.spaces import (
-    Address,
-    Space,
-)
+from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Address, Space
 from ptxemu.model.state import WarpState
 
 
 def load(warp: Warp, address: Address, type: Type, count: int = 1, ordering: Ordering = WEAK) -> list[Lanes]:
     """`count` consecutive elements for each lane."""
+    if ordering is not WEAK and Staleness in warp.hooks and address.space is not Space.LOCAL:
+        return _load_perhaps_stale(warp, address, type, count, ordering)
     if warp.hooks:
         locate(warp, address, type.size * count, Use.LOAD, ordering=ordering)
     return shortcuts.load(warp, address, type, count, in_general=load_each_lane)
+
+
+def _load_perhaps_stale(warp: Warp, address: Address, type: Type, count: int, ordering: Ordering) -> list[Lanes]:
+    size = type.size * count
+    pointers = translate(warp.state, address.space, address.value, size, size, Use.LOAD, warp.mask)
+    shared = lane_set(((address.value.to(U64) + WINDOW_BASES.get(address.space, 0)) >> SLOT_BITS) == SHARED_SLOT)
+    rows = read_each(pointers, warp.mask, size)
+    stale = read_stale(warp.state, pointers, shared, warp.mask, jit.constant(size, U32), rows)
+    for hook in warp.hooks:
+        hook.accessed(warp, Access(address, size, Use.LOAD, ordering, warp.mask, pointers, stale=stale))
+    return from_rows(rows, type, count)
 
 
 def load_each_lane(state: WarpState, space: Space, at: Lanes, mask: Value, type: Type, count: int) -> list[Lanes]:

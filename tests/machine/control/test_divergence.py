@@ -80,3 +80,11 @@ def test_a_meeting_stops_waiting_for_lanes_that_exit():
 def test_an_index_past_a_branch_table_is_a_fault():
     fault = fault_of(per_thread, "table: .branchtargets a, b; brx.idx %t, table; a: b:", 4)
     assert (fault.kind, fault.lanes) == ("invalid-operand", (2, 3))
+
+
+@pytest.mark.parametrize(("sync", "masks"), [("", {0xFFFFFFFF, 0x55555555}), ("bar.warp.sync -1;", {0xFFFFFFFF})])
+def test_some_seeds_leave_a_warp_split_until_it_synchronizes(sync, masks):
+    body = f"""and.b32 %r1, %t, 1; setp.eq.u32 %p0, %r1, 0; @%p0 bra JOIN; add.u32 %r1, %r1, 1;
+        JOIN: {sync} activemask.b32 %r0;"""
+    assert {per_thread(body, seed=seed)[0] for seed in range(40)} == masks
+    assert per_thread(body)[0] == 0xFFFFFFFF
