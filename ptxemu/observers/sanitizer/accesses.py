@@ -13,7 +13,7 @@ from ptxemu.model.program import Form, Style
 from ptxemu.model.spaces import SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.model.state import WARP_SIZE, Box
 from ptxemu.observers.sanitizer import convergence, objects, overruns
-from ptxemu.observers.sanitizer.order import asynchronous, ordering, races, repeats, tensor_maps, visits
+from ptxemu.observers.sanitizer.order import completion, ordering, races, repeats, tensor_maps, visits
 from ptxemu.observers.sanitizer.runtime.sites import MATRIX_STORE
 from ptxemu.observers.sanitizer.state import Effect, Engine, Reach, WarpWatch, watch_of
 from ptxemu.observers.sanitizer.values import contents, registers
@@ -40,7 +40,7 @@ def engine_of(warp: WatchedWarp, use: Use) -> Value:
     else:
         barrier = operand_named(warp, "barrier")
         assert barrier is not None
-        return asynchronous.engine_for(warp.first(barrier))
+        return completion.engine_for(watch_of(warp.state).common, warp.first(barrier))
     return jit.constant(engine, U32)
 
 
@@ -143,6 +143,8 @@ def _check_order(warp: WatchedWarp, watch: WarpWatch, access: Access, sizes: Lan
         reach = Reach.GRID if access.use is Use.ATOMIC and not scope else Reach.of(scope)
         _describe(warp, watch, engine_of(warp, access.use), access.use, reach, fenced=Act.ASYNC_PROXY in form.acts)
         touch.communicates = access.ordering is not WEAK
+        if access.ordering is not WEAK:
+            touch.stale = 0 if access.stale is None else access.stale
         touch.acquires, touch.releases = semantics in ("acquire", "acq_rel"), semantics in ("release", "acq_rel")
     if Act.UPDATES in form.acts and form.outputs:
         used = watch.common.sites[warp.step.pc].result_is_used
@@ -215,6 +217,8 @@ def _follow_contents(warp: WatchedWarp, watch: WarpWatch, access: Access, sizes:
             (contents.pick_up if access.use is Use.LOAD else contents.put_down)(watch, lanes, sizes)
     elif Act.ACCESSES in form.acts and access.use is Use.LOAD:
         contents.sample(watch, lanes, sizes)
+    elif Act.DISCARDS in form.acts:
+        contents.discard(watch, lanes, sizes)
     elif access.use is Use.STORE:
         contents.overwrite(watch, lanes, sizes)
     elif access.use is Use.ATOMIC and form.queue is Queue.BULK_COPIES:

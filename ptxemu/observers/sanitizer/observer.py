@@ -17,17 +17,22 @@ from ptxemu.observers.sanitizer import accesses, convergence, objects, overruns,
 from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.observers.sanitizer.order import (
     asynchronous,
+    customs,
+    fences,
     history,
     knowledge,
     named_barriers,
     ordering,
+    patterns,
     proxies,
     tensor_maps,
+    usage,
     visits,
 )
 from ptxemu.observers.sanitizer.runtime import printed, shadows, wording
 from ptxemu.observers.sanitizer.runtime.findings import Findings
 from ptxemu.observers.sanitizer.runtime.sites import MATRIX_STORE
+from ptxemu.observers.sanitizer.runtime.suspects import Suspects
 from ptxemu.observers.sanitizer.state import SLOT, Bounds, Engine, Reach, exists, watch_of
 from ptxemu.observers.sanitizer.values import contents, definedness, products, registers, unspecified
 from ptxemu.runtime.execution import Execution
@@ -56,6 +61,7 @@ class _SanitizerHooks(Hooks):
     @classmethod
     def before(cls, warp: WatchedWarp) -> None:
         form = warp.form
+        usage.note(warp)
         if Act.TENSOR_CORE in form.acts:
             with when(warp.mask == ALL_LANES):
                 if (scale_d := accesses.operand_named(warp, "scale_d")) is not None:
@@ -130,6 +136,7 @@ class _SanitizerHooks(Hooks):
         if Act.FENCES in form.acts:
             ordering.synchronize_lanes(watch, warp.mask, members)
         elif _exchanges(form):
+            customs.meet(watch, warp.mask, members)
             _inspect(warp, warp.mask)
         if form.spread is Spread.SHUFFLE:
             with when((warp.mask != ALL_LANES) | ~jit.all_of(members == ALL_LANES)):
@@ -234,6 +241,7 @@ class Sanitizer(Observer):
         self.shadows.common.knowledge.join = knowledge.merge_function()
         execution.attach(self.shadows)
         execution.attach(self.findings)
+        execution.attach(Suspects(execution, self.shadows))
         execution.memory.on_unmap.append(self.shadows.drop_allocation)
         execution.on_read.append(printed.check)
         return self.shadows.address
@@ -262,6 +270,8 @@ def _start_block(block: Block) -> None:
     with jit.for_range(block.live_warps) as index:
         state = block.warps[index]
         asynchronous.start_warp(first[index])
+        patterns.forget(first[index])
+        usage.start_warp(first[index], block.live_warps)
         registers.start_frame(state.kernel_frame, launch.kernel, first.common.sites[launch.kernel.entry].bounds)
         with when(launch.kernel.local_bytes != 0):
             start, size = jit.constant(0, U32, WARP_SIZE), launch.kernel.local_bytes.broadcast(WARP_SIZE)
@@ -301,18 +311,10 @@ def _set_of(*engines: Engine) -> Value:
 
 
 def _fence(warp: WatchedWarp, fence: Fence) -> None:
-    """A fence that is restricted to some memory counts as a whole one."""
-    watch, (semantics, scope) = watch_of(warp.state), fence.ordering
+    watch = watch_of(warp.state)
     if fence.proxy == "async":
         engines = [Engine.FENCED_SHARED] * (fence.space is not Space.GLOBAL)
         engines += [Engine.FENCED_GLOBAL] * (fence.space in (Space.GLOBAL, Space.GENERIC))
         proxies.fence(watch, warp.mask, _set_of(*engines))
     elif fence.proxy is None:
-        acquires, releases = (jit.constant(semantics != opposite, BOOL) for opposite in ("release", "acquire"))
-        reach = Reach.of(scope)
-        is_total = reach is Reach.GRID and semantics == "sc"
-        if is_total:
-            ordering.follow_earlier_fences(watch, warp.mask)
-        ordering.fence(watch, warp.mask, jit.constant(reach, U32), acquires, releases)
-        if is_total:
-            ordering.settle(watch, warp.mask)
+        fences.run(watch, warp.mask, fence)

@@ -6,12 +6,16 @@ NEVER_WRITTEN = 0x7F7F7F7F
 """Of a register that nothing has read yet."""
 
 COPIED, ABSENT_LANE, MEMORY = 0xFD, 0xFE, 0xFF
-UNSPECIFIED, NO_RESULT = 0xF0, 0xF1
+UNSPECIFIED, NO_RESULT, DISCARDED, PADDING = 0xF0, 0xF1, 0xF2, 0xF3
 _CAUSE_BITS = 8
 
 
 def at(pc: Number, cause: Number | int) -> Number:
     return ((pc + 1) << _CAUSE_BITS) | cause
+
+
+def cause_of(origin: Number) -> Number:
+    return origin % (1 << _CAUSE_BITS)
 
 
 def unpack(origin: int) -> tuple[int, int]:

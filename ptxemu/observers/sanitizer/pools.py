@@ -3,7 +3,7 @@
 from ptxemu import jit
 from ptxemu.jit import NULL, POINTER, Struct, Value, Variable, otherwise, when
 from ptxemu.observers.sanitizer.runtime import shadows
-from ptxemu.observers.sanitizer.state import Pool, Signal
+from ptxemu.observers.sanitizer.state import BegunPattern, Pool, Signal
 
 
 def take(pool: Pool, record: type[Struct]) -> Value:
@@ -13,7 +13,7 @@ def take(pool: Pool, record: type[Struct]) -> Value:
         pool.free = jit.load(taken.value, POINTER)
     with otherwise():
         with when(pool.fresh == pool.end, unlikely=True):
-            jit.call_python(shadows.refill, pool, record.SIZE, record is Signal)
+            jit.call_python(shadows.refill, pool, record.SIZE, record in (Signal, BegunPattern))
         taken.value = pool.fresh
         pool.fresh += record.SIZE
     return taken.value

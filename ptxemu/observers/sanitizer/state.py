@@ -33,10 +33,22 @@ class Engine(enum.IntEnum):
     FENCED_SHARED = enum.auto()
     FENCED_GLOBAL = enum.auto()
     FENCED_COPIES = enum.auto()  # the same of COPY
-    # Nor does this. It holds the part that has gone through a `fence.sc` of the whole grid.
-    SETTLED = enum.auto()
-    # Work that completes on an mbarrier takes one of the remaining numbers, by the barrier's address.
-    TRANSACTION = enum.auto()
+    # Nor do these. They hold the part that has gone through a `fence.sc` of each scope: see `order/fence_sc.py`.
+    SETTLED_IN_BLOCK = enum.auto()
+    SETTLED_IN_CLUSTER = enum.auto()
+    SETTLED_IN_GRID = enum.auto()
+    # What is followed only in shared memory, and only in `mbarrier.init`: see `order/fences.py`.
+    SHARED_ONLY = enum.auto()
+    INITS_ONLY = enum.auto()
+    # What is followed on a GPU, though not in the model: see `order/customs.py`.
+    MET = enum.auto()
+    TICKETED = enum.auto()
+    PERFORMED = enum.auto()
+    # Work that completes on an mbarrier takes a number from here up, by the barrier: see `order/completion.py`.
+    TRANSACTION = 32
+
+
+MBARRIERS_KEPT_APART = U8.highest + 1 - Engine.TRANSACTION
 
 
 class Reach(enum.IntEnum):
@@ -60,6 +72,7 @@ class Effect(enum.IntEnum):
     WRITE = enum.auto()
     UPDATE = enum.auto()  # an atomic whose result is never used
     EXCHANGE = enum.auto()  # an atomic that observes what it replaces
+    REWRITE = enum.auto()  # a weak write that is known to have changed nothing
 
 
 class Conflict(enum.IntEnum):
@@ -67,6 +80,21 @@ class Conflict(enum.IntEnum):
     SAME_VALUE = enum.auto()
     UNFENCED = enum.auto()  # ordered, but with no proxy fence on the way
     LOCKSTEP = enum.auto()  # ordered only if a matrix store ends in all lanes at once
+    PARTIAL_OVERLAP = enum.auto()  # both are strong, but on scalars of different sizes
+    NONCOHERENT = enum.auto()  # ordered, but the read is through a cache that writes do not reach
+
+
+class Custom(enum.IntEnum):
+    """Why a race does no harm on today's GPUs. See `order/customs.py`."""
+
+    NONE = 0
+    MEETING = enum.auto()
+    TICKET = enum.auto()
+    PERFORMED_READ = enum.auto()
+    FIRST_GUESS = enum.auto()
+    REWRITE = enum.auto()
+    WIDER_ATOMIC = enum.auto()
+    POOLED_TOTAL = enum.auto()
 
 
 class Sink(enum.IntEnum):
@@ -107,19 +135,37 @@ class History(Struct):
 
     first = Link(lambda: Footprint)
     growth = Field(S32)  # when this gets large, the list is thinned
-    narrow = Field(BOOL)  # it may hold an entry that does not reach the whole grid
+    narrow = Field(BOOL)  # it may hold an entry that does not reach the whole grid, or that has another `grain`
+    grain = Field(U8)
+
+
+class Scoped(Struct):
+    """A view for each scope. The narrow ones are for the block and the cluster of `agent`."""
+
+    views = Field(U32, len(SCOPES))
+    agent = Field(U32)
 
 
 class Signal(Struct):
-    """What has been released through one address, as a view for each scope. See `order/ordering.py`."""
+    """What has been released through one location. See `order/observation.py`."""
 
     next = Link(lambda: Signal)
     offset = Field(U32)
-    writer = Field(U32)  # the agent that last released
-    views = Field(U32, len(SCOPES))
-    before_reads = Field(U32)  # what its strong readers had settled
+    size = Field(U32)
+    released = Records(Scoped)
+    overwritten = Field(U32)  # under a seed: what earlier values carried, for a read that returns one
+    before_reads = Records(Scoped)  # what its strong readers had settled
+    performed = Field(U32)  # the reads that its writers' barriers had waited for
     arrivals = Field(U32)  # of an mbarrier: all so far, and those of its completed phases
     completed = Field(U32)
+
+
+class BegunPattern(Struct):
+    """A release or acquire pattern that one thread has begun on a location. See `order/patterns.py`."""
+
+    next = Link(lambda: BegunPattern)
+    location = Field(U64)  # the address of its `Line` plus its offset there, or 0 for any
+    views = Field(U32, len(SCOPES))
 
 
 class Line(Struct):
@@ -129,7 +175,7 @@ class Line(Struct):
     weak_writes = Records(History)
     strong_writes = Records(History)
     signals = Link(lambda: Signal)
-    _padding = Field(U64)
+    cached = Field(BOOL)  # it has been read and then written, so a cache may hold old contents
 
 
 class Touch(Struct):
@@ -141,6 +187,8 @@ class Touch(Struct):
     releases = Field(BOOL)
     fence = Field(U32)  # the engine that must know a thread's write, or THREAD if no proxy fence is needed
     has_data = Field(BOOL)
+    is_global = Field(BOOL)
+    stale = Field(U32)  # lanes whose strong read returns what the last write replaced
     repeats = Field(BOOL)  # it is a bulk store of the bytes that are there already, or on their way
     addresses = Field(U64, WARP_SIZE)  # generic
     memory = Field(POINTER, WARP_SIZE)
@@ -157,6 +205,13 @@ class Groups(Struct):
 
     committed = Field(U32, WARP_SIZE)
     times = Field(U32, GROUPS_REMEMBERED * WARP_SIZE)
+
+
+class BegunPatterns(Struct):
+    """Each lane's list."""
+
+    lanes = Field(U32)  # those that have one
+    firsts = Field(POINTER, WARP_SIZE)
 
 
 class Visit(Struct):
@@ -189,6 +244,7 @@ class BlockWatch(Struct):
     floor = Field(U32)  # all its threads follow all that they did before this time
     barriers = Field(U32, BARRIERS_PER_BLOCK)  # the view that has arrived at each
     reduces = Field(U32)  # bit i: the last warp came to barrier i by `bar.red`
+    signals = Field(BOOL)  # after a barrier, one of its threads has written a flag in global memory
     polls = Field(BOOL)  # it is in a cluster, and has made a strong read of its own shared memory
     has_met = Field(BOOL)  # it has been through the cluster's barrier
     counted = Field(U32)  # bit i: barrier i was last given a thread count, and its phases are kept
@@ -207,7 +263,13 @@ class WarpWatch(Struct):
     views = Field(U32, WARP_SIZE)  # what else each lane follows
     released = Field(U32, len(SCOPES) * WARP_SIZE)  # each lane's past at its last fence of each scope
     observed = Field(U32, len(SCOPES) * WARP_SIZE)  # what its next fence of each scope acquires
-    overtaken = Field(U32, WARP_SIZE)  # what was settled before reads that missed its strong writes
+    overtaken = Field(U32, len(SCOPES) * WARP_SIZE)  # what was settled before reads that missed its strong writes
+    releasing = Records(BegunPatterns)
+    acquiring = Records(BegunPatterns)
+    met_at = Field(U32)  # when its lanes last met in a shuffle or the like, and which
+    met_lanes = Field(U32)
+    has_news = Field(BOOL)  # since then, some lane has come to follow another thread through memory
+    usage = Field(POINTER)  # its row of the table in `runtime/usage.py`
     copies = Records(Groups)
     bulk_copies = Records(Groups)
     waits = Records(GroupWaits, Engine.WGMMA + 1)  # by engine
@@ -231,8 +293,11 @@ class Knowledge(Struct):
     nodes = Field(POINTER)
     free = Field(POINTER)  # a stack of node numbers
     free_count = Field(U32)
+    reserve = Field(U32)  # with fewer free nodes than this, it is time to collect
     block_digits = Field(U32)
     join = Field(POINTER)
+    merge_count = Field(U32)
+    merged = Field(POINTER)  # recent joins: two views and the result, at a hash of the two
 
 
 class OperandPlan(Struct):
@@ -294,6 +359,16 @@ class Site(Struct):
     is_volatile = Field(BOOL)
     stores_matrix = Field(BOOL)
     lacks_proxy_fence = Field(BOOL)  # that has been warned of
+    columns = Field(U32, 2)  # of the table in `runtime/usage.py`
+    grain = Field(U8)  # the size of the scalars that it accesses, or 0 if that is left open
+    is_noncoherent = Field(BOOL)
+    initializes = Field(BOOL)  # an mbarrier
+    compares = Field(BOOL)  # it is a compare-and-swap
+    is_expected = Field(BOOL)  # what it loads is what a compare-and-swap expects
+    is_passed = Field(BOOL)  # what it loads is passed to a function, or returned
+    pooled_lanes = Field(U8)  # it stores a butterfly's total over lanes that differ in these bits of their number
+    copies_fields = Field(BOOL)  # it is one of several loads, or of a vector, whose values are only stored again
+    value_matters = Field(BOOL)  # it has loaded a value in a race, which was then used
 
 
 class AllocationShadow(Struct):
@@ -309,12 +384,19 @@ class Common(Struct):
     knowledge = Records(Knowledge)
     clock = Field(U32)
     blocks_per_cluster = Field(U32)
-    any_settled = Field(BOOL)  # some view may have a part under `Engine.SETTLED`
     maps_released = Field(U32)  # as the cluster's, for the whole grid
     is_turing = Field(BOOL)  # the target is sm_75 or older
+    any_settled = Field(BOOL)  # some thread has run a `fence.sc`
+    before_stale_reads = Field(U32)  # what was settled before reads that returned an old value
+    mbarrier_count = Field(U32)
+    mbarriers = Field(U32, MBARRIERS_KEPT_APART)  # the address for each engine that is in use
+    usage = Field(POINTER)  # the table in `runtime/usage.py`
+    usage_columns = Field(U32)
+    awaited_columns = Field(POINTER)  # a flag for each: a racy value waits there
     in_doubt = Field(BOOL)  # see `runtime/findings.py`
     entries = Records(Pool)
     signals = Records(Pool)
+    patterns = Records(Pool)
     sites = Link(lambda: Site)
     shared_variables = Link(lambda: Bounds)
     shared_variable_count = Field(U32)

@@ -8,8 +8,6 @@ from ptxemu import jit
 from ptxemu.jit import BOOL, POINTER, U32, U64, Value, when, where
 from ptxemu.machine.asynchronous import warpgroups
 from ptxemu.machine.lanes import Lanes, for_each_value, lane_set
-from ptxemu.model.mbarrier_bits import MBARRIER_BYTES
-from ptxemu.model.spaces import RANK_SHIFT
 from ptxemu.model.state import ALL_LANES, WARP_SIZE, Cluster, Transfer
 from ptxemu.observers.sanitizer import reports
 from ptxemu.observers.sanitizer.ledgers import LANDINGS_REMEMBERED, GroupWaits
@@ -17,7 +15,6 @@ from ptxemu.observers.sanitizer.order import knowledge, ordering, signals
 from ptxemu.observers.sanitizer.order.knowledge import join
 from ptxemu.observers.sanitizer.order.ordering import acquire, by_scope, tick
 from ptxemu.observers.sanitizer.runtime import wording
-from ptxemu.observers.sanitizer.runtime.nodes import BRANCHES
 from ptxemu.observers.sanitizer.state import (
     GROUPS_REMEMBERED,
     LINE_BYTES,
@@ -30,13 +27,6 @@ from ptxemu.observers.sanitizer.state import (
     watch_of,
     words,
 )
-
-
-def engine_for(barrier: Value) -> Value:
-    """Work that reports to one mbarrier says nothing about work that reports to another."""
-    number = barrier.to(U32) % (1 << RANK_SHIFT) // MBARRIER_BYTES
-    return Engine.TRANSACTION + number % (BRANCHES - Engine.TRANSACTION)
-
 
 # Groups
 

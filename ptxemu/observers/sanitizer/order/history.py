@@ -17,6 +17,7 @@ from ptxemu.observers.sanitizer.state import (
     LINE_BYTES,
     WARP_BITS,
     Common,
+    Effect,
     Engine,
     Footprint,
     History,
@@ -41,6 +42,29 @@ class _Coverage(Struct):
 
 def lanes_of(entry: Footprint) -> Value:
     return lane_set(entry.offsets != ABSENT)
+
+
+def bytes_at(offset: Value, size: Value) -> Value:
+    """As `Footprint.bytes` has them."""
+    return ~(jit.constant(-1, U64) << size) << offset
+
+
+def bytes_of(entry: Footprint, lanes: Value) -> Value:
+    return jit.reduce("or", where(jit.from_bitmask(lanes), bytes_at(entry.offsets, entry.size), 0))
+
+
+def overlapping(entry: Footprint, other: Footprint, lane: Value) -> Value:
+    """The lanes of an entry that share a byte with one lane of another."""
+    start = other.offsets[lane]
+    return lanes_of(entry) & lane_set((entry.offsets < start + other.size) & (entry.offsets + entry.size > start))
+
+
+def is_atomic(entry: Footprint) -> Value:
+    return (entry.effect == Effect.UPDATE) | (entry.effect == Effect.EXCHANGE)
+
+
+def lanes_collide(entry: Footprint) -> Value:
+    return jit.count_ones(entry.bytes).to(U32) != jit.count_ones(lanes_of(entry)) * entry.size.to(U32)
 
 
 def alike(a: Footprint, b: Footprint) -> Value:
@@ -75,17 +99,17 @@ def sweep(common: Common, history: History) -> Iterator[Footprint]:
 
 
 def record(watch: WarpWatch, history: History, access: Footprint) -> None:
-    newest = history.first
+    newest, grain = history.first, watch.common.sites[access.pc].grain
     with when(exists(newest)):
-        with when(alike(newest, access) & (newest.reach == access.reach)):
-            newest.bytes, newest.time, newest.pc, newest.effect = access.bytes, access.time, access.pc, access.effect
+        with when(alike(newest, access) & (newest.pc == access.pc) & (newest.effect == access.effect)):
+            newest.bytes, newest.time = access.bytes, access.time
             jit.leave()
     with otherwise():
-        history.narrow, history.growth = False, 0
+        history.narrow, history.growth, history.grain = False, 0, grain
     entry = Footprint(pools.take(watch.common.entries, Footprint))
     jit.copy(entry.pointer, access.pointer, Footprint.SIZE)
     entry.next, history.first = newest, entry
-    history.narrow |= access.reach != Reach.GRID
+    history.narrow |= (access.reach != Reach.GRID) | (grain != history.grain)
     history.growth += 1
     with when(history.growth >= _THIN_AFTER, unlikely=True):
         _thin(watch, history)
@@ -125,7 +149,7 @@ def _thin(watch: WarpWatch, history: History) -> None:
             group.newest = entry.pointer
         newest = Footprint(group.newest)
         same_threads = (newest.agent == entry.agent) & (lanes_of(newest) == lanes_of(entry))
-        same_threads &= (newest.engine == entry.engine) & (newest.reach == entry.reach)
+        same_threads &= (newest.engine == entry.engine) & (newest.pc == entry.pc)
         with when((entry.bytes & ~where(same_threads, group.once, group.twice)) == 0):
             entry.bytes = 0
         group.twice |= where(same_threads, 0, group.once & entry.bytes)

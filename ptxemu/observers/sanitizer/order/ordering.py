@@ -5,15 +5,17 @@ is to join one to its own. Only synchronization does either, so the order in whi
 The two commonest cases, a barrier of the whole block or of the whole warp, need no view: each just raises a floor.
 """
 
+from contextlib import AbstractContextManager
+
 from ptxemu import jit
-from ptxemu.jit import U32, U64, Value, Variable, otherwise, when, where
+from ptxemu.jit import U32, U64, Struct, Value, Variable, otherwise, when, where
 from ptxemu.machine.lanes import Lanes, for_each_value, lane_set
 from ptxemu.model.state import WARP_SIZE, Block, WarpState
 from ptxemu.observers.sanitizer.order import knowledge
 from ptxemu.observers.sanitizer.order.knowledge import join
 from ptxemu.observers.sanitizer.runtime import shadows
 from ptxemu.observers.sanitizer.runtime.nodes import NODE
-from ptxemu.observers.sanitizer.state import SCOPES, WARP_BITS, Common, Engine, Reach, WarpWatch, watch_of, words
+from ptxemu.observers.sanitizer.state import WARP_BITS, Common, Engine, Reach, Scoped, WarpWatch, watch_of, words
 
 _THREAD = jit.constant(Engine.THREAD, U32)
 
@@ -36,6 +38,32 @@ def distance(common: Common, agent: Value, other: Value) -> Value:
 def by_scope(watch: WarpWatch, field: str, scope: Value | int) -> Value:
     """A pointer to each lane's view for one scope."""
     return watch.address_of(field) + (scope - Reach.BLOCK) * (WARP_SIZE * U32.size)
+
+
+def lanes_by_scope(watch: WarpWatch, field: str, scope: Value | int) -> jit.Array:
+    return jit.Array(by_scope(watch, field, scope), U32)
+
+
+def each_scope(
+    widest: Value | Reach = Reach.GRID, narrowest: Value | Reach = Reach.BLOCK
+) -> AbstractContextManager[Value]:
+    return jit.for_range(widest + 1, start=narrowest)
+
+
+def view_in(record: Struct, scope: Value) -> Value:
+    """Of a record that has `views`, one for each scope."""
+    return words(record, "views")[scope - Reach.BLOCK]
+
+
+def add_view(common: Common, record: Struct, scope: Value, view: Value) -> None:
+    words(record, "views")[scope - Reach.BLOCK] = join(common.knowledge, view_in(record, scope), view)
+
+
+def claim(watch: WarpWatch, scoped: Scoped) -> None:
+    """Before a warp adds to them: the narrow views were for another's block or cluster, which may not be its own."""
+    with each_scope(distance(watch.common, watch.agent, scoped.agent) - 1) as scope:
+        words(scoped, "views")[scope - Reach.BLOCK] = 0
+    scoped.agent = watch.agent
 
 
 @jit.routine
@@ -66,13 +94,14 @@ def start_block(block: Block) -> None:
     cluster, first = block.warps.cluster, watch_of(block.warps)
     number = (cluster.index * cluster.block_count.to(U64)).to(U32) + block.rank
     first.block.floor = first.block.barriers = 0
-    first.block.polls = False
+    first.block.polls = first.block.signals = False
     first.cluster.arrivals = first.cluster.completed = 0
     with jit.for_range(block.live_warps) as index:
         watch = first[index]
         watch.agent, watch.floor = (number << WARP_BITS) | index, 0
         watch.aligned_barrier = U32.highest
         watch.views = watch.released = watch.observed = watch.overtaken = 0
+        watch.met_at, watch.has_news = 0, False
         watch.copies.committed = watch.bulk_copies.committed = watch.storing = 0
         watch.product_fences = watch.visited = 0
 
@@ -117,43 +146,3 @@ def open_barrier(block: Block, number: Value) -> None:
     with otherwise():
         with jit.for_each_bit(barrier.waiting) as index:
             acquire(first[index], block.warps[index].live, view.value)
-
-
-@jit.routine
-def fence(watch: WarpWatch, lanes: Value, reach: Value, acquires: Value, releases: Value) -> None:
-    """A fence orders nothing by itself. It completes an acquire that a strong read began, or begins a release."""
-    knowledge.tidy(watch.common.knowledge)
-    with when(acquires), jit.for_range(reach + 1, start=SCOPES[0]) as scope:
-        with for_each_value(jit.load(by_scope(watch, "observed", scope), U32, WARP_SIZE), lanes) as (view, alike):
-            acquire(watch, alike, view)
-    with when(releases), jit.for_each_bit(lanes) as lane:
-        past = release(watch, 1 << lane)
-        with jit.for_range(reach + 1, start=SCOPES[0]) as scope:
-            jit.Array(by_scope(watch, "released", scope), U32)[lane] = past
-
-
-@jit.routine
-def settle(watch: WarpWatch, lanes: Value) -> None:
-    """A `fence.sc` of the whole grid. Any thread that comes to follow it releases its past with a mere strong write.
-
-    The reader's fence cannot come before this one, or its read would have come before that write.
-    """
-    known, watch.common.any_settled = watch.common.knowledge, True
-    with jit.for_each_bit(lanes) as lane:
-        knowledge.tidy(known)
-        past = jit.Array(by_scope(watch, "released", Reach.GRID), U32)[lane]
-        acquire(watch, 1 << lane, knowledge.relabelled(known, past, _THREAD, jit.constant(1 << Engine.SETTLED, U32)))
-
-
-@jit.routine
-def follow_earlier_fences(watch: WarpWatch, lanes: Value) -> None:
-    """A `fence.sc` after a write comes after any that stands before a read that missed the write."""
-    with for_each_value(watch.overtaken, lanes) as (view, alike):
-        knowledge.tidy(watch.common.knowledge)
-        acquire(watch, alike, view)
-
-
-def settled_past(watch: WarpWatch, view: Value) -> Value:
-    source, target = jit.constant(Engine.SETTLED, U32), jit.constant(1 << Engine.THREAD, U32)
-    past: Value = knowledge.relabelled(watch.common.knowledge, view, source, target)
-    return past

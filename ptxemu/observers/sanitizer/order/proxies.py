@@ -21,6 +21,8 @@ def fence(watch: WarpWatch, lanes: Value, engines: Value) -> None:
     with when(((engines >> Engine.FENCED_SHARED) & 1) != 0):
         source, target = jit.constant(Engine.COPY, U32), jit.constant(1 << Engine.FENCED_COPIES, U32)
         fenced.value = knowledge.join(known, fenced.value, knowledge.relabelled(known, past, source, target))
+        in_shared = knowledge.part(known, past, Engine.SHARED_ONLY, Engine.FENCED_SHARED)
+        fenced.value = knowledge.join(known, fenced.value, in_shared)
     ordering.acquire(watch, lanes, fenced.value)
 
 

@@ -1,23 +1,35 @@
 """Checks each access against the history of the lines that it touches.
 
-Two accesses race if they overlap, one writes, neither follows the other, and they are not both strong at a scope that
-holds both threads. The unit of work is one warp's share of one line, so a coalesced or broadcast access costs one or
-two look-ups, and lanes are told apart only if whole warps cannot be.
+Two accesses *conflict* if they overlap and one writes. They are in a *data race* unless they are in causality order, or
+*morally strong*: both strong, on the very same scalar, at scopes that hold both threads. The unit of work is one warp's
+share of one line, so a coalesced or broadcast access costs one or two look-ups, and lanes are told apart only if whole
+warps cannot be.
 """
 
 from ptxemu import jit
-from ptxemu.jit import BOOL, POINTER, U8, U32, U64, Value, Variable, otherwise, when, where
+from ptxemu.jit import POINTER, U8, U32, U64, Value, Variable, otherwise, when, where
 from ptxemu.machine.lanes import LANE, Lanes, for_each_value, lane_set
 from ptxemu.machine.memory.windows import region_of
 from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, SHARED_SLOT, SLOT_BITS
 from ptxemu.observers.sanitizer import reports
-from ptxemu.observers.sanitizer.order import history, knowledge, lockstep, ordering, proxies, repeats, signals
-from ptxemu.observers.sanitizer.order.history import lanes_of
+from ptxemu.observers.sanitizer.order import (
+    causality,
+    customs,
+    history,
+    knowledge,
+    lockstep,
+    observation,
+    ordering,
+    proxies,
+    signals,
+    verdicts,
+)
+from ptxemu.observers.sanitizer.order.history import bytes_at, is_atomic, lanes_collide, lanes_of
 from ptxemu.observers.sanitizer.regions import shadow_of
 from ptxemu.observers.sanitizer.state import (
     ABSENT,
     LINE_BYTES,
-    WARP_BITS,
+    Common,
     Conflict,
     Effect,
     Engine,
@@ -28,8 +40,6 @@ from ptxemu.observers.sanitizer.state import (
     WarpWatch,
     exists,
 )
-
-_ALL_BYTES = jit.constant(-1, U64)
 
 
 @jit.routine
@@ -45,6 +55,7 @@ def check(watch: WarpWatch, lanes: Value, sizes: Lanes) -> None:
         with when(racy.value):
             with when(touch.fence != Engine.THREAD):
                 touch.fence = where(slot == SHARED_SLOT, jit.constant(Engine.FENCED_SHARED, U32), Engine.FENCED_GLOBAL)
+            touch.is_global = slot != SHARED_SLOT
             _check_lines(watch, inside, places.value, sizes)
     # A read with a later time than a strong write has observed it.
     with when((touch.entry.reach != Reach.WEAK) & (touch.entry.effect != Effect.READ)):
@@ -57,7 +68,7 @@ def _check_lines(watch: WarpWatch, lanes: Value, places: Lanes, sizes: Lanes) ->
     size, offsets = sizes[jit.trailing_zeros(lanes)], places.to(U8) % LINE_BYTES
     with when((lanes & lane_set((sizes != size) | (offsets.to(U32) + size > LINE_BYTES))) == 0):
         access.size = size.to(U8)
-        footprints = _footprint(offsets, size)
+        footprints = bytes_at(offsets, size)
         with for_each_value(places & -LINE_BYTES, lanes) as (line, together):
             present = jit.from_bitmask(together)
             access.offsets = where(present, offsets, ABSENT)
@@ -74,135 +85,98 @@ def _check_range(watch: WarpWatch, lane: Value, start: Value, end: Value) -> Non
     with jit.for_range(end, start=start & -LINE_BYTES, step=LINE_BYTES) as line:
         first = jit.maximum(start, line)
         offset, access.size = (first - line).to(U8), (jit.minimum(end, line + LINE_BYTES) - first).to(U8)
-        access.offsets, access.bytes = where(lane == LANE, offset, ABSENT), _footprint(offset, access.size)
+        access.offsets, access.bytes = where(lane == LANE, offset, ABSENT), bytes_at(offset, access.size)
         _visit(watch, Line(line.view(POINTER)))
-
-
-def _footprint(offset: Value, size: Value) -> Value:
-    return ~(_ALL_BYTES << size) << offset
-
-
-def _lanes_collide(entry: Footprint) -> Value:
-    return jit.count_ones(entry.bytes).to(U32) != jit.count_ones(lanes_of(entry)) * entry.size.to(U32)
 
 
 @jit.routine
 def _visit(watch: WarpWatch, line: Line) -> None:
-    access = watch.common.touch.entry
-    writes, weak = access.effect != Effect.READ, access.reach == Reach.WEAK
-    overwrites, exchanges = writes & weak, access.effect == Effect.EXCHANGE
+    common, touch = watch.common, watch.common.touch
+    access, site = touch.entry, common.sites[touch.entry.pc]
+    effect, weak = access.effect, access.reach == Reach.WEAK
+    writes, exchanges = effect != Effect.READ, effect == Effect.EXCHANGE
+    overwrites = writes & weak
 
     def confront(earlier: History, takes_over: Value) -> None:
-        all_strong = ~earlier.narrow & (access.reach == Reach.GRID)
-        with when(takes_over | ~all_strong), history.sweep(watch.common, earlier) as entry:
+        all_morally_strong = ~earlier.narrow & (access.reach == Reach.GRID) & (earlier.grain == site.grain)
+        with when(takes_over | ~all_morally_strong), history.sweep(common, earlier) as entry:
             with when((entry.bytes & access.bytes) != 0):
-                with when(~_plainly_follows(watch, entry)):
+                with when(~causality.plainly_follows(watch, entry) & ~customs.both_rewrite(access, entry)):
                     _examine(watch, line, entry)
-                entry.bytes &= ~where(takes_over, access.bytes, 0)
+                entry.bytes &= ~where(takes_over & customs.supersedes(access, entry), access.bytes, 0)
 
+    with when(overwrites & watch.block.signals & touch.is_global, unlikely=True):
+        customs.notice_rewrite(watch)
     confront(line.weak_writes, overwrites)
     confront(line.strong_writes, overwrites | exchanges)
+    with when(site.is_noncoherent & (exists(line.weak_writes.first) | exists(line.strong_writes.first)), unlikely=True):
+        _check_read_only(watch, line)
     with when(writes):
+        line.cached |= exists(line.reads.first)
         confront(line.reads, overwrites)
-        with when(weak & _lanes_collide(access)):
-            _report_collisions(watch)
-    with when(watch.common.touch.communicates):
+        with when(weak & lanes_collide(access)):
+            verdicts.judge_collisions(watch)
+    with when(touch.communicates):
         lockstep.check_volatile(watch, line)
-        signals.communicate(watch, line)
+        observation.communicate(watch, line)
     with when(overwrites & exists(line.signals)):
-        signals.erase(watch.common, line, access.bytes)
-    with when(exchanges & _lanes_collide(access)):
+        signals.erase(common, line, access.bytes)
+    with when(exchanges & lanes_collide(access)):
         _keep_last_lanes(access)
     kept_in = where(writes, where(weak, line.weak_writes.pointer, line.strong_writes.pointer), line.reads.pointer)
     history.record(watch, History(kept_in), access)
+    access.effect = effect
 
 
-def _below_floor(watch: WarpWatch, entry: Footprint) -> Value:
-    in_block = ((entry.agent >> WARP_BITS) == (watch.agent >> WARP_BITS)) & (entry.time < watch.block.floor)
-    return (entry.engine == Engine.THREAD) & (in_block | ((entry.agent == watch.agent) & (entry.time < watch.floor)))
+def _within_scopes(watch: WarpWatch, entry: Footprint) -> Value:
+    """Both are strong, and the scope of each holds the other's thread."""
+    narrower = jit.minimum(entry.reach, watch.common.touch.entry.reach).to(U32)
+    return narrower >= ordering.distance(watch.common, entry.agent, watch.agent)
 
 
-def _plainly_follows(watch: WarpWatch, entry: Footprint) -> Value:
-    """The common cases: a barrier lies between, or each lane meets only its own earlier access."""
-    touch = watch.common.touch
-    access, follows = touch.entry, Variable(_below_floor(watch, entry) & (touch.fence == Engine.THREAD))
-    with when(~follows.value & (entry.agent == access.agent) & (access.engine == Engine.THREAD)):
-        follows.value = history.alike(entry, access) & ~_lanes_collide(access)
-    return follows.value
-
-
-@jit.routine
-def _unfollowed(watch: WarpWatch, entry: Footprint, engine: Value, lane: Value) -> Value:
-    """The lanes of an earlier access that overlap this lane's, and are not in its past as `engine` knows it."""
-    access = watch.common.touch.entry
-    start = access.offsets[lane]
-    overlapping = lane_set((entry.offsets < start + access.size) & (entry.offsets + entry.size > start))
-    known = knowledge.times_of(watch.common.knowledge, watch.views[lane], engine, entry.agent)
-    lanes = lanes_of(entry) & overlapping & lane_set(known <= entry.time)
-    with when(engine == Engine.THREAD):
-        jit.leave(where(_below_floor(watch, entry), 0, where(entry.agent == watch.agent, lanes & ~(1 << lane), lanes)))
-    return lanes
+def _overlap_completely(common: Common, entry: Footprint) -> Value:
+    """Scalars are aligned, so those of one size do, or not at all. Two atomics are atomic whatever their sizes."""
+    access = common.touch.entry
+    grain, other_grain = common.sites[access.pc].grain, common.sites[entry.pc].grain
+    return (grain == other_grain) | (grain == 0) | (other_grain == 0) | (is_atomic(access) & is_atomic(entry))
 
 
 @jit.routine
 def _examine(watch: WarpWatch, line: Line, entry: Footprint) -> None:
     common, touch = watch.common, watch.common.touch
-    access, engine = touch.entry, entry.engine.to(U32)
-    with when(jit.minimum(entry.reach, access.reach).to(U32) >= ordering.distance(common, entry.agent, watch.agent)):
+    access, engine, within_scopes = touch.entry, entry.engine.to(U32), _within_scopes(watch, entry)
+    with when(within_scopes & _overlap_completely(common, entry)):
         jit.leave()
     fence = proxies.fence_needed(watch, entry)
     needs_fence = fence != Engine.THREAD
-    involved = lanes_of(access) & lane_set((_footprint(access.offsets, access.size) & entry.bytes) != 0)
-    with when(_below_floor(watch, entry) & ~needs_fence):
+    with when(causality.below_floor(watch, entry) & ~needs_fence):
         jit.leave()
-    with for_each_value(watch.views, involved) as (view, lanes):
+    racers = Variable(jit.constant(0, U32))
+    with for_each_value(watch.views, _involved(access, entry)) as (view, lanes):
         known = knowledge.times_of(common.knowledge, view, where(needs_fence, fence, engine), entry.agent)
         with jit.for_each_bit(where((lanes_of(entry) & lane_set(known <= entry.time)) == 0, 0, lanes)) as lane:
-            racing = _unfollowed(watch, entry, engine, lane)
-            with when(racing != 0):
-                with when(~_observed(watch, line, entry, lane)):
-                    _report_race(watch, entry, lane, racing)
+            with when(causality.unordered(watch, entry, lane) != 0):
+                racers.value |= (~causality.observed(watch, line, entry, lane)).to(U32) << lane
             with otherwise(), when(needs_fence):
-                unfenced = _unfollowed(watch, entry, fence, lane)
+                unfenced = causality.unfollowed(watch, entry, fence, lane)
                 with when(unfenced != 0):
                     reports.conflict(watch, jit.constant(Conflict.UNFENCED, U32), lane, entry, unfenced)
+    with when(racers.value != 0):
+        kind = where(within_scopes, jit.constant(Conflict.PARTIAL_OVERLAP, U32), Conflict.UNORDERED)
+        verdicts.judge(watch, line, entry, racers.value, kind)
 
 
-def _observed(watch: WarpWatch, line: Line, write: Footprint, lane: Value) -> Value:
-    """Whether this lane follows a strong read that saw a strong write. It then follows the write, though no more."""
-    access, found = watch.common.touch.entry, Variable(jit.constant(False, BOOL))
-    with when((write.reach != Reach.WEAK) & (write.effect != Effect.READ)), history.for_each_entry(line.reads) as read:
-        start = access.offsets[lane]
-        readers = lanes_of(read) & lane_set((read.offsets < start + access.size) & (read.offsets + read.size > start))
-        with when((read.reach != Reach.WEAK) & (read.time > write.time) & (readers != 0)):
-            found.value |= _unfollowed(watch, read, read.engine.to(U32), lane) != readers
-    return found.value
-
-
-def _report_race(watch: WarpWatch, entry: Footprint, lane: Value, racing: Value) -> None:
-    access = watch.common.touch.entry
-    overlap = (entry.bytes >> access.offsets[lane]) & ~(_ALL_BYTES << access.size)
-    kind = _kind(repeats.repeats_entry(watch, entry, lane, overlap))
-    kind = where(lockstep.follows_matrix_store(watch, entry, lane), Conflict.LOCKSTEP, kind)
-    reports.conflict(watch, kind, lane, entry, racing)
-
-
-def _kind(same_value: Value) -> Value:
-    return where(same_value, jit.constant(Conflict.SAME_VALUE, U32), Conflict.UNORDERED)
+def _involved(access: Footprint, entry: Footprint) -> Value:
+    return lanes_of(access) & lane_set((bytes_at(access.offsets, access.size) & entry.bytes) != 0)
 
 
 @jit.routine
-def _report_collisions(watch: WarpWatch) -> None:
-    """Lanes of one weak store write the same bytes."""
-    touch = watch.common.touch
-    access = touch.entry
-    with for_each_value(access.offsets, lanes_of(access)) as (_, lanes):
-        first = jit.trailing_zeros(lanes)
-        with jit.for_each_bit(lanes & (lanes - 1)) as lane:
-            same = Variable(touch.has_data)
-            with when(touch.has_data):
-                same.value = repeats.equal(touch.data[lane], touch.data[first], access.size.to(U32))
-            reports.conflict(watch, _kind(same.value), lane, access, 1 << first)
+def _check_read_only(watch: WarpWatch, line: Line) -> None:
+    """No fence or barrier brings a write to the non-coherent cache. A write after the read does no harm."""
+    access = watch.common.touch.entry
+    for writes in line.weak_writes, line.strong_writes:
+        with history.for_each_entry(writes) as entry, when(entry.effect != Effect.REWRITE):
+            verdicts.judge(watch, line, entry, _involved(access, entry), jit.constant(Conflict.NONCOHERENT, U32))
 
 
 @jit.routine

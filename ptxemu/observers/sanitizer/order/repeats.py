@@ -7,8 +7,9 @@ from ptxemu.jit import BOOL, NULL, U8, U32, U64, Value, Variable, when, where
 from ptxemu.machine.asynchronous import boxes
 from ptxemu.machine.lanes import lane_set
 from ptxemu.model.spaces import RANK_SHIFT
-from ptxemu.model.state import Box, Transfer, WarpState
+from ptxemu.model.state import WARP_SIZE, Box, Transfer, WarpState
 from ptxemu.model.tensor_maps import GRAIN
+from ptxemu.observers.sanitizer.order.history import lanes_of
 from ptxemu.observers.sanitizer.state import WARP_BITS, Effect, Engine, Footprint, WarpWatch
 
 
@@ -16,13 +17,26 @@ from ptxemu.observers.sanitizer.state import WARP_BITS, Effect, Engine, Footprin
 def repeats_entry(watch: WarpWatch, earlier: Footprint, lane: Value, overlap: Value) -> Value:
     """For one lane of the current access. Bit i of `overlap` is its byte i."""
     touch = watch.common.touch
-    both_write = (earlier.effect == Effect.WRITE) & (touch.entry.effect == Effect.WRITE)
+    both_write = _stores(earlier) & _stores(touch.entry)
     with when(~(both_write & touch.has_data) | (earlier.engine != touch.entry.engine)):
         jit.leave(both_write & touch.repeats & (earlier.engine == Engine.BULK_WRITE))
-    mine, theirs, same = touch.data[lane], _written_by(watch, earlier, touch.memory[lane]), jit.constant(True, BOOL)
+    mine, theirs = touch.data[_winner(touch.entry, lane)], _written_by(watch, earlier, touch.memory[lane])
+    same = jit.constant(True, BOOL)
     with jit.for_each_bit(overlap) as index, when(jit.load(mine + index, U8) != jit.load(theirs + index, U8)):
         jit.leave(~same)
     return same
+
+
+@jit.routine
+def changes_nothing(watch: WarpWatch) -> Value:
+    """Whether the current access is a thread's store of the bytes that are there already."""
+    touch = watch.common.touch
+    with when(~touch.has_data | (touch.entry.engine != Engine.THREAD)):
+        jit.leave(jit.constant(False, BOOL))
+    with jit.for_each_bit(lanes_of(touch.entry)) as lane:
+        with when(~equal(touch.data[_winner(touch.entry, lane)], touch.memory[lane], touch.entry.size.to(U32))):
+            jit.leave(jit.constant(False, BOOL))
+    return jit.constant(True, BOOL)
 
 
 @jit.routine
@@ -59,6 +73,15 @@ def equal(a: Value, b: Value, size: Value) -> Value:
     with jit.for_range(size) as index, when(jit.load(a + index, U8) != jit.load(b + index, U8)):
         jit.leave(jit.constant(False, BOOL))
     return jit.constant(True, BOOL)
+
+
+def _winner(access: Footprint, lane: Value) -> Value:
+    """Of the lanes that store where this one does, the one whose bytes stay. If they differ, that is a race too."""
+    return WARP_SIZE - 1 - jit.leading_zeros(lane_set(access.offsets == access.offsets[lane]))
+
+
+def _stores(entry: Footprint) -> Value:
+    return (entry.effect == Effect.WRITE) | (entry.effect == Effect.REWRITE)
 
 
 def _source_in_flight(state: WarpState, count: Value, is_twin: Callable[[Transfer], Value]) -> Value:

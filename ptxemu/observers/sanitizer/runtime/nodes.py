@@ -12,8 +12,10 @@ from ptxemu.runtime.pages import host_address
 NODE = 1 << 31
 DIGIT_BITS = 5
 BRANCHES = 1 << DIGIT_BITS
+MERGES_REMEMBERED = 1 << 14
 
 _FIRST_CAPACITY = 1 << 14
+_LEAST_FREE = 3 / 4  # A collection costs by the nodes that are live, so it should free many more.
 
 
 class Nodes:
@@ -23,6 +25,8 @@ class Nodes:
         self._record = record
         self._nodes: NDArray[np.uint32] = np.empty((_FIRST_CAPACITY, BRANCHES), np.uint32)
         record.block_digits = -(-(block_count - 1).bit_length() // DIGIT_BITS)
+        self._merged = np.zeros((MERGES_REMEMBERED, 4), np.uint32)
+        record.merged = host_address(self._merged)
         self._offer(np.arange(_FIRST_CAPACITY))
 
     def grow(self) -> None:
@@ -40,15 +44,26 @@ class Nodes:
         found = np.concatenate([each.view(np.uint32) for each in records])
         cost = found.size // BRANCHES
         while found.size:
-            numbers = found[(found >= NODE) & (found < NODE + len(free))] - NODE
-            numbers = np.unique(numbers[unreached[numbers]])
+            reached = np.zeros(len(free), bool)
+            reached[found[found - NODE < len(free)] - NODE] = True
+            numbers = np.flatnonzero(reached & unreached)
             unreached[numbers] = False
             found = self._nodes[numbers].ravel()
-        self._offer(np.flatnonzero(free | unreached))
-        if self._record.free_count < max(len(free) // 2, cost):
+        free |= unreached
+        joins = np.flatnonzero(self._merged[:, 1])
+        self._merged[joins[_names_any(self._merged[joins], free)]] = 0
+        self._offer(np.flatnonzero(free))
+        if self._record.free_count < max(len(free) * _LEAST_FREE, cost):
             self.grow()
 
     def _offer(self, numbers: NDArray[np.intp]) -> None:
         self._free = numbers[::-1].astype(np.uint32)
         record = self._record
+        # Nothing can be collected in the middle of a barrier, so what is left must see the largest one through.
+        record.reserve = len(self._nodes) // 8
         record.nodes, record.free, record.free_count = host_address(self._nodes), host_address(self._free), len(numbers)
+
+
+def _names_any(rows: NDArray[np.uint32], nodes: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """For each row of views, whether it has one of a set of nodes."""
+    return np.asarray(((rows >= NODE) & nodes[np.maximum(rows, NODE) - NODE]).any(axis=1))

@@ -13,7 +13,7 @@ from ptxemu.base.errors import LaunchError
 from ptxemu.jit import Host
 from ptxemu.model.program import Instruction
 from ptxemu.model.state import Frame, WarpState
-from ptxemu.observers.sanitizer.runtime import plans
+from ptxemu.observers.sanitizer.runtime import facts, plans
 from ptxemu.observers.sanitizer.runtime.nodes import Nodes
 from ptxemu.observers.sanitizer.runtime.sites import Sites
 from ptxemu.observers.sanitizer.state import (
@@ -42,7 +42,7 @@ class Shadows:
         if (blocks := math.prod(execution.configuration.grid)) > _MOST_BLOCKS:
             raise LaunchError(f"the sanitizer follows at most {_MOST_BLOCKS} blocks, not {blocks}", limit="sanitize")
         self._kept: list[object] = []
-        self._pool_bytes = 0
+        self._pool_bytes, self._discards = 0, execution.program.derived(facts.discards)
         self._frames: list[Host[Frame]] = []
         self._warps: list[Host[WarpState]] = []
         self._by_slot: dict[int, list[Bytes]] = {}
@@ -85,6 +85,9 @@ class Shadows:
             planes.append(whole.unwritten.undefined_bits(np.asarray(whole), start, start + allocation.size))
             planes.append(_zeroed_lines(whole.size))
             record.to_undefined, record.to_origins = (host_address(each) - host_address(whole) for each in planes[2:])
+        elif self._discards:
+            planes += [_zeroed_lines(allocation.size), _zeroed_lines(allocation.size)]
+            record.to_undefined, record.to_origins = (host_address(each) - allocation.host for each in planes[2:])
         return host_address(planes[0])
 
     def drop_allocation(self, slot: int) -> None:

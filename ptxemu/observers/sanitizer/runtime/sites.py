@@ -7,7 +7,7 @@ from ptxemu.jit import Host
 from ptxemu.model.conduct import Act
 from ptxemu.model.program import NamedVariable, Placed, Program
 from ptxemu.model.spaces import Space
-from ptxemu.observers.sanitizer.runtime import provenance
+from ptxemu.observers.sanitizer.runtime import facts, provenance
 from ptxemu.observers.sanitizer.state import Bounds, Common, Site
 
 MATRIX_STORE = Act.STORES | Act.CONVERGES
@@ -18,7 +18,7 @@ class Sites:
 
     def __init__(self, program: Program, dynamic_shared_bytes: int) -> None:
         instructions, self._dynamic_shared_bytes = program.instructions, dynamic_shared_bytes
-        self.records = (Site.ctype * len(instructions))()
+        self.records = (Site.ctype * len(instructions)).from_buffer_copy(program.derived(facts.of_sites))
         self.variables: list[NamedVariable] = []
         self._tables: dict[provenance.TracedFunction, ctypes.Array[Host[Bounds]]] = {}
         for trace in provenance.traces(program):

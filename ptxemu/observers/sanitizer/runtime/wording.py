@@ -15,7 +15,7 @@ from ptxemu.model.program import Flow, Instruction
 from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS, Space
 from ptxemu.model.state import WarpState
 from ptxemu.observers.sanitizer import origins
-from ptxemu.observers.sanitizer.runtime import hints, plans, provenance
+from ptxemu.observers.sanitizer.runtime import facts, hints, plans, provenance
 from ptxemu.observers.sanitizer.runtime.findings import Findings
 from ptxemu.observers.sanitizer.runtime.shadows import Shadows
 from ptxemu.observers.sanitizer.state import (
@@ -37,7 +37,13 @@ from ptxemu.runtime.faults import in_lane, lanes_in, spell_numbers
 from ptxemu.runtime.quoting import OriginalFiles
 from ptxemu.runtime.whereabouts import describe_address, relative_to
 
-_NOUNS = {Effect.READ: "read", Effect.WRITE: "write", Effect.UPDATE: "atomic", Effect.EXCHANGE: "atomic"}
+NOUNS = {
+    Effect.READ: "read",
+    Effect.WRITE: "write",
+    Effect.REWRITE: "write",
+    Effect.UPDATE: "atomic",
+    Effect.EXCHANGE: "atomic",
+}
 LOCKSTEP_HINT = "lanes need not move together: put `__syncwarp()`, which is `bar.warp.sync`, between the two"
 
 
@@ -80,19 +86,16 @@ def conflict(
     earlier_lanes: int,
 ) -> None:
     conflict, access, lane = Conflict(other % len(Conflict)), touch.entry, lanes_in(lanes)[0]
-    this, that = _NOUNS[access.effect], _NOUNS[earlier.effect]
+    this, that = NOUNS[access.effect], NOUNS[earlier.effect]
     line = execution.program.spell_line(earlier.pc)
     address = touch.addresses[lane]
     address += (access.offsets[lane] - address) % LINE_BYTES
     memory = "shared" if (address >> SLOT_BITS) == SHARED_SLOT else "global"
-    place = describe_address(execution, warp, Space.GENERIC, address).text
-    block, index = _block_id(execution, earlier.agent >> WARP_BITS), earlier.agent % (1 << WARP_BITS)
-    who = f"block {block}, warp {index}, {spell_numbers('lane', lanes_in(earlier_lanes))}"
-    notes = [f"both touch {place}", f"the other {that} is by {who}, {quote(execution, earlier.pc)}"]
+    notes = both_sides(execution, warp, address, earlier, earlier_lanes)
 
     kind: FaultKind = "race"
     message = f"this {this} of {memory} memory races with the {that} on {line}"
-    hint = _missing_order(execution, access, earlier)
+    hint = missing_order(execution, access, earlier)
     is_warning = conflict in (Conflict.SAME_VALUE, Conflict.LOCKSTEP)
     if conflict is Conflict.SAME_VALUE:
         message = f"this write and the one on {line} race, but store the same value"
@@ -133,14 +136,21 @@ def undefined(execution: Execution, warp: Host[WarpState], lanes: int, origin: i
     }[Sink(sink)]
     pc, cause = origins.unpack(origin)
     source = execution.program.instructions[pc]
-    if cause in (origins.UNSPECIFIED, origins.NO_RESULT):
+    if sink == Sink.STORE and (cause == origins.PADDING or facts.stores_padded_word(execution.program, warp.pc, pc)):
+        message = "bytes that were never written are copied to global memory"
+        notes = [f"they lie as a struct's padding does, and are read {quote(execution, pc)}"]
+        hint = "if they are a field, set it; if they are padding, this does no harm"
+        submit(execution, warp, lanes, "uninitialized", message, notes, hint, other_pc=pc, warning=True)
+        return
+    if cause in (origins.UNSPECIFIED, origins.NO_RESULT, origins.DISCARDED):
         what = source.form.unspecified.what if source.form.unspecified else "a function that did not set its result"
+        what = "memory that was discarded" if cause == origins.DISCARDED else what
         notes = [f"it comes from {what}, {quote(execution, pc)}"]
         submit(
             execution, warp, lanes, "uninitialized", message.replace("uninitialised", "unspecified"), notes, other_pc=pc
         )
         return
-    if cause == origins.MEMORY:
+    if cause in (origins.MEMORY, origins.PADDING):
         variable = provenance.variable_addressed(execution.program, pc)
         spaces = (each.space for each in source.form.inputs if each.space in (Space.SHARED, Space.LOCAL))
         memory = f"a part of `{variable.name}`" if variable else f"{next(spaces, '')} memory".lstrip()
@@ -265,7 +275,16 @@ def _members(mask: int) -> str:
     return spell_numbers("lane", lanes_in(mask)) if mask else "no live lane"
 
 
-def _missing_order(execution: Execution, access: Host[Footprint], earlier: Host[Footprint]) -> str:
+def both_sides(
+    execution: Execution, warp: Host[WarpState], address: int, earlier: Host[Footprint], earlier_lanes: int
+) -> list[str]:
+    place = describe_address(execution, warp, Space.GENERIC, address).text
+    block, index = _block_id(execution, earlier.agent >> WARP_BITS), earlier.agent % (1 << WARP_BITS)
+    who = f"block {block}, warp {index}, {spell_numbers('lane', lanes_in(earlier_lanes))}"
+    return [f"both touch {place}", f"the other {NOUNS[earlier.effect]} is by {who}, {quote(execution, earlier.pc)}"]
+
+
+def missing_order(execution: Execution, access: Host[Footprint], earlier: Host[Footprint]) -> str:
     block, other_block = access.agent >> WARP_BITS, earlier.agent >> WARP_BITS
     blocks_per_cluster = math.prod(execution.plan.cluster)
     if Reach.WEAK not in (access.reach, earlier.reach):

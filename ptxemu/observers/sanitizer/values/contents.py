@@ -20,7 +20,7 @@ from ptxemu.observers.sanitizer import origins, reports
 from ptxemu.observers.sanitizer.regions import shadow_of
 from ptxemu.observers.sanitizer.runtime.plans import Role
 from ptxemu.observers.sanitizer.state import Sink, WarpWatch, exists
-from ptxemu.observers.sanitizer.values import probes, registers
+from ptxemu.observers.sanitizer.values import padding, probes, registers
 
 Size = int | Lanes
 
@@ -53,12 +53,14 @@ def load(watch: WarpWatch, lanes: Value, size: int, executing: Value) -> None:
     """The results are marked as defined already."""
     with _for_each_part(watch, lanes) as part, when(part.to_undefined != 0):
         with when(_undefined_lanes(watch, part, size) != 0):
+            found = _origin(watch, part, size)
+            origin = padding.origin_of_load(watch, part.lanes, jit.constant(size, U32), part.to_undefined, found)
             _load_undefined(
                 watch,
                 where(part.lanes == lanes, executing, part.lanes),
                 part.slot,
                 part.to_undefined,
-                _origin(watch, part, size),
+                origin,
             )
 
 
@@ -78,6 +80,13 @@ def overwrite(watch: WarpWatch, lanes: Value, size: Size) -> None:
     """With bytes that do not come from registers."""
     with _for_each_part(watch, lanes) as part, when(part.to_undefined != 0):
         _fill(watch, part, part.lanes, size, 0)
+
+
+@jit.routine
+def discard(watch: WarpWatch, lanes: Value, size: Lanes) -> None:
+    with _for_each_part(watch, lanes) as part:
+        _fill(watch, part, part.lanes, size, 0xFF)
+        _set_origins(watch, part, part.lanes, size, origins.at(watch.state.pc, origins.DISCARDED))
 
 
 @jit.routine

@@ -1,0 +1,134 @@
+"""The wording of data races between threads."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ptxemu import jit
+from ptxemu.jit import Host
+from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS
+from ptxemu.model.state import WarpState
+from ptxemu.observers.sanitizer.runtime import wording
+from ptxemu.observers.sanitizer.state import LINE_BYTES, Conflict, Custom, Effect, Footprint, Touch
+from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.faults import lanes_in
+
+# Why each does no harm, and what the model asks for.
+_CUSTOMS = {
+    Custom.MEETING: (
+        "lanes of a warp meet between them, if only in a shuffle, a vote or a match",
+        "only `bar.warp.sync` orders lanes: add it there",
+    ),
+    Custom.TICKET: (
+        "an atomic has seen the other thread's release",
+        "add a fence after the atomic, or make it `.acquire`",
+    ),
+    Custom.PERFORMED_READ: (
+        "the reader has since passed a barrier and raised a flag",
+        "write the flag with `.release`, and read it with `.acquire`",
+    ),
+    Custom.FIRST_GUESS: (
+        "a compare-and-swap checks the value that is read",
+        "make the load `.relaxed` or `.volatile`",
+    ),
+    Custom.REWRITE: ("the write stores the value that was there", None),
+    Custom.POOLED_TOTAL: (
+        "the lanes store one total of a butterfly of shuffles, though each may have rounded it in its own way",
+        "let one of them write",
+    ),
+    Custom.WIDER_ATOMIC: (
+        "they differ only in size, and one is an atomic",
+        "strong accesses are safe only on the very same bytes: give both one size",
+    ),
+}
+
+
+class Uses(dict[int, int]):
+    """For each load whose racy value has mattered, the pc where it did."""
+
+
+class Race(NamedTuple):
+    """Copies of two accesses, with the lanes of each that take part, and the generic address of their line."""
+
+    access: Host[Footprint]
+    lanes: int
+    other: Host[Footprint]
+    other_lanes: int
+    line: int
+    kind: Conflict
+
+    @classmethod
+    def of(cls, touch: Host[Touch], lanes: int, earlier: Host[Footprint], earlier_lanes: int, kind: Conflict) -> Race:
+        access, other = (Footprint.ctype.from_buffer_copy(each) for each in (touch.entry, earlier))
+        address = touch.addresses[(lanes & -lanes).bit_length() - 1]
+        return cls(access, lanes, other, earlier_lanes, address - address % LINE_BYTES, kind)
+
+    def reversed(self) -> Race:
+        return Race(self.other, self.other_lanes, self.access, self.lanes, self.line, self.kind)
+
+    def of_lane(self, lane: int) -> Race:
+        start, end, other = self.access.offsets[lane], self.access.offsets[lane] + self.access.size, self.other
+        overlapping = (each for each in lanes_in(self.other_lanes) if start - other.size < other.offsets[each] < end)
+        return self._replace(lanes=1 << lane, other_lanes=sum(1 << each for each in overlapping))
+
+
+@jit.callback
+def data_race(
+    execution: Execution,
+    warp: Host[WarpState],
+    lanes: int,
+    other: int,
+    touch: Host[Touch],
+    earlier: Host[Footprint],
+    earlier_lanes: int,
+) -> None:
+    report(execution, warp, Race.of(touch, lanes, earlier, earlier_lanes, Conflict(other % len(Conflict))))
+
+
+@jit.callback
+def customary(
+    execution: Execution,
+    warp: Host[WarpState],
+    lanes: int,
+    other: int,
+    touch: Host[Touch],
+    earlier: Host[Footprint],
+    earlier_lanes: int,
+) -> None:
+    race, (reason, hint) = (
+        Race.of(touch, lanes, earlier, earlier_lanes, Conflict.UNORDERED),
+        _CUSTOMS[Custom(other % len(Custom))],
+    )
+    message = f"{_headline(execution, race)}, which does no harm on today's GPUs"
+    notes = [*_notes(execution, warp, race), reason]
+    wording.submit(execution, warp, lanes, "race", message, notes, hint, other_pc=earlier.pc, warning=True)
+
+
+def report(execution: Execution, warp: Host[WarpState], race: Race, pc: int | None = None) -> None:
+    """The first access is the warp's."""
+    access, other, notes = race.access, race.other, _notes(execution, warp, race)
+    message, hint = _headline(execution, race), wording.missing_order(execution, access, other)
+    if race.kind is Conflict.PARTIAL_OVERLAP:
+        hint = "both are strong, but on scalars of different sizes: access the very same bytes"
+    elif race.kind is Conflict.NONCOHERENT:
+        message = (
+            f"this read through the non-coherent cache may miss the write on {execution.program.spell_line(other.pc)}"
+        )
+        hint = (
+            "`.nc` and `ldu` are for data that is read-only in the launch: in C++, drop `__ldg` or `const __restrict__`"
+        )
+    load = access.pc if access.effect == Effect.READ else other.pc
+    if (use := execution.attached(Uses).get(load, load)) != load:
+        notes.append(f"the value that is read matters on {execution.program.spell_line(use)}")
+    wording.submit(execution, warp, race.lanes, "race", message, notes, hint, pc=pc, other_pc=other.pc)
+
+
+def _headline(execution: Execution, race: Race) -> str:
+    memory = "shared" if (race.line >> SLOT_BITS) == SHARED_SLOT else "global"
+    this, that = wording.NOUNS[race.access.effect], wording.NOUNS[race.other.effect]
+    return f"this {this} of {memory} memory races with the {that} on {execution.program.spell_line(race.other.pc)}"
+
+
+def _notes(execution: Execution, warp: Host[WarpState], race: Race) -> list[str]:
+    address = race.line + race.access.offsets[lanes_in(race.lanes)[0]]
+    return wording.both_sides(execution, warp, address, race.other, race.other_lanes)
