@@ -113,7 +113,9 @@ def examine(
     if touch.entry.effect == Effect.READ:
         return execution.attached(Suspects).examine(race)
     readers = execution.attached(Suspects).examine(race.reversed())
-    return readers and race.reversed().of_lane(lanes_in(readers)[0]).other_lanes
+    return sum(
+        {1 << lane for each in lanes_in(readers) for lane in lanes_in(race.reversed().of_lane(each).other_lanes)}
+    )
 
 
 @jit.callback
