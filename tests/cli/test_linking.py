@@ -20,7 +20,7 @@ MAIN = """.version 8.0
     ld.param.u64 p, [out];
     mov.u32 t, %tid.x;
     call put, (p, t);
-    ld.global.u32 t, [p];
+    ld.global.u32 t, [p]; nanosleep.u32 t;
 }
 """
 LIBRARY = """.version 8.0

@@ -119,7 +119,7 @@ def report(execution: Execution, warp: Host[WarpState], race: Race, pc: int | No
         )
     load = access.pc if access.effect == Effect.READ else other.pc
     if (use := execution.attached(Uses).get(load, load)) != load:
-        notes.append(f"the value that is read matters on {execution.program.spell_line(use)}")
+        notes.insert(1, f"the value that is read matters on {execution.program.spell_line(use)}")
     wording.submit(execution, warp, race.lanes, "race", message, notes, hint, pc=pc, other_pc=other.pc)
 
 
