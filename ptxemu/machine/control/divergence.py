@@ -8,7 +8,7 @@ A GPU promises no such wait, so some seeds leave it out at some branches.
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, U32, Value, Variable, otherwise, when, where
-from ptxemu.machine.control import chance
+from ptxemu.machine import chance
 from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.machine.warp import Warp, fault
 from ptxemu.model.state import JOIN_STACK_DEPTH, NO_JOIN, WARP_SIZE, Frame, Join, WarpState

@@ -14,7 +14,8 @@ import functools
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, U32, U64, Value, Variable, when, where
-from ptxemu.machine.control import chance, divergence, lifecycle
+from ptxemu.machine import chance
+from ptxemu.machine.control import divergence, lifecycle
 from ptxemu.machine.hooks import HookSet
 from ptxemu.model.state import Cluster, Step, WarpState
 from ptxemu.model.turns import FIRST_PATIENCE, LONGEST_PATIENCE, SHORT_PATIENCE, TURN_FUEL, Halt

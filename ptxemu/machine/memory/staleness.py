@@ -12,7 +12,7 @@ That forbids all that the model does, and somewhat more. Memory itself always ho
 
 from ptxemu import jit
 from ptxemu.jit import NULL, POINTER, U32, U64, Value, Variable, when, where
-from ptxemu.machine.control import chance
+from ptxemu.machine import chance
 from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
 from ptxemu.machine.lanes import Lanes
 from ptxemu.model.conduct import Act
