@@ -14,7 +14,7 @@ from ptxemu.model.spaces import SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.model.state import WARP_SIZE, Box
 from ptxemu.observers.sanitizer import convergence, objects, overruns
 from ptxemu.observers.sanitizer.order import completion, ordering, races, repeats, tensor_maps, visits
-from ptxemu.observers.sanitizer.runtime.sites import MATRIX_STORE
+from ptxemu.observers.sanitizer.runtime.facts import MATRIX_STORE
 from ptxemu.observers.sanitizer.state import Effect, Engine, Reach, WarpWatch, watch_of
 from ptxemu.observers.sanitizer.values import contents, registers
 

@@ -30,8 +30,8 @@ from ptxemu.observers.sanitizer.order import (
     visits,
 )
 from ptxemu.observers.sanitizer.runtime import printed, shadows, wording
+from ptxemu.observers.sanitizer.runtime.facts import MATRIX_STORE
 from ptxemu.observers.sanitizer.runtime.findings import Findings
-from ptxemu.observers.sanitizer.runtime.sites import MATRIX_STORE
 from ptxemu.observers.sanitizer.runtime.suspects import Suspects
 from ptxemu.observers.sanitizer.state import SLOT, Bounds, Engine, Reach, exists, watch_of
 from ptxemu.observers.sanitizer.values import contents, definedness, products, registers, unspecified

@@ -12,6 +12,8 @@ from ptxemu.model.state import WARP_SIZE
 from ptxemu.observers.sanitizer.runtime.usage import Routes
 from ptxemu.observers.sanitizer.state import Site
 
+MATRIX_STORE = Act.STORES | Act.CONVERGES
+
 
 def of_sites(program: Program) -> ctypes.Array[Host[Site]]:
     """The records that each launch starts from. Get them by `Program.derived`."""
@@ -27,6 +29,9 @@ def of_sites(program: Program) -> ctypes.Array[Host[Site]]:
                 sites[pc].is_expected |= _compares(user.form) and operand.name == "expected"
                 on_stack = Act.STORES in user.form.acts and user.form.inputs[0].space is Space.LOCAL
                 sites[pc].is_passed |= on_stack and operand.style is not Style.ADDRESS and not user.operands[0].register
+    for site, instruction in zip(sites, instructions, strict=True):
+        if acts := instruction.form.acts:
+            site.is_volatile, site.stores_matrix = Act.VOLATILE in acts, MATRIX_STORE in acts
     _mark_reductions(program, sites)
     _mark_copies(program, routes, sites)
     return sites

@@ -10,8 +10,6 @@ from ptxemu.model.spaces import Space
 from ptxemu.observers.sanitizer.runtime import facts, provenance
 from ptxemu.observers.sanitizer.state import Bounds, Common, Site
 
-MATRIX_STORE = Act.STORES | Act.CONVERGES
-
 
 class Sites:
     """A `Site` for each instruction, and `Bounds` for each instruction of each trace."""
@@ -24,9 +22,6 @@ class Sites:
         for trace in provenance.traces(program):
             self.records[trace.function.pcs.start].bounds = self._bounds(trace)
             self.records[trace.function.pcs.start].result_bytes = trace.function.result_bytes
-        for record, instruction in zip(self.records, instructions, strict=True):
-            if acts := instruction.form.acts:
-                record.is_volatile, record.stores_matrix = Act.VOLATILE in acts, MATRIX_STORE in acts
         if atomics := [pc for pc, each in enumerate(instructions) if Act.UPDATES in each.form.acts]:
             used = {register for each in instructions for register in each.reads}
             for pc in atomics:
