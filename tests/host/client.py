@@ -56,6 +56,11 @@ def ints_at(address, count):
     return (ctypes.c_int * count).from_address(address)
 
 
+def cleared(allocator, size, *flags):
+    """The address of pinned or managed memory that the host has filled with zeros."""
+    return ctypes.memset(runtime.get(allocator, size, *flags), 0, size)
+
+
 def upload(*values):
     address = runtime.get("cudaMalloc", 4 * len(values))
     runtime.cudaMemcpy(address, ints(*values), 4 * len(values), TO_DEVICE)

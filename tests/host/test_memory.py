@@ -73,6 +73,12 @@ def test_wrong_frees_and_copies_are_errors_and_change_nothing():
 
 
 @under_exec
+def test_pinned_and_managed_memory_do_not_start_as_zeros():
+    for address in runtime.get("cudaMallocHost", 7), runtime.get("cudaMallocManaged", 1 << 30, 1):
+        assert ctypes.string_at(address, 7) == (b"\xf7\x7f" * 4)[:7]
+
+
+@under_exec
 def test_pinned_and_managed_memory_have_one_address_even_when_slots_run_short():
     addresses = [runtime.get("cudaMallocManaged", 4, 1) for _ in range(1400)] + [runtime.get("cudaMallocHost", 4)]
     double = kernel("ld.u32 %r0, [%p]; red.add.u32 [%p], %r0;")

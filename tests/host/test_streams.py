@@ -4,7 +4,7 @@ import time
 import pytest
 
 from ptxemu.host.core import scheduler
-from tests.host.client import INFERRED, NOT_READY, download, ints, ints_at, kernel, launch, runtime, upload
+from tests.host.client import INFERRED, NOT_READY, cleared, download, ints, ints_at, kernel, launch, runtime, upload
 from tests.host.running import run, under_exec
 
 SPIN = "wait: ld.volatile.u32 %r0, [%p]; setp.eq.u32 %c, %r0, 0; @%c bra wait; st.u32 [%p + 4], %r0;"
@@ -18,7 +18,7 @@ def never_quiet(monkeypatch):
 
 def test_only_what_is_waited_for_runs(never_quiet):
     def program():
-        seen, store = ints_at(pinned := runtime.get("cudaMallocHost", 16), 4), kernel("st.u32 [%p], 1;")
+        seen, store = ints_at(pinned := cleared("cudaMallocHost", 16), 4), kernel("st.u32 [%p], 1;")
         blocking, free, waiting = (runtime.get("cudaStreamCreateWithFlags", flags) for flags in (0, 1, 1))
         event = runtime.get("cudaEventCreate")
         launch(store, pinned, stream=blocking)
@@ -40,7 +40,7 @@ def test_only_what_is_waited_for_runs(never_quiet):
 
 def test_a_pageable_source_is_copied_at_the_call_and_a_pinned_one_later(never_quiet):
     def program():
-        device, pageable, pinned = upload(0, 0), ints(1), ints_at(runtime.get("cudaMallocHost", 4), 1)
+        device, pageable, pinned = upload(0, 0), ints(1), ints_at(cleared("cudaMallocHost", 4), 1)
         pinned[0] = 1
         runtime.cudaMemcpyAsync(device, pageable, 4, INFERRED, 0)
         runtime.cudaMemcpyAsync(device + 4, pinned, 4, INFERRED, 0)
@@ -52,7 +52,7 @@ def test_a_pageable_source_is_copied_at_the_call_and_a_pinned_one_later(never_qu
 
 @under_exec
 def test_a_host_that_polls_memory_sees_its_kernel_run():
-    pinned = runtime.get("cudaMallocHost", 4)
+    pinned = cleared("cudaMallocHost", 4)
     launch(kernel("st.u32 [%p], 1;"), pinned)
     deadline = time.monotonic() + 30
     while not ints_at(pinned, 1)[0]:
@@ -62,7 +62,7 @@ def test_a_host_that_polls_memory_sees_its_kernel_run():
 
 @under_exec
 def test_a_kernel_may_spin_while_the_host_is_not_waiting():
-    flags = ints_at(pinned := runtime.get("cudaMallocHost", 8), 2)
+    flags = ints_at(pinned := cleared("cudaMallocHost", 8), 2)
     launch(kernel(SPIN), pinned)
     assert runtime.status("cudaStreamQuery", 0) == NOT_READY
     time.sleep(0.7)
@@ -96,7 +96,7 @@ def test_a_kernel_that_nothing_can_release_is_a_deadlock():
 
 @under_exec
 def test_a_host_function_runs_in_order_and_may_not_call_cuda():
-    value, seen = ints_at(pinned := runtime.get("cudaMallocHost", 4), 1), []
+    value, seen = ints_at(pinned := cleared("cudaMallocHost", 4), 1), []
 
     @ctypes.CFUNCTYPE(None, ctypes.c_size_t)
     def function(data):
@@ -115,7 +115,7 @@ def test_each_thread_has_its_own_last_error_and_default_stream(never_quiet):
     def program():
         import threading
 
-        pinned, store, per_thread, errors = runtime.get("cudaMallocHost", 4), kernel("st.u32 [%p], 1;"), 2, []
+        pinned, store, per_thread, errors = cleared("cudaMallocHost", 4), kernel("st.u32 [%p], 1;"), 2, []
 
         def work():
             launch(store, pinned, stream=per_thread)

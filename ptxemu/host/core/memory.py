@@ -17,6 +17,7 @@ from ptxemu.host.link.caller import Caller
 from ptxemu.host.link.client import ClientMemory
 from ptxemu.host.status import ApiError, BadRange, Refusal, Status, require
 from ptxemu.model.spaces import LARGEST_ALLOCATION, SLOT_BITS
+from ptxemu.model.unwritten import UNWRITTEN_BYTES
 from ptxemu.runtime.allocations import Allocation
 from ptxemu.runtime.device import Device
 from ptxemu.runtime.pages import Bytes, host_address, zeroed_pages
@@ -24,6 +25,8 @@ from ptxemu.runtime.pages import Bytes, host_address, zeroed_pages
 _FIRST_DEVICE_SLOT = 2048
 _HOST_ADDRESSES = _FIRST_DEVICE_SLOT << SLOT_BITS
 """Device memory lies above every address of the host, so a program that dereferences it crashes, as it should."""
+_PATTERNED_BYTES = 1 << 20
+"""Shared pages cannot get the pattern when they are first touched, so only so many bytes of each allocation hold it."""
 
 
 class AddressSpace:
@@ -53,6 +56,8 @@ class AddressSpace:
             self.device_bytes_in_use += size
         else:
             address, contents = self.shared.allocate(site.caller, size, name)
+            start = contents[:_PATTERNED_BYTES]
+            start[0::2], start[1::2] = UNWRITTEN_BYTES
         return self._add(ApiBuffer(kind, address, contents, site, context, flags))
 
     def reserve(self, size: int, site: CallSite, context: object) -> ApiBuffer:

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.host.client import INFERRED, download, ints, ints_at, kernel, launch, runtime, upload
+from tests.host.client import INFERRED, cleared, download, ints, ints_at, kernel, launch, runtime, upload
 from tests.host.tools.sanitizing import sanitized
 
 HAZARD = ["async-hazard"]
@@ -19,7 +19,7 @@ def touch_under_copy(kind, to_host, count, index, writes, waits=False):
     if kind == "registered":
         runtime.cudaHostRegister(own, size, 0)
     elif kind != "pageable":
-        host = runtime.get(kind, size, 1)
+        host = cleared(kind, size, 1)
     runtime.cudaMemcpyAsync(*[device, host + 32][:: -1 if to_host else 1], 4 * count, INFERRED, stream)
     if waits:
         runtime.cudaStreamSynchronize(stream)
@@ -53,7 +53,7 @@ def test_a_copy_is_done_with_pageable_memory_when_its_call_returns(to_host):
 
 def test_a_page_is_still_guarded_after_innocent_accesses():
     def program():
-        host = runtime.get("cudaMallocHost", 256)
+        host = cleared("cudaMallocHost", 256)
         runtime.cudaMemcpyAsync(host, upload(1), 4, INFERRED, 0)
         for index in range(1, 64):
             ints_at(host, 64)[index] = index
@@ -77,7 +77,7 @@ def test_a_page_is_still_guarded_after_innocent_accesses():
 )
 def test_the_host_reads_managed_memory_under_a_kernel(body, index, is_bug):
     def program(body, index):
-        launch(kernel(body), data := runtime.get("cudaMallocManaged", 8, 1))
+        launch(kernel(body), data := cleared("cudaMallocManaged", 8, 1))
         assert ints_at(data, 2)[index] in (0, 1)
 
     found = sanitized(program, body, index)
@@ -86,7 +86,7 @@ def test_the_host_reads_managed_memory_under_a_kernel(body, index, is_bug):
 
 def test_a_kernel_may_wait_for_the_host():
     def program():
-        flag = runtime.get("cudaMallocHost", 4)
+        flag = cleared("cudaMallocHost", 4)
         launch(kernel("AGAIN: ld.volatile.u32 %r0, [%p]; setp.eq.u32 %c, %r0, 0; @%c bra AGAIN;"), flag)
         assert runtime.status("cudaStreamQuery", 0) == 600
         ints_at(flag, 1)[0] = 1
@@ -98,7 +98,7 @@ def test_a_kernel_may_wait_for_the_host():
 @pytest.mark.parametrize("in_same_stream", [False, True])
 def test_a_host_function_follows_only_its_own_stream(in_same_stream):
     def program(in_same_stream):
-        host, device = runtime.get("cudaMallocHost", 4), upload(3)
+        host, device = cleared("cudaMallocHost", 4), upload(3)
         a, b = runtime.get("cudaStreamCreate"), runtime.get("cudaStreamCreate")
         double = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int))(lambda word: word.__setitem__(0, 2 * word[0]))
         runtime.cudaMemcpyAsync(host, device, 4, INFERRED, a)
@@ -126,11 +126,11 @@ def test_copies_that_follow_each_other_are_not_taken_for_the_host():
 def test_calls_and_system_calls_still_reach_what_is_free():
     def program():
         half = 10000
-        host, device = runtime.get("cudaMallocHost", 2 * half), runtime.get("cudaMalloc", half)
+        host, device = cleared("cudaMallocHost", 2 * half), runtime.get("cudaMalloc", half)
         runtime.cudaMemcpyAsync(device, host, half, INFERRED, 0)
         assert os.readv(os.open("/dev/zero", os.O_RDONLY), [ints_at(host + half, half // 4)]) == half
 
-        launch(kernel("st.u32 [%p], 1;"), record := runtime.get("cudaMallocManaged", 16, 1))
+        launch(kernel("st.u32 [%p], 1;"), record := cleared("cudaMallocManaged", 16, 1))
         runtime.cudaGetDeviceCount(record + 8)
         assert ints_at(record, 4)[2] == 1
 
@@ -153,7 +153,7 @@ def test_a_programs_own_handler_gets_only_its_own_signals():
     def program():
         import signal
 
-        host, seen = runtime.get("cudaMallocHost", 8), []
+        host, seen = cleared("cudaMallocHost", 8), []
         signal.signal(signal.SIGSEGV, lambda *_: seen.append(1))
         runtime.cudaMemcpyAsync(host, upload(1), 4, INFERRED, 0)
         ints_at(host, 2)[1] = 1
@@ -198,7 +198,7 @@ def test_a_graph_reads_pageable_memory_when_it_runs(waits):
 @pytest.mark.parametrize("waits", [False, True])
 def test_a_file_is_read_into_a_buffer_that_is_still_being_copied(waits):
     def program(waits):
-        host, libc = runtime.get("cudaMallocHost", 64), ctypes.CDLL(None)
+        host, libc = cleared("cudaMallocHost", 64), ctypes.CDLL(None)
         runtime.cudaMemcpyAsync(runtime.get("cudaMalloc", 64), host, 64, INFERRED, 0)
         if waits:
             runtime.cudaDeviceSynchronize()
