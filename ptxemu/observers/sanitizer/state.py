@@ -386,6 +386,7 @@ class Common(Struct):
     blocks_per_cluster = Field(U32)
     maps_released = Field(U32)  # as the cluster's, for the whole grid
     is_turing = Field(BOOL)  # the target is sm_75 or older
+    any_released = Field(BOOL)  # some thread has released through global memory
     any_settled = Field(BOOL)  # some thread has run a `fence.sc`
     before_stale_reads = Field(U32)  # what was settled before reads that returned an old value
     mbarrier_count = Field(U32)

@@ -28,6 +28,7 @@ from ptxemu.observers.sanitizer.state import (
 )
 
 _THIN_AFTER = 24
+_OUTSIDERS_KEPT = 256
 _WARPS = 1 << WARP_BITS
 _EARLIER_EPOCH, _NEIGHBOURS, _STRANGERS, _GROUPS = range(_WARPS, _WARPS + 4)
 
@@ -133,12 +134,13 @@ def _thin(watch: WarpWatch, history: History) -> None:
     """For each byte, keep two accesses by different threads from each group.
 
     Each warp of this block is a group. So is all that the block did before its last barrier, all the rest of its
-    cluster, and all the rest of the grid.
+    cluster, and all the rest of the grid. That loses nothing while a writer follows all of a group or none. Once blocks
+    release to each other it may follow just some, so many more of their plain reads are kept.
     """
     common = watch.common
     groups = _Coverage(jit.scratch(_GROUPS * _Coverage.SIZE))
     jit.clear(groups.pointer, _GROUPS * _Coverage.SIZE)
-    kept = Variable(jit.constant(0, S32))
+    kept, outsiders = Variable(jit.constant(0, S32)), Variable(jit.constant(0, U32))
     with sweep(common, history) as entry:
         block, own_block = entry.agent >> WARP_BITS, watch.agent >> WARP_BITS
         settled = (entry.time < watch.block.floor) & (entry.engine == Engine.THREAD)
@@ -151,7 +153,10 @@ def _thin(watch: WarpWatch, history: History) -> None:
         same_threads = (newest.agent == entry.agent) & (lanes_of(newest) == lanes_of(entry))
         same_threads &= (newest.engine == entry.engine) & (newest.pc == entry.pc)
         with when((entry.bytes & ~where(same_threads, group.once, group.twice)) == 0):
-            entry.bytes = 0
+            is_outside_read = (block != own_block) & (entry.reach == Reach.WEAK) & (entry.effect == Effect.READ)
+            spared = common.any_released & is_outside_read & (outsiders.value < _OUTSIDERS_KEPT)
+            outsiders.value += spared.to(U32)
+            entry.bytes = where(spared, entry.bytes, 0)
         group.twice |= where(same_threads, 0, group.once & entry.bytes)
         group.once |= entry.bytes
         kept.value += (entry.bytes != 0).to(S32)

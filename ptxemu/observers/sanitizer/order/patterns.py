@@ -34,6 +34,7 @@ def release_through(watch: WarpWatch, lane: Value, location: Value, released: Sc
         begun = _begin(common, watch.releasing, lane, location)
         with each_scope(touch.entry.reach.to(U32)) as scope:
             add_view(common, begun, scope, past)
+    common.any_released |= touch.is_global
     ordering.claim(watch, released)
     with each_scope() as scope:
         add_view(common, released, scope, lanes_by_scope(watch, "released", scope)[lane])

@@ -144,3 +144,9 @@ def test_sequentially_consistent_fences_are_ordered_within_their_scope(scope, th
         outcome(body.replace("?", f"{each}.{scope}"), threads, blocks, cluster=cluster) for each in ("acq_rel", "sc")
     )
     assert tuple(both) == ("race", found)
+
+
+def test_one_block_that_does_not_release_is_remembered_among_many_readers():
+    body = f"""{READ} setp.ne.u32 %p0, %b, ?; @%p0 fence.release.gpu;
+        atom.acquire.gpu.add.u32 %r2, [%out], 1; setp.eq.u32 %p0, %r2, 199; @%p0 {WRITE}"""
+    assert [outcome(body.replace("?", each), 1, 200) for each in ("3", "200")] == ["race", ""]
