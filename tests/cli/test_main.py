@@ -36,7 +36,7 @@ def test_text_from_the_user_cannot_drive_the_terminal():
 
 
 def test_a_bug_of_ours_says_so(monkeypatch):
-    monkeypatch.setattr(launching, "load", lambda file: 1 / 0)
+    monkeypatch.setattr(launching, "read_file", lambda file: 1 / 0)
     assert "this is a bug in ptxemu" in command("run any.ptx", 5).stderr
 
 
