@@ -15,7 +15,8 @@ from ptxemu.model.state import WARP_SIZE, Box
 from ptxemu.observers.sanitizer import convergence, objects, overruns
 from ptxemu.observers.sanitizer.order import completion, ordering, races, repeats, tensor_maps, visits
 from ptxemu.observers.sanitizer.runtime.facts import MATRIX_STORE
-from ptxemu.observers.sanitizer.state import Effect, Engine, Reach, WarpWatch, watch_of
+from ptxemu.observers.sanitizer.state import WarpWatch, watch_of
+from ptxemu.observers.sanitizer.terms import Effect, Engine, Reach
 from ptxemu.observers.sanitizer.values import contents, registers
 
 _EFFECTS = {Use.LOAD: Effect.READ, Use.STORE: Effect.WRITE, Use.ATOMIC: Effect.UPDATE}

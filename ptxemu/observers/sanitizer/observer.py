@@ -33,7 +33,9 @@ from ptxemu.observers.sanitizer.runtime import printed, shadows, wording
 from ptxemu.observers.sanitizer.runtime.facts import MATRIX_STORE
 from ptxemu.observers.sanitizer.runtime.findings import Findings
 from ptxemu.observers.sanitizer.runtime.suspects import Suspects
-from ptxemu.observers.sanitizer.state import SLOT, Bounds, Engine, Reach, exists, watch_of
+from ptxemu.observers.sanitizer.site_records import Bounds
+from ptxemu.observers.sanitizer.state import SLOT, exists, watch_of
+from ptxemu.observers.sanitizer.terms import Engine, Reach
 from ptxemu.observers.sanitizer.values import contents, definedness, products, registers, unspecified
 from ptxemu.runtime.execution import Execution
 

@@ -6,7 +6,8 @@ from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS
 from ptxemu.model.state import Frame
 from ptxemu.observers.sanitizer import reports
-from ptxemu.observers.sanitizer.state import Bounds, WarpWatch, exists
+from ptxemu.observers.sanitizer.site_records import Bounds
+from ptxemu.observers.sanitizer.state import WarpWatch, exists
 from ptxemu.observers.sanitizer.values import registers
 
 _LOCAL_SLOT = jit.constant(LOCAL_SLOT, U64)

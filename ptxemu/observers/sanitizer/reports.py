@@ -6,7 +6,9 @@ from ptxemu import jit
 from ptxemu.jit import U64, Value, when
 from ptxemu.machine.lanes import Lanes
 from ptxemu.observers.sanitizer.runtime import findings, wording
-from ptxemu.observers.sanitizer.state import REPORTS_REMEMBERED, Bounds, Conflict, Footprint, WarpWatch
+from ptxemu.observers.sanitizer.site_records import Bounds
+from ptxemu.observers.sanitizer.state import REPORTS_REMEMBERED, Footprint, WarpWatch
+from ptxemu.observers.sanitizer.terms import Conflict
 from ptxemu.runtime.execution import Execution
 
 

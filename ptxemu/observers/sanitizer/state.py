@@ -1,13 +1,13 @@
-"""The sanitizer's records, which native code and Python both read."""
+"""The sanitizer's records of a launch, which native code and Python both read."""
 
 from __future__ import annotations
 
-import enum
-
 from ptxemu import jit
 from ptxemu.jit import BOOL, POINTER, S32, U8, U32, U64, Field, Link, Records, Struct, Value
-from ptxemu.model.state import BARRIERS_PER_BLOCK, WARP_SIZE, Box, ObserverSlot, Step, WarpState
+from ptxemu.model.state import BARRIERS_PER_BLOCK, WARP_SIZE, Box, ObserverSlot, WarpState
 from ptxemu.observers.sanitizer.ledgers import LANDINGS_REMEMBERED, AcquiredMaps, BarrierPhases, GroupWaits, Landing
+from ptxemu.observers.sanitizer.site_records import Bounds, Site
+from ptxemu.observers.sanitizer.terms import MBARRIERS_KEPT_APART, SCOPES, Engine
 
 SLOT = ObserverSlot.SANITIZER
 LINE_BYTES = 64
@@ -18,93 +18,6 @@ WARP_BITS = 5
 
 ABSENT = 0xFF
 """The offset of a lane that takes no part in an access."""
-
-
-class Engine(enum.IntEnum):
-    """Who performs an access. Asynchronous work counts as other threads, which nobody follows until they wait."""
-
-    THREAD = 0
-    COPY = enum.auto()  # cp.async
-    BULK_READ = enum.auto()  # the source side of a bulk group
-    BULK_WRITE = enum.auto()
-    WGMMA = enum.auto()
-    MAP_READ = enum.auto()  # a tensor load, as it reads its map
-    # These perform nothing. They hold the part of THREAD's past that has gone through a proxy fence.
-    FENCED_SHARED = enum.auto()
-    FENCED_GLOBAL = enum.auto()
-    FENCED_COPIES = enum.auto()  # the same of COPY
-    # Nor do these. They hold the part that has gone through a `fence.sc` of each scope: see `order/fence_sc.py`.
-    SETTLED_IN_BLOCK = enum.auto()
-    SETTLED_IN_CLUSTER = enum.auto()
-    SETTLED_IN_GRID = enum.auto()
-    # What is followed only in shared memory, and only in `mbarrier.init`: see `order/fences.py`.
-    SHARED_ONLY = enum.auto()
-    INITS_ONLY = enum.auto()
-    # What is followed on a GPU, though not in the model: see `order/customs.py`.
-    MET = enum.auto()
-    TICKETED = enum.auto()
-    PERFORMED = enum.auto()
-    # Work that completes on an mbarrier takes a number from here up, by the barrier: see `order/completion.py`.
-    TRANSACTION = 32
-
-
-MBARRIERS_KEPT_APART = U8.highest + 1 - Engine.TRANSACTION
-
-
-class Reach(enum.IntEnum):
-    """The scope of a strong operation, and equally the distance between two threads."""
-
-    WEAK = 0
-    BLOCK = enum.auto()
-    CLUSTER = enum.auto()
-    GRID = enum.auto()
-
-    @classmethod
-    def of(cls, scope: str | None) -> Reach:
-        return {None: cls.WEAK, "cta": cls.BLOCK, "cluster": cls.CLUSTER}.get(scope, cls.GRID)
-
-
-SCOPES = (Reach.BLOCK, Reach.CLUSTER, Reach.GRID)
-
-
-class Effect(enum.IntEnum):
-    READ = 0
-    WRITE = enum.auto()
-    UPDATE = enum.auto()  # an atomic whose result is never used
-    EXCHANGE = enum.auto()  # an atomic that observes what it replaces
-    REWRITE = enum.auto()  # a weak write that is known to have changed nothing
-
-
-class Conflict(enum.IntEnum):
-    UNORDERED = 0
-    SAME_VALUE = enum.auto()
-    UNFENCED = enum.auto()  # ordered, but with no proxy fence on the way
-    LOCKSTEP = enum.auto()  # ordered only if a matrix store ends in all lanes at once
-    PARTIAL_OVERLAP = enum.auto()  # both are strong, but on scalars of different sizes
-    NONCOHERENT = enum.auto()  # ordered, but the read is through a cache that writes do not reach
-
-
-class Custom(enum.IntEnum):
-    """Why a race does no harm on today's GPUs. See `order/customs.py`."""
-
-    NONE = 0
-    MEETING = enum.auto()
-    TICKET = enum.auto()
-    PERFORMED_READ = enum.auto()
-    FIRST_GUESS = enum.auto()
-    REWRITE = enum.auto()
-    WIDER_ATOMIC = enum.auto()
-    POOLED_TOTAL = enum.auto()
-
-
-class Sink(enum.IntEnum):
-    """Where an undefined value starts to matter."""
-
-    STORE = 0
-    ADDRESS = enum.auto()
-    GUARD = enum.auto()
-    OPERAND = enum.auto()
-    PRINT = enum.auto()
 
 
 class Pool(Struct):
@@ -300,28 +213,6 @@ class Knowledge(Struct):
     merged = Field(POINTER)  # recent joins: two views and the result, at a hash of the two
 
 
-class OperandPlan(Struct):
-    register = Field(U64)  # its offset in the frame, or 0
-    used_bits = Field(U64)
-    size = Field(U32)  # bytes for each lane, or 0 for a predicate
-    role = Field(U32)
-    twin = Field(U32)  # the first input that is the same register
-    index = Field(U32)
-
-
-class InstructionPlan(Struct):
-    """How undefined bits pass through one instruction. `step` runs it, unobserved, in the probe's frame."""
-
-    step = Records(Step)
-    operands = Link(lambda: OperandPlan)
-    count = Field(U32)
-    spread = Field(U32)
-    addressing_lanes = Field(U32)  # those whose address is used
-    has_effects = Field(BOOL)
-    is_copy = Field(BOOL)  # a move between registers, which the compiler may have added
-    guard = Records(OperandPlan)
-
-
 class Mark(Struct):
     """Of a register. All but the first field are for those of a `wgmma`, which have room. See `values/products.py`."""
 
@@ -331,44 +222,6 @@ class Mark(Struct):
     pc = Field(U32)
     accumulates = Field(BOOL)
     is_alias = Field(BOOL)  # it is no operand of the `wgmma`, but was moved from one
-
-
-class Bounds(Struct):
-    """The variable that an instruction's address comes from. Each frame has a table of these, by pc."""
-
-    callee = Link(lambda: Bounds)  # of a call: the table for the pointers that it passes, or null
-    start = Field(U32)
-    size = Field(U32)
-    variable = Field(U32)  # its index in `Sites.variables`
-    root = Field(U32)  # instead of all those, the register of a `RootedPointer`
-    root_size = Field(U8)
-    is_loaded = Field(BOOL)
-    depth = Field(U8)
-    is_local = Field(BOOL)
-    is_constant = Field(BOOL)
-    known = Field(BOOL)
-
-
-class Site(Struct):
-    """What is known of the instruction at one pc."""
-
-    plan = Link(lambda: InstructionPlan)  # made when first needed
-    bounds = Link(lambda: Bounds)  # at a function's entry: its table when nothing is known of its arguments
-    result_bytes = Field(U32)  # at a function's entry
-    result_is_used = Field(BOOL)
-    is_volatile = Field(BOOL)
-    stores_matrix = Field(BOOL)
-    lacks_proxy_fence = Field(BOOL)  # that has been warned of
-    columns = Field(U32, 2)  # of the table in `runtime/usage.py`
-    grain = Field(U8)  # the size of the scalars that it accesses, or 0 if that is left open
-    is_noncoherent = Field(BOOL)
-    initializes = Field(BOOL)  # an mbarrier
-    compares = Field(BOOL)  # it is a compare-and-swap
-    is_expected = Field(BOOL)  # what it loads is what a compare-and-swap expects
-    is_passed = Field(BOOL)  # what it loads is passed to a function, or returned
-    pooled_lanes = Field(U8)  # it stores a butterfly's total over lanes that differ in these bits of their number
-    copies_fields = Field(BOOL)  # it is one of several loads, or of a vector, whose values are only stored again
-    value_matters = Field(BOOL)  # it has loaded a value in a race, which was then used
 
 
 class AllocationShadow(Struct):

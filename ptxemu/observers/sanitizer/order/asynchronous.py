@@ -18,15 +18,14 @@ from ptxemu.observers.sanitizer.runtime import wording
 from ptxemu.observers.sanitizer.state import (
     GROUPS_REMEMBERED,
     LINE_BYTES,
-    Engine,
     Groups,
     Line,
-    Reach,
     Signal,
     WarpWatch,
     watch_of,
     words,
 )
+from ptxemu.observers.sanitizer.terms import Engine, Reach
 
 # Groups
 

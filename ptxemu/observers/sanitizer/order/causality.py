@@ -4,7 +4,8 @@ from ptxemu import jit
 from ptxemu.jit import BOOL, U32, Value, Variable, when, where
 from ptxemu.machine.lanes import lane_set
 from ptxemu.observers.sanitizer.order import history, knowledge
-from ptxemu.observers.sanitizer.state import WARP_BITS, Effect, Engine, Footprint, Line, Reach, WarpWatch
+from ptxemu.observers.sanitizer.state import WARP_BITS, Footprint, Line, WarpWatch
+from ptxemu.observers.sanitizer.terms import Effect, Engine, Reach
 
 
 def below_floor(watch: WarpWatch, entry: Footprint) -> Value:

@@ -2,7 +2,8 @@
 
 from ptxemu import jit
 from ptxemu.jit import U32, Value, when
-from ptxemu.observers.sanitizer.state import MBARRIERS_KEPT_APART, Common, Engine, words
+from ptxemu.observers.sanitizer.state import Common, words
+from ptxemu.observers.sanitizer.terms import MBARRIERS_KEPT_APART, Engine
 
 
 @jit.routine

@@ -8,19 +8,8 @@ from ptxemu.jit import U32, U64, Value, Variable, when
 from ptxemu.machine.lanes import Lanes
 from ptxemu.observers.sanitizer.order import causality, history, knowledge, ordering, repeats
 from ptxemu.observers.sanitizer.order.knowledge import join
-from ptxemu.observers.sanitizer.state import (
-    WARP_BITS,
-    Conflict,
-    Custom,
-    Effect,
-    Engine,
-    Footprint,
-    Line,
-    Reach,
-    Signal,
-    WarpWatch,
-    words,
-)
+from ptxemu.observers.sanitizer.state import WARP_BITS, Footprint, Line, Signal, WarpWatch, words
+from ptxemu.observers.sanitizer.terms import Conflict, Custom, Effect, Engine, Reach
 
 
 @jit.routine

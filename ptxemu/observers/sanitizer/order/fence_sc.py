@@ -11,7 +11,8 @@ from ptxemu.model.state import WARP_SIZE
 from ptxemu.observers.sanitizer.order import knowledge, ordering
 from ptxemu.observers.sanitizer.order.knowledge import join
 from ptxemu.observers.sanitizer.order.ordering import by_scope, each_scope, lanes_by_scope
-from ptxemu.observers.sanitizer.state import Engine, Reach, Signal, WarpWatch
+from ptxemu.observers.sanitizer.state import Signal, WarpWatch
+from ptxemu.observers.sanitizer.terms import Engine, Reach
 
 _THREAD = jit.constant(Engine.THREAD, U32)
 

@@ -12,7 +12,8 @@ from ptxemu.model.state import WARP_SIZE
 from ptxemu.observers.sanitizer.order import customs, fence_sc, knowledge, ordering
 from ptxemu.observers.sanitizer.order.knowledge import join
 from ptxemu.observers.sanitizer.order.ordering import by_scope, each_scope, lanes_by_scope
-from ptxemu.observers.sanitizer.state import Engine, Reach, WarpWatch
+from ptxemu.observers.sanitizer.state import WarpWatch
+from ptxemu.observers.sanitizer.terms import Engine, Reach
 
 _BEYOND_SHARED = jit.constant((1 << Engine.THREAD) | (1 << Engine.BULK_WRITE), U32)
 

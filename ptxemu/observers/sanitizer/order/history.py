@@ -17,15 +17,13 @@ from ptxemu.observers.sanitizer.state import (
     LINE_BYTES,
     WARP_BITS,
     Common,
-    Effect,
-    Engine,
     Footprint,
     History,
     Line,
-    Reach,
     WarpWatch,
     exists,
 )
+from ptxemu.observers.sanitizer.terms import Effect, Engine, Reach
 
 _THIN_AFTER = 24
 _OUTSIDERS_KEPT = 256

@@ -14,7 +14,8 @@ from ptxemu import jit
 from ptxemu.jit import U8, U32, U64, Value, Variable, when, where
 from ptxemu.observers.sanitizer.runtime import shadows
 from ptxemu.observers.sanitizer.runtime.nodes import BRANCHES, DIGIT_BITS, MERGES_REMEMBERED, NODE
-from ptxemu.observers.sanitizer.state import WARP_BITS, Engine, Knowledge
+from ptxemu.observers.sanitizer.state import WARP_BITS, Knowledge
+from ptxemu.observers.sanitizer.terms import Engine
 
 _BRANCH = jit.iota(BRANCHES)
 _FIRST_TWO_LEVEL_BRANCH = BRANCHES - (U8.highest + 1) // BRANCHES

@@ -9,7 +9,8 @@ from ptxemu.machine.lanes import lane_set
 from ptxemu.observers.sanitizer import reports
 from ptxemu.observers.sanitizer.order import history, knowledge
 from ptxemu.observers.sanitizer.runtime import rule_wording
-from ptxemu.observers.sanitizer.state import Effect, Engine, Footprint, History, Line, WarpWatch
+from ptxemu.observers.sanitizer.state import Footprint, History, Line, WarpWatch
+from ptxemu.observers.sanitizer.terms import Effect, Engine
 
 _THREAD = jit.constant(Engine.THREAD, U32)
 

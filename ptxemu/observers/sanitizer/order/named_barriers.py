@@ -10,7 +10,8 @@ from ptxemu.model.state import Block, WarpState
 from ptxemu.observers.sanitizer import reports
 from ptxemu.observers.sanitizer.order import knowledge, ordering
 from ptxemu.observers.sanitizer.runtime import rule_wording
-from ptxemu.observers.sanitizer.state import Engine, WarpWatch, watch_of, words
+from ptxemu.observers.sanitizer.state import WarpWatch, watch_of, words
+from ptxemu.observers.sanitizer.terms import Engine
 
 
 def arrive(state: WarpState) -> None:

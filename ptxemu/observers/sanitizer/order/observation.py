@@ -15,16 +15,8 @@ from ptxemu.model.state import WARP_SIZE
 from ptxemu.observers.sanitizer.order import customs, fence_sc, knowledge, ordering, patterns, signals
 from ptxemu.observers.sanitizer.order.knowledge import join
 from ptxemu.observers.sanitizer.order.ordering import by_scope
-from ptxemu.observers.sanitizer.state import (
-    ABSENT,
-    Common,
-    Effect,
-    Line,
-    Reach,
-    Signal,
-    WarpWatch,
-    exists,
-)
+from ptxemu.observers.sanitizer.state import ABSENT, Common, Line, Signal, WarpWatch, exists
+from ptxemu.observers.sanitizer.terms import Effect, Reach
 
 
 @jit.routine

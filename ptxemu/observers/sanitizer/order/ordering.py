@@ -15,7 +15,8 @@ from ptxemu.observers.sanitizer.order import knowledge
 from ptxemu.observers.sanitizer.order.knowledge import join
 from ptxemu.observers.sanitizer.runtime import shadows
 from ptxemu.observers.sanitizer.runtime.nodes import NODE
-from ptxemu.observers.sanitizer.state import WARP_BITS, Common, Engine, Reach, Scoped, WarpWatch, watch_of, words
+from ptxemu.observers.sanitizer.state import WARP_BITS, Common, Scoped, WarpWatch, watch_of, words
+from ptxemu.observers.sanitizer.terms import Engine, Reach
 
 _THREAD = jit.constant(Engine.THREAD, U32)
 

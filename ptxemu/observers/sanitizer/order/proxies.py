@@ -6,7 +6,8 @@ They follow an access through the generic proxy, a thread's or a `cp.async`'s, o
 from ptxemu import jit
 from ptxemu.jit import U32, Value, when, where
 from ptxemu.observers.sanitizer.order import knowledge, ordering
-from ptxemu.observers.sanitizer.state import Effect, Engine, Footprint, WarpWatch
+from ptxemu.observers.sanitizer.state import Footprint, WarpWatch
+from ptxemu.observers.sanitizer.terms import Effect, Engine
 
 _THREAD = jit.constant(Engine.THREAD, U32)
 

@@ -26,20 +26,8 @@ from ptxemu.observers.sanitizer.order import (
 )
 from ptxemu.observers.sanitizer.order.history import bytes_at, is_atomic, lanes_collide, lanes_of
 from ptxemu.observers.sanitizer.regions import shadow_of
-from ptxemu.observers.sanitizer.state import (
-    ABSENT,
-    LINE_BYTES,
-    Common,
-    Conflict,
-    Effect,
-    Engine,
-    Footprint,
-    History,
-    Line,
-    Reach,
-    WarpWatch,
-    exists,
-)
+from ptxemu.observers.sanitizer.state import ABSENT, LINE_BYTES, Common, Footprint, History, Line, WarpWatch, exists
+from ptxemu.observers.sanitizer.terms import Conflict, Effect, Engine, Reach
 
 
 @jit.routine

@@ -10,7 +10,8 @@ from ptxemu.model.spaces import RANK_SHIFT
 from ptxemu.model.state import WARP_SIZE, Box, Transfer, WarpState
 from ptxemu.model.tensor_maps import GRAIN
 from ptxemu.observers.sanitizer.order.history import lanes_of
-from ptxemu.observers.sanitizer.state import WARP_BITS, Effect, Engine, Footprint, WarpWatch
+from ptxemu.observers.sanitizer.state import WARP_BITS, Footprint, WarpWatch
+from ptxemu.observers.sanitizer.terms import Effect, Engine
 
 
 @jit.routine

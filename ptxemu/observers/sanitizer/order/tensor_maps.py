@@ -15,7 +15,8 @@ from ptxemu.observers.sanitizer.order import history, knowledge, ordering
 from ptxemu.observers.sanitizer.order.knowledge import join
 from ptxemu.observers.sanitizer.regions import shadow_of
 from ptxemu.observers.sanitizer.runtime import rule_wording
-from ptxemu.observers.sanitizer.state import LINE_BYTES, Engine, Line, Reach, WarpWatch, words
+from ptxemu.observers.sanitizer.state import LINE_BYTES, Line, WarpWatch, words
+from ptxemu.observers.sanitizer.terms import Engine, Reach
 
 
 @jit.routine

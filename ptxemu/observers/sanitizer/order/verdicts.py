@@ -6,7 +6,8 @@ from ptxemu.machine.lanes import for_each_value
 from ptxemu.observers.sanitizer import reports
 from ptxemu.observers.sanitizer.order import causality, customs, history, lockstep, repeats
 from ptxemu.observers.sanitizer.runtime import race_wording, suspects
-from ptxemu.observers.sanitizer.state import Conflict, Custom, Effect, Engine, Footprint, Line, WarpWatch
+from ptxemu.observers.sanitizer.state import Footprint, Line, WarpWatch
+from ptxemu.observers.sanitizer.terms import Conflict, Custom, Effect, Engine
 
 
 @jit.routine

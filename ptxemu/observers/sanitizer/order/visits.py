@@ -10,7 +10,8 @@ from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS
 from ptxemu.observers.sanitizer import reports
 from ptxemu.observers.sanitizer.order import knowledge, ordering
 from ptxemu.observers.sanitizer.runtime import rule_wording, wording
-from ptxemu.observers.sanitizer.state import Effect, Engine, Reach, WarpWatch, watch_of
+from ptxemu.observers.sanitizer.state import WarpWatch, watch_of
+from ptxemu.observers.sanitizer.terms import Effect, Engine, Reach
 
 _ARRIVALS = 16
 """`WarpWatch.visits` has accesses by rank, and from here on arrivals at mbarriers."""

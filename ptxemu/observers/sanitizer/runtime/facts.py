@@ -10,7 +10,7 @@ from ptxemu.model.program import Form, Program, Register, Style
 from ptxemu.model.spaces import Space
 from ptxemu.model.state import WARP_SIZE
 from ptxemu.observers.sanitizer.runtime.usage import Routes
-from ptxemu.observers.sanitizer.state import Site
+from ptxemu.observers.sanitizer.site_records import Site
 
 MATRIX_STORE = Act.STORES | Act.CONVERGES
 

@@ -14,11 +14,10 @@ from ptxemu.observers.sanitizer.state import (
     WARP_BITS,
     BlockWatch,
     ClusterWatch,
-    Effect,
-    Engine,
     Footprint,
     WarpWatch,
 )
+from ptxemu.observers.sanitizer.terms import Effect, Engine
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.whereabouts import describe_address, describe_mbarrier
 

@@ -12,7 +12,7 @@ from ptxemu.model.conduct import Act, Formula, Spread
 from ptxemu.model.memory_model import Queue
 from ptxemu.model.program import Binding, Form, Instruction, Program, Style
 from ptxemu.model.state import ALL_LANES, WARP_SIZE, Frame, OperandRecord
-from ptxemu.observers.sanitizer.state import InstructionPlan, OperandPlan
+from ptxemu.observers.sanitizer.site_records import InstructionPlan, OperandPlan
 
 PROBE_REGISTER_BYTES = WARP_SIZE * U64.size
 GUARD = 0xFD

@@ -6,7 +6,8 @@ from ptxemu.jit import U32, Host
 from ptxemu.model.state import Frame, WarpState
 from ptxemu.observers.sanitizer import origins
 from ptxemu.observers.sanitizer.runtime import wording
-from ptxemu.observers.sanitizer.state import SLOT, ClusterWatch, Sink, WarpWatch
+from ptxemu.observers.sanitizer.state import SLOT, ClusterWatch, WarpWatch
+from ptxemu.observers.sanitizer.terms import Sink
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.pages import Bytes, host_address, host_bytes
 

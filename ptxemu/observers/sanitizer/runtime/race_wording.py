@@ -9,7 +9,8 @@ from ptxemu.jit import Host
 from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS
 from ptxemu.model.state import WarpState
 from ptxemu.observers.sanitizer.runtime import wording
-from ptxemu.observers.sanitizer.state import LINE_BYTES, Conflict, Custom, Effect, Footprint, Touch
+from ptxemu.observers.sanitizer.state import LINE_BYTES, Footprint, Touch
+from ptxemu.observers.sanitizer.terms import Conflict, Custom, Effect
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.faults import lanes_in
 

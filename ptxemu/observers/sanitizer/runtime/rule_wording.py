@@ -10,7 +10,8 @@ from ptxemu.model.state import WarpState
 from ptxemu.model.tensor_maps import GRAIN
 from ptxemu.observers.sanitizer.runtime import polls
 from ptxemu.observers.sanitizer.runtime.wording import LOCKSTEP_HINT, quote, submit
-from ptxemu.observers.sanitizer.state import Effect, Footprint
+from ptxemu.observers.sanitizer.state import Footprint
+from ptxemu.observers.sanitizer.terms import Effect
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.faults import lanes_in, spell_numbers
 from ptxemu.runtime.whereabouts import describe_address

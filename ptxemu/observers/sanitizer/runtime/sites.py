@@ -8,7 +8,8 @@ from ptxemu.model.conduct import Act
 from ptxemu.model.program import NamedVariable, Placed, Program
 from ptxemu.model.spaces import Space
 from ptxemu.observers.sanitizer.runtime import facts, provenance
-from ptxemu.observers.sanitizer.state import Bounds, Common, Site
+from ptxemu.observers.sanitizer.site_records import Bounds, Site
+from ptxemu.observers.sanitizer.state import Common
 
 
 class Sites:

@@ -17,7 +17,8 @@ from ptxemu.observers.sanitizer.runtime import race_wording
 from ptxemu.observers.sanitizer.runtime.race_wording import Race, Uses
 from ptxemu.observers.sanitizer.runtime.shadows import Shadows
 from ptxemu.observers.sanitizer.runtime.usage import SUSPECT_COLUMN, Fate, Routes
-from ptxemu.observers.sanitizer.state import WARP_BITS, Conflict, Effect, Footprint, Touch
+from ptxemu.observers.sanitizer.state import WARP_BITS, Footprint, Touch
+from ptxemu.observers.sanitizer.terms import Conflict, Effect
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.faults import lanes_in
 from ptxemu.runtime.pages import host_address, zeroed_pages

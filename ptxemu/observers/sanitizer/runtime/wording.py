@@ -18,19 +18,9 @@ from ptxemu.observers.sanitizer import origins
 from ptxemu.observers.sanitizer.runtime import facts, hints, plans, provenance
 from ptxemu.observers.sanitizer.runtime.findings import Findings
 from ptxemu.observers.sanitizer.runtime.shadows import Shadows
-from ptxemu.observers.sanitizer.state import (
-    LINE_BYTES,
-    WARP_BITS,
-    Conflict,
-    Effect,
-    Engine,
-    Footprint,
-    Mark,
-    OperandPlan,
-    Reach,
-    Sink,
-    Touch,
-)
+from ptxemu.observers.sanitizer.site_records import OperandPlan
+from ptxemu.observers.sanitizer.state import LINE_BYTES, WARP_BITS, Footprint, Mark, Touch
+from ptxemu.observers.sanitizer.terms import Conflict, Effect, Engine, Reach, Sink
 from ptxemu.runtime import faults
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.faults import in_lane, lanes_in, spell_numbers

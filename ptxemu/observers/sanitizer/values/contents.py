@@ -19,7 +19,8 @@ from ptxemu.model.tensor_maps import GRAIN
 from ptxemu.observers.sanitizer import origins, reports
 from ptxemu.observers.sanitizer.regions import shadow_of
 from ptxemu.observers.sanitizer.runtime.plans import Role
-from ptxemu.observers.sanitizer.state import Sink, WarpWatch, exists
+from ptxemu.observers.sanitizer.state import WarpWatch, exists
+from ptxemu.observers.sanitizer.terms import Sink
 from ptxemu.observers.sanitizer.values import padding, probes, registers
 
 Size = int | Lanes

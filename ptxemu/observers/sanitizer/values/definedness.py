@@ -11,7 +11,9 @@ from ptxemu.model.conduct import Spread
 from ptxemu.model.state import WARP_SIZE
 from ptxemu.observers.sanitizer import origins, reports
 from ptxemu.observers.sanitizer.runtime.plans import Role
-from ptxemu.observers.sanitizer.state import InstructionPlan, Sink, WarpWatch
+from ptxemu.observers.sanitizer.site_records import InstructionPlan
+from ptxemu.observers.sanitizer.state import WarpWatch
+from ptxemu.observers.sanitizer.terms import Sink
 from ptxemu.observers.sanitizer.values import probes, products, registers
 from ptxemu.observers.sanitizer.values.registers import for_each_register
 

@@ -10,7 +10,8 @@ from ptxemu.machine.lanes import LANE_BIT, Lanes, lane_set
 from ptxemu.machine.memory.windows import region_of
 from ptxemu.model.state import WARP_SIZE, Frame, Step
 from ptxemu.observers.sanitizer.runtime.plans import PROBE_REGISTER_BYTES, Role
-from ptxemu.observers.sanitizer.state import InstructionPlan, OperandPlan, WarpWatch
+from ptxemu.observers.sanitizer.site_records import InstructionPlan, OperandPlan
+from ptxemu.observers.sanitizer.state import WarpWatch
 from ptxemu.observers.sanitizer.values import registers
 from ptxemu.observers.sanitizer.values.registers import for_each_register
 

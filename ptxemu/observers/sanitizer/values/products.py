@@ -13,7 +13,8 @@ from ptxemu.model.conduct import Spread
 from ptxemu.observers.sanitizer import reports
 from ptxemu.observers.sanitizer.runtime import rule_wording, wording
 from ptxemu.observers.sanitizer.runtime.plans import Role
-from ptxemu.observers.sanitizer.state import InstructionPlan, Mark, OperandPlan, WarpWatch, exists
+from ptxemu.observers.sanitizer.site_records import InstructionPlan, OperandPlan
+from ptxemu.observers.sanitizer.state import Mark, WarpWatch, exists
 from ptxemu.observers.sanitizer.values import registers
 from ptxemu.observers.sanitizer.values.registers import OWNED, for_each_register, mark_at
 

@@ -15,7 +15,8 @@ from ptxemu.model.state import WARP_SIZE, Callee, Frame, Step, WarpState
 from ptxemu.observers.sanitizer import origins
 from ptxemu.observers.sanitizer.runtime import shadows
 from ptxemu.observers.sanitizer.runtime.plans import Role
-from ptxemu.observers.sanitizer.state import Bounds, InstructionPlan, Mark, OperandPlan, WarpWatch, exists
+from ptxemu.observers.sanitizer.site_records import Bounds, InstructionPlan, OperandPlan
+from ptxemu.observers.sanitizer.state import Mark, WarpWatch, exists
 
 OWNED = 1 << 31
 """Added to the origin of a register that a `wgmma` may still be using."""
