@@ -80,6 +80,18 @@ def test_each_launch_has_its_own_options(ending):
     assert "test_k.cu:5:" in command("run project/src/test_k.cu --launch 2 --arg out=null --no-expect", status=1).stderr
 
 
+def test_a_header_beside_the_file_is_not_taken_for_a_librarys_own(ending):
+    write("config.h", "#define VALUE 1\n")
+    write("include/config.h", "#define VALUE 2\n")
+    write("include/library/all.h", '#include "config.h"\n')
+    kernel = "\n__global__ void k(int* out) { *out = VALUE; }" + ending
+    write("own.cu", '#include "config.h"' + kernel)
+    write("nested.cu", "#include <library/all.h>" + kernel)
+    flags = "-I include --block 1 --arg out=s32:1"
+    assert "[1]" in command(f"run own.cu {flags}").stdout
+    assert "include/config.h, but" in command(f"run nested.cu {flags}", 3).stderr
+
+
 def test_debugging_code_is_not_optimized(ending):
     text = "__device__ int one() { return 1; }\n__global__ void k(int* out) { *out = one(); }" + ending
     plain, debug = (source_of(ptxemu.assemble(text, name="k.cu", debug=each)).text for each in (False, True))
