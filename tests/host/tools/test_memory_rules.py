@@ -158,11 +158,12 @@ def test_cublas_reads_its_result_only_if_it_adds_to_it(beta):
     assert found.kinds == UNINITIALIZED * bool(beta) and ("`cublasSgemm` reads" in found.told) == bool(beta)
 
 
-@pytest.mark.parametrize(("first", "is_bug"), [("u8", False), ("u32", True)])
-def test_a_kernel_may_copy_a_gap_that_no_member_could_be_missing_from(first, is_bug):
+@pytest.mark.parametrize(("first", "is_bug"), [("st.u8 [%p], 1;", False), ("st.u32 [%p], 1;", False), ("", True)])
+def test_a_later_kernel_may_copy_padding_but_not_a_missing_member(first, is_bug):
     def program(first):
         data = runtime.get("cudaMalloc", 32)
-        launch(kernel(f"st.{first} [%p], 1; st.u64 [%p + 8], 2;"), data)
+        launch(kernel(f"{first} st.u64 [%p + 8], 2;"), data)
         launch(kernel("ld.v2.u64 {%q0, %q1}, [%p]; st.v2.u64 [%p + 16], {%q0, %q1};"), data)
+        runtime.status("cudaMemcpy", ints(0, 0, 0, 0), data + 16, 16, INFERRED)
 
     assert sanitized(program, first).kinds == UNINITIALIZED * is_bug

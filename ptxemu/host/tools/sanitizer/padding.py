@@ -20,15 +20,6 @@ def is_padding(gaps: ByteRuns, size: int, *, is_pitched: bool, store_widths: lis
     return bool(is_mixed and (size <= _LARGEST_LONE_RECORD or _repeat(gaps, size)))
 
 
-def certain_padding(written: ByteRuns, widest: int) -> ByteRuns:
-    """The gaps after runs that members of different sizes fill, where no one member could be missing."""
-    starts = written.stops
-    stops = starts + -starts % min(widest, _WIDEST_ALIGNMENT)
-    stops[:-1] = np.minimum(stops[:-1], written.starts[1:])
-    sizes = stops - starts
-    return ByteRuns(starts, stops, written.labels).only((sizes & (sizes - 1)) != 0)
-
-
 def _repeat(gaps: ByteRuns, size: int) -> bool:
     """Whether the bytes are several records or rows, all with the same gaps. The last may lack its final one."""
     for count in range(1, min(_MOST_GAPS_IN_A_RECORD + 1, len(gaps.starts))):

@@ -19,7 +19,7 @@ from ptxemu.host.core.memory import AddressSpace
 from ptxemu.host.core.streams import Operation, Work
 from ptxemu.host.core.transfers import Copying
 from ptxemu.host.tools.sanitizer.findings import HostFindings
-from ptxemu.host.tools.sanitizer.padding import certain_padding, is_padding
+from ptxemu.host.tools.sanitizer.padding import is_padding
 from ptxemu.model.spaces import SLOT_BITS
 from ptxemu.observers.contacts import Contact, ContactLog
 from ptxemu.runtime.pages import Bytes, host_address
@@ -85,15 +85,6 @@ class UnwrittenRule:
                 filler = _filler_of(buffer)
                 filler.means_a_part |= was_told or bool(counters - {key})
                 filler.store_widths = sorted({*filler.store_widths, *log.store_widths})
-                if len(log.store_widths) > 1 and key[1] == Contact.WRITES:
-                    self._define(buffer, certain_padding(log.touched[key], log.store_widths[-1]))
-
-    def _define(self, buffer: ApiBuffer, padding: ByteRuns) -> None:
-        """So that a later kernel may copy the structs whole."""
-        if padding.starts.size and (bits := self._bits_of(self._memory.area(buffer.address, buffer.size))) is not None:
-            for index in range(padding.sizes.max()):
-                offsets = padding.starts[padding.sizes > index] + index - buffer.address
-                bits[0, 0, offsets[offsets < buffer.size]] = 0
 
     def _copy(self, operation: Operation, target: Area, source: Area) -> None:
         from_bits, to_bits = self._undefined_in(source), self._bits_of(target)
