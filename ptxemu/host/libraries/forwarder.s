@@ -87,8 +87,23 @@ connected:
 obey:
     lea rsi, [rsp + ORDER]
     mov edx, ORDER_BYTES
+    mov r12d, [rip + polls]
+poll:
+    dec r12d
+    js sleep
+    mov eax, 45                         # recvfrom
+    mov edi, ebx
+    mov r10d, 0x40                      # MSG_DONTWAIT
+    xor r8d, r8d
+    xor r9d, r9d
+    syscall
+    cmp rax, rdx
+    je received
+    jmp poll
+sleep:
     mov r12d, 45                        # recvfrom
     call transfer
+received:
     mov r11, [rsp + ORDER]
     test r11, r11
     jz finish
@@ -108,6 +123,8 @@ obey:
     jmp obey
 
 finish:
+    mov eax, [rsp + ORDER + 16]
+    mov [rip + polls], eax
     mov edi, [rip + thread_key]
     call [rip + import_pthread_getspecific]
     test rax, rax
@@ -283,6 +300,8 @@ mark:                                   # For the server to set.
 thread_key:
     .long 0
 configuration_key:
+    .long 0
+polls:                                  # How often to look for an order before sleeping. Each reply says.
     .long 0
 server:
     .zero 3 + NAME_BYTES

@@ -1,8 +1,11 @@
 """The socket of one thread of the program. `libraries/forwarder.s` is the other end."""
 
 import contextlib
+import os
+import select
 import socket
 import struct
+import time
 from typing import NamedTuple
 
 REQUEST_HEAD = struct.Struct("<3Q")
@@ -18,6 +21,9 @@ _GREETING = struct.Struct("<3Q")
 _ORDER = struct.Struct("<7Q")
 _CREDENTIALS = struct.Struct("iII")
 _WORD = (1 << 64) - 1
+
+# Waking from sleep takes longer than most calls. So with a core each, both ends first poll for about that long.
+_POLLING_SECONDS, _POLLS_OF_THE_THREAD = 50e-6, 256
 
 
 class Disconnected(BaseException):
@@ -37,16 +43,22 @@ class Channel:
         self._socket = connection
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         self.pid, self.user, _ = _CREDENTIALS.unpack(credentials)
+        self._arrivals = select.poll()
+        self._arrivals.register(connection, select.POLLIN)
+        self._polls = len(os.sched_getaffinity(0)) > 1
 
     def greeting(self) -> Greeting:
         return Greeting(*_GREETING.unpack(self._receive(_GREETING.size)))
 
     def request(self) -> bytes:
         """Wait for the thread's next call."""
+        deadline = time.perf_counter() + _POLLING_SECONDS * self._polls
+        while time.perf_counter() < deadline and not self._arrivals.poll(0):
+            pass
         return self._receive(STACK_WORDS.stop)
 
     def reply(self, value: int) -> None:
-        self._send(_ORDER.pack(0, value & _WORD, 0, 0, 0, 0, 0))
+        self._send(_ORDER.pack(0, value & _WORD, _POLLS_OF_THE_THREAD * self._polls, 0, 0, 0, 0))
 
     def call(self, function: int, *arguments: int) -> int:
         """While it waits for its reply, make the thread call a function. Returns all 64 bits of rax."""
