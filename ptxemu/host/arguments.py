@@ -30,14 +30,12 @@ _T = TypeVar("_T")
 _Held = TypeVar("_Held", bound=Handle)
 
 UChar = Annotated[int, "B"]
-UShort = Annotated[int, "H"]
 Int = Annotated[int, "i"]
 UInt = Annotated[int, "I"]
 Long = Annotated[int, "q"]
 Size = Annotated[int, "Q"]
 Address = Size
 Float = Annotated[float, "f"]
-Double = Annotated[float, "d"]
 In = Annotated[_T, "*"]
 
 _WORD = struct.Struct("<Q")

@@ -34,12 +34,13 @@ def files() -> dict[str, bytes]:
     return dict.fromkeys([_BEFORE_NVCC, *_LINKERS], script) | {"libcudart_static.a": b"!<arch>\n"}
 
 
+def extended(name: str, *, first: object = "", last: object = "") -> dict[str, str]:
+    """A variable of the environment that holds a list, with more at its ends."""
+    return {name: ":".join(filter(None, [str(first), os.environ.get(name), str(last)]))}
+
+
 def variables(folder: Path) -> dict[str, str]:
     """`folder` has those files and the libraries."""
-
-    def extended(name: str, *, first: object = "", last: object = "") -> dict[str, str]:
-        return {name: ":".join(filter(None, [str(first), os.environ.get(name), str(last)]))}
-
     changes = {"PTXEMU_NVCC_DETOUR": str(folder / _BEFORE_NVCC)}
     # gcc and clang look here for their linker. The others come after what a build names itself.
     changes |= extended("COMPILER_PATH", first=folder)

@@ -24,12 +24,11 @@ def installed() -> Iterator[dict[str, str]]:
     with private_folder() as folder:
         # LD_LIBRARY_PATH alone would lose to a program's RPATH.
         names = [builds.DETOUR, *(library.soname for library in LIBRARIES if library.is_wanted())]
-        yield builds.variables(folder) | {
-            "LD_PRELOAD": _extended("LD_PRELOAD", [], [str(folder / name) for name in names]),
-            "LD_LIBRARY_PATH": _extended("LD_LIBRARY_PATH", [str(folder)], []),
-            # AddressSanitizer insists on being loaded first, lest another library replace `malloc`. These do not.
-            "ASAN_OPTIONS": _extended("ASAN_OPTIONS", ["verify_asan_link_order=0"], []),
-        }
+        changes = builds.extended("LD_PRELOAD", last=":".join(str(folder / name) for name in names))
+        changes |= builds.extended("LD_LIBRARY_PATH", first=folder)
+        # AddressSanitizer insists on being loaded first, lest another library replace `malloc`. These do not.
+        changes |= builds.extended("ASAN_OPTIONS", first="verify_asan_link_order=0")
+        yield builds.variables(folder) | changes
 
 
 @contextlib.contextmanager
@@ -45,10 +44,6 @@ def private_folder() -> Iterator[Path]:
                 hint = "set PTXEMU_CACHE_DIR to a folder that only you can write, with no space or colon in its path"
                 raise LaunchError("there is nowhere to put the libraries that stand in for CUDA's", hint=hint)
         yield folder
-
-
-def _extended(variable: str, before: Sequence[str], after: Sequence[str]) -> str:
-    return ":".join(filter(None, [*before, os.environ.get(variable), *after]))
 
 
 def _files(libraries: Sequence[Library]) -> dict[str, bytes]:
