@@ -1,0 +1,56 @@
+"""What the commands have in common."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ptxemu.base.errors import LaunchError
+from ptxemu.debugger.display import Display
+from ptxemu.debugger.places import integer
+from ptxemu.debugger.session import Debugger, Stop, inspector_of
+from ptxemu.runtime.execution import Execution
+
+GDB_LETTERS = {"x": "b", "u": "u", "d": "s", "f": "f"}
+_GDB_SIZES = {"b": 8, "h": 16, "w": 32, "g": 64}
+
+Lines = Iterable[str]
+
+
+class Desk:
+    """What a console remembers. `moved` is called after each move, before the stop is described."""
+
+    def __init__(self, debugger: Debugger, moved: Callable[[Stop, Execution], None]) -> None:
+        self.debugger, self.moved = debugger, moved
+        self.display = Display(inspector_of(debugger))
+        self.listed = inspector_of(debugger).execution.program.source
+        self.next_line: int | None = None
+        self.format = ""
+        """What follows the slash in the command at hand."""
+
+    def memory_format(self) -> tuple[int | None, str | None, bool]:
+        """The count, the type, and whether to use hexadecimal."""
+        count, type = re.findall(r"(\d*)(.*)", self.format)[0]
+        if letters := re.fullmatch(r"([xudf]?)([bhwg]?)", type) or re.fullmatch(r"(?=.([xudf]))([bhwg]).", type):
+            type = type and f"{GDB_LETTERS[letters[1] or 'x']}{_GDB_SIZES[letters[2] or 'w']}"
+        return integer(count) if count else None, type or None, bool(re.fullmatch(r"b\d+", type))
+
+
+class CommandGroup:
+    def __init__(self, desk: Desk) -> None:
+        self.desk, self.debugger, self.display = desk, desk.debugger, desk.display
+        self.inspector = inspector_of(desk.debugger)
+        self.program = self.inspector.execution.program
+
+
+def help_of(command: Callable[..., Any]) -> list[str]:
+    """Its usage, its summary, and then any more."""
+    return (inspect.getdoc(command) or "\n\n").split("\n")
+
+
+def misuse(command: Callable[..., Any]) -> LaunchError:
+    return LaunchError(f"usage: {help_of(command)[0]}")
+
+
+def coordinates(text: str) -> tuple[int, ...]:
+    return tuple(map(integer, text.strip("()").split(",")))
