@@ -17,6 +17,7 @@ class Unit(NamedTuple):
     source: Source
     target: Target
     names: Mapping[str, Linkable]
+    files: Mapping[int, str]
 
 
 @dataclass(frozen=True, eq=False)

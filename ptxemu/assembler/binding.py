@@ -27,11 +27,11 @@ from ptxemu.model.program import (
     Flow,
     Form,
     Instruction,
+    Loc,
     NamedVariable,
     Operand,
     OperandKind,
     Register,
-    SourceLine,
     Style,
 )
 from ptxemu.model.spaces import Space
@@ -71,7 +71,7 @@ def bind(
 
 
 def hidden_instruction(
-    name: str, operands: Sequence[Resolved], at: Position, origin: SourceLine | None, *, in_kernel: bool = False
+    name: str, operands: Sequence[Resolved], at: Position, origin: Loc | None, *, in_kernel: bool = False
 ) -> Instruction:
     """One that the assembler adds, such as `ld.local.b32` or `<join>`."""
     opcode, *words = name.split(".")

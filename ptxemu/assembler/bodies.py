@@ -10,7 +10,6 @@ from ptxemu.assembler.matching import candidates, no_candidate, refuse_unsupport
 from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared
 from ptxemu.assembler.propagation import mark_constants, using_bytes
 from ptxemu.assembler.qualifiers import LINKAGES
-from ptxemu.assembler.source_lines import SourceLines
 from ptxemu.assembler.symbols import (
     Body,
     Labelled,
@@ -25,7 +24,7 @@ from ptxemu.base.errors import AssemblyError, UnsupportedError
 from ptxemu.base.source import Position
 from ptxemu.isa.declaration import Since
 from ptxemu.jit import BOOL, round_up
-from ptxemu.model.program import Flow, Instruction, Placed, Register
+from ptxemu.model.program import Flow, Instruction, Loc, Placed, Register
 from ptxemu.model.spaces import Space
 from ptxemu.syntax import nodes
 
@@ -39,7 +38,6 @@ class _BodyAssembler:
         self.draft, self.module, self.function, self.body = draft, draft.module, draft.function, draft.body
         self._setting = Setting(self.module.target, self.function.is_kernel, Register("CC.CF", "pred", BOOL))
         self._local_top = self.body.local_bytes
-        self._origins = SourceLines(self.module.files)
         self._end = LabelSymbol("")
         self._rolled_at: set[int] = set()
         self._used_bytes_at: dict[int, int] = {}
@@ -129,12 +127,7 @@ class _BodyAssembler:
             self._declare_label(node.label, node, node.at)
         match node.name:
             case "loc":
-                self.module.places.add(node.arguments[:3])
-                if caller := node.arguments[3:]:
-                    target.require(Since(ptx=7.2), "`inlined_at`", node.at)
-                    if caller not in self.module.places:
-                        raise AssemblyError("`inlined_at` must name the place of an earlier `.loc`", node.at)
-                self.draft.origin = self._origins.follow(node.arguments)
+                self.draft.origin = self._loc(node)
             case "loc_intermediate":
                 target.require(Since(ptx=9.4), "`.loc_intermediate`", node.at)
             case "branchtargets":
@@ -148,6 +141,18 @@ class _BodyAssembler:
                     self._rolled_at.add(len(self.body.instructions))
                 if mask := used_bytes(node):
                     self._used_bytes_at[len(self.body.instructions)] = mask
+
+    def _loc(self, node: nodes.Directive) -> Loc:
+        """A call that was itself inlined has been given its own caller by the latest `.loc` that named its place."""
+        file, line, column, *call = (each for each in node.arguments if isinstance(each, int))
+        loc, places = Loc(file, line, column), self.module.places
+        if call:
+            self.module.target.require(Since(ptx=7.2), "`inlined_at`", node.at)
+            if tuple(call) not in places and call != [file, line, column]:
+                raise AssemblyError("`inlined_at` must name the place of an earlier `.loc`", node.at)
+            loc.function, loc.caller = str(node.arguments[-1]), places.get(tuple(call))
+        places[file, line, column] = loc
+        return loc
 
     def _instruction(self, node: nodes.Instruction) -> None:
         found = candidates(node.opcode, node.modifiers)

@@ -15,6 +15,7 @@ from ptxemu.base import limits
 from ptxemu.base.errors import AssemblyError, UnsupportedError
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS
 from ptxemu.jit import round_up
+from ptxemu.model.program import Loc
 from ptxemu.model.spaces import Space
 from ptxemu.syntax import nodes
 
@@ -43,13 +44,13 @@ class Reporting:
 class Declarations:
     """`files` are the names that `.file` has given to numbers. A function with several results turns the ABI off."""
 
-    def __init__(self, target: Target, files: Mapping[int | str, str], reporting: Reporting) -> None:
+    def __init__(self, target: Target, files: Mapping[int, str], reporting: Reporting) -> None:
         self.target, self.files, self.reporting = target, files, reporting
         self.scope = Scope()
         self.functions: list[FunctionSymbol] = []
         self.variables: list[VariableSymbol] = []
         self.has_abi = True
-        self.places: set[tuple[int | str, ...]] = set()  # that a `.loc` has named
+        self.places: dict[tuple[int, ...], Loc] = {}  # that a `.loc` has named
         self._headings: dict[str, nodes.FunctionDeclaration] = {}
         self._const_bytes = self._global_bytes = self._ranged_variables = 0
 

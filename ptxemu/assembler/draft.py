@@ -9,7 +9,7 @@ from ptxemu.assembler.symbols import Body, FunctionSymbol, LabelSymbol, Scope
 from ptxemu.base.errors import AssemblyError
 from ptxemu.base.source import Position
 from ptxemu.jit import BOOL
-from ptxemu.model.program import Instruction, Register, SourceLine
+from ptxemu.model.program import Instruction, Loc, Register
 from ptxemu.syntax import nodes
 
 
@@ -20,7 +20,7 @@ class BodyDraft:
         self.module, self.function = module, function
         self.body = Body(local_bytes=0 if function.is_kernel else function.prototype.size)
         self.scope = Scope(module.scope)
-        self.origin: SourceLine | None = None
+        self.origin: Loc | None = None
 
     def add(self, name: str, operands: Sequence[Resolved], at: Position, *, hidden: bool = True) -> Instruction:
         """Append an instruction that the text does not spell out."""

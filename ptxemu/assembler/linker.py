@@ -100,6 +100,7 @@ def link(assembly: Assembly, kernel: FunctionSymbol, placement: Placement, *, fm
                 local_bytes=local_bytes,
                 local_variables=body.local_variables,
                 supplied=body.supplied,
+                files=assembly.units[function.unit].files,
             )
         )
 

@@ -33,7 +33,7 @@ def assemble_module(source: Source) -> Assembly:
 def _assemble(source: Source, tree: nodes.Module, reporting: Reporting) -> Assembly:
     directives = [node for node in tree.statements if isinstance(node, nodes.Directive)]
     target = read_target(tree)
-    files = {each.arguments[0]: file_name(str(each.arguments[1])) for each in directives if each.name == "file"}
+    files = {int(each.arguments[0]): file_name(str(each.arguments[1])) for each in directives if each.name == "file"}
     module = Declarations(target, files, reporting)
     functions = (node for node in tree.statements if isinstance(node, nodes.FunctionDeclaration))
     module.has_abi = target.version >= 2.0 and all(len(each.results) <= 1 for each in functions)
@@ -61,7 +61,7 @@ def _assemble(source: Source, tree: nodes.Module, reporting: Reporting) -> Assem
                 hint = "if another file defines it, declare it `.extern`"
                 raise AssemblyError(f"`{function.name}` is declared but never defined", function.at, hint=hint)
     names = {name: each for name, each in module.scope.names.items() if isinstance(each, Linkable)}
-    units = (Unit(source, target, names),)
+    units = (Unit(source, target, names, files),)
     return Assembly(source, target, tuple(module.functions), tuple(module.variables), units, unsupported)
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ptxemu.base.forks import lazy
+
+_Result = TypeVar("_Result")
 
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -51,6 +53,13 @@ class Source:
     warnings: tuple[str, ...] = ()
     original: Source | None = None
     entries: tuple[KernelNames, ...] = ()
+    is_embedded: bool = False
+    """A compiler made it for a whole program."""
+
+    @property
+    def is_generated(self) -> bool:
+        """Whether the user has the code that it was compiled from before them, and not this text."""
+        return self.is_embedded or self.original is not None
 
     @property
     def written(self) -> Source:
@@ -68,6 +77,20 @@ class Source:
     def find_kernel(self, name: str) -> tuple[Source, str] | None:
         """For a language with several ways to spell a kernel: the PTX that holds it, and its symbol."""
         return None
+
+    def derived(self, analysis: Callable[[Source], _Result]) -> _Result:
+        """What an analysis makes of it, worked out only once."""
+        if analysis not in self._derived:
+            self._derived[analysis] = analysis(self)
+        result: _Result = self._derived[analysis]
+        return result
+
+    @lazy
+    def _derived(self) -> dict[Callable[[Source], Any], Any]:
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_derived"}
 
     @lazy
     def lines(self) -> list[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.isa.dtypes import dtype_of
 from ptxemu.isa.types import TYPES
 from ptxemu.model.program import Program
+from ptxemu.model.source_map import source_map
 from ptxemu.model.spaces import PARAM_SLOT, RANK_SHIFT, SLOT_BITS, Space, to_generic
 from ptxemu.model.state import Frame
 
@@ -53,12 +53,7 @@ def find_code(program: Program, where: int | str) -> list[int]:
         following = ([each for each in visible if pc <= each < program.function_at(pc).pcs.stop] for pc in names[text])
         found = [pcs[0] for pcs in following if pcs]
     elif file and not program.sources_named(file):
-        origins = {pc: instructions[pc].origin for pc in visible}
-        on_line = {
-            pc
-            for pc, origin in origins.items()
-            if origin and origin.line == int(number) and PurePath(origin.file).name == PurePath(file).name
-        }
+        on_line = set(source_map(program).pcs_at(file, int(number)))
         found = [
             pc for before, pc in zip([-1, *visible], visible, strict=False) if pc in on_line and before not in on_line
         ]

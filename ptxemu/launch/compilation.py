@@ -9,6 +9,7 @@ from ptxemu.assembler.assembly import Assembly
 from ptxemu.assembler.placement import Placement
 from ptxemu.assembler.symbols import FunctionSymbol
 from ptxemu.assembler.units import assemble_whole
+from ptxemu.base.demangling import find_signature, kernel_names, signature_of
 from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.base.forks import LOCK, lazy
 from ptxemu.base.garbage import collector_paused
@@ -36,7 +37,7 @@ class Compilation:
             self.assembly = assemble_whole(source)
         self.source, self.parent = source, parent
         self._device = current_device()
-        entries = {entry.symbol: entry for entry in source.entries}
+        entries = {entry.symbol: entry for entry in (*_entries_of(self.assembly), *source.entries)}
         self.by_symbol = {each.name: Executable(self, each, entries.get(each.name)) for each in self.assembly.kernels}
         self.executables = {each.name: each for each in self.by_symbol.values()}
         self._spellings = self.by_symbol | self.executables
@@ -62,6 +63,8 @@ class Compilation:
             source, symbol = found
             self._spellings[name] = self._variant(source).by_symbol[symbol]
             return self._spellings[name]
+        if name and (meant := find_signature(name, map(signature_of, self.by_symbol))):
+            return self.by_symbol[meant]
         if not self.executables:
             source = self.source
             hint = "a template needs its arguments, as in `scale<float>`" if source.original else None
@@ -83,6 +86,13 @@ class Compilation:
 
     def __setstate__(self, luggage: pickling.Luggage) -> None:
         vars(self)["storage"] = pickling.unpack(self.assembly, luggage)
+
+
+def _entries_of(assembly: Assembly) -> list[KernelNames]:
+    """For PTX that was compiled elsewhere, the symbols are all that there is to go by."""
+    return [
+        KernelNames(symbol, name, ()) for symbol, name in kernel_names(each.name for each in assembly.kernels).items()
+    ]
 
 
 class Executable:

@@ -6,7 +6,7 @@ import enum
 import functools
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Container, Hashable
+from collections.abc import Callable, Container, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -144,11 +144,15 @@ def _form_on(form: Form, chip: Chip) -> Form:
     return replace(form, constants=(*form.constants, ("chip", chip))) if form.depends_on_chip else form
 
 
-class SourceLine(NamedTuple):
-    """Where `.loc` says an instruction came from."""
+@dataclass(eq=False, slots=True)
+class Loc:
+    """What a `.loc` says. Inlined code has a `caller`, and the label of its `function`'s name. See `source_map.py`."""
 
-    file: str
+    file: int
     line: int
+    column: int
+    function: str | None = None
+    caller: Loc | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -160,7 +164,7 @@ class Instruction:
     at: Position
     guard: Register | None = None
     guard_inverted: bool = False
-    origin: SourceLine | None = None
+    origin: Loc | None = None
     hidden: bool = False
     nounroll: bool = False
     """A pragma forbids ptxas to unroll a loop that starts here."""
@@ -222,6 +226,8 @@ class Function:
     local_bytes: int
     local_variables: list[Placed]
     supplied: bool
+    files: Mapping[int, str]
+    """The names that `.file` has given to numbers."""
 
 
 class PtxLine(NamedTuple):

@@ -5,7 +5,7 @@ import re
 
 from ptxemu.base.source import Source, printable
 from ptxemu.model.program import Program
-from ptxemu.runtime.quoting import OriginalFiles
+from ptxemu.model.source_map import source_map
 
 _COMMENT_OR_END = re.compile(r"//[^\n]*|/\*.*?\*/|;", re.DOTALL)
 
@@ -16,10 +16,10 @@ class Listing:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._line_starts = functools.cache(_line_starts)
-        self._original_files = functools.cache(OriginalFiles)
 
     def origin(self, pc: int) -> str | None:
-        return self._original_files(self._program.source_at(pc)).quote(self._program.instructions[pc].origin)
+        place = source_map(self._program).place_at(pc)
+        return place.quoted if place else None
 
     def instruction(self, pc: int) -> str:
         """As it is written, on one line, with no comments and no semicolon."""

@@ -17,11 +17,11 @@ from ptxemu.model.images import FIRST_HANDLE, Geometry, Image
 from ptxemu.model.mbarrier_bits import MOST
 from ptxemu.model.memory_model import Use
 from ptxemu.model.program import Program
+from ptxemu.model.source_map import source_map
 from ptxemu.model.spaces import Space
 from ptxemu.model.state import WARP_SIZE, Block, Frame, WarpState
 from ptxemu.model.unwritten import looks_unwritten
 from ptxemu.runtime.execution import Execution
-from ptxemu.runtime.quoting import OriginalFiles
 from ptxemu.runtime.whereabouts import describe_address, describe_mbarrier, mbarrier_at
 
 _CALLERS_SHOWN = 8
@@ -83,8 +83,8 @@ def make_fault(
     pc, *callers = written_calls(program, stack)
     instruction, block = program.instructions[pc], tuple(Block.host(warp.block).id)
     context = [f"in block {block}, warp {warp.index}, {spell_numbers('lane', lanes_in(lanes))}", *notes]
-    if instruction.origin:
-        context.append(f"compiled from {OriginalFiles(program.source_at(pc)).quote(instruction.origin)}")
+    if place := source_map(program).place_at(pc):
+        context.append(f"compiled from {place.quoted}")
     for caller in callers[:_CALLERS_SHOWN]:
         context.append(f"called from {program.spell_line(caller)} in {program.function_at(caller).name}")
     if len(callers) > _CALLERS_SHOWN:

@@ -201,13 +201,14 @@ class _Functions:
 
     def location(self, parts: Parts) -> nodes.Directive:
         keyword, file, line, column, *caller = parts
-        return _directive(keyword, tuple(map(_whole_number, (file, line, column, *(caller[0] if caller else ())))))
+        return _directive(keyword, (*map(_whole_number, (file, line, column)), *(caller[0] if caller else ())))
 
     def inlining(self, parts: Parts) -> Parts:
         for token, expected in (parts[1], "function_name"), (parts[-4], "inlined_at"):
             if token.text != expected:
                 raise AssemblyError(f"expected `{expected}` in this `.loc`", token.at)
-        return parts[-3:]
+        offset = f"+{_whole_number(parts[-6])}" if parts[3] and parts[3].text == "+" else ""
+        return [*map(_whole_number, parts[-3:]), parts[2].text + offset]
 
 
 class _Variables:

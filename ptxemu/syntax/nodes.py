@@ -165,7 +165,7 @@ class Directive:
     """Any directive that is a word and plain arguments, with the label before it if it takes one.
 
     `.maxntid 256, 1, 1`, `.noreturn`, `.pragma "nounroll";`, `.alias a, b;`, `.file 1 "k.cu"`, `.loc 1 20 3` (and
-    then the numbers of its `inlined_at`), `table: .branchtargets A, B;`, `list: .calltargets f, g;`
+    then its `inlined_at` and function), `table: .branchtargets A, B;`, `list: .calltargets f, g;`
     """
 
     at: Position

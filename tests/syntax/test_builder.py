@@ -73,7 +73,7 @@ def test_operand(text, expected):
         ("T: .calltargets f;", [("Directive", "calltargets", ["f"], "T")]),
         ('.pragma "nounroll";', [("Directive", "pragma", ["nounroll"])]),
         (".loc 1 2 3 ret;", [("Directive", "loc", [1, 2, 3]), ("Instruction", "ret")]),
-        (".loc 1 2 3, function_name .debug_str+16, inlined_at 4 5 6", [("Directive", "loc", [1, 2, 3, 4, 5, 6])]),
+        (".loc 1 2 3, function_name s+16, inlined_at 4 5 6", [("Directive", "loc", [1, 2, 3, 4, 5, 6, "s+16"])]),
         (".extern .func f();", [("FunctionDeclaration", "func", "f", ["extern"])]),
         ('@@DWARF .byte 0x2b, "x"\n# 3 "k.ptx"\n#line 4 "k.ptx"', []),
     ],

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from ptxemu.base.demangling import signature_of
+from ptxemu.base.places import SourceLine
 from ptxemu.host.core.origin import CallSite
 from ptxemu.host.link.caller import Caller, Client
-from ptxemu.host.tools.kernel_names import signature_of
-from ptxemu.model.program import SourceLine
 
 _DEPTH = 24
 # What lies between a program's own line and the API: our stand-ins, interpreters, nvcc's stubs, and libraries' headers.

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from elftools.elf.elffile import ELFFile
 
 from ptxemu.base.forks import lazy
-from ptxemu.model.program import SourceLine
+from ptxemu.base.places import SourceLine
 
 
 class _Row(NamedTuple):

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ptxemu.base.demangling import is_named, plain_name, signature_of
 from ptxemu.base.errors import KernelFault, LaunchError, did_you_mean
 from ptxemu.base.files import check_writable, replace_file
 from ptxemu.engine.observer import Observer
 from ptxemu.host.core.launches import KernelLaunch
 from ptxemu.host.core.listeners import Listener
 from ptxemu.host.core.streams import Operation
-from ptxemu.host.tools.kernel_names import is_named, plain_name, signature_of
 from ptxemu.launch.preparation import Options
 from ptxemu.observers.profile.counting import Profiler
 from ptxemu.observers.profile.table import Profile, sum_of

@@ -58,7 +58,7 @@ class _LaunchNamer(Listener):
 
     def launched(self, operation: Operation, execution: Execution, fault: KernelFault | None) -> None:
         if fault:
-            from ptxemu.host.tools.kernel_names import plain_name
+            from ptxemu.base.demangling import plain_name
 
             name = plain_name(execution.program.functions[0].name)
             for each in with_others(fault):

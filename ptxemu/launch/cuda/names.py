@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Callable
 
+from ptxemu.base.demangling import Signature, kernel_names, signature_of
 from ptxemu.base.source import KernelNames, file_name
 
 _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"(.*?)"', re.MULTILINE)
@@ -19,55 +19,16 @@ _OPENING, _CLOSING = {"(", "[", "{", "<"}, {")", "]", "}", ">"}
 _LONGEST_HEADING_LINES = 200
 
 
-class Signature(NamedTuple):
-    """`void ns::scale<float>(float*)` has the path `ns::scale`, the arguments `<float>` and the types `(float*)`."""
-
-    symbol: str
-    path: str
-    arguments: str
-    types: str
-
-    @classmethod
-    def of(cls, symbol: str) -> "Signature":
-        import pycxxfilt
-
-        try:
-            text = pycxxfilt.demangle(symbol) if symbol.startswith("_Z") else None
-        except ValueError:
-            text = None
-        rest, types = _split_group((text or symbol).replace("(anonymous namespace)::", "").removesuffix(" const"), "()")
-        rest, arguments = _split_group(rest, "<>")
-        return cls(symbol, rest.rpartition(" ")[2], arguments, types)
-
-    def __str__(self) -> str:
-        return self.path + self.arguments + self.types
-
-
-def matching(name: str, signatures: Iterable[Signature]) -> list[Signature]:
-    """A name may leave out its namespaces, its template's arguments and its parameters' types."""
-    rest, types = _split_group(name.strip(), "()")
-    path, arguments = _split_group(rest, "<>")
-    found = [
-        each
-        for each in signatures
-        if f"::{each.path}".endswith(f"::{path.removeprefix('::')}")
-        and _words(arguments) in ([], _words(each.arguments))
-        and _words(types) in ([], _words(each.types))
-    ]
-    return [each for each in found if each.path == path.removeprefix("::")] or found
-
-
 def describe_kernels(ptx: str, read: Callable[[str], str]) -> tuple[list[Signature], list[KernelNames]]:
-    """`read` gives the text of a file that the PTX names. Only an overloaded kernel's name includes its types."""
+    """`read` gives the text of a file that the PTX names."""
     files, kernels = dict(_FILE.findall(ptx)), _ENTRY.findall(ptx)
-    signatures = [Signature.of(symbol or unlocated) for symbol, _, _, unlocated in kernels]
-    uses, entries = Counter(each.path + each.arguments for each in signatures), []
+    signatures = [signature_of(symbol or unlocated) for symbol, _, _, unlocated in kernels]
+    names, entries = kernel_names(each.symbol for each in signatures), []
     for signature, (_, file, line, _) in zip(signatures, kernels, strict=True):
-        name = signature.path + signature.arguments
         # A kernel's first `.loc` is its own heading.
         lines = read(file_name(files[file])).split("\n")[max(int(line) - 1, 0) :] if file in files else []
         parameters = parameter_names("\n".join(lines[:_LONGEST_HEADING_LINES]), signature.path.rpartition("::")[2])
-        entries.append(KernelNames(signature.symbol, name if uses[name] == 1 else str(signature), parameters))
+        entries.append(KernelNames(signature.symbol, names[signature.symbol], parameters))
     return signatures, entries
 
 
@@ -102,18 +63,3 @@ def _declared_name(declaration: list[str]) -> str:
     text = " ".join(token for token in declaration if token not in _QUALIFIERS).partition("=")[0]
     match = re.fullmatch(r"[^(]*\( \* (\w+) \).*", text) or re.fullmatch(r".*[\w>*&] (\w+)(?: \[.*\])? ?", text)
     return match[1] if match and match[1] not in _TYPES else ""
-
-
-def _split_group(text: str, brackets: str) -> tuple[str, str]:
-    """The text before the bracketed group that ends it, and that group."""
-    depth = 0
-    for index in reversed(range(len(text))) if text.endswith(brackets[1]) else ():
-        depth += (text[index] == brackets[1]) - (text[index] == brackets[0])
-        if depth == 0:
-            return text[:index].rstrip(), text[index:]
-    return text, ""
-
-
-def _words(text: str) -> list[str]:
-    """So that spaces do not count, and `const float` is the demangler's `float const`."""
-    return re.findall(r"\w+|\S", re.sub(r"(?<=[(<,])\s*const\s+([\w: ]+)", r"\1 const", text))

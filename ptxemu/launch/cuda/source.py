@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ptxemu.base.demangling import Signature, find_signature
 from ptxemu.base.errors import AssemblyError, LaunchError, located
 from ptxemu.base.source import Source
 from ptxemu.launch.compile_options import CompiledSource, CompileOptions
@@ -22,7 +23,7 @@ class CudaSource(CompiledSource):
 
     job: CompileJob
     by_nvcc: bool
-    signatures: tuple[names.Signature, ...]
+    signatures: tuple[Signature, ...]
     symbols: tuple[str, ...]
 
     def for_architecture(self, architecture: int) -> Source:
@@ -32,13 +33,8 @@ class CudaSource(CompiledSource):
         return [self._changed(relocatable=True)]
 
     def find_kernel(self, name: str) -> tuple[Source, str] | None:
-        found = names.matching(name, self.signatures)
-        if len(found) == 1:
-            return self, found[0].symbol
-        if found:
-            raise LaunchError(
-                f"`{name}` could be {len(found)} kernels", notes=[f"it could be {each}" for each in found]
-            )
+        if found := find_signature(name, self.signatures):
+            return self, found
         if not re.fullmatch(r"[\w:]+\s*<[^\n;{}#]*>", name):
             return None
         try:

@@ -1,6 +1,6 @@
 import pytest
 
-from ptxemu.launch.cuda.names import Signature, matching, parameter_names
+from ptxemu.launch.cuda.names import parameter_names
 
 
 @pytest.mark.parametrize(
@@ -20,31 +20,3 @@ from ptxemu.launch.cuda.names import Signature, matching, parameter_names
 )
 def test_parameter_names(heading, names):
     assert parameter_names(heading, "k") == names
-
-
-SIGNATURES = [
-    Signature("a", "add", "", "(float const*, int)"),
-    Signature("b", "add", "", "(unsigned int*, int)"),
-    Signature("c", "ns::add", "", "()"),
-    Signature("d", "ns::scale", "<float, 3>", "(float*)"),
-    Signature("e", "ns::scale", "<int, 3>", "(int*)"),
-]
-
-
-@pytest.mark.parametrize(
-    ("name", "symbols"),
-    [
-        ("add", "ab"),
-        ("add(const float *,int)", "a"),
-        ("add(unsigned int*, int)", "b"),
-        ("add()", "c"),
-        ("ns::add", "c"),
-        ("scale", "de"),
-        ("scale<float,3>", "d"),
-        ("::ns::scale(int*)", "e"),
-        ("cale", ""),
-        ("add)", ""),
-    ],
-)
-def test_matching(name, symbols):
-    assert "".join(each.symbol for each in matching(name, SIGNATURES)) == symbols

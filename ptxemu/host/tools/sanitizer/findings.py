@@ -5,20 +5,21 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Hashable, Sequence
 
+from ptxemu.base.demangling import plain_name
 from ptxemu.base.errors import FaultKind, KernelFault, located
+from ptxemu.base.places import SourceLine
 from ptxemu.host.core.origin import CallSite
 from ptxemu.host.core.process import Process
 from ptxemu.host.core.streams import Context
 from ptxemu.host.status import Status
 from ptxemu.host.tools.call_stacks import CallStacks
-from ptxemu.host.tools.kernel_names import plain_name
 from ptxemu.host.tools.sanitizer.history import Party
 from ptxemu.host.tools.sanitizer.order import Moment
-from ptxemu.model.program import Program, SourceLine
+from ptxemu.model.program import Program
+from ptxemu.model.source_map import source_map
 from ptxemu.model.spaces import SLOT_BITS
 from ptxemu.observers.contacts import Contact
 from ptxemu.observers.sanitizer.options import KINDS, Checks
-from ptxemu.runtime.quoting import OriginalFiles
 
 
 class HostFindings:
@@ -47,9 +48,7 @@ class HostFindings:
         """Those of the kernels' own sanitizer, which knows only lines of PTX."""
         if program not in self._checks:
             lines = [*self._ignore_lines]
-            for pc, instruction in enumerate(program.instructions if lines else ()):
-                if self._names(instruction.origin):
-                    lines.append(program.line_at(pc).key)
+            lines += [program.line_at(pc).key for each in lines for pc in source_map(program).pcs_named(each)]
             kinds, keep_going = (
                 [each for each in KINDS if each in self.kinds],
                 not self._process.settings.faults_are_sticky,
@@ -62,8 +61,8 @@ class HostFindings:
         if not (program := party.moment.program):
             return KernelFault(kind, message, notes=[*notes], hint=hint)
         instruction, source = program.instructions[party.pc], program.source_at(party.pc)
-        if instruction.origin:
-            notes = [f"compiled from {OriginalFiles(source).quote(instruction.origin)}", *notes]
+        if place := source_map(program).place_at(party.pc):
+            notes = [f"compiled from {place.quoted}", *notes]
         return located(KernelFault(kind, message, instruction.at, notes=notes, hint=hint), source)
 
     def call(self, site: CallSite, kernel: str | None = None) -> str:
@@ -83,8 +82,8 @@ class HostFindings:
         if not (program := party.moment.program):
             return text
         instruction, source = program.instructions[party.pc], program.source_at(party.pc)
-        original = OriginalFiles(source).quote(instruction.origin)
-        quoted = [source.line(instruction.at.line).strip(), *([f"compiled from {original}"] if original else [])]
+        place = source_map(program).place_at(party.pc)
+        quoted = [source.line(instruction.at.line).strip(), *([f"compiled from {place.quoted}"] if place else [])]
         return "\n".join([f"{text}, on {program.spell_line(party.pc)}:", *quoted])
 
     def byte_at(self, address: int) -> str:
@@ -102,7 +101,8 @@ class HostFindings:
         program = culprit.moment.program
         if not program:
             return self._identity(culprit.moment.site)
-        return program, program.instructions[culprit.pc].origin or program.line_at(culprit.pc)
+        place = source_map(program).place_at(culprit.pc)
+        return program, place.site if place else program.line_at(culprit.pc)
 
     def _is_ignored(self, culprit: CallSite | Party) -> bool:
         if isinstance(culprit, CallSite):

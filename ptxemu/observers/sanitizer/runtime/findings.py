@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from ptxemu import jit
 from ptxemu.base.errors import KernelFault
+from ptxemu.base.places import SourceLine
 from ptxemu.jit import Host
-from ptxemu.model.program import PtxLine, SourceLine
+from ptxemu.model.program import PtxLine
 from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.observers.sanitizer.state import Common
 from ptxemu.runtime.execution import Execution

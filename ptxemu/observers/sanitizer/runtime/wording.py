@@ -12,6 +12,7 @@ from ptxemu import jit
 from ptxemu.base.errors import FaultKind
 from ptxemu.jit import Host
 from ptxemu.model.program import Flow, Instruction
+from ptxemu.model.source_map import source_map
 from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS, Space
 from ptxemu.model.state import WarpState
 from ptxemu.observers.sanitizer import origins
@@ -24,7 +25,6 @@ from ptxemu.observers.sanitizer.terms import Conflict, Effect, Engine, Reach, Si
 from ptxemu.runtime import faults
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.faults import in_lane, lanes_in, spell_numbers
-from ptxemu.runtime.quoting import OriginalFiles
 from ptxemu.runtime.whereabouts import describe_address, relative_to
 
 NOUNS = {
@@ -60,7 +60,8 @@ def submit(
         fault.other_file, fault.other_line = program.source_at(other_pc).name, other.number
     pc, findings = faults.written_calls(program, stack)[0], execution.attached(Findings)
     if warning:
-        findings.warn(fault, program.line_at(pc), other, program.instructions[pc].origin)
+        place = source_map(program).place_at(pc)
+        findings.warn(fault, program.line_at(pc), other, place.site[0] if place else None)
     else:
         findings.add(fault, program.line_at(pc), other, in_doubt=in_doubt and execution.runs_to_end)
 
@@ -303,8 +304,8 @@ def quote(execution: Execution, pc: int) -> str:
     line, column = instruction.at
     statement = " ".join(source.line(line)[column - 1 :].partition(";")[0].split())
     statement = statement if len(statement) <= 100 else statement[:97] + "..."
-    origin = OriginalFiles(source).quote(instruction.origin)
-    return f"on {program.spell_line(pc)}:\n{statement}" + f"\ncompiled from {origin}" * bool(origin)
+    place = source_map(program).place_at(pc)
+    return f"on {program.spell_line(pc)}:\n{statement}" + (f"\ncompiled from {place.quoted}" if place else "")
 
 
 def _register_name(instruction: Instruction, index: int) -> str:

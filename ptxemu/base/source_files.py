@@ -1,0 +1,47 @@
+"""The files that a `.file` directive names: whose they are, and what they say."""
+
+import os
+import re
+from pathlib import Path
+
+from ptxemu.base.source import Source
+
+# PTX can name any file, and reports get passed around: so only what looks like source code is ever read.
+_SOURCE_SUFFIXES = re.compile(r"\.(c|cc|cl|cpp|cu|cuh|cxx|f90|h|hh|hpp|hxx|inc|inl|jl|py|rs)")
+_LARGEST_SOURCE = 16 << 20
+
+_LIBRARIES = re.compile(
+    r"""
+    -packages/nvidia/\w+/include/ | /targets/\w+-linux/include/ | /CUDA/v[\d.]+/include/
+    | (^/(usr|opt)/(.*/)?cuda | /cuda-[\d.]+) /include/
+    | ^/usr/(lib/gcc|include)/ | /include/(c\+\+|cccl)/ | __nv_nvrtc_builtin | /ptxemu_prelude\.h$
+    | /triton/(language|tools|experimental)/ | /torch/_inductor/runtime/
+    """,
+    re.VERBOSE,
+)
+
+
+def is_library_file(file: str) -> bool:
+    """Whether it came with the compiler, as `mma.h` and Triton's `standard.py` do."""
+    return bool(_LIBRARIES.search(os.path.normpath(file).replace("\\", "/")))
+
+
+def shown_name(source: Source, file: str) -> str:
+    """Compilers give a whole path, but the user's own file keeps the name that it was loaded by."""
+    written = source.written.name
+    return written if source.original and os.path.abspath(written) == file else file
+
+
+def read_lines(source: Source, file: str) -> list[str]:
+    """None at all if it is not at hand. It may lie beside the PTX."""
+    if source.original and source.original.text and file == source.original.name:
+        return source.original.lines
+    folder = Path(source.name).parent
+    for path in folder / file, Path(file), folder / Path(file).name:
+        try:
+            is_source = _SOURCE_SUFFIXES.fullmatch(path.resolve().suffix) and path.is_file()
+            if is_source and path.stat().st_size <= _LARGEST_SOURCE:
+                return path.read_text("utf-8-sig", "replace").split("\n")
+        except (OSError, ValueError, RuntimeError):
+            continue
+    return []
