@@ -25,7 +25,7 @@ class Loaded:
     def __init__(self, program: Program) -> None:
         self.program = program
         self._tables: dict[HookSet, Tables] = {}
-        self._fusers: dict[tuple[Row, bool], Fuser] = {}
+        self._fusers: dict[tuple[HookSet, Row, bool], Fuser] = {}
         self._spares: deque[Spares] = deque(maxlen=1)  # Python's threads may take and keep at once.
 
     def tables(self, hooks: HookSet) -> Tables:
@@ -33,10 +33,10 @@ class Loaded:
             self._tables.setdefault(hooks, Tables(self.program, hooks))
         return self._tables[hooks]
 
-    def fuser(self, row: Row, *, at_once: bool) -> Fuser:
-        if (row, at_once) not in self._fusers:
-            self._fusers.setdefault((row, at_once), Fuser(self.program, self.tables(()), row, at_once=at_once))
-        return self._fusers[row, at_once]
+    def fuser(self, hooks: HookSet, row: Row, *, at_once: bool) -> Fuser:
+        if (key := (hooks, row, at_once)) not in self._fusers:
+            self._fusers.setdefault(key, Fuser(self.program, self.tables(hooks), row, at_once=at_once))
+        return self._fusers[key]
 
     def take_spares(self, plan: Floorplan) -> Spares:
         """Setting up a resident costs more than a small launch does, so the last launch's are used again."""

@@ -22,7 +22,7 @@ from ptxemu.model.traits import Trait
 from ptxemu.runtime import faults
 from ptxemu.runtime.execution import Configuration, Execution
 from ptxemu.runtime.memory import Memory
-from ptxemu.runtime.residents import Floorplan
+from ptxemu.runtime.residents import Floorplan, Resident
 
 # Native code returns this often, so that Ctrl-C and progress bars work. Where it pauses changes no result.
 _SLICE_SECONDS = 0.01
@@ -48,8 +48,7 @@ class Runner:
         program, cluster = loaded.program, configuration.cluster or (1, 1, 1)
         if configuration.seed is not None and program.derived(has_strong_loads):
             observers = [*observers, StaleLoads()]
-        self._loaded, self._observers = loaded, observers
-        self._tables = tables = loaded.tables(tuple(observer.hooks for observer in observers))
+        self._loaded, tables = loaded, loaded.tables(tuple(observer.hooks for observer in observers))
         plan = Floorplan(
             configuration.block,
             cluster,
@@ -61,17 +60,25 @@ class Runner:
         _, launch, spares = loaded.take_spares(plan)
         self.execution = Execution(program, configuration, plan, memory, launch)
 
-        counts_steps = bool(observers) or configuration.seed is not None or configuration.max_steps is not None
         self._cluster_count = math.prod(configuration.grid) // math.prod(cluster)
-        self._residency = Residency(self.execution, spares, in_order=counts_steps or tables.order_shows)
-        most_threads = min(configuration.threads, self._cluster_count, self._residency.affordable)
-        self._threads = 1 if self._residency.in_order else max(most_threads, 1)
         # Starting a warp fills its local variables, which counts as no step.
         self._first_slice = _FIRST_SLICE_STEPS // (1 + program.functions[0].local_bytes // 1024)
 
+        self._set_up(observers, spares, configuration.threads)
+        memory.open(launch)
+
+    def _set_up(self, observers: Sequence[Observer], spares: list[Resident], threads: int) -> None:
+        loaded, configuration = self._loaded, self.execution.configuration
+        self._observers, hooks = observers, tuple(observer.hooks for observer in observers)
+        self._tables = tables = loaded.tables(hooks)
+        is_observed = not all(each.is_light for each in hooks)
+        counts_steps = is_observed or configuration.seed is not None or configuration.max_steps is not None
+        self._residency = Residency(self.execution, spares, in_order=counts_steps or tables.order_shows)
+        most_threads = min(threads, self._cluster_count, self._residency.affordable)
+        self._threads = 1 if self._residency.in_order else max(most_threads, 1)
         self.fuser = None
         if (mode := fusion_mode()) != "never" and not counts_steps:
-            self.fuser = loaded.fuser(row_length(configuration.block), at_once=mode == "always")
+            self.fuser = loaded.fuser(hooks, row_length(configuration.block), at_once=mode == "always")
             self.execution.attach(self.fuser)
         self._describe_launch()
         self.worker = self._new_worker()
@@ -81,12 +88,24 @@ class Runner:
         """Whether the kernel could notice what others write while it runs. If so it runs on one thread."""
         return self._tables.order_shows
 
+    def start_again(self, observers: Sequence[Observer], threads: int) -> None:
+        """Drop the threads of a run that was cut short, and watch the next with others. Memory stays as it is."""
+        for observer in self._observers:
+            observer.finish(self.execution)
+        self._observers = ()
+        self.execution.residents.clear()
+        self._set_up(observers, [], threads)
+        self._start_observers()
+
     def __enter__(self) -> Runner:
+        self._start_observers()
+        return self
+
+    def _start_observers(self) -> None:
         # Any of them may still refuse the launch, and then no file must have been touched.
         for observer in sorted(self._observers, key=lambda observer: observer.overwrites_a_file):
             self.execution.attach(observer)
             self.execution.launch.observer_state[observer.hooks.slot] = observer.start(self.execution)
-        return self
 
     def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
         execution = self.execution
@@ -191,7 +210,6 @@ class Runner:
         batches = self._threads * _BATCHES_PER_THREAD
         launch.batch = 1 if self._residency.in_order else 1 + self._cluster_count // batches
         launch.const_base, launch.first_callee = configuration.const_base, tables.first_callee
-        execution.memory.open(launch)
 
 
 def _join(threads: Sequence[threading.Thread]) -> None:

@@ -14,11 +14,12 @@ from ptxemu.model.traits import Reduction, Trait
 
 
 class Tables:
-    """`steps` has a row for each pc, and `callees` one for each function of the module that may be called."""
+    """`steps` and `hooks_at` have a row for each pc, and `callees` one for each function that may be called."""
 
     def __init__(self, program: Program, hooks: HookSet) -> None:
         instructions, self.hooks = program.instructions, hooks
-        self.handlers = [handler(instruction.form, hooks) for instruction in instructions]  # type: ignore[arg-type]
+        self.hooks_at = [sum((each.at(program, pc) for each in hooks), ()) for pc in range(len(instructions))]
+        self.handlers = [handler(each.form, self.hooks_at[pc]) for pc, each in enumerate(instructions)]  # type: ignore[arg-type]
         self.traits: set[Hashable] = set().union(*{each.traits for each in self.handlers})
 
         records = [

@@ -53,7 +53,7 @@ def cp_async(
         present = jit.constant(size, U32) if ignore is None else where(ignore, 0, jit.constant(size, U32))
     warp.fault_if(present > size, faults.invalid_operand, f"a copy of {size} bytes cannot read {{}}", present)
     sources = access.locate(warp, source, present, Use.LOAD, alignment=size, mask=warp.mask & lane_set(present != 0))
-    data = copies.preview(sources, warp.mask, size, present) if warp.hooks else None
+    data = copies.preview(sources, warp.mask, size, present) if warp.is_observed else None
     copies.issue(warp, access.locate(warp, destination, size, Use.STORE, data=data), sources, size, present)
 
 
@@ -70,6 +70,8 @@ def check_pending(pending: int) -> str | None:
 
 @instruction("cp.async.wait_group", "#pending", check=check_pending, sm=80, ptx=7.0, acts=Act.TRACKS)
 def wait_group(warp: Warp, pending: int) -> None:
+    for hook in warp.hooks:
+        hook.awaiting_copies(warp, queues.group_count(pending))
     copies.wait_groups(warp, queues.group_count(pending))
     for hook in warp.hooks:
         hook.groups_awaited(warp, Queue.COPIES, pending)

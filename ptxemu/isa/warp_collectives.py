@@ -33,9 +33,12 @@ def shfl(warp: Warp, a: Lanes, b: Lanes, c: Lanes, mode: str, members: Lanes | N
     sources = {"up": LANE - distance, "down": LANE + distance, "bfly": LANE ^ distance}
     source = sources[mode] if mode in sources else first | (distance & ~segment)
     in_range = source.signed >= bound.signed if mode == "up" else source <= bound
+    source = where(in_range, source, LANE)
+    for hook in warp.hooks:
+        hook.shuffled(warp, source, meeting.members & meeting.present)
     # What a lane that takes no part would give is undefined. Here it is zero.
     offers = where(jit.from_bitmask(meeting.present), meeting.offers, 0)
-    return jit.permute(offers, where(in_range, source, LANE)), in_range
+    return jit.permute(offers, source), in_range
 
 
 @instruction("vote.sync.mode.pred", "d = a, members:b32", mode="all any uni", sm=30, ptx=6.0, **_COMBINES)

@@ -61,7 +61,11 @@ def execute(warp: Warp, operands: Operands) -> None:
     arguments |= {binding.name: _argument(warp, operands, binding) for binding in form.inputs}
     if form.takes_warp:
         arguments["warp"] = warp
+    for hook in warp.hooks:
+        hook.executing(warp, arguments)
     results = form.meaning(**arguments)
+    for hook in warp.hooks:
+        hook.executed(warp, arguments)
     if not isinstance(results, tuple):
         results = () if results is None else (results,)
 

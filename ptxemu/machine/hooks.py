@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
-from typing import ClassVar, NamedTuple
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
 
 from ptxemu import jit
 from ptxemu.jit import POINTER, Value
 from ptxemu.machine.lanes import LANE, Lanes
 from ptxemu.model.memory_model import Ordering, Queue, Use
-from ptxemu.model.program import Form
+from ptxemu.model.program import Form, Program
 from ptxemu.model.spaces import Address
 from ptxemu.model.state import Block, Box, Callee, Cluster, Frame, Launch, ObserverSlot, Step, Transfer, WarpState
+
+
+class Intent(NamedTuple):
+    """A warp's access, before it is checked. Its addresses may be anything."""
+
+    address: Address
+    size: Value | int
+    use: Use
+    ordering: Ordering
+    mask: Value
+    alignment: int
 
 
 class Access(NamedTuple):
@@ -76,6 +88,14 @@ class Hooks:
     counts_traffic: ClassVar[bool] = False
     """If so, it hears of a partly used load as the hardware makes it, and otherwise of only the used bytes."""
 
+    is_light: ClassVar[bool] = False
+    """If so, it may be fused and run on many host threads. It then cannot count on `before`, `accessed` or `after`."""
+
+    @classmethod
+    def at(cls, program: Program, pc: int) -> HookSet:
+        """What watches one instruction in its place. With nothing, that has its plain handler."""
+        return (cls,)
+
     @classmethod
     def native_state(cls, launch: Launch) -> Value:
         return jit.load(launch.address_of("observer_state") + cls.slot * POINTER.size, POINTER, invariant=True)
@@ -87,6 +107,18 @@ class Hooks:
     @classmethod
     def before(cls, warp: WatchedWarp) -> None:
         """A path is at an instruction. `warp.mask` may be empty."""
+
+    @classmethod
+    def executing(cls, warp: WatchedWarp, arguments: Mapping[str, Any]) -> None:
+        """The instruction's function is about to get these arguments. It may yet wait, and be started again."""
+
+    @classmethod
+    def executed(cls, warp: WatchedWarp, arguments: Mapping[str, Any]) -> None:
+        """It has returned its results."""
+
+    @classmethod
+    def addressing(cls, warp: WatchedWarp, intent: Intent) -> None:
+        """The instruction is about to check an access, and make it."""
 
     @classmethod
     def accessed(cls, warp: WatchedWarp, access: Access) -> None:
@@ -108,11 +140,19 @@ class Hooks:
     def stack_grew(cls, warp: WatchedWarp, start: Value, size: Value) -> None:
         """Each lane has reserved bytes at a local address."""
 
+    @classmethod
+    def system_called(cls, warp: WatchedWarp) -> None:
+        """The lanes are about to call a function of the driver, such as `vprintf`."""
+
     # Synchronization
 
     @classmethod
     def met(cls, warp: WatchedWarp, members: Value) -> None:
         """All the live lanes of each lane's member mask have come, and none has gone on."""
+
+    @classmethod
+    def shuffled(cls, warp: WatchedWarp, sources: Value, givers: Value) -> None:
+        """Each lane takes the value of the lane that `sources` names. Its `givers` are those that have one for it."""
 
     @classmethod
     def barrier_reached(cls, state: WarpState) -> None:
@@ -155,6 +195,10 @@ class Hooks:
     @classmethod
     def group_committed(cls, warp: WatchedWarp, queue: Queue) -> None:
         """The lanes close a group."""
+
+    @classmethod
+    def awaiting_copies(cls, warp: WatchedWarp, pending: Value) -> None:
+        """The `cp.async` copies that the lanes wait for are still in the warp's queue."""
 
     @classmethod
     def groups_awaited(cls, warp: WatchedWarp, queue: Queue, pending: int) -> None:

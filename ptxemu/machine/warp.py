@@ -40,6 +40,11 @@ class Warp(WatchedWarp):
         self.next_step = Variable(step[1].pointer)
         self._in_rare_case = False
 
+    @property
+    def is_observed(self) -> bool:
+        """Whether some hooks need an access's host pointers and data, which are slow to come by."""
+        return not all(hook.is_light for hook in self.hooks)
+
     def fault_if(self, condition: Lanes | bool, report: FaultCallback, *details: object) -> None:
         """Fault if the condition holds in an executing lane."""
         guilty = condition if isinstance(condition, Value) else jit.constant(condition, BOOL)

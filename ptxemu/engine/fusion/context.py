@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Type, Value, when
+from ptxemu.machine.hooks import HookSet
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.warp import Warp
 from ptxemu.model.program import Instruction, Register
@@ -37,8 +38,9 @@ class FusedWarp(Warp):
         instruction: Instruction,
         row: Row,
         give_up: Callable[[], None] | None,
+        hooks: HookSet = (),
     ) -> None:
-        super().__init__(state, frame, step, mask, instruction.form, ())
+        super().__init__(state, frame, step, mask, instruction.form, hooks)
         self._row, self._give_up = row, give_up
 
     @property

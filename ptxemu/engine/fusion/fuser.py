@@ -75,7 +75,7 @@ class Fuser:
 
     def _add_gates(self) -> None:
         for function in self._program.functions:
-            outline = Outline(self._program, function, self._tables.handlers, self._row)
+            outline = Outline(self._program, function, self._tables, self._row)
             self._outlines |= dict.fromkeys(outline.segments, outline)
         steps = type(self._tables.steps).from_buffer_copy(self._tables.steps)
         for pc, step in enumerate(steps):

@@ -9,7 +9,7 @@ from ptxemu.base.forks import lazy
 from ptxemu.engine.fusion import regularity
 from ptxemu.engine.fusion.context import Row
 from ptxemu.engine.fusion.registers import IsLive
-from ptxemu.machine.handlers import Handler
+from ptxemu.engine.tables import Tables
 from ptxemu.model.flow import FlowGraph, postorder
 from ptxemu.model.program import Flow, Function, Instruction, Program, Register, Style
 from ptxemu.model.traits import Trait
@@ -23,8 +23,9 @@ _LONGEST_DETOUR = 120
 class Outline:
     """A segment is straight-line code, named by its first pc. A region can start at any of them."""
 
-    def __init__(self, program: Program, function: Function, handlers: Sequence[Handler], row: Row) -> None:
-        self.instructions, self.row, self._handlers, self._function = program.instructions, row, handlers, function
+    def __init__(self, program: Program, function: Function, tables: Tables, row: Row) -> None:
+        self.instructions, self.row, self._function = program.instructions, row, function
+        self._handlers, self.hooks_at = tables.handlers, tables.hooks_at
         self._graph = FlowGraph(program.instructions[function.pcs.start : function.pcs.stop], function.pcs.start)
         starts = {pc for block in self._graph.blocks for pc in block[::_LONGEST_SEGMENT]}
         starts |= {pc + 1 for pc in function.pcs if self.stops(pc) or self.instructions[pc].form.flow is Flow.JOIN}

@@ -209,13 +209,15 @@ class _Emitter:
         values = {register: registers.read(register, assume) for register in instruction.reads + kept}
         guard = self._guard(pc, registers, may_leave=may_leave)
         mask = lane_set(guard) & registers.active if guarded and guard.count > 1 else registers.active
+        if (hooks := self._outline.hooks_at[pc]) and guarded and guard.count == 1 and not form.takes_warp:
+            mask = where(guard, mask, 0)
 
         def give_up() -> None:
             self._leave(pc, registers, self._to_handler)
             registers.note_exit()
 
         step, row = self._step(pc), self._outline.row
-        warp = FusedWarp(self._state, self._frame, step, mask, instruction, row, give_up if may_leave else None)
+        warp = FusedWarp(self._state, self._frame, step, mask, instruction, row, give_up if may_leave else None, hooks)
         operands = HeldOperands(instruction, values)
         if not form.takes_warp and not (guarded and any(kind.special for kind in form.kinds)):
             # A special register may be a clock, which must not be read twice.

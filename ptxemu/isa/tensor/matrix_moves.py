@@ -57,7 +57,7 @@ def ldmatrix(warp: Warp, a: Address, count: str, trans: bool) -> list[Lanes]:
 )  # fmt: skip
 def stmatrix(warp: Warp, a: Address, b: list[Lanes], trans: bool) -> None:
     matrices = [shuffle(joined([register]), 16, _layout(trans).holders()) for register in b]
-    data = jit.spill(jit.concatenate(matrices)) + LANE * _ROW_BYTES if warp.hooks else None
+    data = jit.spill(jit.concatenate(matrices)) + LANE * _ROW_BYTES if warp.is_observed else None
     rows = _rows(warp, a, len(b), Use.STORE, data)
     for index, matrix in enumerate(matrices):
         for row in range(_ROWS):

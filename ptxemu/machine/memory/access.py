@@ -5,7 +5,7 @@
 
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Type, Value
-from ptxemu.machine.hooks import Access
+from ptxemu.machine.hooks import Access, Intent
 from ptxemu.machine.lanes import LANE, Lanes, lane_set
 from ptxemu.machine.memory import shortcuts
 from ptxemu.machine.memory.rows import from_rows, read_each, to_rows, write_each
@@ -21,8 +21,11 @@ def load(warp: Warp, address: Address, type: Type, count: int = 1, ordering: Ord
     """`count` consecutive elements for each lane."""
     if ordering is not WEAK and Staleness in warp.hooks and address.space is not Space.LOCAL:
         return _load_perhaps_stale(warp, address, type, count, ordering)
-    if warp.hooks:
-        locate(warp, address, type.size * count, Use.LOAD, ordering=ordering)
+    size = type.size * count
+    if warp.is_observed:
+        locate(warp, address, size, Use.LOAD, ordering=ordering)
+    else:
+        announce(warp, Intent(address, size, Use.LOAD, ordering, warp.mask, size))
     return shortcuts.load(warp, address, type, count, in_general=load_each_lane)
 
 
@@ -45,15 +48,23 @@ def load_each_lane(state: WarpState, space: Space, at: Lanes, mask: Value, type:
 
 def store(warp: Warp, address: Address, elements: list[Lanes], ordering: Ordering = WEAK) -> None:
     """Where lanes store to the same address, the highest wins."""
-    if warp.hooks:
-        size = elements[0].type.size * len(elements)
+    size = elements[0].type.size * len(elements)
+    if warp.is_observed:
         locate(warp, address, size, Use.STORE, ordering=ordering, data=to_rows(elements) + LANE * size)
+    else:
+        announce(warp, Intent(address, size, Use.STORE, ordering, warp.mask, size))
     shortcuts.store(warp, address, elements, in_general=_store_each_lane)
 
 
 def _store_each_lane(state: WarpState, space: Space, at: Lanes, mask: Value, rows: Value, size: int) -> None:
     pointers = translate(state, space, at, size, size, Use.STORE, mask)
     write_each(pointers, mask, rows, size)
+
+
+def announce(warp: Warp, intent: Intent) -> None:
+    """Every way to memory begins here."""
+    for hook in warp.hooks:
+        hook.addressing(warp, intent)
 
 
 def locate(
@@ -72,6 +83,7 @@ def locate(
     if alignment is None:
         assert isinstance(size, int)
         alignment = size
+    announce(warp, Intent(address, size, use, ordering, mask, alignment))
     pointers = translate(warp.state, address.space, address.value, size, alignment, use, mask)
     for hook in warp.hooks:
         hook.accessed(warp, Access(address, size, use, ordering, mask, pointers, data))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ptxemu import jit
 from ptxemu.jit import Type
-from ptxemu.machine.hooks import Access
+from ptxemu.machine.hooks import Access, Intent
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory import access, shortcuts
 from ptxemu.machine.memory.windows import translate
@@ -24,6 +24,7 @@ def load(warp: Warp, address: Address, type: Type, count: int, used_bytes: int) 
     elements = [jit.constant(0, bits).broadcast(WARP_SIZE)] * count
     for number, (offset, width) in enumerate(_pieces(used_bytes, 0, size)):
         piece = address._replace(value=address.value + offset)
+        access.announce(warp, Intent(piece, width, Use.LOAD, WEAK, warp.mask, width))
         pointers = translate(
             warp.state, piece.space, piece.value, width, width if offset else size, Use.LOAD, warp.mask
         )
