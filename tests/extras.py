@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 _DISTRIBUTIONS = {
-    "cuda": ["nvidia-cuda-nvrtc", "nvidia-cuda-nvcc", "nvidia-cuda-cccl", "pycxxfilt"],
+    "cuda": ["nvidia-cuda-nvrtc", "nvidia-cuda-nvcc", "nvidia-cuda-cccl"],
     "triton": ["triton", "torch"],
 }
 

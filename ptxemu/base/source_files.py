@@ -1,7 +1,9 @@
 """The files that a `.file` directive names: whose they are, and what they say."""
 
+import functools
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from ptxemu.base.source import Source
@@ -21,6 +23,7 @@ _LIBRARIES = re.compile(
 )
 
 
+@functools.lru_cache(1024)
 def is_library_file(file: str) -> bool:
     """Whether it came with the compiler, as `mma.h` and Triton's `standard.py` do."""
     return bool(_LIBRARIES.search(os.path.normpath(file).replace("\\", "/")))
@@ -36,7 +39,14 @@ def read_lines(source: Source, file: str) -> list[str]:
     """None at all if it is not at hand. It may lie beside the PTX."""
     if source.original and source.original.text and file == source.original.name:
         return source.original.lines
-    folder = Path(source.name).parent
+    return source.derived(_reader)(file)
+
+
+def _reader(source: Source) -> Callable[[str], list[str]]:
+    return functools.cache(functools.partial(_read, Path(source.name).parent))
+
+
+def _read(folder: Path, file: str) -> list[str]:
     for path in folder / file, Path(file), folder / Path(file).name:
         try:
             is_source = _SOURCE_SUFFIXES.fullmatch(path.resolve().suffix) and path.is_file()

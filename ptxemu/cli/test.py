@@ -20,7 +20,7 @@ _SUFFIXES = ".ptx", ".cu"
 
 @click.command(params=[*options.BUILDING, *options.KEYWORDS, options.SANITIZE])
 @click.argument("paths", nargs=-1, type=click.Path(exists=True, path_type=Path), metavar="[PATH]...")
-@click.option("--coverage", "show_coverage", is_flag=True, help="Show which lines of PTX the tests ran.")
+@click.option("--coverage", "show_coverage", is_flag=True, help="Show which lines the tests ran.")
 @click.option("--lcov", type=click.Path(readable=False, path_type=Path), metavar="FILE", help="Write that as LCOV.")
 def test(paths: tuple[Path, ...], show_coverage: bool, lcov: Path | None, **flags: Any) -> None:
     """Run the launches that expect something, under the sanitizer.

@@ -2,22 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ptxemu.base.demangling import plain_name
-from ptxemu.base.dwarf import InlinedCall, debug_sections
 from ptxemu.base.forks import lazy
 from ptxemu.base.places import SourceLine, SourcePlace
-from ptxemu.base.source import Source
-from ptxemu.base.source_files import is_library_file, read_lines, shown_name
-from ptxemu.model.program import Function, Loc, Program
-
-_DEBUG_TARGET = re.compile(r"^\s*\.target\b.*\bdebug\b", re.MULTILINE)
-_DEEPEST_INLINING = 100
-
-_Chain = tuple[SourcePlace, ...]
+from ptxemu.base.source_files import is_library_file, read_lines
+from ptxemu.model.inlining import Chain, ChainReader
+from ptxemu.model.program import Program
 
 
 def source_map(program: Program) -> SourceMap:
@@ -29,9 +21,7 @@ class SourceMap:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._chains: dict[tuple[Loc | None, tuple[InlinedCall, ...]], _Chain] = {}
-        self._lines: dict[str, list[str]] = {}
-        self._debug_calls: dict[int, dict[int, tuple[InlinedCall, ...]]] = {}
+        self._chains: dict[int, list[Chain]] = {}  # by a function's first pc
 
     @property
     def leads(self) -> bool:
@@ -65,11 +55,10 @@ class SourceMap:
         file, _, number = str(key).rpartition(":")
         return self.pcs_at(file, int(number))
 
-    def lines_of(self, file: str, source: Source | None = None) -> list[str]:
+    def lines_of(self, file: str) -> list[str]:
         """The text of a place's file, which is empty if that is not at hand."""
-        if file not in self._lines:
-            self._lines[file] = read_lines(source or self._program.source, file)
-        return self._lines[file]
+        sources = self._program.sources
+        return read_lines(next((each for each in sources if each.written.name == file), sources[0]), file)
 
     @lazy
     def _pcs_by_line(self) -> dict[SourceLine, list[int]]:
@@ -79,53 +68,11 @@ class SourceMap:
                 pcs[SourceLine(place.file, place.line)].append(pc)
         return pcs
 
-    def _chain_at(self, pc: int) -> _Chain:
-        """Innermost first, with the libraries' places."""
-        loc, function = self._program.instructions[pc].origin, self._program.function_at(pc)
-        if loc is None:
-            return ()
-        calls = () if loc.caller else self._calls_in(function).get(pc, ())
-        if (loc, calls) not in self._chains:
-            self._chains[loc, calls] = self._from_dwarf(function, loc, calls) or self._from_loc(function, loc)
-        return self._chains[loc, calls]
-
-    def _from_loc(self, function: Function, loc: Loc) -> _Chain:
-        locs = [loc]
-        while locs[-1].caller and len(locs) < _DEEPEST_INLINING:
-            locs.append(locs[-1].caller)
-        places = []
-        for each in (each for each in locs if each.line):
-            symbol = debug_sections(function.source).string(each.function) if each.function else function.name
-            # Triton gives all that it inlines the kernel's name.
-            is_true = not (each.caller and symbol == function.name)
-            places.append(self._place(function, each.file, each.line, each.column, symbol if is_true else None))
-        return tuple(places)
-
-    def _from_dwarf(self, function: Function, loc: Loc, calls: Sequence[InlinedCall]) -> _Chain:
-        """A call's line lies in the function that the next call is to."""
-        if not calls:
-            return ()
-        places = [self._place(function, loc.file, loc.line, loc.column, calls[0].function)] if loc.line else []
-        for call, symbol in zip(calls, [*(each.function for each in calls[1:]), function.name], strict=True):
-            places.append(self._place(function, call.file, call.line, 0, symbol))
-        return tuple(places)
-
-    def _place(self, function: Function, file: int, line: int, column: int, symbol: str | None) -> SourcePlace:
-        name = shown_name(function.source, function.files.get(file, f"file {file}"))
-        text = "".join(self.lines_of(name, function.source)[line - 1 : line])
-        return SourcePlace(name, line, column or None, symbol and plain_name(symbol), text.rstrip())
-
-    def _calls_in(self, function: Function) -> dict[int, tuple[InlinedCall, ...]]:
-        """With `-G`, only the DWARF says what is inlined where. Each pc's calls come innermost first."""
-        if function.index not in self._debug_calls:
-            calls: dict[int, tuple[InlinedCall, ...]] = {}
-            for call in function.source.derived(_debug_calls):
-                if call.start in function.labels and call.stop in function.labels:
-                    for pc in range(function.labels[call.start], function.labels[call.stop]):
-                        calls[pc] = (call, *calls.get(pc, ()))
-            self._debug_calls[function.index] = calls
-        return self._debug_calls[function.index]
-
-
-def _debug_calls(source: Source) -> list[InlinedCall]:
-    return debug_sections(source).inlined_calls if _DEBUG_TARGET.search(source.text) else []
+    def _chain_at(self, pc: int) -> Chain:
+        function = self._program.function_at(pc)
+        start, stop = function.pcs.start, function.pcs.stop
+        if start not in self._chains:
+            labels = {name: at - start for name, at in function.labels.items()}
+            reader = ChainReader(function.source, function.files, function.name)
+            self._chains[start] = reader.chains(self._program.instructions[start:stop], labels)
+        return self._chains[start][pc - start]

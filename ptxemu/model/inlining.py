@@ -1,0 +1,70 @@
+"""For each instruction of a function, the place that it was written at and the calls that it was inlined through."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+
+from ptxemu.base.demangling import plain_name
+from ptxemu.base.dwarf import InlinedCall, debug_sections
+from ptxemu.base.places import SourcePlace
+from ptxemu.base.source import Source
+from ptxemu.base.source_files import read_lines, shown_name
+from ptxemu.model.program import Instruction, Loc
+
+_DEBUG_TARGET = re.compile(r"^\s*\.target\b.*\bdebug\b", re.MULTILINE)
+_DEEPEST_INLINING = 100
+
+Chain = tuple[SourcePlace, ...]
+"""Innermost first, with the libraries' places too."""
+
+
+class ChainReader:
+    """For the function with this `symbol`. `files` are the names that `.file` has given to numbers."""
+
+    def __init__(self, source: Source, files: Mapping[int, str], symbol: str) -> None:
+        self._source, self._files, self._symbol = source, files, symbol
+
+    def chains(self, instructions: Sequence[Instruction], labels: Mapping[str, int]) -> list[Chain]:
+        """`labels` give indices into `instructions`. With `-G`, only the DWARF says what is inlined between which."""
+        calls: list[tuple[InlinedCall, ...]] = [()] * len(instructions)
+        for call in self._source.derived(_debug_calls):
+            if call.start in labels and call.stop in labels:
+                for index in range(labels[call.start], labels[call.stop]):
+                    calls[index] = (call, *calls[index])
+        chain = functools.cache(self._chain)
+        return [chain(each.origin, around) for each, around in zip(instructions, calls, strict=True)]
+
+    def _chain(self, loc: Loc | None, calls: tuple[InlinedCall, ...]) -> Chain:
+        if loc is None:
+            return ()
+        return self._from_dwarf(loc, calls) if calls and not loc.caller else self._from_loc(loc)
+
+    def _from_loc(self, loc: Loc) -> Chain:
+        locs = [loc]
+        while locs[-1].caller and len(locs) < _DEEPEST_INLINING:
+            locs.append(locs[-1].caller)
+        places = []
+        for each in (each for each in locs if each.line):
+            symbol = debug_sections(self._source).string(each.function) if each.function else self._symbol
+            # Triton gives all that it inlines the kernel's name.
+            is_true = not (each.caller and symbol == self._symbol)
+            places.append(self._place(each.file, each.line, each.column, symbol if is_true else None))
+        return tuple(places)
+
+    def _from_dwarf(self, loc: Loc, calls: Sequence[InlinedCall]) -> Chain:
+        """A call's line lies in the function that the next call is to."""
+        places = [self._place(loc.file, loc.line, loc.column, calls[0].function)] if loc.line else []
+        for call, symbol in zip(calls, [*(each.function for each in calls[1:]), self._symbol], strict=True):
+            places.append(self._place(call.file, call.line, 0, symbol))
+        return tuple(places)
+
+    def _place(self, file: int, line: int, column: int, symbol: str | None) -> SourcePlace:
+        name = shown_name(self._source, self._files.get(file, f"file {file}"))
+        text = "".join(read_lines(self._source, name)[line - 1 : line])
+        return SourcePlace(name, line, column or None, symbol and plain_name(symbol), text.rstrip())
+
+
+def _debug_calls(source: Source) -> list[InlinedCall]:
+    return debug_sections(source).inlined_calls if _DEBUG_TARGET.search(source.text) else []
