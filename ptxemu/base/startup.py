@@ -4,9 +4,12 @@ import contextlib
 import os
 import signal
 import sys
+import time
 from collections.abc import Iterator
 
 INTERRUPTED = 130
+IMPORTED_AT = time.time_ns()
+"""This is the first of ptxemu's modules to be imported."""
 
 
 def is_the_command() -> bool:

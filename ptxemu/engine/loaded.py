@@ -3,13 +3,12 @@
 from collections import deque
 from typing import NamedTuple
 
-from ptxemu.engine.fusion.context import Row
 from ptxemu.engine.fusion.fuser import Fuser
 from ptxemu.engine.tables import Tables
 from ptxemu.jit import Host
 from ptxemu.machine.hooks import HookSet
 from ptxemu.model.program import Program
-from ptxemu.model.state import Launch
+from ptxemu.model.state import Launch, Shape
 from ptxemu.runtime.residents import Floorplan, Resident
 
 
@@ -25,7 +24,7 @@ class Loaded:
     def __init__(self, program: Program) -> None:
         self.program = program
         self._tables: dict[HookSet, Tables] = {}
-        self._fusers: dict[tuple[HookSet, Row, bool], Fuser] = {}
+        self._fusers: dict[tuple[HookSet, Shape, bool], Fuser] = {}
         self._spares: deque[Spares] = deque(maxlen=1)  # Python's threads may take and keep at once.
 
     def tables(self, hooks: HookSet) -> Tables:
@@ -33,9 +32,9 @@ class Loaded:
             self._tables.setdefault(hooks, Tables(self.program, hooks))
         return self._tables[hooks]
 
-    def fuser(self, hooks: HookSet, row: Row, *, at_once: bool) -> Fuser:
-        if (key := (hooks, row, at_once)) not in self._fusers:
-            self._fusers.setdefault(key, Fuser(self.program, self.tables(hooks), row, at_once=at_once))
+    def fuser(self, hooks: HookSet, block: Shape, *, at_once: bool) -> Fuser:
+        if (key := (hooks, block, at_once)) not in self._fusers:
+            self._fusers.setdefault(key, Fuser(self.program, self.tables(hooks), block, at_once=at_once))
         return self._fusers[key]
 
     def take_spares(self, plan: Floorplan) -> Spares:

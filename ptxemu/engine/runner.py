@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Sequence
 
 from ptxemu.base.errors import KernelFault, LaunchError
-from ptxemu.engine.fusion.context import row_length
 from ptxemu.engine.fusion.fuser import fusion_mode
 from ptxemu.engine.loaded import Loaded, Spares
 from ptxemu.engine.observer import Observer
@@ -78,7 +77,7 @@ class Runner:
         self._threads = 1 if self._residency.in_order else max(most_threads, 1)
         self.fuser = None
         if (mode := fusion_mode()) != "never" and not counts_steps:
-            self.fuser = loaded.fuser(hooks, row_length(configuration.block), at_once=mode == "always")
+            self.fuser = loaded.fuser(hooks, configuration.block, at_once=mode == "always")
             self.execution.attach(self.fuser)
         self._describe_launch()
         self.worker = self._new_worker()
@@ -131,7 +130,7 @@ class Runner:
         """Run to the end."""
         self.execution.runs_to_end = True
         if self.fuser:
-            self.fuser.review(self.execution, self.worker.first_resident, 0)
+            self.fuser.review(self.execution, self.worker.first_resident)
         # Most launches end before threads would have started.
         if not self.advance(self._first_slice):
             return
@@ -156,6 +155,7 @@ class Runner:
     def advance(self, steps: int) -> bool:
         """Run up to `steps` warp instructions on this thread. Returns whether any are left."""
         worker, limit, before = self.worker, self.execution.configuration.max_steps, self.worker.steps
+        started = time.perf_counter()
         unfinished = worker.advance(steps if limit is None else min(steps, limit - before))
         if unfinished and limit is not None and worker.steps >= limit:
             resident = worker.residents[0]
@@ -163,7 +163,8 @@ class Runner:
             message = f"the launch did not finish in {limit} warp instructions"
             raise faults.make_fault(self.execution, warp, warp.active, "step-limit", message)
         if self.fuser:
-            self.fuser.review(self.execution, worker.first_resident, worker.steps - before)
+            seconds = time.perf_counter() - started
+            self.fuser.review(self.execution, worker.first_resident, worker.steps - before, seconds)
         return unfinished
 
     def _new_worker(self) -> Worker:

@@ -2,6 +2,8 @@
 
 import ctypes
 from collections.abc import Hashable
+from dataclasses import fields, replace
+from typing import Any
 
 from ptxemu.jit import S32
 from ptxemu.machine.handlers import handler
@@ -17,7 +19,7 @@ class Tables:
     """`steps` and `hooks_at` have a row for each pc, and `callees` one for each function that may be called."""
 
     def __init__(self, program: Program, hooks: HookSet) -> None:
-        instructions, self.hooks = program.instructions, hooks
+        instructions, self._program, self.hooks = program.instructions, program, hooks
         self.hooks_at = [sum((each.at(program, pc) for each in hooks), ()) for pc in range(len(instructions))]
         self.handlers = [handler(each.form, self.hooks_at[pc]) for pc, each in enumerate(instructions)]  # type: ignore[arg-type]
         self.traits: set[Hashable] = set().union(*{each.traits for each in self.handlers})
@@ -53,6 +55,21 @@ class Tables:
 
         self.order_shows = Trait.ORDERED in self.traits or self._reductions_show_order(program)
 
+    def identity(self) -> object:
+        """All that code for the whole program could be emitted from, in a form that is quick to `jit.describe`."""
+        program, instructions = self._program, self._program.instructions
+        kinds: dict[object, int] = {}
+        rows = [
+            (kinds.setdefault((each.form, hooks), len(kinds)), step.guard, step.guard_flip, step.join, each.leads_on)
+            for each, hooks, step in zip(instructions, self.hooks_at, self.steps, strict=True)
+        ]
+        variables = [operand.variable for each in instructions for operand in each.operands if operand.variable]
+        # A kernel's own number depends on what else is loaded, and no code uses it.
+        functions = [replace(program.functions[0], index=0), *program.functions[1:]]
+        sizes = [_without(each, "source", "labels", "registers") for each in functions]
+        sizes.append(_without(program, "instructions", "functions", "_derived"))
+        return self.hooks, list(kinds), repr((rows, variables, sizes)), bytes(self._operands)
+
     def gpu_stack_limit(self, stack_bytes: int) -> int:
         """The driver makes room for all that ptxas can foresee, so only a stack that grows can overflow."""
         if not self.gpu_frames:
@@ -68,3 +85,7 @@ class Tables:
             register for instruction, each in pairs if each.traits & reductions for register in instruction.writes
         }
         return any(results.intersection(instruction.reads) for instruction in program.instructions)
+
+
+def _without(record: Any, *names: str) -> list[object]:
+    return [getattr(record, field.name) for field in fields(record) if field.name not in names]

@@ -62,6 +62,7 @@ from ptxemu.jit.memory import (
     store,
     table,
 )
+from ptxemu.jit.memos import describe, recall, remember, remembered
 from ptxemu.jit.structs import Array, Field, Host, Link, Records, Struct
 from ptxemu.jit.target import has_masked_stores
 from ptxemu.jit.types import BOOL, F32, F64, POINTER, S8, S16, S32, S64, U8, U16, U32, U64, Type, signed, unsigned
@@ -131,6 +132,7 @@ __all__ = [
     "copy_sign",
     "count_ones",
     "default_float_mode",
+    "describe",
     "divide_up",
     "draft",
     "elementary",
@@ -161,7 +163,10 @@ __all__ = [
     "place",
     "pointer_to",
     "prefetch",
+    "recall",
     "reduce",
+    "remember",
+    "remembered",
     "replace_nan",
     "reverse_bits",
     "round_to_even",

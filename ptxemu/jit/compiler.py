@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import llvmlite
@@ -10,7 +10,9 @@ import llvmlite.binding as llvm
 
 from ptxemu.base import cache
 from ptxemu.base.forks import LOCK
-from ptxemu.jit import target
+from ptxemu.jit import codegen, target
+from ptxemu.jit.codegen import Order
+from ptxemu.jit.emitter import Import
 
 SYMBOL = "function"
 
@@ -18,21 +20,30 @@ SYMBOL = "function"
 _linked: dict[str, Any] = {}
 
 
-def link(text: str, imports: Mapping[str, int], *, optimize: bool) -> tuple[str, int]:
-    """Compile a module that defines `SYMBOL`. Returns a name that stands for this code, and its address."""
-    recipe = _recipe(text, optimize)
-    name = "f" + hashlib.sha256(recipe.encode()).hexdigest()[:24]
-    with LOCK:  # LLVM's context is not thread-safe.
-        if name not in _linked:
-            library = llvm.JITLibraryBuilder().add_object_img(cache.cached(recipe, lambda: _compile(text, optimize)))
-            for symbol, address in imports.items():
-                library.import_symbol(symbol, address)
-            _linked[name] = library.add_current_process().export_symbol(SYMBOL).link(_engine(), name)
-        return name, _linked[name][SYMBOL]
+def order_for(text: str, *, optimize: bool) -> Order:
+    return Order(text, optimize, target.triple(), *target.cpu())
 
 
-def is_cached(text: str, *, optimize: bool) -> bool:
-    return cache.lookup(_recipe(text, optimize)) is not None
+def link(order: Order, imports: Iterable[Import], code: bytes | None = None) -> tuple[str, int]:
+    """Compile a module that defines `SYMBOL`, unless its `code` is given. Returns a name for it, and its address."""
+    name = _name_of(order)
+    return name, _link(name, imports, lambda: cache.cached(name, lambda: code or codegen.object_code(order)))
+
+
+def link_again(name: str, imports: Iterable[Import]) -> int:
+    """The address of what some process has compiled. It is a `LookupError` if the cache has lost that."""
+
+    def cached_code() -> bytes:
+        if (code := cache.lookup(name)) is None:
+            raise LookupError(name)
+        return code
+
+    return _link(name, imports, cached_code)
+
+
+def is_cached(order: Order) -> bool:
+    name = _name_of(order)
+    return name in _linked or cache.lookup(name) is not None
 
 
 def assemble_native(text: str) -> bytes:
@@ -41,40 +52,27 @@ def assemble_native(text: str) -> bytes:
     with LOCK:
         _machine()
         llvm.initialize_native_asmparser()
-        file = llvm.ObjectFileRef.from_data(_compile(f'module asm "{escaped}"', optimize=False))
+        file = llvm.ObjectFileRef.from_data(codegen.object_code(order_for(f'module asm "{escaped}"', optimize=False)))
         return next(bytes(section.data()) for section in file.sections() if section.name() == b".text")
 
 
-def _recipe(text: str, optimize: bool) -> str:
-    return f"{llvmlite.__version__} {target.triple()} {target.cpu()} {optimize}\n{text}"
+def _name_of(order: Order) -> str:
+    recipe = "\n".join(map(str, (llvmlite.__version__, *order)))
+    return "f" + hashlib.sha256(recipe.encode()).hexdigest()[:32]
 
 
-def _compile(text: str, optimize: bool) -> bytes:
-    machine = _machine()
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.verify()
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-        tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
-        # A pass manager cannot be run twice.
-        builder = llvm.create_pass_builder(machine, tuning)
-        if optimize:
-            passes = builder.getModulePassManager()
-        else:
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            passes.add_simplify_cfg_pass()
-        passes.run(module, builder)
-        return bytes(machine.emit_object(module))
+def _link(name: str, imports: Iterable[Import], get_code: Callable[[], bytes]) -> int:
+    with LOCK:  # LLVM's context is not thread-safe.
+        if name not in _linked:
+            library = llvm.JITLibraryBuilder().add_object_img(get_code())
+            for symbol, address in {each.name: each.address for each in imports}.items():
+                library.import_symbol(symbol, address)
+            _linked[name] = library.add_current_process().export_symbol(SYMBOL).link(_engine(), name)
+        return int(_linked[name][SYMBOL])
 
 
-@functools.cache
 def _machine() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    name, features = target.cpu()
-    host = llvm.Target.from_triple(target.triple())
-    return host.create_target_machine(cpu=name, features=features, opt=2, reloc="pic", codemodel="small")
+    return codegen.target_machine(target.triple(), *target.cpu())
 
 
 @functools.cache

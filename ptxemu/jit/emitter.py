@@ -9,9 +9,9 @@ from __future__ import annotations
 import contextlib
 import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 
 @dataclass(eq=False)
@@ -23,6 +23,16 @@ class Label:
     terminator: str = "unreachable"
 
 
+class Import(Protocol):
+    """A symbol that the linker fills in. Unpickling one makes it ready for use in this process."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def address(self) -> int: ...
+
+
 class Emitter:
     """One function's blocks. Code goes to the end of `block`."""
 
@@ -30,7 +40,7 @@ class Emitter:
         self._numbers = itertools.count()
         self.blocks: list[Label] = []
         self.declarations: dict[str, str] = {}
-        self.imports: dict[str, int] = {}
+        self.imports: dict[Hashable, Import] = {}
         self.prologue = self.label("prologue")
         self.block = self.label("body")
         self.prologue.terminator = f"br label %{self.block.name}"

@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 from ptxemu.jit import compiler
+from ptxemu.jit.codegen import Order
 from ptxemu.jit.control import Variable, jump, place, when
-from ptxemu.jit.emitter import Emitter, current, emitting
+from ptxemu.jit.emitter import Emitter, Import, current, emitting
 from ptxemu.jit.structs import Struct
 from ptxemu.jit.types import BOOL, POINTER, Type
 from ptxemu.jit.values import Value, as_arguments, constant, emit
@@ -66,31 +67,43 @@ class _Results(NamedTuple):
     variables: list[Variable]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Compiled:
-    """Compiled code. Its name is a digest of that code."""
+    """Compiled code. Its name is a digest of that code, and a pickle of it holds only the name."""
 
     name: str
     address: int
+    imports: tuple[Import, ...]
     returns: Hashable
     may_abort: bool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _linked_again, (self.name, self.imports, self.returns, self.may_abort)
+
+
+def _linked_again(name: str, imports: tuple[Import, ...], returns: Hashable, may_abort: bool) -> Compiled:
+    return Compiled(name, compiler.link_again(name, imports), imports, returns, may_abort)
 
 
 @dataclass(frozen=True)
 class Draft:
     """A function that has been emitted, and not yet compiled."""
 
-    text: str
-    imports: dict[str, int]
+    order: Order
+    imports: tuple[Import, ...]
     returns: Hashable
     may_abort: bool
-    optimize: bool
+
+    @property
+    def lines(self) -> int:
+        return self.order.text.count("\n")
 
     def is_cached(self) -> bool:
-        return compiler.is_cached(self.text, optimize=self.optimize)
+        return compiler.is_cached(self.order)
 
-    def compile(self) -> Compiled:
-        return Compiled(*compiler.link(self.text, self.imports, optimize=self.optimize), self.returns, self.may_abort)
+    def compile(self, code: bytes | None = None) -> Compiled:
+        """`code` is what its order gave, if that has been carried out elsewhere."""
+        return Compiled(*compiler.link(self.order, self.imports, code), self.imports, self.returns, self.may_abort)
 
 
 def draft(body: Callable[..., object], parameters: Sequence[object], *, optimize: bool = False) -> Draft:
@@ -112,7 +125,8 @@ def _draft(body: Callable[..., object], shapes: Sequence[object], optimize: bool
         returns, variables = emitter.results or _Results(None, [])
         record = _finish(emitter, variables)
         signature = f"{record} @{compiler.SYMBOL}({', '.join(value.typed_ir for value in formals)})"
-        return Draft(emitter.module_text(signature), emitter.imports, returns, emitter.may_abort, optimize)
+        order = compiler.order_for(emitter.module_text(signature), optimize=optimize)
+        return Draft(order, tuple(emitter.imports.values()), returns, emitter.may_abort)
 
 
 def leave(results: object = None) -> None:
@@ -155,7 +169,7 @@ def routine(body: Callable[P, R]) -> Callable[P, R]:
 
 def call(function: Compiled, *arguments: Value) -> Any:
     emitter = current()
-    emitter.imports[function.name] = function.address
+    emitter.imports[function.name] = function
     record = _record_type(function.returns)
     returned = emitter.call(function.name, record, as_arguments(arguments), "nounwind")
     return _unpack(returned, function.returns, function.may_abort)
@@ -164,7 +178,7 @@ def call(function: Compiled, *arguments: Value) -> Any:
 def pointer_to(function: Compiled) -> Value:
     """Its address, for `call_pointer`. The linker fills it in, so the code stays the same from one run to the next."""
     emitter = current()
-    emitter.imports[function.name] = function.address
+    emitter.imports[function.name] = function
     emitter.declarations.setdefault(function.name, f"declare void @{function.name}()")
     return Value(f"@{function.name}", POINTER)
 

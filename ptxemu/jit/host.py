@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import hashlib
 import threading
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
@@ -16,6 +18,7 @@ from ptxemu.jit.emitter import current
 from ptxemu.jit.float_mode import emitting_in_default_mode
 from ptxemu.jit.functions import Compiled, ValueShape, abort, call, draft, rebuild, shape_of, values_in
 from ptxemu.jit.memory import load, scratch, store
+from ptxemu.jit.memos import remembered
 from ptxemu.jit.structs import Struct
 from ptxemu.jit.types import POINTER, U32, U64, Type
 from ptxemu.jit.values import Value, constant
@@ -35,7 +38,11 @@ class Callback(Generic[_Context, _P, _Result]):
 
     def __init__(self, function: Callable[Concatenate[_Context, _P], _Result]) -> None:
         self._function = function
+        self.__module__ = function.__module__
         self.name = f"{function.__module__}.{function.__qualname__}"
+
+    def __reduce__(self) -> str:
+        return self._function.__qualname__
 
     def __call__(self, context: _Context, /, *arguments: _P.args, **keywords: _P.kwargs) -> _Result:
         return self._function(context, *arguments, **keywords)
@@ -51,11 +58,28 @@ def callback(function: Callable[Concatenate[_Context, _P], _Result]) -> Callback
 
 
 class _Site(NamedTuple):
-    """A place where emitted code calls Python."""
+    """A place where emitted code calls Python. All of them import the one function that answers."""
 
+    number: int
     function: Callback[Any, ..., Any]
     arguments: Hashable
     returns: ValueShape | None
+
+    @property
+    def name(self) -> str:
+        return "python"
+
+    @property
+    def address(self) -> int:
+        return _CALLBACK_ADDRESS
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _open_site, tuple(self)
+
+
+def _open_site(*fields: Any) -> _Site:
+    site = _Site(*fields)
+    return _sites.setdefault(site.number, site)
 
 
 class _Visit(threading.local):
@@ -76,10 +100,9 @@ def call_python(
     """Emit a call. Arguments that are not values or structs pass unchanged, and need a repr that tells them apart."""
     if not isinstance(function, Callback):
         raise TypeError(f"native code can call only a `@jit.callback`, not {function!r}")
-    site = _Site(function, shape_of(arguments), ValueShape(returns, count) if returns else None)
-    identity = f"{function.name} {site.arguments} {site.returns}"
-    number = int.from_bytes(hashlib.sha256(identity.encode()).digest()[:7]) + 1
-    _sites[number] = site
+    shapes = shape_of(arguments), ValueShape(returns, count) if returns else None
+    number = int.from_bytes(hashlib.sha256(f"{function.name} {shapes}".encode()).digest()[:7]) + 1
+    _sites[number] = site = _Site(number, function, *shapes)
 
     values = list(values_in(arguments))
     sizes = [value.type.size * value.count for value in values]
@@ -87,8 +110,8 @@ def call_python(
     store(mailbox, constant(number, U64))
     for index, value in enumerate(values):
         store(mailbox + (_HEADER + sum(sizes[:index])), value)
-    current().imports["python"] = _CALLBACK_ADDRESS
-    current().call("python", "void", [("ptr", mailbox.ir)], "nounwind")
+    current().imports[number] = site
+    current().call(site.name, "void", [("ptr", mailbox.ir)], "nounwind")
     with when(load(mailbox, U64) != 0, unlikely=True):
         abort()
     return load(mailbox + (_HEADER + sum(sizes)), returns, count) if returns else None
@@ -130,9 +153,11 @@ class EntryPoint:
         def keep_result(record: Struct, result: Value) -> None:
             store(result, body(record))
 
-        inner = draft(keep_result, [parameter, POINTER], optimize=optimize).compile()
-        outer = draft(lambda record, result: _in_default_float_mode(inner, record, result), [POINTER, POINTER])
-        self._function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(outer.compile().address)
+        def compile() -> Compiled:
+            inner = draft(keep_result, [parameter, POINTER], optimize=optimize).compile()
+            return draft(functools.partial(_in_default_float_mode, inner), [POINTER, POINTER]).compile()
+
+        self._function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(remembered(compile).address)
 
     def __call__(self, context: object, address: int) -> int:
         result = ctypes.c_uint32(_ABORTED)
@@ -151,4 +176,4 @@ class EntryPoint:
 def _in_default_float_mode(function: Compiled, record: Value, result: Value) -> None:
     """The mode is restored even if the function aborts."""
     with emitting_in_default_mode():
-        call(Compiled(function.name, function.address, function.returns, may_abort=False), record, result)
+        call(replace(function, may_abort=False), record, result)

@@ -20,12 +20,22 @@ from ptxemu.model.traits import Trait
 class Handler(NamedTuple):
     """Native code from a warp and a step to the next step, or to null if the scheduler must choose."""
 
-    address: int
+    code: jit.Compiled
     traits: frozenset[Hashable]
+    lines: int
+    """Of its IR, which tells roughly how long the instruction takes to emit."""
+
+    @property
+    def address(self) -> int:
+        return self.code.address
 
 
 @functools.cache
 def handler(form: Form, hooks: HookSet) -> Handler:
+    return jit.remembered(lambda: _emit_handler(form, hooks))
+
+
+def _emit_handler(form: Form, hooks: HookSet) -> Handler:
     traits: set[Hashable] = set()
 
     def body(state: WarpState, step: Step) -> Step:
@@ -41,7 +51,8 @@ def handler(form: Form, hooks: HookSet) -> Handler:
         traits.update(warp.traits)
         return Step(warp.next_step.value)
 
-    return Handler(jit.draft(body, [WarpState, Step]).compile().address, frozenset(traits))
+    draft = jit.draft(body, [WarpState, Step])
+    return Handler(draft.compile(), frozenset(traits), draft.lines)
 
 
 class Operands(Protocol):

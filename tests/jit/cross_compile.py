@@ -10,10 +10,10 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 import ptxemu
-from ptxemu.engine.fusion.fuser import WHOLE
+from ptxemu.engine.fusion.gates import WHOLE
 from ptxemu.harness.recipes.launch import WrittenLaunch
 from ptxemu.harness.recipes.recipe import read_recipes
-from ptxemu.jit import compiler, target
+from ptxemu.jit import codegen, compiler, memos, target
 from ptxemu.launch.kernel import executable_of
 from ptxemu.launch.module import source_of
 from ptxemu.launch.preparation import Options, prepare
@@ -29,13 +29,13 @@ ELF_MACHINE, AARCH64 = slice(18, 20), 183
 needed = set()
 
 
-def compile_without_linking(text, imports, *, optimize):
-    code = compiler._compile(text, optimize)
+def compile_without_linking(order, imports, code=None):
+    code = codegen.object_code(order)
     assert int.from_bytes(code[ELF_MACHINE], "little") == AARCH64
     with llvm.ObjectFileRef.from_data(code) as file:
         (names,) = [section.data() for section in file.sections() if section.name() == b".strtab"]
-    needed.update(set(names.decode().split("\0")) - {"", compiler.SYMBOL, *imports})
-    return "f" + hashlib.sha256(text.encode()).hexdigest()[:24], 1
+    needed.update(set(names.decode().split("\0")) - {"", compiler.SYMBOL, *(each.name for each in imports)})
+    return "f" + hashlib.sha256(order.text.encode()).hexdigest()[:24], 1
 
 
 if __name__ == "__main__":
@@ -43,12 +43,13 @@ if __name__ == "__main__":
     llvm.initialize_all_asmprinters()
     target.triple, target.cpu = lambda: "aarch64-unknown-linux-gnu", lambda: ("generic", "+neon")
     compiler.link = compile_without_linking
+    memos.edition = lambda: None
     os.environ["PTXEMU_FUSE"] = "always"
 
     prepare(executable_of(kernel(ARITHMETIC, "")), 1, 32, (), Options())
     saxpy = ptxemu.load(PROGRAMS / "saxpy.ptx")
     runner = WrittenLaunch(saxpy, read_recipes(source_of(saxpy), Path())[0]).prepare()
-    runner.fuser.review(runner.execution, runner.worker.first_resident, 0)
+    runner.fuser.review(runner.execution, runner.worker.first_resident)
     runner.fuser.fuse_now(0, WHOLE)
     # The rest are labels within the code.
     print(*sorted(name for name in needed if not name.startswith((".", "$", "<", "_PromotedConst"))))

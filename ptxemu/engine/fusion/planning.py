@@ -7,11 +7,12 @@ from itertools import pairwise
 
 from ptxemu.base.forks import lazy
 from ptxemu.engine.fusion import regularity
-from ptxemu.engine.fusion.context import Row
+from ptxemu.engine.fusion.context import row_length
 from ptxemu.engine.fusion.registers import IsLive
 from ptxemu.engine.tables import Tables
 from ptxemu.model.flow import FlowGraph, postorder
 from ptxemu.model.program import Flow, Function, Instruction, Program, Register, Style
+from ptxemu.model.state import Shape
 from ptxemu.model.traits import Trait
 
 # LLVM's time grows faster than a function's length.
@@ -23,8 +24,8 @@ _LONGEST_DETOUR = 120
 class Outline:
     """A segment is straight-line code, named by its first pc. A region can start at any of them."""
 
-    def __init__(self, program: Program, function: Function, tables: Tables, row: Row) -> None:
-        self.instructions, self.row, self._function = program.instructions, row, function
+    def __init__(self, program: Program, function: Function, tables: Tables, block: Shape) -> None:
+        self.instructions, self.row, self._function = program.instructions, row_length(block), function
         self._handlers, self.hooks_at = tables.handlers, tables.hooks_at
         self._graph = FlowGraph(program.instructions[function.pcs.start : function.pcs.stop], function.pcs.start)
         starts = {pc for block in self._graph.blocks for pc in block[::_LONGEST_SEGMENT]}

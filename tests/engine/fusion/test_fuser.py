@@ -1,10 +1,15 @@
+import itertools
+import uuid
 from unittest import mock
 
 import numpy as np
 import pytest
 
 import ptxemu
+from ptxemu.engine import runner
 from ptxemu.engine.fusion import fuser
+from ptxemu.jit import memos
+from ptxemu.jit.background import BackgroundJob
 from tests.kernels import kernel
 
 COUNT_UP = """
@@ -15,7 +20,11 @@ COUNT_UP = """
 
 @pytest.fixture
 def drafts(monkeypatch):
+    """Spies on the emitting of regions, which no earlier test has left behind. Each slice seems to take 10 ms."""
     monkeypatch.delenv("PTXEMU_FUSE", raising=False)
+    monkeypatch.setattr(memos, "edition", mock.Mock(return_value=uuid.uuid4().hex))
+    monkeypatch.setattr(runner, "time", mock.Mock(perf_counter=itertools.count(step=0.01).__next__))
+    monkeypatch.setattr(BackgroundJob, "is_done", True)
     with mock.patch.object(fuser, "draft_region", wraps=fuser.draft_region) as spy:
         yield spy
 
@@ -32,19 +41,44 @@ def test_a_short_launch_is_not_fused(drafts):
 
 
 def test_a_long_launch_is_fused_on_the_way(drafts):
-    count_up(kernel(COUNT_UP, "out rounds"), 3_000_000)
+    count_up(kernel(COUNT_UP, "out rounds"), 100_000)
     assert drafts.called
 
 
 def test_short_launches_add_up(drafts):
     launch = kernel(COUNT_UP, "out rounds")
-    for _ in range(600):
+    for _ in range(20):
         count_up(launch, 1000)
     assert drafts.called
 
 
+def test_segments_that_follow_each_other_share_one_region(drafts):
+    hops = " ".join(f"bra L{n}; L{n}: add.u32 %r1, %r1, 0;" for n in range(12))
+    count_up(kernel(COUNT_UP.replace("again:", f"again: {hops}"), "out rounds"), 50_000)
+    assert drafts.call_count == 1
+
+
+def test_a_kernel_that_was_fused_before_starts_with_its_regions(drafts):
+    count_up(kernel(COUNT_UP, "out rounds"), 100_000)
+    drafts.reset_mock()
+    with mock.patch.object(fuser.Gates, "open", autospec=True, side_effect=fuser.Gates.open) as opened:
+        count_up(kernel(COUNT_UP, "out rounds"), 10_000)
+    assert opened.called
+    assert not drafts.called
+
+
+@pytest.mark.parametrize(
+    ("change", "block"), [(("%r2, 1;", "%r2, 2;"), 32), (("add.", "sub."), 32), (("", ""), (4, 8))]
+)
+def test_another_kernel_or_block_shape_does_not_get_those_regions(drafts, change, block):
+    count_up(kernel(COUNT_UP, "out rounds"), 100_000)
+    drafts.reset_mock()
+    kernel(COUNT_UP.replace(*change), "out rounds")(1, block, [np.zeros(32, np.uint32), 200_000])
+    assert drafts.called
+
+
 def test_a_launch_that_counts_its_steps_is_never_fused(drafts):
-    count_up(kernel(COUNT_UP, "out rounds"), 1_000_000, max_steps=10**9)
+    count_up(kernel(COUNT_UP, "out rounds"), 100_000, max_steps=10**9)
     assert not drafts.called
 
 

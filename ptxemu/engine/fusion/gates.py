@@ -1,0 +1,54 @@
+"""How a path gets into fused code: each segment starts with a gate, which leads to its region or counts the visit."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+
+from ptxemu import jit
+from ptxemu.engine.tables import Tables
+from ptxemu.jit import NULL, POINTER, U64, when
+from ptxemu.model.state import ALL_LANES, Step, WarpState
+from ptxemu.runtime.execution import Execution
+
+PARTIAL, WHOLE = 0, 1
+"""The two versions of a region: for a path of some lanes, and for one of all 32."""
+
+OnVisit = jit.Callback[Execution, [int, int], None]
+"""It takes a pc and a version, and opens that gate."""
+
+
+class Gates:
+    """`steps` is a copy of the tables' steps, with gates. With `on_visit`, they call that instead of counting."""
+
+    def __init__(self, tables: Tables, segments: Iterable[range], on_visit: OnVisit | None) -> None:
+        self.steps = type(tables.steps).from_buffer_copy(tables.steps)
+        for step in self.steps:
+            step.plain_handler = step.handler
+        for segment in segments:
+            step = self.steps[segment.start]
+            step.handler = step.gate = _gate(on_visit).address
+
+    def open(self, entry: int, version: int, region: jit.Compiled) -> None:
+        step = self.steps[entry]
+        step.fused[version] = region.address
+        # The version for a whole warp sends any other back to the gate.
+        step.handler = step.fused[WHOLE] or step.gate
+
+
+@functools.cache
+def _gate(on_visit: OnVisit | None) -> jit.Compiled:
+    def gate(state: WarpState, step: Step) -> Step:
+        version = (state.active == ALL_LANES).to(U64)
+        regions = jit.Array(step.address_of("fused"), POINTER)
+        with when(regions[version] == NULL):
+            if on_visit:
+                jit.call_python(on_visit, step.pc, version)
+            else:
+                visits = jit.Array(state.cluster.visits, U64)
+                visits[step.pc.to(U64) * 2 + version] += 1
+                jit.leave(jit.call_pointer(step.plain_handler, Step, state, step))
+        following: Step = jit.call_pointer(regions[version], Step, state, step)
+        return following
+
+    return jit.remembered(lambda: jit.draft(gate, [WarpState, Step], optimize=True).compile())
