@@ -16,6 +16,7 @@ from ptxemu.base.version import __version__ as __version__
 
 with _garbage.collector_paused():
     from ptxemu.base.errors import AssemblyError, Error, KernelFault, LaunchError, UnsupportedError
+    from ptxemu.base.places import SourcePlace
     from ptxemu.launch.arguments import Parameter
     from ptxemu.launch.arrays import Pointer, empty
     from ptxemu.launch.evaluation import evaluate
@@ -65,6 +66,7 @@ __all__ = [
     "Pointer",
     "Profile",
     "Result",
+    "SourcePlace",
     "Stop",
     "Surface",
     "TensorMap",

@@ -17,7 +17,17 @@ from tests.commands import PROGRAMS, SAXPY
 ROOT = Path(__file__).parents[1]
 REFERENCE = (ROOT / "docs/library.md").read_text(encoding="utf-8")
 MODULES = ["ptxemu", "ptxemu.testing", "ptxemu.testing.strategies", "ptxemu.triton"]
-MADE_BY_PTXEMU = {"Module", "Kernel", "Parameter", "Result", "Stop", "Profile", "LineProfile", "BankConflict"}
+MADE_BY_PTXEMU = {
+    "Module",
+    "Kernel",
+    "Parameter",
+    "Result",
+    "Stop",
+    "Profile",
+    "LineProfile",
+    "BankConflict",
+    "SourcePlace",
+}
 
 
 def entries(module):

@@ -15,6 +15,7 @@ from ptxemu.assembler.restrictions import breach, restriction
 from ptxemu.assembler.symbols import FunctionSymbol, LabelSymbol, VariableSymbol
 from ptxemu.assembler.targets import Target
 from ptxemu.base.errors import AssemblyError, UnsupportedError
+from ptxemu.base.places import Loc
 from ptxemu.base.source import Position
 from ptxemu.isa.declaration import Since, Unsupported, call_by_name
 from ptxemu.isa.signature import Slot, Syntax
@@ -27,7 +28,6 @@ from ptxemu.model.program import (
     Flow,
     Form,
     Instruction,
-    Loc,
     NamedVariable,
     Operand,
     OperandKind,

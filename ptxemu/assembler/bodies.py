@@ -21,10 +21,11 @@ from ptxemu.assembler.symbols import (
 )
 from ptxemu.base import limits
 from ptxemu.base.errors import AssemblyError, UnsupportedError
+from ptxemu.base.places import Loc
 from ptxemu.base.source import Position
 from ptxemu.isa.declaration import Since
 from ptxemu.jit import BOOL, round_up
-from ptxemu.model.program import Flow, Instruction, Loc, Placed, Register
+from ptxemu.model.program import Flow, Instruction, Placed, Register
 from ptxemu.model.spaces import Space
 from ptxemu.syntax import nodes
 

@@ -13,9 +13,9 @@ from ptxemu.assembler.symbols import AlreadyReported, FunctionSymbol, Opaque, Sc
 from ptxemu.assembler.targets import Target
 from ptxemu.base import limits
 from ptxemu.base.errors import AssemblyError, UnsupportedError
+from ptxemu.base.places import Loc
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS
 from ptxemu.jit import round_up
-from ptxemu.model.program import Loc
 from ptxemu.model.spaces import Space
 from ptxemu.syntax import nodes
 

@@ -7,9 +7,10 @@ from ptxemu.assembler.declarations import Declarations
 from ptxemu.assembler.operands import Group, Resolved, resolve
 from ptxemu.assembler.symbols import Body, FunctionSymbol, LabelSymbol, Scope
 from ptxemu.base.errors import AssemblyError
+from ptxemu.base.places import Loc
 from ptxemu.base.source import Position
 from ptxemu.jit import BOOL
-from ptxemu.model.program import Instruction, Loc, Register
+from ptxemu.model.program import Instruction, Register
 from ptxemu.syntax import nodes
 
 

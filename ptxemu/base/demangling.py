@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ptxemu.base.errors import LaunchError
-
 # Compilers put private names into a namespace of their own making. The linker adds `.2` to tell namesakes apart.
 _MADE_UP_NAMESPACE = re.compile(r"\(anonymous namespace\)::|\b_INTERNAL_\w+::")
 _MANGLED = re.compile(r"(?:__nv_static_\w+?_)?(_Z[\w$]{1,4000})(\.\d+)?", re.ASCII)
@@ -70,14 +68,6 @@ def kernel_names(symbols: Iterable[str]) -> dict[str, str]:
     uses = Counter(name for each in signatures for name in {each.path + each.arguments, str(each)})
     spellings = {each.symbol: (each.path + each.arguments, str(each)) for each in signatures}
     return {symbol: next((name for name in names if uses[name] == 1), symbol) for symbol, names in spellings.items()}
-
-
-def find_signature(name: str, kernels: Iterable[Signature]) -> str | None:
-    """The symbol of the one kernel that a name means, if it means any."""
-    found = matching(name, kernels)
-    if len(found) > 1:
-        raise LaunchError(f"`{name}` could be {len(found)} kernels", notes=[f"it could be {each}" for each in found])
-    return found[0].symbol if found else None
 
 
 def _demangled(symbol: str) -> str:

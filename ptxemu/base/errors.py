@@ -4,7 +4,9 @@ import difflib
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Literal, TypeVar
 
-from ptxemu.base.source import Position, Source, printable
+from ptxemu.base.inlining import place_of_line
+from ptxemu.base.places import SourcePlace, call_notes
+from ptxemu.base.source import Position, Source, excerpt, printable
 
 FaultKind = Literal[
     "out-of-bounds",
@@ -35,6 +37,10 @@ class Error(Exception):
 
     exit_status: ClassVar[int] = 5
     _title: ClassVar[str] = "error"
+    source: SourcePlace | None = None
+    """The line of CUDA C++ or Python that the PTX at `line` was compiled from."""
+    _lead: SourcePlace | None = None
+    """What the report begins with in place of the PTX, for a user who never saw that."""
 
     def __init__(
         self, message: str, at: Position | None = None, *, hint: str | None = None, notes: Sequence[str] = ()
@@ -52,8 +58,9 @@ class Error(Exception):
         return self._title
 
     def __str__(self) -> str:
-        place = ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
-        margin = " " * len(str(self.line or ""))
+        file, line, column = self._lead[:3] if self._lead else (self.file, self.line, self.column)
+        place = ":".join(str(part) for part in (file, line, column) if part is not None)
+        margin = " " * len(str(line or ""))
         lines = [f"{place}{': ' if place else ''}{self._heading()}: {self.message}"]
         lines += [self._excerpt] if self._excerpt else []
         lines += [f"{margin} = {note}".replace("\n", f"\n{margin}   ") for note in self.notes]
@@ -73,6 +80,7 @@ class KernelFault(Error):
     other_line: int | None = None
     """The other access of a race or hazard, or where an uninitialised value came from."""
     other_file: str | None = None
+    other_source: SourcePlace | None = None
 
     def __init__(
         self,
@@ -95,6 +103,18 @@ class KernelFault(Error):
 
     def _heading(self) -> str:
         return f"fault[{self.kind}]"
+
+
+class Caution(str):
+    """The text of a warning of the sanitizer's, with the `finding` that it tells of."""
+
+    finding: KernelFault
+
+
+def caution_of(finding: KernelFault) -> Caution:
+    caution = Caution(str(finding).replace(f"fault[{finding.kind}]", "warning", 1))
+    caution.finding = finding
+    return caution
 
 
 class LaunchError(Error):
@@ -136,11 +156,25 @@ class UnsupportedError(Error):
 
 def located(error: _ErrorT, source: Source) -> _ErrorT:
     """Attach the file's name and the offending line, unless it has them."""
-    if error.file is None:
-        error.file = source.name
-        if error.line is not None:
-            error._excerpt = source.excerpt(Position(error.line, error.column or 1))  # noqa: SLF001
+    if error.file is not None:
+        return error
+    error.file = source.name
+    if error.line is None:
+        return error
+    is_fault = isinstance(error, KernelFault)  # It has its place already, from the calls that were in progress.
+    if source.is_generated and not is_fault and (place := place_of_line(source, error.line)):
+        ptx = f"the PTX is `{' '.join(source.line(error.line).split())[:200]}`, on its line {error.line}"
+        error.source, error.notes = place, [*call_notes(place), ptx, *error.notes]
+    if source.is_generated and error.source:
+        error._lead, error._excerpt = error.source, _excerpt_of(error.source)  # noqa: SLF001
+    else:
+        error._excerpt = source.excerpt(Position(error.line, error.column or 1))  # noqa: SLF001
     return error
+
+
+def _excerpt_of(place: SourcePlace) -> str | None:
+    indent = len(place.text) - len(place.text.lstrip())
+    return excerpt(place.text, Position(place.line, max(place.column or 0, indent + 1))) if place.text else None
 
 
 def first_of(errors: Sequence[AssemblyError]) -> AssemblyError | None:

@@ -3,9 +3,25 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ptxemu.base.source import printable
+from ptxemu.base.source_files import is_library_file
+
+_CALLS_SHOWN = 8
+
+
+@dataclass(eq=False, slots=True)
+class Loc:
+    """What a `.loc` says. Inlined code has a `caller`, and the label of its `function`'s name."""
+
+    file: int
+    line: int
+    column: int
+    function: str | None = None
+    caller: Loc | None = None
 
 
 class SourceLine(NamedTuple):
@@ -51,6 +67,21 @@ class SourcePlace(NamedTuple):
 
     def __str__(self) -> str:
         return printable(f"{os.path.basename(self.file)}:{self.line}".replace("\n", " "))
+
+
+def users_place(chain: Iterable[SourcePlace]) -> SourcePlace | None:
+    """Code from the compiler's own library is charged to its caller, unless no line of the user's called it."""
+    places = list(chain)
+    places = [place for place in places if not is_library_file(place.file)] or places
+    return places[0]._replace(calls=tuple(places[1:])) if places else None
+
+
+def call_notes(place: SourcePlace) -> list[str]:
+    """A line for each call that led there. Of a long chain, both ends are kept."""
+    notes = [f"called from {each.quoted}" for each in place.calls]
+    if (excess := len(notes) - _CALLS_SHOWN) > 1:
+        notes[_CALLS_SHOWN // 2 : -_CALLS_SHOWN // 2] = [f"and {excess} more calls"]
+    return notes
 
 
 def names_file(name: str, file: str) -> bool:

@@ -100,9 +100,12 @@ class Source:
         return self.lines[number - 1] if 1 <= number <= len(self.lines) else ""
 
     def excerpt(self, at: Position) -> str:
-        """The line at a position, with a caret under its column."""
-        text, margin = self.line(at.line), " " * len(str(at.line))
-        before, after = text[: at.column - 1], text[at.column - 1 :]
-        before = printable(before if len(before) <= 80 else "..." + before[-60:]).expandtabs(4)
-        after = printable(after if len(after) <= 120 else after[:117] + "...").replace("\t", " ").rstrip()
-        return f"{margin} |\n{at.line} | {before}{after}\n{margin} | {' ' * len(before)}^"
+        return excerpt(self.line(at.line), at)
+
+
+def excerpt(text: str, at: Position) -> str:
+    """A line's text, with a caret under the position's column."""
+    margin, before, after = " " * len(str(at.line)), text[: at.column - 1], text[at.column - 1 :]
+    before = printable(before if len(before) <= 80 else "..." + before[-60:]).expandtabs(4)
+    after = printable(after if len(after) <= 120 else after[:117] + "...").replace("\t", " ").rstrip()
+    return f"{margin} |\n{at.line} | {before}{after}\n{margin} | {' ' * len(before)}^"

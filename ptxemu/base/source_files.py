@@ -30,9 +30,12 @@ def is_library_file(file: str) -> bool:
 
 
 def shown_name(source: Source, file: str) -> str:
-    """Compilers give a whole path, but the user's own file keeps the name that it was loaded by."""
+    """Compilers give whole paths, but the user's own file and those beside it are named as that one was loaded."""
     written = source.written.name
-    return written if source.original and os.path.abspath(written) == file else file
+    folder = os.path.join(os.path.dirname(os.path.abspath(written)), "")
+    if source.original and file.startswith(folder) and not is_library_file(file):
+        return os.path.join(os.path.dirname(written), file.removeprefix(folder))
+    return file
 
 
 def read_lines(source: Source, file: str) -> list[str]:
@@ -43,11 +46,13 @@ def read_lines(source: Source, file: str) -> list[str]:
 
 
 def _reader(source: Source) -> Callable[[str], list[str]]:
-    return functools.cache(functools.partial(_read, Path(source.name).parent))
+    return functools.cache(functools.partial(_read, source))
 
 
-def _read(folder: Path, file: str) -> list[str]:
-    for path in folder / file, Path(file), folder / Path(file).name:
+def _read(source: Source, file: str) -> list[str]:
+    folder = Path(source.name).parent
+    paths = [Path(file)] if source.original else [folder / file, Path(file), folder / Path(file).name]
+    for path in paths:
         try:
             is_source = _SOURCE_SUFFIXES.fullmatch(path.resolve().suffix) and path.is_file()
             if is_source and path.stat().st_size <= _LARGEST_SOURCE:

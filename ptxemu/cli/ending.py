@@ -18,6 +18,7 @@ from ptxemu.harness.recipes.array_files import check_savable, write_array
 from ptxemu.harness.recipes.elements import type_name
 from ptxemu.harness.recipes.launch import WrittenLaunch
 from ptxemu.launch.module import source_of
+from ptxemu.model.source_map import source_map
 
 _ABRIDGED_ABOVE = 256
 
@@ -59,7 +60,7 @@ class Ending:
         if failures and "arg" in recipe.flags and "expect" not in recipe.flags and "expect" in recipe.written:
             terminal.tell("note: that is what the file expects of its own arguments; `--no-expect` ignores it")
         if recipe.is_test and not failures:
-            met = [f"fault[{fault.kind}] on line {fault.line}{_of_file(fault, self._launch)}"] if fault else []
+            met = [f"fault[{fault.kind}] on {_line_of(fault, launch)}"] if fault else []
             terminal.tell(f"ok: {', '.join(met + [f'`{name}`' for name in recipe.named('expect')])} as expected")
 
 
@@ -107,5 +108,7 @@ def _show(name: str, buffer: NDArray[Any], threshold: int = _ABRIDGED_ABOVE) -> 
     terminal.show(np.array2string(buffer, max_line_width=120, threshold=threshold, formatter={"all": str}))
 
 
-def _of_file(fault: KernelFault, launch: WrittenLaunch) -> str:
-    return f" of {fault.file}" if launch.recipe.links else ""
+def _line_of(fault: KernelFault, launch: WrittenLaunch) -> str:
+    if fault.source and source_map(launch.executable.link(fmad=launch.recipe.get("fmad", True))).leads:
+        return str(fault.source)
+    return f"line {fault.line}" + f" of {fault.file}" * bool(launch.recipe.links)

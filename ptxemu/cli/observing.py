@@ -15,7 +15,7 @@ from ptxemu.cli import terminal
 from ptxemu.engine.observer import Observer
 from ptxemu.harness.recipes.launch import WrittenLaunch
 from ptxemu.harness.recipes.options import flag, option
-from ptxemu.observers.trace.request import Trace
+from ptxemu.observers.trace.request import FILE_LINES, Trace
 from ptxemu.runtime.execution import Execution
 
 if TYPE_CHECKING:
@@ -33,6 +33,20 @@ class NumbersType(click.ParamType[list[range]]):
         return ranges
 
 
+class _LinesType(click.ParamType[list[range | str]]):
+    name = "[FILE:]N[-M][,...]"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> list[range | str]:
+        """A number that follows a `FILE:N` is in that file too."""
+        lines, file = list[range | str](), None
+        for part in value.split(","):
+            if not re.fullmatch(r"[\d.:-]*", part) and FILE_LINES.fullmatch(part):
+                file, _, part = part.rpartition(":")
+            (span,) = NumbersType().convert(part, param, ctx)
+            lines.append(f"{file}:{span[0]}" + f"-{span[-1]}" * (span[-1] > span[0]) if file else span)
+        return lines
+
+
 class _Coordinates(click.ParamType[tuple[int, ...]]):
     name = "X[,Y[,Z]]"
 
@@ -47,7 +61,7 @@ OPTIONS = [
     option("--trace-block", "Trace only this block; may be repeated.", type=_Coordinates(), multiple=True),
     option("--trace-warp", "Trace only these warps of each block.", type=NumbersType()),
     option("--trace-lane", "Trace only what these lanes do.", type=NumbersType()),
-    option("--trace-line", "Trace only these lines.", type=NumbersType()),
+    option("--trace-line", "Trace only these lines: of PTX, or of source code after FILE:.", type=_LinesType()),
     option("--trace-register", "Trace only the steps that write these.", multiple=True, metavar="NAME[,...]"),
     option("--trace-limit", "End the trace after this many records.", type=click.IntRange(1), metavar="N"),
     option("--report", "Write the profile as a web page, with pictures.", metavar="FILE.html"),

@@ -25,7 +25,8 @@ from ptxemu.runtime.whereabouts import describe_address, describe_allocated
 
 if TYPE_CHECKING:
     from ptxemu.launch.compilation import Executable
-    from ptxemu.runtime.execution import Execution
+    from ptxemu.runtime.advice import worded
+from ptxemu.runtime.execution import Execution
 
 
 class Held(NamedTuple):
@@ -142,7 +143,9 @@ class Focus:
                 place = describe_address(execution, self.warp.state, Space.GENERIC, address, needed)
             else:
                 place = describe_allocated(execution.memory, Space.GENERIC, address, needed, Use.LOAD)
-            raise LaunchError(f"cannot read {needed} bytes at {address:#x}, {place.text}", hint=place.hint)
+            raise LaunchError(
+                f"cannot read {needed} bytes at {address:#x}, {place.text}", hint=worded(place.hint, execution.program)
+            )
         return address, rest[:needed].copy().view(element)
 
     def matrices(

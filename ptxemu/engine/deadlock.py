@@ -13,6 +13,7 @@ from ptxemu.jit import U64
 from ptxemu.model.state import Block
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.faults import call_stack, lanes_in, make_fault, spell_numbers
+from ptxemu.runtime.locations import spell_line
 from ptxemu.runtime.residents import Resident
 
 _STEPS_PER_BYTE_HASHED = 16
@@ -110,7 +111,7 @@ def report(
     found = [(warp, wait) for each in residents[:_WAITS_SHOWN] for warp in each.warps for wait in waits.of(warp)]
     alike: dict[tuple[Any, ...], list[int]] = defaultdict(list)
     for warp, wait in found:
-        line = execution.program.spell_line(wait.pc)
+        line = spell_line(execution.program, wait.pc)
         doing = "loop, changing nothing" if wait.reason == "running" else f"wait {wait.reason}"
         alike[tuple(Block.host(warp.block).id), wait.lanes, line, doing].append(warp.index)
     notes = [

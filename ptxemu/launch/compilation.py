@@ -9,7 +9,7 @@ from ptxemu.assembler.assembly import Assembly
 from ptxemu.assembler.placement import Placement
 from ptxemu.assembler.symbols import FunctionSymbol
 from ptxemu.assembler.units import assemble_whole
-from ptxemu.base.demangling import find_signature, kernel_names, signature_of
+from ptxemu.base.demangling import kernel_names, signature_of
 from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.base.forks import LOCK, lazy
 from ptxemu.base.garbage import collector_paused
@@ -18,6 +18,7 @@ from ptxemu.engine.loaded import Loaded
 from ptxemu.jit import default_float_mode
 from ptxemu.launch import pickling
 from ptxemu.launch.arguments import Parameter
+from ptxemu.launch.overloads import find_signature
 from ptxemu.launch.storage import Storage
 from ptxemu.model.chips import Chip
 from ptxemu.model.program import Program

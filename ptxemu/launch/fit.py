@@ -11,6 +11,7 @@ from ptxemu.model.chips import MOST_REGISTERS, Chip, most_registers
 from ptxemu.model.program import Program
 from ptxemu.model.register_budget import Directives, Reallocation
 from ptxemu.model.spaces import RESERVED_SHARED_BYTES
+from ptxemu.runtime.locations import spell_line
 
 
 class Fit(NamedTuple):
@@ -65,8 +66,9 @@ def check_fit(
     shortage = _room_in_block(threads)
     if needed <= most_registers(threads):
         shortage = f"then the {chip.name} holds only {held(needed)} of the {blocks} cooperative blocks"
+    line = spell_line(program, pc)
     warning = (
-        f"a GPU would refuse this launch: each thread needs at least {needed} registers at {program.spell_line(pc)}, "
+        f"a GPU would refuse this launch: each thread needs at least {needed} registers at {line}, "
         f"but {shortage}. With `.maxntid` or `__launch_bounds__`, ptxas would spill instead"
     )
     return Fit(registers, [warning])

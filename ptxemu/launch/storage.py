@@ -12,6 +12,7 @@ import numpy as np
 from ptxemu.assembler.assembly import Assembly
 from ptxemu.assembler.placement import Placement
 from ptxemu.assembler.symbols import FunctionSymbol, VariableSymbol
+from ptxemu.base.demangling import variable_name
 from ptxemu.model.spaces import CONST_SLOT, SLOT_BITS, Space
 from ptxemu.runtime.allocations import Allocation
 from ptxemu.runtime.device import Device
@@ -44,7 +45,7 @@ class Storage:
 
         slots = []
         for index, variable in enumerate(assembly.variables_in(Space.GLOBAL)):
-            name = f"`{variable.name}`"
+            name = f"`{variable_name(variable.name)}`"
             if variable.is_managed and device.place_managed:
                 slot, self.contents[variable] = device.place_managed(name, variable.size)
             else:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 from ptxemu.base.forks import lazy
+from ptxemu.base.places import Loc
 from ptxemu.base.source import Position, Source, printable
 from ptxemu.jit import Type, Value
 from ptxemu.model.chips import H100, Chip
@@ -142,17 +143,6 @@ def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
 @functools.cache
 def _form_on(form: Form, chip: Chip) -> Form:
     return replace(form, constants=(*form.constants, ("chip", chip))) if form.depends_on_chip else form
-
-
-@dataclass(eq=False, slots=True)
-class Loc:
-    """What a `.loc` says. Inlined code has a `caller`, and the label of its `function`'s name. See `source_map.py`."""
-
-    file: int
-    line: int
-    column: int
-    function: str | None = None
-    caller: Loc | None = None
 
 
 @dataclass(eq=False, slots=True)

@@ -17,15 +17,17 @@ from ptxemu.model.images import FIRST_HANDLE, Geometry, Image
 from ptxemu.model.mbarrier_bits import MOST
 from ptxemu.model.memory_model import Use
 from ptxemu.model.program import Program
-from ptxemu.model.source_map import source_map
+from ptxemu.model.source_map import Language, source_map
 from ptxemu.model.spaces import Space
 from ptxemu.model.state import WARP_SIZE, Block, Frame, WarpState
 from ptxemu.model.unwritten import looks_unwritten
+from ptxemu.runtime.advice import Advice, Hint, worded
 from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.locations import placed, spell_line
 from ptxemu.runtime.whereabouts import describe_address, describe_mbarrier, mbarrier_at
 
-_CALLERS_SHOWN = 8
 _UNWRITTEN_HINT = "the address seems to come from a value that was never written: `--sanitize` finds which"
+_MASK_HINT = "a `mask=` must leave out the elements past the tensor's end: if there is one, check it and the strides"
 
 PerLane = NDArray[np.integer[Any]] | int
 """What a callback receives for `Lanes`."""
@@ -74,25 +76,20 @@ def make_fault(
     message: str,
     *,
     notes: Sequence[str] = (),
-    hint: str | None = None,
+    hint: Hint = None,
     stack: Sequence[int] | None = None,
 ) -> KernelFault:
     """A fault at the warp's current instruction, unless a `call_stack` says where."""
     program = execution.program
-    stack = stack or call_stack(warp.pc, warp.frame)
-    pc, *callers = written_calls(program, stack)
-    instruction, block = program.instructions[pc], tuple(Block.host(warp.block).id)
-    context = [f"in block {block}, warp {warp.index}, {spell_numbers('lane', lanes_in(lanes))}", *notes]
-    if place := source_map(program).place_at(pc):
-        context.append(f"compiled from {place.quoted}")
-    for caller in callers[:_CALLERS_SHOWN]:
-        context.append(f"called from {program.spell_line(caller)} in {program.function_at(caller).name}")
-    if len(callers) > _CALLERS_SHOWN:
-        context.append(f"and {len(callers) - _CALLERS_SHOWN} more calls")
+    block, guilty = tuple(Block.host(warp.block).id), lanes_in(lanes)
+    who = f"in block {block}, warp {warp.index}, {spell_numbers('lane', guilty)}"
+    if source_map(program).language is Language.CUDA and guilty:
+        thread = np.unravel_index(warp.index * WARP_SIZE + guilty[0], execution.configuration.block, order="F")
+        who += f"; lane {guilty[0]} is threadIdx {tuple(map(int, thread))}"
     fault = KernelFault(
-        kind, message, instruction.at, block=block, warp=warp.index, lanes=lanes_in(lanes), notes=context, hint=hint
+        kind, message, block=block, warp=warp.index, lanes=guilty, notes=[who, *notes], hint=worded(hint, program)
     )
-    return located(fault, program.source_at(pc))
+    return placed(fault, program, written_calls(program, stack or call_stack(warp.pc, warp.frame)))
 
 
 @jit.callback
@@ -114,7 +111,10 @@ def bad_access(
     hint = _UNWRITTEN_HINT if looks_unwritten(address) else None
     if place.is_outside or place.is_read_only or address % alignment == 0:
         message = f"{what} {'to read-only memory' if place.is_read_only else 'out of bounds'}"
-        raise make_fault(execution, warp, lanes, "out-of-bounds", message, notes=notes, hint=hint or place.hint)
+        is_triton = source_map(execution.program).language is Language.TRITON
+        usual = _MASK_HINT if is_triton and space is Space.GLOBAL and place.is_outside else None
+        advice = hint or place.hint or usual
+        raise make_fault(execution, warp, lanes, "out-of-bounds", message, notes=notes, hint=advice)
     preposition = {Use.LOAD: "from", Use.STORE: "to"}.get(use, "on")
     message = f"{what} {preposition} an address that is not a multiple of {alignment}"
     raise make_fault(execution, warp, lanes, "misaligned", message, notes=notes, hint=hint)
@@ -185,7 +185,7 @@ def uneven_warpgroup(
 
 @jit.callback
 def split_between_barriers(execution: Execution, warp: Host[WarpState], lanes: int, number: int) -> NoReturn:
-    line = execution.program.spell_line(warp.barrier_pc)
+    line = spell_line(execution.program, warp.barrier_pc)
     others = f"{spell_numbers('lane', lanes_in(warp.at_barrier))} wait at barrier {warp.barrier}, on {line}"
     message = f"lanes come to barrier {number} while the rest of their warp waits at a different one"
     raise make_fault(execution, warp, lanes, "divergence", message, notes=[others])
@@ -193,7 +193,10 @@ def split_between_barriers(execution: Execution, warp: Host[WarpState], lanes: i
 
 @jit.callback
 def cluster_barrier_misuse(execution: Execution, warp: Host[WarpState], lanes: int, message: str) -> NoReturn:
-    hint = "each `barrier.cluster.arrive` is followed by one `barrier.cluster.wait`"
+    hint = Advice(
+        "each `barrier.cluster.arrive` is followed by one `barrier.cluster.wait`",
+        cuda="each `cluster.barrier_arrive()` is followed by one `cluster.barrier_wait()`",
+    )
     raise make_fault(execution, warp, lanes, "deadlock", message, hint=hint)
 
 
@@ -215,10 +218,14 @@ def mbarrier_misuse(
     execution: Execution, warp: Host[WarpState], lanes: int, pc: int, barrier: int, arrivals: int, bytes: int
 ) -> NoReturn:
     kind: FaultKind = "invalid-operand"
-    contents, hint = mbarrier_at(barrier), None
+    hint: Hint = None
+    contents = mbarrier_at(barrier)
     if not contents.is_valid:
         kind, message = "uninitialized", "this is not an mbarrier: it was never initialised, or has been invalidated"
-        hint = "run `mbarrier.init` first, and synchronise before other threads use the barrier"
+        hint = Advice(
+            "run `mbarrier.init` first, and synchronise before other threads use the barrier",
+            cuda="let one thread `init` it first, and call `__syncthreads()` before the others use it",
+        )
     elif abs(contents.outstanding + bytes) > MOST:
         message = f"an mbarrier counts at most {MOST} bytes, not {contents.outstanding + bytes}"
     elif arrivals < 0:

@@ -15,6 +15,7 @@ from ptxemu.model.spaces import Space
 from ptxemu.model.state import HOST_CACHE_LINE, WARP_SIZE, Frame, WarpState
 from ptxemu.runtime import device_runtime, faults, printing
 from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.locations import spell_line
 from ptxemu.runtime.pages import host_address
 from ptxemu.runtime.residents import whole_lines
 from ptxemu.runtime.thread_memory import ThreadMemory
@@ -43,7 +44,8 @@ def new_frame(execution: Execution, warp: Host[WarpState], size: int) -> int:
 def serve(
     execution: Execution, warp: Host[WarpState], lanes: int, name: str, *columns: NDArray[np.uint64]
 ) -> list[int]:
-    line = execution.program.spell_line(Frame.host(warp.frame).return_pc - 1)
+    # A line may take reading a program's DWARF to find, and `printf` has no use for it.
+    line = "" if name == "vprintf" else spell_line(execution.program, Frame.host(warp.frame).return_pc - 1)
     results = [0] * WARP_SIZE
     for lane in faults.lanes_in(lanes):
         arguments = (int(column[lane]) for column in columns)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ptxemu.base.demangling import variable_name
 from ptxemu.jit import Host
 from ptxemu.model.mbarrier_bits import MBARRIER_BYTES, MbarrierContents, unpack
 from ptxemu.model.memory_model import Use
@@ -20,6 +21,7 @@ from ptxemu.model.spaces import (
     to_generic,
 )
 from ptxemu.model.state import Block, WarpState
+from ptxemu.runtime.advice import Advice, Hint
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.memory import Memory
 from ptxemu.runtime.pages import host_bytes
@@ -28,13 +30,26 @@ _NEAR_NULL = 1024
 _NEAR, _FAR = 1 << 20, 1 << 28
 _ELEMENT_SIZES = 1, 2, 4, 8
 
+_NOT_GENERIC = Advice(
+    "a shared address needs an instruction with `.shared`, or `cvta.shared` to become a generic one",
+    cuda="what `__cvta_generic_to_shared` gives is no pointer: it is for inline PTX with `.shared`",
+)
+_NOT_SHARED = Advice(
+    "a generic address needs `cvta.to.shared` first",
+    cuda="inline PTX with `.shared` takes `__cvta_generic_to_shared(pointer)`, and not the pointer itself",
+)
+_KEEP_ALIVE = Advice(
+    "keep every block alive until the others are done with it, as with a last `barrier.cluster`",
+    cuda="keep every block alive until the others are done with it, as with a last `cluster.sync()`",
+)
+
 
 class Whereabouts(NamedTuple):
     """Where an access falls. If it may not be made there, `hint` guesses at the mistake."""
 
     text: str
     is_outside: bool = True
-    hint: str | None = None
+    hint: Hint = None
     is_read_only: bool = False
 
 
@@ -53,8 +68,7 @@ def describe_address(
         return _in_shared(execution, warp, space, _signed(generic - WINDOW_BASES[Space.SHARED]), size)
     if RESERVED_SHARED_BYTES <= generic < execution.launch.shared_bytes:
         shared = _in_shared(execution, warp, Space.SHARED, generic, size).text
-        hint = "a shared address needs an instruction with `.shared`, or `cvta.shared` to become a generic one"
-        return Whereabouts(f"which is in no allocation, but as a shared address would be {shared}", hint=hint)
+        return Whereabouts(f"which is in no allocation, but as a shared address would be {shared}", hint=_NOT_GENERIC)
     return describe_allocated(execution.memory, space, address, size, use)
 
 
@@ -75,13 +89,19 @@ def describe_allocated(memory: Memory, space: Space, address: int, size: int, us
     return place._replace(hint=_overflow_hint(offset, allocation.size)) if place.is_outside else place
 
 
-def _overflow_hint(offset: int, extent: int) -> str | None:
+def _overflow_hint(offset: int, extent: int) -> Hint:
     """An index that has wrapped is off by 2^32 elements."""
     if offset <= -_FAR:
-        return "did a 32-bit index or offset overflow? Compute it in 64 bits"
+        question = "did a 32-bit index or offset overflow? Compute it"
+        return Advice(f"{question} in 64 bits", f"{question} as an `int64_t`", f"{question} from `.to(tl.int64)`")
     if offset >= _FAR and any(-max(extent, _NEAR) <= offset - (size << 32) < extent for size in _ELEMENT_SIZES):
         return "did an unsigned 32-bit index or offset go below zero? Compute it in 64 bits, with a sign"
     return None
+
+
+def spell_variable(symbol: str) -> str:
+    """nvcc gathers all that a function keeps in local memory into one variable."""
+    return "the thread's local arrays" if symbol.startswith("__local_depot") else f"`{variable_name(symbol)}`"
 
 
 def relative_to(name: str, extent: int, offset: int, size: int) -> Whereabouts:
@@ -99,13 +119,12 @@ def _in_shared(execution: Execution, warp: Host[WarpState], space: Space, offset
         if space is Space.SHARED and rank not in (0, Block.host(warp.block).rank):
             return Whereabouts(in_block, hint="use `.shared::cluster`")
         if not blocks[rank].live_warps:
-            hint = "keep every block alive until the others are done with it, as with a last `barrier.cluster`"
-            return Whereabouts(f"{in_block}, which has exited", hint=hint)
+            return Whereabouts(f"{in_block}, which has exited", hint=_KEEP_ALIVE)
         offset -= rank << RANK_SHIFT
     variables = execution.shared_variables
     place = _in_window("the block's shared memory", execution.launch.shared_bytes, variables, offset, size)
     is_cut_generic = (offset >> 30) == 1
-    return place._replace(hint="a generic address needs `cvta.to.shared` first") if is_cut_generic else place
+    return place._replace(hint=_NOT_SHARED) if is_cut_generic else place
 
 
 def _in_window(name: str, window_size: int, variables: Sequence[Placed], offset: int, size: int) -> Whereabouts:
@@ -114,7 +133,7 @@ def _in_window(name: str, window_size: int, variables: Sequence[Placed], offset:
     if not variables:
         return place
     nearest = next((variable for variable in reversed(variables) if variable.offset <= offset), variables[0])
-    text = relative_to(f"`{nearest.name}`", nearest.size, offset - nearest.offset, size).text
+    text = relative_to(spell_variable(nearest.name), nearest.size, offset - nearest.offset, size).text
     return place._replace(text=f"{text} and outside {name}" if place.is_outside else text)
 
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from ptxemu.assembler.assembly import Unit
 from ptxemu.assembler.symbols import FunctionSymbol
+from ptxemu.base.inlining import ChainReader
 from ptxemu.base.source import Position, Source, printable
 from ptxemu.base.source_files import is_library_file
 from ptxemu.base.tables import in_columns
@@ -25,7 +26,6 @@ from ptxemu.launch import evaluation
 from ptxemu.launch.compilation import Executable
 from ptxemu.launch.preparation import observing_every_launch
 from ptxemu.machine.hooks import Hooks, WatchedWarp
-from ptxemu.model.inlining import ChainReader
 from ptxemu.model.program import Flow, Instruction
 from ptxemu.model.state import ObserverSlot
 from ptxemu.runtime.execution import Execution
@@ -77,7 +77,8 @@ class _Charges:
         for function in functions if self._is_source_code else ():
             if body := function.body:
                 labels = {label.name: label.index for label in body.labels}
-                chains = ChainReader(unit.source, unit.files, function.name).chains(body.instructions, labels)
+                locs = [each.origin for each in body.instructions]
+                chains = ChainReader(unit.source, unit.files, function.name).chains(locs, labels)
                 for instruction, chain in zip(body.instructions, chains, strict=True):
                     own = (each for each in chain if not is_library_file(each.file))
                     self._lines[instruction.at] = [(self._absolute(each.file), each.line) for each in own]

@@ -76,7 +76,7 @@ def count(counters):
 
 
 def test_a_fault_names_the_python_line(emulation):
-    with pytest.raises(ptxemu.KernelFault, match=r"(?s)of `counters`.*test_driver\.py:\d+: tl\.atomic_add\(counters"):
+    with pytest.raises(ptxemu.KernelFault, match=r"(?s)test_driver\.py:\d+:.*tl\.atomic_add\(counters.*of `counters`"):
         count[(1,)](torch.zeros(100, dtype=torch.int32))
     with pytest.raises(ptxemu.LaunchError, match="`counters` is on meta"):
         count[(1,)](torch.zeros(128, dtype=torch.int32, device="meta"))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ptxemu.base.demangling import plain_name
 from ptxemu.base.errors import KernelFault, LaunchError
 from ptxemu.engine.observer import Observer
 from ptxemu.host.core.buffers import Area
@@ -169,7 +170,9 @@ def launch(
     except ApiError as error:
         # `<<<...>>>` returns nothing, so this is the error that programs most often miss.
         if type(error) is ApiError:
-            call.process.reporter.tell_once(f"warning: `{function.symbol}` was not launched: {error.reason}")
+            call.process.reporter.tell_once(
+                f"warning: `{plain_name(function.symbol)}` was not launched: {error.reason}"
+            )
         if stream.capture:
             stream.capture.forbid("a launch that fails")
         raise

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable
 
 from ptxemu.base.demangling import Signature, kernel_names, signature_of
-from ptxemu.base.source import KernelNames, file_name
+from ptxemu.base.inlining import numbered_files
+from ptxemu.base.source import KernelNames
 
-_FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"(.*?)"', re.MULTILINE)
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\([^{]*\{[^}]*?\.loc\s+(\d+)\s+(\d+)|\.entry\s+([\w$]+)")
 _TOKEN = re.compile(r"""//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\])*"|\w+|::|\.\.\.|\S)""", re.DOTALL)
 _NOT_CODE = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.DOTALL)
@@ -21,12 +21,12 @@ _LONGEST_HEADING_LINES = 200
 
 def describe_kernels(ptx: str, read: Callable[[str], str]) -> tuple[list[Signature], list[KernelNames]]:
     """`read` gives the text of a file that the PTX names."""
-    files, kernels = dict(_FILE.findall(ptx)), _ENTRY.findall(ptx)
+    files, kernels = numbered_files(ptx), _ENTRY.findall(ptx)
     signatures = [signature_of(symbol or unlocated) for symbol, _, _, unlocated in kernels]
     names, entries = kernel_names(each.symbol for each in signatures), []
     for signature, (_, file, line, _) in zip(signatures, kernels, strict=True):
         # A kernel's first `.loc` is its own heading.
-        lines = read(file_name(files[file])).split("\n")[max(int(line) - 1, 0) :] if file in files else []
+        lines = read(files[int(file)]).split("\n")[max(int(line) - 1, 0) :] if int(file or 0) in files else []
         parameters = parameter_names("\n".join(lines[:_LONGEST_HEADING_LINES]), signature.path.rpartition("::")[2])
         entries.append(KernelNames(signature.symbol, names[signature.symbol], parameters))
     return signatures, entries

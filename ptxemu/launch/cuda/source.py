@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ptxemu.base.demangling import Signature, find_signature
+from ptxemu.base.demangling import Signature
 from ptxemu.base.errors import AssemblyError, LaunchError, located
 from ptxemu.base.source import Source
 from ptxemu.launch.compile_options import CompiledSource, CompileOptions
 from ptxemu.launch.cuda import compilers, names
 from ptxemu.launch.cuda.job import CompileJob
+from ptxemu.launch.overloads import find_signature
 
 
 @dataclass(frozen=True, kw_only=True)

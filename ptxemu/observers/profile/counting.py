@@ -15,6 +15,7 @@ from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Queue, Use
 from ptxemu.model.program import Flow, Form
+from ptxemu.model.source_map import source_map
 from ptxemu.model.state import WARP_SIZE, ObserverSlot, WarpState
 from ptxemu.observers import banks
 from ptxemu.observers.listing import Listing
@@ -22,6 +23,7 @@ from ptxemu.observers.profile.table import BankConflict, LineProfile, Profile
 from ptxemu.observers.steps import lanes_taking_part
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.faults import lanes_in
+from ptxemu.runtime.locations import known_place
 from ptxemu.runtime.pages import host_address, zeroed_pages
 
 
@@ -140,9 +142,10 @@ class Profiler(Observer):
             for pc, instruction in zip(pcs, instructions, strict=True):
                 counters.update(self._counters_at(pc, instruction.form))
             worst = max((self._accesses_at(pc).worst for pc in pcs), key=lambda each: each.wavefronts - each.ideal)
-            text, origin = "; ".join(map(listing.instruction, pcs)), listing.origin(pcs[0])
-            lines.append(LineProfile(line.number, text, origin, dict(+counters), _conflict(worst), line.file))
-        self.profile = Profile(lines)
+            text, place = "; ".join(map(listing.instruction, pcs)), known_place(program, pcs[0])
+            origin = place.quoted if place else None
+            lines.append(LineProfile(line.number, text, origin, dict(+counters), _conflict(worst), line.file, place))
+        self.profile = Profile(lines, source_leads=source_map(program).leads and any(each.place for each in lines))
 
     def _accesses_at(self, pc: int) -> Host[Accesses]:
         return Accesses.host(self._counts.accesses + pc * Accesses.SIZE)

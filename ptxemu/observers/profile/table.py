@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ptxemu.base.forks import lazy
+from ptxemu.base.places import SourcePlace
+from ptxemu.base.source import printable
 from ptxemu.base.tables import in_columns
 from ptxemu.model.program import PtxLine
 from ptxemu.model.state import WARP_SIZE
@@ -71,7 +75,8 @@ class BankConflict:
 class LineProfile:
     """What one line of PTX did. `counters` holds those that are not 0; `conflict` is its worst bank conflict.
 
-    `file` is None unless the line is in a linked file other than the kernel's.
+    `file` is None unless the line is in a linked file other than the kernel's. `place` is what it was compiled from.
+    With a `label`, it stands for all the lines of PTX from that place, and its `file` and `line` are the place's.
     """
 
     line: int
@@ -80,6 +85,8 @@ class LineProfile:
     counters: dict[str, int]
     conflict: BankConflict | None
     file: str | None = None
+    place: SourcePlace | None = None
+    label: str | None = None
 
     @property
     def executions(self) -> int:
@@ -113,7 +120,7 @@ class LineProfile:
     @property
     def remark(self) -> str:
         """Its asynchronous work, and the line that it was compiled from."""
-        return "; ".join([*_asynchronous_work(self.counters), *filter(None, [self.source])])
+        return "; ".join([*_asynchronous_work(self.counters), *filter(None, [None if self.label else self.source])])
 
     @property
     def waste(self) -> int:
@@ -124,8 +131,19 @@ class LineProfile:
 class Profile(Mapping[int | str, LineProfile]):
     """The lines that ran, by number. They iterate worst first, and `str` gives the table that `--profile` prints."""
 
-    def __init__(self, lines: Iterable[LineProfile]) -> None:
-        self._lines = {line_of(each).key: each for each in sorted(lines, key=_badness, reverse=True)}
+    def __init__(self, lines: Iterable[LineProfile], *, source_leads: bool = False) -> None:
+        self._lines = {key_of(each): each for each in sorted(lines, key=_badness, reverse=True)}
+        self._source_leads = source_leads
+
+    @lazy
+    def by_source(self) -> Profile:
+        """A row for each line of CUDA C++ or Python, and for each chain of calls that it was reached by."""
+        return Profile(_by_site(self.values()))
+
+    @property
+    def as_written(self) -> Profile:
+        """By the lines that the user wrote: of source code if that was compiled for this launch, and else of PTX."""
+        return self.by_source if self._source_leads else self
 
     def __getitem__(self, line: int | str) -> LineProfile:
         return self._lines[line]
@@ -145,15 +163,15 @@ class Profile(Mapping[int | str, LineProfile]):
         return f"<ptxemu profile of {len(self)} lines>"
 
     def __str__(self) -> str:
-        lines = list(self.values())
+        lines = list(self.as_written.values())
         shown = lines[: max(_LINES_SHOWN, sum(each.waste > 0 for each in lines))]
         paragraphs = ["\n".join(summary(self.counters)), _table(shown)]
         if rest := len(lines) - len(shown):
             paragraphs[-1] += f"\n... and {rest} more line{'s' * (rest > 1)} with no waste; `--report` has them all"
-        conflicts = [(line_of(each), each.conflict) for each in lines if each.conflict]
+        conflicts = [(title_of(each), each.conflict) for each in lines if each.conflict]
         for line, conflict in conflicts[:_CONFLICTS_SHOWN]:
             paragraphs.append(
-                f"Line {line}, at its worst (block {conflict.block}, warp {conflict.warp}), "
+                f"{line}, at its worst (block {conflict.block}, warp {conflict.warp}), "
                 f"takes {conflict.wavefronts} wavefronts where {conflict.ideal} would do:\n  "
                 + str(conflict).replace("\n", "\n  ")
             )
@@ -162,20 +180,60 @@ class Profile(Mapping[int | str, LineProfile]):
         return "\n\n".join(paragraphs)
 
 
-def sum_of(profiles: Iterable[Profile]) -> Profile:
-    """Of launches of one kernel. Each line keeps its worst conflict."""
-    lines: dict[int | str, LineProfile] = {}
-    for key, new in (item for profile in profiles for item in profile.items()):
-        if old := lines.get(key):
-            conflicts = filter(None, [old.conflict, new.conflict])
-            worst = max(conflicts, key=lambda each: each.wavefronts - each.ideal, default=None)
-            new = replace(new, counters=dict(Counter(old.counters) + Counter(new.counters)), conflict=worst)
-        lines[key] = new
-    return Profile(lines.values())
+def sum_of(profiles: Sequence[Profile]) -> Profile:
+    """Of launches of one kernel."""
+    alike = defaultdict(list)
+    for key, line in (item for profile in profiles for item in profile.items()):
+        alike[key].append(line)
+    return Profile(map(added_up, alike.values()), source_leads=any(each.as_written is not each for each in profiles))
 
 
-def line_of(counts: LineProfile) -> PtxLine:
-    return PtxLine(counts.line, counts.file)
+def added_up(lines: Sequence[LineProfile]) -> LineProfile:
+    """The first, with the counts of all and the worst of their conflicts."""
+    counters: Counter[str] = Counter()
+    for line in lines:
+        counters.update(line.counters)
+    conflicts = filter(None, (line.conflict for line in lines))
+    worst = max(conflicts, key=lambda each: each.wavefronts - each.ideal, default=None)
+    return replace(lines[0], counters=dict(counters), conflict=worst)
+
+
+def key_of(counts: LineProfile) -> int | str:
+    return counts.label or PtxLine(counts.line, counts.file).key
+
+
+def title_of(counts: LineProfile) -> str:
+    """To begin a sentence."""
+    return printable(counts.label or f"Line {key_of(counts)}")
+
+
+def description_of(counts: LineProfile) -> str:
+    """What a row of the table says of its code. One for source code gives its place, and the text of its call."""
+    if not counts.label:
+        text = _clipped(counts.instruction)
+    elif not (place := counts.place):
+        text = "(code that the compiler gives no line)"
+    else:
+        calls = [*(_clipped(each.quoted) for each in place.calls[:1]), *map(str, place.calls[1:])]
+        text = "  from ".join([_clipped(place.quoted), *calls])
+    return f"{text}  // {counts.remark}" if counts.remark else text
+
+
+def _by_site(lines: Iterable[LineProfile]) -> Iterator[LineProfile]:
+    sites = defaultdict(list)
+    for line in lines:
+        sites[line.place.site if line.place else ()].append(line)
+    # Files of one name, in different folders, need their paths.
+    paths = {each.file for site in sites for each in site}
+    spell = os.path.basename if len(set(map(os.path.basename, paths))) == len(paths) else str
+    for site, alike in sites.items():
+        label = " from ".join(f"{spell(file)}:{line}" for file, line in site) or "no line"
+        file, number = site[0] if site else (None, 0)
+        yield replace(added_up(alike), file=file, line=number, label=label)
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= _WIDEST_INSTRUCTION else text[: _WIDEST_INSTRUCTION - 3] + "..."
 
 
 def total(counters: Mapping[str, int], measure: str) -> int:
@@ -215,17 +273,17 @@ def _badness(line: LineProfile) -> tuple[float, ...]:
 def _table(lines: list[LineProfile]) -> str:
     rows = [["line", "runs", "lanes", "diverged", "wavefronts/ideal", "sectors/ideal", "instruction"]]
     for each in lines:
-        text = each.instruction
-        text = text if len(text) <= _WIDEST_INSTRUCTION else text[: _WIDEST_INSTRUCTION - 3] + "..."
         rows.append(
             [
-                str(line_of(each)),
+                printable(str(key_of(each))),
                 f"{each.executions:,}",
                 f"{each.occupancy:.0%}",
                 f"{each.divergent_branches:,}" if "branches" in each.counters else "",
                 f"{each.wavefronts:,}/{each.ideal_wavefronts:,}" if each.wavefronts else "",
                 f"{each.sectors:,}/{each.ideal_sectors:,}" if each.sectors else "",
-                f"{text}  // {each.remark}" if each.remark else text,
+                description_of(each),
             ]
         )
-    return in_columns(rows, ">>>>>><")
+    if any(each.label for each in lines):
+        rows = [["instructions", *rows[0][2:-1], "source"], *(row[1:] for row in rows[1:])]
+    return in_columns(rows, ">" * (len(rows[0]) - 1) + "<")

@@ -6,37 +6,22 @@ import itertools
 from collections.abc import Iterator
 from importlib import resources
 from typing import TYPE_CHECKING, NamedTuple
-from urllib.parse import quote
 
 import jinja2
 
-from ptxemu.base.source import Source, printable
-from ptxemu.model.program import Program, PtxLine
+from ptxemu.base.demangling import plain_name
+from ptxemu.base.source import printable
 from ptxemu.model.state import WARP_SIZE
 from ptxemu.observers.banks import BANK_BYTES, BANKS
 from ptxemu.observers.profile.counting import Profiler
-from ptxemu.observers.profile.table import BankConflict, LineProfile, Profile, line_of, summary
+from ptxemu.observers.profile.table import BankConflict, Profile, description_of, key_of, summary, title_of
+from ptxemu.observers.report import listings
 from ptxemu.observers.report.timeline import Timeline, WarpHistory
 from ptxemu.runtime.faults import lanes_in, spell_numbers
 
 if TYPE_CHECKING:
     from ptxemu.base.errors import KernelFault
     from ptxemu.runtime.execution import Execution
-
-_WHOLE_FILE_UP_TO = 2000
-_LINES_AROUND = 3
-_LONGEST_LINE = 400
-
-
-class SourceRow(NamedTuple):
-    """A line of the source. `heat` is its executions, from 0 to 1 for the most; `origin` is given where it changes."""
-
-    line: PtxLine
-    text: str
-    counts: LineProfile | None
-    heat: float
-    origin: str | None
-    follows_gap: bool
 
 
 class BankCell(NamedTuple):
@@ -55,58 +40,41 @@ class Band(NamedTuple):
     steps: int
     running: list[tuple[int, int]]
     waiting: list[tuple[int, int]]
-    line: PtxLine
+    anchor: str
     caption: str
 
 
 def render(execution: Execution, timeline: Timeline, fault: KernelFault | None = None) -> str:
     """The page for a profiled launch that has ended, with a fault or without."""
     profile = execution.attached(Profiler).profile
+    written = profile.as_written
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters.update(grouped="{:,}".format, place=line_of, anchor=_anchor)
+    environment.filters.update(grouped="{:,}".format, key=key_of, title=title_of, description=description_of)
+    environment.filters.update(anchor=listings.anchor_of, figure=listings.figure_of)
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     program, histories = execution.program, timeline.histories
     drawn = [each for each in histories if len(each.stretches) > 1 or each.warp == timeline.warp]
     together = [each.warp for each in histories if len(each.stretches) == 1]
     busiest = max(histories, key=lambda each: len(each.stretches))
     return template.render(
-        kernel=printable(program.functions[0].name),
-        file=printable(program.source.name),
+        kernel=printable(plain_name(program.functions[0].name)),
+        file=printable(program.source.written.name),
         launch=execution.configuration,
         fault=fault,
         summary=list(summary(profile.counters)),
-        wasteful=[line for line in profile.values() if line.waste],
-        listings=[(printable(each.name), list(_rows(program, each, profile))) for each in program.sources],
-        conflicts=[(line, line.conflict, _cells(line.conflict)) for line in profile.values() if line.conflict],
+        wasteful=[line for line in written.values() if line.waste],
+        source_listings=listings.of_source(program, written) if written is not profile else [],
+        ptx_listings=listings.of_ptx(program, profile),
+        conflicts=[(line, line.conflict, _cells(line.conflict)) for line in written.values() if line.conflict],
         block=timeline.block,
         together=spell_numbers("warp", together) if together else None,
-        histories=[(history, list(_bands(history))) for history in drawn],
+        histories=[(history, list(_bands(history, profile))) for history in drawn],
         chosen_warp=timeline.warp if timeline.warp is not None else busiest.warp,
         WARP_SIZE=WARP_SIZE,
         BANKS=BANKS,
     )
-
-
-def _rows(program: Program, source: Source, profile: Profile) -> Iterator[SourceRow]:
-    numbers = range(1, len(source.text.rstrip().split("\n")) + 1)
-    ran = [each.line for each in profile.values() if line_of(each) == program.line_in(source, each.line)]
-    near = {line + offset for line in ran for offset in range(-_LINES_AROUND, _LINES_AROUND + 1)}
-    most = max((line.executions for line in profile.values()), default=1)
-    previous, last_origin = 0, None
-    for number in numbers if len(numbers) <= _WHOLE_FILE_UP_TO else filter(near.__contains__, numbers):
-        line = program.line_in(source, number)
-        text, counts = source.line(number), profile.get(line.key)
-        text = text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "..."
-        origin = counts.source if counts and counts.source != last_origin else None
-        heat = counts.executions / most if counts else 0
-        yield SourceRow(line, printable(text).expandtabs(4), counts, heat, origin, number > previous + 1)
-        previous, last_origin = number, origin or last_origin
-
-
-def _anchor(line: PtxLine) -> str:
-    return quote(str(line), safe="").replace("%", "-")
 
 
 def _cells(conflict: BankConflict) -> list[BankCell]:
@@ -118,12 +86,13 @@ def _cells(conflict: BankConflict) -> list[BankCell]:
     ]
 
 
-def _bands(history: WarpHistory) -> Iterator[Band]:
+def _bands(history: WarpHistory, profile: Profile) -> Iterator[Band]:
     start = 0
     for steps, active, live, first_line, last_line in history.stretches:
-        lines = f"line {first_line}" + f" to line {last_line}" * (steps > 1)
+        (first, anchor), (last, _) = listings.link_to(first_line, profile), listings.link_to(last_line, profile)
+        lines = first + f" to {last}" * (first != last)
         caption = f"{spell_numbers('lane', lanes_in(active))}: {steps:,} step{'s' * (steps > 1)}, {lines}"
-        yield Band(start, steps, _runs(active), _runs(live & ~active), first_line, caption)
+        yield Band(start, steps, _runs(active), _runs(live & ~active), anchor, caption)
         start += steps
 
 

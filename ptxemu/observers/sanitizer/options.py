@@ -39,7 +39,7 @@ class Checks:
 
 
 def is_line(given: Any) -> bool:
-    """A number, or `FILE:NUMBER` for a line of a linked file."""
+    """A number, or `FILE:NUMBER` for a line of source code or of a linked file."""
     if isinstance(given, str):
         return bool(re.fullmatch(r".+:[1-9][0-9]{0,19}", given))
     return hasattr(given, "__index__") and bool(given >= 1)

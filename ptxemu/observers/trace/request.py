@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
 from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.base.options import whole_number
+from ptxemu.model.source_map import source_map
 from ptxemu.model.state import ALL_LANES, WARP_SIZE
 from ptxemu.observers.steps import BlockLike, block_in, number_below
 
 if TYPE_CHECKING:
-    from ptxemu.model.program import Instruction, Register
+    from ptxemu.model.program import Instruction, Program, Register
     from ptxemu.runtime.execution import Execution
 
 Numbers = int | Iterable[int | range]
+FILE_LINES = re.compile(r"(\d*\D.*):(\d{1,20})(?:-(\d{1,20}))?")
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Trace:
     blocks: BlockLike | Iterable[BlockLike] | None = None
     warps: Numbers | None = None
     lanes: Numbers | None = None
-    lines: Numbers | None = None
+    lines: Numbers | str | Iterable[int | range | str] | None = None
     registers: str | Iterable[str] | None = None
     limit: int | None = None
 
@@ -51,17 +54,7 @@ class Filter:
         self.lanes = _bitmask(request.lanes, WARP_SIZE, "lane")
         self.limit = None if request.limit is None else whole_number("the trace's limit", request.limit, 1)
 
-        self._on_lines = None
-        if request.lines is not None:
-            spans = _ranges(request.lines, "lines")
-            numbered = enumerate(program.instructions)
-            in_file = [each for pc, each in numbered if not each.hidden and program.source_at(pc) is program.source]
-            self._on_lines = {each for each in in_file if any(each.at.line in span for span in spans)}
-            if not self._on_lines:
-                numbers = [each.at.line for each in in_file]
-                notes = [f"its instructions are on lines {min(numbers)} to {max(numbers)}"] if numbers else []
-                raise LaunchError("the kernel has no instruction on the lines to trace", limit="trace", notes=notes)
-
+        self._on_lines = None if request.lines is None else _on_lines(program, request.lines)
         written = {register.name for each in visible if self._has_line(each) for register in each.writes}
         self._registers = {name for each in _each(request.registers, "registers") for name in _named(each, written)}
 
@@ -75,6 +68,38 @@ class Filter:
 
     def _has_line(self, instruction: Instruction) -> bool:
         return self._on_lines is None or instruction in self._on_lines
+
+
+def _on_lines(program: Program, given: Any) -> set[Instruction]:
+    """A number is a line of the kernel's PTX. `"k.cu:5-9"` are lines of source code, or of a linked file."""
+    wanted = list(_each([given] if isinstance(given, range) and given else given, "lines"))
+    numbers = [each for each in wanted if not isinstance(each, str)]
+    spans, pcs = _ranges(numbers or None, "lines"), range(len(program.instructions))
+    in_file = {pc: program.instructions[pc].at.line for pc in pcs if program.source_at(pc) is program.source}
+    chosen = {pc for pc, line in in_file.items() if any(line in span for span in spans)}
+    for text in (each for each in wanted if isinstance(each, str)):
+        chosen |= _named_pcs(program, text)
+    if not (instructions := {program.instructions[pc] for pc in chosen if not program.instructions[pc].hidden}):
+        lines = [line for pc, line in in_file.items() if not program.instructions[pc].hidden]
+        notes = [f"its instructions are on lines {min(lines)} to {max(lines)}"] if lines else []
+        hint = "a bare number counts lines of PTX; for one of source code, give `FILE:LINE`"
+        message = "the kernel has no instruction on the lines to trace"
+        raise LaunchError(message, limit="trace", notes=notes, hint=hint if source_map(program).leads else None)
+    return instructions
+
+
+def _named_pcs(program: Program, text: str) -> set[int]:
+    if not (match := FILE_LINES.fullmatch(text)):
+        raise LaunchError(f"each of the lines must be an integer or `FILE:LINE`, not {text!r}", limit="trace")
+    file, span, lines = match[1], range(int(match[2]), int(match[3] or match[2]) + 1), source_map(program)
+    if sources := program.sources_named(file):
+        numbered = enumerate(program.instructions)
+        pcs = {pc for pc, each in numbered if each.at.line in span and program.source_at(pc) in sources}
+    else:
+        pcs = lines.with_callees(lines.pcs_at(file, span))
+    if not pcs:
+        raise LaunchError(f"the kernel has no instruction on `{text}`", limit="trace")
+    return pcs
 
 
 def _each(given: Any, plural: str) -> Iterable[Any]:

@@ -82,7 +82,7 @@ def test_the_commands_take_it():
     for flags in "--trace -", "--profile":
         assert "k.cu:3: out[threadIdx.x] = value;" in command(f"run k.cu {flags}").stdout
     report = command("run k.cu --arg out=s32:3", status=1).stderr
-    assert "compiled from k.cu:3: out[threadIdx.x] = value;" in report
+    assert report.startswith("k.cu:3:5: fault[out-of-bounds]")
     assert "of `out`" in report
 
 
@@ -98,7 +98,7 @@ def test_it_is_collected_as_a_test():
 def test_a_header_with_an_unusual_name():
     write("mon dossier/é.cuh", FILL)
     kernel = load('#include "mon dossier/é.cuh"').kernel()
-    with pytest.raises(ptxemu.KernelFault, match=r"(?s)of `out`.*é\.cuh:3: out\[threadIdx"):
+    with pytest.raises(ptxemu.KernelFault, match=r"(?s)^mon dossier/é\.cuh:3:5: .*3 \|     out\[threadIdx"):
         kernel(1, 4, [np.zeros(3, np.int32), 7])
 
 
@@ -115,7 +115,7 @@ def test_a_race_shows_both_lines():
         if (threadIdx.x == 0) word = *out;
         if (threadIdx.x == 32) out[1] = word;
     }""").kernel()
-    with pytest.raises(ptxemu.KernelFault, match=r"(?s)(?=.*k\.cu:3: if)(?=.*k\.cu:4: if)"):
+    with pytest.raises(ptxemu.KernelFault, match=r"(?s)^k\.cu:4:.*on k\.cu:3:\n +if \(threadIdx\.x == 0\)"):
         kernel(1, 64, [np.zeros(2, np.int32)], sanitize=True)
 
 

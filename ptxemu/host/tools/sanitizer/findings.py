@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection, Hashable, Sequence
 
 from ptxemu.base.demangling import plain_name
-from ptxemu.base.errors import FaultKind, KernelFault, located
+from ptxemu.base.errors import FaultKind, KernelFault
+from ptxemu.base.forks import lazy
 from ptxemu.base.places import SourceLine
 from ptxemu.host.core.origin import CallSite
 from ptxemu.host.core.process import Process
@@ -15,11 +15,11 @@ from ptxemu.host.status import Status
 from ptxemu.host.tools.call_stacks import CallStacks
 from ptxemu.host.tools.sanitizer.history import Party
 from ptxemu.host.tools.sanitizer.order import Moment
-from ptxemu.model.program import Program
 from ptxemu.model.source_map import source_map
 from ptxemu.model.spaces import SLOT_BITS
 from ptxemu.observers.contacts import Contact
 from ptxemu.observers.sanitizer.options import KINDS, Checks
+from ptxemu.runtime.locations import placed, quote, site_of
 
 
 class HostFindings:
@@ -28,7 +28,6 @@ class HostFindings:
         self.stacks = CallStacks(process.client)
         self.has_stopped_program = False
         self._seen: set[Hashable] = set()
-        self._checks: dict[Program, Checks] = {}
 
     def is_wanted(self, kind: FaultKind, *culprits: CallSite | Party, detail: Hashable = None) -> bool:
         """Whether to report it. One kind at the same places counts once."""
@@ -44,26 +43,16 @@ class HostFindings:
         if context and self._process.settings.faults_are_sticky:
             context.ruin, self.has_stopped_program = context.ruin or Status.LAUNCH_FAILED, True
 
-    def checks_for(self, program: Program) -> Checks:
-        """Those of the kernels' own sanitizer, which knows only lines of PTX."""
-        if program not in self._checks:
-            lines = [*self._ignore_lines]
-            lines += [program.line_at(pc).key for each in lines for pc in source_map(program).pcs_named(each)]
-            kinds, keep_going = (
-                [each for each in KINDS if each in self.kinds],
-                not self._process.settings.faults_are_sticky,
-            )
-            self._checks[program] = Checks(kinds=kinds, ignore_lines=set(lines), keep_going=keep_going)
-        return self._checks[program]
+    @lazy
+    def checks(self) -> Checks:
+        """Those of the kernels' own sanitizer."""
+        kinds, keep_going = [each for each in KINDS if each in self.kinds], not self._process.settings.faults_are_sticky
+        return Checks(kinds=kinds, ignore_lines=self._ignore_lines, keep_going=keep_going)
 
     def fault_at(self, party: Party, kind: FaultKind, message: str, notes: Sequence[str], hint: str) -> KernelFault:
         """It shows the party's instruction, if that is a kernel."""
-        if not (program := party.moment.program):
-            return KernelFault(kind, message, notes=[*notes], hint=hint)
-        instruction, source = program.instructions[party.pc], program.source_at(party.pc)
-        if place := source_map(program).place_at(party.pc):
-            notes = [f"compiled from {place.quoted}", *notes]
-        return located(KernelFault(kind, message, instruction.at, notes=notes, hint=hint), source)
+        fault = KernelFault(kind, message, notes=notes, hint=hint)
+        return placed(fault, party.moment.program, [party.pc]) if party.moment.program else fault
 
     def call(self, site: CallSite, kernel: str | None = None) -> str:
         return f"`{site.spelling}`{self.stacks.place_of(site, kernel)}"
@@ -79,12 +68,7 @@ class HostFindings:
 
     def other_side(self, party: Party) -> str:
         text = f"the {noun_for(party.contact)} is by {self.operation(party.moment)}"
-        if not (program := party.moment.program):
-            return text
-        instruction, source = program.instructions[party.pc], program.source_at(party.pc)
-        place = source_map(program).place_at(party.pc)
-        quoted = [source.line(instruction.at.line).strip(), *([f"compiled from {place.quoted}"] if place else [])]
-        return "\n".join([f"{text}, on {program.spell_line(party.pc)}:", *quoted])
+        return f"{text}, {quote(party.moment.program, party.pc)}" if party.moment.program else text
 
     def byte_at(self, address: int) -> str:
         memory, (slot, offset) = self._process.memory, divmod(address, 1 << SLOT_BITS)
@@ -101,16 +85,15 @@ class HostFindings:
         program = culprit.moment.program
         if not program:
             return self._identity(culprit.moment.site)
-        place = source_map(program).place_at(culprit.pc)
-        return program, place.site if place else program.line_at(culprit.pc)
+        return program, site_of(program, [culprit.pc])
 
     def _is_ignored(self, culprit: CallSite | Party) -> bool:
         if isinstance(culprit, CallSite):
             return self._names(self.stacks.place_of(culprit).line)
         if not (program := culprit.moment.program):
             return self._is_ignored(culprit.moment.site)
-        lines = [line for each in self.checks_for(program).ignore_lines for line in program.lines_named(each)]
-        return program.line_at(culprit.pc) in lines or self.ignores_launch(culprit.moment)
+        is_named = any(culprit.pc in source_map(program).pcs_named(each) for each in self._ignore_lines)
+        return is_named or self.ignores_launch(culprit.moment)
 
     def ignores_launch(self, moment: Moment) -> bool:
         kernel = moment.program.functions[0].name if moment.program else None
@@ -118,8 +101,8 @@ class HostFindings:
 
     def _names(self, line: SourceLine | None) -> bool:
         """Whether the user asked to ignore this line of CUDA or of the host's code."""
-        given = {os.path.basename(each) for each in self._ignore_lines if isinstance(each, str)}
-        return line is not None and f"{os.path.basename(line.file)}:{line.line}" in given
+        given = (each.rpartition(":") for each in self._ignore_lines if isinstance(each, str))
+        return line is not None and any(line.line == int(number) and line.is_in(file) for file, _, number in given)
 
 
 def noun_for(contact: Contact) -> str:

@@ -135,7 +135,7 @@ class HostSanitizer(Listener):
         self._logs[operation] = ContactLog(is_dependent=moment.early_clock is not None)
         observers.append(self._logs[operation])
         is_ignored = self._findings.ignores_launch(moment)
-        return options._replace(sanitize=Checks(kinds=()) if is_ignored else self._findings.checks_for(moment.program))
+        return options._replace(sanitize=Checks(kinds=()) if is_ignored else self._findings.checks)
 
     def launched(self, operation: Operation, execution: Execution, fault: KernelFault | None) -> None:
         assert isinstance(operation.work, KernelLaunch)

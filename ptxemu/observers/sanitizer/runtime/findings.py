@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
+
 from ptxemu import jit
-from ptxemu.base.errors import KernelFault
-from ptxemu.base.places import SourceLine
+from ptxemu.base.errors import KernelFault, caution_of
 from ptxemu.jit import Host
-from ptxemu.model.program import PtxLine
+from ptxemu.model.source_map import source_map
 from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.observers.sanitizer.state import Common
 from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.locations import site_of
 
 _MOST_FAULTS = 1000
 
@@ -24,22 +26,32 @@ class Findings:
     def __init__(self, execution: Execution, checks: Checks, common: Host[Common]) -> None:
         self._checks, self._common = checks, common
         self._faults, self._warnings = execution.deferred_faults, execution.warnings
-        self._ignored = {line for each in checks.ignore_lines for line in execution.program.lines_named(each)}
-        self._in_doubt: dict[KernelFault, PtxLine | None] = {}  # with the line that read the memory
+        self._program, lines = execution.program, source_map(execution.program)
+        # To ignore a line of source code is to ignore all that it calls, whether or not that was inlined.
+        of_source = (each for each in checks.ignore_lines if not self._program.lines_named(each))
+        self._ignored_calls = lines.with_callees(pc for each in of_source for pc in lines.pcs_named(each))
+        self._ignored = self._ignored_calls.union(*map(lines.pcs_named, checks.ignore_lines))
+        self._in_doubt: dict[KernelFault, Hashable] = {}  # with the site that read the memory
         self._seen: set[tuple[object, ...]] = set()
 
-    def warn(self, fault: KernelFault, line: PtxLine, other: PtxLine | None, origin: SourceLine | None) -> None:
+    def warn(self, fault: KernelFault, stack: Sequence[int], other_pc: int | None) -> None:
         """Each mend is suggested once for a line of the source, however often a compiler has repeated that."""
-        if self._is_news(fault, frozenset({line, other}), (fault.hint, origin or line)):
-            self._warnings.append(str(fault).replace(f"fault[{fault.kind}]", "warning", 1))
+        line = fault.source.site[0] if fault.source else self._program.line_at(stack[0])
+        if self._is_news(fault, stack, other_pc, (fault.hint, line)):
+            self._warnings.append(caution_of(fault))
 
-    def add(self, fault: KernelFault, line: PtxLine, other: PtxLine | None, *, in_doubt: bool) -> None:
-        """Faults of one kind on the same lines count as one."""
-        checks, lines = self._checks, frozenset({line, other})
-        if not self._is_news(fault, lines, (fault.kind, lines)):
+    def add(self, fault: KernelFault, stack: Sequence[int], other_pc: int | None, *, in_doubt: bool) -> None:
+        """Faults of one kind on the same lines, reached by the same calls, count as one."""
+        checks, here = self._checks, site_of(self._program, stack[:1])
+        other = None if other_pc is None else site_of(self._program, [other_pc])
+        # Only this side's calls are known, so the same pair seen from its other side would look like a new one.
+        if here != other and (fault.kind, other, here) in self._seen:
             return
+        if not self._is_news(fault, stack, other_pc, (fault.kind, frozenset({site_of(self._program, stack), other}))):
+            return
+        self._seen.add((fault.kind, here, other))
         if fault.kind in ("race", "async-hazard"):
-            explained = [each for each, read_on in self._in_doubt.items() if read_on in lines]
+            explained = [each for each, read_at in self._in_doubt.items() if read_at in (here, other)]
             self._faults[:] = [each for each in self._faults if each not in explained]
         self._faults.append(fault)
         if in_doubt:
@@ -61,8 +73,11 @@ class Findings:
         if not self._checks.keep_going:
             del self._faults[1:]
 
-    def _is_news(self, fault: KernelFault, lines: frozenset[PtxLine | None], identity: tuple[object, ...]) -> bool:
-        if fault.kind not in self._checks.kinds or not lines.isdisjoint(self._ignored) or identity in self._seen:
+    def _is_news(
+        self, fault: KernelFault, stack: Sequence[int], other_pc: int | None, identity: tuple[object, ...]
+    ) -> bool:
+        is_ignored = stack[0] in self._ignored or other_pc in self._ignored or not self._ignored_calls.isdisjoint(stack)
+        if fault.kind not in self._checks.kinds or is_ignored or identity in self._seen:
             return False
         self._seen.add(identity)
         return True

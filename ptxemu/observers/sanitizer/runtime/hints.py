@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ptxemu.jit import Host
+from ptxemu.model.program import Program
 from ptxemu.model.spaces import Space
 from ptxemu.model.state import MULTIPLICATION_QUEUE_LENGTH, WARP_SIZE, Cluster, Multiplication, Transfer, WarpState
 from ptxemu.observers.sanitizer.ledgers import LANDINGS_REMEMBERED, Landing
@@ -18,17 +19,28 @@ from ptxemu.observers.sanitizer.state import (
     WarpWatch,
 )
 from ptxemu.observers.sanitizer.terms import Effect, Engine
+from ptxemu.runtime.advice import Advice
 from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.locations import spell_line
 from ptxemu.runtime.whereabouts import describe_address, describe_mbarrier
 
-_COMMITS = {Engine.COPY: "`cp.async.commit_group`", Engine.WGMMA: "`wgmma.commit_group`"}
-_WAITS = {
-    Engine.COPY: "`cp.async.wait_group`",
-    Engine.BULK_READ: "`cp.async.bulk.wait_group.read`",
-    Engine.BULK_WRITE: "`cp.async.bulk.wait_group`",
-    Engine.WGMMA: "`wgmma.wait_group`",
+_COMMITS = {
+    Engine.COPY: Advice("`cp.async.commit_group`", "`cp.async.commit_group` (`__pipeline_commit()`)"),
+    Engine.BULK_READ: Advice("`cp.async.bulk.commit_group`"),
+    Engine.BULK_WRITE: Advice("`cp.async.bulk.commit_group`"),
+    Engine.WGMMA: Advice("`wgmma.commit_group`"),
 }
-_THEN_SYNCHRONIZE = ", and then synchronize with any others that use the memory"
+_WAITS = {
+    Engine.COPY: Advice("`cp.async.wait_group`", "`cp.async.wait_group` (`__pipeline_wait_prior`)"),
+    Engine.BULK_READ: Advice("`cp.async.bulk.wait_group.read`"),
+    Engine.BULK_WRITE: Advice("`cp.async.bulk.wait_group`"),
+    Engine.WGMMA: Advice("`wgmma.wait_group`"),
+}
+_BARRIER = Advice("a barrier", "`__syncthreads()`")
+_THEN_SYNCHRONIZE = Advice(
+    ", and then synchronize with any others that use the memory",
+    cuda=", and then call `__syncthreads()` if other threads use the memory",
+)
 
 
 class _Work(NamedTuple):
@@ -84,7 +96,8 @@ def for_conflict(
         before = before or "the copy must wait until the stage is released, at a barrier before it"
         place = describe_address(execution, warp, Space.SHARED, watch.barrier).text
         return f"if that read is of what this copy brings, it must wait for the mbarrier at {place}; if not, {before}"
-    return before or "put a barrier before the copy, so that the last reads of its stage are over"
+    barrier = _BARRIER.worded_for(execution.program)
+    return before or f"put {barrier} before the copy, so that the last reads of its stage are over"
 
 
 def _for_group(
@@ -92,32 +105,38 @@ def _for_group(
 ) -> str:
     engine, block = Engine(earlier.engine), BlockWatch.host(watch.block)
     if (earlier.agent >> WARP_BITS) != (watch.agent >> WARP_BITS):
-        return _wait_for(engine) + _THEN_SYNCHRONIZE
+        return _wait_for(execution.program, engine)
     issuer = WarpWatch.host(block.warps + earlier.agent % (1 << WARP_BITS) * WarpWatch.SIZE)
     # A pipeline that has been round once, with a wait and a barrier, has those right.
     refills = engine is Engine.COPY and 0 < issuer.waits[engine].first_time[lane] < block.floor <= earlier.time
     if refills and access.effect == Effect.READ and earlier.agent != watch.agent:
-        return "that copy refills a stage that is still being read: put a barrier before the copy"
+        barrier = _BARRIER.worded_for(execution.program)
+        return f"that copy refills a stage that is still being read: put {barrier} before the copy"
     return _missing_step(execution, _Work(issuer, lane, engine, earlier.time))
 
 
 def _missing_step(execution: Execution, work: _Work) -> str:
     waits, lane, group = work.issuer.waits[work.engine], work.lane, work.group
-    commit = _COMMITS.get(work.engine, "`cp.async.bulk.commit_group`")
+    program = execution.program
+    commit, barrier = _COMMITS[work.engine].worded_for(program), _BARRIER.worded_for(program)
     if group < waits.awaited[lane]:
-        return "the thread that issued it has waited for it, but a barrier must come after that wait and before this"
+        return f"the thread that issued it has waited for it, but {barrier} must come after that wait and before this"
     if work.precedes(waits.time[lane]):
-        wait, newer = f"the wait on {execution.program.spell_line(waits.pc[lane])}", waits.committed[lane] - 1 - group
+        wait, newer = f"the wait on {spell_line(program, waits.pc[lane])}", waits.committed[lane] - 1 - group
         if newer < 0:
             return f"{wait} covers only committed groups: put {commit} before it"
         return f"{wait} leaves its group pending: to cover it, the count must be at most {newer}"
     if group == work.committed:
-        return f"it has not been committed: run {commit} and {_WAITS[work.engine]}{_THEN_SYNCHRONIZE}"
-    return _wait_for(work.engine) + _THEN_SYNCHRONIZE
+        return f"it has not been committed: run {commit} and {_waiting(program, work.engine)}"
+    return _wait_for(program, work.engine)
 
 
-def _wait_for(engine: Engine) -> str:
-    return f"the threads that issued it must wait for its group with {_WAITS[engine]}"
+def _wait_for(program: Program, engine: Engine) -> str:
+    return f"the threads that issued it must wait for its group with {_waiting(program, engine)}"
+
+
+def _waiting(program: Program, engine: Engine) -> str:
+    return _WAITS[engine].worded_for(program) + _THEN_SYNCHRONIZE.worded_for(program)
 
 
 def _for_transfer(

@@ -8,29 +8,47 @@ from ptxemu import jit
 from ptxemu.jit import Host
 from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS
 from ptxemu.model.state import WarpState
-from ptxemu.observers.sanitizer.runtime import wording
+from ptxemu.observers.sanitizer.runtime import mends, wording
 from ptxemu.observers.sanitizer.state import LINE_BYTES, Footprint, Touch
 from ptxemu.observers.sanitizer.terms import Conflict, Custom, Effect
+from ptxemu.runtime.advice import Advice, Hint
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.faults import lanes_in
+from ptxemu.runtime.locations import site_of, spell_line
 
 # Why each does no harm, and what the model asks for.
-_CUSTOMS = {
+_CUSTOMS: dict[Custom, tuple[str, Hint]] = {
     Custom.MEETING: (
         "lanes of a warp meet between them, if only in a shuffle, a vote or a match",
-        "only `bar.warp.sync` orders lanes: add it there",
+        Advice(
+            "only `bar.warp.sync` orders lanes: add it there",
+            "only `__syncwarp()` orders lanes: add it there",
+            "add `tl.debug_barrier()` there",
+        ),
     ),
     Custom.TICKET: (
         "an atomic has seen the other thread's release",
-        "add a fence after the atomic, or make it `.acquire`",
+        Advice(
+            "add a fence after the atomic, or make it `.acquire`",
+            "add `__threadfence()` after the atomic",
+            'give the atomic `sem="acq_rel"`',
+        ),
     ),
     Custom.PERFORMED_READ: (
         "the reader has since passed a barrier and raised a flag",
-        "write the flag with `.release`, and read it with `.acquire`",
+        Advice(
+            "write the flag with `.release`, and read it with `.acquire`",
+            "make the flag a `cuda::atomic_ref`: store with `memory_order_release`, load with `memory_order_acquire`",
+            'write the flag by an atomic with `sem="release"`, and read it by one with `sem="acquire"`',
+        ),
     ),
     Custom.FIRST_GUESS: (
         "a compare-and-swap checks the value that is read",
-        "make the load `.relaxed` or `.volatile`",
+        Advice(
+            "make the load `.relaxed` or `.volatile`",
+            "read it through a `volatile` pointer",
+            "load it with `volatile=True`",
+        ),
     ),
     Custom.REWRITE: ("the write stores the value that was there", None),
     Custom.POOLED_TOTAL: (
@@ -108,26 +126,26 @@ def customary(
 def report(execution: Execution, warp: Host[WarpState], race: Race, pc: int | None = None) -> None:
     """The first access is the warp's."""
     access, other, notes = race.access, race.other, _notes(execution, warp, race)
-    message, hint = _headline(execution, race), wording.missing_order(execution, access, other)
+    message = _headline(execution, race)
+    hint: Hint = mends.missing_order(execution, access, other)
     if race.kind is Conflict.PARTIAL_OVERLAP:
         hint = "both are strong, but on scalars of different sizes: access the very same bytes"
     elif race.kind is Conflict.NONCOHERENT:
         message = (
-            f"this read through the non-coherent cache may miss the write on {execution.program.spell_line(other.pc)}"
+            f"this read through the non-coherent cache may miss the write on {spell_line(execution.program, other.pc)}"
         )
-        hint = (
-            "`.nc` and `ldu` are for data that is read-only in the launch: in C++, drop `__ldg` or `const __restrict__`"
-        )
+        hint = mends.COHERENT_READ
     load = access.pc if access.effect == Effect.READ else other.pc
-    if (use := execution.attached(Uses).get(load, load)) != load:
-        notes.insert(1, f"the value that is read matters on {execution.program.spell_line(use)}")
+    use = execution.attached(Uses).get(load, load)
+    if site_of(execution.program, [use]) != site_of(execution.program, [load]):
+        notes.insert(1, f"the value that is read matters on {spell_line(execution.program, use)}")
     wording.submit(execution, warp, race.lanes, "race", message, notes, hint, pc=pc, other_pc=other.pc)
 
 
 def _headline(execution: Execution, race: Race) -> str:
     memory = "shared" if (race.line >> SLOT_BITS) == SHARED_SLOT else "global"
     this, that = wording.NOUNS[race.access.effect], wording.NOUNS[race.other.effect]
-    return f"this {this} of {memory} memory races with the {that} on {execution.program.spell_line(race.other.pc)}"
+    return f"this {this} of {memory} memory races with the {that} on {spell_line(execution.program, race.other.pc)}"
 
 
 def _notes(execution: Execution, warp: Host[WarpState], race: Race) -> list[str]:

@@ -8,8 +8,8 @@ from ptxemu.model.program import Flow, Style
 from ptxemu.model.spaces import Space
 from ptxemu.model.state import WarpState
 from ptxemu.model.tensor_maps import GRAIN
-from ptxemu.observers.sanitizer.runtime import polls
-from ptxemu.observers.sanitizer.runtime.wording import LOCKSTEP_HINT, quote, submit
+from ptxemu.observers.sanitizer.runtime import mends, polls
+from ptxemu.observers.sanitizer.runtime.wording import quote, submit
 from ptxemu.observers.sanitizer.state import Footprint
 from ptxemu.observers.sanitizer.terms import Effect
 from ptxemu.runtime.execution import Execution
@@ -68,7 +68,7 @@ def unacquired_map(execution: Execution, warp: Host[WarpState], lanes: int, _: i
 @jit.callback
 def early_visit(execution: Execution, warp: Host[WarpState], lanes: int, _: int, rank: int) -> None:
     message = f"the block of rank {rank} may not have started, so its shared memory may not exist yet"
-    submit(execution, warp, lanes, "race", message, hint="go through a `barrier.cluster` first")
+    submit(execution, warp, lanes, "race", message, hint=mends.START_TOGETHER)
 
 
 # Named barriers
@@ -95,7 +95,7 @@ def different_barriers(execution: Execution, warp: Host[WarpState], lanes: int, 
     if any(Act.ALIGNED in instructions[each].form.acts for each in (pc, other_pc)):
         message = "the warps of a block meet at an aligned barrier by different instructions"
         notes = [f"warp {index} waits {quote(execution, other_pc)}"]
-        hint = "every warp must run each `__syncthreads`; if they are meant to differ, use `barrier.sync`"
+        hint = mends.SAME_BARRIER
         submit(execution, warp, lanes, "divergence", message, notes, hint, pc=pc, other_pc=other_pc, warning=True)
 
 
@@ -108,7 +108,7 @@ def lockstep(execution: Execution, warp: Host[WarpState], lanes: int, other_pc: 
         this, that = ("read", "write") if reads else ("write", "read")
         message = f"this volatile {this} follows another lane's {that} only if the warp runs in lockstep"
         notes = [f"that is by {spell_numbers('lane', lanes_in(others))}, {quote(execution, other_pc)}"]
-        submit(execution, warp, lanes, "race", message, notes, LOCKSTEP_HINT, other_pc=other_pc, warning=True)
+        submit(execution, warp, lanes, "race", message, notes, mends.LOCKSTEP, other_pc=other_pc, warning=True)
 
 
 @jit.callback

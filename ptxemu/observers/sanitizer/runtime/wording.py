@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,16 +15,18 @@ from ptxemu.model.source_map import source_map
 from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS, Space
 from ptxemu.model.state import WarpState
 from ptxemu.observers.sanitizer import origins
-from ptxemu.observers.sanitizer.runtime import facts, hints, plans, provenance
+from ptxemu.observers.sanitizer.runtime import facts, hints, mends, plans, provenance
 from ptxemu.observers.sanitizer.runtime.findings import Findings
 from ptxemu.observers.sanitizer.runtime.shadows import Shadows
 from ptxemu.observers.sanitizer.site_records import OperandPlan
 from ptxemu.observers.sanitizer.state import LINE_BYTES, WARP_BITS, Footprint, Mark, Touch
-from ptxemu.observers.sanitizer.terms import Conflict, Effect, Engine, Reach, Sink
-from ptxemu.runtime import faults
+from ptxemu.observers.sanitizer.terms import Conflict, Effect, Engine, Sink
+from ptxemu.runtime import faults, locations
+from ptxemu.runtime.advice import Hint
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.faults import in_lane, lanes_in, spell_numbers
-from ptxemu.runtime.whereabouts import describe_address, relative_to
+from ptxemu.runtime.locations import spell_line
+from ptxemu.runtime.whereabouts import describe_address, relative_to, spell_variable
 
 NOUNS = {
     Effect.READ: "read",
@@ -34,7 +35,6 @@ NOUNS = {
     Effect.UPDATE: "atomic",
     Effect.EXCHANGE: "atomic",
 }
-LOCKSTEP_HINT = "lanes need not move together: put `__syncwarp()`, which is `bar.warp.sync`, between the two"
 
 
 def submit(
@@ -44,7 +44,7 @@ def submit(
     kind: FaultKind,
     message: str,
     notes: Sequence[str] = (),
-    hint: str | None = None,
+    hint: Hint = None,
     *,
     pc: int | None = None,
     other_pc: int | None = None,
@@ -54,16 +54,14 @@ def submit(
     """The finding is at the warp's current instruction, unless `pc` says otherwise."""
     stack = faults.call_stack(warp.pc, warp.frame) if pc is None else [pc]
     fault = faults.make_fault(execution, warp, lanes, kind, message, notes=notes, hint=hint, stack=stack)
-    program, other = execution.program, None
+    program, findings = execution.program, execution.attached(Findings)
     if other_pc is not None:
-        other = program.line_at(other_pc)
-        fault.other_file, fault.other_line = program.source_at(other_pc).name, other.number
-    pc, findings = faults.written_calls(program, stack)[0], execution.attached(Findings)
+        locations.set_other(fault, program, other_pc)
+    stack = faults.written_calls(program, stack)
     if warning:
-        place = source_map(program).place_at(pc)
-        findings.warn(fault, program.line_at(pc), other, place.site[0] if place else None)
+        findings.warn(fault, stack, other_pc)
     else:
-        findings.add(fault, program.line_at(pc), other, in_doubt=in_doubt and execution.runs_to_end)
+        findings.add(fault, stack, other_pc, in_doubt=in_doubt and execution.runs_to_end)
 
 
 @jit.callback
@@ -78,7 +76,7 @@ def conflict(
 ) -> None:
     conflict, access, lane = Conflict(other % len(Conflict)), touch.entry, lanes_in(lanes)[0]
     this, that = NOUNS[access.effect], NOUNS[earlier.effect]
-    line = execution.program.spell_line(earlier.pc)
+    line = spell_line(execution.program, earlier.pc)
     address = touch.addresses[lane]
     address += (access.offsets[lane] - address) % LINE_BYTES
     memory = "shared" if (address >> SLOT_BITS) == SHARED_SLOT else "global"
@@ -86,14 +84,14 @@ def conflict(
 
     kind: FaultKind = "race"
     message = f"this {this} of {memory} memory races with the {that} on {line}"
-    hint = missing_order(execution, access, earlier)
+    hint: Hint = mends.missing_order(execution, access, earlier)
     is_warning = conflict in (Conflict.SAME_VALUE, Conflict.LOCKSTEP)
     if conflict is Conflict.SAME_VALUE:
         message = f"this write and the one on {line} race, but store the same value"
     elif conflict is Conflict.LOCKSTEP:
         message, hint = (
             f"this {this} follows the matrix store on {line} only if the warp runs in lockstep",
-            LOCKSTEP_HINT,
+            mends.LOCKSTEP,
         )
     elif conflict is Conflict.UNFENCED:
         kind, message = "async-hazard", f"the async proxy may not see the write to {memory} memory on {line}"
@@ -144,12 +142,14 @@ def undefined(execution: Execution, warp: Host[WarpState], lanes: int, origin: i
     if cause in (origins.MEMORY, origins.PADDING):
         variable = provenance.variable_addressed(execution.program, pc)
         spaces = (each.space for each in source.form.inputs if each.space in (Space.SHARED, Space.LOCAL))
-        memory = f"a part of `{variable.name}`" if variable else f"{next(spaces, '')} memory".lstrip()
+        memory = f"a part of {spell_variable(variable.name)}" if variable else f"{next(spaces, '')} memory".lstrip()
         what = f"{memory} that was never written"
     elif cause == origins.COPIED:
         what = "memory that was never written"
     elif cause == origins.ABSENT_LANE:
         what = "a lane that takes no part in the shuffle"
+    elif source_map(execution.program).leads:
+        what = "a variable that was never set"
     else:
         what = f"{_register_name(source, cause)}, which was never written"
     notes = [f"it comes from {what}, read {quote(execution, pc)}"]
@@ -185,7 +185,7 @@ def unfenced_register(
 @jit.callback
 def late_visit(execution: Execution, warp: Host[WarpState], lanes: int, pc: int, rank: int) -> None:
     message = f"this access to the shared memory of the block of rank {rank} races with that block's exit"
-    submit(execution, warp, lanes, "race", message, hint="end the kernel with a `barrier.cluster`", pc=pc)
+    submit(execution, warp, lanes, "race", message, hint=mends.END_TOGETHER, pc=pc)
 
 
 @jit.callback
@@ -207,9 +207,9 @@ def overrun(
     sizes: NDArray[np.uint32],
 ) -> None:
     variable, lane = execution.attached(Shadows).sites.variables[number], lanes_in(lanes)[0]
-    size = in_lane(sizes, lane)
-    place = relative_to(f"`{variable.name}`", extent, in_lane(offsets, lane), size).text
-    message = f"{size}-byte {variable.space} access outside `{variable.name}`, which its address comes from"
+    size, name = in_lane(sizes, lane), spell_variable(variable.name)
+    place = relative_to(name, extent, in_lane(offsets, lane), size).text
+    message = f"{size}-byte {variable.space} access outside {name}, which its address comes from"
     submit(execution, warp, lanes, "out-of-bounds", message, [f"lane {lane} is at {place}"])
 
 
@@ -217,15 +217,14 @@ def overrun(
 def split_barrier(execution: Execution, warp: Host[WarpState], lanes: int, other_pc: int, others: int) -> None:
     message = "the lanes of a warp come to an aligned barrier by different instructions"
     notes = [f"{spell_numbers('lane', lanes_in(others))} wait {quote(execution, other_pc)}"]
-    hint = "move the barrier out of the branch, or use `barrier` without `.aligned`"
-    submit(execution, warp, lanes, "divergence", message, notes, hint, other_pc=other_pc)
+    submit(execution, warp, lanes, "divergence", message, notes, mends.ONE_BARRIER, other_pc=other_pc)
 
 
 @jit.callback
 def skipped_barrier(execution: Execution, warp: Host[WarpState], lanes: int, pc: int, waiting: int) -> None:
     message = "an aligned barrier needs the whole warp, but only part of it came"
     notes = [f"{spell_numbers('lane', lanes_in(lanes))} went past it"]
-    submit(execution, warp, waiting, "divergence", message, notes, "take the barrier out of the condition", pc=pc)
+    submit(execution, warp, waiting, "divergence", message, notes, mends.UNCONDITIONAL_BARRIER, pc=pc)
 
 
 @jit.callback
@@ -275,22 +274,6 @@ def both_sides(
     return [f"both touch {place}", f"the other {NOUNS[earlier.effect]} is by {who}, {quote(execution, earlier.pc)}"]
 
 
-def missing_order(execution: Execution, access: Host[Footprint], earlier: Host[Footprint]) -> str:
-    block, other_block = access.agent >> WARP_BITS, earlier.agent >> WARP_BITS
-    blocks_per_cluster = math.prod(execution.plan.cluster)
-    if Reach.WEAK not in (access.reach, earlier.reach):
-        return "both are strong, but the scope of one leaves out the other's thread: widen it"
-    if (access.agent, access.pc, access.time) == (earlier.agent, earlier.pc, earlier.time):
-        return "the lanes of one store have no order: let one of them write, or use an atomic"
-    if access.agent == earlier.agent:
-        return "lanes of a warp are ordered only by `bar.warp.sync`, or by a barrier"
-    if block == other_block:
-        return "no barrier lies between them: add `bar.sync`, or make both atomic"
-    if block // blocks_per_cluster == other_block // blocks_per_cluster:
-        return "blocks of a cluster are ordered by `barrier.cluster`, or by an mbarrier"
-    return "blocks are ordered only by a release and an acquire at `.gpu` scope: add those, or make both atomic"
-
-
 def _block_id(execution: Execution, number: int) -> tuple[int, ...]:
     shape = np.array(execution.plan.cluster)
     index, rank = divmod(number, int(shape.prod()))
@@ -299,13 +282,7 @@ def _block_id(execution: Execution, number: int) -> tuple[int, ...]:
 
 
 def quote(execution: Execution, pc: int) -> str:
-    program = execution.program
-    instruction, source = program.instructions[pc], program.source_at(pc)
-    line, column = instruction.at
-    statement = " ".join(source.line(line)[column - 1 :].partition(";")[0].split())
-    statement = statement if len(statement) <= 100 else statement[:97] + "..."
-    place = source_map(program).place_at(pc)
-    return f"on {program.spell_line(pc)}:\n{statement}" + (f"\ncompiled from {place.quoted}" if place else "")
+    return locations.quote(execution.program, pc)
 
 
 def _register_name(instruction: Instruction, index: int) -> str:

@@ -11,7 +11,7 @@ STMATRIX = "mad.lo.u32 %r2, %t, 16, %s; stmatrix.sync.aligned.m8n8.x4.shared.b16
 
 @pytest.mark.parametrize("body", [f"{START} {WRITE} ? {READ}", f"{START} {READ} ? {WRITE}"])
 def test_lanes_that_exchange_through_volatile_memory(body):
-    assert warns("__syncwarp", body, "", SYNC, 32)
+    assert warns("bar.warp.sync", body, "", SYNC, 32)
 
 
 def test_relaxed_accesses_promise_no_more_than_they_give():
@@ -33,7 +33,7 @@ def test_a_loop_that_only_counts_is_no_poll():
 @pytest.mark.parametrize("store", [WMMA_STORE, STMATRIX])
 @pytest.mark.parametrize("offset", [0, 384])
 def test_a_read_after_a_matrix_store(store, offset):
-    assert warns("__syncwarp", f"{store} ? ld.shared.u32 %r0, [%own+{offset}];", "", SYNC, 32)
+    assert warns("bar.warp.sync", f"{store} ? ld.shared.u32 %r0, [%own+{offset}];", "", SYNC, 32)
 
 
 def test_another_warp_races_with_a_matrix_store():

@@ -8,12 +8,14 @@ from collections.abc import Mapping, Sequence
 
 from ptxemu.base.demangling import plain_name
 from ptxemu.base.dwarf import InlinedCall, debug_sections
-from ptxemu.base.places import SourcePlace
-from ptxemu.base.source import Source
+from ptxemu.base.places import Loc, SourcePlace, users_place
+from ptxemu.base.source import Source, file_name
 from ptxemu.base.source_files import read_lines, shown_name
-from ptxemu.model.program import Instruction, Loc
 
 _DEBUG_TARGET = re.compile(r"^\s*\.target\b.*\bdebug\b", re.MULTILINE)
+_FILE = re.compile(r'^\s*\.file\s+(\d{1,9})\s+"(.*?)"', re.MULTILINE)
+_PLACE = r"(\d{1,9})\s+(\d{1,9})\s+(\d{1,9})"
+_LOC_OR_FUNCTION = re.compile(rf"\.loc\s+{_PLACE}(?:.*?\binlined_at\s+{_PLACE})?|\.(?:entry|func)\b")
 _DEEPEST_INLINING = 100
 
 Chain = tuple[SourcePlace, ...]
@@ -23,18 +25,18 @@ Chain = tuple[SourcePlace, ...]
 class ChainReader:
     """For the function with this `symbol`. `files` are the names that `.file` has given to numbers."""
 
-    def __init__(self, source: Source, files: Mapping[int, str], symbol: str) -> None:
+    def __init__(self, source: Source, files: Mapping[int, str], symbol: str | None) -> None:
         self._source, self._files, self._symbol = source, files, symbol
 
-    def chains(self, instructions: Sequence[Instruction], labels: Mapping[str, int]) -> list[Chain]:
-        """`labels` give indices into `instructions`. With `-G`, only the DWARF says what is inlined between which."""
-        calls: list[tuple[InlinedCall, ...]] = [()] * len(instructions)
+    def chains(self, locs: Sequence[Loc | None], labels: Mapping[str, int]) -> list[Chain]:
+        """Each instruction has one of `locs`, which `labels` index. With `-G`, only the DWARF tells of inlining."""
+        calls: list[tuple[InlinedCall, ...]] = [()] * len(locs)
         for call in self._source.derived(_debug_calls):
             if call.start in labels and call.stop in labels:
                 for index in range(labels[call.start], labels[call.stop]):
                     calls[index] = (call, *calls[index])
         chain = functools.cache(self._chain)
-        return [chain(each.origin, around) for each, around in zip(instructions, calls, strict=True)]
+        return list(map(chain, locs, calls))
 
     def _chain(self, loc: Loc | None, calls: tuple[InlinedCall, ...]) -> Chain:
         if loc is None:
@@ -64,6 +66,21 @@ class ChainReader:
         name = shown_name(self._source, self._files.get(file, f"file {file}"))
         text = "".join(read_lines(self._source, name)[line - 1 : line])
         return SourcePlace(name, line, column or None, symbol and plain_name(symbol), text.rstrip())
+
+
+def numbered_files(text: str) -> dict[int, str]:
+    """The names that `.file` gives to numbers, in PTX that need not be valid."""
+    return {int(number): file_name(name) for number, name in _FILE.findall(text)}
+
+
+def place_of_line(source: Source, line: int) -> SourcePlace | None:
+    """Where a line of a compiler's PTX came from. This goes by the text alone, since that may not assemble."""
+    loc, earlier = None, dict[tuple[int, ...], Loc]()
+    for match in _LOC_OR_FUNCTION.finditer("\n".join(source.lines[:line])):
+        numbers, loc = tuple(int(each) for each in match.groups() if each), None
+        if numbers:
+            loc = earlier[numbers[:3]] = Loc(numbers[0], numbers[1], numbers[2], caller=earlier.get(numbers[3:]))
+    return users_place(ChainReader(source, numbered_files(source.text), None).chains([loc], {})[0])
 
 
 def _debug_calls(source: Source) -> list[InlinedCall]:
