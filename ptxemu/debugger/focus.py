@@ -19,6 +19,7 @@ from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Use
 from ptxemu.model.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, Space
 from ptxemu.observers.registers import RegisterTypes, element_of, lane_values
+from ptxemu.runtime.advice import worded
 from ptxemu.runtime.faults import lanes_in
 from ptxemu.runtime.thread_memory import ThreadMemory
 from ptxemu.runtime.whereabouts import describe_address, describe_allocated
