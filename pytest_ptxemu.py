@@ -15,6 +15,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--ptx-cov", action="store_true", help="Show which lines of PTX the tests ran.")
     group.addoption("--ptx-lcov", metavar="FILE", help="Write the coverage of PTX as LCOV.")
     group.addoption("--ptx-no-sanitize", action="store_true", help="Run test_*.ptx files without the sanitizer.")
+    group.addoption("--ptx-capture", metavar="FOLDER", help="Keep the launch that faulted in each failed test there.")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -22,6 +23,10 @@ def pytest_configure(config: pytest.Config) -> None:
         from ptxemu.testing.plugin import CoveragePlugin
 
         config.pluginmanager.register(CoveragePlugin(config))
+    if config.getoption("ptx_capture") is not None:
+        from ptxemu.testing.kept_faults import CapturePlugin
+
+        config.pluginmanager.register(CapturePlugin(config))
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

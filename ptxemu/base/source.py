@@ -55,6 +55,8 @@ class Source:
     entries: tuple[KernelNames, ...] = ()
     is_embedded: bool = False
     """A compiler made it for a whole program."""
+    quoted: tuple[Source, ...] | None = None
+    """The files that it was compiled from, if it has brought them along. Then this computer's are not looked at."""
 
     @property
     def is_generated(self) -> bool:

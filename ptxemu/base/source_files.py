@@ -40,6 +40,8 @@ def shown_name(source: Source, file: str) -> str:
 
 def read_lines(source: Source, file: str) -> list[str]:
     """None at all if it is not at hand. It may lie beside the PTX."""
+    if source.quoted is not None:
+        return next((each.lines for each in source.quoted if each.name == file), [])
     if source.original and source.original.text and file == source.original.name:
         return source.original.lines
     return source.derived(_reader)(file)

@@ -18,6 +18,7 @@ from ptxemu.harness.recipes import options
 from ptxemu.harness.recipes.launch import WrittenLaunch
 from ptxemu.harness.recipes.pipeline import Pipeline
 from ptxemu.harness.recipes.recipe import Recipe
+from ptxemu.harness.recipes.relocation import portable_arguments
 from ptxemu.launch.kernel import Kernel
 from ptxemu.model.chips import CHIPS, H100, chip_named
 
@@ -66,10 +67,11 @@ def _compare(pipeline: Pipeline, recipe: Recipe, gpu: Gpu, tolerance: Tolerance)
     # Both sides start from what ptxemu computed in earlier launches, so a difference shows in the launch that makes it.
     earlier = copy.deepcopy(pipeline.buffers_for(recipe))
     emulated, real = launching.set_up(pipeline, recipe), WrittenLaunch(pipeline.fresh_module(), recipe, earlier)
+    args = portable_arguments(real.capture, real.args) if real.capture else real.args
     result = emulated.kernel(emulated.grid, emulated.block, emulated.args, **emulated.keywords)
     pipeline.record(emulated, None)
     terminal.tell_warnings(result.warnings)
-    printed = gpu.launch(Kernel(real.executable), real.grid, real.block, real.args, **real.keywords)
+    printed = gpu.launch(Kernel(real.executable), real.grid, real.block, args, **real.keywords)
 
     on_both = gpu.load(real.executable.compilation, fmad=recipe.get("fmad", True)).variables
     names = list(dict.fromkeys([*real.buffers, *on_both]))

@@ -36,7 +36,7 @@ class _Session:
     def __init__(self, launch: WrittenLaunch) -> None:
         self._ending, self._observation = Ending(launch), observing.Observation(launch)
         keywords = launch.keywords | self._observation.keywords | {"observers": self._observation.observers}
-        self._debugger = Debugger(launch.kernel, launch.grid, launch.block, launch.args, **keywords)
+        self._debugger = Debugger(launch.kernel, launch.grid, launch.block, launch.given(), **keywords)
         parameters = {label: parameter for parameter, label in launch.labels.items()}
         self._console = Console(self._debugger, parameters, self._moved)
         self._bytes_printed = self._status = 0

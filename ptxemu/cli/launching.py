@@ -1,5 +1,6 @@
 """What the commands that launch a kernel share: the file and the launch options."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -82,6 +83,10 @@ def read_recipes_for(
     """The file's launches, and those of them that are asked for."""
     if all(flags.get(name) in (None, (), "-") for name in options.WRITING):
         streams.stop_if_output_is_lost()
+    if os.path.isdir(file):
+        from ptxemu.harness.recipes.captures import file_in
+
+        file = file_in(file)
     source = read_file(file)
     written = read_recipes(source, Path(file).parent)
     if no_expect:

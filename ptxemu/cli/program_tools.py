@@ -14,6 +14,7 @@ from ptxemu.observers.sanitizer.options import PROGRAM_KINDS
 
 if TYPE_CHECKING:
     from ptxemu.host.tools.inspection import Inspection
+    from ptxemu.launch.capture.keeping import FaultKeeper
 
 _KIND = {"type": click.Choice(PROGRAM_KINDS), "multiple": True}
 
@@ -30,6 +31,7 @@ OPTIONS = [
     option("--keep-going", "Go on after a fault, as if the kernel had ended there.", is_flag=True),
     option("--profile", "Count executions, divergence, bank conflicts and sectors, for each kernel.", is_flag=True),
     *observing.OPTIONS,
+    option("--capture", "Keep each launch that faults in this folder, for `debug` and `why`.", metavar="FOLDER"),
     option("--kernel", "Profile, trace and report only this kernel; may be repeated.", multiple=True, metavar="NAME"),
     option("--launch", "And only these launches of each kernel, from 1.", type=observing.NumbersType()),
 ]
@@ -47,7 +49,14 @@ def toolkit_for(flags: Mapping[str, Any]) -> Toolkit:
         flags.get("ignore_line", ()),
         flags.get("keep_going", False),
         _inspection(flags),
+        _keeper(flags["capture"]) if "capture" in flags else None,
     )
+
+
+def _keeper(folder: str) -> "FaultKeeper":
+    from ptxemu.launch.capture.keeping import FaultKeeper
+
+    return FaultKeeper(folder)
 
 
 def _inspection(flags: Mapping[str, Any]) -> "Inspection | None":

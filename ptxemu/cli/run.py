@@ -59,6 +59,7 @@ def run(as_json: bool, **flags: Any) -> None:
       f32:x.csv  f16:x.bin  TYPE:FILE, for a .csv, .tsv or .txt of numbers, or for raw bytes;
                             TYPE:text:FILE and TYPE:raw:FILE say which it is
       null  @x              a null pointer; the buffer x of an earlier argument or launch
+      bytes:0100ffff        a parameter's very bytes, in hexadecimal
       struct:f32:8+8:u32    a struct's fields, where a number is NUMBER:TYPE
       table:a.npy+b.npy     a table of addresses
       tensormap:x.npy+box=64,8+swizzle=128   a TMA descriptor, with the keywords of ptxemu.TensorMap

@@ -16,6 +16,7 @@ from ptxemu.debugger.focus import Focus
 from ptxemu.debugger.inspector import Inspector, Point, WatchHit
 from ptxemu.debugger.replay import Outcome, Replay
 from ptxemu.debugger.triggers import ANY, NEVER, Trigger, Who
+from ptxemu.launch.given import Given
 from ptxemu.launch.kernel import Kernel, Result, executable_of, result_of
 from ptxemu.launch.preparation import Options, give, prepare
 from ptxemu.launch.shapes import ShapeLike
@@ -53,7 +54,7 @@ class Debugger:
     """
 
     def __init__(
-        self, kernel: Kernel, grid: ShapeLike, block: ShapeLike, args: Sequence[Any] = (), **options: Any
+        self, kernel: Kernel, grid: ShapeLike, block: ShapeLike, args: Sequence[Any] | Given = (), **options: Any
     ) -> None:
         executable, others = executable_of(kernel), options.pop("observers", ())
         self._options = Options(**options)

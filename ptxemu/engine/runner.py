@@ -59,6 +59,8 @@ class Runner:
         _, launch, spares = loaded.take_spares(plan)
         self.execution = Execution(program, configuration, plan, memory, launch)
 
+        self.on_start: list[Callable[[], None]] = []
+        self.on_end: list[Callable[[BaseException | None], None]] = []
         self._cluster_count = math.prod(configuration.grid) // math.prod(cluster)
         # Starting a warp fills its local variables, which counts as no step.
         self._first_slice = _FIRST_SLICE_STEPS // (1 + program.functions[0].local_bytes // 1024)
@@ -98,6 +100,12 @@ class Runner:
 
     def __enter__(self) -> Runner:
         self._start_observers()
+        try:
+            for listener in self.on_start:
+                listener()
+        except BaseException as error:
+            self._finish(error)
+            raise
         return self
 
     def _start_observers(self) -> None:
@@ -107,6 +115,16 @@ class Runner:
             self.execution.launch.observer_state[observer.hooks.slot] = observer.start(self.execution)
 
     def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            self._finish(error)
+        except KernelFault as deferred:
+            error = deferred
+            raise
+        finally:
+            for listener in self.on_end:
+                listener(error)
+
+    def _finish(self, error: BaseException | None) -> None:
         execution = self.execution
         try:
             for observer in self._observers:

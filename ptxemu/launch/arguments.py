@@ -6,7 +6,7 @@ import abc
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,8 +44,8 @@ class Parameter:
 class Description(abc.ABC):
     """What a device is told about some arrays: a parameter of `size` bytes, such as a tensor map or a handle."""
 
-    size: ClassVar[int] = ADDRESS_BYTES
-    alignment: ClassVar[int] = ADDRESS_BYTES
+    size: int = ADDRESS_BYTES
+    alignment: int = ADDRESS_BYTES
 
     @abc.abstractmethod
     def arrays(self) -> Sequence[NDArray[Any]]:
@@ -82,13 +82,20 @@ Describe = Callable[[Description, AddressOf], bytes]
 
 
 def given_to(device: Device, parameters: Sequence[Parameter], arguments: Sequence[Any]) -> Given:
-    given = Given(device)
-    given.window = pack_arguments(parameters, arguments, given.lend, lambda each, where: each.encode(where, given))
+    placer = ArrayPlacer()
+    given = Given(device, arrays=placer.named)
+    given.window = pack_arguments(
+        parameters, arguments, given.lend, lambda each, where: each.encode(where, given), placer
+    )
     return given
 
 
 def pack_arguments(
-    parameters: Sequence[Parameter], arguments: Sequence[Any], allocate: Allocate, describe: Describe
+    parameters: Sequence[Parameter],
+    arguments: Sequence[Any],
+    allocate: Allocate,
+    describe: Describe,
+    placer: ArrayPlacer | None = None,
 ) -> NDArray[np.uint8]:
     """The parameters' bytes, for any device. It gives memory its addresses, and descriptors their values."""
     if not isinstance(arguments, list | tuple):
@@ -98,7 +105,7 @@ def pack_arguments(
         missing = parameters[len(arguments)].name if len(arguments) < len(parameters) else None
         message = f"the kernel takes {len(parameters)} argument{'s' * (len(parameters) != 1)}, not {len(arguments)}"
         raise LaunchError(message, parameter=missing, notes=[f"its parameters are {listed}"] * bool(parameters))
-    packer, fields = _Packer(describe), []
+    packer, fields = _Packer(describe, placer or ArrayPlacer()), []
     for parameter, argument in zip(parameters, arguments, strict=True):
         try:
             fields.append(packer.argument(parameter, argument))
@@ -114,8 +121,8 @@ def pack_arguments(
 
 
 class _Packer:
-    def __init__(self, describe: Describe) -> None:
-        self.describe, self.placer = describe, ArrayPlacer()
+    def __init__(self, describe: Describe, placer: ArrayPlacer) -> None:
+        self.describe, self.placer = describe, placer
 
     def argument(self, parameter: Parameter, value: Any) -> _Field:
         if _is_number(value) and not parameter.is_array:

@@ -63,10 +63,12 @@ class ArrayPlacer:
     """Told of every array of a launch first, since those that overlap on the host must be one allocation."""
 
     def __init__(self) -> None:
+        self.named: list[tuple[str, NDArray[Any]]] = []
         self._spans: list[_Span] = []
         self._addresses: dict[int, int] = {}
 
     def include(self, array: NDArray[Any], name: str) -> None:
+        self.named.append((name, array))
         low = host_address(array)
         low, high = (low, low + array.nbytes) if array.flags.c_contiguous else byte_bounds(array)
         self._spans.append(_Span(low, high, array.flags.writeable, [name], [array]))

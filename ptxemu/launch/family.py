@@ -1,5 +1,6 @@
 """A launch, and those that its kernels make in turn, at any depth."""
 
+import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -52,6 +53,8 @@ class LaunchFamily:
     def _launch(self, child: ChildLaunch, root: Execution) -> None:
         given = Given(root.memory.device, np.frombuffer(bytearray(child.parameters), np.uint8))
         options = self._options._replace(shared_mem=child.shared_bytes, cluster=None, cooperative=False)
+        if isinstance(options.capture, str | os.PathLike):
+            options = options._replace(capture=None)  # That folder is the root's.
         with prepare(self.kernels[child.kernel], child.grid, child.block, given, options) as runner:
             self.adopt(runner.execution)
             runner.run()

@@ -1,9 +1,13 @@
 """What a launch is given: the bytes of its parameters, and the memory that those point to."""
 
 import ctypes
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ptxemu.jit import Host
 from ptxemu.model.images import FIRST_HANDLE, Image
@@ -24,6 +28,10 @@ class Given:
     window: Bytes = field(default_factory=lambda: np.zeros(0, np.uint8))
     allocations: dict[int, Allocation] = field(default_factory=dict)
     grid_workspace: int = 0
+    arrays: Sequence[tuple[str, NDArray[Any]]] = ()
+    """Those among the arguments, with their names. Of several with one name, the first is what the user means."""
+    captured_in: Path | None = None
+    """Where a launch with these arguments has been written, so that going backwards does not write it again."""
 
     def lend(self, allocation: Allocation, lender: Lender) -> int:
         """Its address, which stays good after the launch for as long as the lender lives."""

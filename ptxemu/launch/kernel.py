@@ -62,10 +62,11 @@ class Kernel:
         threads: int | None = None,
         seed: int | None = None,
         max_steps: int | None = None,
+        capture: str | os.PathLike[str] | None = None,
     ) -> Result:
         """Run the kernel to its end. Arrays among `args` are changed in place."""
         options = Options(
-            shared_mem, cluster, cooperative, sanitize, profile, trace, chip, fmad, threads, seed, max_steps
+            shared_mem, cluster, cooperative, sanitize, profile, trace, chip, fmad, threads, seed, max_steps, capture
         )
         with prepare(self._executable, grid, block, args, options) as runner:
             family = LaunchFamily(self._executable, options)

@@ -29,11 +29,14 @@ from ptxemu.runtime.execution import Configuration
 from ptxemu.runtime.memory import Memory
 
 if TYPE_CHECKING:
+    from ptxemu.launch.capture.keeping import Capturer
     from ptxemu.observers.trace.request import Trace
 
 ObserversFor = Callable[[Executable], Sequence[Observer]]
 
 _standing_orders: list[ObserversFor] = []
+standing_capturers: list[Capturer] = []
+"""They hear of every launch in the process, whatever its own `capture` is."""
 
 
 class Options(NamedTuple):
@@ -50,6 +53,7 @@ class Options(NamedTuple):
     threads: int | None = None
     seed: int | None = None
     max_steps: int | None = None
+    capture: str | os.PathLike[str] | Capturer | None = None
 
 
 @contextlib.contextmanager
@@ -105,6 +109,11 @@ def prepare(
     everyone = [*observers, *_observers(executable, options)]
     runner = Runner(loaded, configuration, memory, everyone)
     runner.execution.warnings += fit.warnings
+    if options.capture is not None or standing_capturers:
+        from ptxemu.launch.capture.keeping import attach_capturers
+
+        keywords = options._asdict() | {"grid": shapes.grid_shape(grid)}
+        attach_capturers(runner, executable, given, keywords, standing_capturers)
     return runner
 
 

@@ -69,6 +69,8 @@ class Slots:
 
     def __init__(self, numbers: Iterator[int] | None = None) -> None:
         self.numbers = numbers or itertools.count(FIRST_GLOBAL_SLOT)
+        self.latest = FIRST_GLOBAL_SLOT - 1
+        """The last of the numbers that it has drawn."""
         self._by_row: dict[int, tuple[int, Tenant]] = {}
         self._epitaphs: dict[int, tuple[int, str]] = {}
 
@@ -79,7 +81,7 @@ class Slots:
         if len(self._by_row) >= limits.MAX_ALLOCATIONS:
             raise LaunchError(f"the device holds at most {limits.MAX_ALLOCATIONS} allocations", limit="allocations")
         while slot is None or not self._take(slot, tenant):
-            slot = next(self.numbers) % SLOT_COUNT
+            slot = self.latest = next(self.numbers) % SLOT_COUNT
         return slot
 
     def remove(self, slot: int, epitaph: str) -> None:

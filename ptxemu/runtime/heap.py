@@ -17,8 +17,12 @@ class Heap:
         self.capacity = limits.HEAP_BYTES
         self._bytes_in_use = 0
 
+    @property
+    def room(self) -> int:
+        return self.capacity - self._bytes_in_use
+
     def has_room_for(self, size: int) -> bool:
-        return self._bytes_in_use + max(size, _SMALLEST_BLOCK) <= self.capacity
+        return max(size, _SMALLEST_BLOCK) <= self.room
 
     def add(self, block: Allocation, slot: int | None = None) -> int:
         slot = self._slots.add(block, slot)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import ctypes
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -36,6 +36,11 @@ class Nearest(NamedTuple):
     allocation: Allocation | None
 
 
+class WriteGuard(Protocol):
+    def allow(self, slot: int, allocation: Allocation, end: int) -> int:
+        """How many of the allocation's bytes native code may write from now on: at least `end`, or else all."""
+
+
 class Memory:
     """`allocations` is what has been mapped, by slot. Native code reads the same from a table of `Region`s."""
 
@@ -47,6 +52,7 @@ class Memory:
         self.on_unmap: list[Callable[[int], None]] = []
         self.slots_for_malloc: deque[int] = deque()
         """Those to hand out first, for a launch that repeats an earlier one."""
+        self.write_guard: WriteGuard | None = None
         self._table: Bytes | None = None
         # An asynchronous copy may still point into a freed block, so the host gets none back before the launch ends.
         self._freed_buffers: dict[int, list[FollowedBytes]] = defaultdict(list)
@@ -69,9 +75,21 @@ class Memory:
             for slot in self.allocations:
                 self._withdraw(slot)
             _spare_tables.append(self._table)
-        self._table, self.on_map, self.on_unmap = None, [], []
+        self._table, self.on_map, self.on_unmap, self.write_guard = None, [], [], None
         self.allocations = {slot: self.allocations[slot] for slot in (CONST_SLOT, PARAM_SLOT)}
         self._freed_buffers.clear()
+
+    def guard_writes(self, guard: WriteGuard) -> None:
+        """Call it when the memory is open, and no thread has run."""
+        self.write_guard = guard
+        for slot, allocation in self.allocations.items():
+            self._publish(slot, allocation)
+
+    def allow_writes(self, slot: int, end: int) -> None:
+        """A thread wants to write the bytes of a mapped allocation up to `end`."""
+        with LOCK:
+            if self.write_guard and (allocation := self.allocations.get(slot)) and allocation.writable:
+                self.region(slot).writable = self.write_guard.allow(slot, allocation, end)
 
     def region(self, slot: int) -> Host[Region]:
         return Region.host(self._rows + slot % REGION_ROWS * Region.SIZE)
@@ -103,6 +121,7 @@ class Memory:
             if offset or slot not in self.device.heap.blocks:
                 return False
             self.reach(slot)
+            self.allow_writes(slot, self.allocations[slot].size)
             block = self.device.heap.remove(slot, fate)
             for listener in self.on_unmap:
                 listener(slot)
@@ -135,7 +154,8 @@ class Memory:
     def _publish(self, slot: int, allocation: Allocation) -> None:
         region = self.region(slot)
         region.origin, region.host_address, region.image = slot << SLOT_BITS, allocation.host, allocation.image
-        region.readable, region.writable = allocation.size, allocation.size if allocation.writable else 0
+        allowed = self.write_guard.allow(slot, allocation, 0) if self.write_guard else allocation.size
+        region.readable, region.writable = allocation.size, allowed if allocation.writable else 0
 
     def _withdraw(self, slot: int) -> None:
         ctypes.memset(ctypes.addressof(self.region(slot)), 0, Region.SIZE)

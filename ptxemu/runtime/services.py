@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ptxemu import jit
 from ptxemu.base import limits
 from ptxemu.jit import Host
-from ptxemu.model.spaces import Space
+from ptxemu.model.spaces import SLOT_BITS, Space
 from ptxemu.model.state import HOST_CACHE_LINE, WARP_SIZE, Frame, WarpState
 from ptxemu.runtime import device_runtime, faults, printing
 from ptxemu.runtime.execution import Execution
@@ -26,6 +26,14 @@ from ptxemu.runtime.whereabouts import describe_address
 def reach(execution: Execution, slot: int) -> None:
     """A thread has touched a slot that the launch has not mapped."""
     execution.memory.reach(slot)
+
+
+@jit.callback
+def reach_to_write(execution: Execution, address: int, size: int) -> None:
+    """The same for a write, which may also be further into a mapped allocation than its guard has allowed."""
+    slot, offset = divmod(address, 1 << SLOT_BITS)
+    execution.memory.reach(slot)
+    execution.memory.allow_writes(slot, offset + size)
 
 
 @jit.callback

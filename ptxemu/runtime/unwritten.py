@@ -29,7 +29,7 @@ class Unwritten:
     """It follows `size` bytes of elements of `dtype`, which all hold the pattern at first."""
 
     def __init__(self, size: int, dtype: np.dtype[Any] | None = None) -> None:
-        self._size = size
+        self._size, self.dtype = size, dtype
         self._element_bytes = 1 if dtype is None else int(np.gcd(dtype.itemsize, 8))
         # In a 16-bit float the pattern is a NaN that nothing computes, so even one is telling.
         self._tells_alone = self._element_bytes >= (2 if dtype and "float" in dtype.name else _TELLING_BYTES)
@@ -43,6 +43,11 @@ class Unwritten:
         for first in range(start - start % GRAIN, stop, _CHUNK_BYTES):
             part = slice(first, min(first + _CHUNK_BYTES, stop + -stop % GRAIN))
             self._notice_writes(contents[part], self._bits[part])
+        return self._bits
+
+    @property
+    def known_bits(self) -> Bytes | None:
+        """The masks as they were last left, or None if nobody has asked for them."""
         return self._bits
 
     def copy(self) -> Self:

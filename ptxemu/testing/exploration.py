@@ -1,5 +1,6 @@
 """One launch under many orders of its warps."""
 
+import contextlib
 import itertools
 import pickle
 from collections.abc import Iterable, Sequence
@@ -49,11 +50,11 @@ class _Experiment:
     options: dict[str, Any]
     first_slot: int
 
-    def run(self, seed: int | None) -> _Outcome:
+    def run(self, seed: int | None, **others: Any) -> _Outcome:
         with using(Device(itertools.count(self.first_slot))):
             kernel: Kernel = pickle.loads(self.kernel)
         arguments, arrays = self.arguments.restore()
-        result = kernel(self.grid, self.block, arguments, seed=seed, **self.options)
+        result = kernel(self.grid, self.block, arguments, seed=seed, **self.options, **others)
         variables = executable_of(kernel).storage.contents.items()
         arrays += [(each.name, contents.view(dtype_of_variable(each.type))) for each, contents in variables]
         # Lines from different warps may come in any order.
@@ -83,15 +84,19 @@ def explore(
     if not seeds or "seed" in options:
         raise LaunchError("`explore` needs `seeds`: a count of at least 1, or the seeds themselves", limit="seeds")
     prepare(executable, grid, block, args, Options(**options))  # A wrong launch is refused in the usual words.
+    capture = options.pop("capture", None)
     snapshot = Snapshot([parameter.name for parameter in kernel.parameters], args)
     first_slot = next(executable.storage.device.slots.numbers)
     experiment = _Experiment(pickle.dumps(kernel), grid, block, snapshot, {"threads": 1} | options, first_slot)
-    trial = experiment, experiment.run(None), Tolerance(rtol, atol, ulps)
+    trial = experiment, experiment.run(None, capture=capture), Tolerance(rtol, atol, ulps)
 
     futures = [executor.submit(_try_seed, *trial, seed) for seed in seeds] if executor else []
     findings = (future.result() for future in futures) if executor else (_try_seed(*trial, seed) for seed in seeds)
     try:
         if finding := next(filter(None, findings), None):
+            if capture is not None:
+                with contextlib.suppress(KernelFault):
+                    experiment.run(finding.seed, capture=capture)
             raise finding
     finally:
         for future in futures:

@@ -13,6 +13,7 @@ import pytest
 from ptxemu.base.errors import Error, KernelFault
 from ptxemu.base.files import check_writable, replace_file
 from ptxemu.base.source import printable
+from ptxemu.launch.preparation import standing_capturers
 from ptxemu.testing.coverage import Coverage
 from ptxemu.testing.ptx_files import PtxTest, read_tests
 
@@ -62,6 +63,8 @@ def reword(report: pytest.TestReport, raised: pytest.ExceptionInfo[BaseException
     caller = next(each for each in reversed(raised.traceback) if _package_of(each) not in _GO_BETWEENS)
     place = f"from {os.path.relpath(caller.path)}:{caller.lineno + 1}, in {caller.name}"
     report.longrepr = "\n".join([str(error), "", place, *getattr(error, "__notes__", ())])
+    if isinstance(error, KernelFault) and not standing_capturers:
+        report.longrepr += "\n`--ptx-capture FOLDER` keeps this launch for `ptxemu debug`"
     if isinstance(error, KernelFault) and error.stdout:
         report.sections.append(("Printed by the kernel", printable(error.stdout)))
 

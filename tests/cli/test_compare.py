@@ -90,3 +90,17 @@ def test_each_side_of_a_pipeline_has_its_own_buffers(gpu):
     command("compare k.ptx")
     command("compare k.ptx --launch 2")
     assert seen == [[3, 3], [5, 5], [5, 5]]
+
+
+def test_a_capture_gets_the_addresses_of_the_gpu(gpu):
+    command(f"run {PROGRAMS}/hopper_gemm.ptx --launch 1 --capture cap")
+    seen = []
+    gpu.meddle = lambda kernel, args: seen.extend(type(part).__name__ for x in args for part in getattr(x, "parts", ()))
+    assert "as on the stand-in" in command("compare cap").stderr
+    assert "TensorDescription" in seen
+
+
+def test_a_capture_whose_memory_holds_pointers_is_kept_from_the_gpu(gpu):
+    write("k.ptx", kernel_text(""))
+    command("run k.ptx --block 1 --arg out=table:u32:1+u32:1 --capture cap")
+    assert "holds pointers" in command("compare cap", status=4).stderr

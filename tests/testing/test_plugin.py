@@ -1,6 +1,6 @@
 """A user's project, under a real pytest."""
 
-from tests.commands import BARE_SAXPY, start_python, write
+from tests.commands import BARE_SAXPY, command, start_python, write
 from tests.kernels import kernel_text
 
 TEST_PTX = f"""\
@@ -78,3 +78,14 @@ def test_a_pipeline_holds_across_workers(scratch):
     stages = [f"{launch} --arg y={'@y' if stage else 'f32:2'} --expect y={2 * stage + 2}" for stage in range(4)]
     write("test_stages.ptx", "\n".join([*stages, BARE_SAXPY]))
     assert "4 passed" in run_pytest("-p", "xdist.plugin", "-n", "2")
+
+
+def test_the_launches_that_fault_in_failed_tests_are_kept(scratch):
+    write("test_saxpy.ptx", TEST_PTX.replace("--arg n=3", "--arg n=5"))
+    write("test_saxpy.py", TEST_PY.replace("[len(x),", "[len(x) + 1,"))
+    output = run_pytest("--ptx-capture", "kept")
+    assert "2 failed, 1 passed" in output, output
+    assert sorted(each.name for each in (scratch / "kept").iterdir()) == ["saxpy-1", "saxpy-2"]
+    for folder in "kept/saxpy-1", "kept/saxpy-2":
+        assert f"ptxemu debug {folder}" in output
+        assert "fault[out-of-bounds]" in command(f"run {folder}", status=1).stderr

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.harness.gpu.driver import call, constant, cuda
+from ptxemu.harness.recipes.relocation import CapturedValue, PlainAddress
 from ptxemu.launch.arguments import AddressOf, Description
 from ptxemu.launch.tensor_map import TensorDescription
 from ptxemu.launch.textures import ImageDescription, Sampler
@@ -34,6 +35,10 @@ class Descriptors:
         """Its value as a parameter."""
         if isinstance(description, TensorDescription):
             return _tensor_map(description, address_of)
+        if isinstance(description, CapturedValue):
+            return description.filled([self.encode(each, address_of) for each in description.parts])
+        if isinstance(description, PlainAddress):
+            return description.encode(address_of)
         assert isinstance(description, ImageDescription)
         if description.sampler:
             resource = self._texture_resource(description, address_of)

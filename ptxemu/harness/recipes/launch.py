@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,10 +21,15 @@ from ptxemu.harness.recipes.recipe import Recipe
 from ptxemu.harness.recipes.values import Buffers, ValueReader
 from ptxemu.isa.dtypes import dtype_of_variable
 from ptxemu.launch.arguments import ADDRESS_BYTES
-from ptxemu.launch.module import Module, storage_of
-from ptxemu.launch.preparation import Options, prepare
+from ptxemu.launch.family import LaunchFamily
+from ptxemu.launch.given import Given
+from ptxemu.launch.module import Module, source_of, storage_of
+from ptxemu.launch.preparation import Options, give, prepare
 from ptxemu.observers.sanitizer.options import KINDS, Checks
 from ptxemu.runtime.execution import Execution
+
+if TYPE_CHECKING:
+    from ptxemu.harness.recipes.captures import OpenCapture
 
 
 class WrittenLaunch(Invocation):
@@ -35,10 +40,11 @@ class WrittenLaunch(Invocation):
     """
 
     def __init__(self, module: Module, recipe: Recipe, earlier: Buffers | None = None) -> None:
-        super().__init__(module, recipe)
+        self.capture = _open_capture(module, recipe)
+        super().__init__(self.capture.module if self.capture else module, recipe)
         self.notes: list[str] = []
-        self.files_read: list[Path] = []
-        self.buffers: Buffers = {}
+        self.files_read: list[Path] = [*self.capture.files_read] if self.capture else []
+        self.buffers: Buffers = {**self.capture.buffers} if self.capture else {}
         self._earlier = earlier or {}
         self.args = self._read_arguments()
         self._set_variables()
@@ -55,13 +61,23 @@ class WrittenLaunch(Invocation):
             keywords["sanitize"] = Checks(
                 kinds=get("check", KINDS), ignore_lines=get("ignore_line", ()), keep_going=get("keep_going", False)
             )
-        return keywords
+        return keywords | options.given({"capture": get("capture")})
+
+    def given(self) -> Given:
+        """The arguments as the device has them, with their arrays named as the launch names them."""
+        given = give(self.executable, self.args, Options(**self.keywords))
+        given.arrays = [*self.buffers.items()]
+        given.allocations |= self.capture.pointed_to_by(given.window) if self.capture else {}
+        return given
 
     def prepare(self, observers: Sequence[Observer] = (), **keywords: Any) -> Runner:
         """`keywords` are added to the recipe's."""
-        return prepare(
-            self.executable, self.grid, self.block, self.args, Options(**self.keywords | keywords), observers
-        )
+        chosen = Options(**self.keywords | keywords)
+        runner = prepare(self.executable, self.grid, self.block, self.given(), chosen, observers)
+        if self.capture and chosen.trace is None and not chosen.profile:
+            (family := LaunchFamily(self.executable, chosen)).adopt(runner.execution)
+            runner.on_end.append(lambda error: None if error else family.run_descendants(runner.execution))
+        return runner
 
     def run(self) -> tuple[Execution, KernelFault | None]:
         runner = self.prepare()
@@ -115,6 +131,8 @@ class WrittenLaunch(Invocation):
         for parameter, (label, text, folder) in self.arguments.items():
             with _blaming(f"--arg {label}", parameter.name):
                 value = self._reader(folder, self.buffers).read(text, label)
+            if self.capture:
+                value = self.capture.as_argument(value)
             # A struct or array that is passed by value may be written as an array.
             by_value = isinstance(value, np.ndarray) and value.nbytes == parameter.size > ADDRESS_BYTES
             args.append(value.tobytes() if by_value else value)
@@ -151,8 +169,18 @@ class WrittenLaunch(Invocation):
             return actual, expected
 
 
+def _open_capture(module: Module, recipe: Recipe) -> OpenCapture | None:
+    if not recipe.manifest:
+        return None
+    from ptxemu.harness.recipes.captures import OpenCapture
+
+    if recipe.links:
+        raise LaunchError("a capture has been linked already, so it takes no `--link`")
+    return OpenCapture(source_of(module), recipe.manifest)
+
+
 def _same_bytes(first: NDArray[Any], second: NDArray[Any]) -> bool:
-    return bool(np.array_equal(first.reshape(-1).view(np.uint8), second.reshape(-1).view(np.uint8)))
+    return bool(np.array_equal(first.ravel().view(np.uint8), second.ravel().view(np.uint8)))
 
 
 @contextlib.contextmanager

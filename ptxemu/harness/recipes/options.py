@@ -78,6 +78,7 @@ SUBJECT = [
     option("--block", "Threads in a block.", type=_ShapeType()),
     _pairs("--arg", "An argument, matched by name, else by position.", "[NAME=]VALUE"),
     _pairs("--var", "Set a .global or .const variable before the launch."),
+    option("--captured", "Start from the memory that a capture's manifest describes.", metavar="FILE", hidden=True),
 ]
 
 # Each of these goes to the library as the keyword of its name.
@@ -127,6 +128,7 @@ TOLERANCES = "rtol", "atol", "ulps"
 OUTPUTS = [
     option("--print", "Show a buffer or variable in full.", multiple=True, metavar="NAME"),
     _pairs("--save", "Write a buffer or variable: as .npy, .npz, .csv, .tsv or .txt, or else raw.", "NAME=FILE"),
+    option("--capture", "Write the launch, as it starts, to a folder that runs by itself.", metavar="FOLDER"),
 ]
 
 ALL = [*SUBJECT, *KEYWORDS, *CHECKS, *EXPECTATIONS, *OUTPUTS]
@@ -135,7 +137,7 @@ ALL = [*SUBJECT, *KEYWORDS, *CHECKS, *EXPECTATIONS, *OUTPUTS]
 SETTINGS = frozenset({"chip", "fmad", "threads", "seed", "max_steps", *(each.name for each in BUILDING + CHECKS)})
 
 # These name files to write, so a comment may not give them.
-WRITING = frozenset({"save", "trace", "report"})
+WRITING = frozenset({"save", "trace", "report", "capture"})
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:

@@ -121,7 +121,9 @@ class Pipeline:
 
 
 def _references(recipe: Recipe) -> list[str]:
-    """Every name that follows an `@`."""
+    """Every name that follows an `@`. A capture has those buffers by itself."""
+    if recipe.manifest:
+        return []
     values = [each for name in ("arg", "var", "expect") for layer, _ in recipe.layers(name) for each in layer]
     return [name for each in values for name in _REFERENCE.findall(each.text)]
 

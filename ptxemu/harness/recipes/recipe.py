@@ -46,6 +46,12 @@ class Recipe:
         return tuple((Path() if "link" in self.flags else self.folder) / name for name in self.get("link", ()))
 
     @property
+    def manifest(self) -> Path | None:
+        """That of the capture which it is."""
+        name = self.get("captured")
+        return None if name is None else (Path() if "captured" in self.flags else self.folder) / name
+
+    @property
     def compile_options(self) -> CompileOptions:
         """Flags add to the comments' macros and folders, and take precedence."""
         words = [word.partition("=") for layer in (self.written, self.flags) for word in layer.get("define", ())]
@@ -65,7 +71,8 @@ def read_recipes(source: Source, folder: Path) -> list[Recipe]:
     """A launch may take several comments. One that repeats an option or an argument begins the next launch."""
     paragraphs: list[list[Recipe]] = []
     previous_line, comments = -1, dict(_comment_lines(source, folder))
-    if miss := next(near_misses(source, comments), None):
+    is_captured = any(each.manifest for each in comments.values())
+    if not is_captured and (miss := next(near_misses(source, comments), None)):
         hint = "it must begin its line with `// ptxemu:`; to switch it off, put another `// ` in front of that"
         error = LaunchError("this looks like a launch comment, but is not one", hint=hint)
         error.line, error.column = miss

@@ -103,6 +103,12 @@ def _fields(reader: ValueReader, text: str, label: str) -> list[Any]:
     return fields
 
 
+def _bytes(reader: ValueReader, text: str, label: str) -> bytes:
+    if not re.fullmatch(r"([\da-fA-F]{2})+", text):
+        raise LaunchError(f"`{text}` is not bytes", hint="write two hexadecimal digits for each, as in bytes:00ff")
+    return bytes.fromhex(text)
+
+
 def _tensor_map(reader: ValueReader, text: str, label: str) -> TensorMap:
     """`ARRAY+box=64,128+...`, with the keywords of `TensorMap`. The array is a buffer under the argument's label."""
     array, *settings = reader.parts(text)
@@ -177,6 +183,7 @@ _TENSOR_MAP_SETTINGS: dict[str, Callable[[str], Any]] = {
 COMPOUNDS: dict[str, Callable[[ValueReader, str, str], Any]] = {
     "struct": lambda reader, text, label: tuple(_fields(reader, text, label)),
     "table": _fields,
+    "bytes": _bytes,
     "tensormap": _tensor_map,
     "texture": _texture,
     "surface": _surface,

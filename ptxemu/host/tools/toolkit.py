@@ -15,6 +15,7 @@ from ptxemu.runtime.execution import Execution
 
 if TYPE_CHECKING:
     from ptxemu.host.tools.inspection import Inspection
+    from ptxemu.launch.capture.keeping import FaultKeeper
 
 
 @dataclass
@@ -26,12 +27,16 @@ class Toolkit:
     ignore_lines: Collection[int | str] = ()
     keep_going: bool = False
     inspection: Inspection | None = None
+    keeper: FaultKeeper | None = None
     leaks: list[KernelFault] = field(default_factory=list)
 
     def settings(self, options: Options) -> ExecSettings:
         listeners: list[Callable[[Process], Listener]] = [self._sanitizer if self.kinds else lambda _: _LaunchNamer()]
         if inspection := self.inspection:
             listeners.append(lambda _: inspection)
+        if not self.keeper:
+            listeners.append(lambda _: _CaptureAdviser())
+        options = options._replace(capture=self.keeper)
         return ExecSettings(self.reporter, options, listeners, faults_are_sticky=not self.keep_going)
 
     def conclude(self, status: int) -> None:
@@ -51,6 +56,12 @@ class Toolkit:
         from ptxemu.host.tools.sanitizer.listener import HostSanitizer
 
         return HostSanitizer(process, HostFindings(process, self.kinds, self.ignore_lines), self.leaks)
+
+
+class _CaptureAdviser(Listener):
+    def launched(self, operation: Operation, execution: Execution, fault: KernelFault | None) -> None:
+        if fault:
+            fault.notes.append("`--capture FOLDER` keeps this launch for `ptxemu debug`")
 
 
 class _LaunchNamer(Listener):

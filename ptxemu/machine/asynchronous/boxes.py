@@ -56,7 +56,8 @@ def clip(state: WarpState, lane: Value, map: MapRecord, corner: list[Value], use
         axes.append((count, start, stop, step * stride))
     counts, starts, stops, jumps = zip(*axes, strict=True)
 
-    window = windows.mapped_window_at(state, Space.GLOBAL, first.unsigned, use)
+    # A store writes whole pieces, so its last row may spill over.
+    window = windows.mapped_window_at(state, Space.GLOBAL, first.unsigned, use, extent.unsigned + GRAIN)
     outside = ~empty & ~window.holds(first.unsigned, extent.unsigned)
     fault(faults.box_outside_allocation, state, outside.to(U32) << lane, use, first.unsigned, extent)
 

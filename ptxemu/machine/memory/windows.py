@@ -68,11 +68,14 @@ def window_at(state: WarpState, space: Space, address: Value, use: Use) -> Windo
             return window
 
 
-def mapped_window_at(state: WarpState, space: Space, address: Value, use: Use) -> Window:
+def mapped_window_at(state: WarpState, space: Space, address: Value, use: Use, size: Value | int = 1) -> Window:
     """As `window_at`, but if the device has an allocation there that the launch has not touched yet, it is mapped."""
-    if space in (Space.GLOBAL, Space.GENERIC):
-        with when(~window_at(state, space, address, Use.LOAD).holds(address, 1), unlikely=True):
+    if space in (Space.GLOBAL, Space.GENERIC) and use is Use.LOAD:
+        with when(~window_at(state, space, address, use).holds(address, 1), unlikely=True):
             jit.call_python(services.reach, address >> SLOT_BITS)
+    elif space in (Space.GLOBAL, Space.GENERIC):
+        with when(~window_at(state, space, address, use).holds(address, size), unlikely=True):
+            jit.call_python(services.reach_to_write, address, size)
     return window_at(state, space, address, use)
 
 
@@ -95,7 +98,7 @@ def _translate(
     with jit.forever() as windows:
         windows.exit_if(pending.value == 0)
         lane = jit.trailing_zeros(pending.value)
-        window = mapped_window_at(state, space, at[lane], use)
+        window = mapped_window_at(state, space, at[lane], use, size.to(at.type)[lane])
         inside = window.holds(at, size.to(at.type))
         pointers.value = where(inside, window.pointer(at) + LANE * window.lane_stride, pointers.value)
         bad.value |= (1 << lane) & ~lane_set(inside)

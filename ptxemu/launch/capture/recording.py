@@ -1,0 +1,111 @@
+"""Takes a capture from a launch, at any time after it has started."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ptxemu.base.errors import KernelFault, LaunchError
+from ptxemu.base.linked_source import LinkedSource
+from ptxemu.base.source import KernelNames, Source
+from ptxemu.base.source_files import read_lines
+from ptxemu.launch.capture.folders import CapturedLaunch
+from ptxemu.launch.capture.words import LaunchWords
+from ptxemu.launch.compilation import Executable
+from ptxemu.launch.given import Given
+from ptxemu.launch.naming import named_arrays
+from ptxemu.model.program import Program
+from ptxemu.model.source_map import source_map
+from ptxemu.model.spaces import SLOT_BITS
+from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.outset import Outset, outset_of
+from ptxemu.runtime.snapshots import DeviceSnapshot
+
+# The debugger lists this many around a line.
+_LINES_OF_CONTEXT = 5
+
+
+class LaunchRecording:
+    """`options` are the launch's keywords."""
+
+    outset: Outset
+
+    def __init__(self, executable: Executable, given: Given, options: Mapping[str, object], execution: Execution):
+        self.executable, self.given, self._options, self._execution = executable, given, options, execution
+        self._waits: set[bytes] = set()
+
+    def start(self) -> None:
+        execution, waits = self._execution, self._waits
+        self.outset = outset_of(execution.memory)
+        if may_be_released := execution.may_be_released:
+
+            def wait(fingerprint: bytes) -> bool:
+                waits.add(fingerprint)
+                return may_be_released(fingerprint)
+
+            execution.may_be_released = wait
+
+    def captured(self, fault: KernelFault | None = None) -> CapturedLaunch:
+        # A deadlock waits too, but nothing comes.
+        if len(self._waits) > (fault is not None and fault.kind == "deadlock"):
+            raise LaunchError("it waited for the host or for another kernel, which a capture does not hold")
+        executable, storage, program = self.executable, self.executable.storage, self._execution.program
+        source, configuration = executable.compilation.source, self._execution.configuration
+        entry = _names_of(executable, program)
+        parameters = [
+            replace(each, name=name) for each, name in zip(executable.parameters, entry.parameters, strict=True)
+        ]
+        given = replace(self.given, allocations=self.outset.allocations)
+        memory = self.outset.snapshot(named_arrays(given, parameters), configuration.slots)
+        _leave_out_initial_values(memory, executable)
+        memory.allocations.pop(workspace := configuration.grid_workspace >> SLOT_BITS, None)
+        units = source.units if isinstance(source, LinkedSource) else (source,)
+        words = LaunchWords(configuration, self._options, parameters, given.window.tobytes())
+        return CapturedLaunch(entry, units, _quoted_lines(program), words, storage.addresses, workspace, memory)
+
+
+def _names_of(executable: Executable, program: Program) -> KernelNames:
+    """In a whole program, only the source files can tell what the parameters are called."""
+    symbol, names = executable.function.name, tuple(each.name for each in executable.parameters)
+    if names[:1] == (f"{symbol}_param_0",) and program.source.is_generated:
+        from ptxemu.launch.cuda.names import describe_kernels
+
+        source = program.source
+        _, entries = describe_kernels(source.text, lambda file: "\n".join(read_lines(source, file)))
+        written = next((each.parameters for each in entries if each.symbol == symbol), ())
+        written = written if len(written) == len(names) else ("",) * len(names)
+        names = tuple(name or f"arg{index}" for index, name in enumerate(written))
+    return KernelNames(symbol, executable.name, names)
+
+
+def _leave_out_initial_values(memory: DeviceSnapshot, executable: Executable) -> None:
+    """The PTX has those, and a module of C++ is full of variables that never change."""
+    storage, uses = executable.storage, defaultdict[int, int](int)
+    for saved in memory.allocations.values():
+        uses[saved.spot.stretch] += 1
+    for address in (each.address for each in memory.arrays.values()):
+        uses[memory.allocations[address >> SLOT_BITS].spot.stretch] += 1
+    for variable in storage.contents:
+        if (slot := storage.placement.address(variable) >> SLOT_BITS) in storage.addresses.variables:
+            contents, initial = memory.contents_of(slot), storage.initial(variable)
+            is_initial = contents[: len(initial)].tobytes() == initial and not contents[len(initial) :].any()
+            if is_initial and uses[memory.allocations[slot].spot.stretch] == 1:
+                del memory.allocations[slot]
+
+
+def _quoted_lines(program: Program) -> tuple[Source, ...]:
+    """Of the user's files, only the lines around the kernel's own are taken along. The rest are blank."""
+    lines, numbers = source_map(program), defaultdict[str, set[int]](set)
+    for place in filter(None, map(lines.place_at, range(len(program.instructions)))):
+        for each in place.chain:
+            numbers[each.file].update(range(each.line - _LINES_OF_CONTEXT, each.line + _LINES_OF_CONTEXT + 1))
+    own = {each.written.name for each in program.sources if each.original}
+    return tuple(
+        Source(
+            os.path.abspath(file) if file in own else file,
+            "\n".join(text * (number in kept) for number, text in enumerate(lines.lines_of(file), 1)),
+        )
+        for file, kept in numbers.items()
+    )
