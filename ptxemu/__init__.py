@@ -32,7 +32,8 @@ with _garbage.collector_paused():
 if TYPE_CHECKING:
     from ptxemu import testing as testing
     from ptxemu import triton as triton
-    from ptxemu.debugger.session import Debugger, Stop
+    from ptxemu.debugger.session import Debugger
+    from ptxemu.debugger.stop import Stop
     from ptxemu.fragments.fragment import Fragment
     from ptxemu.observers.profile.table import BankConflict, LineProfile, Profile
     from ptxemu.observers.trace.files import read_trace
@@ -44,7 +45,7 @@ _LAZY = {
     "Fragment": "ptxemu.fragments.fragment",
     "LineProfile": "ptxemu.observers.profile.table",
     "Profile": "ptxemu.observers.profile.table",
-    "Stop": "ptxemu.debugger.session",
+    "Stop": "ptxemu.debugger.stop",
     "read_trace": "ptxemu.observers.trace.files",
 }
 _SUBMODULES = "testing", "triton"

@@ -10,7 +10,8 @@ from ptxemu.cli import launching, observing, terminal
 from ptxemu.cli.ending import Ending, reporting_to
 from ptxemu.cli.findings import LaunchSummary
 from ptxemu.debugger.console import Console, Quit
-from ptxemu.debugger.session import Debugger, Stop
+from ptxemu.debugger.session import Debugger
+from ptxemu.debugger.stop import Stop
 from ptxemu.harness.recipes import options
 from ptxemu.harness.recipes.launch import WrittenLaunch
 from ptxemu.runtime.execution import Execution

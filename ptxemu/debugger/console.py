@@ -5,24 +5,25 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from ptxemu.base.errors import LaunchError, did_you_mean
-from ptxemu.debugger import places
+from ptxemu.debugger.code_places import code_names
 from ptxemu.debugger.commands.group import Desk, Lines, help_of, misuse
 from ptxemu.debugger.commands.moving import MovingCommands
 from ptxemu.debugger.commands.stopping import StoppingCommands
 from ptxemu.debugger.commands.values import ValueCommands
 from ptxemu.debugger.commands.whereabouts import WhereaboutsCommands
-from ptxemu.debugger.session import Debugger, Stop, inspector_of
+from ptxemu.debugger.session import Debugger, inspector_of
+from ptxemu.debugger.stop import Stop
 from ptxemu.runtime.execution import Execution
 
 _GROUPS = StoppingCommands, MovingCommands, ValueCommands, WhereaboutsCommands
 _ALIASES = {
     "b": "break", "bt": "backtrace", "c": "continue", "d": "delete", "exit": "quit", "f": "frame", "h": "help",
-    "i": "info", "l": "list", "n": "next", "nexti": "next", "ni": "next", "p": "print", "q": "quit", "r": "run",
-    "rc": "reverse-continue", "rn": "reverse-next", "rs": "reverse-step", "rsi": "reverse-step", "s": "step",
-    "si": "step", "stepi": "step", "thread": "warp", "where": "backtrace",
+    "i": "info", "l": "list", "n": "next", "ni": "nexti", "p": "print", "q": "quit", "r": "run",
+    "rc": "reverse-continue", "rn": "reverse-next", "rs": "reverse-step", "rsi": "reverse-stepi", "s": "step",
+    "si": "stepi", "thread": "warp", "where": "backtrace",
 }  # fmt: skip
 _TAKE_FORMATS = "print", "x", "watch", "rwatch", "matrix"
-_REPEATABLE = "step", "next", "continue", "reverse-step", "reverse-next", "reverse-continue"
+_REPEATABLE = "step", "stepi", "next", "nexti", "continue", "up", "down"
 
 
 class Quit(Exception):
@@ -39,7 +40,7 @@ class Console:
         self, debugger: Debugger, aliases: Mapping[str, str], moved: Callable[[Stop, Execution], None]
     ) -> None:
         self._desk, self._inspector = Desk(debugger, moved), inspector_of(debugger)
-        self._inspector.aliases |= aliases
+        self._inspector.info.aliases |= aliases
         self._program = self._inspector.execution.program
         self._commands: dict[str, Callable[..., Lines]] = {
             name[3:].replace("_", "-"): getattr(owner, name)
@@ -60,7 +61,7 @@ class Console:
         name = self._command_named(word)
         if format and name not in _TAKE_FORMATS:
             raise LaunchError(f"`{name}` takes no /FORMAT")
-        self._desk.format, self.repeat = format, line if name in _REPEATABLE else ""
+        self._desk.format, self.repeat = format, line if name.removeprefix("reverse-") in _REPEATABLE else ""
         if name == "list":
             self.repeat = name  # Without its argument, it goes on from where it ended.
         command, words = self._commands[name], rest.split()
@@ -74,7 +75,7 @@ class Console:
         """The words that could follow `before` and begin with `prefix`."""
         known: Iterable[str] = self._commands
         if before.split() and before.split()[0] != "help":
-            known = [*places.code_names(self._program), *self._inspector.focus.names(), "block", "warp", "lane"]
+            known = [*code_names(self._program), *self._inspector.focus.vantage.names(), "block", "warp", "lane"]
             known += [register.name for function in self._program.functions for register in function.registers]
         return sorted({word for word in known if word.startswith(prefix) and word})
 
@@ -98,6 +99,8 @@ class Console:
     def _command_named(self, word: str) -> str:
         word = _ALIASES.get(word, word)
         matches = [word] if word in self._commands else [name for name in self._commands if name.startswith(word)]
+        # `ste` is `step`, although `stepi` begins with it too.
+        matches = [name for name in matches if name[:-1] not in matches]
         if len(matches) > 1 and word:
             raise LaunchError(f"`{word}` could be {' or '.join(matches)}")
         if len(matches) != 1:

@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.base.errors import LaunchError
-from ptxemu.base.source import Source
+from ptxemu.base.places import SourcePlace
+from ptxemu.base.source import Source, printable
 from ptxemu.debugger.focus import Focus, Held
 from ptxemu.debugger.inspector import Inspector
 from ptxemu.debugger.matrices import HeldMatrix, collect, fragments_of
-from ptxemu.debugger.session import Stop
+from ptxemu.debugger.stop import Stop
+from ptxemu.debugger.tables import WIDTH, lane_table, rows
 from ptxemu.debugger.triggers import Who
 from ptxemu.debugger.warps import Path, WarpView, resident_warps
 from ptxemu.model.conduct import Act
 from ptxemu.model.spaces import SLOT_BITS, WINDOW_BASES, Space
-from ptxemu.model.state import ALL_LANES, WARP_SIZE
+from ptxemu.model.state import ALL_LANES
 from ptxemu.observers.listing import Listing
 from ptxemu.observers.values import LARGEST_DECIMAL_BITS, as_list, fold, spell
-from ptxemu.runtime.faults import lanes_in, spell_numbers
+from ptxemu.runtime.faults import call_stack, lanes_in, spell_numbers
 
 _ASYNCHRONOUS_WORDS = "reduce", "async", "bulk", "tensor", "mbarrier", "arrive"
-_WIDTH = 120
 _CHANGES_SHOWN = 8
 _CALLS_SHOWN = 40
 
@@ -35,14 +36,14 @@ class Display:
 
     def __init__(self, inspector: Inspector) -> None:
         self._inspector, self._program = inspector, inspector.execution.program
-        self._listing = Listing(self._program)
+        self._listing, self._info = Listing(self._program), inspector.info
 
     @property
     def _focus(self) -> Focus:
         return self._inspector.focus
 
-    def stop(self, stop: Stop, previous: Stop | None = None) -> Iterator[str]:
-        """The warp is named unless a step has left it as it was."""
+    def stop(self, stop: Stop, previous: Stop | None = None, *, as_ptx: bool = False) -> Iterator[str]:
+        """The warp is named unless a step has left it as it was, and so is the function."""
         if stop.reason == "watch":
             yield from self._watch_hit(stop)
         elif stop.reason == "exit" and previous:
@@ -57,13 +58,37 @@ class Display:
             heading = {"breakpoint": f"Breakpoint {stop.number} ", "interrupt": "Interrupted "}.get(stop.reason, "")
             lanes = spell_numbers("lane", stop.lanes) if stop.lanes else "exited"
             yield f"{heading}[step {stop.steps + 1}, block {stop.block}, warp {stop.warp}, {lanes}]"
+        if stop.reason == "breakpoint":
+            yield from self._condition(stop)
         if stop.lanes:
             if self._focus.path.waits:
                 yield f"It waits {self._focus.path.waits}."
-            yield from self.location()
+            is_known = stop.reason == "step" and previous and _functions(previous.source) == _functions(stop.source)
+            yield from self.location(as_ptx=as_ptx, with_function=not is_known)
 
-    def location(self) -> Iterator[str]:
-        yield f"{self._program.line_at(self._focus.pc)!s:<5} {self._with_origin(self._focus.pc)}"
+    def location(self, *, as_ptx: bool = False, with_function: bool = True) -> Iterator[str]:
+        """Under `-G` it is the selected frame's source line, unless that is not wanted."""
+        focus, frame = self._focus, self._focus.source_frame
+        if as_ptx or not (self._info.has_variables and frame.place):
+            yield f"{self._program.line_at(frame.pc)!s:<5} {self._with_origin(frame.pc)}"
+            yield from self._inlined_calls(frame.pc)
+            return
+        if with_function:
+            caller = next((each.place for each in focus.frames[focus.level + 1 :] if each.is_users), None)
+            yield printable(f"In {frame.function} at {frame.place}") + (f", called at {caller}" if caller else "")
+        yield f"{frame.place.line:<5} {_as_shown(frame.place.text.strip())}".rstrip()
+
+    def source_lines(self, file: str, text: Sequence[str], lines: range) -> Iterator[str]:
+        """Of CUDA C++ or Python."""
+
+        def numbers(places: Iterable[SourcePlace | None]) -> set[int]:
+            return {each.line for each in places if each and each.file == file}
+
+        focus, points = self._focus, self._inspector.points.values()
+        here = numbers([focus.source_frame.place]) if focus.view and focus.view.state.live else set()
+        marked = numbers(frame.place for point in points for frame in point.frames)
+        for number in lines:
+            yield _listed(number, text[number - 1], "=>" if number in here else "*" if number in marked else "")
 
     def source(self, source: Source, lines: range) -> Iterator[str]:
         program, focus = self._program, self._focus
@@ -77,7 +102,7 @@ class Display:
             if number in first_pcs and (origin := self._listing.origin(first_pcs[number])) and origin != shown:
                 yield f"{'':9}// {(shown := origin)}"
             mark = "=>" if number == here else "*" if number in marked else ""
-            yield f"{mark:<2} {number:<5} {source.line(number).expandtabs(4)[: 2 * _WIDTH]}".rstrip()
+            yield _listed(number, source.line(number), mark)
 
     def register(self, held: Held, lane: int | None = None, *, hexadecimal: bool = False) -> Iterator[str]:
         """Folded onto one line if that fits, and else as a table by lane."""
@@ -90,19 +115,17 @@ class Display:
             yield f"{held.name}[{lane}] = {spell([values[lane]], hexadecimal=hexadecimal)[0]}"
             return
         line = f"{held.name} = {fold([values[lane] for lane in lanes], hexadecimal=hexadecimal)}"
-        if len(line) <= _WIDTH:
+        if len(line) <= WIDTH:
             yield line + (f"  ({spell_numbers('lane', lanes)})" if held.lanes != ALL_LANES else "")
             return
         words = spell(values, hexadecimal=hexadecimal)
         yield f"{held.name} ="
-        yield from _rows(
-            [words[lane] if lane in lanes else "-" for lane in range(WARP_SIZE)], lambda at: f"  lane {at:>2}:"
-        )
+        yield from lane_table({lane: words[lane] for lane in lanes})
 
     def memory(self, address: int, values: NDArray[Any], *, hexadecimal: bool = False) -> Iterator[str]:
         shown = values.view(f"u{values.itemsize}") if hexadecimal else values
         words = spell(as_list(shown), hexadecimal=hexadecimal)
-        yield from _rows(words, lambda at: f"{_address(address + at * values.itemsize)}:")
+        yield from rows(words, lambda at: f"{_address(address + at * values.itemsize)}:")
 
     def matrix(self, fragment: HeldMatrix, values: NDArray[Any]) -> Iterator[str]:
         names = [each.register.name if each.register else str(each.number) for each in fragment.operands]
@@ -133,18 +156,22 @@ class Display:
             yield from self.register(held)
 
     def backtrace(self) -> Iterator[str]:
-        calls, warp = self._focus.calls, self._focus.warp
-        for level, (pc, _) in enumerate(calls):
-            if level < _CALLS_SHOWN or level == len(calls) - 1:
-                name = self._program.function_at(pc).name
-                yield f"#{level:<2} {name}, {self._program.spell_line(pc)}: {self._with_origin(pc)}"
+        frames, warp = self._focus.frames, self._focus.warp
+        for level, frame in enumerate(frames):
+            if level < _CALLS_SHOWN or level == len(frames) - 1:
+                heading = printable(f"#{level:<2} {frame.function}{' (inlined)' * bool(frame.inlining)}")
+                if self._info.has_variables and frame.place:
+                    yield f"{heading}, {frame.place.quoted}"
+                else:
+                    yield f"{heading}, {self._program.spell_line(frame.pc)}: {self._with_origin(frame.pc)}"
+                    yield from () if self._info.has_variables else self._inlined_calls(frame.pc)
             elif level == _CALLS_SHOWN:
                 yield "..."
         if joins := warp.joins():
             yield "Divergence stack, innermost first:"
         for join in joins:
             arrived = f"; {_lanes(join.arrived)} came first" if join.arrived else ""
-            yield f"  {_lanes(join.lanes)} meet again at {self._program.spell_line(join.pc)}{arrived}"
+            yield f"  {_lanes(join.lanes)} meet again at {self._line(join.pc, join.frame)}{arrived}"
         if len(paths := warp.paths()) > 1:
             yield "Paths:"
             yield from (f"  {self._path(path)}" for path in paths)
@@ -153,27 +180,29 @@ class Display:
         """Neighbours that are alike share a row."""
 
         def state_of(view: WarpView) -> tuple[Any, ...]:
-            rows = [self._path(path) for path in view.paths()] or ["exited"]
+            lines = [self._path(path) for path in view.paths()] or ["exited"]
             for (pc, what), pieces in itertools.groupby(view.in_flight()):
                 times = f"{count} x " if (count := len(list(pieces))) > 1 else ""
                 name = self._program.instructions[pc].form.shortened(_ASYNCHRONOUS_WORDS)
-                rows.append(f"in flight from {self._program.spell_line(pc)} ({name}): {times}{what}")
-            return view.who == self._selected(), view.block, rows
+                lines.append(f"in flight from {self._line(pc)} ({name}): {times}{what}")
+            return view.who == self._selected(), view.block, lines
 
         if not (resident := resident_warps(self._inspector.execution)):
             yield "No warp is running."
-        for (is_selected, block, rows), views in itertools.groupby(resident, state_of):
+        for (is_selected, block, lines), views in itertools.groupby(resident, state_of):
             heading = (
                 f"{'*' if is_selected else ' '} block {block}, {spell_numbers('warp', (v.who.warp for v in views))}:"
             )
-            yield from [f"{heading} {rows[0]}"] if len(rows) == 1 else [heading, *(f"    {row}" for row in rows)]
+            yield from [f"{heading} {lines[0]}"] if len(lines) == 1 else [heading, *(f"    {each}" for each in lines)]
 
     def _watch_hit(self, stop: Stop) -> Iterator[str]:
-        hit, (description, trigger, _) = self._inspector.watch_hit, self._inspector.points[stop.number or 0]
+        hit, (description, trigger, *_) = self._inspector.watch_hit, self._inspector.points[stop.number or 0]
         assert hit
         by = f"{'read' if trigger.on_reads else 'written'} by {_lanes(hit.lanes)}"
         what = by if hit.lanes else "changed by asynchronous work that landed"
-        yield f"Watch {stop.number} ({description}): {what} on {self._program.spell_line(hit.pc)}: {self._text(hit.pc)}"
+        place = self._info.source_map.place_at(hit.pc) if self._info.has_variables else None
+        line = place.quoted if place else f"{self._program.spell_line(hit.pc)}: {self._text(hit.pc)}"
+        yield f"Watch {stop.number} ({description}): {what} on {line}"
         # A block's own memory is gone if that was its last step.
         if trigger.on_reads or not trigger.who.covers(self._selected()):
             return
@@ -188,23 +217,50 @@ class Display:
         if changed.size > _CHANGES_SHOWN:
             yield f"  ... and {changed.size - _CHANGES_SHOWN} more, up to [{changed[-1]}]"
 
+    def _condition(self, stop: Stop) -> Iterator[str]:
+        if condition := self._inspector.points[stop.number or 0].condition:
+            (true, unknown, gap), text = condition.latest, printable(condition.text)
+            yield from [f"`{text}` holds in {spell_numbers('lane', true)}."] * bool(true)
+            yield from [f"`{text}` has no value in {spell_numbers('lane', unknown)}: {gap}."] * bool(unknown)
+
+    def _inlined_calls(self, pc: int) -> Iterator[str]:
+        place = self._info.source_map.place_at(pc)
+        return (f"{'':6}inlined at {call.quoted}" for call in (place.calls if place else ()))
+
+    def _line(self, pc: int, frame: int | None = None) -> str:
+        stack = call_stack(pc, frame) if frame else [pc]
+        place = self._info.source_map.place_of(stack) if self._info.has_variables else None
+        return str(place) if place else self._program.spell_line(pc)
+
     def _selected(self) -> Who:
         return self._focus.view.who if self._focus.view else Who()
 
     def _path(self, path: Path) -> str:
-        return f"{_lanes(path.lanes)} at {self._program.spell_line(path.pc)}" + (
+        return f"{_lanes(path.lanes)} at {self._line(path.pc, path.frame)}" + (
             f" wait {path.waits}" if path.waits else ""
         )
 
     def _text(self, pc: int) -> str:
         instruction = self._program.instructions[pc]
         if instruction.hidden:
-            return self._program.source_at(pc).line(instruction.at.line).strip().removesuffix(";")[:_WIDTH]
+            return self._program.source_at(pc).line(instruction.at.line).strip().removesuffix(";")[:WIDTH]
         return self._listing.instruction(pc)
 
     def _with_origin(self, pc: int) -> str:
         origin = self._listing.origin(pc)
         return f"{self._text(pc)}  // {origin}" if origin else self._text(pc)
+
+
+def _functions(place: SourcePlace | None) -> list[str | None]:
+    return [each.function for each in place.chain] if place else []
+
+
+def _listed(number: int, text: str, mark: str) -> str:
+    return f"{mark:<2} {number:<5} {_as_shown(text)}".rstrip()
+
+
+def _as_shown(text: str) -> str:
+    return printable(text.rstrip().expandtabs(4)[: 2 * WIDTH])
 
 
 def _cell(value: float | str) -> str:
@@ -228,10 +284,3 @@ def _address(generic: int) -> str:
         if (generic >> SLOT_BITS) == (WINDOW_BASES[space] >> SLOT_BITS):
             return f"{space}:{generic - WINDOW_BASES[space]:#x}"
     return f"{generic:#x}"
-
-
-def _rows(words: Sequence[str], label: Callable[[int], str]) -> Iterator[str]:
-    size = max(map(len, words))
-    columns = 8 if 8 * (size + 2) <= _WIDTH else 4
-    for at in range(0, len(words), columns):
-        yield label(at) + "".join(word.rjust(size + 2) for word in words[at : at + columns])

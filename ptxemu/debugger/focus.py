@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -11,6 +10,13 @@ from numpy.typing import DTypeLike, NDArray
 from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.base.options import whole_number
 from ptxemu.debugger import matrices, places, warps
+from ptxemu.debugger.expressions.evaluation import Evaluation, parse_one
+from ptxemu.debugger.expressions.values import Addressed, CValue
+from ptxemu.debugger.expressions.vantage import WITHOUT_G, Vantage
+from ptxemu.debugger.variables.c_types import CArray, CNumber, CPointer
+from ptxemu.debugger.variables.debug_info import DebugInfo, SourceFrame
+from ptxemu.debugger.variables.entries import CVariable
+from ptxemu.debugger.variables.locations import Gap
 from ptxemu.debugger.warps import Path, WarpView
 from ptxemu.isa.dtypes import dtype_of
 from ptxemu.isa.types import TYPES, PtxType
@@ -18,16 +24,12 @@ from ptxemu.jit import BOOL
 from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Use
 from ptxemu.model.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, Space
-from ptxemu.observers.registers import RegisterTypes, element_of, lane_values
+from ptxemu.observers.registers import element_of, lane_values
 from ptxemu.runtime.advice import worded
+from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.faults import lanes_in
 from ptxemu.runtime.thread_memory import ThreadMemory
 from ptxemu.runtime.whereabouts import describe_address, describe_allocated
-
-if TYPE_CHECKING:
-    from ptxemu.launch.compilation import Executable
-    from ptxemu.runtime.advice import worded
-from ptxemu.runtime.execution import Execution
 
 
 class Held(NamedTuple):
@@ -47,18 +49,10 @@ def type_named(name: str) -> PtxType:
 
 
 class Focus:
-    """`view` is None once the launch has finished. `level` counts calls outwards, from 0 for the innermost."""
+    """`view` is None once the launch has finished. `level` counts `frames` outwards, from 0 for the innermost."""
 
-    def __init__(
-        self,
-        executable: Executable,
-        execution: Execution,
-        types: RegisterTypes,
-        aliases: Mapping[str, str],
-        view: WarpView | None,
-        lane: int | None,
-    ) -> None:
-        self._executable, self._execution, self._types, self._aliases = executable, execution, types, aliases
+    def __init__(self, info: DebugInfo, execution: Execution, view: WarpView | None, lane: int | None) -> None:
+        self._info, self._execution, self._types = info, execution, info.register_types
         self.view, self.level = view, 0
         alive = lanes_in(view.state.live) if view else []
         self.lane = lane if lane in alive else lanes_in(view.paths()[0].lanes)[0] if view and alive else 0
@@ -79,17 +73,44 @@ class Focus:
         return self.warp.calls(self.lane)
 
     @property
+    def frames(self) -> list[SourceFrame]:
+        return self._info.frames(self.calls)
+
+    @property
+    def source_frame(self) -> SourceFrame:
+        return self.frames[self.level]
+
+    @property
     def depth(self) -> int:
-        """How many calls deep the selected one is."""
-        return len(self.calls) - 1 - self.level if self.view else 0
+        """How many real calls deep the selected frame is."""
+        return self.source_frame.depth if self.view else 0
 
     @property
     def pc(self) -> int:
-        return self.calls[self.level][0]
+        return self.source_frame.pc
 
     @property
     def frame(self) -> int:
-        return self.calls[self.level][1]
+        """The address of the registers."""
+        return self.source_frame.address
+
+    @property
+    def vantage(self) -> Vantage:
+        """That of the selected lane's path. Where no lane is running, it is the kernel's heading."""
+        if not (self.view and self.view.state.live):
+            return Vantage(self._info, self._execution, self._info.frames_at(0)[-1], lanes=1 << self.lane)
+        vantage = Vantage(self._info, self._execution, self.source_frame, self.view, self.path.lanes)
+        vantage.callers = self.frames
+        return vantage
+
+    def variables(self) -> dict[str, CVariable]:
+        if not self.source_frame.scopes:
+            hint = "select a caller with `frame N`" if self._info.has_variables else WITHOUT_G
+            raise LaunchError(f"the variables of `{self.source_frame.function}` are not known", hint=hint)
+        return self.vantage.variables() | self.vantage.statics()
+
+    def evaluate(self, text: str) -> CValue:
+        return Evaluation(vantage := self.vantage, parse_one(vantage, text)).value()
 
     def registers(self, name: str, type_name: str | None = None) -> list[Held]:
         """One register, or the elements of a vector."""
@@ -119,11 +140,7 @@ class Focus:
 
     def names(self) -> dict[str, places.Place]:
         """All that names memory here."""
-        running = self.view if self.view and self.view.state.live else None
-        names = places.memory_names(
-            self._executable, self._execution, running, *(self.calls[self.level] if running else (0, 0))
-        )
-        return names | {alias: names[name] for alias, name in self._aliases.items()}
+        return self.vantage.places
 
     def memory(
         self, where: str, dtype: DTypeLike | None = None, count: int | None = None, *, most: int | None = None
@@ -132,7 +149,7 @@ class Focus:
         if isinstance(dtype, str):
             dtype = dtype_of(element_of(type_named(dtype)))
         wanted = None if dtype is None else np.dtype(dtype)
-        address, element, size = places.find_memory(where, self.names(), self._address_in, wanted)
+        address, element, size, *_ = self._find_memory(where, wanted)
         execution, is_private = self._execution, (address >> SLOT_BITS) in (SHARED_SLOT, LOCAL_SLOT)
         memory = ThreadMemory(execution, self.warp.state, self.lane) if is_private else execution.memory
         rest = memory.bytes_from(address)
@@ -157,6 +174,44 @@ class Focus:
         fragments = matrices.find_fragments(self._execution.program, self.pc, wanted)
         type = type_named(type_name) if type_name else None
         return [(fragment, matrices.collect(self.warp, self.frame, fragment, type)) for fragment in fragments]
+
+    def _find_memory(self, where: str, dtype: np.dtype[Any] | None) -> places.Place:
+        """`+BYTES` at the end counts bytes, even after a C expression."""
+        vantage, (text, moved) = self.vantage, places.without_offset(where)
+        base = places.base_of(text) or ""
+        is_of_ptx = base.startswith("%") or base[:1].isdigit() or base in vantage.places or self.has_register(base)
+        if base and is_of_ptx and vantage.variable(base) is None:
+            return places.find_memory(where, self.names(), self._address_in, dtype)
+        place = self._place_of(text)
+        place = place._replace(dtype=dtype or place.dtype)
+        return places.Place(place.address + moved, place.dtype) if moved else place
+
+    def _place_of(self, text: str) -> places.Place:
+        """A pointer stands for what it points to: all the rest of an argument's array, or else one element."""
+        vantage, value = self.vantage, self.evaluate(text)
+        if isinstance(value.type, CPointer):
+            pointer, type = vantage.read(value).scalars(), value.type.target
+            value = Addressed(type, pointer.numbers, pointer.gaps)
+            whole = vantage.places.get(text)
+            is_whole = whole is not None and whole.address == value.addresses[self.lane]
+            size = whole.size if whole and is_whole else type.size or None
+        else:
+            type, size = value.type, value.type.size
+        if not isinstance(value, Addressed):
+            raise LaunchError(f"`{text}` is not in memory", hint="`print` shows it, and `break ... if` can wait for it")
+        if gap := value.gaps[self.lane]:
+            raise LaunchError(f"`{text}` is {Gap(gap)} in lane {self.lane}")
+        while isinstance(type, CArray):
+            type = type.element
+        place = places.Place(int(value.addresses[self.lane]), size=size)
+        if isinstance(type, CNumber):
+            return place._replace(dtype=type.dtype)
+        return place._replace(dtype=np.dtype(np.uint8)) if (size or 0) % place.dtype.itemsize else place
+
+    def has_register(self, name: str) -> bool:
+        running = self.view and self.view.state.live
+        registers = self._info.program.function_at(self.pc).registers if running else []
+        return any({name, f"%{name}"} & {each.name, each.name.partition(".")[0]} for each in registers)
 
     def _address_in(self, name: str) -> tuple[int, int]:
         register = warps.registers_named(self._execution, self.pc, name)[0]

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ptxemu.base.errors import KernelFault, LaunchError
+from ptxemu.base.errors import LaunchError
 from ptxemu.base.options import check_type, whole_number
-from ptxemu.debugger import places, warps
+from ptxemu.base.places import SourcePlace
+from ptxemu.base.source import printable
+from ptxemu.debugger import warps
+from ptxemu.debugger.code_places import find_code
+from ptxemu.debugger.expressions.conditions import BreakCondition
+from ptxemu.debugger.expressions.showing import as_arrays
 from ptxemu.debugger.focus import Focus
-from ptxemu.debugger.inspector import Inspector, Point, WatchHit
-from ptxemu.debugger.replay import Outcome, Replay
-from ptxemu.debugger.triggers import ANY, NEVER, Trigger, Who
+from ptxemu.debugger.inspector import Inspector, Point
+from ptxemu.debugger.navigator import Navigator
+from ptxemu.debugger.replay import Replay
+from ptxemu.debugger.stop import Stop
+from ptxemu.debugger.triggers import Trigger, Who
 from ptxemu.launch.given import Given
 from ptxemu.launch.kernel import Kernel, Result, executable_of, result_of
 from ptxemu.launch.preparation import Options, give, prepare
@@ -25,26 +32,7 @@ from ptxemu.model.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS
 from ptxemu.model.state import ALL_LANES, WARP_SIZE, Shape
 from ptxemu.observers.steps import BlockLike, block_in, number_below
 from ptxemu.runtime.execution import Execution
-from ptxemu.runtime.faults import lanes_in
-
-
-@dataclass(frozen=True)
-class Stop:
-    """Why the launch stopped, after `steps` steps. `lanes` of the selected `warp` are about to run `line`.
-
-    `reason` is start, step, breakpoint, watch, exit (of the warp being stepped), interrupt, fault or finished.
-    `number` is that of the breakpoint or watch. `file` is None if the line is in the kernel's own file.
-    """
-
-    reason: str
-    steps: int
-    block: Shape | None = None
-    warp: int | None = None
-    line: int | None = None
-    lanes: tuple[int, ...] = ()
-    number: int | None = None
-    fault: KernelFault | None = None
-    file: str | None = None
+from ptxemu.runtime.faults import lanes_in, spell_numbers
 
 
 class Debugger:
@@ -64,17 +52,32 @@ class Debugger:
             lambda first: prepare(executable, grid, block, given, self._options, [first, *others]), given.device
         )
         self._inspector = Inspector(compiled, self._replay)
-        self._settle(Outcome.ARRIVED, "start")
+        self._navigator = Navigator(self._inspector)
+
+    @property
+    def stop(self) -> Stop:
+        """The latest."""
+        return self._navigator.stop
 
     # Breakpoints and watches
 
     def break_at(
-        self, where: int | str, *, block: BlockLike | None = None, warp: int | None = None, lane: int | None = None
+        self,
+        where: int | str,
+        *,
+        block: BlockLike | None = None,
+        warp: int | None = None,
+        lane: int | None = None,
+        condition: str | None = None,
     ) -> int:
-        """Stop before a line, a label, a function or a `file:line`. Returns the breakpoint's number."""
-        program, who, lanes = self._execution.program, Who(), ALL_LANES
-        pcs = places.find_code(program, where)
-        words = [f"line {', '.join(str(program.line_at(pc)) for pc in pcs)}"]
+        """Stop before a line, a label, a function or a `file:line`. Returns the breakpoint's number.
+
+        `condition` is a C expression, which must hold in at least one lane.
+        """
+        check_type("condition", condition, str | None, "a C expression")
+        info, who, lanes, test = self._inspector.info, Who(), ALL_LANES, None
+        found = find_code(self._inspector, where)
+        words = [found.describe(info.program)]
         if block is not None:
             who = warps.who_is(self._execution, block := self._block(block))
             words.append(f"block {block}")
@@ -84,7 +87,11 @@ class Debugger:
         if lane is not None:
             lanes = 1 << number_below(WARP_SIZE, lane, "lane", "lane")
             words.append(f"lane {lane}")
-        return self._inspector.add(Point(", ".join(words), Trigger(who, pcs, lanes)))
+        if condition is not None:
+            test = BreakCondition(condition, info, self._execution, found.frames)
+            words.append(f"if {printable(condition)}")
+        trigger = Trigger(who, [frame.pc for frame in found.frames], lanes, condition=test)
+        return self._inspector.add(Point(", ".join(words), trigger, condition=test, frames=found.frames))
 
     def watch(
         self, where: int | str, dtype: DTypeLike | None = None, count: int | None = None, *, reads: bool = False
@@ -111,53 +118,104 @@ class Debugger:
     # Moving
 
     def step(self, count: int = 1) -> Stop:
-        """Run `count` instructions of the selected warp. Other warps run meanwhile, if the schedule has them do so."""
-        return self._step(count, ANY)
+        """Run `count` source lines of the selected warp if the kernel was compiled with `-G`, and else instructions.
+
+        Other warps run meanwhile, if the schedule has them do so.
+        """
+        return self._by_line(self._navigator.step_line, count, False) or self.step_instruction(count)
 
     def next(self, count: int = 1) -> Stop:
+        """The same, but it does not stop in what is called."""
+        return self._by_line(self._navigator.step_line, count, True) or self.next_instruction(count)
+
+    def step_instruction(self, count: int = 1) -> Stop:
+        """Run `count` instructions of the selected warp."""
+        return self._navigator.step(self._navigator.stepper(), whole_number("count", count, 1))
+
+    def next_instruction(self, count: int = 1) -> Stop:
         """The same, but a call counts as one instruction."""
-        return self._step(count, self._focus.depth)
+        return self._navigator.step(self._navigator.stepper(self._focus.depth), whole_number("count", count, 1))
 
     def finish(self) -> Stop:
         """Run until the selected warp returns from its function."""
-        if not self._focus.depth:
+        focus, navigator = self._focus, self._navigator
+        if focus.view and focus.source_frame.inlining:
+            call, spots = focus.source_frame.scopes[0], self._inspector.source_steps.spots
+            return navigator.step(navigator.stepper(focus.depth, [pc for pc in spots if pc not in call.pcs]))
+        if not focus.depth:
             raise LaunchError("this is the kernel itself, which has no caller to return to")
-        return self._step(1, self._focus.depth - 1)
+        return navigator.step(navigator.stepper(focus.depth - 1))
 
     def resume(self) -> Stop:
         """Run to the next breakpoint or watch, or to the end."""
-        return self._run({number: (point.trigger, 0) for number, point in self._inspector.points.items()})
+        return self._navigator.resume()
 
     def reverse_step(self, count: int = 1) -> Stop:
-        """Take back `count` instructions of the selected warp, and all that other warps have done since."""
-        return self._reverse({None: self._stepper(ANY)}, whole_number("count", count, 1))
+        """Take back what `step` runs, and all that other warps have done since."""
+        return self._by_line(self._navigator.reverse_line, count, False) or self.reverse_step_instruction(count)
 
     def reverse_next(self, count: int = 1) -> Stop:
-        """The same, but a call counts as one instruction."""
-        return self._reverse({None: self._stepper(self._focus.depth)}, whole_number("count", count, 1))
+        """Take back what `next` runs."""
+        return self._by_line(self._navigator.reverse_line, count, True) or self._navigator.reverse(
+            {None: self._navigator.stepper(self._focus.depth)}, count
+        )
+
+    def reverse_step_instruction(self, count: int = 1) -> Stop:
+        """Take back `count` instructions of the selected warp."""
+        return self._navigator.reverse({None: self._navigator.stepper()}, whole_number("count", count, 1))
 
     def reverse_resume(self) -> Stop:
         """Go back to the previous breakpoint or watch, or to the start."""
-        return self._reverse({number: point.trigger for number, point in self._inspector.points.items()}, 1)
+        return self._navigator.reverse({number: point.trigger for number, point in self._inspector.points.items()})
 
     def go_to(self, step: int) -> Stop:
         """Go forwards or backwards to just before a step, as a trace numbers them, past any breakpoints."""
-        if (position := whole_number("step", step, 1) - 1) < self._replay.runner.worker.steps:
-            self._replay.rewind()
-        return self._settle(self._replay.run([], [], until=position), "step" if position else "start")
+        return self._navigator.go_to(whole_number("step", step, 1) - 1)
 
-    def select(self, *, block: BlockLike | None = None, warp: int | None = None) -> Stop:
-        """Choose the warp to step and to inspect. If its block is not running now, go to that warp's first step."""
-        current = self._focus.view
-        coordinates = self._block(block) if block is not None or not current else current.block
-        wanted = warps.who_is(self._execution, coordinates)._replace(warp=self._warp(warp or 0))
-        if view := self._resident(wanted):
-            return self._describe(self.stop if self.stop.fault else Stop("step", self.stop.steps), view)
-        if self._replay.fault or wanted.cluster < self._execution.launch.next_cluster:
-            self._replay.rewind()
-        return self._run({None: (replace(self._stepper(ANY), who=wanted), 0)})
+    def select(
+        self,
+        *,
+        block: BlockLike | None = None,
+        warp: int | None = None,
+        lane: int | None = None,
+        frame: int | None = None,
+    ) -> Stop:
+        """Choose what to step and to inspect. If the block is not running now, go to that warp's first step.
+
+        A `lane` or a `frame` alone is one of the selected warp. Frames are numbered as in `backtrace`.
+        """
+        current, navigator = self._focus.view, self._navigator
+        if block is not None or warp is not None or (lane is None and frame is None):
+            coordinates = self._block(block) if block is not None or not current else current.block
+            navigator.select(warps.who_is(self._execution, coordinates)._replace(warp=self._warp(warp or 0)))
+        if lane is not None:
+            if whole_number("lane", lane, 0) not in (alive := lanes_in(self._focus.warp.state.live)):
+                raise LaunchError(f"lane {lane} is not running: only {spell_numbers('lane', alive)} are")
+            navigator.describe(self.stop, self._focus.view, lane)
+        if frame is not None:
+            if whole_number("frame", frame, 0) >= (count := len(self._focus.frames)):
+                raise LaunchError(f"there is no frame {frame}: the outermost is {count - 1}")
+            self._focus.level = frame
+        return self.stop
 
     # Inspecting
+
+    def evaluate(self, expression: str) -> Any:
+        """A C expression, as a masked array whose first axis is the 32 lanes. A struct is a dictionary of those.
+
+        Lanes are masked if they are elsewhere in the code, or if the value is not live or not yet written.
+        """
+        check_type("expression", expression, str, "a C expression")
+        return as_arrays(self._focus.vantage, self._focus.evaluate(expression))
+
+    def locals(self) -> dict[str, Any]:
+        """The parameters and variables of the selected frame, each as `evaluate` gives it."""
+        vantage = self._focus.vantage
+        return {name: as_arrays(vantage, vantage.value_of(each)) for name, each in self._focus.variables().items()}
+
+    def backtrace(self) -> list[SourcePlace | None]:
+        """Where each frame of the selected lane is, innermost first. It is None for one that has no source line."""
+        return [frame.place for frame in self._focus.frames]
 
     def register(self, name: str, type: str | None = None) -> NDArray[Any]:
         """A register of the selected warp, by lane. `type` is a PTX type such as "f32"; by default it is its own."""
@@ -202,79 +260,12 @@ class Debugger:
     def _warp(self, warp: int) -> int:
         return number_below(self._execution.plan.warps_per_block, warp, "warp", "warp")
 
-    def _resident(self, who: Who) -> warps.WarpView | None:
-        return next((view for view in warps.resident_warps(self._execution) if view.who == who), None)
-
-    def _stepper(self, depth: int) -> Trigger:
-        who = self._focus.view.who if self._focus.view else Who()
-        return Trigger(who, range(len(self._execution.program.instructions)), depth=depth)
-
-    def _step(self, count: int, depth: int) -> Stop:
-        skip, view = whole_number("count", count, 1) - 1, self._focus.view
-        if not view or self._replay.fault:
-            return self.resume()
-        state, running = self._focus.warp.state, warps.running_warp(self._execution)
-        # Another warp is at its instruction already, so it must get past that, unless it is only waiting to get there.
-        skip += running is not None and running.who != view.who and not state.blocked
-        triggers: dict[int | None, tuple[Trigger, int]] = {}
-        for number, (_, trigger, _) in self._inspector.points.items():
-            if trigger.size or trigger.who.covers(view.who):
-                triggers[number] = (trigger if trigger.size else replace(trigger, who=view.who)), 0
-        return self._run(triggers | {None: (replace(self._stepper(depth), follows=True), skip)})
-
-    def _reverse(self, triggers: dict[int | None, Trigger], count: int) -> Stop:
-        """One replay counts the hits up to here, and another stops at the right one."""
-        replay, position, who = self._replay, self._replay.position, self._stepper(ANY).who
-        replay.rewind()
-        if replay.run(list(triggers.values()), [NEVER] * len(triggers), until=position) is Outcome.INTERRUPTED:
-            return self._settle(Outcome.INTERRUPTED)
-        records = dict(zip(triggers, replay.triggers.records, strict=True))
-        if not any(record.hits for record in records.values()):
-            return self._settle(Outcome.ARRIVED, "start", who) if None in triggers else self.go_to(1)
-        key = max(records, key=lambda key: (records[key].hits > 0, records[key].last_position))
-        replay.rewind()
-        return self._run({key: (triggers[key], max(records[key].hits - count, 0))})
-
-    def _run(self, triggers: dict[int | None, tuple[Trigger, int]]) -> Stop:
-        """The triggers and the hits to skip, by the number of their breakpoint or watch."""
-        outcome = self._replay.run([each for each, _ in triggers.values()], [skip for _, skip in triggers.values()])
-        armed = self._replay.triggers
-        results = list(zip(triggers, armed.records, armed.old_bytes, strict=True))
-        for number, record, old in results:
-            # The launch's very last step has none after it to stop at.
-            if number and record.size and (record.fired or (record.due and outcome is Outcome.FINISHED)):
-                old = old.view(self._inspector.points[number].dtype)
-                self._inspector.watch_hit = WatchHit(record.culprit_pc, record.culprit_lanes, old)
-                return self._settle(Outcome.TRIGGERED, "watch", Who(*record.culprit), number)
-        for number, record, _ in results:
-            if record.fired:
-                running = warps.running_warp(self._execution)
-                ended = record.follows and running and running.who != Who(*record.who)
-                return self._settle(outcome, "breakpoint" if number else "exit" if ended else "step", number=number)
-        return self._settle(outcome)
-
-    def _settle(self, outcome: Outcome, reason: str = "", who: Who | None = None, number: int | None = None) -> Stop:
-        """Select `who` if it has not exited, or else the warp that faulted or is running."""
-        endings = {Outcome.INTERRUPTED: "interrupt", Outcome.FAULTED: "fault", Outcome.FINISHED: "finished"}
-        fault, lane = self._replay.fault, None
-        if fault and fault.block and fault.warp is not None:
-            who = warps.who_is(self._execution, fault.block)._replace(warp=fault.warp)
-            lane = fault.lanes[0] if fault.lanes else None
-        view = self._resident(who) if who else None
-        view = view if view and view.state.live else warps.running_warp(self._execution)
-        return self._describe(
-            Stop(endings.get(outcome, reason), self._replay.position, number=number, fault=fault), view, lane
-        )
-
-    def _describe(self, stop: Stop, view: warps.WarpView | None, lane: int | None = None) -> Stop:
-        focus = self._inspector.look_at(view, lane)
-        if view:
-            stop = replace(stop, block=view.block, warp=view.who.warp, line=None, file=None, lanes=())
-        if view and view.state.live:
-            line, file = self._execution.program.line_at(focus.pc)
-            stop = replace(stop, line=line, file=file, lanes=tuple(lanes_in(focus.path.lanes)))
-        self.stop = stop
-        return stop
+    def _by_line(self, move: Callable[..., Stop], count: int, over_calls: bool) -> Stop | None:
+        """Nothing happens without `-G`."""
+        for _ in range(whole_number("count", count, 1) * self._inspector.info.has_variables):
+            if move(over_calls=over_calls).reason != "step":
+                break
+        return self.stop if self._inspector.info.has_variables else None
 
 
 def inspector_of(debugger: Debugger) -> Inspector:

@@ -6,7 +6,7 @@ A *position* is the count of steps that have run. Every stop comes just before a
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
@@ -24,7 +24,18 @@ from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Use
 from ptxemu.model.program import Flow, Form
 from ptxemu.model.spaces import Space
-from ptxemu.model.state import ALL_LANES, WARP_SIZE, Block, Cluster, Frame, Launch, ObserverSlot, Step, WarpState
+from ptxemu.model.state import (
+    ALL_LANES,
+    WARP_SIZE,
+    Block,
+    Callee,
+    Cluster,
+    Frame,
+    Launch,
+    ObserverSlot,
+    Step,
+    WarpState,
+)
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.pages import Bytes, host_address
 
@@ -47,7 +58,8 @@ class Who(NamedTuple):
 class Trigger:
     """A reason to stop: being at one of `pcs` in at most `depth` calls, or touching `size` bytes at `address`.
 
-    One that `follows` its warp also stops the launch when that warp ends.
+    One that `follows` its warp also stops the launch when that warp ends. A `condition` has the last word at one of
+    `pcs`, and is given the lanes that are there.
     """
 
     who: Who
@@ -59,6 +71,7 @@ class Trigger:
     size: int = 0
     local_lane: int = 0
     on_reads: bool = False
+    condition: Callable[[Execution, Host[WarpState], int], bool] | None = None
 
 
 class TriggerRecord(Struct):
@@ -71,6 +84,7 @@ class TriggerRecord(Struct):
     size = Field(U64)
     local_lane = Field(U32)
     on_reads = Field(BOOL)
+    has_condition = Field(BOOL)
 
     skip = Field(U64)  # how many hits to let pass
     hits = Field(U64)
@@ -107,6 +121,10 @@ class _TriggerHooks(Hooks):
         # The machine fills only the registers that the kernel could read unwritten, but a user can print any.
         with jit.for_range(block.live_warps) as index:
             forget(block.warps[index].kernel_frame.pointer + Frame.SIZE, launch.kernel.frame_bytes - Frame.SIZE)
+
+    @classmethod
+    def frame_started(cls, state: WarpState, lanes: Value, frame: Frame, callee: Callee) -> None:
+        forget(frame.pointer + Frame.SIZE, callee.frame_bytes - Frame.SIZE)
 
     @classmethod
     def before(cls, warp: WatchedWarp) -> None:
@@ -148,10 +166,12 @@ class Triggers(Observer):
     def start(self, execution: Execution) -> int:
         self._length, self._control = len(execution.program.instructions), Control.ctype()
         self.arm([], [], 0, NEVER)
+        execution.attach(self)
         return ctypes.addressof(self._control)
 
     def arm(self, triggers: Sequence[Trigger], skips: Sequence[int], position: int, resumed_at: int) -> None:
         """Afterwards `records` tells what became of each trigger, and `old_bytes` what it watched before its hit."""
+        self.conditions = [trigger.condition for trigger in triggers]
         self.records = (TriggerRecord.ctype * len(triggers))()
         self.old_bytes: list[Bytes] = [np.zeros(trigger.size, np.uint8) for trigger in triggers]
         self._pcs = np.zeros((len(triggers), self._length), bool)
@@ -160,7 +180,7 @@ class Triggers(Observer):
         ):
             pcs[list(trigger.pcs)] = True
             record.who[:], record.pcs, record.old_bytes = trigger.who, host_address(pcs), host_address(old)
-            record.skip = min(skip, NEVER)
+            record.skip, record.has_condition = min(skip, NEVER), trigger.condition is not None
             for name in "lanes", "depth", "follows", "address", "size", "local_lane", "on_reads":
                 setattr(record, name, getattr(trigger, name))
         self._armed, control = np.asarray(self._pcs.any(axis=0)), self._control
@@ -181,16 +201,25 @@ def _check(control: Control, state: WarpState, step: Step) -> None:
     control.any_due = False
     with jit.for_range(control.count) as index:
         trigger = control.triggers[index]
-        is_here = (
-            jit.load(trigger.pcs + step.pc, BOOL) & _concerns(trigger, state) & ((trigger.lanes & state.active) != 0)
-        )
-        with when((trigger.due | (is_here & _within(trigger.depth, state))) & (control.position != control.resumed_at)):
+        lanes = trigger.lanes & state.active
+        is_here = jit.load(trigger.pcs + step.pc, BOOL) & _concerns(trigger, state) & (lanes != 0)
+        is_new = control.position != control.resumed_at
+        is_hit = Variable((trigger.due | (is_here & _within(trigger.depth, state))) & is_new)
+        with when(is_hit.value & trigger.has_condition):
+            is_hit.value = jit.call_python(_holds, state, index, lanes, returns=U32) != 0
+        with when(is_hit.value):
             trigger.hits += 1
             trigger.last_position, trigger.fired = control.position, trigger.hits > trigger.skip
             stop.value |= trigger.fired
         trigger.due = False
     with when(stop.value):
         jit.call_python(_stop, state.cluster)
+
+
+@jit.callback
+def _holds(execution: Execution, state: Host[WarpState], index: int, lanes: int) -> int:
+    condition = execution.attached(Triggers).conditions[index]
+    return int(condition is None or condition(execution, state, lanes))
 
 
 @jit.callback

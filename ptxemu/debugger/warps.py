@@ -15,6 +15,7 @@ from ptxemu.engine.worker import Worker
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import Host
 from ptxemu.model.program import Register
+from ptxemu.model.spaces import RANK_SHIFT
 from ptxemu.model.state import (
     MULTIPLICATION_QUEUE_LENGTH,
     WARP_SIZE,
@@ -52,6 +53,11 @@ class WarpView:
         block = Block.host(state.block)
         self.block: Shape = tuple(block.id)
         self.who = Who(Cluster.host(state.cluster).index, block.rank, state.index)
+
+    @property
+    def shared_base(self) -> int:
+        """Where its block's own shared memory starts, among the cluster's."""
+        return self.who.rank << RANK_SHIFT
 
     def paths(self) -> list[Path]:
         """The running path comes first."""

@@ -52,7 +52,7 @@ class SourceMap:
 
     def place_of(self, stack: Sequence[int]) -> SourcePlace | None:
         """For a pc and those of the calls that led to it."""
-        return users_place(place for pc in stack for place in self._chain_at(pc))
+        return users_place(place for pc in stack for place in self.chain_at(pc))
 
     def stack_at(self, pc: int) -> list[int]:
         """A pc and the calls that must have led to it, as far as each function is called from only one place."""
@@ -68,7 +68,7 @@ class SourceMap:
 
     def is_library(self, pc: int) -> bool:
         """Whether no line of the user's has a part in it, as for a function that has no `.loc` at all."""
-        return all(is_library_file(place.file) for place in self._chain_at(pc))
+        return all(is_library_file(place.file) for place in self.chain_at(pc))
 
     def pcs_at(self, file: str, line: int | range) -> list[int]:
         """The instructions of a line, and those of all that is inlined there."""
@@ -114,11 +114,11 @@ class SourceMap:
     def _pcs_by_line(self) -> dict[SourceLine, list[int]]:
         pcs = defaultdict(list)
         for pc in range(len(self._program.instructions)):
-            for place in self._chain_at(pc):
+            for place in self.chain_at(pc):
                 pcs[SourceLine(place.file, place.line)].append(pc)
         return pcs
 
-    def _chain_at(self, pc: int) -> Chain:
+    def chain_at(self, pc: int) -> Chain:
         function = self._program.function_at(pc)
         start, stop = function.pcs.start, function.pcs.stop
         if start not in self._chains:

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ptxemu.base.errors import LaunchError
+from ptxemu.base.source import Source
 from ptxemu.debugger.display import Display
 from ptxemu.debugger.places import integer
-from ptxemu.debugger.session import Debugger, Stop, inspector_of
+from ptxemu.debugger.session import Debugger, inspector_of
+from ptxemu.debugger.stop import Stop
 from ptxemu.runtime.execution import Execution
 
 GDB_LETTERS = {"x": "b", "u": "u", "d": "s", "f": "f"}
@@ -23,7 +25,8 @@ class Desk:
     def __init__(self, debugger: Debugger, moved: Callable[[Stop, Execution], None]) -> None:
         self.debugger, self.moved = debugger, moved
         self.display = Display(inspector_of(debugger))
-        self.listed = inspector_of(debugger).execution.program.source
+        self.listed: Source | str = ""
+        """What `list` goes on with at `next_line`: PTX, or the name of a source file."""
         self.next_line: int | None = None
         self.format = ""
         """What follows the slash in the command at hand."""

@@ -4,22 +4,34 @@ from collections.abc import Callable, Iterator
 
 from ptxemu.debugger.commands.group import CommandGroup, Lines, coordinates, misuse
 from ptxemu.debugger.places import integer
-from ptxemu.debugger.session import Stop
+from ptxemu.debugger.stop import Stop
 
 
 class MovingCommands(CommandGroup):
     def do_step(self, count: str = "1") -> Lines:
         """step [N]
-        Run an instruction of the selected warp, and show what it wrote.
+        Run a source line of the selected warp if the kernel has -G, and else an instruction.
         Other warps run meanwhile if this one must wait, but their breakpoints are passed over.
         """
-        return self._move(self.debugger.step, integer(count), show_results=True)
+        return self._move(self.debugger.step, integer(count), show_results=not self.inspector.info.has_variables)
 
     def do_next(self, count: str = "1") -> Lines:
         """next [N]
-        Like `step`, but run a whole call as one instruction.
+        Like `step`, but do not stop in what is called.
         """
-        return self._move(self.debugger.next, integer(count), show_results=True)
+        return self._move(self.debugger.next, integer(count), show_results=not self.inspector.info.has_variables)
+
+    def do_stepi(self, count: str = "1") -> Lines:
+        """stepi [N]
+        Run an instruction of the selected warp, and show what it wrote.
+        """
+        return self._move(self.debugger.step_instruction, integer(count), show_results=True, as_ptx=True)
+
+    def do_nexti(self, count: str = "1") -> Lines:
+        """nexti [N]
+        Like `stepi`, but run a whole call as one instruction.
+        """
+        return self._move(self.debugger.next_instruction, integer(count), show_results=True, as_ptx=True)
 
     def do_finish(self) -> Lines:
         """finish
@@ -42,15 +54,21 @@ class MovingCommands(CommandGroup):
 
     def do_reverse_step(self, count: str = "1") -> Lines:
         """reverse-step [N]
-        Take back an instruction of the selected warp.
+        Take back what `step` runs.
         """
         return self._move(self.debugger.reverse_step, integer(count))
 
     def do_reverse_next(self, count: str = "1") -> Lines:
         """reverse-next [N]
-        Like `reverse-step`, but take back a whole call as one instruction.
+        Take back what `next` runs.
         """
         return self._move(self.debugger.reverse_next, integer(count))
+
+    def do_reverse_stepi(self, count: str = "1") -> Lines:
+        """reverse-stepi [N]
+        Take back an instruction of the selected warp.
+        """
+        return self._move(self.debugger.reverse_step_instruction, integer(count), as_ptx=True)
 
     def do_reverse_continue(self) -> Lines:
         """reverse-continue
@@ -78,11 +96,13 @@ class MovingCommands(CommandGroup):
             raise misuse(self.do_block)
         return self._move(lambda: self.debugger.select(block=coordinates(block), warp=integer(warp[1]) if warp else 0))
 
-    def _move(self, move: Callable[..., Stop], *counts: int, show_results: bool = False) -> Iterator[str]:
+    def _move(
+        self, move: Callable[..., Stop], *counts: int, show_results: bool = False, as_ptx: bool = False
+    ) -> Iterator[str]:
         focus, previous = self.inspector.focus, self.debugger.stop
         ran = focus.calls[0] if show_results and counts == (1,) and previous.lanes and not focus.path.waits else None
         stop, self.desk.next_line = move(*counts), None
         self.desk.moved(stop, self.inspector.execution)
         if ran and stop.reason in ("step", "breakpoint") and (stop.block, stop.warp) == (previous.block, previous.warp):
             yield from self.display.results(*ran, sum(1 << lane for lane in previous.lanes))
-        yield from self.display.stop(stop, previous)
+        yield from self.display.stop(stop, previous, as_ptx=as_ptx)

@@ -1,22 +1,28 @@
 """Commands that set and remove breakpoints and watches."""
 
+import re
 from typing import Any
 
+from ptxemu.debugger.code_places import PTX_FILE
 from ptxemu.debugger.commands.group import CommandGroup, Lines, coordinates, misuse
 from ptxemu.debugger.places import integer
 
 
 class StoppingCommands(CommandGroup):
-    def do_break(self, where: str = "", *conditions: str) -> Lines:
-        """break [LINE | LABEL | FILE:LINE] [block X[,Y[,Z]]] [warp N] [lane N]
-        Stop before an instruction.
-        A function's name will do, and FILE:LINE is a line of a linked file, or of the CUDA or Python source.
+    def do_break(self, *words: str) -> Lines:
+        """break [LINE | FILE:LINE | FUNCTION | LABEL] [block X[,Y[,Z]]] [warp N] [lane N] [if CONDITION]
+        Stop before a line, by default this one.
+        With -G, LINE is one of the source, and ptx:LINE one of the PTX. CONDITION is a C expression, as for `print`:
+        the warp stops if it holds in any lane, and the first such lane is selected.
         """
-        if len(conditions) % 2 or not set(conditions[::2]) <= {"block", "warp", "lane"}:
+        text, *condition = re.split(r"(?:^|\s)if\b\s*", " ".join(words), maxsplit=1)
+        if not (match := re.fullmatch(r"(.*?)((?:(?:^| )(?:block|warp|lane) \S+)*)", text)):
             raise misuse(self.do_break)
-        pairs = zip(conditions[::2], conditions[1::2], strict=True)
+        if re.search(r" (block|warp|lane)\b", match[1]) or condition == [""]:
+            raise misuse(self.do_break)
+        pairs = zip(match[2].split()[::2], match[2].split()[1::2], strict=True)
         only: dict[str, Any] = {key: coordinates(text) if key == "block" else integer(text) for key, text in pairs}
-        number = self.debugger.break_at(where or self.program.line_at(self.inspector.focus.pc).key, **only)
+        number = self.debugger.break_at(match[1] or self._here(), condition=next(iter(condition), None), **only)
         yield f"Breakpoint {number} at {self.inspector.points[number].description}"
 
     def do_watch(self, address: str, *more: str, reads: bool = False) -> Lines:
@@ -25,7 +31,7 @@ class StoppingCommands(CommandGroup):
         A name alone stands for all that it holds. See `help x` for addresses.
         """
         count, type, _ = self.desk.memory_format()
-        number = self.debugger.watch("".join((address, *more)), type, count, reads=reads)
+        number = self.debugger.watch(" ".join((address, *more)), type, count, reads=reads)
         yield f"Watch {number} on {self.inspector.points[number].description}"
 
     def do_rwatch(self, address: str, *more: str) -> Lines:
@@ -41,3 +47,10 @@ class StoppingCommands(CommandGroup):
         for number in [integer(each) for each in numbers] or list(self.inspector.points):
             self.debugger.delete(number)
         return ()
+
+    def _here(self) -> str:
+        frame = self.inspector.focus.source_frame
+        if frame.scopes and frame.place:
+            return f"{frame.place.file}:{frame.place.line}"
+        number, file = self.program.line_at(frame.pc)
+        return f"{file or PTX_FILE}:{number}"

@@ -1,39 +1,45 @@
 """Commands that show where the launch is, or choose a lane or a call."""
 
+import re
+
 from ptxemu.base.errors import LaunchError
-from ptxemu.debugger import places
+from ptxemu.base.source import Source
+from ptxemu.debugger.code_places import PTX_FILE, find_code, source_file_named
 from ptxemu.debugger.commands.group import CommandGroup, Lines
 from ptxemu.debugger.places import integer
-from ptxemu.runtime.faults import lanes_in, spell_numbers
+from ptxemu.debugger.variables.debug_info import SourceFrame
 
 _LINES_LISTED = 10
 
 
 class WhereaboutsCommands(CommandGroup):
-    def do_list(self, where: str = "") -> Lines:
-        """list [LINE | LABEL | FIRST,LAST]
-        Show the source, by default around the current line and then onwards.
+    def do_list(self, *words: str) -> Lines:
+        """list [[FILE:]LINE | [FILE:]FIRST,LAST | FUNCTION | LABEL | ptx]
+        Show the text, by default around the current line and then onwards.
+        With -G that is the source, and `ptx` stands for the PTX, also as a FILE.
         """
-        first, comma, last = where.partition(",")
-        if not self.desk.next_line:
-            self.desk.listed = self.program.source_at(self._pc_or_first())
-        if comma:
-            start, stop = integer(first), integer(last) + 1
+        desk, where = self.desk, " ".join(words)
+        span = re.fullmatch(r"(?:(.+):)?(\d+)(?:,(.*))?", where, re.ASCII)
+        if span:
+            desk.listed = self._file_named(span[1]) if span[1] else desk.listed if desk.next_line else self._here()[0]
+            start = integer(span[2]) - (_LINES_LISTED // 2 if span[3] is None else 0)
+        elif where or not desk.next_line:
+            desk.listed, line = self._here(as_ptx=bool(where)) if where in ("", PTX_FILE) else self._start_of(where)
+            start = line - _LINES_LISTED // 2
         else:
-            if where.isdecimal():
-                start = integer(where) - _LINES_LISTED // 2
-            elif where or not self.desk.next_line:
-                pc = places.find_code(self.program, where)[0] if where else self._pc_or_first()
-                self.desk.listed = self.program.source_at(pc)
-                start = self.program.instructions[pc].at.line - _LINES_LISTED // 2
-            else:
-                start = self.desk.next_line
-            stop = max(start, 1) + _LINES_LISTED
-        length = len(self.desk.listed.text.rstrip().split("\n"))
+            start = desk.next_line
+        stop = integer(span[3]) + 1 if span and span[3] is not None else max(start, 1) + _LINES_LISTED
+        listed = desk.listed
+        text = listed.lines if isinstance(listed, Source) else self.inspector.info.source_map.lines_of(listed)
+        if not text:
+            raise LaunchError(f"the text of {listed} is not at hand", hint="put it beside the PTX, or try `list ptx`")
+        length = len("\n".join(text).rstrip().split("\n"))
         if not (lines := range(max(start, 1), min(stop, length + 1))):
             raise LaunchError(f"there are no such lines: the file has {length}")
-        self.desk.next_line = lines.stop
-        return self.display.source(self.desk.listed, lines)
+        desk.next_line = lines.stop
+        if isinstance(listed, Source):
+            return self.display.source(listed, lines)
+        return self.display.source_lines(listed, text, lines)
 
     def do_backtrace(self) -> Lines:
         """backtrace
@@ -43,23 +49,29 @@ class WhereaboutsCommands(CommandGroup):
 
     def do_frame(self, level: str = "0") -> Lines:
         """frame [N]
-        Look at a caller's registers, numbered as in the backtrace.
+        Look at a caller's variables and registers, numbered as in the backtrace.
         """
-        focus = self.inspector.focus
-        if integer(level) >= len(focus.calls):
-            raise LaunchError(f"there is no frame {level}: the outermost is {len(focus.calls) - 1}")
-        focus.level, self.desk.next_line = integer(level), None
-        return self.display.location()
+        return self._select(frame=integer(level))
+
+    def do_up(self, count: str = "1") -> Lines:
+        """up [N]
+        Look at the caller of this frame.
+        """
+        return self._select(frame=self.inspector.focus.level + integer(count))
+
+    def do_down(self, count: str = "1") -> Lines:
+        """down [N]
+        Look at what this frame has called.
+        """
+        if integer(count) > self.inspector.focus.level:
+            raise LaunchError("there is no frame so far down: the innermost is 0")
+        return self._select(frame=self.inspector.focus.level - integer(count))
 
     def do_lane(self, number: str) -> Lines:
         """lane N
-        Select the lane whose calls, addresses and local memory are shown.
+        Select the lane whose calls, variables, addresses and local memory are shown.
         """
-        focus = self.inspector.focus
-        if integer(number) not in (alive := lanes_in(focus.warp.state.live)):
-            raise LaunchError(f"lane {number} is not running: only {spell_numbers('lane', alive)} are")
-        focus.lane, focus.level, self.desk.next_line = integer(number), 0, None
-        return self.display.location()
+        return self._select(lane=integer(number))
 
     def do_warps(self) -> Lines:
         """warps
@@ -67,6 +79,28 @@ class WhereaboutsCommands(CommandGroup):
         """
         return self.display.warps()
 
-    def _pc_or_first(self) -> int:
-        """The one about to run, or the kernel's first if no lane is running."""
-        return self.inspector.focus.pc if self.debugger.stop.lanes else 0
+    def _select(self, **choice: int) -> Lines:
+        self.debugger.select(**choice)
+        self.desk.next_line = None
+        return self.display.location()
+
+    def _here(self, *, as_ptx: bool = False) -> tuple[Source | str, int]:
+        """What is about to run, or the kernel's start if no lane is running."""
+        info = self.inspector.info
+        frame = self.inspector.focus.source_frame if self.debugger.stop.lanes else info.frames_at(0)[0]
+        return self._text_of(frame, as_source=info.has_variables and not as_ptx)
+
+    def _start_of(self, name: str) -> tuple[Source | str, int]:
+        found = find_code(self.inspector, name)
+        return self._text_of(found.frames[0], as_source=found.is_source)
+
+    def _text_of(self, frame: SourceFrame, *, as_source: bool) -> tuple[Source | str, int]:
+        if as_source and frame.place:
+            return frame.place.file, frame.place.line
+        return self.program.source_at(frame.pc), self.program.instructions[frame.pc].at.line
+
+    def _file_named(self, name: str) -> Source | str:
+        sources = [self.program.source] if name == PTX_FILE else self.program.sources_named(name)
+        if not (found := sources[0] if sources else source_file_named(self.inspector, name)):
+            raise LaunchError(f"the kernel has no code from a file `{name}`")
+        return found

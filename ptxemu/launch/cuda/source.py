@@ -47,6 +47,9 @@ class CudaSource(CompiledSource):
             raise LaunchError(f"`{name}` is not a kernel")
         return self if any(each.symbol == symbol for each in self.signatures) else source, symbol
 
+    def as_nvcc_makes_it(self) -> CudaSource:
+        return self if self.by_nvcc else _compile(self.written, self.job, by_nvcc=True)
+
     def _changed(self, **changes: Any) -> CudaSource:
         job = replace(self.job, **changes)
         return self if job == self.job else _compile(self.written, job, by_nvcc=self.by_nvcc)
