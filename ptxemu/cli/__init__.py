@@ -1,6 +1,7 @@
 """The `ptxemu` command. Each subcommand is the function of its name in the module of its name."""
 
 import importlib
+import itertools
 import traceback
 from typing import Any
 
@@ -30,7 +31,8 @@ class _Commands(click.Group):
         if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
             hint = did_you_mean(args[0], [*_COMMANDS, "--help", "--version"])
             ctx.fail(f"there is no command `{args[0]}`; {hint or 'to launch a kernel, use `ptxemu run FILE`'}")
-        ctx.meta["json"] = args[0] == "run" and "--json" in args
+        # Until the words are parsed this is a guess, for an error that comes first. A program's follow `--`.
+        ctx.meta["json"] = args[0] in ("run", "test", "exec") and "--json" in itertools.takewhile("--".__ne__, args)
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -107,8 +107,8 @@ class Observation:
             self._timeline = Timeline(recipe.get("report_block", 0), recipe.get("report_warp"))
             self.keywords["profile"], self.observers = True, [self._timeline]
 
-    def present(self, execution: Execution, fault: KernelFault | None = None) -> None:
-        if self._recipe.get("profile"):
+    def present(self, execution: Execution, fault: KernelFault | None = None, *, show_profile: bool = True) -> None:
+        if show_profile and self._recipe.get("profile"):
             from ptxemu.observers.profile.counting import Profiler
 
             terminal.show(str(execution.attached(Profiler).profile))

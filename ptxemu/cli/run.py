@@ -69,13 +69,13 @@ def run(as_json: bool, **flags: Any) -> None:
     pipeline, recipes = launching.read_recipes_for(**flags)
     for name in sorted(options.WRITING & options.given(flags).keys()):
         launching.only_recipe(recipes, f"`{options.flag(name)}`")
-    if as_json and (flags["print"] or flags["profile"] or flags["trace"] == "-"):
-        raise LaunchError("`--json` cannot share standard output with `--print`, `--profile` or `--trace -`")
+    if as_json and (flags["print"] or flags["trace"] == "-"):
+        raise LaunchError("`--json` cannot share standard output with `--print` or `--trace -`")
     statuses = []
     for recipe in launching.announced(recipes):
         summary = LaunchSummary(recipe.get("kernel"))
         try:
-            _launch(pipeline, recipe.without("print", "profile") if as_json else recipe, summary, as_json)
+            _launch(pipeline, recipe.without("print") if as_json else recipe, summary, as_json)
         except Error as error:
             terminal.tell_error(error)
             summary.fail(error)
@@ -104,7 +104,8 @@ def _launch(pipeline: Pipeline, recipe: Recipe, summary: LaunchSummary, as_json:
         else:
             terminal.show_kernel_output(execution.stdout)
     pipeline.record(launch, fault)
+    summary.profiles = launch.profiles(execution)
     with reporting_to(summary):
-        observation.present(execution, fault)
+        observation.present(execution, fault, show_profile=not as_json)
     terminal.tell_warnings(execution.warnings)
     ending.conclude(fault, summary, show_changes=not as_json)

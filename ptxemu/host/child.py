@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import IO
 
 from ptxemu.base.errors import LaunchError, UnsupportedError
 from ptxemu.base.files import reason_for
@@ -22,7 +23,9 @@ _SECONDS_FOR_A_SIGNAL = 0.1
 Serve = Callable[[socket.socket], contextlib.AbstractContextManager[None]]
 
 
-def run_child(command: Sequence[str], serve: Serve, environment: Mapping[str, str] | None = None) -> int:
+def run_child(
+    command: Sequence[str], serve: Serve, environment: Mapping[str, str] | None = None, output: IO[bytes] | None = None
+) -> int:
     """Returns its exit status, or minus the signal that killed it. `serve` is called once it has started."""
     check_system()
     from ptxemu.host.libraries.folder import installed
@@ -32,7 +35,7 @@ def run_child(command: Sequence[str], serve: Serve, environment: Mapping[str, st
     with installed() as variables, socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listening:
         listening.bind(f"\0{name}")
         listening.listen(socket.SOMAXCONN)
-        child = _start(command, {**os.environ, **(environment or {}), **variables, SERVER_VARIABLE: name})
+        child = _start(command, {**os.environ, **(environment or {}), **variables, SERVER_VARIABLE: name}, output)
         try:
             _allow_many_sockets()
             with _signals_passed_to(child), serve(listening):
@@ -54,11 +57,15 @@ def die_by(number: int) -> None:
     os.kill(os.getpid(), number)
 
 
-def _start(command: Sequence[str], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
+def _start(command: Sequence[str], environment: Mapping[str, str], output: IO[bytes] | None) -> subprocess.Popen[bytes]:
     prctl = ctypes.CDLL(None).prctl
     try:
         return subprocess.Popen(
-            command, env=environment, close_fds=False, preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            command,
+            env=environment,
+            stdout=output,
+            close_fds=False,
+            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
         )
     except OSError as error:
         hint = f"to run the file here, write `./{command[0]}`" if "/" not in command[0] else None

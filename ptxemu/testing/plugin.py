@@ -39,7 +39,7 @@ class PtxItem(pytest.Item):
 
     def runtest(self) -> None:
         verdict = self._test.run()
-        print(verdict.stdout, end="")
+        print(printable(verdict.stdout), end="")
         for warning in verdict.warnings:
             warnings.warn_explicit(warning, UserWarning, str(self.path), self._test.line)
         if verdict.status:

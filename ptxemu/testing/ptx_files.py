@@ -1,10 +1,12 @@
 """A PTX file as tests: one for each launch of its comments that expects something."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ptxemu.base.errors import Error, KernelFault, LaunchError, with_others
 from ptxemu.base.source import Source, printable
@@ -14,19 +16,30 @@ from ptxemu.launch.module import Module, compiled
 from ptxemu.runtime.device import Device, using
 from ptxemu.syntax import read_source
 
+if TYPE_CHECKING:
+    from ptxemu.observers.profile.table import KernelProfile
+
 HOW_TO_TEST = "a test is a `// ptxemu:` launch comment with `--expect` or `--expect-fault`"
 
 # `main`, or a test case of GoogleTest, Catch2 or Boost.
 _ENTRY_POINT = re.compile(r"\bint\s+main\s*\(|^[ \t]*(\w+_)?TEST(_\w+)?\s*\(", re.MULTILINE)
 
 
-class Verdict(NamedTuple):
-    """`status` is as the command line's, so 0 if the test passed. `report` says why not."""
+@dataclass
+class Verdict:
+    """`status` is as the command line's, so 0 if the test passed. `report` says why not.
 
-    status: int
-    report: str
-    stdout: str
-    warnings: list[str]
+    `expectations` has None for one that is met, and else the reason why not. `errors` include an expected fault.
+    """
+
+    status: int = 0
+    report: str = ""
+    stdout: str = ""
+    warnings: list[str] = field(default_factory=list)
+    kernel: str | None = None
+    errors: list[Error] = field(default_factory=list)
+    expectations: dict[str, str | None] = field(default_factory=dict)
+    profiles: list[KernelProfile] | None = None
 
 
 @dataclass(frozen=True)
@@ -38,17 +51,23 @@ class PtxTest:
     all_recipes: tuple[Recipe, ...]
 
     def run(self) -> Verdict:
-        stdout, warnings = "", []
+        verdict = Verdict(kernel=self.recipe.get("kernel"))
         try:
             # Its pipeline is its own, so the test may run alone, in any order and in any process.
             with using(Device()):
                 launch = Pipeline(Module(self.source), self.all_recipes).set_up(self.recipe)
+            verdict.kernel = launch.kernel.name
             execution, fault = launch.run()
-            stdout, warnings = printable(execution.printed), [*map(printable, launch.notes), *execution.warnings]
-            failures = [f"{self.source.written.name}:{self.line}: failed: {each}" for each in launch.failures(fault)]
+            verdict.stdout, verdict.profiles = execution.printed, launch.profiles(execution)
+            verdict.warnings = [*map(printable, launch.notes), *execution.warnings]
+            verdict.expectations, verdict.errors = launch.verdicts(fault), [fault] if fault else []
         except Error as error:
-            return Verdict(error.exit_status, "\n\n".join(map(str, with_others(error))), stdout, warnings)
-        return Verdict(KernelFault.exit_status if failures else 0, printable("\n".join(failures)), stdout, warnings)
+            verdict.status, verdict.errors = error.exit_status, [error]
+            verdict.report = "\n\n".join(map(str, with_others(error)))
+        if failures := list(filter(None, verdict.expectations.values())):
+            place, verdict.status = f"{self.source.written.name}:{self.line}", KernelFault.exit_status
+            verdict.report = printable("\n".join(f"{place}: failed: {each}" for each in failures))
+        return verdict
 
 
 def read_tests(path: Path, flags: Mapping[str, Any]) -> list[PtxTest]:

@@ -30,6 +30,7 @@ from ptxemu.runtime.execution import Execution
 
 if TYPE_CHECKING:
     from ptxemu.harness.recipes.captures import OpenCapture
+    from ptxemu.observers.profile.table import KernelProfile
 
 
 class WrittenLaunch(Invocation):
@@ -87,6 +88,14 @@ class WrittenLaunch(Invocation):
         except KernelFault as fault:
             return runner.execution, fault
         return runner.execution, None
+
+    def profiles(self, execution: Execution) -> list[KernelProfile] | None:
+        """What a launch that has ended counted, if it was asked to."""
+        if not self.recipe.get("profile"):
+            return None
+        from ptxemu.observers.profile.counting import kernel_profile
+
+        return [kernel_profile(execution)]
 
     def buffer(self, name: str) -> NDArray[Any]:
         """An argument by its label or its parameter's name, or else a variable as it is declared."""

@@ -1,9 +1,10 @@
 """How tools watch a process, and how the user hears of things."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
-from ptxemu.base.errors import Error, KernelFault, with_others
+from ptxemu.base.errors import Caution, Error, KernelFault, with_others
+from ptxemu.base.places import SourcePlace
 from ptxemu.engine.observer import Observer
 from ptxemu.host.core.buffers import ApiBuffer
 from ptxemu.host.core.origin import CallSite
@@ -66,20 +67,54 @@ class Reporter:
 
     def __init__(self, tell: Callable[[str], None]) -> None:
         self._tell, self._lock = tell, threading.Lock()
-        self._told: set[str] = set()
+        self._told: set[Hashable] = set()
         self.status = 0
+        self.errors: list[Error] = []
+        self.refusals: list[Error] = []
+        self.warnings: list[str] = []
 
     def tell(self, message: str) -> None:
         with self._lock:
             self._tell(message)
 
     def tell_once(self, message: str) -> None:
-        if message not in self._told:
-            self._told.add(message)
+        """A warning. One of the sanitizer's comes once for its line, however many launches earn it."""
+        if isinstance(message, Caution):
+            finding = message.finding
+            is_new = self._is_new((finding.hint, _site(finding.source, finding.file, finding.line)[0]))
+        else:
+            is_new = self._is_new(message)
+        if is_new:
+            self.warnings.append(message)
             self.tell(message)
 
     def fail(self, error: Error) -> None:
         """Report a fault, or a failure of ptxemu's own, that the program must not pass over."""
         self.status = self.status or error.exit_status
         for each in with_others(error):
-            self.tell_once(str(each))
+            if self._is_new(_identity(each)):
+                self.errors.append(each)
+                self.tell(str(each))
+
+    def refuse(self, error: Error) -> None:
+        """Report code that cannot be run. The program gets an error, and may have another way."""
+        if self._is_new(str(error)):
+            self.refusals.append(error)
+            self.tell(str(error))
+
+    def _is_new(self, identity: Hashable) -> bool:
+        with self._lock:
+            is_new = identity not in self._told
+            self._told.add(identity)
+            return is_new
+
+
+def _identity(error: Error) -> Hashable:
+    """Within a kernel, faults of one kind on the same lines of source count as one, from launch to launch too."""
+    if isinstance(error, KernelFault) and error.source and error.block:
+        return error.kind, error.source.site, _site(error.other_source, error.other_file, error.other_line)
+    return str(error)
+
+
+def _site(place: SourcePlace | None, file: str | None, line: int | None) -> Sequence[Hashable]:
+    return place.site if place else ((file, line),)

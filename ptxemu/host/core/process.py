@@ -159,7 +159,7 @@ class Process:
         if isinstance(error, MemoryError):
             return ApiError(Status.OUT_OF_MEMORY, "this computer is out of memory")
         if isinstance(error, AssemblyError | UnsupportedError):
-            self.reporter.tell_once(str(error))
+            self.reporter.refuse(error)
             status = Status.INVALID_PTX if isinstance(error, AssemblyError) else Status.NOT_SUPPORTED
             return ApiError(status, error.message)
         if not isinstance(error, Error):

@@ -7,7 +7,7 @@ import itertools
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,8 +19,8 @@ from ptxemu.host.core.launches import KernelLaunch
 from ptxemu.host.core.listeners import Listener
 from ptxemu.host.core.streams import Operation
 from ptxemu.launch.preparation import Options
-from ptxemu.observers.profile.counting import Profiler
-from ptxemu.observers.profile.table import Profile, sum_of
+from ptxemu.observers.profile.counting import kernel_profile
+from ptxemu.observers.profile.table import KernelProfile, sum_of
 from ptxemu.observers.report.timeline import Timeline
 from ptxemu.observers.trace.request import Trace
 from ptxemu.runtime.execution import Execution
@@ -29,12 +29,6 @@ if TYPE_CHECKING:
     from ptxemu.observers.steps import BlockLike
 
 _FILES_LISTED = 20
-
-
-@dataclass
-class _KernelProfile:
-    launches: int = 0
-    total: Profile = field(default_factory=lambda: Profile([]))
 
 
 @dataclass(eq=False)
@@ -53,7 +47,7 @@ class Inspection(Listener):
     def __post_init__(self) -> None:
         self._lock, self._numbers = threading.Lock(), itertools.count(1)
         self._counts: Counter[str] = Counter()
-        self._profiles: dict[tuple[str, str], _KernelProfile] = {}
+        self._profiles: dict[tuple[str, str], KernelProfile] = {}
         self._in_progress: dict[Operation, tuple[int, Timeline | None]] = {}
         self._written: list[str] = []
         self._has_looked = False
@@ -82,22 +76,25 @@ class Inspection(Listener):
             return
         number, timeline = self._in_progress.pop(operation)
         if self.profile:
-            program = execution.program
+            program, new = execution.program, kernel_profile(execution)
             with self._lock:
-                kernel = self._profiles.setdefault((program.functions[0].name, program.source.text), _KernelProfile())
-                kernel.launches += 1
-                kernel.total = sum_of([kernel.total, execution.attached(Profiler).profile])
+                if old := self._profiles.get(key := (program.functions[0].name, program.source.text)):
+                    new = new._replace(launches=old.launches + 1, profile=sum_of([old.profile, new.profile]))
+                self._profiles[key] = new
         if self.report and timeline:
             from ptxemu.observers.report.page import render
 
             replace_file(Path(_numbered(self.report, number)), render(execution, timeline, fault).encode())
 
+    @property
+    def profiles(self) -> list[KernelProfile]:
+        """The busiest kernel's first."""
+        return sorted(self._profiles.values(), key=lambda each: -each.profile.counters["warp_instructions"])
+
     def summary(self) -> Iterator[str]:
-        """For when the program has ended: the busiest kernel's profile first, and what is in which file."""
-        busiest = sorted(self._profiles.items(), key=lambda item: -item[1].total.counters["warp_instructions"])
-        for (symbol, _), kernel in busiest:
-            launches = f"{kernel.launches:,} launch{'es' * (kernel.launches > 1)}"
-            yield f"profile of `{plain_name(symbol)}`, over {launches}:\n{kernel.total}\n"
+        """For when the program has ended: the profiles, and what is in which file."""
+        for name, _, launches, profile in self.profiles:
+            yield f"profile of `{name}`, over {launches:,} launch{'es' * (launches > 1)}:\n{profile}\n"
         yield from (f"note: wrote {each}" for each in self._written[:_FILES_LISTED])
         if self._written[_FILES_LISTED:]:
             yield f"note: and so on, to {self._written[-1]}\n = hint: `--kernel` and `--launch` choose fewer"

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ptxemu import jit
+from ptxemu.base.demangling import plain_name
 from ptxemu.engine.observer import Observer
 from ptxemu.jit import U32, U64, Field, Host, Link, Records, Struct, Value, when, where
 from ptxemu.machine.handlers import FrameOperands
@@ -19,7 +20,7 @@ from ptxemu.model.source_map import source_map
 from ptxemu.model.state import WARP_SIZE, ObserverSlot, WarpState
 from ptxemu.observers import banks
 from ptxemu.observers.listing import Listing
-from ptxemu.observers.profile.table import BankConflict, LineProfile, Profile
+from ptxemu.observers.profile.table import BankConflict, KernelProfile, LineProfile, Profile
 from ptxemu.observers.steps import lanes_taking_part
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.faults import lanes_in
@@ -169,6 +170,12 @@ class Profiler(Observer):
                 counters[f"{memory}_{kind}_{unit}"] = each.cost
                 counters[f"{memory}_{kind}_{unit}_ideal"] = each.ideal
         return counters
+
+
+def kernel_profile(execution: Execution) -> KernelProfile:
+    """Of a profiled launch that has ended."""
+    kernel = execution.program.functions[0]
+    return KernelProfile(plain_name(kernel.name), kernel.source.name, 1, execution.attached(Profiler).profile)
 
 
 def _moves_tile(form: Form, access: Access) -> bool:

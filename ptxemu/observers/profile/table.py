@@ -6,6 +6,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ptxemu.base.forks import lazy
 from ptxemu.base.places import SourcePlace
@@ -178,6 +179,15 @@ class Profile(Mapping[int | str, LineProfile]):
         if len(conflicts) > _CONFLICTS_SHOWN:
             paragraphs.append(f"`--report` draws the conflicts of all {len(conflicts)} lines.")
         return "\n\n".join(paragraphs)
+
+
+class KernelProfile(NamedTuple):
+    """The sum of some `launches` of a kernel, whose PTX is `file`."""
+
+    name: str
+    file: str
+    launches: int
+    profile: Profile
 
 
 def sum_of(profiles: Sequence[Profile]) -> Profile:

@@ -1,5 +1,6 @@
 """The tools' flags, as a user gives them to `exec` and `run`."""
 
+import json
 import shlex
 import subprocess
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 import ptxemu
 from tests import extras
 from tests.commands import PROGRAMS, command, start_python, write
-from tests.host.client import HEADER, download, driver, kernel, launch, runtime, upload
+from tests.host.client import HEADER, download, driver, kernel, launch, runtime, upload, words
 from tests.host.running import command_for
 
 pytestmark = pytest.mark.usefixtures("scratch")
@@ -98,3 +99,63 @@ def test_each_whole_program_of_the_gallery_has_its_bug_and_its_mend(name, kind, 
     assert all(f"{name}.cu:{line}" in told for line in lines)
     assert run_ptxemu(f"run --ignore-line {name}.cu:9", path)[1] == ""
     assert run_ptxemu("run --sanitize", write("mended.cu", path.read_text().replace("// mend: ", "")))[1] == ""
+
+
+STUDENT = r"""#include <cstdio>
+#include <cstdlib>
+__global__ void k(float* out) {
+    out[threadIdx.x * 32] = 1;
+}
+int main(int count, char** words) {
+    float* out;
+    cudaMalloc(&out, atoi(words[1]));
+    for (int i = 0; i < 3; i++) k<<<2, 32>>>(out);
+    cudaFree(out);
+    puts("{\"passed\": true}");
+    return count - 2;
+}
+"""
+
+
+def test_one_verdict_for_a_program():
+    extras.require_host_compiler()
+    write("app.cu", STUDENT)
+
+    def verdict(flags, status):
+        return json.loads(run_ptxemu(f"run app.cu --json {flags}", status=status)[0])
+
+    good = verdict("--sanitize --profile -- 4096", 0)
+    assert (good["passed"], good["faults"], good["stdout"]) == (True, [], '{"passed": true}\n')
+    assert [each["source"]["line"] for each in good["warning_details"]] == [4]
+    assert [(each["name"], each["launches"]) for each in good["profile"]["kernels"]] == [("k", 3)]
+    worst = good["profile"]["lines"][0]
+    assert (worst["line"], worst["sectors"], worst["ideal_sectors"]) == (4, 6 * 32, 6 * 4)
+
+    faulty = verdict("--keep-going -- 2048", 1)
+    assert not faulty["passed"]
+    assert [(each["kind"], each["source"]["line"]) for each in faulty["faults"]] == [("out-of-bounds", 4)]
+
+    failed = verdict("-- 4096 one two", 2)
+    assert failed["expectations"][0] == {"name": "exit", "passed": False, "message": "the program ended with status 2"}
+    assert not failed["passed"]
+
+
+@pytest.mark.parametrize(("words", "status"), [(["sh", "-c", "kill $$"], 143), (["./absent"], 2)])
+def test_a_verdict_for_a_program_that_does_not_finish(words, status):
+    verdict = json.loads(run_ptxemu("exec --json", *words, status=-15 if status == 143 else status)[0])
+    assert (verdict["passed"], verdict["status"]) == (False, status)
+
+
+def ignores_an_invalid_module():
+    runtime.cudaSetDevice(0)
+    driver.status("cuModuleLoadData", words(0), HEADER + ".entry k { ret 5; }")
+
+
+def test_a_program_whose_code_never_ran_has_not_passed():
+    verdict = json.loads(run_ptxemu("exec --json", *command_for(ignores_an_invalid_module))[0])
+    assert (verdict["passed"], [each["kind"] for each in verdict["faults"]]) == (False, ["invalid-ptx"])
+
+
+def test_json_after_the_program_is_the_programs():
+    assert run_ptxemu("exec echo --json")[0] == "--json\n"
+    assert run_ptxemu("exec ./absent --json", status=2)[0] == ""
