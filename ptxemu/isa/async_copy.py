@@ -1,5 +1,7 @@
 """`cp.async`: copies from global to shared memory that go on behind a thread's back."""
 
+from typing import Any
+
 from ptxemu import jit
 from ptxemu.isa.declaration import instruction
 from ptxemu.isa.load_store import NEWER, PREFETCHES, with_policy
@@ -16,6 +18,7 @@ from ptxemu.runtime import faults
 _PATTERN = "cp.async.level.space.global{.L2::cache_hint}{.prefetch}"
 _NEWER = {words: since for words, since in NEWER.items() if words != "shared::cta"}
 _COPY = "[destination], [source:global], #size"
+_GROUPS: dict[str, Any] = {"sm": 80, "ptx": 7.0, "acts": Act.TRACKS, "queue": Queue.COPIES}
 
 
 def _check(
@@ -57,7 +60,7 @@ def cp_async(
     copies.issue(warp, access.locate(warp, destination, size, Use.STORE, data=data), sources, size, present)
 
 
-@instruction("cp.async.commit_group", sm=80, ptx=7.0, acts=Act.TRACKS)
+@instruction("cp.async.commit_group", **_GROUPS)
 def commit_group(warp: Warp) -> None:
     copies.commit_group(warp)
     for hook in warp.hooks:
@@ -68,7 +71,7 @@ def check_pending(pending: int) -> str | None:
     return "the count is negative" if pending < 0 else None
 
 
-@instruction("cp.async.wait_group", "#pending", check=check_pending, sm=80, ptx=7.0, acts=Act.TRACKS)
+@instruction("cp.async.wait_group", "#pending", check=check_pending, **_GROUPS)
 def wait_group(warp: Warp, pending: int) -> None:
     for hook in warp.hooks:
         hook.awaiting_copies(warp, queues.group_count(pending))
@@ -77,7 +80,7 @@ def wait_group(warp: Warp, pending: int) -> None:
         hook.groups_awaited(warp, Queue.COPIES, pending)
 
 
-@instruction("cp.async.wait_all", sm=80, ptx=7.0, acts=Act.TRACKS)
+@instruction("cp.async.wait_all", **_GROUPS)
 def wait_all(warp: Warp) -> None:
     commit_group(warp)
     wait_group(warp, 0)

@@ -197,18 +197,20 @@ def from_generic(a: Lanes, space: Space) -> Lanes:
     return a - WINDOW_BASES[space] if space in WINDOW_BASES else a
 
 
-@instruction("cvta.space.type", "d = a", space="const", type="u32 u64", names=True, sm=20, ptx=3.1)
+@instruction("cvta.space.type", "d = a", space="const", type="u32 u64", names=True, sm=20, ptx=3.1, acts=Act.LOOKS)
 def const_to_generic(warp: Warp, a: Lanes) -> Lanes:
     """Each module has constants of its own, so their window lies somewhere else for each."""
     return a + warp.launch.const_base.to(a.type)
 
 
-@instruction("cvta.to.space.type", "d = a", space="const", type="u32 u64", sm=20, ptx=3.1)
+@instruction("cvta.to.space.type", "d = a", space="const", type="u32 u64", sm=20, ptx=3.1, acts=Act.LOOKS)
 def generic_to_const(warp: Warp, a: Lanes) -> Lanes:
     return a - warp.launch.const_base.to(a.type)
 
 
-@instruction("isspacep.space", "p:pred = a:u64", space=f"const {_WINDOWS}", sm=20, ptx=2.0, newer=_NEWER_WINDOWS)
+@instruction(
+    "isspacep.space", "p:pred = a:u64", space=f"const {_WINDOWS}", sm=20, ptx=2.0, newer=_NEWER_WINDOWS, acts=Act.LOOKS
+)
 def isspacep(warp: Warp, a: Lanes, space: Space) -> Lanes:
     def inside(window: Space) -> Lanes:
         base = warp.launch.const_base if window is Space.CONST else WINDOW_BASES[window]

@@ -42,8 +42,6 @@ def assertfail(warp: Warp, text: Lanes, file: Lanes, line: Lanes, function: Lane
 
 def call_for_each_thread(warp: Warp, name: str, *arguments: Lanes) -> Lanes:
     warp.traits.add(Trait.ORDERED)
-    for hook in warp.hooks:
-        hook.system_called(warp)
     columns = (argument.broadcast(WARP_SIZE) for argument in arguments)
     results: Lanes = jit.call_python(serve, warp.state, warp.mask, name, *columns, returns=S64, count=WARP_SIZE)
     return results

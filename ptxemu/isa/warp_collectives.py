@@ -90,7 +90,7 @@ def warp_barrier(warp: Warp, members: Lanes) -> None:
     meet(warp, members)
 
 
-@instruction("activemask.b32", "d =", sm=30, ptx=6.2)
+@instruction("activemask.b32", "d =", sm=30, ptx=6.2, acts=Act.LOOKS)
 def activemask(warp: Warp) -> Lanes:
     return warp.mask
 

@@ -12,6 +12,7 @@ import numpy as np
 from ptxemu.base.errors import LaunchError
 from ptxemu.base.forks import holding_off_forks
 from ptxemu.base.options import check_type, whole_number
+from ptxemu.engine.loaded import Loaded
 from ptxemu.engine.observer import Observer
 from ptxemu.engine.runner import Runner
 from ptxemu.jit import default_float_mode
@@ -106,8 +107,7 @@ def prepare(
         entry_registers=fit.registers,
         stack_bytes=storage.device.stack_bytes,
     )
-    everyone = [*observers, *_observers(executable, options)]
-    runner = Runner(loaded, configuration, memory, everyone)
+    runner = _runner(loaded, configuration, memory, options, [*observers, *_first_observers(executable, options)])
     runner.execution.warnings += fit.warnings
     if options.capture is not None or standing_capturers:
         from ptxemu.launch.capture.keeping import attach_capturers
@@ -127,21 +127,33 @@ def give(executable: Executable, args: Sequence[Any] | Given, options: Options) 
     return given
 
 
-def _observers(executable: Executable, options: Options) -> Iterator[Observer]:
-    """Each is imported only when it is asked for, which keeps a plain launch quick to start."""
+def _runner(
+    loaded: Loaded, configuration: Configuration, memory: Memory, options: Options, observers: list[Observer]
+) -> Runner:
+    """Each observer is imported only when it is asked for, which keeps a plain launch quick to start."""
+    if options.sanitize:
+        if not isinstance(options.sanitize, Checks | bool):
+            message = f"`sanitize` is a bool or `ptxemu.Checks`, not {options.sanitize!r}"
+            raise LaunchError(message, parameter="sanitize")
+        checks = options.sanitize if isinstance(options.sanitize, Checks) else Checks()
+        if not observers and not options.profile:
+            from ptxemu.observers.filter.choice import sanitized_runner
+
+            return sanitized_runner(loaded, configuration, memory, checks)
+        from ptxemu.observers.sanitizer.observer import Sanitizer
+
+        observers.append(Sanitizer(checks))
+    if options.profile:
+        from ptxemu.observers.profile.counting import Profiler
+
+        observers.append(Profiler())
+    return Runner(loaded, configuration, memory, observers)
+
+
+def _first_observers(executable: Executable, options: Options) -> Iterator[Observer]:
     if options.trace is not None:
         from ptxemu.observers.trace.tracer import Tracer
 
         yield Tracer(options.trace)
     for observers_for in _standing_orders:
         yield from observers_for(executable)
-    if checks := options.sanitize:
-        from ptxemu.observers.sanitizer.observer import Sanitizer
-
-        if not isinstance(checks, Checks | bool):
-            raise LaunchError(f"`sanitize` is a bool or `ptxemu.Checks`, not {checks!r}", parameter="sanitize")
-        yield Sanitizer(checks if isinstance(checks, Checks) else Checks())
-    if options.profile:
-        from ptxemu.observers.profile.counting import Profiler
-
-        yield Profiler()

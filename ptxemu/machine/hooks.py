@@ -140,10 +140,6 @@ class Hooks:
     def stack_grew(cls, warp: WatchedWarp, start: Value, size: Value) -> None:
         """Each lane has reserved bytes at a local address."""
 
-    @classmethod
-    def system_called(cls, warp: WatchedWarp) -> None:
-        """The lanes are about to call a function of the driver, such as `vprintf`."""
-
     # Synchronization
 
     @classmethod

@@ -12,6 +12,7 @@ class Act(enum.Flag):
     """What an instruction does besides computing its results from its operands."""
 
     NOTHING = 0
+    LOOKS = enum.auto()  # it reads something of the warp or the launch, such as which lanes are active
 
     # To memory
     LOADS = enum.auto()  # bytes go to its results at once, and unchanged

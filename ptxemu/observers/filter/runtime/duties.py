@@ -1,0 +1,152 @@
+"""Which instructions the filter knows, and how it rules out each report of the exact sanitizer.
+
+It goes by declared conduct, and knows only what is listed here. A program with any other conduct is not filtered.
+"""
+
+from __future__ import annotations
+
+import enum
+
+from ptxemu.model.conduct import Act, Spread
+from ptxemu.model.memory_model import Queue
+from ptxemu.model.program import Flow, Form, Program
+from ptxemu.model.spaces import Space
+from ptxemu.observers.filter.state import Granules
+
+KINDS_PROVED = frozenset({"race", "uninitialized", "async-hazard", "divergence", "out-of-bounds"})
+
+_NOT_FILTERED = "it takes conduct that is not listed here"
+RULED_OUT = {
+    "data_race": "stamps.py: all accesses that conflict are suspect, unless a barrier lies between",
+    "conflict": "the same, whatever their values. The bytes of a `cp.async` are nobody's until its lane has waited",
+    "customary": "each of these is a data race too",
+    "lockstep": "so is this, once volatile accesses count as plain ones",
+    "undefined": "no register ever is: `refusal`, stamps.py, local_memory.py, `check_sources` and `_Unspecified`",
+    "overrun": "each space checks the limits of limits.py",
+    "uneven_barrier": "convergence.check_uniform",
+    "uneven_matrix": "convergence.check_uniform",
+    "split_barrier": "convergence.check_lanes_at_barrier",
+    "skipped_barrier": "convergence.check_lanes_at_barrier",
+    "different_barriers": "convergence.check_warp_at_barrier",
+    "mismatched_counts": "convergence.check_warp_at_barrier",
+    "mixed_reduction": "convergence.check_warp_at_barrier",
+    "repeated_arrival": "convergence.check_warp_at_barrier",
+    "contested_barrier": "convergence.check_warp_at_barrier",
+    "not_a_member": "convergence.check_members",
+    "different_masks": "convergence.check_members",
+    "invalid_spare_row": "`refusal`",
+    "early_visit": "a launch with clusters is not filtered",
+    "late_visit": "a launch with clusters is not filtered",
+    **dict.fromkeys(["mbarrier_as_data", "mbarrier_reinitialised", "mbarrier_in_use"], _NOT_FILTERED),
+    **dict.fromkeys(["abandoned_store", "abandoned_transfer", "unfenced_map", "unacquired_map"], _NOT_FILTERED),
+    **dict.fromkeys(["owned_register", "no_product_fence", "unfenced_register"], _NOT_FILTERED),
+    **dict.fromkeys(["late_writes", "other_swizzle"], _NOT_FILTERED),
+}
+"""By the name of the callback that words the report. A test fails if the sanitizer gains one that is not here.
+
+What needs no sanitizer, such as an access outside its allocation, ends a filtered run as a suspicion does. `printf`,
+`malloc` and the other calls of the driver are suspect before they do anything, so nothing can leak or be said twice.
+"""
+
+
+class Duty(enum.Enum):
+    """What the filter must do when an instruction runs."""
+
+    NONE = enum.auto()
+    ACCESS = enum.auto()
+    PASSING = enum.auto()
+    CALL = enum.auto()
+    WAIT = enum.auto()
+    MEETING = enum.auto()
+    BARRIER = enum.auto()
+    UNPROVED = enum.auto()  # give up
+
+
+_ON_FRAGMENTS = Act.CONVERGES | Act.TENSOR_CORE
+_BY_ACTS = {
+    **dict.fromkeys([Act.LOOKS, Act.AWAITS_GRID, Act.ADMITS_GRID], Duty.NONE),
+    **dict.fromkeys([_ON_FRAGMENTS, _ON_FRAGMENTS | Act.MULTIPLIES], Duty.NONE),
+    **dict.fromkeys([Act.LOADS, Act.LOADS | Act.NONCOHERENT, Act.STORES, Act.STORES | Act.VOLATILE], Duty.ACCESS),
+    **dict.fromkeys([Act.LOADS | Act.STRONG, Act.LOADS | Act.STRONG | Act.VOLATILE], Duty.ACCESS),
+    **dict.fromkeys([Act.LOADS | Act.CONVERGES, Act.STORES | Act.CONVERGES], Duty.ACCESS),
+    **dict.fromkeys([Act.LOADS | _ON_FRAGMENTS, Act.STORES | _ON_FRAGMENTS], Duty.ACCESS),
+    **dict.fromkeys([Act.UPDATES, Act.UPDATES | Act.REPLACES], Duty.ACCESS),
+    **dict.fromkeys([Act.BLOCK_BARRIER, Act.BLOCK_BARRIER | Act.ALIGNED], Duty.BARRIER),
+    Act.COPIES | Act.PASSES: Duty.PASSING,
+    Act.MEETS | Act.FENCES: Duty.MEETING,
+}
+_BY_FLOW = {
+    **dict.fromkeys([Flow.BRANCH, Flow.JOIN, Flow.RETURN, Flow.TRAP], Duty.NONE),
+    Flow.CALL: Duty.CALL,
+    Flow.EXIT: Duty.BARRIER,
+}
+_WIDEST_GRANULE, _WORD = 16, 4
+_FIRST_WITHOUT_SPARE_ROWS = 80
+
+
+def duty_of(form: Form) -> Duty | None:
+    """None if its conduct is unknown."""
+    acts = form.acts
+    if form.flow is not Flow.NEXT:
+        return None if acts else _BY_FLOW.get(form.flow)
+    if not acts:
+        # One that needs the machine and does not say why, as a call of the driver, may lie on a path that none takes.
+        return Duty.UNPROVED if form.takes_warp else Duty.NONE
+    if form.fence:
+        # It could only add order, and there is one proxy.
+        return Duty.NONE if form.fence.proxy in (None, "async") and acts in (Act.FENCES | Act.TRACKS) else None
+    if acts in (Act.MEETS, Act.MEETS | Act.BUTTERFLY):
+        return Duty.MEETING if form.outputs else None
+    if form.queue is Queue.COPIES:
+        return {Act.COPIES | Act.ASYNC: Duty.ACCESS, Act.TRACKS: Duty.WAIT}.get(acts)
+    return None if form.queue or form.spread is Spread.ACCUMULATE else _BY_ACTS.get(acts)
+
+
+def refusal(program: Program) -> str | None:
+    """Why no launch of a program can be proved, if that is so."""
+    for form in dict.fromkeys(each.form for each in program.instructions):
+        if not duty_of(form):
+            return f"it has `{form.name}`"
+        if form.acts == (Act.LOADS | Act.CONVERGES) and program.architecture < _FIRST_WITHOUT_SPARE_ROWS:
+            return "its `ldmatrix` needs addresses that it does not use"
+    if any(function.unwritten_bytes for function in program.functions):
+        return "it may read a register that it has not written"
+    return None
+
+
+def granules_of(program: Program) -> Granules:
+    """A granule as large as the smallest write loses nothing: whoever else touches it does conflict with that."""
+    in_shared = in_global = _WIDEST_GRANULE
+    for form in {each.form for each in program.instructions if duty_of(each.form) is Duty.ACCESS}:
+        size, is_read = _least_bytes(form), Act.LOADS in form.acts
+        if _may_be_shared(form):
+            # Reads of a word or more get whole granules too, so that their patterns always fit.
+            in_shared = min(in_shared, max(size, _WORD) if is_read else size)
+        if form.inputs[0].space in (Space.GLOBAL, Space.GENERIC) and not is_read:
+            in_global = min(in_global, size)
+    return Granules(in_shared, in_global)
+
+
+def granules_for(program: Program, form: Form) -> Granules:
+    """Only those that matter to an access, so that more programs can share its handler."""
+    granules = program.derived(granules_of)
+    is_global = any(each.space in (Space.GLOBAL, Space.GENERIC) for each in form.inputs)
+    return Granules(granules.in_shared if _may_be_shared(form) else _WORD, granules.in_global if is_global else _WORD)
+
+
+def _may_be_shared(form: Form) -> bool:
+    return form.inputs[0].space in (Space.SHARED, Space.CLUSTER, Space.GENERIC)
+
+
+def _least_bytes(form: Form) -> int:
+    """That a lane moves in one aligned piece."""
+    if Act.TENSOR_CORE in form.acts:
+        return _WORD
+    if Act.CONVERGES in form.acts:
+        return _WIDEST_GRANULE
+    if Act.COPIES in form.acts:
+        size = dict(form.constants)["size"]
+        assert isinstance(size, int)
+        return size
+    data = form.outputs[0] if Act.LOADS in form.acts else form.inputs[1]
+    return sum(form.kinds[index].type.size for index in data.operands)

@@ -1,0 +1,127 @@
+"""The filter's records, which native code and Python both read."""
+
+from __future__ import annotations
+
+import enum
+import math
+from typing import NamedTuple
+
+from ptxemu.jit import BOOL, POINTER, U32, U64, Field, Link, Records, Struct, divide_up
+from ptxemu.model.state import WARP_SIZE, ObserverSlot, Shape
+
+FILTER_SLOT = ObserverSlot.SANITIZER
+"""The two never watch at once."""
+
+MOST_WARPS = 32
+STAMPS_AT_ONCE = 16
+"""They are read as vectors of this many."""
+
+# The fields of a stamp, from its low end. `stamps.py` explains them.
+DIRTY, HELD = 1, 2
+LANE_SHIFT, WHO_SHIFT, WARP_SHIFT = 2, 7, 9
+BY_BLOCK, BY_WARP, BY_READER, BY_WRITER = (number << WHO_SHIFT for number in range(4))
+
+# These stamps are no block's. Times begin above the first, and end below the rest.
+UNTOUCHED = 0
+UNDEFINED = U32.highest
+IN_FLIGHT = UNDEFINED - 4
+GRID_UPDATED = UNDEFINED - 8
+GRID_READ = UNDEFINED - DIRTY - HELD
+
+
+def tick_of(block: Shape) -> int:
+    """A stamp's time lies above its warp's number."""
+    return 1 << (WARP_SHIFT + (divide_up(math.prod(block), WARP_SIZE) - 1).bit_length())
+
+
+def span_of(grid: Shape, block: Shape) -> int:
+    """A block's share of all the times but the first and the last. It is 0 if there are too few to go round."""
+    tick = tick_of(block)
+    return ((1 << U32.bits) // tick - 2) // math.prod(grid) * tick
+
+
+class Deed(enum.IntEnum):
+    """What an access does, as far as the rules of `stamps.py` care."""
+
+    READ = 0
+    CACHED_READ = enum.auto()  # through a cache that the launch's own writes do not reach
+    LATE_READ = enum.auto()  # the source of a `cp.async`
+    WRITE = enum.auto()
+    LATE_WRITE = enum.auto()  # its destination
+    BLOCK_UPDATE = enum.auto()  # an atomic whose scope may hold no more than its block
+    GRID_UPDATE = enum.auto()
+
+    @property
+    def reads(self) -> bool:
+        return self < Deed.WRITE
+
+
+class Granules(NamedTuple):
+    """How many bytes share a stamp, in each space. No store of the program is smaller."""
+
+    in_shared: int
+    in_global: int
+
+
+class Unstamped(enum.IntEnum):
+    """In place of a `Region.shadow`: all that has been done to the allocation is of one kind, which cannot race."""
+
+    READ = 1
+    UPDATED = 2
+
+    @classmethod
+    def allowing(cls, deed: Deed) -> Unstamped | None:
+        return cls.READ if deed.reads else cls.UPDATED if deed is Deed.GRID_UPDATE else None
+
+
+class StampedPart(Struct):
+    """The `Region.shadow` of any other allocation. Between two offsets it has stamps, and its bytes are saved."""
+
+    low = Field(U64)
+    high = Field(U64)
+    stamps = Field(POINTER)  # where those of offset 0 would be
+
+
+class Limits(Struct):
+    """The variable that an address must stay in."""
+
+    start = Field(U32, fixed=True)
+    size = Field(U32, fixed=True)
+
+
+class SiteLimits(Struct):
+    """What is known of the instruction at one pc. Where its address comes from no variable, the window is the limit."""
+
+    shared = Records(Limits)
+    const = Records(Limits)
+    local = Records(Limits)
+    callee = Field(POINTER, fixed=True)  # of a call: the table for the pointers that it passes
+    result_bytes = Field(U32, fixed=True)  # at a function's entry
+    depth = Field(U32, fixed=True)  # the local limits count from the variables of the frame so many calls up
+    is_local = Field(BOOL, fixed=True)  # there are local limits
+    exits = Field(BOOL, fixed=True)  # all lanes that come here end
+
+
+class Clock(Struct):
+    """A block's time in one space. All of its times are multiples of `Ledger.tick`."""
+
+    start = Field(U32)
+    end = Field(U32)
+    floor = Field(U32)  # of the block's last barrier
+    latest = Field(U32)  # that any warp has come to
+    warp_times = Field(U32, MOST_WARPS)  # of each warp's last `bar.warp.sync`, or 0
+
+
+class Ledger(Struct):
+    """All that the filter keeps for a resident block."""
+
+    sites = Link(lambda: SiteLimits, fixed=True)
+    tick = Field(U32, fixed=True)
+    span = Field(U32, fixed=True)  # of the times that each block has for global memory
+    shared_stamps = Field(POINTER, fixed=True)
+    shared_granule = Field(U32, fixed=True)
+    local_lanes = Field(POINTER, fixed=True)  # see `local_memory.py`
+    local_reach = Field(U32)
+    claims = Field(U64)  # see `stamps.claims_in`
+    shared_clock = Records(Clock)
+    global_clock = Records(Clock)
