@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from ptxemu.debugger.stop import Stop
     from ptxemu.fragments.fragment import Fragment
     from ptxemu.observers.profile.table import BankConflict, LineProfile, Profile
+    from ptxemu.observers.report.page import Report
     from ptxemu.observers.trace.files import read_trace
 
 # These are imported when first used, which keeps `import ptxemu` quick.
@@ -45,7 +46,9 @@ _LAZY = {
     "Fragment": "ptxemu.fragments.fragment",
     "LineProfile": "ptxemu.observers.profile.table",
     "Profile": "ptxemu.observers.profile.table",
+    "Report": "ptxemu.observers.report.page",
     "Stop": "ptxemu.debugger.stop",
+    "load_ipython_extension": "ptxemu.notebook.extension",
     "read_trace": "ptxemu.observers.trace.files",
 }
 _SUBMODULES = "testing", "triton"
@@ -66,6 +69,7 @@ __all__ = [
     "Parameter",
     "Pointer",
     "Profile",
+    "Report",
     "Result",
     "SourcePlace",
     "Stop",

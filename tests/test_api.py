@@ -21,6 +21,7 @@ MADE_BY_PTXEMU = {
     "Module",
     "Kernel",
     "Parameter",
+    "Report",
     "Result",
     "Stop",
     "Profile",

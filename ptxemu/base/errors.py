@@ -57,15 +57,31 @@ class Error(Exception):
     def _heading(self) -> str:
         return self._title
 
+    def _parts(self) -> tuple[str, str, str | None]:
+        """Its place, its heading, and the line at that place with a caret."""
+        where = self._lead[:3] if self._lead else (self.file, self.line, self.column)
+        return ":".join(str(part) for part in where if part is not None), self._heading(), self._excerpt
+
     def __str__(self) -> str:
-        file, line, column = self._lead[:3] if self._lead else (self.file, self.line, self.column)
-        place = ":".join(str(part) for part in (file, line, column) if part is not None)
-        margin = " " * len(str(line or ""))
-        lines = [f"{place}{': ' if place else ''}{self._heading()}: {self.message}"]
-        lines += [self._excerpt] if self._excerpt else []
+        place, heading, excerpt = self._parts()
+        margin = " " * len(str((self._lead.line if self._lead else self.line) or ""))
+        lines = [f"{place}{': ' if place else ''}{heading}: {self.message}"]
+        lines += [excerpt] if excerpt else []
         lines += [f"{margin} = {note}".replace("\n", f"\n{margin}   ") for note in self.notes]
         lines += [f"{margin} = hint: {self.hint}"] if self.hint else []
         return printable("\n".join(lines))
+
+    def _repr_html_(self) -> str:
+        from ptxemu.base.markup import inline
+
+        return inline("error.html", errors=with_others(self), printed=getattr(self, "stdout", ""))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text("\n\n".join(map(str, with_others(self))))
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows when it is raised."""
+        return [*users_frames(self), "\n\n".join(map(str, with_others(self)))]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Exception.__new__, (type(self), *self.args), self.__dict__
@@ -81,6 +97,8 @@ class KernelFault(Error):
     """The other access of a race or hazard, or where an uninitialised value came from."""
     other_file: str | None = None
     other_source: SourcePlace | None = None
+    report: Any = None
+    """With `report=True`, a `Report` of the launch up to here."""
 
     def __init__(
         self,
@@ -188,6 +206,19 @@ def first_of(errors: Sequence[AssemblyError]) -> AssemblyError | None:
 def with_others(error: Error) -> list[Error]:
     """The error, and any that were found along with it."""
     return [error, *(error.others if isinstance(error, AssemblyError | KernelFault) else ())]
+
+
+def users_frames(error: BaseException) -> list[str]:
+    """The Python that called ptxemu, without IPython's own."""
+    import traceback
+
+    pairs = []
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if (package := frame.f_globals.get("__name__", "").partition(".")[0]) == "ptxemu":
+            break
+        pairs += [(frame, line)] * (package != "IPython")
+    frames = [each for each in traceback.StackSummary.extract(iter(pairs)) if "run_cell_magic" not in (each.line or "")]
+    return [printable(text.rstrip()) for text in traceback.format_list(frames)]
 
 
 def did_you_mean(word: str, candidates: Iterable[str]) -> str | None:

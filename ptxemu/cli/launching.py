@@ -23,6 +23,7 @@ from ptxemu.launch.module import Module, compiled, rebuilt, source_of
 from ptxemu.syntax import decode_source, read_source
 
 FILE = click.Path(allow_dash=True, readable=False)
+WHICH_LAUNCH = options.option("--launch", "Use only the Nth launch of the file's comments.", type=int, metavar="N")
 NO_EXPECT = options.option("--no-expect", "Ignore what the file's comments expect.", is_flag=True)
 
 
@@ -30,8 +31,7 @@ def launch_command(
     *groups: Sequence[click.Option], cls: type[click.Command] = click.Command
 ) -> Callable[[Callable[..., None]], click.Command]:
     """Makes a command that takes FILE, --launch and these groups of `options`. Give them all to `read_recipes_for`."""
-    choice = options.option("--launch", "Use only the Nth launch of the file's comments.", type=int, metavar="N")
-    params = [click.Argument(["file"], type=FILE), *(each for group in groups for each in group), choice]
+    params = [click.Argument(["file"], type=FILE), *(each for group in groups for each in group), WHICH_LAUNCH]
     return click.command(params=params, cls=cls)
 
 
@@ -77,9 +77,7 @@ def _read_standard_input() -> bytes:
     return data or b""
 
 
-def read_recipes_for(
-    file: str, launch: int | None = None, no_expect: bool | None = None, **flags: Any
-) -> tuple[Pipeline, list[Recipe]]:
+def read_recipes_for(file: str, **flags: Any) -> tuple[Pipeline, list[Recipe]]:
     """The file's launches, and those of them that are asked for."""
     if all(flags.get(name) in (None, (), "-") for name in options.WRITING):
         streams.stop_if_output_is_lost()
@@ -87,8 +85,14 @@ def read_recipes_for(
         from ptxemu.harness.recipes.captures import file_in
 
         file = file_in(file)
-    source = read_file(file)
-    written = read_recipes(source, Path(file).parent)
+    return recipes_in(read_file(file), Path(file).parent, **flags)
+
+
+def recipes_in(
+    source: Source, folder: Path, /, launch: int | None = None, no_expect: bool | None = None, **flags: Any
+) -> tuple[Pipeline, list[Recipe]]:
+    """The paths in its comments start at `folder`."""
+    written = read_recipes(source, folder)
     if no_expect:
         # The comments' tolerances still apply to an `--expect` among the flags.
         tolerances = () if flags.get("expect") else options.TOLERANCES

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ptxemu.base.errors import KernelFault, LaunchError
-from ptxemu.base.files import replace_file
 from ptxemu.cli import terminal
 from ptxemu.engine.observer import Observer
 from ptxemu.harness.recipes.launch import WrittenLaunch
@@ -113,6 +111,6 @@ class Observation:
 
             terminal.show(str(execution.attached(Profiler).profile))
         if self._timeline:
-            from ptxemu.observers.report.page import render
+            from ptxemu.observers.report.page import report_of
 
-            replace_file(Path(self._recipe.get("report")), render(execution, self._timeline, fault).encode())
+            report_of(execution, fault).save(self._recipe.get("report"))

@@ -70,6 +70,12 @@ def as_svg(heading: Sequence[str], charts: Sequence[Chart]) -> bytes:
     return bytes(ElementTree.tostring(page, encoding="utf-8")) + b"\n"
 
 
+def as_html(heading: Sequence[str], charts: Sequence[Chart]) -> str:
+    from ptxemu.base.markup import inline
+
+    return inline("charts.html", heading=heading, charts=charts, colors=_COLORS)
+
+
 def _draw(group: ElementTree.Element, chart: Chart) -> tuple[int, int]:
     """Returns its width and height. A cell that spans several elements is drawn longer that way."""
     parts = [part for row in chart.cells for cell in row for part in cell.parts]

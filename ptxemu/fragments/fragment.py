@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ptxemu.base.errors import LaunchError
+from ptxemu.fragments import in_registers
+from ptxemu.fragments.chart import as_html
 from ptxemu.fragments.names import instruction_named
 from ptxemu.isa.dtypes import dtype_of, is_floating
 from ptxemu.isa.tensor.notation import register_type
@@ -56,6 +58,10 @@ class Fragment:
         # Elements narrower than a byte go up to its top and down again, which extends the sign of an s4.
         matrix: NDArray[Any] = (bits << spare).astype(f"u{dtype.itemsize}").view(dtype)
         return matrix >> spare if spare else matrix
+
+    def _repr_html_(self) -> str:
+        named = instruction_named(self._instruction)
+        return as_html(in_registers.heading(named), list(in_registers.charts(named, self._operand)))
 
     def __repr__(self) -> str:
         return f"Fragment({self._instruction!r}, {self._operand!r})"

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from ptxemu.base.options import check_type
+from ptxemu.base.source import printable
 from ptxemu.launch.arguments import Parameter
 from ptxemu.launch.compilation import Executable
 from ptxemu.launch.family import LaunchFamily
@@ -18,17 +19,34 @@ from ptxemu.runtime.execution import Execution
 
 if TYPE_CHECKING:
     from ptxemu.observers.profile.table import Profile
+    from ptxemu.observers.report.page import Report
+    from ptxemu.observers.steps import BlockLike
     from ptxemu.observers.trace.request import Trace
 
 
 @dataclass(frozen=True)
 class Result:
-    """What a launch leaves, besides its changes to the arrays. `counters` and `profile` need `profile=True`."""
+    """What a launch leaves, besides its changes to the arrays. `counters` and `profile` need `profile=True`.
+
+    With `report=True` it has those and a `report`.
+    """
 
     stdout: str = ""
     warnings: list[str] = field(default_factory=list)
     counters: dict[str, int] = field(default_factory=dict)
     profile: Profile | None = None
+    report: Report | None = None
+
+    def _repr_html_(self) -> str:
+        from ptxemu.base.markup import inline
+
+        more = self.report or self.profile
+        text = inline("result.html", stdout=self.stdout, warnings=self.warnings, has_profile=more is not None)
+        return text + ("" if more is None else more._repr_html_())
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        parts = [printable(self.stdout.rstrip("\n")), *self.warnings, "" if self.profile is None else str(self.profile)]
+        printer.text("\n".join(filter(None, parts)) or "The launch finished.")
 
 
 class Kernel:
@@ -63,14 +81,17 @@ class Kernel:
         seed: int | None = None,
         max_steps: int | None = None,
         capture: str | os.PathLike[str] | None = None,
+        report: bool = False,
+        report_block: BlockLike = 0,
+        report_warp: int | None = None,
     ) -> Result:
         """Run the kernel to its end. Arrays among `args` are changed in place."""
         options = Options(
             shared_mem, cluster, cooperative, sanitize, profile, trace, chip, fmad, threads, seed, max_steps, capture
-        )
+        )._replace(report=report, report_block=report_block, report_warp=report_warp)
         with prepare(self._executable, grid, block, args, options) as runner:
             family = LaunchFamily(self._executable, options)
-            if trace is None and not profile:
+            if trace is None and not (profile or report):
                 family.adopt(runner.execution)
             runner.run()
         family.run_descendants(runner.execution)
@@ -90,9 +111,14 @@ def executable_of(kernel: Kernel) -> Executable:
 
 
 def result_of(execution: Execution, options: Options) -> Result:
-    if not options.profile:
+    if not (options.profile or options.report):
         return Result(execution.printed, execution.warnings)
     from ptxemu.observers.profile.counting import Profiler
 
     profile = execution.attached(Profiler).profile
-    return Result(execution.printed, execution.warnings, profile.counters, profile)
+    result = Result(execution.printed, execution.warnings, profile.counters, profile)
+    if not options.report:
+        return result
+    from ptxemu.observers.report.page import report_of
+
+    return replace(result, report=report_of(execution))

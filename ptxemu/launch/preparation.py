@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ptxemu.base.errors import LaunchError
+from ptxemu.base.errors import KernelFault, LaunchError
 from ptxemu.base.forks import holding_off_forks
 from ptxemu.base.options import check_type, whole_number
 from ptxemu.engine.loaded import Loaded
@@ -26,11 +26,12 @@ from ptxemu.model.chips import H100, chip_named
 from ptxemu.model.spaces import CONST_SLOT, PARAM_SLOT
 from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.runtime.allocations import Allocation
-from ptxemu.runtime.execution import Configuration
+from ptxemu.runtime.execution import Configuration, Execution
 from ptxemu.runtime.memory import Memory
 
 if TYPE_CHECKING:
     from ptxemu.launch.capture.keeping import Capturer
+    from ptxemu.observers.steps import BlockLike
     from ptxemu.observers.trace.request import Trace
 
 ObserversFor = Callable[[Executable], Sequence[Observer]]
@@ -55,6 +56,9 @@ class Options(NamedTuple):
     seed: int | None = None
     max_steps: int | None = None
     capture: str | os.PathLike[str] | Capturer | None = None
+    report: bool = False
+    report_block: BlockLike = 0
+    report_warp: int | None = None
 
 
 @contextlib.contextmanager
@@ -78,7 +82,7 @@ def prepare(
     observers: Sequence[Observer] = (),
 ) -> Runner:
     """`observers` come before those that the options ask for."""
-    for name in "cooperative", "profile", "fmad":
+    for name in "cooperative", "profile", "report", "fmad":
         check_type(name, getattr(options, name), int | np.bool_, "True or False")
     chip = chip_named(options.chip)
     executable = executable.compiled_for(chip)
@@ -109,6 +113,8 @@ def prepare(
     )
     runner = _runner(loaded, configuration, memory, options, [*observers, *_first_observers(executable, options)])
     runner.execution.warnings += fit.warnings
+    if options.report:
+        runner.on_end.append(lambda error: _attach_report(runner.execution, error))
     if options.capture is not None or standing_capturers:
         from ptxemu.launch.capture.keeping import attach_capturers
 
@@ -143,14 +149,27 @@ def _runner(
         from ptxemu.observers.sanitizer.observer import Sanitizer
 
         observers.append(Sanitizer(checks))
-    if options.profile:
+    if options.profile or options.report:
         from ptxemu.observers.profile.counting import Profiler
 
         observers.append(Profiler())
     return Runner(loaded, configuration, memory, observers)
 
 
+def _attach_report(execution: Execution, error: BaseException | None) -> None:
+    from ptxemu.observers.report.page import report_of
+
+    if isinstance(error, KernelFault):
+        error.report = report_of(execution, error)
+
+
 def _first_observers(executable: Executable, options: Options) -> Iterator[Observer]:
+    if options.report:
+        from ptxemu.observers.report.timeline import Timeline
+
+        yield Timeline(options.report_block, options.report_warp)
+    elif options.report_block or options.report_warp is not None:
+        raise LaunchError("`report_block` and `report_warp` need `report=True`")
     if options.trace is not None:
         from ptxemu.observers.trace.tracer import Tracer
 

@@ -27,11 +27,12 @@ class _Names(NamedTuple):
 class Pipeline:
     """A launch gets the same buffers whether or not those before it were asked for: what it needs is run first.
 
-    `recipes` are all the file's launches.
+    `recipes` are all the file's launches. `outside` are more buffers that any of them may take.
     """
 
     def __init__(self, module: Module, recipes: Sequence[Recipe]) -> None:
-        self._module, self._recipes, self._is_fresh = module, recipes, True
+        self.module, self._recipes, self._is_fresh = module, recipes, True
+        self.outside: Buffers = {}
         self._places = {recipe.at: index for index, recipe in enumerate(recipes) if recipe.at}
         self._names: dict[int, _Names] = {}
         self._finished: dict[int, Buffers] = {}
@@ -44,12 +45,12 @@ class Pipeline:
         """
         was_fresh, self._is_fresh = self._is_fresh, False
         if was_fresh:
-            return self._module
-        with using(storage_of(self._module).device if any(map(_references, self._recipes)) else Device()):
-            return Module(source_of(self._module))
+            return self.module
+        with using(storage_of(self.module).device if any(map(_references, self._recipes)) else Device()):
+            return Module(source_of(self.module))
 
     def set_up(self, recipe: Recipe) -> WrittenLaunch:
-        earlier = self.buffers_for(recipe)
+        earlier = self.outside | self.buffers_for(recipe)
         return WrittenLaunch(self.fresh_module(), recipe, earlier)
 
     def buffers_for(self, recipe: Recipe) -> Buffers:
@@ -103,7 +104,7 @@ class Pipeline:
     def _names_in(self, index: int) -> _Names:
         if index not in self._names:
             recipe, own, taken = self._recipes[index], list[str](), list[str]()
-            arguments = Invocation(self._module, recipe).arguments.values()
+            arguments = Invocation(self.module, recipe).arguments.values()
             for label, text, _ in arguments:
                 taken += [name for name in _REFERENCE.findall(text) if not _is_among(name, own)]
                 own.append(label)

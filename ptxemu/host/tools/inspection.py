@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from ptxemu.base.demangling import is_named, plain_name, signature_of
 from ptxemu.base.errors import KernelFault, LaunchError, did_you_mean
-from ptxemu.base.files import check_writable, replace_file
+from ptxemu.base.files import check_writable
 from ptxemu.engine.observer import Observer
 from ptxemu.host.core.launches import KernelLaunch
 from ptxemu.host.core.listeners import Listener
@@ -82,9 +82,9 @@ class Inspection(Listener):
                     new = new._replace(launches=old.launches + 1, profile=sum_of([old.profile, new.profile]))
                 self._profiles[key] = new
         if self.report and timeline:
-            from ptxemu.observers.report.page import render
+            from ptxemu.observers.report.page import report_of
 
-            replace_file(Path(_numbered(self.report, number)), render(execution, timeline, fault).encode())
+            report_of(execution, fault).save(_numbered(self.report, number))
 
     @property
     def profiles(self) -> list[KernelProfile]:

@@ -6,7 +6,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ptxemu.base.forks import lazy
 from ptxemu.base.places import SourcePlace
@@ -35,6 +35,7 @@ COUNTERS = (
 )
 
 _LINES_SHOWN = 40
+_LINES_UNFOLDED = 8
 _CONFLICTS_SHOWN = 3
 _WIDEST_INSTRUCTION = 64
 
@@ -70,6 +71,18 @@ class BankConflict:
                 rows.append(f"{where:<{20 if self.phase_lanes < WARP_SIZE else 7}}  {depth:<12}  ")
                 rows[-1] += spell_numbers("lane", lanes)
         return "\n".join(rows)
+
+    def _repr_html_(self) -> str:
+        return _inline("conflict.html", conflict=self)
+
+
+class BankCell(NamedTuple):
+    """A lane's word in a bank. `turn` counts from 1: the wavefront of its phase that serves it."""
+
+    lane: int
+    bank: int
+    address: int
+    turn: int
 
 
 @dataclass(frozen=True)
@@ -163,6 +176,15 @@ class Profile(Mapping[int | str, LineProfile]):
     def __repr__(self) -> str:
         return f"<ptxemu profile of {len(self)} lines>"
 
+    def _repr_html_(self) -> str:
+        lines = list(self.as_written.values())
+        first, rest = lines[:_LINES_UNFOLDED], lines[_LINES_UNFOLDED:]
+        conflicts = [each for each in lines if each.conflict][:_CONFLICTS_SHOWN]
+        return _inline("profile.html", summary=summary(self.counters), first=first, rest=rest, conflicts=conflicts)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
     def __str__(self) -> str:
         lines = list(self.as_written.values())
         shown = lines[: max(_LINES_SHOWN, sum(each.waste > 0 for each in lines))]
@@ -227,6 +249,28 @@ def description_of(counts: LineProfile) -> str:
         calls = [*(_clipped(each.quoted) for each in place.calls[:1]), *map(str, place.calls[1:])]
         text = "  from ".join([_clipped(place.quoted), *calls])
     return f"{text}  // {counts.remark}" if counts.remark else text
+
+
+def cells_of(conflict: BankConflict) -> list[BankCell]:
+    return [
+        BankCell(lane, bank, word * BANK_BYTES, turn)
+        for (_, bank), words in conflict.banks().items()
+        for turn, (word, lanes) in enumerate(words.items(), 1)
+        for lane in lanes
+    ]
+
+
+TEMPLATE_NAMES = {each.__name__: each for each in (key_of, title_of, description_of, cells_of)} | {
+    "WARP_SIZE": WARP_SIZE,
+    "BANKS": BANKS,
+}
+"""What `templates/profile_parts.html` uses."""
+
+
+def _inline(template: str, **context: Any) -> str:
+    from ptxemu.base.markup import inline
+
+    return inline(template, **context, **TEMPLATE_NAMES)
 
 
 def _by_site(lines: Iterable[LineProfile]) -> Iterator[LineProfile]:

@@ -1,20 +1,25 @@
-"""Works out what the page shows. `page.html` lays it out, with all text escaped."""
+"""Works out what the page shows. `templates/report.html` lays it out."""
 
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Iterator
-from importlib import resources
-from typing import TYPE_CHECKING, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jinja2
-
+from ptxemu.base import markup
 from ptxemu.base.demangling import plain_name
+from ptxemu.base.files import replace_file
+from ptxemu.base.options import check_type
 from ptxemu.base.source import printable
 from ptxemu.model.state import WARP_SIZE
-from ptxemu.observers.banks import BANK_BYTES, BANKS
 from ptxemu.observers.profile.counting import Profiler
-from ptxemu.observers.profile.table import BankConflict, Profile, description_of, key_of, summary, title_of
+from ptxemu.observers.profile.table import (
+    TEMPLATE_NAMES,
+    Profile,
+    summary,
+)
 from ptxemu.observers.report import listings
 from ptxemu.observers.report.timeline import Timeline, WarpHistory
 from ptxemu.runtime.faults import lanes_in, spell_numbers
@@ -23,14 +28,7 @@ if TYPE_CHECKING:
     from ptxemu.base.errors import KernelFault
     from ptxemu.runtime.execution import Execution
 
-
-class BankCell(NamedTuple):
-    """A lane's word in a bank. `turn` counts from 1: the wavefront of its phase that serves it."""
-
-    lane: int
-    bank: int
-    address: int
-    turn: int
+_HELPERS = TEMPLATE_NAMES | {"anchor_of": listings.anchor_of, "figure_of": listings.figure_of}
 
 
 class Band(NamedTuple):
@@ -44,21 +42,37 @@ class Band(NamedTuple):
     caption: str
 
 
-def render(execution: Execution, timeline: Timeline, fault: KernelFault | None = None) -> str:
-    """The page for a profiled launch that has ended, with a fault or without."""
-    profile = execution.attached(Profiler).profile
+class Report:
+    """The page that `--report` writes."""
+
+    def __init__(self, contents: dict[str, Any]) -> None:
+        self._contents = contents
+
+    @property
+    def html(self) -> str:
+        """A whole page, with no scripts and no outside files."""
+        return markup.page("page.html", **self._contents, **_HELPERS)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        check_type("path", path, str | os.PathLike, "the path of a file")
+        replace_file(Path(path), self.html.encode())
+
+    def _repr_html_(self) -> str:
+        return markup.inline("report.html", **self._contents, **_HELPERS)
+
+    def __repr__(self) -> str:
+        return f"<ptxemu report on {self._contents['kernel']}>"
+
+
+def report_of(execution: Execution, fault: KernelFault | None = None) -> Report:
+    """For a launch with a `Profiler` and a `Timeline` that has ended, with a fault or without."""
+    profile, timeline = execution.attached(Profiler).profile, execution.attached(Timeline)
     written = profile.as_written
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters.update(grouped="{:,}".format, key=key_of, title=title_of, description=description_of)
-    environment.filters.update(anchor=listings.anchor_of, figure=listings.figure_of)
-    template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     program, histories = execution.program, timeline.histories
     drawn = [each for each in histories if len(each.stretches) > 1 or each.warp == timeline.warp]
     together = [each.warp for each in histories if len(each.stretches) == 1]
     busiest = max(histories, key=lambda each: len(each.stretches))
-    return template.render(
+    contents = dict(  # noqa: C408
         kernel=printable(plain_name(program.functions[0].name)),
         file=printable(program.source.written.name),
         launch=execution.configuration,
@@ -67,23 +81,13 @@ def render(execution: Execution, timeline: Timeline, fault: KernelFault | None =
         wasteful=[line for line in written.values() if line.waste],
         source_listings=listings.of_source(program, written) if written is not profile else [],
         ptx_listings=listings.of_ptx(program, profile),
-        conflicts=[(line, line.conflict, _cells(line.conflict)) for line in written.values() if line.conflict],
+        conflicts=[line for line in written.values() if line.conflict],
         block=timeline.block,
         together=spell_numbers("warp", together) if together else None,
         histories=[(history, list(_bands(history, profile))) for history in drawn],
         chosen_warp=timeline.warp if timeline.warp is not None else busiest.warp,
-        WARP_SIZE=WARP_SIZE,
-        BANKS=BANKS,
     )
-
-
-def _cells(conflict: BankConflict) -> list[BankCell]:
-    return [
-        BankCell(lane, bank, word * BANK_BYTES, turn)
-        for (_, bank), words in conflict.banks().items()
-        for turn, (word, lanes) in enumerate(words.items(), 1)
-        for lane in lanes
-    ]
+    return Report(contents)
 
 
 def _bands(history: WarpHistory, profile: Profile) -> Iterator[Band]:

@@ -1,12 +1,12 @@
 import shutil
 import subprocess
-from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
 
 from tests.commands import command, write
 from tests.kernels import kernel_text
+from tests.pages import Page
 
 HOSTILE = "<script>document.title='run'</script><img src=x>"
 NAME = "<script>k.ptx"
@@ -18,22 +18,6 @@ BODY = f""".shared .b32 tile[1024]; // {HOSTILE} \x1b[2J
     @%p0 bra DONE;
     add.u32 %r1, %t, 1;
     DONE: st.global.u32 [%out], %t;"""
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.elements, self.text = [], ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.elements.append({"tag": tag, **dict(attributes)})
-
-    def handle_data(self, data):
-        self.text += data
-
-    def having(self, key, word):
-        return [each for each in self.elements if word in (each.get(key) or "").split()]
 
 
 @pytest.fixture
