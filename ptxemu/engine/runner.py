@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from ptxemu.base.errors import KernelFault, LaunchError
+from ptxemu.engine import company
 from ptxemu.engine.fusion.fuser import fusion_mode
 from ptxemu.engine.loaded import Loaded, Spares
 from ptxemu.engine.observer import Observer
@@ -17,7 +18,7 @@ from ptxemu.engine.staleness import StaleLoads, has_strong_loads
 from ptxemu.engine.worker import Residency, Worker
 from ptxemu.jit import U64, default_float_mode
 from ptxemu.model.chips import allocated_registers
-from ptxemu.model.traits import Trait
+from ptxemu.model.traits import Reduction, Trait
 from ptxemu.runtime import faults
 from ptxemu.runtime.execution import Configuration, Execution
 from ptxemu.runtime.memory import Memory
@@ -89,6 +90,11 @@ class Runner:
         """Whether the kernel could notice what others write while it runs. If so it runs on one thread."""
         return self._tables.order_shows
 
+    @property
+    def has_reductions(self) -> bool:
+        """Whether it has atomics that other host threads may make at the same time."""
+        return any(isinstance(trait, Reduction) for trait in self._tables.traits)
+
     def start_again(self, observers: Sequence[Observer], threads: int) -> None:
         """Drop the threads of a run that was cut short, and watch the next with others. Memory stays as it is."""
         for observer in self._observers:
@@ -146,6 +152,10 @@ class Runner:
     @default_float_mode()
     def run(self, on_progress: OnProgress | None = None) -> None:
         """Run to the end."""
+        with company.with_others() if self.has_reductions else contextlib.nullcontext():
+            self._run(on_progress)
+
+    def _run(self, on_progress: OnProgress | None) -> None:
         self.execution.runs_to_end = True
         if self.fuser:
             self.fuser.review(self.execution, self.worker.first_resident)

@@ -54,8 +54,12 @@ class Unwritten:
         return copy.deepcopy(self)
 
     def _notice_writes(self, contents: Bytes, bits: Bytes) -> None:
-        if not (undefined := bits != 0).any():
+        if not bits.max(initial=0) or (holds_pattern := contents.view(np.uint16) == UNWRITTEN).all():
             return
+        if bits.min() and not holds_pattern.any():
+            bits.fill(0)
+            return
+        undefined = bits != 0
         pattern = np.frombuffer(UNWRITTEN_BYTES, np.uint8)
         changed = undefined & (contents.reshape(-1, 2) != pattern).reshape(-1)
         if not changed.any():

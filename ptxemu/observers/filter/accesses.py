@@ -20,8 +20,9 @@ def site_of(warp: WatchedWarp) -> SiteLimits:
     return SiteLimits(warp.frame.shadow)[warp.step.pc]
 
 
-def check(warp: WatchedWarp, intent: Intent, granules: Granules) -> None:
+def check(warp: WatchedWarp, intent: Intent, granules: Granules, *, is_lone: bool) -> None:
     state, (space, at), mask, deed = warp.state, intent.address, intent.mask, _deed_of(warp, intent)
+    deed = Deed.LONE_READ if is_lone else deed
     # A `cp.async` may read fewer bytes than it is aligned to. To count them all can only suspect more.
     size = intent.alignment if deed is Deed.LATE_READ else intent.size
     assert isinstance(size, int)

@@ -53,12 +53,7 @@ def check_anywhere(state: WarpState, at: Lanes, mask: Value, manner: Manner) -> 
         with when(~is_ready.value, unlikely=True):
             jit.call_python(allocations.prepare, slot, lanes, offsets, manner.size, int(manner.deed))
         with when(_is_stamped(part := _part_in(state, slot))):
-            _stamp_anywhere(state, part.stamps, offsets, lanes, manner)
-
-
-@jit.routine
-def _stamp_anywhere(state: WarpState, origin: Value, offsets: Lanes, mask: Value, manner: Manner) -> None:
-    stamping.stamp_anywhere(state, origin, offsets, mask, manner)
+            stamping.stamp_anywhere(state, part.stamps, offsets, lanes, manner)
 
 
 @jit.routine

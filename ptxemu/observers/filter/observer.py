@@ -22,6 +22,8 @@ from ptxemu.observers.filter.runtime import duties, ledgers
 from ptxemu.observers.filter.runtime.allocations import Allocations
 from ptxemu.observers.filter.runtime.duties import Duty
 from ptxemu.observers.filter.runtime.experience import Experience
+from ptxemu.observers.filter.runtime.intervals import lone_reads
+from ptxemu.observers.filter.runtime.parameters import proved_moves
 from ptxemu.observers.filter.runtime.suspicion import Contention
 from ptxemu.observers.filter.state import FILTER_SLOT, Granules, Ledger, SiteLimits
 from ptxemu.observers.filter.tally import claims_shown
@@ -38,8 +40,10 @@ class _FilterHooks(_Light):
         form = program.instructions[pc].form
         duty = duties.duty_of(form)
         assert duty
+        if pc in program.derived(proved_moves):
+            return ()
         if duty is Duty.ACCESS:
-            hooks: HookSet = (_accessing(duties.granules_for(program, form)),)
+            hooks: HookSet = (_accessing(duties.granules_for(program, form), pc in program.derived(lone_reads)),)
         else:
             hooks = _BY_DUTY[duty]
         return (*hooks, _Unspecified) if form.unspecified else hooks
@@ -61,7 +65,7 @@ def _start_block(ledger: Ledger, first: WarpState) -> None:
 
 
 @functools.cache
-def _accessing(granules: Granules) -> type[Hooks]:
+def _accessing(granules: Granules, is_lone: bool) -> type[Hooks]:
     class Accessing(_Light):
         @classmethod
         def executing(cls, warp: WatchedWarp, arguments: Mapping[str, Any]) -> None:
@@ -72,9 +76,8 @@ def _accessing(granules: Granules) -> type[Hooks]:
 
         @classmethod
         def addressing(cls, warp: WatchedWarp, intent: Intent) -> None:
-            accesses.check(warp, intent, granules)
+            accesses.check(warp, intent, granules, is_lone=is_lone)
 
-    Accessing.__qualname__ += f"_{granules.in_shared}_{granules.in_global}"
     return Accessing
 
 

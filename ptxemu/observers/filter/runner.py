@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 
 from ptxemu.base.errors import KernelFault, LaunchError
 from ptxemu.base.interrupts import interrupts_held
+from ptxemu.engine import company
 from ptxemu.engine.loaded import Loaded
 from ptxemu.engine.observer import Observer
 from ptxemu.engine.runner import OnProgress, Runner
@@ -27,6 +29,13 @@ class FilteredRunner(Runner):
         super().__init__(loaded, configuration, memory, [self._filter])
 
     def run(self, on_progress: OnProgress | None = None) -> None:
+        with company.alone() if self.has_reductions else contextlib.nullcontext(True) as may_be_undone:
+            is_proved = may_be_undone and self._prove(on_progress)
+        if not is_proved:
+            self.start_again([self._exact()], 1)
+            super().run(on_progress)
+
+    def _prove(self, on_progress: OnProgress | None) -> bool:
         threads, warnings = self.execution.configuration.threads, self.execution.warnings.copy()
         while suspicion := self._attempt(on_progress):
             with interrupts_held():
@@ -34,12 +43,11 @@ class FilteredRunner(Runner):
                 self.execution.warnings[:] = warnings
             if not isinstance(suspicion, WrongGuess):
                 self._experience.note_suspicion(str(suspicion), self.worker.steps)
-                self.start_again([self._exact()], 1)
-                super().run(on_progress)
-                return
+                return False
             self._filter = RunFilter(self._experience)
             self.start_again([self._filter], threads := 1 if isinstance(suspicion, Contention) else threads)
         self._experience.note_proof()
+        return True
 
     def _attempt(self, on_progress: OnProgress | None) -> Suspicion | None:
         """A fault is only a suspicion too: the exact sanitizer may find its cause first."""

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+
 from ptxemu import jit
-from ptxemu.jit import POINTER, U32, U64, Value, when
+from ptxemu.jit import BOOL, POINTER, U32, U64, Value, Variable, when, where
 from ptxemu.machine.asynchronous import queues
 from ptxemu.machine.lanes import Lanes, lane_set
-from ptxemu.machine.memory.patterns import pattern_of
+from ptxemu.machine.memory.patterns import Pattern, pattern_of
 from ptxemu.model.state import WARP_SIZE, Launch, WarpState
 from ptxemu.observers.filter import clocks, stamping, stamps
 from ptxemu.observers.filter.doubt import suspect_if
 from ptxemu.observers.filter.stamping import Manner, Stencil
-from ptxemu.observers.filter.state import Ledger, Limits
+from ptxemu.observers.filter.state import Deed, Ledger, Limits
 
 
 def start_block(ledger: Ledger, launch: Launch) -> None:
@@ -20,12 +22,17 @@ def start_block(ledger: Ledger, launch: Launch) -> None:
 
 def check(state: WarpState, limits: Limits, at: Lanes, mask: Value, manner: Manner) -> None:
     pattern = pattern_of(at, manner.size)
-    if pattern and (stencil := stamping.stencil_of(pattern.offsets, manner)):
+    stencil = pattern and stamping.stencil_of(pattern.offsets, manner)
+    if pattern and stencil and manner.deed is Deed.LONE_READ:
+        is_done = _is_settled(state, limits, pattern, stencil, mask, manner)
+    elif pattern and stencil:
         span = jit.constant(pattern.span, U32)
         is_done = _check_pattern(state, limits, pattern.start, span, list(stencil), mask, manner)
-        with when(~is_done, unlikely=True):
-            check_anywhere(state, limits, at.broadcast(WARP_SIZE), mask, manner)
+    elif manner.deed is Deed.LONE_READ:
+        is_done = _are_settled(state, limits, at.broadcast(WARP_SIZE), mask, manner)
     else:
+        is_done = jit.constant(False, BOOL)
+    with when(~is_done, unlikely=bool(stencil)):
         check_anywhere(state, limits, at.broadcast(WARP_SIZE), mask, manner)
 
 
@@ -54,6 +61,29 @@ def finish_copies(state: WarpState, lanes: Value, pending: Value) -> None:
             own = jit.Array(ledger.shared_stamps + (offset >> shift) * U32.size, U32)
             with jit.for_range(count) as granule:
                 own[granule] = stamps.of_write(now, lane)
+
+
+def _is_settled(
+    state: WarpState, limits: Limits, pattern: Pattern, stencil: Stencil, mask: Value, manner: Manner
+) -> Value:
+    """The commonest check of all, and so in line: a barrier has come since all that a lone read touches was written."""
+    ledger, is_settled = clocks.ledger_of(state), Variable(jit.constant(False, BOOL))
+    with when(holds(limits, pattern.start, pattern.span) & ((pattern.start & stencil.phase) == 0)):
+        first = stamping.stamp_at(ledger.shared_stamps, pattern.start, manner.granule)
+        is_settled.value = stamping.all_below(first, pattern.offsets, mask, ledger.shared_clock.floor, manner)
+    return is_settled.value
+
+
+@jit.routine
+def _are_settled(state: WarpState, limits: Limits, at: Lanes, mask: Value, manner: Manner) -> Value:
+    """The same for any addresses."""
+    ledger, fits = clocks.ledger_of(state), holds(limits, at, manner.size) & ((at & (manner.size - 1)) == 0)
+    with when(((mask & ~lane_set(fits)) != 0) | (mask == 0), unlikely=True):
+        jit.leave(mask == 0)
+    indices = jit.Array.of(where(jit.from_bitmask(mask), at, at[jit.trailing_zeros(mask)]) // manner.granule)
+    origin, count = ledger.shared_stamps, manner.stamps_per_lane
+    found = (jit.load(origin + indices[lane].to(U64) * U32.size, U32, count) for lane in range(WARP_SIZE))
+    return jit.all_of(functools.reduce(jit.maximum, found) < ledger.shared_clock.floor)
 
 
 @jit.routine

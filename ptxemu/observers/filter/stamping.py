@@ -13,9 +13,11 @@ from ptxemu.machine.lanes import LANE, Lanes, lane_set
 from ptxemu.model.state import WARP_SIZE, WarpState
 from ptxemu.observers.filter import clocks, stamps
 from ptxemu.observers.filter.doubt import suspect_if
-from ptxemu.observers.filter.state import STAMPS_AT_ONCE, UNTOUCHED, Deed
+from ptxemu.observers.filter.state import STAMPS_AT_ONCE, Deed
 
 _RACE = "a race, or a read of what is undefined"
+_SHORTEST_ROW = 4
+_PREFETCH_BYTES = 256
 _MOST_STRIPS = 16
 """With more than this for each stamp of a lane, it is quicker to go lane by lane."""
 
@@ -63,17 +65,30 @@ def stamp_pattern(state: WarpState, first: Value, stencil: Stencil, mask: Value,
     with jit.for_range(stencil.length) as index:
         strip = _Strip(stencil.strips)[index]
         place, lanes = first + strip.first * U32.size, strip.lanes & mask
-        old, is_touched = jit.load(place, U32, STAMPS_AT_ONCE), lanes != 0
-        is_harmless, new = stamps.judge(manner.deed, old, now, _only_lane(lanes), (lanes & (lanes - 1)) != 0)
-        suspect_if(jit.any_of(is_touched & ~is_harmless), _RACE)
-        if manner.is_global:
-            # The stamps in between may be another host thread's.
-            jit.store(place, new, is_touched)
-            after, before = (stamps.claims_in(where(is_touched, each, UNTOUCHED)) for each in (new, old))
-            claims.value += after - before
-        else:
-            jit.store(place, where(is_touched, new, old))
+        with when(jit.any_of(is_touched := lanes != 0)):
+            old = jit.load(place, U32, STAMPS_AT_ONCE)
+            is_harmless, new = stamps.judge(manner.deed, old, now, _only_lane(lanes), (lanes & (lanes - 1)) != 0)
+            suspect_if(jit.any_of(is_touched & ~is_harmless), _RACE)
+            if manner.is_global:
+                # The stamps in between may be another host thread's.
+                jit.store(place, new, is_touched)
+                jit.prefetch(place + _PREFETCH_BYTES)
+                after, before = (stamps.claims_in(each, is_touched) for each in (new, old))
+                claims.value += after - before
+            else:
+                jit.store(place, where(is_touched, new, old))
     _add_claims(state, claims.value, manner)
+
+
+def all_below(first: Value, offsets: tuple[int, ...], mask: Value, limit: Value, manner: Manner) -> Value:
+    """Whether all the stamps that the lanes of a pattern touch are less than a limit."""
+    are_below = jit.constant(True, BOOL)
+    for row in _strips(offsets, manner.size, manner.granule):
+        width = 1 << int(np.flatnonzero(row[:STAMPS_AT_ONCE])[-1]).bit_length()
+        is_touched = (jit.vector(row[:width].tolist(), U32) & mask) != 0
+        found = jit.load(first + int(row[STAMPS_AT_ONCE]) * U32.size, U32, width)
+        are_below &= ~jit.any_of(is_touched & (found >= limit))
+    return are_below
 
 
 def stamp_anywhere(state: WarpState, origin: Value, offsets: Lanes, mask: Value, manner: Manner) -> None:
@@ -81,22 +96,31 @@ def stamp_anywhere(state: WarpState, origin: Value, offsets: Lanes, mask: Value,
     size, granule = manner.size, manner.granule
     suspect_if((mask & lane_set((offsets & (min(size, granule) - 1)) != 0)) != 0, "an access that splits granules")
 
-    # Handlers know no patterns, so the two commonest are looked for here.
-    lane = jit.trailing_zeros(mask)
-    for stride in size, 0:
-        start = offsets[lane] - (lane * stride).to(offsets.type)
-        if stencil := stencil_of(tuple(range(0, WARP_SIZE * size, size)) if stride else (0,) * WARP_SIZE, manner):
-            is_regular = (mask & lane_set(offsets != start + (LANE * stride).to(offsets.type))) == 0
-            # The stamps of the lanes that take no part are read too.
-            with when(is_regular & ((start.to(U32) & stencil.phase) == 0) & (start.signed >= 0)):
-                _stamp_pattern_apart(state, stamp_at(origin, start, granule), list(stencil), mask, manner)
+    pending = Variable(mask)
+    if stencil := stencil_of(tuple(range(0, WARP_SIZE * size, size)), manner):
+        # Most lanes lie in a few rows, such as those of a tile.
+        starts = offsets - (LANE * size).to(offsets.type)
+        with jit.forever() as rows:
+            start = starts[jit.trailing_zeros(pending.value)]
+            row = pending.value & lane_set(starts == start)
+            rows.exit_if(
+                (jit.count_ones(row) < _SHORTEST_ROW) | ((start.to(U32) & stencil.phase) != 0) | (start.signed < 0)
+            )
+            stamp_pattern(state, stamp_at(origin, start, granule), stencil, row, manner)
+            pending.value &= ~row
+            with when(pending.value == 0):
                 jit.leave()
+    _stamp_each_lane(state, stamp_at(origin, offsets, granule), pending.value, manner)
 
+
+@jit.routine
+def _stamp_each_lane(state: WarpState, pointers: Lanes, mask: Value, manner: Manner) -> None:
     now, claims = clocks.now_in(state, is_global=manner.is_global), Variable(jit.constant(0, U32))
-    places = jit.Array.of(stamp_at(origin, offsets, granule))
-    with jit.for_each_bit(mask) as lane:
+    places, others = jit.Array.of(pointers), mask & (mask - 1)
+    is_broadcast = (others != 0) & ((mask & lane_set(pointers != places[jit.trailing_zeros(mask)])) == 0)
+    with jit.for_each_bit(where(is_broadcast, mask & ~others, mask)) as lane:
         old = jit.load(places[lane], U32, manner.stamps_per_lane)
-        is_harmless, new = stamps.judge(manner.deed, old, now, lane, jit.constant(False, BOOL))
+        is_harmless, new = stamps.judge(manner.deed, old, now, lane, is_broadcast)
         suspect_if(~jit.all_of(is_harmless), _RACE)
         jit.store(places[lane], new)
         claims.value += stamps.claims_in(new) - stamps.claims_in(old)
@@ -106,11 +130,6 @@ def stamp_anywhere(state: WarpState, origin: Value, offsets: Lanes, mask: Value,
 def stamp_at(origin: Value, offset: Value, granule: int) -> Value:
     assert origin.type is POINTER
     return origin + offset // granule * U32.size
-
-
-@jit.routine
-def _stamp_pattern_apart(state: WarpState, first: Value, stencil: list[Value], mask: Value, manner: Manner) -> None:
-    stamp_pattern(state, first, Stencil(*stencil), mask, manner)
 
 
 def _add_claims(state: WarpState, claims: Value, manner: Manner) -> None:

@@ -79,6 +79,8 @@ def judge(deed: Deed, old: Value, now: Now, lane: Value, several: Value) -> Ruli
     match deed:
         case Deed.READ:
             return _read(old, now, relation, several)
+        case Deed.LONE_READ:
+            return Ruling(_read(old, now, relation, several).is_harmless, old)
         case Deed.CACHED_READ:
             is_harmless, stamp = _read(old, now, relation, several)
             return Ruling(is_harmless & ((old & DIRTY) == 0), stamp)
@@ -97,14 +99,14 @@ def of_write(now: Now, lane: Value) -> Value:
     return now.base | (lane << LANE_SHIFT) | _WRITTEN
 
 
-def claims_in(stamps: Value) -> Value:
+def claims_in(stamps: Value, counts: Value | bool = True) -> Value:
     """How many of two steps the stamps have taken in all: the first touch, and the one that shuts other blocks out.
 
     Host threads change stamps with no lock, so one may overwrite another's stamp without having seen it. But a block
     that comes to a granule second always takes a step there, and no step is ever taken back. So each thread counts
     the steps that it takes. If the stamps show as many at the end, every block has seen those that came before it.
     """
-    is_touched = (stamps != UNTOUCHED) & (stamps != UNDEFINED)
+    is_touched = (stamps != UNTOUCHED) & (stamps != UNDEFINED) & counts
     is_shut = is_touched & (((stamps & DIRTY) != 0) | (stamps == GRID_READ))
     return _count(is_touched) + _count(is_shut)
 

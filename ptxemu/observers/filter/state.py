@@ -44,6 +44,7 @@ class Deed(enum.IntEnum):
     """What an access does, as far as the rules of `stamps.py` care."""
 
     READ = 0
+    LONE_READ = enum.auto()  # no write can come between the same two barriers: see `runtime/intervals.py`
     CACHED_READ = enum.auto()  # through a cache that the launch's own writes do not reach
     LATE_READ = enum.auto()  # the source of a `cp.async`
     WRITE = enum.auto()

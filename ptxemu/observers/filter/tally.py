@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu import jit
-from ptxemu.jit import POINTER, U32, U64, Field, Struct, Value, Variable, where
+from ptxemu.jit import POINTER, U32, U64, Field, Struct, Value, Variable
 from ptxemu.observers.filter.stamps import claims_in
-from ptxemu.observers.filter.state import STAMPS_AT_ONCE, UNTOUCHED
+from ptxemu.observers.filter.state import STAMPS_AT_ONCE
 from ptxemu.runtime.pages import host_address
 
 
@@ -37,6 +37,6 @@ def _count(count: _Count) -> Value:
     with jit.for_range(length, step=STAMPS_AT_ONCE) as index:
         is_inside = jit.iota(STAMPS_AT_ONCE) < jit.minimum(length - index, STAMPS_AT_ONCE).to(U32)
         some = jit.load(stamps + index * U32.size, U32, STAMPS_AT_ONCE)
-        total.value += claims_in(where(is_inside, some, UNTOUCHED)).to(U64)
+        total.value += claims_in(some, is_inside).to(U64)
     count.claims = total.value
     return jit.constant(0, U32)

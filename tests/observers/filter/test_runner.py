@@ -1,6 +1,7 @@
 """A launch that is taken back and run again looks like one launch."""
 
 import signal
+import threading
 
 import numpy as np
 import pytest
@@ -121,6 +122,25 @@ def test_ctrl_c_waits_until_everything_is_restored(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         ending(kernel(_OWN + "st.global.u32 [%d1], 0;" + _WARNING), 3, 64, [out], mode="always")
     assert out.tolist() == list(range(3 * 64))
+
+
+def test_what_another_thread_writes_meanwhile_is_not_taken_back(monkeypatch):
+    restore, out = allocations.Allocations.restore, np.zeros(4 * 64, np.uint32)
+    monkeypatch.setattr(allocations.Allocations, "restore", lambda self: out[3 * 64 :].fill(7) or restore(self))
+    ending(kernel(_INCREMENT + _WARNING), 3, 64, [out], mode="always")
+    assert out.tolist() == [1] * (3 * 64) + [7] * 64
+
+
+def test_nor_are_the_atomics_of_another_threads_launch(monkeypatch):
+    add, total = "red.global.add.u32 [%out], 1;", np.zeros(1, np.uint32)
+    other, restore = threading.Thread(target=kernel(add), args=(1, 32, [total])), allocations.Allocations.restore
+    kernel(add)(1, 32, [total.copy()])  # Compiled, it would be done well within the wait.
+    monkeypatch.setattr(
+        allocations.Allocations, "restore", lambda self: other.start() or other.join(0.2) or restore(self)
+    )
+    ending(kernel(add + _WARNING), 3, 64, [total], mode="always")
+    other.join()
+    assert total.item() == 3 * 64 + 32
 
 
 def test_a_block_that_has_run_out_of_times_is_suspected_and_not_misjudged(monkeypatch):

@@ -38,6 +38,7 @@ class _Saved(NamedTuple):
 
     contents: Bytes
     original: Bytes | None
+    stamps: NDArray[np.uint32] | None
 
 
 @dataclass(eq=False)
@@ -103,12 +104,15 @@ class Allocations:
                         bits *= is_unwritten.repeat(self._granule)[: bits.size]
 
     def restore(self) -> None:
-        for contents, original in self._saved:
+        """Only what the run has touched, since another of Python's threads may be writing the rest."""
+        for contents, original, stamps in self._saved:
             if original is None:
-                for parity in range(2):
-                    contents[parity::2] = UNWRITTEN_BYTES[(host_address(contents) + parity) % 2]
-            else:
+                pattern = np.frombuffer(UNWRITTEN_BYTES * (contents.size // 2 + 1), np.uint8)
+                original = pattern[host_address(contents) % 2 :][: contents.size]
+            if stamps is None:
                 contents[:] = original
+            elif (is_touched := (stamps != UNTOUCHED) & (stamps != UNDEFINED)).any():
+                np.copyto(contents, original, where=is_touched.repeat(self._granule)[: contents.size])
 
     def release(self) -> None:
         for slot in self._watched:
@@ -129,7 +133,7 @@ class Allocations:
         self._watched[slot] = watched
         self._bytes_left += (_TIMES_THE_ARRAYS - (allocation.followed is not None)) * allocation.size
         if watched.unstamped is Unstamped.UPDATED:
-            self._save(watched, 0, allocation.size)
+            self._save(watched, 0, allocation.size, None)
         elif not watched.unstamped:
             watched.stamps = self._planes.take(divide_up(allocation.size, self._granule) * U32.size).view(np.uint32)
             watched.part.stamps = host_address(watched.stamps)
@@ -168,19 +172,19 @@ class Allocations:
             if bits is not None and bits.min():
                 stamps.fill(UNDEFINED)
                 if watched.may_change:
-                    self._saved.append(_Saved(watched.allocation.contents[start:stop], None))
+                    self._saved.append(_Saved(watched.allocation.contents[start:stop], None, stamps))
                 continue
             stamps.fill(UNTOUCHED)
             if bits is not None and bits.max():
                 stamps[np.maximum.reduceat(bits, np.arange(0, bits.size, self._granule)) != 0] = UNDEFINED
-            self._save(watched, start, stop)
+            self._save(watched, start, stop, stamps)
 
-    def _save(self, watched: _Watched, start: int, stop: int) -> None:
+    def _save(self, watched: _Watched, start: int, stop: int, stamps: NDArray[np.uint32] | None) -> None:
         if watched.may_change:
             contents = watched.allocation.contents[start:stop]
             self._spend(contents.size)
             (original := self._planes.take(contents.size))[:] = contents
-            self._saved.append(_Saved(contents, original))
+            self._saved.append(_Saved(contents, original, stamps))
 
     def _spend(self, size: int) -> None:
         self._bytes_left -= size

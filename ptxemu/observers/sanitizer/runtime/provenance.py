@@ -84,10 +84,19 @@ def variable_addressed(program: Program, pc: int) -> NamedVariable | None:
     return source.variable if isinstance(source, VariablePointer) else None
 
 
+def callee_of(program: Program, call: Instruction) -> Function | None:
+    """None if it goes through a register."""
+    target = call.operands[0]
+    return None if target.register else program.derived(_by_address).get(target.number)
+
+
+def _by_address(program: Program) -> dict[int, Function]:
+    return {CODE_BASE + function.index * FUNCTION_SPACING: function for function in program.functions}
+
+
 class _Tracer:
     def __init__(self, program: Program) -> None:
         self._program, self._budget = program, _MOST_RETRACED
-        self._functions = {function.index: function for function in program.functions}
         self._done: dict[tuple[int, frozenset[object]], TracedFunction] = {}
         self._callers: list[int] = []
 
@@ -106,7 +115,7 @@ class _Tracer:
             or any(operand.variable for each in body for operand in each.operands)
         ):
             self._callers.append(function.index)
-            start = {} if any(map(_exposes_parameter, body)) else arguments
+            start = {} if any(map(exposes_parameter, body)) else arguments
             self._follow(trace, FlowGraph(body, function.pcs.start), start)
             self._callers.pop()
         return trace
@@ -142,8 +151,7 @@ class _Tracer:
         for slot in arguments:
             assert isinstance(slot, StackSlot)
             del sources[StackSlot(stack_top, slot.offset)]
-        target = instruction.operands[0]
-        callee = None if target.register else self._functions.get((target.number - CODE_BASE) // FUNCTION_SPACING)
+        callee = callee_of(self._program, instruction)
         if not callee or callee.index in self._callers or len(self._callers) > _DEEPEST_CALL:
             return None
         trace = self.trace(callee, arguments)
@@ -165,14 +173,14 @@ def _rebased(sources: Provenances, old: object, new: object, deeper: int) -> Pro
     return {StackSlot(new, slot.offset): seen(source) for slot, source in slots if slot.base is old}
 
 
-def _exposes_parameter(instruction: Instruction) -> bool:
+def exposes_parameter(instruction: Instruction) -> bool:
     """Through its address, a parameter can change unseen."""
     operands = zip(instruction.operands, instruction.form.kinds, strict=True)
     takes_address = instruction.form.formula in (Formula.MOVE, Formula.ADDRESS)
     return takes_address and any(kind.special is frame_base and not each.variable for each, kind in operands)
 
 
-def _slot_of(instruction: Instruction, binding: Binding) -> StackSlot | None:
+def slot_of(instruction: Instruction, binding: Binding) -> StackSlot | None:
     index = binding.operands[0]
     operand = instruction.operands[index]
     if binding.style is not Style.ADDRESS or binding.space is not Space.LOCAL or operand.register or operand.variable:
@@ -185,10 +193,10 @@ def _use_slots(instruction: Instruction, sources: Provenances) -> bool:
     form, operands = instruction.form, instruction.operands
     if not (form.acts & (Act.LOADS | Act.STORES | Act.PASSES)):
         return False
-    if not (slot := _slot_of(instruction, form.inputs[0])):
+    if not (slot := slot_of(instruction, form.inputs[0])):
         return False
     if Act.PASSES in form.acts:
-        size, origin = operands[2].number, _slot_of(instruction, form.inputs[1])
+        size, origin = operands[2].number, slot_of(instruction, form.inputs[1])
         stored = (
             {key.offset - origin.offset: sources[key] for key in _slots_in(sources, origin, size)} if origin else {}
         )
