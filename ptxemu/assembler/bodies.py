@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
+
 from ptxemu.assembler import calling, variables
 from ptxemu.assembler.binding import Setting, bind
 from ptxemu.assembler.directives import check_directive, check_pragma, forbids_unrolling, used_bytes
 from ptxemu.assembler.draft import BodyDraft
-from ptxemu.assembler.matching import candidates, no_candidate, refuse_unsupported
+from ptxemu.assembler.matching import Candidate, candidates, refuse_unsupported
+from ptxemu.assembler.mends import no_candidate
 from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared
 from ptxemu.assembler.propagation import mark_constants, using_bytes
 from ptxemu.assembler.qualifiers import LINKAGES
 from ptxemu.assembler.symbols import (
+    AlreadyReported,
     Body,
     Labelled,
     LabelSymbol,
@@ -20,7 +25,7 @@ from ptxemu.assembler.symbols import (
     make_register,
 )
 from ptxemu.base import limits
-from ptxemu.base.errors import AssemblyError, UnsupportedError
+from ptxemu.base.errors import AssemblyError, Error, UnsupportedError
 from ptxemu.base.places import Loc
 from ptxemu.base.source import Position
 from ptxemu.isa.declaration import Since
@@ -159,7 +164,7 @@ class _BodyAssembler:
         found = candidates(node.opcode, node.modifiers)
         refuse_unsupported(node, self.module.target, has_candidates=bool(found))
         if not found:
-            raise no_candidate(node.opcode, node.modifiers, self.module.target, node.at)
+            raise no_candidate(node.opcode, node.modifiers, self.module.target, node.at, partial(self._takes, node))
         flow = found[0].declaration.flow
         if flow is Flow.CALL:
             calling.call(self.draft, node)
@@ -183,6 +188,16 @@ class _BodyAssembler:
             branch.guard, branch.guard_inverted = guard, inverted
         else:
             self.body.instructions.append(Instruction(form, bound, node.at, guard, inverted, self.draft.origin))
+
+    def _takes(self, node: nodes.Instruction, found: Sequence[Candidate]) -> bool:
+        """Whether its operands would do for other modifiers. Trying reports nothing."""
+        scope, reported = self.draft.scope, set(self.draft.scope.reported)
+        try:
+            bind(found, [resolve(each, scope) for each in node.operands], self._setting, node.at)
+        except (Error, AlreadyReported):
+            scope.reported &= reported
+            return False
+        return True
 
     def _target(self, node: nodes.Operand) -> Resolved:
         if not isinstance(node, nodes.Name):

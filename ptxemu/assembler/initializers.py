@@ -11,6 +11,7 @@ from ptxemu.isa.declaration import Since
 from ptxemu.isa.types import PtxType
 from ptxemu.model.spaces import Space
 from ptxemu.syntax import nodes
+from ptxemu.syntax.named_constants import constant_hint
 
 
 def complete_size(variable: VariableSymbol, initializer: nodes.Operand | None) -> None:
@@ -67,7 +68,8 @@ def _element(node: nodes.Operand, type: PtxType, scope: Scope) -> int | Relocati
                 raise AssemblyError(f"a byte of an address needs a `.u8`, not a `.{type}`", node.at)
             return whole._replace(size=1, shift=shift) if isinstance(whole, Relocation) else (whole >> shift) & 0xFF
     if type.is_float or type.bits < 32:
-        raise AssemblyError(f"an address does not fit in a `.{type}`", node.at)
+        hint = constant_hint(node.text) if isinstance(node, nodes.Name) else None
+        raise AssemblyError(f"an address does not fit in a `.{type}`", node.at, hint=hint)
     if type.kind != "u":
         raise AssemblyError(f"an address needs a `.u{type.bits}`, not a `.{type}`", node.at)
     address = _address(node, scope)

@@ -24,6 +24,7 @@ from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.warp import Warp
 from ptxemu.model.program import Register
 from ptxemu.syntax import nodes
+from ptxemu.syntax.named_constants import constant_hint
 
 _NAMES_COMPARED = 2000
 _COMPONENTS = {name: index for names in ("xyzw", "rgba") for index, name in enumerate(names)}
@@ -111,8 +112,10 @@ def undeclared(name: nodes.Name, scope: Scope) -> Exception:
         return AlreadyReported()
     written = name.text + (f".{name.selector}" if name.selector else "")
     guess = written.replace(name.text, _CUDA_NAMES.get(name.text.lstrip("%"), name.text))
-    hint = scope.range_of(name.text) or did_you_mean(
-        guess, [*SPECIAL_REGISTERS, *islice(scope.visible_names(), _NAMES_COMPARED)]
+    hint = (
+        constant_hint(name.text)
+        or scope.range_of(name.text)
+        or did_you_mean(guess, [*SPECIAL_REGISTERS, *islice(scope.visible_names(), _NAMES_COMPARED)])
     )
     scope.reported.add(name.text)
     return AssemblyError(f"`{name.text}` is not declared", name.at, hint=hint)

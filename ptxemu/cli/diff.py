@@ -21,9 +21,13 @@ _CONTEXT_WIDTH = 118
 def diff(first: str, second: str) -> None:
     """Show the first step at which two traces part.
 
-    They may be in different formats. The exit status is 0 if they are alike, and 1 if not.
+    They are compared by what each step does, not by its line or its names. They may be in different formats.
+    The exit status is 0 if they are alike, and 1 if not.
     """
-    parting = compare(header_and_records(first), header_and_records(second))
+    try:
+        parting = compare(header_and_records(first), header_and_records(second))
+    except (LookupError, TypeError, AttributeError):
+        raise LaunchError("a record of one of the traces is malformed") from None
     if not parting.first and not parting.second:
         terminal.show(f"the traces are alike: {parting.agreed:,} records")
         return
@@ -36,9 +40,9 @@ def diff(first: str, second: str) -> None:
 
 def _describe(parting: Parting, first: str, second: str) -> list[str]:
     record = parting.first or parting.second or {}
-    lines = [
-        f"the traces part at step {record['step']}, on line {record['line']}, after {parting.agreed:,} alike records"
-    ]
+    other = (parting.second or record)["line"]
+    place = f"line {record['line']}" + f" of {first} and line {other} of {second}" * (other != record["line"])
+    lines = [f"the traces part at step {record['step']}, on {place}, after {parting.agreed:,} alike records"]
     lines += [f"  {textwrap.shorten(to_text(each), _CONTEXT_WIDTH, placeholder=' ...')}" for each in parting.before]
     for sign, name, each in ("-", first, parting.first), ("+", second, parting.second):
         lines.append(f"{sign} {to_text(each) if each else f'({name} ends here)'}")

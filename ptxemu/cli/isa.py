@@ -9,10 +9,13 @@ from typing import NamedTuple
 
 import click
 
+from ptxemu.assembler.matching import candidates
 from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.cli import terminal
-from ptxemu.isa.declaration import DECLARATIONS, UNSUPPORTED, Declaration, Since
+from ptxemu.isa.declaration import DECLARATIONS, UNSUPPORTED, Declaration, Since, call_by_name
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS
+from ptxemu.isa.types import TYPES
+from ptxemu.model.program import parameter_names
 
 _WIDTH = 116
 _INTRODUCTION = """\
@@ -20,8 +23,10 @@ _INTRODUCTION = """\
 
 `ptxemu isa --markdown` writes this page from the declarations in `ptxemu/isa/`. `ptxemu isa WORD` searches it.
 
-Modifiers in braces are optional, and a bar separates choices. Indented lines give the choices for a named modifier, and
-the oldest target and `.version` that have the form. Where modifiers do not go together, `ptxemu check` says why."""
+Modifiers in braces are optional, and a bar separates choices. Indented lines give the operands, the choices for a named
+modifier, and the oldest target and `.version` that have the form. An operand with `?` may be left out, one with `#`
+is a constant, and `{a...}` is a list. Its type is the instruction's unless it has its own, as in `members:b32`. Where
+modifiers do not go together, `ptxemu check` says why."""
 
 
 class _Section(NamedTuple):
@@ -72,8 +77,40 @@ def _sections(words: list[str], *, in_full: bool) -> Iterator[_Section]:
 
 
 def _forms(declarations: list[Declaration]) -> list[str]:
-    """Declarations that differ only in their operands read the same here, and are shown once."""
-    return list(itertools.chain.from_iterable(dict.fromkeys(tuple(_form(each)) for each in declarations)))
+    """Declarations that differ only in their operands are shown as one."""
+    operands: dict[tuple[str, ...], dict[str, None]] = defaultdict(dict)
+    for each in declarations:
+        operands[tuple(_form(each))] |= dict.fromkeys(_operand_lists(each))
+    lines = []
+    for (pattern, *details), lists in operands.items():
+        lines += [pattern, *(line for each in lists if each for line in _indented(f"operands: {each}")), *details]
+    return lines
+
+
+def _operand_lists(declaration: Declaration) -> Iterator[str]:
+    """Each way that its modifiers can have them, with the lengths of lists left out."""
+    operands = declaration.operands
+    if isinstance(operands, str):
+        yield _readable(operands)
+        return
+    needed = {*parameter_names(operands), *(name for x in declaration.derived.values() for name in parameter_names(x))}
+    choices = [
+        [*[None] * each.optional, *each.choices][: None if each.name in needed else 1] for each in declaration.modifiers
+    ]
+    for words in itertools.product(*choices):
+        found = candidates(declaration.opcode, tuple(filter(None, words)))
+        yield from (_readable(call_by_name(operands, x.modifiers)) for x in found if x.declaration is declaration)
+
+
+def _readable(operands: str) -> str:
+    """From the notation of `isa/signature.py`."""
+    text = re.sub(r"[{<](\w+)[^}>]*[}>]", r"{\1...}", operands.replace("=", ","))
+    text = re.sub(r":(\w+)\+?", lambda match: f":{match[1]}" * (match[1] in TYPES), text)
+    return ", ".join(each for item in text.split(",") if (each := item.strip()) and not each.startswith("%"))
+
+
+def _indented(detail: str) -> list[str]:
+    return textwrap.wrap(detail, _WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8)
 
 
 def _form(declaration: Declaration) -> Iterator[str]:
@@ -89,7 +126,7 @@ def _form(declaration: Declaration) -> Iterator[str]:
     if declaration.removed:
         details.append(f"removed from {_since(declaration.removed)} on")
     for detail in details:
-        yield from textwrap.wrap(detail, _WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8)
+        yield from _indented(detail)
 
 
 def _since(since: Since) -> str:

@@ -14,6 +14,7 @@ from ptxemu.syntax.builder import is_like_label
 from ptxemu.syntax.constants import malformed_number
 from ptxemu.syntax.failure import CLOSER_OF, Diagnosis, Failure, rest_of_line, starts_statement
 from ptxemu.syntax.lexer import END, STRAY, UNCLOSED_COMMENT, Token
+from ptxemu.syntax.named_constants import constant_hint
 
 _NAMES = ("NAME", "DOTTED_NAME")
 _VALUES = (*_NAMES, "NUMBER", "NUMBER_LIST", "STRING", "WARP_SZ")
@@ -317,7 +318,9 @@ def _arithmetic_on_names(failure: Failure) -> Diagnosis | None:
     for name, symbol in (previous, token), (token, previous):
         if name.type in _NAMES and symbol.text in ("+", "-", "*", "/", "%", "<<", ">>", "&", "^", "~"):
             return _error(
-                f"`{symbol.text}` applies only to constants, and {name.quoted} is not one", token.at, compute_first
+                f"`{symbol.text}` applies only to constants, and {name.quoted} is not one",
+                token.at,
+                constant_hint(name.text) or compute_first,
             )
     return None
 

@@ -1,11 +1,13 @@
 import gzip
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ptxemu
-from tests.commands import SAXPY, command, write
+from tests.commands import PROGRAMS, SAXPY, command, write
+from tests.kernels import kernel_text
 
 
 @pytest.fixture(autouse=True)
@@ -64,3 +66,33 @@ def test_pointers_to_the_same_place_of_an_argument_are_alike():
     assert command("diff a.txt b.jsonl").stdout.startswith("the traces are alike")
     saxpy(1, 32, [32, 2.0, x := np.ones(32, np.float32), x], trace="b.jsonl")
     assert "differs in lanes 0-31" in command("diff a.txt b.jsonl", 1).stdout
+
+
+def test_lines_comments_and_names_do_not_matter():
+    text = (PROGRAMS / "divergence.ptx").read_text()
+    write("one.ptx", text)
+    head, brace, body = text.partition("\n{")
+    renamed = re.sub(r"%(?!tid|ntid|ctaid|laneid)(\w+)", r"%my_\1", re.sub(r"\b(loop|odd|next|done)\b", r"AT_\1", body))
+    assert renamed.count("AT_") > 2 and "%my_" in renamed
+    write("other.ptx", f"// a comment\n{head}{brace}{renamed}".replace(";\n", ";\n\n"))
+    command("run one.ptx --trace a.txt")
+    command("run other.ptx --trace b.jsonl")
+    assert command("diff a.txt b.jsonl").stdout.startswith("the traces are alike")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "difference"),
+    [
+        ("st.global.u32 [%out], %r0;", "st.global.u32 [%out], %r1;", "the operands differ"),
+        ("st.global.u32 [%out], 1;", "st.global.u32 [%out], 2;", "the operands differ"),
+        ("atom.global.add.u32 %r2, [%out], %r0;", "atom.global.add.u32 %r2, [%out], %r1;", "the operands differ"),
+        ("add.u32 %r2, %r0, 1;", "add.u32 %r3, %r1, 1;", "%r2 differs in lane 0: lane 0 has 2 against 3"),
+        ("add.u32 %r2, %r0, 0;", "sub.u32 %r2, %r0, 0;", "the instruction differs"),
+    ],
+)
+def test_steps_that_do_something_else_part(first, second, difference):
+    for name, body in ("a", first), ("b", f"\n{second}"):
+        write("k.ptx", kernel_text(f"mov.u32 %r0, 1; mov.u32 %r1, 2; {body}"))
+        command(f"run k.ptx --block 1 --arg u32:1 --trace {name}.txt")
+    lines = command("diff a.txt b.txt", 1).stdout.splitlines()
+    assert "line 1 of a.txt and line 2 of b.txt" in lines[0] and lines[-1] == difference

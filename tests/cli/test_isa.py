@@ -18,3 +18,8 @@ def test_a_word_is_an_opcode_or_a_modifier():
     assert "  shfl" in command("isa .bfly").stdout
     assert "not supported" in command("isa f32x2").stdout
     assert "did you mean `ldmatrix`" in command("isa ldmatrx", 2).stderr
+
+
+def test_forms_show_their_operands():
+    assert "operands: d|p:pred?, a, b, c, members\n" in command("isa shfl.sync").stdout
+    assert "operands: {d...}, [a]" in command("isa ldmatrix").stdout

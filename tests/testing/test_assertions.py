@@ -136,3 +136,25 @@ def test_what_looks_unwritten_suggests_the_sanitizer(actual, hinted):
     with pytest.raises(AssertionError) as raised:
         assert_equal(actual, 5)
     assert ("`sanitize=True`" in str(raised.value)) == hinted
+
+
+COLUMNS = np.arange(32)
+
+
+@pytest.mark.parametrize(
+    ("reorder", "pattern"),
+    [
+        (lambda a: a[:, COLUMNS ^ 1], "swapped pairs of columns: column i has the value of column i ^ 1"),
+        (lambda a: a[COLUMNS ^ 8], "swapped rows: row i has the value of row i ^ 8"),
+        (lambda a: a[:, ::-1], "reversed"),
+        (lambda a: a.reshape(32, 8, 2, 2).swapaxes(2, 3).reshape(32, 32), "interleaved columns"),
+        (lambda a: np.pad(a[2:], [(0, 2), (0, 0)]), "shifted: row i has the value of row i + 2"),
+        (lambda a: np.roll(a, 1, axis=1), "shifted: column i has the value of column i - 1"),
+        (lambda a: a.reshape(2, 2, 8, 2, 2, 8).swapaxes(1, 4).reshape(32, 32), "swapped quarters"),
+        (lambda a: a[:, np.random.default_rng(1).permutation(32)], None),
+    ],
+)
+def test_right_values_in_wrong_places_are_named(reorder, pattern):
+    expected = np.random.default_rng(0).standard_normal((32, 32)).astype(np.float16)
+    text = failure(reorder(expected), expected)
+    assert f"pattern: {pattern}" in text if pattern else "pattern" not in text

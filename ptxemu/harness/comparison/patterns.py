@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ptxemu.harness.comparison.closeness import AnyArray, Mask, Tolerance, bits
+from ptxemu.harness.comparison.reorderings import reordering
 
 # A pattern that has too few wrong elements behind it would fit by chance.
 _ENOUGH = 2
@@ -17,6 +18,9 @@ def patterns(
     """What the wrong elements have in common."""
     if _is_transposed(actual, expected, wrong, tolerance):
         yield "transposed: the values are right, with rows and columns swapped"
+        return
+    if reordered := reordering(actual, expected, wrong, tolerance):
+        yield reordered
         return
     if unwritten := _never_written(actual, wrong, before):
         yield unwritten
