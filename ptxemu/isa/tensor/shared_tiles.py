@@ -46,7 +46,14 @@ def check(warp: Warp, source: SharedMatrix, descriptor: Value, first: Value, cou
         hook.tile_described(warp, descriptor)
     lines = jit.constant(count, U32)
     # Unless somebody watches, they need be gone through only to word a fault.
-    needed = jit.constant(True, BOOL) if warp.hooks else _overruns(warp.state, source, descriptor, first, lines)
+    needed = jit.constant(True, BOOL)
+    if not warp.is_observed:
+        low, high = _span(source, descriptor, first, lines)
+        for hook in warp.hooks:
+            hook.tile_spanned(
+                warp, MatrixDescriptor.of(descriptor.to(U32), (descriptor >> 32).to(U32)).start, low, high
+            )
+        needed = high > warp.launch.shared_bytes
     with when(needed), jit.for_range(first + lines, start=first, step=LINES) as line:
         addresses = source.addresses(descriptor, line)[[lane % source.chunks for lane in range(WARP_SIZE)]]
         mask = jit.constant((1 << source.chunks) - 1, U32)
@@ -54,11 +61,12 @@ def check(warp: Warp, source: SharedMatrix, descriptor: Value, first: Value, cou
 
 
 @jit.routine
-def _overruns(state: WarpState, source: SharedMatrix, descriptor: Value, first: Value, count: Value) -> Value:
-    highest = Variable(jit.constant(0, U32, source.chunks))
+def _span(source: SharedMatrix, descriptor: Value, first: Value, count: Value) -> tuple[Value, Value]:
+    lowest, highest = (Variable(jit.constant(each, U32, source.chunks)) for each in (U32.highest, 0))
     with jit.for_range(first + count, start=first, step=LINES) as line:
-        highest.value = jit.maximum(highest.value, source.addresses(descriptor, line))
-    return jit.any_of(highest.value + CHUNK_BYTES > state.launch.shared_bytes)
+        addresses = source.addresses(descriptor, line)
+        lowest.value, highest.value = jit.minimum(lowest.value, addresses), jit.maximum(highest.value, addresses)
+    return jit.reduce("min", lowest.value), jit.reduce("max", highest.value) + CHUNK_BYTES
 
 
 @jit.routine

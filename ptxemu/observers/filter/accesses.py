@@ -10,7 +10,7 @@ from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Use
 from ptxemu.model.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.model.state import WARP_SIZE, Frame, WarpState
-from ptxemu.observers.filter import global_memory, local_memory, shared_memory
+from ptxemu.observers.filter import global_memory, local_memory, products, shared_memory
 from ptxemu.observers.filter.doubt import suspect, suspect_if
 from ptxemu.observers.filter.stamping import Manner
 from ptxemu.observers.filter.state import Deed, Granules, SiteLimits
@@ -44,6 +44,16 @@ def check(warp: WatchedWarp, intent: Intent, granules: Granules, *, is_lone: boo
             manners = _whole_granules(in_shared), _whole_granules(in_global)
             with when(~global_memory.is_unstamped(state, at, mask, in_global)):
                 _check_generic(state, warp.frame, site_of(warp), at.broadcast(WARP_SIZE), mask, *manners)
+
+
+def check_beside_products(warp: WatchedWarp, intent: Intent) -> None:
+    (space, at), lanes = intent.address, intent.mask
+    if space is Space.GENERIC:
+        lanes &= lane_set((at >> SLOT_BITS) == SHARED_SLOT)
+        at = (at - WINDOW_BASES[Space.SHARED]).to(U32)
+    if space in (Space.SHARED, Space.CLUSTER, Space.GENERIC):
+        assert isinstance(intent.size, int)
+        products.check_write(warp.state, at.broadcast(WARP_SIZE), lanes, intent.size)
 
 
 def _deed_of(warp: WatchedWarp, intent: Intent) -> Deed:

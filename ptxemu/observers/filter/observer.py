@@ -10,18 +10,22 @@ from typing import Any
 from ptxemu import jit
 from ptxemu.base.interrupts import interrupts_held
 from ptxemu.engine.observer import Observer
-from ptxemu.jit import POINTER, Value, when
+from ptxemu.jit import POINTER, U32, Value, when
 from ptxemu.machine.hooks import Hooks, HookSet, Intent, WatchedWarp
 from ptxemu.machine.lanes import lane_set
-from ptxemu.model.conduct import Act
+from ptxemu.model.conduct import Act, Spread
+from ptxemu.model.memory_model import Queue
 from ptxemu.model.program import Program, Style
+from ptxemu.model.spaces import Space
 from ptxemu.model.state import Block, Callee, Frame, Launch, WarpState
-from ptxemu.observers.filter import accesses, clocks, convergence, local_memory, shared_memory
+from ptxemu.observers.filter import accesses, clocks, convergence, garbage, local_memory, products, shared_memory
 from ptxemu.observers.filter.doubt import suspect, suspect_if
 from ptxemu.observers.filter.runtime import duties, ledgers
+from ptxemu.observers.filter.runtime.accumulators import has_products
 from ptxemu.observers.filter.runtime.allocations import Allocations
 from ptxemu.observers.filter.runtime.duties import Duty
 from ptxemu.observers.filter.runtime.experience import Experience
+from ptxemu.observers.filter.runtime.garbage import GarbageRoute, garbage_routes
 from ptxemu.observers.filter.runtime.intervals import lone_reads
 from ptxemu.observers.filter.runtime.parameters import proved_moves
 from ptxemu.observers.filter.runtime.suspicion import Contention
@@ -37,6 +41,11 @@ class _Light(Hooks):
 class _FilterHooks(_Light):
     @classmethod
     def at(cls, program: Program, pc: int) -> HookSet:
+        route = (program.derived(garbage_routes) or {}).get(pc)
+        return (_following(route), *cls._by_duty(program, pc)) if route else cls._by_duty(program, pc)
+
+    @staticmethod
+    def _by_duty(program: Program, pc: int) -> HookSet:
         form = program.instructions[pc].form
         duty = duties.duty_of(form)
         assert duty
@@ -46,6 +55,9 @@ class _FilterHooks(_Light):
             hooks: HookSet = (_accessing(duties.granules_for(program, form), pc in program.derived(lone_reads)),)
         else:
             hooks = _BY_DUTY[duty]
+        if program.derived(has_products):
+            hooks += (_BesideProducts,) * (duty in (Duty.ACCESS, Duty.WAIT, Duty.FENCE) and Act.LOADS not in form.acts)
+            hooks = (_BarriersBesideProducts,) if duty is Duty.BARRIER else hooks
         return (*hooks, _Unspecified) if form.unspecified else hooks
 
     @classmethod
@@ -62,6 +74,27 @@ def _start_block(ledger: Ledger, first: WarpState) -> None:
     clocks.start(ledger, first.cluster)
     shared_memory.start_block(ledger, first.launch)
     local_memory.start_block(ledger, first.cluster)
+    garbage.start_block(ledger, first.cluster)
+    products.start_block(ledger, first.cluster.warp_count)
+
+
+@functools.cache
+def _following(route: GarbageRoute) -> type[Hooks]:
+    class Following(_Light):
+        @classmethod
+        def executing(cls, warp: WatchedWarp, arguments: Mapping[str, Any]) -> None:
+            garbage.check_inputs(warp, route, arguments)
+
+        @classmethod
+        def executed(cls, warp: WatchedWarp, arguments: Mapping[str, Any]) -> None:
+            if warp.form.spread is not Spread.SHUFFLE:
+                garbage.set_results(warp, route, arguments)
+
+        @classmethod
+        def shuffled(cls, warp: WatchedWarp, sources: Value, givers: Value) -> None:
+            garbage.shuffle(warp, route, sources)
+
+    return Following
 
 
 @functools.cache
@@ -135,6 +168,47 @@ class _Barriers(_Light):
         clocks.pass_barrier(clocks.ledger_of(block.warps))
 
 
+class _Products(_Light):
+    @classmethod
+    def executing(cls, warp: WatchedWarp, arguments: Mapping[str, Any]) -> None:
+        for descriptor in (each for each in arguments.values() if isinstance(each, Value) and each.type.bits == 64):
+            convergence.check_uniform(warp, descriptor)
+
+    @classmethod
+    def tile_spanned(cls, warp: WatchedWarp, start: Value, low: Value, high: Value) -> None:
+        products.read_tile(warp.state, start, low, high)
+
+    @classmethod
+    def groups_awaited(cls, warp: WatchedWarp, queue: Queue, pending: int) -> None:
+        products.finish_groups(warp.state, jit.constant(pending, U32))
+
+
+class _BesideProducts(_Light):
+    """What writes and proxy fences must do too, in a program that has a `wgmma`."""
+
+    @classmethod
+    def executing(cls, warp: WatchedWarp, arguments: Mapping[str, Any]) -> None:
+        if (fence := warp.form.fence) and fence.proxy == "async" and fence.space is not Space.GLOBAL:
+            products.fence(warp.state, warp.mask)
+
+    @classmethod
+    def addressing(cls, warp: WatchedWarp, intent: Intent) -> None:
+        accesses.check_beside_products(warp, intent)
+
+    @classmethod
+    def awaiting_copies(cls, warp: WatchedWarp, pending: Value) -> None:
+        products.note_write(warp.state)
+
+
+class _BarriersBesideProducts(_Barriers):
+    @classmethod
+    def barrier_opened(cls, block: Block, number: Value) -> None:
+        ledger = clocks.ledger_of(block.warps)
+        old_floor = ledger.shared_clock.floor
+        super().barrier_opened(block, number)
+        products.pass_barrier(ledger, block.warps.cluster.warp_count, old_floor)
+
+
 class _Unspecified(_Light):
     @classmethod
     def executing(cls, warp: WatchedWarp, arguments: Mapping[str, Any]) -> None:
@@ -154,6 +228,8 @@ class _Unproved(_Light):
 
 _BY_DUTY: dict[Duty, HookSet] = {
     Duty.NONE: (),
+    Duty.FENCE: (),
+    Duty.PRODUCT: (_Products,),
     Duty.PASSING: (_Passing,),
     Duty.CALL: (_Calling,),
     Duty.WAIT: (_Awaiting,),

@@ -13,6 +13,7 @@ FILTER_SLOT = ObserverSlot.SANITIZER
 """The two never watch at once."""
 
 MOST_WARPS = 32
+GROUPS_IN_FLIGHT = 4
 STAMPS_AT_ONCE = 16
 """They are read as vectors of this many."""
 
@@ -113,6 +114,25 @@ class Clock(Struct):
     warp_times = Field(U32, MOST_WARPS)  # of each warp's last `bar.warp.sync`, or 0
 
 
+class _ChunkSet(Struct):
+    chunks = Field(U32, WARP_SIZE)
+
+
+class WarpProducts(Struct):
+    groups = Records(_ChunkSet, GROUPS_IN_FLIGHT)  # by the group's number, in a ring
+    fenced = Field(U32)  # as the block's, for this warp alone
+
+
+class ProductLedger(Struct):
+    """See `products.py`."""
+
+    busy = Field(U32, WARP_SIZE)
+    fenced = Field(U32)  # all the writes before this time have been through a proxy fence that every thread follows
+    has_fence = Field(BOOL)  # since the last barrier
+    unfenced_warps = Field(U32)  # they have written since then, and since their own last fence
+    warps = Records(WarpProducts, MOST_WARPS)
+
+
 class Ledger(Struct):
     """All that the filter keeps for a resident block."""
 
@@ -122,6 +142,10 @@ class Ledger(Struct):
     shared_stamps = Field(POINTER, fixed=True)
     shared_granule = Field(U32, fixed=True)
     local_lanes = Field(POINTER, fixed=True)  # see `local_memory.py`
+    garbage = Field(POINTER, fixed=True)  # see `garbage.py`
+    products = Link(lambda: ProductLedger, fixed=True)  # null if the program has no `wgmma`
+    shared_variables = Link(lambda: Limits, fixed=True)
+    shared_variable_count = Field(U32, fixed=True)
     local_reach = Field(U32)
     claims = Field(U64)  # see `stamps.claims_in`
     shared_clock = Records(Clock)

@@ -72,7 +72,8 @@ def generate(random):
 
 class _Generator:
     def __init__(self, random):
-        self.random, self.threads, self.pieces = random, random.choice([32, 64, 96]), []
+        self.random, self.threads, self.pieces = random, random.choice([32, 64, 96, 128, 256]), []
+        self.registers = 20  # The next that nothing has written.
         self.sizes = random.choice([[4], [4, 8, 16], [16], [1, 2, 4], [2, 16]])
         self.shared = [Array("a", "shared"), Array("b", "shared")]
         self.arrays = [*self.shared, Array("%data", "global", is_defined=True), Array("%fresh", "global")]
@@ -80,11 +81,12 @@ class _Generator:
     def program(self):
         size = self.threads * _CELL
         self.add(
-            f".shared .align 16 .b8 a[{size}], b[{size}], c[64]; .local .align 8 .b32 own[4], next[4];"
+            f".shared .align 256 .b8 a[{size}], b[{size}], c[64]; .local .align 8 .b32 own[4], next[4];"
             ".reg .b32 %sum, %b; mov.u32 %b, %ctaid.x; mad.lo.u32 %sum, %b, 97, %t;"
             "and.b32 %r0, %t, 5; setp.eq.u32 %p1, %r0, 1; setp.lt.u32 %p2, %t, 40;"
         )
         rarer = [self.copy, self.matrix, self.count, self.local, self.shuffle, self.divide, self.call, self.constant]
+        rarer += [self.garbage, self.garbage] + [self.products] * 4 * (self.threads % 128 == 0)
         for _ in range(self.random.randint(2, 8)):
             self.random.choice([self.access] * 12 + rarer)()
         own = f"mad.lo.u32 %r1, %b, {self.threads}, %t;"
@@ -196,6 +198,55 @@ class _Generator:
         else:
             self.add("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%r2, %r3, %r4, %r5}, [%d0];")
             self.add("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%sum, %r2}, {%r2}, {%r3}, {%r4, %r5};")
+
+    def products(self):
+        """Each array is filled and multiplied by, and then the first is filled again while the second is in use."""
+        fence, own = "fence.proxy.async;", Index("mov.u32 %r1, %t;", stays_in_warp=True)
+        fences = fence, "", f"@%p2 {fence}", "fence.proxy.async.global;"
+        self.add("".join(f"mov.b32 %f{index}, 0;" for index in range(8)) + "mov.u32 %r6, %t;")
+        for number, array in enumerate(self.shared):
+            self.order(array, "st", own, _CELL)
+            self.address(array, own, _CELL)
+            if self.random.randrange(2):
+                self.add("st.shared.v4.u32 [%d0], {%t, %t, %b, %t};", "")
+            else:
+                self.add("add.u64 %d1, %counts, 128; cp.async.ca.shared.global [%d0], [%d1], 16;")
+                self.add("cp.async.wait_all;", "")
+            array.is_defined, fences_first = True, self.random.randrange(2)
+            self.add(*fences if fences_first else [""])
+            self.barrier()
+            self.add(*[""] if fences_first else fences)
+
+            self.add(f"mov.u64 %d2, {array.name};", f"mov.u64 %d2, {array.name} + {self.threads * _CELL - 128};")
+            self.add("shr.u64 %d2, %d2, 4; or.b64 %d2, %d2, 0x800080000;")
+            self.add("", "@%p1 add.u64 %d2, %d2, 1;", "add.u32 %r6, %r6, 1;")
+            sums, start = ", ".join(f"%f{4 * number + each}" for each in range(4)), "wgmma.fence.sync.aligned;"
+            self.add(start, "", f"{start} neg.f32 %f{4 * number}, %f{4 * number};")
+            shape = "m64n8k16.f32.f16.f16"
+            self.add(f"wgmma.mma_async.sync.aligned.{shape} {{{sums}}}, {{%r6, %r6, %r6, %r6}}, %d2, 1, 1, 1, 0;")
+            self.add("wgmma.commit_group.sync.aligned;", "")
+        for pending, array in zip((1, 0), self.shared, strict=True):
+            self.add(f"wgmma.wait_group.sync.aligned {pending};", "", f"wgmma.wait_group.sync.aligned {pending + 1};")
+            if self.random.randrange(2):
+                self.add(f"mov.b32 %r2, %f{4 - 4 * pending}; add.u32 %sum, %sum, %r2;")
+            self.barrier()
+            self.order(array, "st", own, _CELL)
+            self.address(array, own, _CELL)
+            self.add("st.shared.v4.u32 [%d0], {%t, %b, %b, %t};")
+
+    def garbage(self):
+        """A register is written in some lanes only, and the others are dropped before it is used."""
+        junk, self.registers = f"%r{self.registers}", self.registers + 1
+        self.add("and.b32 %r1, %t, 4; setp.eq.u32 %p3, %r1, 0;")
+        self.add(f"@%p3 ld.const.u32 {junk}, [table];", "", f"@%p1 ld.const.u32 {junk}, [table];")
+        self.add(f"mad.lo.u32 %r2, {junk}, 3, %t;")
+        self.add("shfl.sync.bfly.b32 %r2, %r2, 3, 31, -1;", "shfl.sync.bfly.b32 %r2, %r2, 4, 31, -1;")
+        self.add(
+            "", "setp.eq.u32 %p4, %r2, 9; @%p4 st.local.u32 [next], %t;", "cvt.u64.u32 %d3, %r2; prefetchu.L1 [%d3];"
+        )
+        drops = ["selp.u32 %r3, %r2, 1, %p3;", "mov.u32 %r3, 1; @%p3 mov.u32 %r3, %r2;"]
+        self.add(self.random.choice(drops), "selp.u32 %r3, 1, %r2, %p3;", "mov.u32 %r3, %r2; @%p1 mov.u32 %r3, 1;")
+        self.add("add.u32 %sum, %sum, %r3;")
 
     def count(self):
         self.add("and.b32 %r1, %sum, 7; mad.wide.u32 %d0, %r1, 4, %counts;")

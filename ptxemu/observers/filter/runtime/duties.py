@@ -11,6 +11,8 @@ from ptxemu.model.conduct import Act, Spread
 from ptxemu.model.memory_model import Queue
 from ptxemu.model.program import Flow, Form, Program
 from ptxemu.model.spaces import Space
+from ptxemu.observers.filter.runtime.accumulators import are_registers_safe, has_products
+from ptxemu.observers.filter.runtime.garbage import garbage_routes
 from ptxemu.observers.filter.state import Granules
 
 KINDS_PROVED = frozenset({"race", "uninitialized", "async-hazard", "divergence", "out-of-bounds"})
@@ -18,10 +20,10 @@ KINDS_PROVED = frozenset({"race", "uninitialized", "async-hazard", "divergence",
 _NOT_FILTERED = "it takes conduct that is not listed here"
 RULED_OUT = {
     "data_race": "stamps.py: all accesses that conflict are suspect, unless a barrier lies between",
-    "conflict": "the same, whatever their values. The bytes of a `cp.async` are nobody's until its lane has waited",
+    "conflict": "the same. The bytes of a `cp.async` are nobody's until it is awaited, and products.py guards tiles",
     "customary": "each of these is a data race too",
     "lockstep": "so is this, once volatile accesses count as plain ones",
-    "undefined": "no register ever is: `refusal`, stamps.py, local_memory.py, `check_sources` and `_Unspecified`",
+    "undefined": "garbage.py follows unwritten registers. Any other source is suspect at once, in memory or not",
     "overrun": "each space checks the limits of limits.py",
     "uneven_barrier": "convergence.check_uniform",
     "uneven_matrix": "convergence.check_uniform",
@@ -39,8 +41,8 @@ RULED_OUT = {
     "late_visit": "a launch with clusters is not filtered",
     **dict.fromkeys(["mbarrier_as_data", "mbarrier_reinitialised", "mbarrier_in_use"], _NOT_FILTERED),
     **dict.fromkeys(["abandoned_store", "abandoned_transfer", "unfenced_map", "unacquired_map"], _NOT_FILTERED),
-    **dict.fromkeys(["owned_register", "no_product_fence", "unfenced_register"], _NOT_FILTERED),
-    **dict.fromkeys(["late_writes", "other_swizzle"], _NOT_FILTERED),
+    **dict.fromkeys(["owned_register", "no_product_fence", "unfenced_register", "late_writes"], "accumulators.py"),
+    "other_swizzle": _NOT_FILTERED,
 }
 """By the name of the callback that words the report. A test fails if the sanitizer gains one that is not here.
 
@@ -58,6 +60,8 @@ class Duty(enum.Enum):
     CALL = enum.auto()
     WAIT = enum.auto()
     MEETING = enum.auto()
+    FENCE = enum.auto()
+    PRODUCT = enum.auto()
     BARRIER = enum.auto()
     UNPROVED = enum.auto()  # give up
 
@@ -72,6 +76,7 @@ _BY_ACTS = {
     **dict.fromkeys([Act.LOADS | _ON_FRAGMENTS, Act.STORES | _ON_FRAGMENTS], Duty.ACCESS),
     **dict.fromkeys([Act.UPDATES, Act.UPDATES | Act.REPLACES], Duty.ACCESS),
     **dict.fromkeys([Act.BLOCK_BARRIER, Act.BLOCK_BARRIER | Act.ALIGNED], Duty.BARRIER),
+    **dict.fromkeys([_ON_FRAGMENTS | Act.TRACKS, _ON_FRAGMENTS | Act.TRACKS | Act.FENCES], Duty.PRODUCT),
     Act.COPIES | Act.PASSES: Duty.PASSING,
     Act.MEETS | Act.FENCES: Duty.MEETING,
 }
@@ -93,10 +98,12 @@ def duty_of(form: Form) -> Duty | None:
         # One that needs the machine and does not say why, as a call of the driver, may lie on a path that none takes.
         return Duty.UNPROVED if form.takes_warp else Duty.NONE
     if form.fence:
-        # It could only add order, and there is one proxy.
-        return Duty.NONE if form.fence.proxy in (None, "async") and acts in (Act.FENCES | Act.TRACKS) else None
+        # A plain fence could only add order.
+        return Duty.FENCE if form.fence.proxy in (None, "async") and acts in (Act.FENCES | Act.TRACKS) else None
     if acts in (Act.MEETS, Act.MEETS | Act.BUTTERFLY):
         return Duty.MEETING if form.outputs else None
+    if form.queue is Queue.MULTIPLICATIONS:
+        return Duty.PRODUCT if acts == (_ON_FRAGMENTS | Act.MULTIPLIES | Act.ASYNC | Act.ASYNC_PROXY) else None
     if form.queue is Queue.COPIES:
         return {Act.COPIES | Act.ASYNC: Duty.ACCESS, Act.TRACKS: Duty.WAIT}.get(acts)
     return None if form.queue or form.spread is Spread.ACCUMULATE else _BY_ACTS.get(acts)
@@ -109,8 +116,10 @@ def refusal(program: Program) -> str | None:
             return f"it has `{form.name}`"
         if form.acts == (Act.LOADS | Act.CONVERGES) and program.architecture < _FIRST_WITHOUT_SPARE_ROWS:
             return "its `ldmatrix` needs addresses that it does not use"
-    if any(function.unwritten_bytes for function in program.functions):
-        return "it may read a register that it has not written"
+    if program.derived(garbage_routes) is None:
+        return "a function or a guard may read a register that was not written"
+    if program.derived(has_products) and not are_registers_safe(program):
+        return "it may touch the registers of a `wgmma` too soon"
     return None
 
 

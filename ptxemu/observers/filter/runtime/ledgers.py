@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ptxemu import jit
 from ptxemu.jit import U32, Host, divide_up
 from ptxemu.model.program import Program
 from ptxemu.model.state import Frame
 from ptxemu.observers.filter.runtime import duties
+from ptxemu.observers.filter.runtime.accumulators import has_products
 from ptxemu.observers.filter.runtime.limits import LimitTables
 from ptxemu.observers.filter.runtime.planes import Planes
-from ptxemu.observers.filter.state import FILTER_SLOT, Ledger, span_of, tick_of
+from ptxemu.observers.filter.state import FILTER_SLOT, Ledger, Limits, ProductLedger, span_of, tick_of
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.pages import Bytes, host_address, zeroed_pages
 from ptxemu.runtime.residents import Resident, whole_lines
@@ -41,6 +44,13 @@ class Ledgers:
         if program.local_bytes:
             local_lanes = zeroed_pages(len(resident.warps) * program.local_bytes * U32.size)
             ledger.local_lanes = host_address(local_lanes)
+        if (kernel := program.functions[0]).unwritten_bytes:
+            ledger.garbage = host_address(self._planes.take(len(resident.warps) * kernel.frame_bytes))
+        if program.derived(has_products):
+            ledger.products = host_address(self._planes.take(ProductLedger.SIZE))
+            variables = [(each.offset, each.size) for each in self._execution.shared_variables]
+            (table := self._planes.take(len(variables) * Limits.SIZE)).view(np.uint32)[:] = np.ravel(variables)
+            ledger.shared_variables, ledger.shared_variable_count = host_address(table), len(variables)
         self._open.append((resident, ledger, local_lanes))
         for warp in resident.warps:
             warp.observer_state[FILTER_SLOT] = host_address(record)
