@@ -50,5 +50,5 @@ def pytest_runtest_makereport(
     if report.failed and call.excinfo and "ptxemu" in sys.modules and not item.config.getoption("fulltrace"):
         from ptxemu.testing.plugin import reword
 
-        reword(report, call.excinfo)
+        reword(report, call.excinfo, keeps_faults=item.config.getoption("ptx_capture") is not None)
     return report

@@ -26,6 +26,7 @@ FaultKind = Literal[
     "invalid-free",
     "invalid-handle",
     "leak",
+    "nan",
     "gpu",
 ]
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shlex
 import stat
 import tempfile
 from pathlib import Path
@@ -61,6 +62,12 @@ def _stream_named_by(path: Path) -> int | None:
             if os.path.samestat(os.stat(path), os.fstat(descriptor)):
                 return descriptor
     return None
+
+
+def as_word(path: str | os.PathLike[str]) -> str:
+    """For a command line, where it must not pass for an option."""
+    name = os.fsdecode(path)
+    return shlex.quote(os.path.join(os.curdir, name) if name.startswith("-") else name)
 
 
 def reason_for(error: Exception) -> str:

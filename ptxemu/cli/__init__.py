@@ -13,7 +13,7 @@ from ptxemu.base.version import __version__
 from ptxemu.cli import terminal
 from ptxemu.runtime.device import Device, using
 
-_COMMANDS = ["run", "exec", "debug", "test", "compare", "check", "disasm", "diff", "isa", "layout", "examples"]
+_COMMANDS = ["run", "exec", "debug", "why", "test", "compare", "check", "disasm", "diff", "isa", "layout", "examples"]
 
 
 class _Commands(click.Group):

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _LINES_SHOWN = 10
 
 
-@launching.launch_command(options.SUBJECT, [each for each in options.KEYWORDS if each.name != "profile"])
+@launching.launch_command(options.FOR_REPLAYS)
 @click.option("--rtol", type=click.FloatRange(0), metavar="X", help="Allow this relative difference.")
 @click.option("--atol", type=click.FloatRange(0), metavar="X", help="Allow this absolute difference.")
 @click.option("--ulps", type=click.IntRange(0), metavar="N", help="Allow this many units in the last place.")

@@ -10,13 +10,13 @@ from ptxemu.cli import observing, terminal
 from ptxemu.harness.recipes.options import LineType, flag, option
 from ptxemu.host.core.listeners import Reporter
 from ptxemu.host.tools.toolkit import Toolkit
-from ptxemu.observers.sanitizer.options import PROGRAM_KINDS
+from ptxemu.observers.sanitizer.options import ONLY_WHEN_NAMED, PROGRAM_KINDS, kinds_meant
 
 if TYPE_CHECKING:
     from ptxemu.host.tools.inspection import Inspection
     from ptxemu.launch.capture.keeping import FaultKeeper
 
-_KIND = {"type": click.Choice(PROGRAM_KINDS), "multiple": True}
+_KIND = {"type": click.Choice((*PROGRAM_KINDS, *ONLY_WHEN_NAMED)), "multiple": True}
 
 OPTIONS = [
     option("--sanitize/--no-sanitize", "Find the bugs of kernels, races between streams, and misuse of memory."),
@@ -40,7 +40,8 @@ OPTIONS = [
 def toolkit_for(flags: Mapping[str, Any]) -> Toolkit:
     """`flags` are those that were given."""
     sanitizes = flags.get("sanitize", any(name in flags for name in ("check", "no_check", "ignore_line")))
-    kinds = [each for each in flags.get("check", PROGRAM_KINDS) if each not in flags.get("no_check", ())]
+    meant = kinds_meant(flags.get("check", ()), PROGRAM_KINDS, sanitizes=flags.get("sanitize", False))
+    kinds = [each for each in meant if each not in flags.get("no_check", ())]
     if sanitizes and not kinds:
         raise LaunchError("`--no-check` leaves nothing to check")
     return Toolkit(

@@ -13,6 +13,7 @@ from ptxemu.engine.observer import Observer
 from ptxemu.engine.runner import Runner
 from ptxemu.runtime.device import Device
 from ptxemu.runtime.journal import Journal
+from ptxemu.runtime.outset import outset_of
 
 # Ctrl-C is noticed between slices.
 _SLICE_STEPS = 100_000
@@ -83,6 +84,7 @@ class Replay:
         self.runner = self._running.enter_context(self._prepare(self.triggers))
         self.execution = self.runner.execution
         self._journal.watch(self.execution.memory)
+        self.outset = outset_of(self.execution.memory)
         self.execution.attach(self.runner.worker)
         self.fault = None
         self.finished = self._has_run = False

@@ -47,7 +47,7 @@ class Debugger:
         executable, others = executable_of(kernel), options.pop("observers", ())
         self._options = Options(**options)
         compiled = executable.compiled_for(chip_named(self._options.chip))
-        given = give(compiled, args, self._options)
+        self._given = given = give(compiled, args, self._options)
         self._replay = Replay(
             lambda first: prepare(executable, grid, block, given, self._options, [first, *others]), given.device
         )
@@ -230,6 +230,13 @@ class Debugger:
     def matrix(self, which: str, type: str | None = None) -> NDArray[Any]:
         """The matrix that a fragment holds: "a", "b" or "c" of the next product, "d" of the last, or a register's."""
         return self._focus.matrices(which, type)[0][1]
+
+    def why(self, where: str) -> str:
+        """Where a value came from, as a tree. It is an element such as "out[95,0]", or a register such as "%f3[5]"."""
+        from ptxemu.debugger.why import explain
+
+        check_type("where", where, str, "an element or a register")
+        return explain(self._inspector, self._given, where)
 
     @property
     def result(self) -> Result | None:

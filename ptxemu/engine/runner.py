@@ -48,7 +48,7 @@ class Runner:
         program, cluster = loaded.program, configuration.cluster or (1, 1, 1)
         if configuration.seed is not None and program.derived(has_strong_loads):
             observers = [*observers, StaleLoads()]
-        self._loaded, tables = loaded, loaded.tables(tuple(observer.hooks for observer in observers))
+        self.loaded, tables = loaded, loaded.tables(tuple(observer.hooks for observer in observers))
         plan = Floorplan(
             configuration.block,
             cluster,
@@ -70,7 +70,7 @@ class Runner:
         memory.open(launch)
 
     def _set_up(self, observers: Sequence[Observer], spares: list[Resident], threads: int) -> None:
-        loaded, configuration = self._loaded, self.execution.configuration
+        loaded, configuration = self.loaded, self.execution.configuration
         self._observers, hooks = observers, tuple(observer.hooks for observer in observers)
         self._tables = tables = loaded.tables(hooks)
         is_observed = not all(each.is_light for each in hooks)
@@ -143,7 +143,7 @@ class Runner:
             error.stdout = execution.printed
         if error is None and not self.worker.residents:
             residents = [*execution.residents.values()][: self._threads]
-            self._loaded.keep_spares(Spares(execution.plan, execution.launch, residents))
+            self.loaded.keep_spares(Spares(execution.plan, execution.launch, residents))
         if execution.deferred_faults and isinstance(error, KernelFault | None):
             first, *others = execution.deferred_faults
             first.others, first.stdout = (*others, error) if error else tuple(others), execution.printed

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from typing import Any, cast
 
 from ptxemu.base import limits
 from ptxemu.base.errors import LaunchError
@@ -52,8 +53,9 @@ class Residency:
 class Worker:
     def __init__(self, execution: Execution, tables: Tables, residency: Residency) -> None:
         self._execution, self._residency = execution, residency
+        self._hooks = cast(Any, tables.hooks)
         self.waits = Waits(execution, tables)
-        self._run = scheduler.run_clusters(tables.hooks)  # type: ignore[arg-type]
+        self._run = scheduler.run_clusters(self._hooks)
         self._detectors: dict[Resident, LoopDetector] = {}
         self._global_fingerprint = b""
         self.residents: deque[Resident] = deque()
@@ -80,7 +82,7 @@ class Worker:
             elif halt == Halt.WAITING:
                 self._let_others_run(resident, detector)
             elif halt == Halt.STUCK:
-                if not land_pending_work()(self._execution, resident.address):
+                if not land_pending_work(self._hooks)(self._execution, resident.address):
                     raise deadlock.report(self._execution, self.waits, [resident], looping=False)
             elif self.steps >= goal:
                 return True
@@ -102,7 +104,7 @@ class Worker:
         if cluster.stop_after_round or (not can_admit and len(self.residents) > 1 and detector.worth_checking()):
             detector.check()
         cluster.stop_after_round = False
-        if detector.looping and land_pending_work()(execution, resident.address):
+        if detector.looping and land_pending_work(self._hooks)(execution, resident.address):
             detector.forget()
         if not (polling or detector.looping):
             return

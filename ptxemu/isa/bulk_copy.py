@@ -13,6 +13,7 @@ from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.isa.load_store import with_policy
 from ptxemu.isa.types import PtxType
 from ptxemu.machine.asynchronous import queues, transfers
+from ptxemu.machine.hooks import following_landings
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory import access
 from ptxemu.machine.warp import Warp
@@ -148,7 +149,9 @@ def commit_group(warp: Warp) -> None:
 
 @instruction("cp.async.bulk.wait_group{.read}", "#pending", check=check_pending, acts=Act.TRACKS, **HOPPER)
 def wait_group(warp: Warp, pending: int, read: bool) -> None:
-    wait = transfers.wait_groups_read if read else transfers.wait_groups
-    wait(warp.state, warp.mask, queues.group_count(pending))
+    if read:
+        transfers.wait_groups_read(warp.state, warp.mask, queues.group_count(pending), following_landings(warp.hooks))
+    else:
+        transfers.wait_groups(warp.state, warp.mask, queues.group_count(pending))
     for hook in warp.hooks:
         hook.groups_awaited(warp, Queue.BULK_SOURCES if read else Queue.BULK_COPIES, pending)

@@ -161,13 +161,14 @@ class EntryPoint:
 
     def __call__(self, context: object, address: int) -> int:
         result = ctypes.c_uint32(_ABORTED)
-        _visit.context = context
+        # A callback may itself enter native code.
+        outer, _visit.context = (_visit.context, _visit.interrupt), context
         try:
             # Raised as a callback starts, an interrupt would be swallowed by ctypes.
             with interrupts_held() as _visit.interrupt:
                 self._function(address, ctypes.byref(result))
         finally:
-            error, _visit.context, _visit.error = _visit.error, None, None
+            error, _visit.error, (_visit.context, _visit.interrupt) = _visit.error, None, outer
         if error or result.value == _ABORTED:
             raise error or KeyboardInterrupt
         return result.value

@@ -3,7 +3,6 @@
 import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,8 +29,8 @@ class Given:
     grid_workspace: int = 0
     arrays: Sequence[tuple[str, NDArray[Any]]] = ()
     """Those among the arguments, with their names. Of several with one name, the first is what the user means."""
-    captured_in: Path | None = None
-    """Where a launch with these arguments has been written, so that going backwards does not write it again."""
+    is_captured: bool = False
+    """A launch with these arguments has been written to its folder, and going backwards must not do that again."""
 
     def lend(self, allocation: Allocation, lender: Lender) -> int:
         """Its address, which stays good after the launch for as long as the lender lives."""

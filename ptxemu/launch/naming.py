@@ -1,16 +1,29 @@
 """What a user calls the arrays of a launch, in words that a launch comment and a shell both take as they are."""
 
+from __future__ import annotations
+
+import itertools
+import math
 import re
-from collections.abc import Container, Sequence
-from typing import Any
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ptxemu.assembler.symbols import VariableSymbol
+from ptxemu.base.demangling import variable_name
+from ptxemu.isa.dtypes import dtype_of_variable
 from ptxemu.launch.arguments import ADDRESS_BYTES, Parameter
+from ptxemu.launch.compilation import Executable
 from ptxemu.launch.given import Given
+from ptxemu.model.program import Placed
 from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, SLOT_BITS
-from ptxemu.runtime.pages import host_address
+from ptxemu.runtime.pages import Bytes, host_address
+
+if TYPE_CHECKING:
+    from ptxemu.observers.why.atlas import Names
 
 _LONGEST_LABEL = 80
 
@@ -43,3 +56,21 @@ def named_arrays(given: Given, parameters: Sequence[Parameter]) -> dict[str, NDA
                 rest, dtype = allocation.contents[offset:], allocation.dtype or np.dtype(np.uint8)
                 arrays[name] = rest[: rest.size - rest.size % dtype.itemsize].view(dtype)
     return arrays
+
+
+def as_declared(variable: VariableSymbol, contents: Bytes) -> tuple[str, NDArray[Any]]:
+    """C++ declares its variables as bytes, which are aligned as their elements are."""
+    size = math.gcd(variable.alignment, variable.size, ADDRESS_BYTES)
+    dtype = np.dtype(f"V{size}") if variable.type.kind == "b" else dtype_of_variable(variable.type)
+    return variable_name(variable.name), contents.view(dtype)
+
+
+def names_for_why(executable: Executable, given: Given, labels: Mapping[str, str]) -> Names:
+    """`labels` are other names for parameters."""
+    from ptxemu.observers.why.atlas import Names
+
+    parameters = [replace(each, name=labels.get(each.name, each.name)) for each in executable.parameters]
+    arrays = named_arrays(given, parameters)
+    for name, array in itertools.starmap(as_declared, executable.storage.contents.items()):
+        arrays.setdefault(name, array)
+    return Names(arrays, [Placed(each.name, each.offset, each.size) for each in parameters])

@@ -111,15 +111,16 @@ def prepare(
         entry_registers=fit.registers,
         stack_bytes=storage.device.stack_bytes,
     )
-    runner = _runner(loaded, configuration, memory, options, [*observers, *_first_observers(executable, options)])
+    observers = [*observers, *_first_observers(executable, options), *_nan_check(executable, loaded, given, options)]
+    runner = _runner(loaded, configuration, memory, options, observers)
     runner.execution.warnings += fit.warnings
     if options.report:
         runner.on_end.append(lambda error: _attach_report(runner.execution, error))
-    if options.capture is not None or standing_capturers:
+    capturers = [each for each in standing_capturers if each.wants(runner.execution)]
+    if options.capture is not None or capturers:
         from ptxemu.launch.capture.keeping import attach_capturers
 
-        keywords = options._asdict() | {"grid": shapes.grid_shape(grid)}
-        attach_capturers(runner, executable, given, keywords, standing_capturers)
+        attach_capturers(runner, executable, given, options._asdict() | {"grid": shapes.grid_shape(grid)}, capturers)
     return runner
 
 
@@ -137,7 +138,7 @@ def _runner(
     loaded: Loaded, configuration: Configuration, memory: Memory, options: Options, observers: list[Observer]
 ) -> Runner:
     """Each observer is imported only when it is asked for, which keeps a plain launch quick to start."""
-    if options.sanitize:
+    if options.sanitize and not (isinstance(options.sanitize, Checks) and {*options.sanitize.kinds} == {"nan"}):
         if not isinstance(options.sanitize, Checks | bool):
             message = f"`sanitize` is a bool or `ptxemu.Checks`, not {options.sanitize!r}"
             raise LaunchError(message, parameter="sanitize")
@@ -154,6 +155,14 @@ def _runner(
 
         observers.append(Profiler())
     return Runner(loaded, configuration, memory, observers)
+
+
+def _nan_check(executable: Executable, loaded: Loaded, given: Given, options: Options) -> Iterator[Observer]:
+    if isinstance(checks := options.sanitize, Checks) and "nan" in checks.kinds:
+        from ptxemu.launch.naming import names_for_why
+        from ptxemu.observers.why.nans import NanCheck
+
+        yield NanCheck(loaded, lambda: names_for_why(executable, given, {}), checks)
 
 
 def _attach_report(execution: Execution, error: BaseException | None) -> None:

@@ -11,7 +11,20 @@ from ptxemu.machine.lanes import LANE, Lanes
 from ptxemu.model.memory_model import Ordering, Queue, Use
 from ptxemu.model.program import Form, Program
 from ptxemu.model.spaces import Address
-from ptxemu.model.state import Block, Box, Callee, Cluster, Frame, Launch, ObserverSlot, Step, Transfer, WarpState
+from ptxemu.model.state import (
+    Block,
+    Box,
+    Callee,
+    Cluster,
+    Copy,
+    Frame,
+    Launch,
+    Multiplication,
+    ObserverSlot,
+    Step,
+    Transfer,
+    WarpState,
+)
 
 
 class Intent(NamedTuple):
@@ -90,6 +103,9 @@ class Hooks:
 
     is_light: ClassVar[bool] = False
     """If so, it may be fused and run on many host threads. It then cannot count on `before`, `accessed` or `after`."""
+
+    follows_landings: ClassVar[bool] = False
+    """If so, it hears of the bytes that asynchronous work moves, at the moment when it moves them."""
 
     @classmethod
     def at(cls, program: Program, pc: int) -> HookSet:
@@ -220,5 +236,34 @@ class Hooks:
     def transfer_landed(cls, transfer: Transfer) -> None:
         """It is about to report to its mbarrier."""
 
+    # Only for those that follow landings
+
+    @classmethod
+    def copy_landing(cls, state: WarpState, copy: Copy, lanes: Value) -> None:
+        """These lanes' bytes of a `cp.async` are about to move."""
+
+    @classmethod
+    def transfer_staging(cls, transfer: Transfer, staged: Value) -> None:
+        """It is about to copy its source to there."""
+
+    @classmethod
+    def transfer_moving(cls, transfer: Transfer, move: object) -> None:
+        """It is about to land. `move` is the function that emits what its kind does."""
+
+    @classmethod
+    def transfer_moved(cls, transfer: Transfer, move: object) -> None:
+        """Its bytes have arrived."""
+
+    @classmethod
+    def product_landing(
+        cls, state: WarpState, entry: Multiplication, a: Value, b: Value, b_bytes: Value, type: object
+    ) -> None:
+        """A `wgmma` has read factors of `type`: A is a vector of [word][row], and `b` points to [column][word]."""
+
 
 HookSet = tuple[type[Hooks], ...]
+
+
+def following_landings(hooks: HookSet) -> HookSet:
+    """The others must not cause the code that lands work to be compiled again."""
+    return tuple(each for each in hooks if each.follows_landings)

@@ -26,6 +26,7 @@ class ObserverSlot(enum.IntEnum):
     """Where each kind of observer keeps its native state. Compiled code holds these numbers."""
 
     TRACE, PROFILE, SANITIZER, COVERAGE, TIMELINE, DEBUGGER, CONTACTS, STALENESS = range(8)
+    REPLAY, NANS = range(8, 10)
 
 
 # The warp program

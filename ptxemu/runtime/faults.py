@@ -19,7 +19,7 @@ from ptxemu.model.memory_model import Use
 from ptxemu.model.program import Program
 from ptxemu.model.source_map import Language, source_map
 from ptxemu.model.spaces import Space
-from ptxemu.model.state import WARP_SIZE, Block, Frame, WarpState
+from ptxemu.model.state import WARP_SIZE, Block, Frame, Shape, WarpState
 from ptxemu.model.unwritten import looks_unwritten
 from ptxemu.runtime.advice import Advice, Hint, worded
 from ptxemu.runtime.execution import Execution
@@ -80,16 +80,31 @@ def make_fault(
     stack: Sequence[int] | None = None,
 ) -> KernelFault:
     """A fault at the warp's current instruction, unless a `call_stack` says where."""
+    block, stack = tuple(Block.host(warp.block).id), stack or call_stack(warp.pc, warp.frame)
+    return fault_of_lanes(execution, block, warp.index, lanes_in(lanes), kind, message, notes, hint, stack)
+
+
+def fault_of_lanes(
+    execution: Execution,
+    block: Shape,
+    warp: int,
+    guilty: Sequence[int],
+    kind: FaultKind,
+    message: str,
+    notes: Sequence[str],
+    hint: Hint,
+    stack: Sequence[int],
+) -> KernelFault:
+    """The same for a warp that may have ended."""
     program = execution.program
-    block, guilty = tuple(Block.host(warp.block).id), lanes_in(lanes)
-    who = f"in block {block}, warp {warp.index}, {spell_numbers('lane', guilty)}"
+    who = f"in block {block}, warp {warp}, {spell_numbers('lane', guilty)}"
     if source_map(program).language is Language.CUDA and guilty:
-        thread = np.unravel_index(warp.index * WARP_SIZE + guilty[0], execution.configuration.block, order="F")
+        thread = np.unravel_index(warp * WARP_SIZE + guilty[0], execution.configuration.block, order="F")
         who += f"; lane {guilty[0]} is threadIdx {tuple(map(int, thread))}"
     fault = KernelFault(
-        kind, message, block=block, warp=warp.index, lanes=guilty, notes=[who, *notes], hint=worded(hint, program)
+        kind, message, block=block, warp=warp, lanes=guilty, notes=[who, *notes], hint=worded(hint, program)
     )
-    return placed(fault, program, written_calls(program, stack or call_stack(warp.pc, warp.frame)))
+    return placed(fault, program, written_calls(program, stack))
 
 
 @jit.callback

@@ -107,6 +107,11 @@ class Loans:
             self._slots.remove(oldest, f"{loan.name}, one of more than {limits.MAX_VIEWS} views of an array")
         return slot
 
+    def lent_by(self, owner: object) -> list[tuple[str, int, int]]:
+        """The name, host address and size of each of its loans, the latest first."""
+        loans = [*account.loans.values()] if (account := self._accounts.get(id(owner))) else []
+        return [(loan.name, loan.terms.host, loan.size) for _, loan in reversed(loans)]
+
     def _account_of(self, owner: object) -> _Account:
         if (identity := id(owner)) not in self._accounts:
             self._accounts[identity] = _Account(weakref.ref(owner, lambda _: self._close(identity)))

@@ -32,11 +32,11 @@ def quote(program: Program, pc: int) -> str:
     """To follow a verb: "on line 12:", and beneath it that line and where it came from."""
     lines = source_map(program)
     if not (place := known_place(program, pc)):
-        beneath = [_statement(program, pc)]
+        beneath = [statement_at(program, pc)]
     elif lines.leads:
-        beneath = [place.code or _statement(program, pc), *call_notes(place)]
+        beneath = [place.code or statement_at(program, pc), *call_notes(place)]
     else:
-        beneath = [_statement(program, pc), f"compiled from {place.quoted}", *call_notes(place)]
+        beneath = [statement_at(program, pc), f"compiled from {place.quoted}", *call_notes(place)]
     return "\n".join([f"on {spell_line(program, pc)}:", *beneath])
 
 
@@ -53,7 +53,7 @@ def placed(fault: KernelFault, program: Program, stack: Sequence[int]) -> Kernel
     fault.line, fault.column = program.instructions[pc].at
     fault.source = lines.place_of(_completed(program, stack))
     if fault.source and program.source_at(pc).is_generated:
-        ptx = f"the PTX is `{_statement(program, pc)}`, on its line {fault.line}"
+        ptx = f"the PTX is `{statement_at(program, pc)}`, on its line {fault.line}"
         fault.notes = [*call_notes(fault.source), *fault.notes, ptx]
         return located(fault, program.source_at(pc))
     if place := lines.place_at(pc):
@@ -86,7 +86,7 @@ def _why_no_line(program: Program, pc: int) -> str:
     return f"this is in `{plain_name(function.name)}`" + ", and `-lineinfo` would give its line" * (not function.files)
 
 
-def _statement(program: Program, pc: int) -> str:
+def statement_at(program: Program, pc: int) -> str:
     line, column = program.instructions[pc].at
     statement = " ".join(program.source_at(pc).line(line)[column - 1 :].partition(";")[0].split())
     return statement if len(statement) <= _LONGEST_STATEMENT else statement[: _LONGEST_STATEMENT - 3] + "..."

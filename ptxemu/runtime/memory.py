@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import ctypes
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -113,6 +113,11 @@ class Memory:
             slot = self.device.heap.add(block, self.slots_for_malloc.popleft() if self.slots_for_malloc else None)
             self._map(slot, block)
             return slot << SLOT_BITS
+
+    def use_buffers(self, buffers: Sequence[FollowedBytes]) -> None:
+        """For a launch that repeats an earlier one: `malloc` takes that one's host memory, in the same order."""
+        for buffer in reversed(buffers):
+            self._freed_buffers[buffer.size].append(buffer)
 
     def free(self, address: int, fate: str) -> bool:
         """Returns whether `malloc` gave this address, and it had not been freed."""

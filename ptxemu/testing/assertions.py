@@ -1,5 +1,6 @@
 """Assertions on arrays, whose failures map the wrong elements and name their pattern."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,11 @@ from numpy.typing import NDArray
 from ptxemu.harness.comparison import Tolerance, describe_mismatch
 from ptxemu.harness.recipes.elements import dtype_named
 from ptxemu.launch.arrays import as_array
+from ptxemu.launch.preparation import standing_capturers
+from ptxemu.testing.recent_launches import RecentLaunches
+
+_recent = RecentLaunches()
+standing_capturers.append(_recent)
 
 
 def assert_equal(actual: Any, expected: Any, *, nan_bits: bool = False, message: str = "") -> None:
@@ -38,7 +44,9 @@ def assert_close(
 
 def _assert(actual: Any, expected: Any, tolerance: Tolerance, message: str) -> None:
     __tracebackhide__ = True
-    if mismatch := describe_mismatch(_values(actual), _values(expected), tolerance, sanitizer="sanitize=True"):
+    values = _values(actual)
+    explain = functools.partial(_recent.hint, np.atleast_1d(values))
+    if mismatch := describe_mismatch(values, _values(expected), tolerance, sanitizer="sanitize=True", explain=explain):
         raise AssertionError(f"{message}: {mismatch}" if message else mismatch)
 
 

@@ -1,5 +1,6 @@
 """Words a mismatch: how many elements, the first few, a map of them all, and their pattern."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,11 @@ def describe_mismatch(
     *,
     before: AnyArray | None = None,
     sanitizer: str | None = None,
+    explain: Callable[[int], str | None] | None = None,
 ) -> str | None:
     """None if they match. `before` is what `actual` held before the launch.
 
-    `sanitizer` is how the user would turn that on, for a hint.
+    `sanitizer` is how the user would turn that on, for a hint. `explain` gives one for an element, by its flat index.
 
     A scalar is expected of every element, and a flat array takes the other's shape.
     """
@@ -55,6 +57,8 @@ def describe_mismatch(
     lines += _map(wrong) if wrong.size > _LISTED else []
     if sanitizer and (sign := sign_of_unwritten(actual[wrong], expected[wrong])):
         lines.append(f"hint: {sign}; `{sanitizer}` finds where such a value is used")
+    if explain and (hint := explain(int(np.argmax(wrong)))):
+        lines.append(f"hint: {hint}")
     return "\n  ".join(lines)
 
 

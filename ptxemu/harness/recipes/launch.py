@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,7 +26,7 @@ from ptxemu.launch.family import LaunchFamily
 from ptxemu.launch.given import Given
 from ptxemu.launch.module import Module, source_of, storage_of
 from ptxemu.launch.preparation import Options, give, prepare
-from ptxemu.observers.sanitizer.options import KINDS, Checks
+from ptxemu.observers.sanitizer.options import KINDS, ONLY_WHEN_NAMED, Checks, kinds_meant
 from ptxemu.runtime.execution import Execution
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class WrittenLaunch(Invocation):
     """
 
     def __init__(self, module: Module, recipe: Recipe, earlier: Buffers | None = None) -> None:
+        self._file = source_of(module).written.name
         self.capture = _open_capture(module, recipe)
         super().__init__(self.capture.module if self.capture else module, recipe)
         self.notes: list[str] = []
@@ -60,7 +62,9 @@ class WrittenLaunch(Invocation):
         keywords = options.given({each.name: get(each.name) for each in options.KEYWORDS})
         if get("sanitize", any(get(each.name) for each in options.CHECKS)):
             keywords["sanitize"] = Checks(
-                kinds=get("check", KINDS), ignore_lines=get("ignore_line", ()), keep_going=get("keep_going", False)
+                kinds=kinds_meant(get("check", ()), KINDS, sanitizes=get("sanitize", False)),
+                ignore_lines=get("ignore_line", ()),
+                keep_going=get("keep_going", False),
             )
         return keywords | options.given({"capture": get("capture")})
 
@@ -71,10 +75,10 @@ class WrittenLaunch(Invocation):
         given.allocations |= self.capture.pointed_to_by(given.window) if self.capture else {}
         return given
 
-    def prepare(self, observers: Sequence[Observer] = (), **keywords: Any) -> Runner:
+    def prepare(self, observers: Sequence[Observer] = (), given: Given | None = None, **keywords: Any) -> Runner:
         """`keywords` are added to the recipe's."""
         chosen = Options(**self.keywords | keywords)
-        runner = prepare(self.executable, self.grid, self.block, self.given(), chosen, observers)
+        runner = prepare(self.executable, self.grid, self.block, given or self.given(), chosen, observers)
         if self.capture and chosen.trace is None and not chosen.profile:
             (family := LaunchFamily(self.executable, chosen)).adopt(runner.execution)
             runner.on_end.append(lambda error: None if error else family.run_descendants(runner.execution))
@@ -124,13 +128,31 @@ class WrittenLaunch(Invocation):
         is_sanitized = "sanitize" in self.keywords
         if kind:
             unchecked = ", with the sanitizer off" if kind in KINDS and not is_sanitized else ""
+            if kind in ONLY_WHEN_NAMED and kind not in self.recipe.get("check", ()):
+                unchecked = f", without `--check {kind}`"
             finished = f"the launch expects fault[{kind}], but the kernel finished{unchecked}"
             verdicts[f"fault[{kind}]"] = None if fault else finished
         for name, (actual, expected) in self._expected.items():
             before, remedy = self.before.get(self.labels.get(name, name)), None if is_sanitized else "--sanitize"
-            mismatch = describe_mismatch(actual, expected, self._tolerance, before=before, sanitizer=remedy)
+            explain = functools.partial(self._how_to_ask, name, actual)
+            mismatch = describe_mismatch(
+                actual, expected, self._tolerance, before=before, sanitizer=remedy, explain=explain
+            )
             verdicts[name] = mismatch and f"`{name}` is not as expected: {mismatch}"
         return verdicts
+
+    def _how_to_ask(self, name: str, actual: NDArray[Any], flat: int) -> str | None:
+        """A variable may have been compared as another type than `why` takes it for."""
+        from ptxemu.harness.recipes.asking import why_command
+        from ptxemu.launch.naming import as_declared
+
+        if (name := self.labels.get(name, name)) in self.buffers:
+            array = self.buffers[name]
+        else:
+            name, array = next(as_declared(*x) for x in storage_of(self.module).contents.items() if x[0].name == name)
+        index = np.unravel_index(flat * actual.itemsize // array.itemsize, array.shape)
+        command = why_command(self._file, self.recipe, f"{name}[{','.join(map(str, index))}]" if index else name)
+        return command and f"to see where the first came from, run: {command}"
 
     def _reader(self, folder: Path, buffers: Buffers) -> ValueReader:
         return ValueReader(folder, self.notes.append, buffers, self.files_read, self._earlier)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, get_args
 import click
 
 from ptxemu.base.errors import FaultKind
-from ptxemu.observers.sanitizer.options import KINDS, is_line
+from ptxemu.observers.sanitizer.options import NAMEABLE_KINDS, is_line
 
 
 class Assignment(NamedTuple):
@@ -99,7 +99,9 @@ SANITIZE = option("--sanitize/--no-sanitize", "Find races, uninitialised values 
 # Any of these turns the sanitizer on, unless `--no-sanitize` is given.
 CHECKS = [
     SANITIZE,
-    option("--check", "Sanitize for only this kind; may be repeated.", type=click.Choice(KINDS), multiple=True),
+    option(
+        "--check", "Sanitize for only this kind; may be repeated.", type=click.Choice(NAMEABLE_KINDS), multiple=True
+    ),
     option(
         "--ignore-line",
         "Sanitize, but report nothing that involves this line; may be repeated.",
@@ -132,6 +134,9 @@ OUTPUTS = [
 ]
 
 ALL = [*SUBJECT, *KEYWORDS, *CHECKS, *EXPECTATIONS, *OUTPUTS]
+
+FOR_REPLAYS = [*SUBJECT, *(each for each in KEYWORDS if each.name != "profile")]
+"""All that decides what a launch computes."""
 
 # These say how kernels are run, not what is launched. So they hold too for a launch that is run only for its buffers.
 SETTINGS = frozenset({"chip", "fmad", "threads", "seed", "max_steps", *(each.name for each in BUILDING + CHECKS)})

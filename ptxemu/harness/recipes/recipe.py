@@ -29,6 +29,8 @@ class Recipe:
     flags: Mapping[str, Any] = field(default_factory=dict)
     folder: Path = Path()
     at: Position | None = None
+    number: int | None = None
+    """Among the file's launches, if there are several."""
 
     def get(self, name: str, default: Any = None) -> Any:
         return self.flags.get(name, self.written.get(name, default))
@@ -83,7 +85,8 @@ def read_recipes(source: Source, folder: Path) -> list[Recipe]:
         paragraphs[-1].append(recipe)
         previous_line = line
     # Adjacent lines are joined first, so that a paragraph is not torn between two launches.
-    return _joined(recipe for paragraph in paragraphs for recipe in _joined(paragraph))
+    recipes = _joined(recipe for paragraph in paragraphs for recipe in _joined(paragraph))
+    return [replace(each, number=number) for number, each in enumerate(recipes, 1)] if recipes[1:] else recipes
 
 
 def choose_recipes(recipes: list[Recipe], flags: Mapping[str, Any], number: int | None = None) -> list[Recipe]:

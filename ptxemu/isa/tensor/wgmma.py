@@ -23,6 +23,7 @@ from ptxemu.jit import U32, Value, where
 from ptxemu.machine.asynchronous import warpgroups
 from ptxemu.machine.control import rendezvous
 from ptxemu.machine.handlers import Indexable, read_register, write_register
+from ptxemu.machine.hooks import HookSet, following_landings
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.warp import Warp
 from ptxemu.model.chips import H100
@@ -41,6 +42,7 @@ class _Plan(NamedTuple):
     arithmetic: Arithmetic
     a: SharedMatrix | None
     b: SharedMatrix
+    hooks: HookSet
 
 
 def mma_async(
@@ -62,9 +64,11 @@ def mma_async(
     part = replace(product, m=ROWS, n=COLUMNS)
     arithmetic = arithmetic_of(part, H100, option)  # No other chip has this instruction.
     a_source = None if isinstance(a, list) else SharedMatrix(arithmetic.words, bool(trans_a))
-    plan = _Plan(part, arithmetic, a_source, SharedMatrix(arithmetic.b_words, bool(trans_b)))
+    plan = _Plan(
+        part, arithmetic, a_source, SharedMatrix(arithmetic.b_words, bool(trans_b)), following_landings(warp.hooks)
+    )
 
-    with warpgroups.issuing(warp, _landing(plan), d.indices.start) as entry:
+    with warpgroups.issuing(warp, _landing(plan), d.indices.start) as entry:  # type: ignore[arg-type]
         if isinstance(a, list):
             entry.a = tiles.a_tiles(part.a, tiles.joined(a))
         else:
@@ -90,6 +94,8 @@ def _land(plan: _Plan, state: WarpState, entry: Multiplication) -> None:
     a = shared_tiles.a_tile(state, plan.a, entry.a_descriptor, _first_row(state)) if plan.a else entry.a
     b, sums = jit.scratch(_WIDEST * plan.b.words * 4), jit.scratch(_WIDEST * ROWS * 4)
     shared_tiles.read_lines(state, plan.b, entry.b_descriptor, jit.constant(0, U32), columns, b)
+    for hook in plan.hooks:
+        hook.product_landing(state, entry, a, b, columns * (plan.b.words * 4), plan.part.atype)
 
     def registers(column: Value) -> list[Value]:
         first = column // COLUMNS * layout.registers

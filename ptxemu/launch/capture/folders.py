@@ -8,7 +8,7 @@ import os
 import re
 import tempfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,7 +36,7 @@ class CapturedLaunch(NamedTuple):
 
     entry: KernelNames
     units: Sequence[Source]
-    quoted: tuple[Source, ...]
+    quoted: Callable[[], tuple[Source, ...]]
     words: LaunchWords
     addresses: Addresses
     workspace: int
@@ -144,7 +144,7 @@ def _files_of(captured: CapturedLaunch) -> Iterator[tuple[str, bytes]]:
         checksums[name] = zlib.crc32(data)
         yield name, data
     described = manifest.Manifest(
-        captured.entry, captured.units, captured.quoted, captured.addresses, captured.workspace, memory
+        captured.entry, captured.units, captured.quoted(), captured.addresses, captured.workspace, memory
     )
     yield manifest.NAME, orjson.dumps(manifest.as_json(described, files, checksums), option=orjson.OPT_INDENT_2) + b"\n"
 

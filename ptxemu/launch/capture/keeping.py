@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import functools
 import os
-import shlex
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ptxemu.base.errors import KernelFault, LaunchError
+from ptxemu.base.files import as_word
 from ptxemu.base.options import check_type
 from ptxemu.engine.runner import Runner
 from ptxemu.launch.capture import folders
 from ptxemu.launch.capture.recording import LaunchRecording
 from ptxemu.launch.compilation import Executable
 from ptxemu.launch.given import Given
+from ptxemu.runtime.execution import Execution
 
 
 class Capturer:
     """It hears of a launch, and may take a capture of it."""
+
+    def wants(self, execution: Execution) -> bool:
+        """One that stands for all launches is asked about each."""
+        return True
 
     def started(self, recording: LaunchRecording) -> None:
         """No thread has run yet."""
@@ -35,7 +40,7 @@ def attach_capturers(
     """The one that the keyword `capture` asks for, and the others."""
     capturers, wanted = [*others], keywords["capture"]
     check_type("capture", wanted, str | os.PathLike | Capturer | None, "the path of a folder")
-    if wanted is not None and not given.captured_in:
+    if wanted is not None and not given.is_captured:
         capturers.insert(0, wanted if isinstance(wanted, Capturer) else OneFolder(wanted))
     recording = LaunchRecording(executable, given, {**keywords, "capture": None}, runner.execution)
     runner.on_start.append(recording.start)
@@ -55,7 +60,7 @@ class OneFolder(Capturer):
         folders.write(captured := recording.captured(), self.folder)
         self._written = {*captured.memory.allocations, *captured.memory.images, *recording.outset.allocations}
         self._written.update(captured.addresses.variables)
-        recording.given.captured_in = self.folder
+        recording.given.is_captured = True
 
     def ended(self, recording: LaunchRecording, error: BaseException | None) -> None:
         """The launch may have found memory by a pointer that did not look like one."""
@@ -103,9 +108,3 @@ def folder_named(name: str | os.PathLike[str]) -> Path:
 
 def how_to_open(folder: Path) -> str:
     return f"to step through this launch, run: ptxemu debug {as_word(folder)}"
-
-
-def as_word(path: str | os.PathLike[str]) -> str:
-    """For a command line, where it must not pass for an option."""
-    name = os.fsdecode(path)
-    return shlex.quote(os.path.join(os.curdir, name) if name.startswith("-") and name != "-" else name)

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
+
+from numpy.typing import NDArray
 
 from ptxemu.base.errors import KernelFault, LaunchError
+from ptxemu.base.forks import lazy
 from ptxemu.base.linked_source import LinkedSource
 from ptxemu.base.source import KernelNames, Source
 from ptxemu.base.source_files import read_lines
+from ptxemu.launch.arguments import Parameter
 from ptxemu.launch.capture.folders import CapturedLaunch
 from ptxemu.launch.capture.words import LaunchWords
 from ptxemu.launch.compilation import Executable
@@ -18,7 +24,7 @@ from ptxemu.launch.given import Given
 from ptxemu.launch.naming import named_arrays
 from ptxemu.model.program import Program
 from ptxemu.model.source_map import source_map
-from ptxemu.model.spaces import SLOT_BITS
+from ptxemu.model.spaces import SLOT_BITS, Space
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.outset import Outset, outset_of
 from ptxemu.runtime.snapshots import DeviceSnapshot
@@ -47,26 +53,42 @@ class LaunchRecording:
 
             execution.may_be_released = wait
 
-    def captured(self, fault: KernelFault | None = None) -> CapturedLaunch:
+    def save_all(self) -> None:
+        """Copy now what the launch could write, and not bit by bit."""
+        for slot, allocation in self.outset.allocations.items():
+            self._execution.memory.allow_writes(slot, allocation.size)
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return named_arrays(replace(self.given, allocations=self.outset.allocations), self._parameters)
+
+    def captured(self, fault: KernelFault | None = None, *, only_touched: bool = False) -> CapturedLaunch:
+        """With `only_touched` it is quick, but of use only for running the very same launch again."""
         # A deadlock waits too, but nothing comes.
         if len(self._waits) > (fault is not None and fault.kind == "deadlock"):
             raise LaunchError("it waited for the host or for another kernel, which a capture does not hold")
-        executable, storage, program = self.executable, self.executable.storage, self._execution.program
-        source, configuration = executable.compilation.source, self._execution.configuration
-        entry = _names_of(executable, program)
-        parameters = [
-            replace(each, name=name) for each, name in zip(executable.parameters, entry.parameters, strict=True)
-        ]
-        given = replace(self.given, allocations=self.outset.allocations)
-        memory = self.outset.snapshot(named_arrays(given, parameters), configuration.slots)
+        executable, configuration = self.executable, self._execution.configuration
+        slots = () if only_touched else configuration.slots
+        memory = self.outset.snapshot(self.arrays(), slots, follows_pointers=not only_touched)
         _leave_out_initial_values(memory, executable)
         memory.allocations.pop(workspace := configuration.grid_workspace >> SLOT_BITS, None)
-        units = source.units if isinstance(source, LinkedSource) else (source,)
-        words = LaunchWords(configuration, self._options, parameters, given.window.tobytes())
-        return CapturedLaunch(entry, units, _quoted_lines(program), words, storage.addresses, workspace, memory)
+        source, names = executable.compilation.source, tuple(each.name for each in self._parameters)
+        return CapturedLaunch(
+            KernelNames(executable.function.name, executable.name, names),
+            source.units if isinstance(source, LinkedSource) else (source,),
+            functools.partial(_quoted_lines, self._execution.program),
+            LaunchWords(configuration, self._options, self._parameters, self.given.window.tobytes()),
+            executable.storage.addresses,
+            workspace,
+            memory,
+        )
+
+    @lazy
+    def _parameters(self) -> list[Parameter]:
+        names = _names_of(self.executable, self._execution.program)
+        return [replace(each, name=name) for each, name in zip(self.executable.parameters, names, strict=True)]
 
 
-def _names_of(executable: Executable, program: Program) -> KernelNames:
+def _names_of(executable: Executable, program: Program) -> tuple[str, ...]:
     """In a whole program, only the source files can tell what the parameters are called."""
     symbol, names = executable.function.name, tuple(each.name for each in executable.parameters)
     if names[:1] == (f"{symbol}_param_0",) and program.source.is_generated:
@@ -77,7 +99,7 @@ def _names_of(executable: Executable, program: Program) -> KernelNames:
         written = next((each.parameters for each in entries if each.symbol == symbol), ())
         written = written if len(written) == len(names) else ("",) * len(names)
         names = tuple(name or f"arg{index}" for index, name in enumerate(written))
-    return KernelNames(symbol, executable.name, names)
+    return names
 
 
 def _leave_out_initial_values(memory: DeviceSnapshot, executable: Executable) -> None:
@@ -88,7 +110,9 @@ def _leave_out_initial_values(memory: DeviceSnapshot, executable: Executable) ->
     for address in (each.address for each in memory.arrays.values()):
         uses[memory.allocations[address >> SLOT_BITS].spot.stretch] += 1
     for variable in storage.contents:
-        if (slot := storage.placement.address(variable) >> SLOT_BITS) in storage.addresses.variables:
+        if (
+            slot := storage.placement.address(variable) >> SLOT_BITS
+        ) in memory.allocations and variable.space is Space.GLOBAL:
             contents, initial = memory.contents_of(slot), storage.initial(variable)
             is_initial = contents[: len(initial)].tobytes() == initial and not contents[len(initial) :].any()
             if is_initial and uses[memory.allocations[slot].spot.stretch] == 1:

@@ -81,19 +81,24 @@ def load(transfer: Transfer) -> None:
     """What lies outside the tensor is filled in."""
     box = transfer.box
     fill = box.fill.broadcast(GRAIN // U16.size).view(U8)
-    with for_each_row(box) as (row, start, stop, in_shared), jit.for_range(box.row_bytes, step=GRAIN) as offset:
-        piece = transfer.destination + _swizzled(box, in_shared + offset)
-        with when((offset >= start) & (offset + GRAIN <= stop)):
-            jit.store(piece, jit.load(row + offset, U8, GRAIN))
+    with for_each_loaded_piece(box) as (place, offset, present):
+        piece = transfer.destination + offset
+        with when(present == GRAIN):
+            jit.store(piece, jit.load(place, U8, GRAIN))
         with otherwise():
             jit.store(piece, fill)
-            with when((offset >= start) & (offset < stop)):
-                jit.copy(piece, row + offset, stop - offset)
-        with (
-            when(box.rounds & (offset >= start)),
-            jit.for_range(jit.minimum(stop, offset + GRAIN), start=offset, step=4) as at,
-        ):
-            _round_to_tf32(piece + (at - offset))
+            with when(present != 0):
+                jit.copy(piece, place, present)
+        with when(box.rounds), jit.for_range(present, step=4) as at:
+            _round_to_tf32(piece + at)
+
+
+@contextmanager
+def for_each_loaded_piece(box: Box) -> Iterator[tuple[Value, Value, Value]]:
+    """Its host address in the tensor, its offset in shared memory, and how many of its bytes are inside the tensor."""
+    with for_each_row(box) as (row, start, stop, in_shared), jit.for_range(box.row_bytes, step=GRAIN) as offset:
+        present = where((offset >= start) & (offset < stop), jit.minimum(stop - offset, GRAIN), 0)
+        yield row + offset, _swizzled(box, in_shared + offset), present
 
 
 def _round_to_tf32(element: Value) -> None:

@@ -3,6 +3,7 @@
 from ptxemu import jit
 from ptxemu.jit import POINTER, U8, U32, Value, otherwise, when, where
 from ptxemu.machine.asynchronous import queues
+from ptxemu.machine.hooks import HookSet, following_landings
 from ptxemu.machine.lanes import LANE, Lanes, lane_set
 from ptxemu.machine.warp import Warp
 from ptxemu.model.state import COPY_QUEUE_LENGTH, WARP_SIZE, Copy, WarpState
@@ -17,7 +18,7 @@ def issue(warp: Warp, destination: Lanes, source: Lanes, size: int, source_size:
     warp.traits.add(Trait.COPIES)
     state = warp.state
     with when(state.copy_count == COPY_QUEUE_LENGTH, unlikely=True):
-        land_all(state)
+        land_all(state, warp.hooks)
     copy = state.copies[state.copy_count]
     copy.lanes, copy.size, copy.pc, copy.group = warp.mask, size, warp.step.pc, state.copy_group
     copy.destination, copy.source, copy.source_size = destination, source, source_size
@@ -42,24 +43,27 @@ def commit_group(warp: Warp) -> None:
 
 def wait_groups(warp: Warp, pending: Value) -> None:
     """Land each executing lane's committed groups, but for the newest `pending`."""
-    _land(warp.state, warp.mask, pending, warp.state.copies_issued)
+    _land(warp.state, warp.mask, pending, warp.state.copies_issued, following_landings(warp.hooks))
 
 
-def land_all(state: WarpState) -> None:
+def land_all(state: WarpState, hooks: HookSet) -> None:
     with when(state.copy_count != 0):
-        land_earlier(state, state.threads, state.copies_issued)
+        land_earlier(state, state.threads, state.copies_issued, hooks)
 
 
-def land_earlier(state: WarpState, lanes: Value, number: Value) -> None:
+def land_earlier(state: WarpState, lanes: Value, number: Value, hooks: HookSet) -> None:
     """Land some lanes' copies, committed or not, that came before the warp's copy of this number."""
-    _land(state, lanes, _EVEN_UNCOMMITTED, number)
+    _land(state, lanes, _EVEN_UNCOMMITTED, number, following_landings(hooks))
 
 
 @jit.routine
-def _land(state: WarpState, lanes: Value, pending: Value, before: Value) -> None:
+def _land(state: WarpState, lanes: Value, pending: Value, before: Value, hooks: HookSet) -> None:
     def land_due_lanes(copy: Copy) -> Value:
         due = copy.lanes & lanes & lane_set(queues.is_awaited(copy.group, state.copy_group, pending))
         due = where((before - copy.number).signed > 0, due, 0)
+        for hook in hooks:
+            with when(due != 0):
+                hook.copy_landing(state, copy, due)
         _move_bytes(copy, due)
         copy.lanes &= ~due
         return copy.lanes != 0

@@ -5,20 +5,21 @@ import functools
 from ptxemu import jit
 from ptxemu.jit import Value, Variable
 from ptxemu.machine.asynchronous import copies, transfers, warpgroups
+from ptxemu.machine.hooks import HookSet, following_landings
 from ptxemu.model.state import Cluster
 
 
 @functools.cache
-def land_pending_work() -> jit.EntryPoint:
+def land_pending_work(hooks: HookSet) -> jit.EntryPoint:
     """From the address of a `Cluster` to how much there was."""
-    return jit.EntryPoint(_land, Cluster)
+    return jit.EntryPoint(functools.partial(_land, following_landings(hooks)), Cluster)
 
 
-def _land(cluster: Cluster) -> Value:
+def _land(hooks: HookSet, cluster: Cluster) -> Value:
     pending = Variable(cluster.transfer_count)
     transfers.land_all(cluster)
     with jit.for_range(cluster.warp_count) as index:
         pending.value += cluster.warps[index].copy_count + warpgroups.in_flight(cluster.warps[index])
-        copies.land_all(cluster.warps[index])
+        copies.land_all(cluster.warps[index], hooks)
         warpgroups.land_all(cluster.warps[index])
     return pending.value

@@ -11,7 +11,7 @@ from ptxemu import jit
 from ptxemu.jit import BOOL, NULL, U32, Value, Variable, otherwise, when
 from ptxemu.machine.asynchronous import copies, mbarriers, queues
 from ptxemu.machine.asynchronous.mbarriers import Change
-from ptxemu.machine.hooks import HookSet
+from ptxemu.machine.hooks import HookSet, following_landings
 from ptxemu.machine.warp import Warp
 from ptxemu.model.state import STAGING_BYTES, TRANSFER_QUEUE_LENGTH, Cluster, Transfer, WarpState
 from ptxemu.model.traits import Trait
@@ -41,7 +41,14 @@ def issue(warp: Warp, lanes: Value, move: Move, size: Value | int, barrier: Valu
 @functools.cache
 def _landing(move: Move, hooks: HookSet) -> jit.Compiled:
     def land(transfer: Transfer) -> None:
-        move(transfer)
+        for hook in following_landings(hooks):
+            hook.transfer_moving(transfer, move)
+        if move is finish_copies:
+            finish_copies(transfer, hooks)
+        else:
+            move(transfer)
+        for hook in following_landings(hooks):
+            hook.transfer_moved(transfer, move)
         # A kernel may invalidate a barrier and end, with no interest in the copies that were still under way.
         with when(transfer.barrier != NULL), when(mbarriers.read(transfer.barrier).is_valid):
             for hook in hooks:
@@ -64,9 +71,9 @@ def move_payload(transfer: Transfer) -> None:
     deliver(transfer, transfer.destination, transfer.address_of("payload"), transfer.size)
 
 
-def finish_copies(transfer: Transfer) -> None:
+def finish_copies(transfer: Transfer, hooks: HookSet = ()) -> None:
     """Its lanes' earlier `cp.async` copies land, and then each lane arrives at the barrier."""
-    copies.land_earlier(transfer.issuer, transfer.lanes, transfer.copies_issued)
+    copies.land_earlier(transfer.issuer, transfer.lanes, transfer.copies_issued, hooks)
 
 
 def deliver(transfer: Transfer, destination: Value, source: Value, size: Value) -> None:
@@ -97,7 +104,7 @@ def wait_groups(state: WarpState, lanes: Value, pending: Value) -> None:
 
 
 @jit.routine
-def wait_groups_read(state: WarpState, lanes: Value, pending: Value) -> None:
+def wait_groups_read(state: WarpState, lanes: Value, pending: Value, hooks: HookSet) -> None:
     """Those groups read their sources, which may then be reused. What they read stays on its way."""
     cluster = state.cluster
     with jit.forever() as attempts:
@@ -109,6 +116,8 @@ def wait_groups_read(state: WarpState, lanes: Value, pending: Value) -> None:
                     _land_those(cluster, lambda each: each.staged)
                 attempts.continue_if(full)
                 staged = cluster.staging + cluster.staged_bytes
+                for hook in hooks:
+                    hook.transfer_staging(transfer, staged)
                 jit.copy(staged, transfer.source, transfer.source_size)
                 transfer.source, transfer.staged = staged, True
                 cluster.staged_bytes += transfer.source_size

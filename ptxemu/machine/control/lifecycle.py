@@ -104,7 +104,7 @@ def _finish_warp(state: WarpState, hooks: HookSet) -> None:
 @jit.routine
 def _settle(state: WarpState, hooks: HookSet) -> None:
     """A finished warp's work in flight lands, and barriers stop waiting for it."""
-    copies.land_all(state)
+    copies.land_all(state, hooks)
     with when(state.block.leave_warpgroup != jit.NULL):
         jit.call_pointer(state.block.leave_warpgroup, None, state)
     with jit.for_each_bit(state.block.busy_barriers) as number:

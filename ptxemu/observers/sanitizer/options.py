@@ -10,6 +10,8 @@ from ptxemu.base.errors import LaunchError, did_you_mean
 KINDS = ("race", "uninitialized", "async-hazard", "divergence", "out-of-bounds")
 PROGRAM_KINDS = (*KINDS, "invalid-free", "leak")
 """Those of a whole program, under `exec`."""
+ONLY_WHEN_NAMED = ("nan",)
+NAMEABLE_KINDS = (*KINDS, *ONLY_WHEN_NAMED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,12 +32,18 @@ class Checks:
                 raise LaunchError(f"`{name}` must be a list, not {value!r}", parameter=name)
             object.__setattr__(self, name, tuple(value))
         for kind in self.kinds:
-            if kind not in KINDS:
-                hint, notes = did_you_mean(str(kind), KINDS), [f"the checks are {', '.join(KINDS)}"]
+            if kind not in NAMEABLE_KINDS:
+                hint, notes = did_you_mean(str(kind), NAMEABLE_KINDS), [f"the checks are {', '.join(NAMEABLE_KINDS)}"]
                 raise LaunchError(f"there is no check named `{kind}`", parameter="kinds", hint=hint, notes=notes)
         for line in self.ignore_lines:
             if not is_line(line):
                 raise LaunchError(f"{line!r} is not a line number", parameter="ignore_lines")
+
+
+def kinds_meant(named: Collection[str], usual: Collection[str], *, sanitizes: bool) -> tuple[str, ...]:
+    """By the flags `--check`. Beside `--sanitize`, those that are no part of it are added, and turn nothing off."""
+    is_choice = any(each not in ONLY_WHEN_NAMED for each in named) or (named and not sanitizes)
+    return tuple(named) if is_choice else (*usual, *named)
 
 
 def is_line(given: Any) -> bool:

@@ -37,7 +37,7 @@ def contents(launch):
 def test_it_has_every_option_and_passes(launches):
     written = {name for launch in launches for name in launch.recipe.written}
     # Those for a compiler are in the tests of CUDA C++.
-    assert written == {each.name for each in options.ALL} - options.WRITING - {"define", "include", "debug"}
+    assert written == {each.name for each in options.ALL} - options.WRITING - {"define", "include", "debug", "captured"}
     assert command("run k.ptx").stderr.count("ok: ") == 4
 
 

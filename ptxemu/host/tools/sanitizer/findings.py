@@ -18,7 +18,7 @@ from ptxemu.host.tools.sanitizer.order import Moment
 from ptxemu.model.source_map import source_map
 from ptxemu.model.spaces import SLOT_BITS
 from ptxemu.observers.contacts import Contact
-from ptxemu.observers.sanitizer.options import KINDS, Checks
+from ptxemu.observers.sanitizer.options import NAMEABLE_KINDS, Checks
 from ptxemu.runtime.locations import placed, quote, site_of
 
 
@@ -46,7 +46,10 @@ class HostFindings:
     @lazy
     def checks(self) -> Checks:
         """Those of the kernels' own sanitizer."""
-        kinds, keep_going = [each for each in KINDS if each in self.kinds], not self._process.settings.faults_are_sticky
+        kinds, keep_going = (
+            [each for each in NAMEABLE_KINDS if each in self.kinds],
+            not self._process.settings.faults_are_sticky,
+        )
         return Checks(kinds=kinds, ignore_lines=self._ignore_lines, keep_going=keep_going)
 
     def fault_at(self, party: Party, kind: FaultKind, message: str, notes: Sequence[str], hint: str) -> KernelFault:

@@ -1,0 +1,126 @@
+"""Settles whether a NaN in global memory was made in this launch, and words the fault."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from ptxemu import jit
+from ptxemu.engine.loaded import Loaded
+from ptxemu.isa.dtypes import is_floating
+from ptxemu.model.source_map import source_map
+from ptxemu.model.spaces import SLOT_BITS
+from ptxemu.observers.sanitizer.options import Checks
+from ptxemu.observers.why import questions
+from ptxemu.observers.why.atlas import Atlas, Names
+from ptxemu.observers.why.causes import Causes
+from ptxemu.observers.why.folds import Folder
+from ptxemu.observers.why.history import LaunchHistory, OutOfReach
+from ptxemu.observers.why.terms import Actor, AtKey, Datum, How, Occasion, Oddity
+from ptxemu.observers.why.trails import ValueTrail, follow, way_back
+from ptxemu.observers.why.wording import Wording, spell_value
+from ptxemu.runtime import faults
+from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.locations import quote, set_other, site_of
+from ptxemu.runtime.outset import outset_of
+from ptxemu.runtime.pages import Bytes, host_bytes
+
+# A NaN that came in as input takes as long to clear as one that was made takes to blame.
+_MOST_CASES, _MOST_REPLAYED_STEPS = 20_000, 400_000_000
+_OPERANDS_SHOWN = 4
+
+
+class NanCases:
+    """`stop` is called when there is no use in bringing more."""
+
+    def __init__(
+        self, execution: Execution, loaded: Loaded, names: Callable[[], Names], checks: Checks, stop: Callable[[], None]
+    ) -> None:
+        self._loaded, self._names, self._checks, self._stop = loaded, names, checks, stop
+        self._outset, lines = outset_of(execution.memory), source_map(execution.program)
+        self._ignored = {pc for each in checks.ignore_lines for pc in lines.pcs_named(each)}
+        self._history: LaunchHistory | None = None
+        self._mapped = self._cases = self._earlier_steps = 0
+        self._reported: set[Hashable] = set()
+
+    def settle(self, execution: Execution, position: int, pc: int, pointer: int, size: int) -> None:
+        slot, allocation = next(x for x in execution.memory.allocations.items() if 0 <= pointer - x[1].host < x[1].size)
+        offset, dtype = pointer - allocation.host, allocation.dtype
+        if dtype is not None and is_floating(dtype) and not _is_nan(allocation.contents, offset, dtype):
+            return
+        if pc in self._ignored or self._cases > _MOST_CASES:
+            return
+        self._cases += 1
+        history = self._history_of(execution)
+        try:
+            instant, atlas = history.instant(position), Atlas(history, self._copied_names)
+            key, causes = atlas.key_at((slot << SLOT_BITS) + offset, Actor(0, 0, 0)), Causes(history, atlas)
+            bits = int.from_bytes(host_bytes(pointer, size).data, "little")
+            *_, last = way_back(causes, follow(causes, Datum(AtKey(key), size, instant.rows, bits)), Oddity.NAN)
+            if maker := _maker_of(last.trail):
+                self._blame(execution, causes, last.trail, maker, atlas.name_of(key, size), pc)
+        except OutOfReach:
+            self._cases = _MOST_CASES + 1
+        if self._cases > _MOST_CASES or self._earlier_steps + history.replayed_steps > _MOST_REPLAYED_STEPS:
+            self._cases = _MOST_CASES + 1
+            self._stop()
+            execution.warnings.append(
+                f"the check `nan` gave up after {position:,} steps: too many NaNs are stored to follow each"
+            )
+
+    def _history_of(self, execution: Execution) -> LaunchHistory:
+        """A new one is needed only when the launch has found more memory."""
+        if not self._history or self._mapped != len(self._outset.allocations):
+            self._earlier_steps += self._history.replayed_steps if self._history else 0
+            self._history, self._copied_names = questions.on_a_copy(
+                self._loaded, execution, self._outset, self._names()
+            )
+            self._mapped = len(self._outset.allocations)
+        return self._history
+
+    def _blame(
+        self, execution: Execution, causes: Causes, trail: ValueTrail, maker: Occasion, name: str, store: int
+    ) -> None:
+        program, stack = execution.program, causes.stack_of(maker)
+        if not self._ignored.isdisjoint(stack) or (site := site_of(program, stack)) in self._reported:
+            return
+        self._reported.add(site)
+        wording, inputs = Wording(execution), trail.cause.inputs
+        if not inputs:
+            how = "a constant"
+        else:
+            listed = [*map(spell_value, inputs)] if len(inputs) <= _OPERANDS_SHOWN else []
+            inputs = tuple(each for each in inputs if listed or Oddity.INFINITY.is_in(each))
+            how = wording.operation(maker.pc) + (f"({', '.join(listed)})" if listed else " of an infinity")
+            sources = wording.sources(Folder(causes).sources(inputs))
+            how += f", from {sources}" if sources else ""
+        notes = [f"it is {how}", f"it is written to {name} {quote(program, store)}"]
+        warp = maker.actor.warp % execution.plan.warps_per_block
+        message, hint = "a NaN is made here, and reaches global memory", "`ptxemu why` shows each step of its way"
+        fault = faults.fault_of_lanes(
+            execution, maker.block, warp, [maker.actor.lane], "nan", message, notes, hint, stack
+        )
+        set_other(fault, program, store)
+        if not self._checks.keep_going:
+            raise fault
+        execution.deferred_faults.append(fault)
+
+
+def _is_nan(contents: Bytes, offset: int, dtype: np.dtype[Any]) -> bool:
+    element = contents[offset - offset % dtype.itemsize :][: dtype.itemsize]
+    return element.size < dtype.itemsize or bool(np.isnan(element.view(dtype)[0]))
+
+
+def _maker_of(trail: ValueTrail) -> Occasion | None:
+    """None if it came in, or is only an integer with the same bits."""
+    cause = trail.hops[-1].cause if trail.cause.how is How.CONSTANT and trail.hops else trail.cause
+    is_made = trail.cause.how is How.CONSTANT or (cause.how is How.COMPUTED and bool(cause.inputs))
+    is_float = cause.type is not None and cause.type.is_float
+    return cause.event if is_made and is_float and trail._replace(cause=cause).is_truly(Oddity.NAN) else None
+
+
+@jit.callback
+def nan_written(execution: Execution, position: int, pc: int, pointer: int, size: int) -> None:
+    execution.attached(NanCases).settle(execution, position, pc, pointer, size)

@@ -1,0 +1,76 @@
+"""The check `nan`: a fault where a NaN is made that then reaches global memory."""
+
+from __future__ import annotations
+
+import ctypes
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+
+from ptxemu.engine.loaded import Loaded
+from ptxemu.engine.observer import Observer
+from ptxemu.jit import BOOL
+from ptxemu.model.conduct import Act, Formula
+from ptxemu.model.program import Instruction, Program, Register
+from ptxemu.model.spaces import Space
+from ptxemu.observers.sanitizer.options import Checks
+from ptxemu.observers.why.atlas import Names
+from ptxemu.observers.why.nan_cases import NanCases
+from ptxemu.observers.why.nan_hooks import NanHooks, NanWatch
+from ptxemu.observers.why.operands import type_of
+from ptxemu.observers.why.plans import data_inputs
+from ptxemu.observers.why.terms import element_type
+from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.pages import Bytes, host_address
+
+_FROM_THE_HOST = Space.GLOBAL, Space.CONST, Space.PARAM
+
+
+class NanCheck(Observer):
+    hooks = NanHooks
+
+    def __init__(self, loaded: Loaded, names: Callable[[], Names], checks: Checks) -> None:
+        self._loaded, self._names, self._checks = loaded, names, checks
+
+    def start(self, execution: Execution) -> int:
+        sizes = execution.program.derived(_sizes_written).copy()
+        self._watch = NanWatch.ctype(sizes=host_address(sizes))
+        execution.attach(NanCases(execution, self._loaded, self._names, self._checks, lambda: sizes.fill(0)))
+        return ctypes.addressof(self._watch)
+
+
+def _sizes_written(program: Program) -> Bytes:
+    """For each pc, the sum of the sizes of the floats that could be among what it writes to memory.
+
+    Without that, one number in 65,000 would look like a NaN of 16 bits.
+    """
+    held: dict[Register | None, int] = defaultdict(int)  # None stands for shared and local memory.
+    written = np.zeros(len(program.instructions), np.uint8)
+    before = None
+    while before != held:
+        before = dict(held)
+        for pc, instruction in enumerate(program.instructions):
+            written[pc] = sizes = _sizes_passed(instruction, held)
+            if instruction.form.acts & (Act.STORES | Act.UPDATES | Act.ASYNC):
+                held[None] |= sizes
+            for register in (each for each in instruction.writes if each.type is not BOOL):
+                held[register] |= sizes
+    return written
+
+
+def _sizes_passed(instruction: Instruction, held: dict[Register | None, int]) -> int:
+    form, inputs = instruction.form, data_inputs(instruction)
+    if form.acts & (Act.LOADS | Act.COPIES):
+        return 0 if all(each.space in _FROM_THE_HOST for each in form.inputs if each.space) else held[None]
+    if Act.MULTIPLIES in form.acts:
+        types = [dict(form.constants)["product"].dtype]  # type: ignore[attr-defined]
+    else:
+        types = [element_type(type_of(each)) for each in (form.outputs or inputs[-1:])]
+    own: int = sum({type.size for type in types if type and type.is_float})
+    only_moves = form.formula in (Formula.MOVE, Formula.CHOICE) or bool(form.acts & (Act.STORES | Act.UPDATES))
+    if own and not only_moves:
+        return own
+    for register in (instruction.operands[index].register for each in inputs for index in each.operands):
+        own |= held[register] if register else 0
+    return own | (held[None] if Act.UPDATES in form.acts else 0)
