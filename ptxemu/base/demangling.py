@@ -70,6 +70,17 @@ def kernel_names(symbols: Iterable[str]) -> dict[str, str]:
     return {symbol: next((name for name in names if uses[name] == 1), symbol) for symbol, names in spellings.items()}
 
 
+def listed_types(group: str) -> tuple[str, ...]:
+    """Each of `(float*, Pair<int, 2>)`."""
+    types, depth, start = [], 0, 1
+    for index, character in enumerate(group):
+        depth += (character in "(<[{") - (character in ")>]}")
+        if depth == 0 or (depth, character) == (1, ","):
+            types.append(group[start:index].strip())
+            start = index + 1
+    return tuple(filter(None, types))
+
+
 def _demangled(symbol: str) -> str:
     if not (mangled := _MANGLED.fullmatch(symbol)):
         return symbol

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
+from ptxemu.base.demangling import listed_types, signature_of
 from ptxemu.base.forks import lazy
 
 _Result = TypeVar("_Result")
@@ -75,6 +76,10 @@ class Source:
     def for_linking(self) -> Sequence[Source]:
         """Its units, each compiled so that it can share names with others."""
         return [self]
+
+    def parameter_types(self, symbol: str) -> tuple[str, ...]:
+        """The C++ type of each parameter of a kernel, or none if they are not known."""
+        return listed_types(signature_of(symbol).types)
 
     def find_kernel(self, name: str) -> tuple[Source, str] | None:
         """For a language with several ways to spell a kernel: the PTX that holds it, and its symbol."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import abc
+import contextlib
+import math
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,12 +15,15 @@ from numpy.typing import NDArray
 
 from ptxemu.base import limits
 from ptxemu.base.errors import LaunchError
+from ptxemu.isa.dtypes import dtype_of
 from ptxemu.isa.types import TYPES
 from ptxemu.launch.arrays import Allocate, ArrayPlacer, Pointer, as_array, view_of
+from ptxemu.launch.cpp_types import CppType, parse_type
 from ptxemu.launch.given import Given
 from ptxemu.runtime.device import Device
 
 ADDRESS_BYTES = 8
+_SMALL_FLOATS = "f16", "bf16", "e4m3", "e5m2"
 
 AddressOf = Callable[[NDArray[Any]], int]
 
@@ -32,12 +37,15 @@ class Parameter:
     size: int
     alignment: int
     offset: int
+    cpp_type: str | None = None
 
     @property
     def is_array(self) -> bool:
         return self.size != TYPES[self.type].size
 
     def __str__(self) -> str:
+        if self.cpp_type:
+            return f"{self.name}: {self.cpp_type}"
         return f"{self.name}: .{self.type}" + f"[{self.size // TYPES[self.type].size}]" * self.is_array
 
 
@@ -125,6 +133,8 @@ class _Packer:
         self.describe, self.placer = describe, placer
 
     def argument(self, parameter: Parameter, value: Any) -> _Field:
+        if parameter.cpp_type:
+            value = _as_declared(value, parse_type(parameter.cpp_type), parameter.cpp_type)
         if _is_number(value) and not parameter.is_array:
             return _fixed(_convert(value, parameter.type))
         if isinstance(value, int | float) and not isinstance(value, bool | np.generic):
@@ -194,6 +204,31 @@ class _Packer:
             return field.encode()
 
         return field._replace(encode=encode)
+
+
+def _as_declared(value: Any, declared: CppType, spelling: str) -> Any:
+    """Arrays are held to the C++ type. A number for a `half`, which PTX knows only as bytes, becomes one."""
+    if isinstance(value, list) and declared.depth > 1:
+        for item in value:
+            _as_declared(item, declared._replace(depth=declared.depth - 1), spelling)
+    elif (array := view_of(value) if isinstance(value, Pointer) else as_array(value)) is not None:
+        declared.check_array(array.dtype, spelling)
+    elif not declared.depth and declared.scalar in _SMALL_FLOATS and _is_plain_number(value):
+        return _as_small_float(value, str(declared.scalar), spelling)
+    return value
+
+
+def _is_plain_number(value: Any) -> bool:
+    """NumPy's integers stand for the bits."""
+    return _is_number(value) and not isinstance(value, np.integer)
+
+
+def _as_small_float(value: Any, type_name: str, spelling: str) -> bytes:
+    with np.errstate(all="ignore"), contextlib.suppress(OverflowError):
+        rounded = np.array(value if isinstance(value, np.generic) else float(value)).astype(dtype_of(TYPES[type_name]))
+        if math.isfinite(rounded) or str(float(rounded)) == str(float(value)):
+            return rounded.tobytes()
+    raise LaunchError(f"{value} does not fit in a `{spelling}`")
 
 
 def _fixed(data: bytes, alignment: int | None = None) -> _Field:

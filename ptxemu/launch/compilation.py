@@ -18,6 +18,7 @@ from ptxemu.engine.loaded import Loaded
 from ptxemu.jit import default_float_mode
 from ptxemu.launch import pickling
 from ptxemu.launch.arguments import Parameter
+from ptxemu.launch.cpp_types import readable
 from ptxemu.launch.overloads import find_signature
 from ptxemu.launch.storage import Storage
 from ptxemu.model.chips import Chip
@@ -117,9 +118,11 @@ class Executable:
     def parameters(self) -> tuple[Parameter, ...]:
         declared = self.function.prototype.parameters
         names = self._written_names if len(self._written_names) == len(declared) else [""] * len(declared)
+        types = self.assembly.units[self.function.unit].source.parameter_types(self.function.name) if declared else ()
+        spellings = [*map(readable, types)] if len(types) == len(declared) else [""] * len(declared)
         return tuple(
-            Parameter(name or each.name, each.type.name, each.size, each.alignment, each.address)
-            for name, each in zip(names, declared, strict=True)
+            Parameter(name or each.name, each.type.name, each.size, each.alignment, each.address, spelling or None)
+            for name, spelling, each in zip(names, spellings, declared, strict=True)
         )
 
     def link(self, *, fmad: bool = True) -> Program:

@@ -10,7 +10,9 @@ import numpy as np
 
 from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.harness.recipes.recipe import Recipe
+from ptxemu.isa.types import TYPES
 from ptxemu.launch.arguments import ADDRESS_BYTES, Parameter
+from ptxemu.launch.cpp_types import CppType, parse_type
 from ptxemu.launch.kernel import executable_of
 from ptxemu.launch.module import Module, rebuilt, source_of
 from ptxemu.model.chips import H100, chip_named
@@ -92,9 +94,22 @@ class Invocation:
 
 
 def _example(parameter: Parameter) -> str:
-    """Compilers declare pointers and 64-bit integers alike, so guess the commoner."""
+    """In PTX, pointers and 64-bit integers are declared alike, so without a C++ type this guesses the commoner."""
+    if parameter.cpp_type and (example := _typed_example(parse_type(parameter.cpp_type), parameter)):
+        return example
     if parameter.is_array:
         return f"u8:{parameter.size}:zeros" if parameter.size > ADDRESS_BYTES else f"0:u{8 * parameter.size}"
     if parameter.type.startswith("f"):
         return "1.0"
     return "f32:1024:zeros" if parameter.size == ADDRESS_BYTES else "32"
+
+
+def _typed_example(declared: CppType, parameter: Parameter) -> str | None:
+    if declared.depth:
+        array = f"{declared.element}:1024:zeros" if declared.element else "u8:4096:zeros"
+        return {1: array, 2: f"table:{array}"}.get(declared.depth, "null").replace("pred:", "bool:")
+    if declared.scalar == "pred":
+        return "1"
+    if declared.scalar:
+        return "1.0" if TYPES[declared.scalar].is_float else "32"
+    return None if parameter.is_array else "0"  # It is an enum.

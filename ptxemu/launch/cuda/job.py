@@ -21,6 +21,8 @@ class CompileJob:
     architecture: int = H100.architecture
     instances: tuple[str, ...] = ()
     relocatable: bool = False
+    needs_code: bool = True
+    """If not, only the symbols of the instances matter."""
 
 
 class CompilerOutput(NamedTuple):

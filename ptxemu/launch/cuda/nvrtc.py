@@ -61,6 +61,7 @@ def _options(job: CompileJob) -> list[str]:
         f"--relocatable-device-code={str(job.relocatable).lower()}",
         "--std=c++20",
         "--device-int128",
+        *["--fdevice-syntax-only"] * (not job.needs_code),
         # Private names would otherwise differ between the variants of a module.
         f"--frandom-seed={zlib.crc32(os.fsencode(job.path))}",
         *(f"--define-macro={each}" for each in job.options.defines),

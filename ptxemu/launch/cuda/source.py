@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ptxemu.base.demangling import Signature
+from ptxemu.base.demangling import Signature, plain_name, signature_of
 from ptxemu.base.errors import AssemblyError, LaunchError, located
 from ptxemu.base.source import Source
 from ptxemu.launch.compile_options import CompiledSource, CompileOptions
-from ptxemu.launch.cuda import compilers, names
+from ptxemu.launch.cuda import compilers, names, prototypes
 from ptxemu.launch.cuda.job import CompileJob
 from ptxemu.launch.overloads import find_signature
 
@@ -49,6 +49,13 @@ class CudaSource(CompiledSource):
 
     def as_nvcc_makes_it(self) -> CudaSource:
         return self if self.by_nvcc else _compile(self.written, self.job, by_nvcc=True)
+
+    def parameter_types(self, symbol: str) -> tuple[str, ...]:
+        """An `extern "C"` symbol has no types, and a template's may leave them open, as in `T::value_type`."""
+        signature, types = signature_of(symbol), super().parameter_types(symbol)
+        if signature.types and not (signature.arguments and re.search("::|decltype", signature.types)):
+            return types
+        return prototypes.parameter_types(self.job, plain_name(symbol), by_nvcc=self.by_nvcc) or types
 
     def _changed(self, **changes: Any) -> CudaSource:
         job = replace(self.job, **changes)

@@ -76,7 +76,7 @@ def test_the_compiler_is_the_wheels():
 def test_the_commands_take_it():
     write("k.cu", FILL)
     assert "[7 7 7 7]" in command("run k.cu").stdout
-    assert "fill(out: .u64, value: .u32)" in command("check k.cu").stdout
+    assert "fill(out: int*, value: int)" in command("check k.cu").stdout
     assert "st.global" in command("disasm k.cu").stdout
     assert "Breakpoint 1" in command("debug k.cu", input="break fill\nquit\n").stdout
     for flags in "--trace -", "--profile":

@@ -1,0 +1,76 @@
+"""What a parameter's C++ type says of the arrays that it may be given."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ptxemu.base.errors import LaunchError
+from ptxemu.isa.dtypes import dtype_of
+from ptxemu.isa.types import TYPES
+
+_INTEGER_BITS = {"char": 8, "short": 16, "int": 32, "long": 64, "long long": 64}
+_SCALARS = {
+    **{name: f"s{bits}" for name, bits in _INTEGER_BITS.items()},
+    **{f"unsigned {name}": f"u{bits}" for name, bits in _INTEGER_BITS.items()},
+    "signed char": "s8", "bool": "pred", "float": "f32", "double": "f64",
+    "half": "f16", "__nv_bfloat16": "bf16", "__nv_fp8_e4m3": "e4m3", "__nv_fp8_e5m2": "e5m2",
+}  # fmt: skip
+_VECTOR = re.compile(r"(u?)(char|short|int|long|longlong|float|double|half|__nv_bfloat16)[1-4](_\d+a)?")
+_QUALIFIER = re.compile(r"^const |\s*\b(const|volatile|restrict|__restrict)\b")
+_DECLARATOR = re.compile(r"(.*?)((?:[*&() ]|\[\d*\])*)")
+
+
+class CppType(NamedTuple):
+    """`const float**` has the `base` `float`, and a `depth` of 2. A pointer to rows is one to their elements."""
+
+    base: str
+    depth: int
+
+    @property
+    def scalar(self) -> str | None:
+        """PTX's name for its base, if that is a number."""
+        return _SCALARS.get(self.base)
+
+    @property
+    def element(self) -> str | None:
+        """The same, or the name for the elements of a vector such as `float4`."""
+        if vector := _VECTOR.fullmatch(self.base):
+            return _SCALARS.get("unsigned " * bool(vector[1]) + vector[2].replace("longlong", "long long"))
+        return self.scalar
+
+    def check_array(self, dtype: np.dtype[Any], spelling: str) -> None:
+        """Refuse one that the kernel would misread. Bytes may hold anything, and any array may be read as bytes."""
+        wanted = self.scalar if self.depth == 1 else "u64" if self.depth else None
+        if wanted in (None, "s8", "u8") or dtype.type in (np.uint8, np.int8, np.void, np.bytes_):
+            return
+        given, needed = _reading_of(dtype), dtype_of(TYPES[str(wanted)])
+        if given != _reading_of(needed):
+            hint = (
+                f"convert it to {needed.name}, which is `{wanted}:` on the command line; "
+                f"if its very bits are meant, pass a `view` of it as {needed.name} or uint8"
+            )
+            if self.depth > 1:
+                hint = "pass a list of arrays, or on the command line `table:A+B`"
+            raise LaunchError(f"it is a `{spelling}`, which would misread an array of {dtype.name}", hint=hint)
+
+
+@functools.lru_cache(1024)
+def parse_type(spelling: str) -> CppType:
+    match = _DECLARATOR.fullmatch(_QUALIFIER.sub("", spelling))
+    assert match
+    return CppType(match[1], match[2].count("*") + match[2].count("&"))
+
+
+def readable(spelling: str) -> str:
+    """As people write it: `const half*`, for `__half const*`."""
+    text = re.sub(r"^([\w: ]+?) const\b", r"const \1", spelling)
+    return re.sub(r"\b__half(2?)\b", r"half\1", text)
+
+
+def _reading_of(dtype: np.dtype[Any]) -> str:
+    """Signedness does not count, and a complex number is two of its parts."""
+    return f"float{dtype.itemsize * 4}" if dtype.kind == "c" else dtype.name.removeprefix("u")
