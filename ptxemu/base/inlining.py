@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import re
 from collections.abc import Mapping, Sequence
@@ -75,12 +76,21 @@ def numbered_files(text: str) -> dict[int, str]:
 
 def place_of_line(source: Source, line: int) -> SourcePlace | None:
     """Where a line of a compiler's PTX came from. This goes by the text alone, since that may not assemble."""
-    loc, earlier = None, dict[tuple[int, ...], Loc]()
-    for match in _LOC_OR_FUNCTION.finditer("\n".join(source.lines[:line])):
-        numbers, loc = tuple(int(each) for each in match.groups() if each), None
-        if numbers:
-            loc = earlier[numbers[:3]] = Loc(numbers[0], numbers[1], numbers[2], caller=earlier.get(numbers[3:]))
-    return users_place(ChainReader(source, numbered_files(source.text), None).chains([loc], {})[0])
+    lines, chains = source.derived(_chains_by_line)
+    return users_place(chains[index - 1]) if (index := bisect.bisect_right(lines, line)) else None
+
+
+def _chains_by_line(source: Source) -> tuple[list[int], list[Chain]]:
+    """Each line at which the place changes, and what it changes to."""
+    locs: dict[int, Loc | None] = {}
+    earlier: dict[tuple[int, ...], Loc] = {}
+    for line, text in enumerate(source.lines, 1):
+        if match := _LOC_OR_FUNCTION.search(text):
+            numbers, locs[line] = tuple(int(each) for each in match.groups() if each), None
+            if numbers:
+                loc = Loc(numbers[0], numbers[1], numbers[2], caller=earlier.get(numbers[3:]))
+                locs[line] = earlier[numbers[:3]] = loc
+    return list(locs), ChainReader(source, numbered_files(source.text), None).chains(list(locs.values()), {})
 
 
 def _debug_calls(source: Source) -> list[InlinedCall]:

@@ -6,7 +6,10 @@ from typing import Any
 import click
 
 from ptxemu.assembler import linker
+from ptxemu.base.demangling import variable_name
 from ptxemu.base.errors import Error, UnsupportedError, located, with_others
+from ptxemu.base.inlining import place_of_line
+from ptxemu.base.source import Source
 from ptxemu.cli import launching, terminal
 from ptxemu.harness.recipes import options
 from ptxemu.launch.compilation import Executable
@@ -59,7 +62,7 @@ def _describe(module: Module, fmad: bool) -> list[Error]:
 
 def _facts(executable: Executable) -> list[str]:
     program = executable.link()
-    variables = ", ".join(f"{each.name}: {each.size}" for each in program.shared_variables)
+    variables = ", ".join(f"{variable_name(each.name)}: {each.size}" for each in program.shared_variables)
     shared = f"shared memory: {program.static_shared_bytes - RESERVED_SHARED_BYTES} bytes"
     directives = executable.function.directives.items()
     return [
@@ -71,8 +74,15 @@ def _facts(executable: Executable) -> list[str]:
 def _contractions(executable: Executable) -> list[str]:
     units, lines = executable.assembly.units, []
     for function, found in linker.contractions(executable.assembly, executable.function).items():
-        file = f" of {units[function.unit].source.name}" * (len(units) > 1)
+        source = units[function.unit].source
         for total, _, product, _ in found:
-            joined = f"`{total.form.name}` contracts with `{product.form.name}` of line {product.at.line}"
-            lines.append(((function.unit, total.at), f"line {total.at.line}{file}: {joined}"))
-    return [text for _, text in sorted(set(lines))] or ["no line depends on contraction"]
+            here, there = (_spelled(source, each.at.line) for each in (total, product))
+            file = f" of {source.name}" * (len(units) > 1 and here.startswith("line "))
+            joined = f"`{total.form.name}` contracts with `{product.form.name}` of {there}"
+            lines.append(((function.unit, total.at), f"{here}{file}: {joined}"))
+    return list(dict.fromkeys(text for _, text in sorted(lines))) or ["no line depends on contraction"]
+
+
+def _spelled(source: Source, line: int) -> str:
+    place = place_of_line(source, line) if source.is_generated else None
+    return str(place) if place else f"line {line}"

@@ -112,8 +112,8 @@ class Module:
     def variable(self, name: str, dtype: DTypeLike) -> NDArray[Any]:
         """A `.global` or `.const` variable as a flat array, to read and write. It keeps its value between launches."""
         check_type("name", name, str, "a string")
-        variables = self._compilation.storage.contents
-        by_name = {variable.name: contents for variable, contents in reversed(variables.items())}
+        storage = self._compilation.storage
+        by_name = {each: storage.contents[variable] for each, variable in storage.variables.items()}
         if name not in by_name:
             raise LaunchError(
                 f"there is no `.global` or `.const` variable named `{name}`", hint=did_you_mean(name, by_name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from ptxemu.assembler.assembly import Assembly
 from ptxemu.assembler.placement import Placement
 from ptxemu.assembler.symbols import FunctionSymbol, VariableSymbol
 from ptxemu.base.demangling import variable_name
+from ptxemu.base.forks import lazy
 from ptxemu.model.spaces import CONST_SLOT, SLOT_BITS, Space
 from ptxemu.runtime.allocations import Allocation
 from ptxemu.runtime.device import Device
@@ -71,6 +72,13 @@ class Storage:
         for variable in self.contents.keys() - inherited.keys():
             initial = self.initial(variable)
             self.contents[variable][: len(initial)] = np.frombuffer(initial, np.uint8)
+
+    @lazy
+    def variables(self) -> dict[str, VariableSymbol]:
+        """By symbol, and by C++ name where that means only one."""
+        uses = Counter(variable_name(each.name) for each in self.contents)
+        by_name = {name: each for each in self.contents if uses[name := variable_name(each.name)] == 1}
+        return by_name | {each.name: each for each in reversed(self.contents)}
 
     @property
     def const_base(self) -> int:

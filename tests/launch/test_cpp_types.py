@@ -73,7 +73,7 @@ def test_tensors():
         ("template <class T> __global__ void k(const T* p) {}", "k<half>"),
         ("struct A { using in = half; }; template <class T> __global__ void k(const typename T::in* p) {}", "k<A>"),
         (
-            '#include <vector>\nextern "C" __global__ void k(const half* p) {}\nint f() { return std::vector<int>(1)[0]; }',
+            '#include <vector>\nextern "C" __global__ void k(const half* p) {}\nstd::vector<int> v;',
             "k",
         ),
     ],

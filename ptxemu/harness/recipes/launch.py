@@ -105,7 +105,7 @@ class WrittenLaunch(Invocation):
         """An argument by its label or its parameter's name, or else a variable as it is declared."""
         if (label := self.labels.get(name, name)) in self.buffers:
             return self.buffers[label]
-        variables = {variable.name: variable for variable in storage_of(self.module).contents}
+        variables = storage_of(self.module).variables
         if name not in variables:
             known = [*self.buffers, *variables]
             notes = [f"the buffers are {', '.join(self.buffers)}"] * bool(self.buffers)

@@ -17,7 +17,7 @@ class Assignment(NamedTuple):
 
     @classmethod
     def parse(cls, word: str) -> "Assignment":
-        match = re.fullmatch(r"([\w$%.]+)=(.*)", word, re.DOTALL)
+        match = re.fullmatch(r"((?:\w+::)*[\w$%.]+)=(.*)", word, re.DOTALL)
         return cls(match[1], match[2]) if match else cls("", word)
 
 

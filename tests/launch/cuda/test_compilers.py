@@ -75,7 +75,7 @@ def test_each_launch_has_its_own_options(ending):
     kernel = '#include <base.h>\n#include "../near.h"\n__global__ void k(int* out) { *out = BASE + NEAR + N; }'
     write("project/src/test_k.cu", launches + kernel + ending)
     assert "2 passed" in command("test project").stdout
-    assert command("check project/src/test_k.cu").stdout.count("k(out: .u64)") == 2
+    assert command("check project/src/test_k.cu").stdout.count("k(out: int*)") == 2
     assert "[125]" in command("run project/src/test_k.cu --launch 1 --no-expect -D N=5").stdout
     assert "test_k.cu:5:" in command("run project/src/test_k.cu --launch 2 --arg out=null --no-expect", status=1).stderr
 

@@ -190,3 +190,11 @@ def test_files_are_linked_as_relocatable_code(scratch):
     module.kernel("fill<3>")(1, 1, [out])
     assert out[0] == 33
     assert "warning" not in command("run a.cu --link b.cu --block 1 --arg out=s32:1 --expect out=s32:1:221").stderr
+
+
+def test_variables_go_by_their_names():
+    text = """namespace ns { __device__ int table[2]; } static __device__ int total;
+    __global__ void k() { __shared__ volatile int cell; cell = ns::table[1]; total += cell; }"""
+    write("k.cu", text)
+    command("run k.cu --block 1 --var ns::table=s32:2:7 --expect total=s32:1:7")
+    assert "(cell: 4)" in command("check k.cu").stdout
