@@ -50,8 +50,8 @@ class CppType(NamedTuple):
         given, needed = _reading_of(dtype), dtype_of(TYPES[str(wanted)])
         if given != _reading_of(needed):
             hint = (
-                f"convert it to {needed.name}, which is `{wanted}:` on the command line; "
-                f"if its very bits are meant, pass a `view` of it as {needed.name} or uint8"
+                f"give it {needed.name} (`{wanted}`); if these very bits are meant, pass `array.view(np.uint8)`, "
+                "or on the command line `u8:FILE`"
             )
             if self.depth > 1:
                 hint = "pass a list of arrays, or on the command line `table:A+B`"

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import ptxemu
+from ptxemu.launch.module import source_of
 from tests import extras
 from tests.commands import command, write
 
@@ -55,6 +56,13 @@ def test_views_and_tables_are_checked_too():
     assert accepts(mangled("PPd").kernel(), [doubles, None])
 
 
+def test_a_files_bits_can_be_passed_as_bytes():
+    write("k.ptx", source_of(mangled("Pf")).text)
+    np.save("x.npy", np.ones((2, 3)))
+    assert "float64" in command("run k.ptx --block 1 --arg x=x.npy", status=2).stderr
+    assert "x = u8:48" in command("run k.ptx --block 1 --arg x=u8:x.npy --print x").stdout
+
+
 def test_tensors():
     extras.require("triton")
     import torch
@@ -70,6 +78,8 @@ def test_tensors():
     [
         ("typedef half real; __global__ void k(const real* __restrict__ p) {}", "k"),
         ('#define REAL half\nusing In = const REAL*; extern "C" __global__ void k(In p) {}', "k"),
+        ('extern "C" __global__ void k(const half* /* in */ __restrict__ p) {}', "k"),
+        ('#define float half\nextern "C" __global__ void k(const float* p) {}', "k"),
         ("template <class T> __global__ void k(const T* p) {}", "k<half>"),
         ("struct A { using in = half; }; template <class T> __global__ void k(const typename T::in* p) {}", "k<A>"),
         (

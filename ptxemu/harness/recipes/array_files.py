@@ -95,6 +95,8 @@ def _as_type(array: NDArray[Any], path: Path, dtype: np.dtype[Any] | None, note:
     if not array.flags.c_contiguous:
         note(f"`{path}` is in Fortran order; the kernel sees it laid out row by row")
     array = array.astype(array.dtype.newbyteorder("="), order="C")
+    if dtype == np.uint8 and array.itemsize > 1:
+        return array.reshape(-1).view(dtype)
     if dtype is not None and (array.itemsize != dtype.itemsize):
         raise LaunchError(f"`{path}` holds {type_name(array.dtype)}, whose bits cannot be read as {type_name(dtype)}")
     return array if dtype is None else array.view(dtype)

@@ -33,7 +33,12 @@ def describe_kernels(ptx: str, read: Callable[[str], str]) -> tuple[list[Signatu
 
 
 def has_main(text: str) -> bool:
-    return bool(_MAIN.search(_NOT_CODE.sub(" ", text)))
+    return bool(_MAIN.search(code_of(text)))
+
+
+def code_of(text: str) -> str:
+    """Without its comments and strings."""
+    return _NOT_CODE.sub(" ", text)
 
 
 def parameter_names(heading: str, function: str) -> tuple[str, ...]:
