@@ -1,14 +1,30 @@
 """Kernels, functions and variables by the names that their authors gave them."""
 
 import functools
+import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
 # Compilers put private names into a namespace of their own making. The linker adds `.2` to tell namesakes apart.
 _MADE_UP_NAMESPACE = re.compile(r"\(anonymous namespace\)::|\b_INTERNAL_\w+::")
-_MANGLED = re.compile(r"(?:__nv_static_\w+?_)?(_Z[\w$]{1,4000})(\.\d+)?", re.ASCII)
+_MANGLED = re.compile(r"(?:__nv_static_\w{1,300}?_)?(_Z[\w$]+)(\.\d+)?", re.ASCII)
+_REFERENCE = re.compile(r"[ST][0-9A-Z]{0,4}_")
+_PACKS = re.compile(r"(Dp|sp).*(Dp|sp)")
+_LONGEST_TAME, _MOST_TAME_REFERENCES, _LONGEST_NAME = 4000, 24, 1 << 20
+_SECONDS_TO_DEMANGLE = 5
+_DEMANGLER = f"""
+import sys
+if sys.platform == "linux":
+    import resource
+    resource.setrlimit(resource.RLIMIT_DATA, (1 << 26, 1 << 26))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+sys.path.append(sys.argv[1])
+import pycxxfilt
+sys.stdout.write(pycxxfilt.demangle(input())[: {_LONGEST_NAME} + 1])
+"""
 
 
 class Signature(NamedTuple):
@@ -84,12 +100,35 @@ def listed_types(group: str) -> tuple[str, ...]:
 def _demangled(symbol: str) -> str:
     if not (mangled := _MANGLED.fullmatch(symbol)):
         return symbol
+    name = mangled[1]
+    is_tame = len(name) <= _LONGEST_TAME and len(_REFERENCE.findall(name)) <= _MOST_TAME_REFERENCES
+    text = _demangled_here(name) if is_tame and not _PACKS.search(name) else _demangled_apart(name)
+    return _MADE_UP_NAMESPACE.sub("", text) if text else symbol
+
+
+def _demangled_here(symbol: str) -> str | None:
     import pycxxfilt
 
     try:
-        return _MADE_UP_NAMESPACE.sub("", pycxxfilt.demangle(mangled[1]) or symbol)
+        text: str | None = pycxxfilt.demangle(symbol)
     except ValueError:
-        return symbol
+        return None
+    return text if text and len(text) <= _LONGEST_NAME else None
+
+
+@functools.lru_cache(4096)
+def _demangled_apart(symbol: str) -> str | None:
+    """In a process that may die. Each reference can double a name, so 400 bytes can ask for all the memory there is."""
+    import subprocess
+
+    import pycxxfilt
+
+    command = [sys.executable, "-I", "-S", "-c", _DEMANGLER, os.path.dirname(pycxxfilt.__path__[0])]
+    try:
+        done = subprocess.run(command, input=symbol, capture_output=True, text=True, timeout=_SECONDS_TO_DEMANGLE)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return done.stdout if done.returncode == 0 and len(done.stdout) <= _LONGEST_NAME else None
 
 
 def _without_result(heading: str) -> str:

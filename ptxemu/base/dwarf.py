@@ -12,7 +12,7 @@ from ptxemu.base.source import Source
 
 _SECTION = re.compile(r"\.section\s+\.(\w+)\s*\{((?:[^{}/]++|//.*+|/\*(?s:.*?)\*/)*+)\}")
 _COMMENT = re.compile(r"//.*|/\*(?s:.*?)\*/")
-_ITEM = re.compile(r"([\w$%]+)\s*:|\.b(8|16|32|64)\s+((?:[-+,]\s*|[\w$%.]+\s*(?=[-+,]))*[\w$%.]+)")
+_ITEM = re.compile(r"(?<![\w$%])([\w$%]++)\s*+:|\.b(8|16|32|64)\s++((?:[-+,]\s*+|[\w$%.]++\s*+(?=[-+,]))*+[\w$%.]++)")
 _TERM = re.compile(r"([-+]?)\s*([\w$%.]+)")
 _SYMBOL_SHIFT = 32
 _ABSENT_SECTIONS = "aranges frame str_offsets line pubtypes pubnames addr line_str loclists rnglists sup types"
@@ -62,7 +62,8 @@ class DebugSections:
         start = self._offsets.get(name)
         if start is None:
             return None
-        return self._strings[start + int(offset or 0) :].partition(b"\0")[0].decode(errors="replace")
+        start += int(offset or 0)
+        return self._strings[start : max(self._strings.find(b"\0", start), start)].decode(errors="replace")
 
     @lazy
     def inlined_calls(self) -> list[InlinedCall]:

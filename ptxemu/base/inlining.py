@@ -11,7 +11,7 @@ from ptxemu.base.demangling import plain_name
 from ptxemu.base.dwarf import InlinedCall, debug_sections
 from ptxemu.base.places import Loc, SourcePlace, users_place
 from ptxemu.base.source import Source, file_name
-from ptxemu.base.source_files import read_lines, shown_name
+from ptxemu.base.source_files import is_library_file, read_lines, shown_name
 
 _DEBUG_TARGET = re.compile(r"^\s*\.target\b.*\bdebug\b", re.MULTILINE)
 _FILE = re.compile(r'^\s*\.file\s+(\d{1,9})\s+"(.*?)"', re.MULTILINE)
@@ -66,7 +66,9 @@ class ChainReader:
     def _place(self, file: int, line: int, column: int, symbol: str | None) -> SourcePlace:
         name = shown_name(self._source, self._files.get(file, f"file {file}"))
         text = "".join(read_lines(self._source, name)[line - 1 : line])
-        return SourcePlace(name, line, column or None, symbol and plain_name(symbol), text.rstrip())
+        # A library's places are seldom shown, and its names are many and long.
+        function = plain_name(symbol) if symbol and not is_library_file(name) else None
+        return SourcePlace(name, line, column or None, function, text.rstrip())
 
 
 def numbered_files(text: str) -> dict[int, str]:

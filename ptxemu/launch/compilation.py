@@ -92,6 +92,8 @@ class Compilation:
 
 def _entries_of(assembly: Assembly) -> list[KernelNames]:
     """For PTX that was compiled elsewhere, the symbols are all that there is to go by."""
+    if any(unit.source.is_embedded for unit in assembly.units):
+        return []  # A program asks for its kernels by symbol.
     return [
         KernelNames(symbol, name, ()) for symbol, name in kernel_names(each.name for each in assembly.kernels).items()
     ]

@@ -1,6 +1,7 @@
+import numpy as np
 import pytest
 
-from ptxemu.base.demangling import Signature, matching, plain_name, variable_name
+from ptxemu.base.demangling import Signature, matching, plain_name, signature_of, variable_name
 
 SIGNATURES = [
     Signature("a", "add", "", "(float const*, int)"),
@@ -61,3 +62,13 @@ def test_functions(symbol, name):
 )
 def test_variables(symbol, name):
     assert variable_name(symbol) == name
+
+
+def test_a_name_with_many_references():
+    assert signature_of("_Z1kPf" + "S_" * 40).types == f"({', '.join(['float*'] * 41)})"
+
+
+def test_a_name_that_doubles_forty_times_stays_mangled():
+    references = [f"S{np.base_repr(number, 36)}_" for number in range(40)]
+    symbol = "_Z1k1AIiE" + "".join(f"S_I{each}{each}E" for each in references)
+    assert plain_name(symbol) == symbol
