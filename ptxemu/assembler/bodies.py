@@ -9,6 +9,7 @@ from ptxemu.assembler import calling, variables
 from ptxemu.assembler.binding import Setting, bind
 from ptxemu.assembler.directives import check_directive, check_pragma, forbids_unrolling, used_bytes
 from ptxemu.assembler.draft import BodyDraft
+from ptxemu.assembler.inlined_calls import InlinedCalls
 from ptxemu.assembler.matching import Candidate, candidates, refuse_unsupported
 from ptxemu.assembler.mends import no_candidate
 from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared
@@ -44,6 +45,7 @@ class _BodyAssembler:
         self.draft, self.module, self.function, self.body = draft, draft.module, draft.function, draft.body
         self._setting = Setting(self.module.target, self.function.is_kernel, Register("CC.CF", "pred", BOOL))
         self._local_top = self.body.local_bytes
+        self._inlined_calls = InlinedCalls()
         self._end = LabelSymbol("")
         self._rolled_at: set[int] = set()
         self._used_bytes_at: dict[int, int] = {}
@@ -149,16 +151,14 @@ class _BodyAssembler:
                     self._used_bytes_at[len(self.body.instructions)] = mask
 
     def _loc(self, node: nodes.Directive) -> Loc:
-        """A call that was itself inlined has been given its own caller by the latest `.loc` that named its place."""
-        file, line, column, *call = (each for each in node.arguments if isinstance(each, int))
-        loc, places = Loc(file, line, column), self.module.places
+        numbers = tuple(each for each in node.arguments if isinstance(each, int))
+        place, call = numbers[:3], numbers[3:]
+        self.module.places.add(place)
         if call:
             self.module.target.require(Since(ptx=7.2), "`inlined_at`", node.at)
-            if tuple(call) not in places and call != [file, line, column]:
+            if call not in self.module.places:
                 raise AssemblyError("`inlined_at` must name the place of an earlier `.loc`", node.at)
-            loc.function, loc.caller = str(node.arguments[-1]), places.get(tuple(call))
-        places[file, line, column] = loc
-        return loc
+        return self._inlined_calls.follow(place, call, str(node.arguments[-1]) if call else None)
 
     def _instruction(self, node: nodes.Instruction) -> None:
         found = candidates(node.opcode, node.modifiers)
@@ -188,6 +188,7 @@ class _BodyAssembler:
             branch.guard, branch.guard_inverted = guard, inverted
         else:
             self.body.instructions.append(Instruction(form, bound, node.at, guard, inverted, self.draft.origin))
+            self._inlined_calls.settle(self.body.instructions[-1])
 
     def _takes(self, node: nodes.Instruction, found: Sequence[Candidate]) -> bool:
         """Whether its operands would do for other modifiers. Trying reports nothing."""

@@ -13,7 +13,6 @@ from ptxemu.assembler.symbols import AlreadyReported, FunctionSymbol, Opaque, Sc
 from ptxemu.assembler.targets import Target
 from ptxemu.base import limits
 from ptxemu.base.errors import AssemblyError, UnsupportedError
-from ptxemu.base.places import Loc
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS
 from ptxemu.jit import round_up
 from ptxemu.model.spaces import Space
@@ -50,7 +49,7 @@ class Declarations:
         self.functions: list[FunctionSymbol] = []
         self.variables: list[VariableSymbol] = []
         self.has_abi = True
-        self.places: dict[tuple[int, ...], Loc] = {}  # that a `.loc` has named
+        self.places: set[tuple[int, ...]] = set()  # that a `.loc` has named
         self._headings: dict[str, nodes.FunctionDeclaration] = {}
         self._const_bytes = self._global_bytes = self._ranged_variables = 0
 

@@ -42,6 +42,42 @@ def test_inlined_calls(debug):
 
 
 @pytest.mark.parametrize(
+    "load",
+    ["return *(volatile float*)p;", 'float v; asm volatile("ld.f32 %0, [%1];" : "=f"(v) : "l"(p)); return v;'],
+)
+def test_later_rounds_of_an_unrolled_loop_keep_their_calls(load):
+    extras.require("cuda")
+    text = f"""__device__ __forceinline__ float get(const float* p) {{ {load} }}
+    __device__ __forceinline__ float pair(const float* p) {{ return get(p) + get(p + 1); }}
+    __global__ void k(const float* a, const float* b, float* out) {{
+        for (int i = 0; i < 3; i++) {{
+            *out += pair(a + 2 * i);
+            *out *= pair(b + 2 * i);
+        }}
+    }}"""
+    _, _, places = chains(ptxemu.load(write("k.cu", text)).kernel(), "ld")
+    assert [place.calls[1].line for place in places if place.line == 1] == [5, 5, 6, 6] * 3
+
+
+@pytest.mark.parametrize("tiles", ["a[1024], b[1024]", "all[2048]; short *a = all, *b = all + 1024"])
+def test_the_rest_of_an_unrolled_loop_keeps_its_calls(tiles):
+    extras.require("cuda")
+    text = f"""__device__ __forceinline__ int get(unsigned at) {{
+        int v; asm volatile("ld.shared.b32 %0, [%1];" : "=r"(v) : "r"(at)); return v; }}
+    __device__ __forceinline__ int row(short* tile) {{ return get(__cvta_generic_to_shared(tile + threadIdx.x * 64)); }}
+    __global__ void k(int* out, int n) {{ __shared__ short {tiles}; int sum = 0;
+        for (int round = 0; round < n; round++) for (int i = 0; i < 4; i++) {{
+            int first = row(a + 16 * i);
+            sum += first ^ row(b + 16 * i);
+        }}
+        *out = sum;
+    }}"""
+    _, _, places = chains(ptxemu.load(write("k.cu", text)).kernel(), "ld")
+    calls = [place.calls[1].line for place in places if place.line == 2]
+    assert len(calls) > 8 and calls == [6, 7] * (len(calls) // 2)
+
+
+@pytest.mark.parametrize(
     ("header", "is_library"),
     [
         ("/usr/local/cuda/bin/../targets/x86_64-linux/include/mma.h", True),
