@@ -212,7 +212,7 @@ def _as_declared(value: Any, declared: CppType, spelling: str) -> Any:
         for item in value:
             _as_declared(item, declared._replace(depth=declared.depth - 1), spelling)
     elif (array := view_of(value) if isinstance(value, Pointer) else as_array(value)) is not None:
-        declared.check_array(array.dtype, spelling)
+        declared.check_array(getattr(value, "dtype", array.dtype), spelling)
     elif not declared.depth and declared.scalar in _SMALL_FLOATS and _is_plain_number(value):
         return _as_small_float(value, str(declared.scalar), spelling)
     return value

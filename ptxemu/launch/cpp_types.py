@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from ptxemu.base.errors import LaunchError
 from ptxemu.isa.dtypes import dtype_of
@@ -20,6 +18,8 @@ _SCALARS = {
     "half": "f16", "__nv_bfloat16": "bf16", "__nv_fp8_e4m3": "e4m3", "__nv_fp8_e5m2": "e5m2",
 }  # fmt: skip
 _VECTOR = re.compile(r"(u?)(char|short|int|long|longlong|float|double|half|__nv_bfloat16)[1-4](_\d+a)?")
+_BYTES = re.compile(r"u?int8|(void|record|bytes)\d*")
+_PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
 _QUALIFIER = re.compile(r"^const |\s*\b(const|volatile|restrict|__restrict)\b")
 _DECLARATOR = re.compile(r"(.*?)((?:[*&() ]|\[\d*\])*)")
 
@@ -42,20 +42,22 @@ class CppType(NamedTuple):
             return _SCALARS.get("unsigned " * bool(vector[1]) + vector[2].replace("longlong", "long long"))
         return self.scalar
 
-    def check_array(self, dtype: np.dtype[Any], spelling: str) -> None:
+    def check_array(self, dtype: object, spelling: str) -> None:
         """Refuse one that the kernel would misread. Bytes may hold anything, and any array may be read as bytes."""
         wanted = self.scalar if self.depth == 1 else "u64" if self.depth else None
-        if wanted in (None, "s8", "u8") or dtype.type in (np.uint8, np.int8, np.void, np.bytes_):
+        # PyTorch's types have the names of NumPy's and of ml_dtypes'.
+        given = getattr(dtype, "name", None) or str(dtype).rpartition(".")[2]
+        if wanted in (None, "s8", "u8") or _BYTES.fullmatch(given):
             return
-        given, needed = _reading_of(dtype), dtype_of(TYPES[str(wanted)])
-        if given != _reading_of(needed):
+        needed = dtype_of(TYPES[str(wanted)])
+        if _reading_of(given) != _reading_of(needed.name):
             hint = (
                 f"give it {needed.name} (`{wanted}`); if these very bits are meant, pass `array.view(np.uint8)`, "
                 "or on the command line `u8:FILE`"
             )
             if self.depth > 1:
                 hint = "pass a list of arrays, or on the command line `table:A+B`"
-            raise LaunchError(f"it is a `{spelling}`, which would misread an array of {dtype.name}", hint=hint)
+            raise LaunchError(f"it is a `{spelling}`, which would misread an array of {given}", hint=hint)
 
 
 @functools.lru_cache(1024)
@@ -71,6 +73,6 @@ def readable(spelling: str) -> str:
     return re.sub(r"\b__half(2?)\b", r"half\1", text)
 
 
-def _reading_of(dtype: np.dtype[Any]) -> str:
+def _reading_of(name: str) -> str:
     """Signedness does not count, and a complex number is two of its parts."""
-    return f"float{dtype.itemsize * 4}" if dtype.kind == "c" else dtype.name.removeprefix("u")
+    return _PARTS.get(name, name.removeprefix("u"))
