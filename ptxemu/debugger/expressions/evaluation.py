@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from ptxemu.debugger.expressions.vantage import Vantage
 from ptxemu.debugger.variables.c_types import CArray, CNumber, CPointer, CRecord, CType, array_of, pointer_to
 from ptxemu.debugger.variables.locations import Gap
 
+_COMPUTED = {"number", "character", "binary", "conditional", "cast", "sizeof", "call"}
 _CONVERSIONS = {"__half2float": "float", "__bfloat162float": "float"}
 
 
@@ -93,7 +95,7 @@ class Evaluation:
         return operators.unary(parts[0].children[0], self._scalars(parts[1]))
 
     def _scalars(self, node: Node) -> Scalars:
-        return self._as_scalars(self._value(node), node)
+        return self._computed(node) if node.data in _COMPUTED else self._as_scalars(self._value(node), node)
 
     def _as_scalars(self, value: CValue, node: Node) -> Scalars:
         """An array stands for a pointer to its first element."""
@@ -173,6 +175,7 @@ class Evaluation:
         return f"`{self._expression.text_of(node)}`"
 
 
+@functools.lru_cache(256)
 def _literal(text: str) -> Scalars:
     text = text.lower()
     if re.fullmatch(r"(\d*\.\d*|\d+(?=e))(e[-+]?\d+)?f?", text):

@@ -130,6 +130,8 @@ def _alike(left: Scalars, right: Scalars) -> tuple[Scalars, Scalars]:
 
 
 def _promoted(value: Scalars) -> Scalars:
+    if isinstance(value.type, CNumber) and value.type.size >= _INT.size and not value.type.enumerators:
+        return value
     is_narrow = value.type.size < _INT.size and not _is_floating(value)
     return converted(value, _INT if is_narrow else number_type(value.numbers.dtype))
 

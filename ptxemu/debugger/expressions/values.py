@@ -120,7 +120,7 @@ def unwritten_bytes(data: NDArray[np.uint8]) -> NDArray[np.bool]:
 def _unwritten_numbers(numbers: NDArray[Any]) -> NDArray[np.bool]:
     """For the types in which even less of the pattern is no value that a kernel makes."""
     if numbers.dtype == bool:
-        return np.isin(numbers.view(np.uint8), list(UNWRITTEN_BYTES))
+        return np.asarray(numbers.view(np.uint8) >= min(UNWRITTEN_BYTES))
     if numbers.itemsize == 2 and numbers.dtype.kind not in "iu":
         return np.asarray(numbers.view(np.uint16) == UNWRITTEN)
     return np.zeros(numbers.shape, bool)

@@ -96,8 +96,8 @@ class Vantage:
 
     def register(self, name: str) -> CValue:
         """It has the type that the PTX gives it."""
-        special = self._warp.special_registers() if self._warp else {}
         if name in _INDICES.values() or name == "%laneid":
+            special = self._warp.special_registers() if self._warp else {}
             type, axes = (_INDEX, [".x", ".y", ".z"]) if name != "%laneid" else (number_type(np.uint32), [""])
             if not special:
                 return Copied.missing(type, Gap.NOT_LIVE)

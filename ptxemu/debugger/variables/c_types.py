@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ptxemu.base.forks import lazy
 from ptxemu.isa.dtypes import dtype_of, is_floating
 from ptxemu.isa.types import TYPES
 
@@ -28,7 +30,7 @@ class CNumber(CType):
     dtype: np.dtype[Any]
     enumerators: Mapping[str, int] = field(default_factory=dict)
 
-    @property
+    @lazy
     def is_floating(self) -> bool:
         return is_floating(self.dtype)
 
@@ -102,6 +104,7 @@ _INTEGER_WORDS = {"signed", "unsigned", "char", "short", "int", "long"}
 VOID = CType("void", 0)
 
 
+@functools.cache
 def number_type(dtype: Any) -> CNumber:
     dtype = np.dtype(dtype)
     return CNumber(_NAMES.get(dtype.name, dtype.name), dtype.itemsize, dtype)
