@@ -26,7 +26,7 @@ def sanitized_runner(loaded: Loaded, configuration: Configuration, memory: Memor
 
         return Sanitizer(checks)
 
-    if not _should_filter(loaded.program, configuration, checks):
+    if not _should_filter(loaded.program, configuration, memory, checks):
         return _CountedRunner(loaded, configuration, memory, [exact()])
     from ptxemu.observers.filter.runner import FilteredRunner
 
@@ -41,12 +41,13 @@ class _CountedRunner(Runner):
         self.execution.program.derived(Experience).note_exact_run(self.worker.steps)
 
 
-def _should_filter(program: Program, configuration: Configuration, checks: Checks) -> bool:
+def _should_filter(program: Program, configuration: Configuration, memory: Memory, checks: Checks) -> bool:
     mode, grid, block = filter_mode(), configuration.grid, configuration.block
     counts_steps = configuration.seed is not None or configuration.max_steps is not None
     has_clusters = math.prod(configuration.cluster or ()) > 1
     if mode == "never" or counts_steps or has_clusters or not duties.KINDS_PROVED.issuperset(checks.kinds):
         return False
     warps = math.prod(grid) * divide_up(math.prod(block), WARP_SIZE)
-    is_worth_it = mode == "always" or program.derived(Experience).is_worth_trying(warps)
+    argument_bytes = sum(each.size for each in memory.allocations.values())
+    is_worth_it = mode == "always" or program.derived(Experience).is_worth_trying(warps, argument_bytes)
     return is_worth_it and span_of(grid, block) > 0 and not program.derived(duties.refusal)

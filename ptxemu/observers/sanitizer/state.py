@@ -231,6 +231,9 @@ class AllocationShadow(Struct):
     to_undefined = Field(U64)
     to_origins = Field(U64)
     is_scratch = Field(BOOL)  # as in shared memory, undefined values may be kept here: it is on the heap
+    was_written = Field(BOOL)
+    is_input = Field(BOOL)  # its reads are no longer remembered: see `runtime/inputs.py`
+    lacks_reads = Field(BOOL)  # and there have been some since
 
 
 class Common(Struct):

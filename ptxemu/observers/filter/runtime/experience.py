@@ -14,6 +14,7 @@ _STEPS_WORTH_IT = 1_000_000
 _PENALTY = 16
 _ROUNDS_GUESSED = 16
 _DEEPEST_GUESSED = 2
+_BYTES_PER_STEP = 8  # However few its warps, a kernel probably goes through its arrays.
 
 
 def filter_mode() -> str:
@@ -36,8 +37,10 @@ class Experience:
         self.needs_stamps: set[int | None] = set()
         """The allocations, by their place among the launch's own, that it has used in more ways than one."""
 
-    def is_worth_trying(self, warps: int) -> bool:
-        return self._steps_owed <= (0 if self.suspicion else warps * self._steps_guessed)
+    def is_worth_trying(self, warps: int, argument_bytes: int) -> bool:
+        if self.suspicion or self._steps_owed <= 0:
+            return self._steps_owed <= 0
+        return self._steps_owed <= max(warps * self._steps_guessed, argument_bytes // _BYTES_PER_STEP)
 
     def note_exact_run(self, steps: int) -> None:
         self._steps_owed -= steps

@@ -26,6 +26,7 @@ from ptxemu.observers.sanitizer.order import (
 )
 from ptxemu.observers.sanitizer.order.history import bytes_at, is_atomic, lanes_collide, lanes_of
 from ptxemu.observers.sanitizer.regions import shadow_of
+from ptxemu.observers.sanitizer.runtime import inputs
 from ptxemu.observers.sanitizer.state import ABSENT, LINE_BYTES, Common, Footprint, History, Line, WarpWatch, exists
 from ptxemu.observers.sanitizer.terms import Conflict, Effect, Engine, Reach
 
@@ -38,8 +39,13 @@ def check(watch: WarpWatch, lanes: Value, sizes: Lanes) -> None:
         places = Variable(touch.memory.view(U64) + watch.cluster.to_lines)
         racy = Variable(slot == SHARED_SLOT)
         with when((slot >= FIRST_GLOBAL_SLOT) & (region_of(watch.state.launch, slot).writable != 0)):
-            lines = shadow_of(watch.state.launch, slot).lines
-            places.value, racy.value = lines.view(U64) + touch.addresses % (1 << SLOT_BITS), True
+            shadow = shadow_of(watch.state.launch, slot)
+            with when((touch.entry.effect != Effect.READ) & ~shadow.was_written, unlikely=True):
+                with when(shadow.lacks_reads):
+                    jit.call_python(inputs.warn_of_stray_write, slot)
+                shadow.was_written, shadow.is_input = True, False
+            shadow.lacks_reads |= shadow.is_input
+            places.value, racy.value = shadow.lines.view(U64) + touch.addresses % (1 << SLOT_BITS), ~shadow.is_input
         with when(racy.value):
             with when(touch.fence != Engine.THREAD):
                 touch.fence = where(slot == SHARED_SLOT, jit.constant(Engine.FENCED_SHARED, U32), Engine.FENCED_GLOBAL)

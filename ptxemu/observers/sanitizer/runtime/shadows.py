@@ -13,7 +13,7 @@ from ptxemu.base.errors import LaunchError
 from ptxemu.jit import Host
 from ptxemu.model.program import Instruction
 from ptxemu.model.state import Frame, WarpState
-from ptxemu.observers.sanitizer.runtime import facts, plans
+from ptxemu.observers.sanitizer.runtime import facts, inputs, plans
 from ptxemu.observers.sanitizer.runtime.nodes import Nodes
 from ptxemu.observers.sanitizer.runtime.sites import Sites
 from ptxemu.observers.sanitizer.state import (
@@ -33,6 +33,7 @@ from ptxemu.runtime.pages import Bytes, host_address, zeroed_pages
 _MOST_BLOCKS = 1 << 25
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 16, 1 << 24
 _PAGES_FROM_BYTES = 1 << 16
+_HISTORY_FOR_INPUTS = 32 << 20
 
 
 class Shadows:
@@ -43,6 +44,7 @@ class Shadows:
             raise LaunchError(f"the sanitizer follows at most {_MOST_BLOCKS} blocks, not {blocks}", limit="sanitize")
         self._kept: list[object] = []
         self._pool_bytes, self._discards = 0, execution.program.derived(facts.discards)
+        self._written: set[int] | None = None  # once the history is large: the only slots that need one
         self._frames: list[Host[Frame]] = []
         self._warps: list[Host[WarpState]] = []
         self._by_slot: dict[int, list[Bytes]] = {}
@@ -80,6 +82,7 @@ class Shadows:
         self._by_slot[slot] = planes = [_zeroed_lines(AllocationShadow.SIZE), _zeroed_lines(allocation.size)]
         record = AllocationShadow.host(host_address(planes[0]))
         record.lines, record.is_scratch = host_address(planes[1]), allocation.on_heap
+        record.is_input = self._written is not None and slot not in self._written and not allocation.on_heap
         if (whole := allocation.followed) is not None and whole.unwritten:
             start = allocation.host - host_address(whole)
             planes.append(whole.unwritten.undefined_bits(np.asarray(whole), start, start + allocation.size))
@@ -102,6 +105,13 @@ class Shadows:
         self._pool_bytes += size
         pool.fresh = self.reserve(size, holds_views=holds_views)
         pool.end = pool.fresh + size
+
+    def spare_inputs(self, execution: Execution) -> None:
+        if self._pool_bytes >= _HISTORY_FOR_INPUTS and self._written is None:
+            self._written = inputs.slots_written(execution)
+            for slot in () if self._written is None else self._by_slot.keys() - self._written:
+                record = AllocationShadow.host(host_address(self._by_slot[slot][0]))
+                record.is_input = not (record.was_written or record.is_scratch)
 
     def release(self) -> None:
         """Residents outlive the launch, and must not point here when the next one starts."""
@@ -148,6 +158,7 @@ def make_plan(execution: Execution, pc: int) -> None:
 @jit.callback
 def refill(execution: Execution, pool: Host[Pool], record_size: int, holds_views: bool) -> None:
     execution.attached(Shadows).refill(pool, record_size, holds_views=holds_views)
+    execution.attached(Shadows).spare_inputs(execution)
 
 
 @jit.callback
