@@ -13,6 +13,7 @@ from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.debugger.variables.debug_info import DebugInfo, is_declared_in
 from ptxemu.isa.dtypes import dtype_of
 from ptxemu.isa.types import TYPES
+from ptxemu.launch.cpp_types import parse_type
 from ptxemu.model.spaces import PARAM_SLOT, SLOT_BITS, Space, to_generic
 from ptxemu.model.state import Frame
 
@@ -52,8 +53,7 @@ def memory_names(info: DebugInfo, execution: Execution, warp: WarpView | None, p
     types = {each.name: each.type for each in executable.assembly.variables if 8 < each.type.bits <= 64}
 
     def add(name: str, space: Space, address: int, size: int) -> None:
-        dtype = dtype_of(types[name]) if name in types else _WORD
-        names[name] = Place(to_generic(space, address), dtype, size, is_typed=name in types)
+        names[name] = _place(to_generic(space, address), dtype_of(types[name]) if name in types else None, size)
 
     own = warp.shared_base if warp else 0
     for variable in executable.assembly.variables:
@@ -89,16 +89,23 @@ def _by_source_name(names: Mapping[str, Place], function: str) -> dict[str, Plac
 def _parameters(executable: Executable, execution: Execution) -> dict[str, Place]:
     names, packed = {}, execution.memory.allocations[PARAM_SLOT].contents
     for each in executable.parameters:
-        dtype = _WORD if each.is_array else dtype_of(TYPES[each.type])
-        names[each.name] = Place(to_generic(Space.PARAM, each.offset), dtype, each.size, is_typed=not each.is_array)
+        declared = parse_type(each.cpp_type) if each.cpp_type else None
+        scalar = dtype_of(TYPES[declared.scalar]) if declared and declared.scalar else None
+        dtype = scalar if declared and not declared.depth else None
+        dtype = dtype_of(TYPES[each.type]) if dtype is None and not each.is_array else dtype
+        names[each.name] = _place(to_generic(Space.PARAM, each.offset), dtype, each.size)
         pointer = int.from_bytes(packed[each.offset : each.offset + each.size].tobytes(), "little")
         slot, offset = divmod(pointer, 1 << SLOT_BITS)
         if each.size == 8 and (allocation := execution.memory.find(slot)):
-            held = allocation.dtype
+            held = scalar if declared and declared.depth == 1 and scalar is not None else allocation.dtype
             is_number = held is not None and (held.kind in "iufb" or "float" in held.name) and held.itemsize <= 8
-            dtype = held if held is not None and is_number else _WORD
-            names[each.name] = Place(pointer, dtype, allocation.size - offset, is_number, is_argument=True)
+            place = _place(pointer, held if is_number else None, allocation.size - offset)
+            names[each.name] = place._replace(is_argument=True)
     return names
+
+
+def _place(address: int, dtype: np.dtype[Any] | None, size: int) -> Place:
+    return Place(address, _WORD if dtype is None else dtype, size, is_typed=dtype is not None)
 
 
 def without_offset(text: str) -> tuple[str, int]:

@@ -131,3 +131,9 @@ def test_without_g_lines_and_shared_arrays_are_known_and_locals_say_what_to_do()
     assert "holds in lane 5" in answers[1][1] and answers[4][-1].startswith("      inlined at k.cu:13")
     assert answers[8][0].endswith("28.0  25.0") and answers[9][1] == "  lanes 0-31: 0.0..62.0 by 2"
     assert all("`-G`" in answer[1] for answer in answers[10:13]) and "(float*)tile" in answers[13][1]
+
+
+def test_without_g_the_parameters_have_their_cpp_types():
+    write("n.cu", "__global__ void k(int n, float* x) { x[0] = n; }")
+    answers = session("p n - 5, x[1] * 2", "n.cu --block 1 --arg 3 --arg u8:8:0,0,0,0,0,0,128,63")
+    assert answers == [["n - 5 = -2", "x[1] * 2 = 2.0"]]
