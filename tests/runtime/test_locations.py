@@ -97,7 +97,7 @@ def test_keeping_going_gives_a_fault_for_each_pair_of_lines(debug, ignored, pair
 
 def test_a_warning_comes_once_for_its_line():
     text = "__global__ void k(float* out) {\n#pragma unroll\nfor (int i = 0; i < 4; i++) out[i] = 1; }"
-    (warning,) = load(text).kernel()(2, 1, floats(4), sanitize=True).warnings
+    (warning,) = pickle.loads(pickle.dumps(load(text).kernel()(2, 1, floats(4), sanitize=True))).warnings
     assert warning.startswith("k.cu:3:")
 
 

@@ -265,6 +265,6 @@ def test_streams_that_come_and_go_do_not_make_clocks_grow():
             lengths.append(len(moment_of(operation).clock))
 
     lengths = []
-    (sanitizer,) = Toolkit(Reporter(print), ["race"]).settings(Options()).listeners
+    sanitizer, *_ = Toolkit(Reporter(print), ["race"]).settings(Options()).listeners
     assert run(program, listeners=[sanitizer, lambda process: Measuring()]) == (0, "")
     assert len(lengths) > 100 and max(lengths) == 2
