@@ -14,8 +14,25 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("ptxemu")
     group.addoption("--ptx-cov", action="store_true", help="Show which lines of PTX the tests ran.")
     group.addoption("--ptx-lcov", metavar="FILE", help="Write the coverage of PTX as LCOV.")
-    group.addoption("--ptx-no-sanitize", action="store_true", help="Run test_*.ptx files without the sanitizer.")
+    group.addoption("--ptx-no-sanitize", action="store_true", help="Run test_*.ptx files and --ptx-cuda unsanitized.")
     group.addoption("--ptx-capture", metavar="FOLDER", help="Keep the launch that faulted in each failed test there.")
+    group.addoption("--ptx-cuda", action="store_true", help="Be PyTorch's GPU, and run Triton's kernels.")
+    group.addoption("--ptx-chip", metavar="CHIP", help="The GPU that --ptx-cuda is. Default: h100.")
+    group.addoption(
+        "--ptx-autotune", choices=["all", "first"], help="Which configurations --ptx-cuda runs. Default: all."
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Any later, and a `conftest.py` would have found no GPU and skipped its tests."""
+    options = early_config.known_args_namespace
+    if options.ptx_cuda:
+        from ptxemu.testing.cuda_plugin import CudaPlugin
+
+        early_config.pluginmanager.register(CudaPlugin(early_config))
+    elif options.ptx_chip or options.ptx_autotune:
+        raise pytest.UsageError("--ptx-chip and --ptx-autotune need --ptx-cuda")
 
 
 def pytest_configure(config: pytest.Config) -> None:

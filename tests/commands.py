@@ -35,3 +35,10 @@ def write(name, text):
     (path := Path(name)).parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(text.encode())
     return path
+
+
+def run_pytest(*arguments):
+    # The plugin is named, so that it is the same whether or not ptxemu is installed.
+    environment = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
+    child = start_python("-m", "pytest", "-p", "pytest_ptxemu", *arguments, environment=environment)
+    return child.communicate()[0]

@@ -1,6 +1,7 @@
 """Finds the moves that copy an accumulator while its `wgmma` may be in flight.
 
 To ptxas such a move only gives the register another name, so the copy holds the finished sum. Compilers rely on that.
+Triton also computes with such a register, and ptxas then waits for the product.
 """
 
 from collections.abc import Sequence
@@ -14,14 +15,16 @@ _InFlight = dict[Register, int]
 """For each accumulator, the fewest groups that can have been committed since its product was issued."""
 
 
-def early_moves(instructions: Sequence[Instruction]) -> set[Instruction]:
+def early_moves(instructions: Sequence[Instruction], *, and_other_uses: bool) -> set[Instruction]:
     """Those before which the warp's products must land. Of a run of moves, that is only the first."""
     if not any(each.form.queue is Queue.MULTIPLICATIONS for each in instructions):
         return set()
     graph, found = FlowGraph(instructions), set()
     for index, in_flight in _at_each_block(graph).items():
         for instruction in map(graph.instruction, graph.blocks[index]):
-            if instruction.form.formula is Formula.MOVE and not in_flight.keys().isdisjoint(instruction.reads):
+            form = instruction.form
+            counts = form.formula is Formula.MOVE or (and_other_uses and form.queue is not Queue.MULTIPLICATIONS)
+            if counts and not in_flight.keys().isdisjoint(instruction.reads):
                 found.add(instruction)
                 in_flight = {}
             in_flight = _after(instruction, in_flight)

@@ -17,6 +17,7 @@ from ptxemu.assembler.symbols import Body, FunctionSymbol, LabelSymbol, Variable
 from ptxemu.assembler.targets import Target
 from ptxemu.base import limits
 from ptxemu.base.errors import located
+from ptxemu.base.source import Source
 from ptxemu.jit import round_up
 from ptxemu.model.flow import FlowGraph
 from ptxemu.model.program import Flow, Function, Instruction, NamedVariable, Operand, Placed, Program, Register
@@ -77,7 +78,7 @@ def link(assembly: Assembly, kernel: FunctionSymbol, placement: Placement, *, fm
     functions = []
     for function, body in bodies.items():
         start = len(instructions)
-        code = _with_landings(_resolved(body, placement, shared))
+        code = _with_landings(_resolved(body, placement, shared), assembly.units[function.unit].source)
         linked, labels = _with_joins(_contracted(assembly.units[function.unit].target, code) if fmad else code, start)
         instructions += linked
         registers, frame_bytes, unwritten_bytes = _lay_out_frame(FlowGraph(linked, start))
@@ -168,8 +169,8 @@ def _contracted(target: Target, code: _Code) -> _Code:
     return _spliced(code, [replaced.get(each, [each]) for each in code.instructions], 0)[0]
 
 
-def _with_landings(code: _Code) -> _Code:
-    if not (moves := early_moves(code.instructions)):
+def _with_landings(code: _Code, source: Source) -> _Code:
+    if not (moves := early_moves(code.instructions, and_other_uses=source.is_managed)):
         return code
     groups = [
         [hidden_instruction("<land>", [], each.at, each.origin), each] if each in moves else [each]

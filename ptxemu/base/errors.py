@@ -27,6 +27,7 @@ FaultKind = Literal[
     "invalid-handle",
     "leak",
     "nan",
+    "configuration",
     "gpu",
 ]
 

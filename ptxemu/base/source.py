@@ -27,6 +27,10 @@ def file_name(written: str) -> str:
     return name.decode(errors="replace")
 
 
+MANAGED_MARK = "// The compiler alone manages this kernel's shared memory."
+"""It is in the text, so that a captured launch has it too."""
+
+
 class Position(NamedTuple):
     """Lines and columns count from 1."""
 
@@ -58,6 +62,11 @@ class Source:
     """A compiler made it for a whole program."""
     quoted: tuple[Source, ...] | None = None
     """The files that it was compiled from, if it has brought them along. Then this computer's are not looked at."""
+
+    @property
+    def is_managed(self) -> bool:
+        """Whether only its compiler decides about shared memory and asynchronous work, as Triton's does."""
+        return self.is_generated and MANAGED_MARK in self.text
 
     @property
     def is_generated(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import DTypeLike, NDArray
 
 from ptxemu.base.errors import LaunchError
+from ptxemu.launch.dlpack import shared_array
 from ptxemu.runtime.allocations import Allocation
 from ptxemu.runtime.loans import Lender, borrowed, lender_of
 from ptxemu.runtime.pages import host_address
@@ -39,7 +40,7 @@ def as_array(value: Any) -> NDArray[Any] | None:
     if isinstance(value, np.ndarray):
         array = value
     elif hasattr(value, "__dlpack__") and not isinstance(value, np.generic):
-        array = _from_dlpack(value)
+        array = shared_array(value)
         array = borrowed(array, _lender_of_tensor(value) or lender_of(array))
     else:
         return None
@@ -110,33 +111,6 @@ def _merged(spans: list[_Span]) -> list[_Span]:
     return merged
 
 
-class _DLTensor(ctypes.Structure):
-    _fields_ = [
-        ("data", ctypes.c_void_p),
-        ("device", ctypes.c_int32 * 2),
-        ("ndim", ctypes.c_int32),
-        ("type_code", ctypes.c_uint8),
-    ]
-
-
-class _AsUnsigned:
-    """A tensor of a type that NumPy lacks, such as bf16, exported as unsigned integers of its width."""
-
-    def __init__(self, tensor: Any) -> None:
-        self._tensor = tensor
-
-    def __dlpack__(self, **options: Any) -> Any:
-        capsule = self._tensor.__dlpack__(**options)
-        name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-        pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-            ("PyCapsule_GetPointer", ctypes.pythonapi)
-        )
-        name = name_of(capsule)
-        version_header = 32 if name == b"dltensor_versioned" else 0
-        _DLTensor.from_address(pointer_of(capsule, name) + version_header).type_code = 1
-        return capsule
-
-
 def empty(shape: int | Sequence[int], dtype: DTypeLike = float) -> NDArray[Any]:
     """As `np.empty`, but it holds the pattern of unwritten memory, and the sanitizer knows which parts still do."""
     try:
@@ -150,7 +124,13 @@ def empty(shape: int | Sequence[int], dtype: DTypeLike = float) -> NDArray[Any]:
 
 def lender_of_storage(storage: Any) -> Lender:
     """PyTorch's tensors are views of a storage, which moves if one of them is resized."""
-    return Lender(storage, lambda each: (each.data_ptr(), each.data_ptr() + each.nbytes()))
+    return Lender(storage, storage_bounds)
+
+
+def storage_bounds(storage: Any) -> tuple[int, int]:
+    """On the host, even while `data_ptr` is wrapped to give a device's addresses."""
+    start = inspect.unwrap(type(storage).data_ptr)(storage)
+    return start, start + storage.nbytes()
 
 
 def _lender_of_tensor(tensor: Any) -> Lender | None:
@@ -158,16 +138,4 @@ def _lender_of_tensor(tensor: Any) -> Lender | None:
         return lender_of_storage(tensor.untyped_storage())
     if not type(tensor).__weakrefoffset__:
         return None  # Nothing could tell when it dies, so it lasts only as long as its view here.
-    return Lender(tensor, lambda each: byte_bounds(_from_dlpack(each)))
-
-
-def _from_dlpack(tensor: Any) -> NDArray[Any]:
-    if getattr(tensor, "requires_grad", False):
-        tensor = tensor.detach()
-    try:
-        return np.from_dlpack(tensor)
-    except (BufferError, RuntimeError, TypeError):
-        try:
-            return np.from_dlpack(_AsUnsigned(tensor))
-        except (BufferError, RuntimeError, TypeError) as error:
-            raise LaunchError(f"the tensor's memory cannot be shared: {error}", hint="is it on the CPU?") from error
+    return Lender(tensor, lambda each: byte_bounds(shared_array(each)))

@@ -20,6 +20,7 @@ from ptxemu.isa.signature import Slot, Syntax
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import default_float_mode
+from ptxemu.launch.arrays import as_array
 from ptxemu.launch.kernel import Kernel, executable_of
 from ptxemu.launch.module import assemble
 from ptxemu.model.chips import chip_named
@@ -187,6 +188,8 @@ def _transfer(name: str, type: PtxType, index: int, *, load: bool) -> str:
 
 
 def _converted(name: str, value: ArrayLike, type: PtxType) -> NDArray[Any]:
+    if not isinstance(value, np.ndarray | np.generic) and (shared := as_array(value)) is not None:
+        value = shared
     array, dtype = np.asarray(value), dtype_of(type)
     if is_raw(type) and array.itemsize == dtype.itemsize and isinstance(value, np.ndarray | np.generic):
         return array.view(dtype)

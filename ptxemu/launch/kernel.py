@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ptxemu.base.options import check_type
 from ptxemu.base.source import printable
+from ptxemu.engine.observer import Observer
 from ptxemu.launch.arguments import Parameter
 from ptxemu.launch.compilation import Executable
 from ptxemu.launch.family import LaunchFamily
@@ -89,19 +90,30 @@ class Kernel:
         options = Options(
             shared_mem, cluster, cooperative, sanitize, profile, trace, chip, fmad, threads, seed, max_steps, capture
         )._replace(report=report, report_block=report_block, report_warp=report_warp)
-        with prepare(self._executable, grid, block, args, options) as runner:
-            family = LaunchFamily(self._executable, options)
-            if trace is None and not (profile or report):
-                family.adopt(runner.execution)
-            runner.run()
-        family.run_descendants(runner.execution)
-        return result_of(runner.execution, options)
+        return launch(self._executable, grid, block, args, options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Kernel, (self._executable,)
 
     def __repr__(self) -> str:
         return f"<ptxemu.Kernel {self.name}({', '.join(each.name for each in self.parameters)})>"
+
+
+def launch(
+    executable: Executable,
+    grid: ShapeLike,
+    block: ShapeLike,
+    args: Sequence[Any],
+    options: Options,
+    observers: Sequence[Observer] = (),
+) -> Result:
+    with prepare(executable, grid, block, args, options, observers) as runner:
+        family = LaunchFamily(executable, options)
+        if options.trace is None and not (options.profile or options.report):
+            family.adopt(runner.execution)
+        runner.run()
+    family.run_descendants(runner.execution)
+    return result_of(runner.execution, options)
 
 
 def executable_of(kernel: Kernel) -> Executable:

@@ -14,6 +14,7 @@ REGISTER_FILES = 4
 MOST_REGISTERS = 255
 _REGISTERS_PER_FILE = 16384
 _REGISTER_GRAIN = 8
+REGISTERS_PER_MULTIPROCESSOR = REGISTER_FILES * _REGISTERS_PER_FILE
 
 _CLUSTERED_BLOCKS_PER_MULTIPROCESSOR = 8
 
@@ -47,6 +48,15 @@ class Chip:
     groups: tuple[int, ...] = ()
     """How many multiprocessors are in each of the groups that a cluster cannot straddle, if that is known."""
 
+    @property
+    def shared_bytes_per_multiprocessor(self) -> int:
+        return self.shared_bytes_per_block + self.reserved_shared_bytes
+
+    @property
+    def reserved_shared_bytes(self) -> int:
+        """What the system takes for each block."""
+        return RESERVED_SHARED_BYTES if self.architecture >= 80 else 0
+
     def occupancy(self, threads: int, registers: int = 0, shared_bytes: int = 0) -> int:
         """How many blocks one multiprocessor holds, as `cuOccupancyMaxActiveBlocksPerMultiprocessor` says.
 
@@ -54,11 +64,11 @@ class Chip:
         """
         warps = divide_up(threads, WARP_SIZE)
         warps_per_file = _REGISTERS_PER_FILE // (WARP_SIZE * allocated_registers(max(registers, 1)))
-        reserved, grain = (RESERVED_SHARED_BYTES, 128) if self.architecture >= 80 else (0, 256)
+        grain = 128 if self.architecture >= 80 else 256
         return min(
             self.blocks_per_multiprocessor,
             min(self.warps_per_multiprocessor, REGISTER_FILES * warps_per_file) // warps,
-            (self.shared_bytes_per_block + reserved) // round_up(max(shared_bytes + reserved, 1), grain),
+            self.shared_bytes_per_multiprocessor // round_up(max(shared_bytes + self.reserved_shared_bytes, 1), grain),
         )
 
     def resident_blocks(self, threads: int, registers: int, shared_bytes: int, cluster: int | None) -> int:

@@ -41,6 +41,10 @@ class SourceMap:
         is_python = any(name.endswith(".py") for name in (kernel.source.written.name, *kernel.files.values()))
         return Language.TRITON if is_python else Language.CUDA
 
+    @lazy
+    def is_managed(self) -> bool:
+        return self._program.functions[0].source.is_managed
+
     @property
     def leads(self) -> bool:
         """Whether its author knows it as source code, and not as PTX."""

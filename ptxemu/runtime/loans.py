@@ -25,12 +25,14 @@ class Lender(NamedTuple):
 
 class _Borrowed:
     def __init__(self, array: NDArray[Any], lender: Lender) -> None:
-        self.array, self.lender, self.__array_interface__ = array, lender, array.__array_interface__
+        self.array, self.lender = array, lender
+        # The interface cannot spell the types of ml_dtypes.
+        self.__array_interface__ = array.view(f"V{array.itemsize}").__array_interface__
 
 
 def borrowed(array: NDArray[Any], lender: Lender) -> NDArray[Any]:
     """The same array, marked as only a passing view of memory that something else owns, such as a tensor."""
-    return np.asarray(_Borrowed(array, lender))
+    return np.asarray(_Borrowed(array, lender)).view(array.dtype)
 
 
 def lender_of(array: NDArray[Any]) -> Lender:
@@ -71,8 +73,18 @@ class _Loan:
         return replace(self.terms, owner=(owner, self.record), followed=followed_part(owner))
 
 
+def owner_of(allocation: Allocation) -> object:
+    """The lender's, for what `Slots.find` gave."""
+    return allocation.owner[0] if isinstance(allocation.owner, tuple) else allocation.owner
+
+
 def followed_part(owner: object) -> FollowedBytes | None:
-    return owner if isinstance(owner, FollowedBytes) and owner.unwritten else None
+    """The owner itself, or what a tensor's storage has as `followed`, unless it has been resized since."""
+    if isinstance(owner, FollowedBytes):
+        return owner if owner.unwritten else None
+    part: FollowedBytes | None
+    part, is_in_place = getattr(owner, "followed", (None, None))
+    return part if is_in_place and is_in_place(owner) else None
 
 
 @dataclass(slots=True)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.model.unwritten import UNWRITTEN, UNWRITTEN_BYTES
-from ptxemu.runtime.pages import Bytes, zeroed_pages
+from ptxemu.runtime.pages import Bytes, host_address, host_bytes, zeroed_pages
 
 GRAIN = 16
 """Memory that is followed starts at a multiple of this, and is padded to one."""
@@ -87,6 +87,15 @@ class FollowedBytes(np.ndarray[Any, np.dtype[np.uint8]]):
     def of(cls, size: int, dtype: np.dtype[Any] | None = None) -> Self:
         memory = cls(max(size + -size % GRAIN, GRAIN), np.uint8)
         memory.renew(dtype)
+        return memory
+
+    @classmethod
+    def over(cls, contents: Bytes, dtype: np.dtype[Any]) -> Self:
+        """Another's memory, which starts at a multiple of `GRAIN`. So its padding is in its page, and is only read."""
+        contents[-1:] = UNWRITTEN_BYTES[0]
+        fill_with_pattern(contents[: contents.size - contents.size % 2])
+        memory = host_bytes(host_address(contents), contents.size + -contents.size % GRAIN).view(cls)
+        memory.unwritten = Unwritten(memory.size, dtype)
         return memory
 
     def renew(self, dtype: np.dtype[Any] | None = None) -> None:

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.harness.comparison import Tolerance, describe_mismatch
-from ptxemu.harness.recipes.elements import dtype_named
 from ptxemu.launch.arrays import as_array
 from ptxemu.launch.preparation import standing_capturers
 from ptxemu.testing.recent_launches import RecentLaunches
@@ -54,6 +53,4 @@ def _values(given: Any) -> NDArray[Any]:
     if isinstance(given, np.ndarray | np.generic) or (shared := as_array(given)) is None:
         array = np.asarray(given)
         return array.astype(array.dtype.newbyteorder("="), copy=False)
-    # A tensor of bf16 or fp8 arrives as unsigned integers, and must not be compared as such.
-    declared = str(getattr(given, "dtype", "")).rpartition(".")[2]
-    return shared.view(dtype_named(declared)) if shared.dtype.kind == "u" and "float" in declared else shared
+    return shared

@@ -48,7 +48,7 @@ class PtxItem(pytest.Item):
         return self.path, self._test.line - 1, f"{self.path.name}::{self.name}"
 
 
-_GO_BETWEENS = {"ptxemu", "triton", "contextlib"}
+_GO_BETWEENS = {"ptxemu", "torch", "triton", "contextlib"}
 
 
 def _package_of(entry: Any) -> str:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import os
 import warnings
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from ptxemu.base.errors import LaunchError
 from ptxemu.launch.kernel import Result
+from ptxemu.launch.preparation import Options
 from ptxemu.model.chips import chip_named
-from ptxemu.observers.sanitizer.options import Checks
+from ptxemu.observers.sanitizer.options import Checks, looks_for_races
 
 if TYPE_CHECKING:
     from ptxemu.observers.trace.request import Trace
@@ -28,43 +30,76 @@ class Emulation:
 
     def __init__(self, results: list[Result], undo: contextlib.ExitStack) -> None:
         self.results, self._undo = results, undo
+        _lasting.append(self)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._undo.close()
+        """Any that began inside the block, and were left on, end first."""
+        while self in _lasting:
+            _lasting.pop()._undo.close()  # noqa: SLF001
+
+
+_lasting: list[Emulation] = []
+
+
+@atexit.register
+def _end_all() -> None:
+    """PyTorch must not be left holding Python's objects while Python shuts down."""
+    if _lasting:
+        _lasting[0].__exit__()
 
 
 def enable(
     *,
+    cuda: bool = False,
     chip: str = "h100",
-    sanitize: bool | Checks = False,
+    sanitize: bool | Checks | None = None,
+    autotune: Literal["all", "first"] = "all",
     profile: bool = False,
     trace: Trace | str | os.PathLike[str] | None = None,
     threads: int | None = None,
     seed: int | None = None,
     max_steps: int | None = None,
+    capture: str | os.PathLike[str] | None = None,
 ) -> Emulation:
-    """From now on, Triton compiles for `chip` and runs its kernels on CPU tensors, with these options of a launch."""
+    """From now on, Triton compiles for `chip` and runs its kernels here, with these options of a launch.
+
+    With `cuda`, PyTorch has that chip as its GPU, and launches are sanitized unless told otherwise.
+    """
     model = chip_named(chip)
     if model.architecture not in _ARCHITECTURES:
         message = f"Triton kernels cannot run on the {model.name}"
         raise LaunchError(message, limit="chip", hint="the chips that run them are a100, ada and h100")
+    if autotune not in ("all", "first"):
+        raise LaunchError(f"`autotune` must be 'all' or 'first', not {autotune!r}", limit="autotune")
     _check_triton()
+    from ptxemu.launch.capture.keeping import FaultKeeper
+    from ptxemu.triton.autotuning import Tuning
     from ptxemu.triton.driver import Driver
 
-    results: list[Result] = []
-    options = {"sanitize": sanitize, "threads": threads, "seed": seed, "max_steps": max_steps}
-    undo = Driver(model, options, {"profile": profile, "trace": trace}, results).install()
-    return Emulation(results, undo)
+    sanitize = bool(cuda) if sanitize is None else sanitize
+    options = Options(sanitize=sanitize, profile=profile, trace=trace, chip=model.name, threads=threads, seed=seed)
+    options = options._replace(max_steps=max_steps, capture=None if capture is None else FaultKeeper(capture))
+    driver = Driver(options, Tuning(compares=autotune == "all"), is_cuda=cuda)
+    with contextlib.ExitStack() as undo:
+        if cuda:
+            from ptxemu.pytorch import stand_in
+
+            stand_in.install(undo, model, finds_races=looks_for_races(sanitize))
+        driver.install(undo)
+        return Emulation(driver.results, undo.pop_all())
 
 
 def _check_triton() -> None:
     try:
+        import torch  # noqa: F401
         import triton
     except ImportError as error:
-        raise LaunchError(f"Triton kernels need the `triton` extra ({error})", hint=_HOW_TO_INSTALL) from None
+        raise LaunchError(
+            f"Triton kernels need PyTorch and the `triton` extra ({error})", hint=_HOW_TO_INSTALL
+        ) from None
     version = tuple(map(int, triton.__version__.split(".")[:2]))
     known = "ptxemu works with Triton {}.{} to {}.{}".format(*_OLDEST, *_NEWEST)
     if version < _OLDEST:

@@ -4,14 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ptxemu.base.errors import LaunchError, UnsupportedError
 from ptxemu.launch.arguments import AddressOf, Description
-from ptxemu.launch.arrays import lender_of_storage
+from ptxemu.launch.arrays import lender_of_storage, storage_bounds
 from ptxemu.launch.given import Given
 from ptxemu.launch.tensor_map import TensorMap
 from ptxemu.model.tensor_maps import ELEMENT_SIZES, ELEMENTS
+from ptxemu.pytorch.places import host_address_of, numpy_type, true_device
 from ptxemu.runtime.loans import borrowed
 from ptxemu.runtime.pages import host_bytes
 
@@ -29,6 +31,17 @@ def flatten(signature: Mapping[str, Any], arguments: Sequence[Any], layouts: Ite
     return [each for (name, type), value in pairs for each in _parameters(str(name), type, value, remaining)]
 
 
+def named_tensors(arguments: Iterable[NamedValue]) -> Iterator[NamedValue]:
+    """Those in tuples too, and those behind descriptors and `triton.reinterpret`."""
+    for name, value in arguments:
+        if isinstance(value, tuple):
+            yield from named_tensors((f"{name}[{index}]", item) for index, item in enumerate(value))
+        elif isinstance(value, torch.Tensor):
+            yield name, value
+        elif hasattr(value, "base") and not isinstance(value, np.ndarray | np.generic):
+            yield from named_tensors([(name, value.base)])
+
+
 def _parameters(name: str, type: Any, value: Any, layouts: Iterator[Any]) -> Iterator[NamedValue]:
     if isinstance(type, tuple):
         for index, (item_type, item) in enumerate(zip(type, value, strict=True)):
@@ -36,7 +49,7 @@ def _parameters(name: str, type: Any, value: Any, layouts: Iterator[Any]) -> Ite
     elif type.startswith("tensordesc"):
         yield from _descriptor(name, value, next(layouts, None))
     elif type.startswith("*"):
-        yield name, value if value is None or isinstance(value, int) else _TensorPointer(name, value)
+        yield name, pointer(name, value)
     elif type in _FLOATS:
         with np.errstate(over="ignore"):
             bits = np.array(value, _FLOATS[type]).tobytes()
@@ -46,8 +59,16 @@ def _parameters(name: str, type: Any, value: Any, layouts: Iterator[Any]) -> Ite
         yield name, value
 
 
+def pointer(name: str, value: Any) -> Any:
+    if value is None or isinstance(value, int):
+        return value
+    if hasattr(value, "data_ptr") and not any(named_tensors([(name, value)])):
+        return value.data_ptr()
+    return TensorPointer(name, value)
+
+
 def _descriptor(name: str, descriptor: Any, layout: Mapping[str, Any] | None) -> Iterator[NamedValue]:
-    pointer = _TensorPointer(name, descriptor.base)
+    pointer = TensorPointer(name, descriptor.base)
     extents = [(f"{name}.{field}[{index}]", number) for field in ("shape", "strides")
                for index, number in enumerate(getattr(descriptor, field))]  # fmt: skip
     if layout is None:
@@ -75,18 +96,17 @@ def _tensor_map(memory: NDArray[np.uint8], descriptor: Any, layout: Mapping[str,
     )
 
 
-class _TensorPointer(Description):
+class TensorPointer(Description):
     """The address of a tensor's first element. As on a GPU, a view reaches all the storage that it is a view of."""
 
     def __init__(self, name: str, tensor: Any) -> None:
-        # `triton.reinterpret` wraps its tensor.
-        tensor = tensor if hasattr(tensor, "untyped_storage") else getattr(tensor, "base", tensor)
-        if not hasattr(tensor, "untyped_storage"):
+        if not (found := list(named_tensors([(name, tensor)]))):
             raise LaunchError(f"`{name}` is a {type(tensor).__name__}, not a PyTorch tensor", parameter=name)
-        if tensor.device.type != "cpu":
-            raise LaunchError(f"`{name}` is on {tensor.device}, not on the CPU", parameter=name)
-        storage, first = tensor.untyped_storage(), tensor.data_ptr()
-        start, end = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+        self.tensor = tensor = found[0][1]
+        if (device := true_device(tensor)).type != "cpu":
+            raise LaunchError(f"`{name}` is on {device}, not on the CPU", parameter=name)
+        storage, first = tensor.untyped_storage(), host_address_of(tensor)
+        start, end = storage_bounds(storage)
         if not first:
             start = end = 0
         elif first % _SPECIALISED_ALIGNMENT == 0:
@@ -97,7 +117,12 @@ class _TensorPointer(Description):
         self.offset: int = first - start
 
     def arrays(self) -> Sequence[NDArray[Any]]:
-        return [self.storage]
+        """The first gives its elements their names."""
+        tensor, dtype = self.tensor, numpy_type(self.tensor.dtype)
+        if not tensor.numel():
+            return [self.storage]
+        strides = [stride * dtype.itemsize for stride in tensor.stride()]
+        return [np.ndarray(tensor.shape, dtype, self.storage, self.offset, strides), self.storage]
 
     def encode(self, address_of: AddressOf, given: Given) -> bytes:
         return (address_of(self.storage) + self.offset).to_bytes(self.size, "little")

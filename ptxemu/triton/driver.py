@@ -4,100 +4,164 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
 
+import torch
+import triton
 from triton.backends.compiler import GPUTarget
-from triton.runtime import driver as drivers
-from triton.runtime.autotuner import Autotuner
 
 from ptxemu.base.errors import KernelFault, LaunchError
 from ptxemu.base.source import printable
 from ptxemu.launch.kernel import Result
+from ptxemu.launch.preparation import Options, standing_capturers
 from ptxemu.launch.shapes import THREADS_PER_BLOCK
-from ptxemu.model.chips import Chip
+from ptxemu.model.boards import BOARDS
+from ptxemu.model.chips import REGISTERS_PER_MULTIPROCESSOR, chip_named
 from ptxemu.model.state import WARP_SIZE
+from ptxemu.pytorch import addresses, compiling, streams
+from ptxemu.pytorch.places import GPU, HOST, is_pinned_memory
+from ptxemu.triton import internals
+from ptxemu.triton.autotuning import Tuning
+from ptxemu.triton.internals import PRIVATE
 from ptxemu.triton.kernels import CompiledKernel, load_kernel
 
-_REGISTERS_PER_BLOCK = 1 << 16
+_REGISTERS = REGISTERS_PER_MULTIPROCESSOR // THREADS_PER_BLOCK
+
+listeners: list[Callable[[Result | None], None]] = []
+"""Each hears of every launch, whichever driver made it. One that fails has no result."""
 
 
 class Driver:
-    """`options` apply to every launch, and `observations` to all but the autotuner's trials."""
+    """With `is_cuda`, PyTorch has a GPU, and kernels may reach only its tensors."""
 
-    def __init__(
-        self, chip: Chip, options: Mapping[str, Any], observations: Mapping[str, Any], results: list[Result]
-    ) -> None:
-        self._chip, self._options, self._observations, self._results = chip, options, observations, results
-        self._in_trial = False
-        self.launcher_cls, self.utils = _Launcher, self
+    def __init__(self, options: Options, tuning: Tuning, *, is_cuda: bool) -> None:
+        self._chip, self._options = chip_named(options.chip), options
+        self.tuning, self._is_cuda = tuning, is_cuda
+        self._compiled_before: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+        self._loaded: WeakSet[Any] = WeakSet()
+        self._trials_warnings: list[str] = []
+        self.results: list[Result] = []
+        self.utils = self
 
-    def install(self) -> contextlib.ExitStack:
-        """Closing the result undoes it."""
-        undo = contextlib.ExitStack()
-        # Timings that mean nothing must not be saved where a real GPU would find them.
-        for owner, name, value in (drivers, "_active", self), (Autotuner, "check_disk_cache", _tune_without_saving):
-            undo.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
-        return undo
+    def install(self, undo: contextlib.ExitStack) -> None:
+        if not isinstance(internals.active_driver(), Driver):
+            _install_hooks(undo)
+        PRIVATE.replace(undo, internals.ACTIVE_DRIVER, self)
+        PRIVATE.replace(undo, internals.DEFAULT_DRIVER, self)
+        if self._is_cuda:
+            PRIVATE.replace(undo, internals.FINDS_A_GPU, staticmethod(lambda: True))
+        internals.forget_the_chip()
+        undo.callback(self._forget)
+
+    def _forget(self) -> None:
+        internals.forget_the_chip()
+        self.tuning.forget()
+        for function, compiled in self._compiled_before.items():
+            internals.give_compiled(function, compiled)
+        for kernel in self._loaded:
+            internals.unload(kernel)
+
+    def run(self, original: Callable[..., Any], function: Any, *args: Any, **kwargs: Any) -> Any:
+        """Triton keeps what it compiles by the device's number, which every chip and a real GPU share."""
+        if function not in self._compiled_before:
+            self._compiled_before[function] = internals.take_compiled(function)
+        exchange = self._exchange()
+        args, kwargs = tuple(map(exchange.number, args)), {key: exchange.number(each) for key, each in kwargs.items()}
+        with addresses.not_by_the_user():
+            return original(function, *args, **kwargs)
+
+    def load(self, original: Callable[[Any], None], compiled: Any) -> None:
+        """The handle of the function, which Triton gives back with each launch, is the kernel as ptxemu runs it."""
+        is_new = compiled.module is None
+        original(compiled)
+        if is_new:
+            self._loaded.add(compiled)
+            compiled.function = load_kernel(compiled)
 
     def launch(self, kernel: CompiledKernel, grid: Sequence[int], arguments: Sequence[Any]) -> None:
-        options = {"chip": self._chip.name, **self._options, **({} if self._in_trial else self._observations)}
+        trial = self.tuning.trial
+        options = self._options._replace(profile=False, trace=None) if trial else self._options
+        result = None
         try:
-            result = kernel.launch(grid, arguments, options)
+            result = kernel.launch(grid, arguments, options, self._exchange(), is_cuda=self._is_cuda)
         except KernelFault as fault:
             _print(fault.stdout)
+            if not (options.capture or standing_capturers or listeners):  # pytest has an option of its own for that.
+                fault.notes.append("`enable(capture=FOLDER)` keeps this launch for `ptxemu debug`")
             raise
-        if not self._in_trial:
-            _print(result.stdout)
-            self._results.append(result)
-
-    def run_trial(self, launch: Callable[[], None]) -> None:
-        self._in_trial = True
-        try:
-            launch()
         finally:
-            self._in_trial = False
+            for listener in listeners:
+                listener(result)
+        if trial:
+            self._trials_warnings += result.warnings
+            trial(kernel)
+        else:
+            _print(result.stdout)
+            warnings, self._trials_warnings = [*result.warnings, *self._trials_warnings], []
+            self.results.append(replace(result, warnings=list(dict.fromkeys(warnings))))
+
+    def _exchange(self) -> addresses.Exchange:
+        return addresses.Exchange(lambda storage: not self._is_cuda or is_pinned_memory(storage))
+
+    def launcher_cls(self, source: Any, metadata: Any) -> Callable[..., None]:
+        return _launch
 
     def get_current_device(self) -> int:
-        """Triton keeps its compiled kernels by device, so each chip has a number that no real GPU has."""
-        return -self._chip.architecture
+        return 0
+
+    def set_current_device(self, device: int) -> None:
+        """There is only one."""
 
     def get_current_stream(self, device: int | None = None) -> int:
-        return 0
+        return streams.current_stream().cuda_stream
 
     def get_current_target(self) -> Any:
         return GPUTarget("cuda", self._chip.architecture, WARP_SIZE)
 
-    def get_active_torch_device(self) -> Any:
-        import torch
+    def get_device_capability(self, device: int | None = None) -> tuple[int, int]:
+        return divmod(self._chip.architecture, 10)
 
-        return torch.device("cpu")
+    def get_active_torch_device(self) -> Any:
+        return GPU if self._is_cuda else HOST
 
     def get_device_properties(self, device: int | None = None) -> dict[str, int]:
+        board = BOARDS[self._chip.name]
         return {
             "max_shared_mem": self._chip.shared_bytes_per_block,
-            "max_num_regs": _REGISTERS_PER_BLOCK,
+            "max_num_regs": REGISTERS_PER_MULTIPROCESSOR,
             "multiprocessor_count": self._chip.multiprocessors,
             "warpSize": WARP_SIZE,
+            "sm_clock_rate": board.kilohertz,
+            "mem_clock_rate": board.memory_kilohertz,
+            "mem_bus_width": board.bus_bits,
         }
 
-    def load_binary(self, name: str, cubin: bytes, shared: int, device: int) -> tuple[None, None, int, int, int]:
-        """The module, the function, its registers, spills and most threads. The cubin is of no use here.
+    def cuOccupancyMaxActiveClusters(self, function: Any, shared: int, blocks: int) -> int:
+        return self._chip.resident_blocks(WARP_SIZE, _REGISTERS, shared, blocks) // blocks
 
-        With no module, Triton has nothing to unload from whichever driver comes next.
-        """
-        return None, None, _REGISTERS_PER_BLOCK // THREADS_PER_BLOCK, 0, THREADS_PER_BLOCK
+    def set_printf_fifo_size(self, size: int) -> None:
+        """Nothing that a kernel prints is dropped."""
 
-    def get_benchmarker(self) -> Callable[..., list[float]]:
-        return _try_once
+    def load_binary(self, name: str, cubin: bytes, shared: int, device: int) -> tuple[str, None, int, int, int]:
+        """The module, the function, its registers, spills and most threads. The cubin is of no use here."""
+        return name, None, _REGISTERS, 0, THREADS_PER_BLOCK
+
+    def unload_module(self, module: str) -> None:
+        """Its handle holds all that was loaded."""
+
+    def get_benchmarker(self) -> Callable[..., Any]:
+        return triton.testing.do_bench  # type: ignore[no-any-return]
 
     # The rest is for `triton.testing.do_bench`, which then times the emulator.
 
     def get_device_interface(self) -> Any:
-        return SimpleNamespace(Event=_Event, synchronize=lambda: None)
+        return (
+            torch.cuda if self._is_cuda else SimpleNamespace(Event=streams.CudaEvent, synchronize=streams.synchronize)
+        )
 
     def get_empty_cache_for_benchmark(self) -> None:
         """There is no L2 cache to flush."""
@@ -106,48 +170,37 @@ class Driver:
         """There is no L2 cache to flush."""
 
 
-class _Launcher:
-    """Triton keeps it with the kernel, so it may outlive the driver that made it."""
-
-    def __init__(self, source: Any, metadata: Any) -> None:
-        self._source, self._metadata = source, metadata
-
-    def __call__(self, x: int, y: int, z: int, *rest: Any) -> None:
-        _stream, _function, _packed_metadata, launch_metadata, on_enter, on_exit, *arguments = rest
-        if on_enter:
-            on_enter(launch_metadata)
-        if x and y and z:
-            _active_driver().launch(load_kernel(self._source, self._metadata), (x, y, z), arguments)
-        if on_exit:
-            on_exit(launch_metadata)
-
-
-class _Event:
-    def __init__(self, enable_timing: bool = False) -> None:
-        self._seconds = 0.0
-
-    def record(self) -> None:
-        self._seconds = time.perf_counter()
-
-    def elapsed_time(self, end: _Event) -> float:
-        return 1000 * (end._seconds - self._seconds)
+def _install_hooks(undo: contextlib.ExitStack) -> None:
+    """They serve whichever of ptxemu's drivers is the active one."""
+    addresses.install(undo)
+    compiling.admit_kernels(undo)
+    hooks: dict[str, Callable[..., Any]] = {
+        internals.RUN: lambda *args, **kwargs: _active().run(*args, **kwargs),
+        internals.LOAD: lambda *args: _active().load(*args),
+        internals.RUN_TUNED: lambda *args, **kwargs: _active().tuning.run(*args, **kwargs),
+        internals.TIME_CONFIGURATION: lambda *args, **kwargs: _active().tuning.time(*args, **kwargs),
+        # Timings that mean nothing must not be saved where a real GPU would find them.
+        internals.TUNE_OR_RECALL: lambda original, tuner, key, configs, tune: bool(tune()),
+    }
+    for path, hook in hooks.items():
+        PRIVATE.wrap(undo, path, compiling.untraced(hook))
 
 
-def _active_driver() -> Driver:
-    if not isinstance(driver := drivers._active, Driver):  # noqa: SLF001 - `active` would look for a GPU
+@compiling.untraced
+def _launch(x: int, y: int, z: int, stream: int, kernel: CompiledKernel, *rest: Any) -> None:
+    _packed_metadata, launch_metadata, on_enter, on_exit, *arguments = rest
+    if on_enter:
+        on_enter(launch_metadata)
+    if x and y and z:
+        _active().launch(kernel, (x, y, z), arguments)
+    if on_exit:
+        on_exit(launch_metadata)
+
+
+def _active() -> Driver:
+    if not isinstance(driver := internals.active_driver(), Driver):
         raise LaunchError("this kernel was loaded for ptxemu, which is no longer enabled")
     return driver
-
-
-def _try_once(launch: Callable[[], None], *, quantiles: Sequence[float], **_: Any) -> list[float]:
-    """ptxemu models no time. Each configuration runs once, so its faults show; all tie, so the first that fits wins."""
-    _active_driver().run_trial(launch)
-    return [0.0] * len(quantiles)
-
-
-def _tune_without_saving(autotuner: Any, key: Any, configs: Any, tune: Callable[[], None]) -> bool:
-    tune()
-    return False
 
 
 def _print(text: str) -> None:

@@ -108,14 +108,10 @@ def test_the_map():
 
 
 def test_a_tensor_of_bf16_is_compared_as_floats():
-    class Tensor:
-        dtype = "framework.bfloat16"
-
-        def __dlpack__(self, **options):
-            return np.array([1.5], ml_dtypes.bfloat16).view(np.uint16).__dlpack__(**options)
-
-    assert_close(Tensor(), [1.49], atol=0.02)
-    assert "[0] is 1.5" in failure(Tensor(), [1.25])
+    torch = pytest.importorskip("torch")
+    tensor = torch.tensor([1.5], dtype=torch.bfloat16)
+    assert_close(tensor, [1.49], atol=0.02)
+    assert "[0] is 1.5" in failure(tensor, [1.25])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """A user's project, under a real pytest."""
 
-from tests.commands import BARE_SAXPY, command, start_python, write
+from tests.commands import BARE_SAXPY, command, run_pytest, write
 from tests.kernels import kernel_text
 
 TEST_PTX = f"""\
@@ -25,13 +25,6 @@ def test_doubling(x):
     saxpy(4, 32, [len(x), 1, x, y])
     assert_equal(y, x + x)
 """
-
-
-def run_pytest(*arguments):
-    # The plugin is named, so that it is the same whether or not ptxemu is installed.
-    environment = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
-    child = start_python("-m", "pytest", "-p", "pytest_ptxemu", *arguments, environment=environment)
-    return child.communicate()[0]
 
 
 def test_a_project_passes_under_xdist_with_coverage_from_all_workers(scratch):

@@ -147,7 +147,7 @@ def test_clusters(emulation):
 @triton.jit
 def accumulate(counters, BLOCK: tl.constexpr):
     tl.static_assert(BLOCK > 16)
-    tl.atomic_add(counters + tl.arange(0, BLOCK), 1)
+    tl.atomic_add(counters + tl.arange(0, BLOCK), (tl.arange(0, BLOCK) < 32).to(tl.int32))
 
 
 def test_autotuning_tries_each_and_keeps_the_first_that_fits(emulation, monkeypatch, tmp_path):

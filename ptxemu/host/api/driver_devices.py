@@ -9,6 +9,7 @@ from ptxemu.host.core.call import Call
 from ptxemu.host.declaration import api
 from ptxemu.host.parameters import check_device
 from ptxemu.host.status import ApiError, Refusal, Status, require
+from ptxemu.model.boards import device_uuid
 
 _COMPILERS = re.compile(r"lib(nvrtc|nvvm|nvJitLink|nvptxcompiler|nvfatbin)\b|(ptxas|nvlink|cicc)$")
 
@@ -36,7 +37,7 @@ def get_name(call: Call, text: Address, room: Int, device: Int) -> None:
 @api("cuDeviceGetUuid cuDeviceGetUuid_v2")
 def get_uuid(call: Call, uuid: Address, device: Int) -> None:
     check_device(device)
-    call.memory.write(uuid, properties.device_uuid(call.process.chip))
+    call.memory.write(uuid, device_uuid(call.process.chip))
 
 
 @api("cuDeviceTotalMem_v2")

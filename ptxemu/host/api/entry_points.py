@@ -4,10 +4,10 @@ import itertools
 
 from ptxemu.host.arguments import Address, Int, Out, Size, UInt
 from ptxemu.host.core.call import Call
-from ptxemu.host.core.properties import CUDA_VERSION
 from ptxemu.host.declaration import api
 from ptxemu.host.libraries.catalogue import DRIVER
 from ptxemu.host.status import require
+from ptxemu.model.boards import CUDA_VERSION
 
 _DEFAULT, _PER_THREAD = 0, 2
 _FOUND, _NO_SUCH_NAME, _VERSION_TOO_OLD = range(3)

@@ -12,10 +12,10 @@ from ptxemu.host.core import containers, fatbins, images
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.handles import Handle
 from ptxemu.host.core.linking import LinkInputs, is_device_runtime
-from ptxemu.host.core.properties import CUDA_VERSION
 from ptxemu.host.declaration import api
 from ptxemu.host.jit_options import log_of
 from ptxemu.host.status import ApiError, require
+from ptxemu.model.boards import CUDA_VERSION
 
 _PTX, _LTO_IR, _ANY = 2, 3, 10
 _LTO_IR_MAGIC = b"\xed\x43\x4e\x7f", b"BC\xc0\xde"

@@ -1,38 +1,13 @@
 """What a device says of itself. That is what an H100 says, but for what its chip decides and what ptxemu lacks."""
 
 import functools
-import hashlib
 from pathlib import Path
-from typing import NamedTuple
 
+from ptxemu.model.boards import BOARDS, device_uuid
 from ptxemu.model.chips import Chip
-from ptxemu.model.spaces import RESERVED_SHARED_BYTES
 from ptxemu.model.state import WARP_SIZE
 
-CUDA_VERSION = 13000
 STREAM_PRIORITIES = range(-5, 1)
-
-
-class _Board(NamedTuple):
-    """The product that a chip is taken to be in."""
-
-    name: str
-    memory_bytes: int
-    l2_mebibytes: int
-    bus_bits: int
-    kilohertz: int
-    memory_kilohertz: int
-    floats_per_double: int = 2
-
-
-_BOARDS = {
-    "v100": _Board("Tesla V100-SXM2-32GB", 32 << 30, 6, 4096, 1_530_000, 877_000),
-    "a100": _Board("NVIDIA A100-SXM4-80GB", 80 << 30, 40, 5120, 1_410_000, 1_593_000),
-    "ada": _Board("NVIDIA RTX 6000 Ada Generation", 48 << 30, 96, 384, 2_505_000, 10_001_000, 64),
-    "h100": _Board("NVIDIA H100 80GB HBM3", 85_017_493_504, 50, 5120, 1_980_000, 2_619_000),
-    "b200": _Board("NVIDIA B200", 178 << 30, 126, 7680, 1_965_000, 3_996_000),
-    "rtx5090": _Board("NVIDIA GeForce RTX 5090", 32 << 30, 96, 512, 2_407_000, 14_001_000, 64),
-}
 
 # A program that asks first can then do without, where it would be refused.
 _LACKED = """
@@ -47,21 +22,17 @@ _PROPERTIES_BYTES = {12: 1032, 13: 1008}
 
 
 def device_name(chip: Chip) -> str:
-    return _BOARDS[chip.name].name
-
-
-def device_uuid(chip: Chip) -> bytes:
-    return hashlib.sha256(f"ptxemu {chip.name}".encode()).digest()[:16]
+    return BOARDS[chip.name].name
 
 
 def memory_bytes(chip: Chip) -> int:
-    return _BOARDS[chip.name].memory_bytes
+    return BOARDS[chip.name].memory_bytes
 
 
 @functools.cache
 def attributes(chip: Chip) -> dict[int, int]:
     """By their numbers, which the runtime and the driver share."""
-    board, reserved = _BOARDS[chip.name], RESERVED_SHARED_BYTES if chip.architecture >= 80 else 0
+    board = BOARDS[chip.name]
     own = dict.fromkeys(_LACKED.split(), 0) | {
         "COMPUTE_CAPABILITY_MAJOR": chip.architecture // 10,
         "COMPUTE_CAPABILITY_MINOR": chip.architecture % 10,
@@ -69,8 +40,8 @@ def attributes(chip: Chip) -> dict[int, int]:
         "MAX_THREADS_PER_MULTIPROCESSOR": chip.warps_per_multiprocessor * WARP_SIZE,
         "MAX_BLOCKS_PER_MULTIPROCESSOR": chip.blocks_per_multiprocessor,
         "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": chip.shared_bytes_per_block,
-        "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": chip.shared_bytes_per_block + reserved,
-        "RESERVED_SHARED_MEMORY_PER_BLOCK": reserved,
+        "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": chip.shared_bytes_per_multiprocessor,
+        "RESERVED_SHARED_MEMORY_PER_BLOCK": chip.reserved_shared_bytes,
         "CLUSTER_LAUNCH": int(chip.architecture >= 90),
         "TENSOR_MAP_ACCESS_SUPPORTED": int(chip.architecture >= 90),
         "L2_CACHE_SIZE": board.l2_mebibytes << 20,

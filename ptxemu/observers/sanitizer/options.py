@@ -51,3 +51,7 @@ def is_line(given: Any) -> bool:
     if isinstance(given, str):
         return bool(re.fullmatch(r".+:[1-9][0-9]{0,19}", given))
     return hasattr(given, "__index__") and bool(given >= 1)
+
+
+def looks_for_races(sanitize: bool | Checks) -> bool:
+    return "race" in sanitize.kinds if isinstance(sanitize, Checks) else bool(sanitize)

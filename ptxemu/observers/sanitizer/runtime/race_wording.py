@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ptxemu import jit
 from ptxemu.jit import Host
+from ptxemu.model.source_map import source_map
 from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS
 from ptxemu.model.state import WarpState
 from ptxemu.observers.sanitizer.runtime import mends, wording
@@ -82,6 +83,10 @@ class Race(NamedTuple):
         address = touch.addresses[(lanes & -lanes).bit_length() - 1]
         return cls(access, lanes, other, earlier_lanes, address - address % LINE_BYTES, kind)
 
+    @property
+    def is_global(self) -> bool:
+        return (self.line >> SLOT_BITS) != SHARED_SLOT
+
     def reversed(self) -> Race:
         return Race(self.other, self.other_lanes, self.access, self.lanes, self.line, self.kind)
 
@@ -114,13 +119,24 @@ def customary(
     earlier: Host[Footprint],
     earlier_lanes: int,
 ) -> None:
-    race, (reason, hint) = (
-        Race.of(touch, lanes, earlier, earlier_lanes, Conflict.UNORDERED),
-        _CUSTOMS[Custom(other % len(Custom))],
-    )
+    race, custom = Race.of(touch, lanes, earlier, earlier_lanes, Conflict.UNORDERED), Custom(other % len(Custom))
+    reason, hint = _CUSTOMS[custom]
+    if custom is Custom.MEETING and source_map(execution.program).is_managed:
+        return  # Which lanes hold an element is the compiler's choice.
     message = f"{_headline(execution, race)}, which does no harm on today's GPUs"
     notes = [*_notes(execution, warp, race), reason]
-    wording.submit(execution, warp, lanes, "race", message, notes, hint, other_pc=earlier.pc, warning=True)
+    wording.submit(
+        execution,
+        warp,
+        lanes,
+        "race",
+        message,
+        notes,
+        hint,
+        other_pc=earlier.pc,
+        warning=True,
+        on_global_memory=race.is_global,
+    )
 
 
 def report(execution: Execution, warp: Host[WarpState], race: Race, pc: int | None = None) -> None:
@@ -139,11 +155,22 @@ def report(execution: Execution, warp: Host[WarpState], race: Race, pc: int | No
     use = execution.attached(Uses).get(load, load)
     if site_of(execution.program, [use]) != site_of(execution.program, [load]):
         notes.insert(1, f"the value that is read matters on {spell_line(execution.program, use)}")
-    wording.submit(execution, warp, race.lanes, "race", message, notes, hint, pc=pc, other_pc=other.pc)
+    wording.submit(
+        execution,
+        warp,
+        race.lanes,
+        "race",
+        message,
+        notes,
+        hint,
+        pc=pc,
+        other_pc=other.pc,
+        on_global_memory=race.is_global,
+    )
 
 
 def _headline(execution: Execution, race: Race) -> str:
-    memory = "shared" if (race.line >> SLOT_BITS) == SHARED_SLOT else "global"
+    memory = "global" if race.is_global else "shared"
     this, that = wording.NOUNS[race.access.effect], wording.NOUNS[race.other.effect]
     return f"this {this} of {memory} memory races with the {that} on {spell_line(execution.program, race.other.pc)}"
 

@@ -19,6 +19,7 @@ from ptxemu.jit import BOOL
 from ptxemu.model.conduct import Act, Formula, Spread
 from ptxemu.model.flow import FlowGraph
 from ptxemu.model.program import Binding, Flow, Form, Instruction, Program, Register
+from ptxemu.model.source_map import source_map
 from ptxemu.model.state import ALL_LANES
 from ptxemu.observers.sanitizer.runtime.plans import Role, role_of
 
@@ -33,6 +34,9 @@ class Gate(enum.Enum):
     EFFECT = enum.auto()  # those that came, and those whose guard was true
     CHOICE = enum.auto()  # those that chose the first input, and the second
     CONJUNCTION = enum.auto()  # for each of two predicates, those in which the other was true
+
+
+_ACTING = Gate.TURN, Gate.EFFECT
 
 
 def gate_of(form: Form) -> Gate | None:
@@ -79,14 +83,20 @@ class Routes:
         """Of what some lanes of a warp with this row have loaded into some registers."""
         racy: dict[int, dict[Register, int]] = defaultdict(dict)
         pending, awaited = [(load, register, lanes) for register in results], set[int]()
+        idle: set[int] = set()
         while pending:
             source, register, lanes = pending.pop()
             for pc in self._users_of(source, register):
-                if lanes & ~racy[pc].get(register, 0):
+                if pc not in idle and lanes & ~racy[pc].get(register, 0):
                     racy[pc][register] = racy[pc].get(register, 0) | lanes
                     awaited.update(self.columns.get(pc, ()), [self._came.get(pc, SUSPECT_COLUMN)])
                     mattering, passing = self._pass_through(pc, racy[pc], row)
-                    if mattering:
+                    if mattering and (arms := self._idle_arms(pc, load)) is not None:
+                        idle.update(arms)
+                        pending += [
+                            (each, result, lanes) for each in arms for result in self._instructions[each].writes
+                        ]
+                    elif mattering:
                         return Fate(pc, mattering)
                     pending += [(pc, result, passing) for result in self._instructions[pc].writes if passing]
         return Fate(None, 0, frozenset(awaited))
@@ -103,6 +113,22 @@ class Routes:
                     if user.form.formula is Formula.MOVE and pc not in seen:
                         seen.add(pc)
                         pending.append(pc)
+
+    def _idle_arms(self, pc: int, load: int) -> range | None:
+        """What a branch skips, if that only computes, and stores to where the load was from.
+
+        Triton branches only on scalars, and one thread stores a scalar for all. So the others have nothing to do there.
+        """
+        branch = self._instructions[pc]
+        if branch.form.flow is not Flow.BRANCH or not source_map(self._program).is_managed:
+            return None
+        arms = range(pc + 1, max(branch.targets, default=0))
+        effects = [each for each in map(self._instructions.__getitem__, arms) if gate_of(each.form) in _ACTING]
+        is_own_store = (
+            Act.STORES in each.form.acts and each.guard and _addresses(each) == _addresses(self._instructions[load])
+            for each in effects
+        )
+        return arms if arms and all(is_own_store) else None
 
     def _pass_through(self, pc: int, racy: dict[Register, int], row: Sequence[int]) -> tuple[int, int]:
         """The lanes in which an instruction's racy operands matter, and those in which its results are racy."""
@@ -177,6 +203,10 @@ def _column_keys(instruction: Instruction, block: int) -> tuple[Hashable, Hashab
 
 def _registers(instruction: Instruction, binding: Binding) -> list[Register]:
     return [register for index in binding.operands if (register := instruction.operands[index].register)]
+
+
+def _addresses(instruction: Instruction) -> list[object]:
+    return [instruction.operands[index] for each in instruction.form.inputs if each.space for index in each.operands]
 
 
 def _union(sets: Iterable[int]) -> int:

@@ -50,8 +50,13 @@ def submit(
     other_pc: int | None = None,
     warning: bool = False,
     in_doubt: bool = False,
+    on_global_memory: bool = False,
 ) -> None:
     """The finding is at the warp's current instruction, unless `pc` says otherwise."""
+    if kind in ("race", "async-hazard") and not on_global_memory and source_map(execution.program).is_managed:
+        if warning:
+            return  # It does no harm, and the user could do nothing about it.
+        warning, hint = True, "only the compiler can mend this: report it, or try other options or another release"
     stack = faults.call_stack(warp.pc, warp.frame) if pc is None else [pc]
     fault = faults.make_fault(execution, warp, lanes, kind, message, notes=notes, hint=hint, stack=stack)
     program, findings = execution.program, execution.attached(Findings)
@@ -109,7 +114,18 @@ def conflict(
             message = f"this asynchronous {this} may overlap with the {that} on {line}"
         at = (touch.memory[lane] or 0) + address - touch.addresses[lane]
         hint = hints.for_conflict(execution, warp, access, earlier, lanes_in(earlier_lanes)[0], at) or hint
-    submit(execution, warp, lanes, kind, message, notes, hint, other_pc=earlier.pc, warning=is_warning)
+    submit(
+        execution,
+        warp,
+        lanes,
+        kind,
+        message,
+        notes,
+        hint,
+        other_pc=earlier.pc,
+        warning=is_warning,
+        on_global_memory=memory == "global",
+    )
 
 
 @jit.callback
@@ -164,7 +180,8 @@ def owned_register(
     verb = "written" if operand.role == plans.Role.RESULT else "read"
     message = f"{name} is {verb} while a `wgmma` may still be {'accumulating in' if mark.accumulates else 'reading'} it"
     notes, hint = [f"that was issued {quote(execution, owner_pc)}"], hints.for_register(execution, warp, mark.group)
-    submit(execution, warp, lanes, "async-hazard", message, notes, hint, other_pc=owner_pc)
+    ptxas_waits = verb == "read" and source_map(execution.program).is_managed
+    submit(execution, warp, lanes, "async-hazard", message, notes, hint, other_pc=owner_pc, warning=ptxas_waits)
 
 
 @jit.callback

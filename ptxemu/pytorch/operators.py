@@ -1,0 +1,107 @@
+"""What happens at each operator: it runs on the CPU, and its results are placed."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ptxemu.pytorch import internals, places, refusals
+from ptxemu.pytorch.generators import GpuGenerator, drawing_from
+from ptxemu.pytorch.operands import name_of, tensors_in
+from ptxemu.pytorch.places import GPU_ALIAS, HOST_ALIAS, holder_of, is_on_gpu
+from ptxemu.pytorch.stream_races import is_used, note_operator
+
+_UNWRITTEN = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
+_HOST_RESULTS = {"_pack_padded_sequence": 1}
+_PYTORCHS_OWN = {"aten", "prim", "prims", "profiler", "quantized", "rngprims", "c10d", "_c10d_functional", "debugprims"}
+_CUDA_KERNEL = torch.DispatchKeySet(torch.DispatchKey.CUDA)
+
+
+class UsersCall(threading.local):
+    """What is known of the user's call that this thread's operators serve."""
+
+    on_gpu: bool | None = None
+    """Where the latest operator ran. A temporary that PyTorch makes from nothing goes there too."""
+    mixes: bool = False
+    """Whether it has tensors from both sides. Operators may mix in temporaries of their own, which are no fault."""
+
+
+CALL = UsersCall()
+
+
+class Operators(internals.DispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, generator: GpuGenerator) -> None:
+        super().__init__()
+        self._generator = generator
+        self.finds_races = self.is_retired = False
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
+        kwargs = kwargs or {}
+        if self.is_retired or any(issubclass(each, internals.TRACERS) for each in types):
+            return func(*args, **kwargs)
+        if any(each.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for each in types):
+            return NotImplemented  # A subclass takes itself apart first, and then its operators come here.
+        if not isinstance(func, internals.Operator):
+            with internals.dispatching_to(self):
+                return func.py_kernels[torch.DispatchKey.CompositeExplicitAutograd](*args, **kwargs)
+        inputs = tensors_in(args, kwargs)
+        if func.namespace not in _PYTORCHS_OWN and any(map(is_on_gpu, inputs)):
+            with internals.dispatching_to(self):
+                return func.redispatch(_CUDA_KERNEL, *args, **kwargs)
+        with internals.without_function_modes():
+            return self._run(func, args, kwargs, inputs)
+
+    def _run(self, func: Any, args: Any, kwargs: dict[str, Any], inputs: list[Any]) -> Any:
+        name, holders = name_of(func), [holder_of(each) for each in inputs]
+        sides = [places.residence_of(each) is not None for each in holders]
+        if CALL.mixes and any(sides):
+            refusals.check_devices(func, args, kwargs)
+        on_gpu, run = _destination(args, kwargs, sides), func
+        if on_gpu:
+            refusals.check_types(name, inputs)
+            run = _widening(func) if name in refusals.PRODUCTS and ".dtype" in func.name() else func
+        if on_gpu and torch.Tag.nondeterministic_seeded in func.tags:
+            with drawing_from(self._generator):
+                result = run(*args, **kwargs)
+        else:
+            result = run(*args, **kwargs)
+
+        outputs = [each for each in tensors_in([result], {}) if not isinstance(each, internals.TRACERS)]
+        if outputs and CALL.on_gpu is not None:
+            CALL.on_gpu = on_gpu
+        for index, output in enumerate(outputs if on_gpu else ()):
+            holder = holder_of(output)
+            is_hosts = any(holder is each and not side for each, side in zip(holders, sides, strict=True))
+            if not is_hosts and index != _HOST_RESULTS.get(name):
+                places.put_on_gpu(holder)
+                if name in _UNWRITTEN:
+                    places.make_unwritten(output)
+        if self.finds_races and (on_gpu or any(sides) or any(map(is_used, holders))):
+            note_operator(func, args, kwargs, outputs)
+        return result
+
+
+def _destination(args: Any, kwargs: dict[str, Any], sides: list[bool]) -> bool:
+    """Whether an operator's results are on the GPU."""
+    for each in (*args, kwargs.get("device")):
+        if isinstance(each, torch.device) and (each in (GPU_ALIAS, HOST_ALIAS) or each.type != "cpu"):
+            return bool(each == GPU_ALIAS)
+    return any(sides) if sides else bool(CALL.on_gpu)
+
+
+def _widening(product: Any) -> Callable[..., Any]:
+    """Only a GPU has the products with an `out_dtype`. It sums in f32."""
+
+    def run(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        *factors, dtype = args
+        result = product.overloadpacket(*(each.float() for each in factors), **kwargs).to(dtype)
+        return result if out is None else out.resize_(result.shape).copy_(result)
+
+    return run
