@@ -105,7 +105,13 @@ def _show_changes(launch: WrittenLaunch) -> None:
 
 def _show(name: str, buffer: NDArray[Any], threshold: int = _ABRIDGED_ABOVE) -> None:
     terminal.show(f"{name} = {type_name(buffer.dtype)}:{'x'.join(map(str, buffer.shape or [1]))}")
-    terminal.show(np.array2string(buffer, max_line_width=120, threshold=threshold, formatter={"all": str}))
+    terminal.show(np.array2string(buffer, max_line_width=120, threshold=threshold, formatter={"all": _spelled}))
+
+
+def _spelled(element: Any) -> str:
+    """One of no type is its bits."""
+    is_untyped = isinstance(element, np.void) and not element.dtype.names
+    return f"0x{element.tobytes()[::-1].hex()}" if is_untyped else str(element)
 
 
 def _line_of(fault: KernelFault, launch: WrittenLaunch) -> str:

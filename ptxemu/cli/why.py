@@ -12,7 +12,7 @@ from ptxemu.launch.naming import names_for_why
 from ptxemu.observers.why import questions
 from ptxemu.observers.why.history import LaunchHistory, Rerun
 
-_IGNORED = "expect", "profile", *(each.name for each in options.CHECKS if each.name)
+_CHECKS = [each.name for each in options.CHECKS if each.name]
 
 
 @launching.launch_command(options.FOR_REPLAYS)
@@ -25,11 +25,11 @@ def why(value: str, at: str | None, **flags: Any) -> None:
     register, as in '%f3[5]', shared memory, or under -G a variable. Launches are given as for `ptxemu run`.
     """
     pipeline, recipes = launching.read_recipes_for(**flags)
-    launch = launching.set_up(pipeline, launching.only_recipe(recipes, "`why`").without(*_IGNORED))
+    recipe = launching.only_recipe(recipes, "`why`").without("expect", "profile")
     if at is None and not value.startswith("%"):
-        terminal.show(_about_element(launch, value))
+        terminal.show(_about_element(launching.set_up(pipeline, recipe.without(*_CHECKS)), value))
     else:
-        terminal.show(_in_debugger(launch, value, at))
+        terminal.show(_in_debugger(launching.set_up(pipeline, recipe), value, at))
 
 
 def _about_element(launch: WrittenLaunch, value: str) -> str:

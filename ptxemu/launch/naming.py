@@ -14,9 +14,13 @@ from numpy.typing import NDArray
 
 from ptxemu.assembler.symbols import VariableSymbol
 from ptxemu.base.demangling import variable_name
-from ptxemu.isa.dtypes import dtype_of_variable
+from ptxemu.base.source import Source
+from ptxemu.base.source_files import read_lines
+from ptxemu.isa.dtypes import dtype_of, dtype_of_variable
+from ptxemu.isa.types import TYPES
 from ptxemu.launch.arguments import ADDRESS_BYTES, Parameter
 from ptxemu.launch.compilation import Executable
+from ptxemu.launch.cpp_types import parse_type
 from ptxemu.launch.given import Given
 from ptxemu.model.program import Placed
 from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, SLOT_BITS
@@ -26,6 +30,7 @@ if TYPE_CHECKING:
     from ptxemu.observers.why.atlas import Names
 
 _LONGEST_LABEL = 80
+_WORD_BYTES = 4
 
 
 def label_of(name: str, taken: Container[str] = ()) -> str:
@@ -37,6 +42,19 @@ def label_of(name: str, taken: Container[str] = ()) -> str:
     while (candidate := label if number == 1 else f"{label}_{number}") in taken:
         number += 1
     return candidate
+
+
+def named_parameters(executable: Executable, source: Source) -> list[Parameter]:
+    """In a whole program, only the source files can tell what the parameters are called."""
+    symbol, parameters = executable.function.name, executable.parameters
+    if not (parameters and parameters[0].name == f"{symbol}_param_0" and source.is_generated):
+        return [*parameters]
+    from ptxemu.launch.cuda.names import describe_kernels
+
+    _, entries = describe_kernels(source.text, lambda file: "\n".join(read_lines(source, file)))
+    written = next((each.parameters for each in entries if each.symbol == symbol), ())
+    written = written if len(written) == len(parameters) else ("",) * len(parameters)
+    return [replace(each, name=written[index] or f"arg{index}") for index, each in enumerate(parameters)]
 
 
 def named_arrays(given: Given, parameters: Sequence[Parameter]) -> dict[str, NDArray[Any]]:
@@ -53,9 +71,16 @@ def named_arrays(given: Given, parameters: Sequence[Parameter]) -> dict[str, NDA
                 continue
             name = label_of(f"{parameter.name}.{index}" if parameter.is_array else parameter.name)
             if name not in arrays and allocation.host + offset not in starts:
-                rest, dtype = allocation.contents[offset:], allocation.dtype or np.dtype(np.uint8)
+                rest = allocation.contents[offset:]
+                dtype = allocation.dtype or _element_of(parameter, math.gcd(offset, rest.size, _WORD_BYTES))
                 arrays[name] = rest[: rest.size - rest.size % dtype.itemsize].view(dtype)
     return arrays
+
+
+def _element_of(pointer: Parameter, size: int) -> np.dtype[Any]:
+    """Unless its C++ type says what it points to, that is so many bytes of no type."""
+    type = parse_type(pointer.cpp_type or "void*")
+    return dtype_of(TYPES[type.element]) if type.depth == 1 and type.element else np.dtype(f"V{size}")
 
 
 def as_declared(variable: VariableSymbol, contents: Bytes) -> tuple[str, NDArray[Any]]:

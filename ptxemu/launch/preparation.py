@@ -159,10 +159,15 @@ def _runner(
 
 def _nan_check(executable: Executable, loaded: Loaded, given: Given, options: Options) -> Iterator[Observer]:
     if isinstance(checks := options.sanitize, Checks) and "nan" in checks.kinds:
-        from ptxemu.launch.naming import names_for_why
+        from ptxemu.launch.naming import named_parameters, names_for_why
+        from ptxemu.observers.why.atlas import Names
         from ptxemu.observers.why.nans import NanCheck
 
-        yield NanCheck(loaded, lambda: names_for_why(executable, given, {}), checks)
+        def names() -> Names:
+            written = zip(executable.parameters, named_parameters(executable, loaded.program.source), strict=True)
+            return names_for_why(executable, given, {each.name: named.name for each, named in written})
+
+        yield NanCheck(loaded, names, checks)
 
 
 def _attach_report(execution: Execution, error: BaseException | None) -> None:

@@ -9,4 +9,7 @@ class OriginCommands(CommandGroup):
         Show where a value came from, down to the launch's inputs.
         VALUE is an element such as out[95,0], a register such as %f3[5], a variable or an address.
         """
-        return self.debugger.why(" ".join([value, *rest])).split("\n")
+        try:
+            return self.debugger.why(" ".join([value, *rest])).split("\n")
+        except KeyboardInterrupt:
+            return ["Interrupted."]

@@ -16,6 +16,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from ptxemu.base.demangling import plain_name
 from ptxemu.base.errors import LaunchError
 from ptxemu.base.files import reason_for
 from ptxemu.base.source import KernelNames, Source
@@ -44,7 +45,7 @@ class CapturedLaunch(NamedTuple):
 
     @property
     def name(self) -> str:
-        return _stem(self.entry.name.partition("<")[0].partition("(")[0].rpartition("::")[2])
+        return _stem(plain_name(self.entry.name).partition("<")[0].partition("(")[0].rpartition("::")[2])
 
 
 def check_usable(folder: Path) -> None:

@@ -15,13 +15,12 @@ from ptxemu.base.errors import KernelFault, LaunchError
 from ptxemu.base.forks import lazy
 from ptxemu.base.linked_source import LinkedSource
 from ptxemu.base.source import KernelNames, Source
-from ptxemu.base.source_files import read_lines
 from ptxemu.launch.arguments import Parameter
 from ptxemu.launch.capture.folders import CapturedLaunch
 from ptxemu.launch.capture.words import LaunchWords
 from ptxemu.launch.compilation import Executable
 from ptxemu.launch.given import Given
-from ptxemu.launch.naming import named_arrays
+from ptxemu.launch.naming import named_arrays, named_parameters
 from ptxemu.model.program import Program
 from ptxemu.model.source_map import source_map
 from ptxemu.model.spaces import SLOT_BITS, Space
@@ -84,22 +83,7 @@ class LaunchRecording:
 
     @lazy
     def _parameters(self) -> list[Parameter]:
-        names = _names_of(self.executable, self._execution.program)
-        return [replace(each, name=name) for each, name in zip(self.executable.parameters, names, strict=True)]
-
-
-def _names_of(executable: Executable, program: Program) -> tuple[str, ...]:
-    """In a whole program, only the source files can tell what the parameters are called."""
-    symbol, names = executable.function.name, tuple(each.name for each in executable.parameters)
-    if names[:1] == (f"{symbol}_param_0",) and program.source.is_generated:
-        from ptxemu.launch.cuda.names import describe_kernels
-
-        source = program.source
-        _, entries = describe_kernels(source.text, lambda file: "\n".join(read_lines(source, file)))
-        written = next((each.parameters for each in entries if each.symbol == symbol), ())
-        written = written if len(written) == len(names) else ("",) * len(names)
-        names = tuple(name or f"arg{index}" for index, name in enumerate(written))
-    return names
+        return named_parameters(self.executable, self._execution.program.source)
 
 
 def _leave_out_initial_values(memory: DeviceSnapshot, executable: Executable) -> None:

@@ -159,3 +159,27 @@ def test_a_program_whose_code_never_ran_has_not_passed():
 def test_json_after_the_program_is_the_programs():
     assert run_ptxemu("exec echo --json")[0] == "--json\n"
     assert run_ptxemu("exec ./absent --json", status=2)[0] == ""
+
+
+NORMALISE = r"""struct Pair { int n; const float* x; };
+namespace app {
+__global__ void norm(Pair p, double* out) { out[threadIdx.x] = p.x[threadIdx.x] / p.x[threadIdx.x]; }
+}
+int main() {
+    float host[4] = {1, 2, 0, 4}, *x;
+    double* out;
+    cudaMalloc(&x, 16), cudaMalloc(&out, 32), cudaMemcpy(x, host, 16, cudaMemcpyHostToDevice);
+    app::norm<<<1, 4>>>({4, x}, out);
+    cudaDeviceSynchronize();
+}
+"""
+
+
+def test_a_whole_programs_kept_launch_has_the_names_and_types_of_its_source():
+    extras.require_host_compiler()
+    _, told = run_ptxemu("run --check nan --capture kept", source := write("app.cu", NORMALISE), status=1)
+    assert "from p.1[2]" in told and "written to out[2] " in told and "ptxemu debug kept/norm-1" in told
+    Path(source).unlink()
+    answer = command("why kept/norm-1 out[2]").stdout
+    assert "out[2] = nan" in answer and "p.1[2] = 0.0, an input" in answer and "__global__ void norm" in answer
+    assert "0x3f800000" in command("run kept/norm-1 --block 2 --print p.1").stdout
