@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 
 from ptxemu.base.errors import KernelFault, LaunchError
 from ptxemu.engine import company
+from ptxemu.engine.fusion.context import Formation
 from ptxemu.engine.fusion.fuser import fusion_mode
 from ptxemu.engine.loaded import Loaded, Spares
 from ptxemu.engine.observer import Observer
@@ -57,7 +58,7 @@ class Runner:
             has_transfer_queue=Trait.TRANSFERS in tables.traits,
             has_multiplication_queue=Trait.MULTIPLIES in tables.traits,
         )
-        _, launch, spares = loaded.take_spares(plan)
+        _, launch, spares = loaded.take_spares(plan, interleaves_locals=tables.interleaves_locals)
         self.execution = Execution(program, configuration, plan, memory, launch)
 
         self.on_start: list[Callable[[], None]] = []
@@ -80,7 +81,8 @@ class Runner:
         self._threads = 1 if self._residency.in_order else max(most_threads, 1)
         self.fuser = None
         if (mode := fusion_mode()) != "never" and not counts_steps:
-            self.fuser = loaded.fuser(hooks, configuration.block, at_once=mode == "always")
+            formation = Formation(configuration.block, self.execution.plan.cluster)
+            self.fuser = loaded.fuser(hooks, formation, at_once=mode == "always")
             self.execution.attach(self.fuser)
         self._describe_launch()
         self.worker = self._new_worker()
@@ -228,6 +230,7 @@ class Runner:
         launch.shared_bytes = execution.plan.shared_bytes
         launch.dynamic_shared_bytes = configuration.dynamic_shared_bytes
         launch.local_bytes, launch.stack_limit = program.local_bytes, program.stack_limit
+        launch.interleaves_locals = tables.interleaves_locals
         launch.stack_alignment, launch.grid_workspace = program.stack_alignment, configuration.grid_workspace
         launch.gpu_stack_limit = tables.gpu_stack_limit(configuration.stack_bytes)
         launch.entry_registers = allocated_registers(configuration.entry_registers)

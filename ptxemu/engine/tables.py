@@ -53,6 +53,7 @@ class Tables:
             callee.variable_bytes = function.variable_bytes
             callee.gpu_excess = self.gpu_frames[number] - function.local_bytes if self.gpu_frames else 0
 
+        self.interleaves_locals = Trait.FLAT_LOCALS not in self.traits and all(each.is_light for each in hooks)
         self.order_shows = Trait.ORDERED in self.traits or self._reductions_show_order(program)
 
     def identity(self) -> object:

@@ -8,12 +8,12 @@ from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.load_store import NEWER, SCOPES, SHARED, with_policy
 from ptxemu.isa.logic import BITWISE
 from ptxemu.isa.types import PtxType
-from ptxemu.jit import BOOL, Value, Variable, where
+from ptxemu.jit import BOOL, Value, Variable, when, where
 from ptxemu.machine.floats import arithmetic
 from ptxemu.machine.floats.formats import DOUBLE, SINGLE, Format, format_named, widen
 from ptxemu.machine.floats.rounding import Rounding, narrow
 from ptxemu.machine.lanes import Lanes
-from ptxemu.machine.memory import access
+from ptxemu.machine.memory import access, float_sums
 from ptxemu.machine.memory.rows import from_rows, to_rows
 from ptxemu.machine.warp import Warp
 from ptxemu.model.conduct import Act
@@ -65,7 +65,7 @@ def _note_ordering(
 def _by_lane(operand: AtomicValue) -> Callable[[Value], Value]:
     """Gives one lane's elements as a vector."""
     if not isinstance(operand, list):
-        return lambda lane: operand[lane]
+        return (operand if operand.count == 1 else jit.Array.of(operand)).__getitem__
     rows, type = to_rows(operand), operand[0].type
     return lambda lane: jit.load(rows + lane * (type.size * len(operand)), type, len(operand))
 
@@ -78,6 +78,7 @@ def _in_turn(
     ordering: Ordering,
     *,
     contended: bool = False,
+    is_float_sum: bool = False,
 ) -> AtomicValue:
     """Replace each lane's memory with `update(old, lane)`, and return the old values, shaped `like` an operand.
 
@@ -88,19 +89,26 @@ def _in_turn(
     if address.space is Space.GENERIC:
         message = "an atomic needs global or shared memory, but {:#x} is a local address"
         warp.fault_if((address.value >> SLOT_BITS) == LOCAL_SLOT, faults.invalid_operand, message, address.value)
-    pointers = jit.Array.of(access.locate(warp, address, size, Use.ATOMIC, ordering=ordering))
-    rows = jit.spill(jit.constant(0, type, WARP_SIZE * count))
-    with jit.for_each_bit(warp.mask) as lane:
-        old = Variable(jit.load(pointers[lane], type, count))
-        if contended:
-            with jit.forever() as retry:
-                expected = old.value
-                old.value = jit.compare_and_swap(pointers[lane], expected, update(expected, lane))
-                retry.exit_if(old.value == expected)
-        else:
-            jit.store(pointers[lane], new := update(old.value, lane))
-            warp.signal(address.space, jit.any_of(new != old.value))
-        jit.store(rows + lane * size, old.value)
+    located = access.locate(warp, address, size, Use.ATOMIC, ordering=ordering, never_local=True)
+    rows, changes = jit.spill(jit.constant(0, type, WARP_SIZE * count)), Variable(jit.constant(False, BOOL))
+    is_done = Variable(jit.constant(False, BOOL))
+    if is_float_sum and isinstance(like, Value):
+        is_done.value, changes.value = float_sums.add_plainly(located, like.broadcast(WARP_SIZE), warp.mask, rows)
+    with when(~is_done.value, unlikely=is_float_sum):
+        pointers = jit.Array.of(located)
+        with jit.for_each_bit(warp.mask) as lane:
+            old = Variable(jit.load(pointers[lane], type, count))
+            if contended:
+                with jit.forever() as retry:
+                    expected = old.value
+                    old.value = jit.compare_and_swap(pointers[lane], expected, update(expected, lane))
+                    retry.exit_if(old.value == expected)
+            else:
+                jit.store(pointers[lane], new := update(old.value, lane))
+                changes.value |= jit.any_of(new != old.value)
+            jit.store(rows + lane * size, old.value)
+    if not contended:
+        warp.signal(address.space, changes.value)
     olds = from_rows(rows, type, count)
     return olds if isinstance(like, list) else olds[0]
 
@@ -130,7 +138,8 @@ def atom(
         new = float_update(op, old.view(format.type), operand_of(lane).view(format.type), format, in_shared=in_shared)
         return new.view(old.type)
 
-    return _in_turn(warp, a, b, update, ordering, contended=commutes and a.space not in _SHARED_SPACES)
+    contended, is_float_sum = commutes and a.space not in _SHARED_SPACES, isinstance(b, Value) and b.type.is_float
+    return _in_turn(warp, a, b, update, ordering, contended=contended, is_float_sum=is_float_sum)
 
 
 def red(

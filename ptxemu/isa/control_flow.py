@@ -9,7 +9,6 @@ from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory import access
 from ptxemu.machine.warp import Warp
 from ptxemu.model.conduct import Act
-from ptxemu.model.memory_model import Use
 from ptxemu.model.program import Flow
 from ptxemu.model.spaces import Address
 from ptxemu.model.state import WARP_SIZE
@@ -44,10 +43,7 @@ def call(warp: Warp, target: Lanes) -> None:
 
 @instruction("<pass>", "[destination:local], [source:local], size:u32", acts=Act.COPIES | Act.PASSES)
 def pass_parameter(warp: Warp, destination: Address, source: Address, size: Lanes) -> None:
-    sources = jit.Array.of(access.locate(warp, source, size, Use.LOAD, alignment=1))
-    destinations = jit.Array.of(access.locate(warp, destination, size, Use.STORE, alignment=1))
-    with jit.for_each_bit(warp.mask) as lane:
-        jit.copy(destinations[lane], sources[lane], size)
+    access.copy_locals(warp, destination, source, size)
 
 
 @instruction("<return>", flow=Flow.RETURN)

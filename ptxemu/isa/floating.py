@@ -72,13 +72,13 @@ def sqrt(a: Lanes, rnd: str, ftz: bool = False) -> Lanes:
 @instruction("neg{.ftz}.f32", "d = a")
 @instruction("neg.f64", "d = a", sm=13)
 def neg(a: Lanes, ftz: bool = False) -> Lanes:
-    return with_hardware_nan(-(flush(a) if ftz else a), a)
+    return with_hardware_nan(-(flush(a) if ftz else a.any_nan), a)
 
 
 @instruction("abs{.ftz}.f32", "d = a")
 @instruction("abs.f64", "d = a", sm=13)
 def absolute(a: Lanes, ftz: bool = False) -> Lanes:
-    return with_hardware_nan(abs(flush(a) if ftz else a), a)
+    return with_hardware_nan(abs(flush(a) if ftz else a.any_nan), a)
 
 
 def extreme(a: Lanes, b: Lanes, *, larger: bool, keep_nan: bool, xorsign: bool) -> Lanes:

@@ -58,7 +58,7 @@ def _multiprocessor(warp: Warp) -> Value:
 
 
 _declare_vector("%tid", lambda warp, axis: warp.thread_index(axis))
-_declare_vector("%ntid", lambda warp, axis: warp.launch.block_shape[axis])
+_declare_vector("%ntid", lambda warp, axis: warp.block_size(axis))
 _declare_vector("%ctaid", lambda warp, axis: warp.block.id[axis])
 _declare_vector("%nctaid", lambda warp, axis: warp.launch.grid_shape[axis])
 _declare("%laneid", lambda warp: warp.lane, Since(ptx=1.3))
@@ -115,12 +115,12 @@ UNSUPPORTED_SPECIAL_REGISTERS |= {"%perctamemoryoffset", "%perctamemorysize"}
 
 
 def shared_base(warp: Warp) -> Lanes:
-    return warp.block.rank << RANK_SHIFT
+    return warp.block_rank << RANK_SHIFT
 
 
 def frame_base(warp: Warp) -> Lanes:
-    return warp.frame.locals
+    return warp.locals_base
 
 
 def stack_top(warp: Warp) -> Lanes:
-    return warp.frame.stack
+    return warp.stack_top

@@ -12,6 +12,7 @@ from ptxemu.jit.arithmetic import (
     clamp_to,
     copy_sign,
     count_ones,
+    directed_multiply_add,
     divide_up,
     elementary,
     floor,
@@ -43,13 +44,14 @@ from ptxemu.jit.control import (
     place,
     when,
 )
-from ptxemu.jit.deferred import replace_nan
-from ptxemu.jit.emitter import Label
+from ptxemu.jit.deferred import hoping_for_no_nan, replace_nan, settled, unless_nan
+from ptxemu.jit.emitter import Label, size_so_far
 from ptxemu.jit.float_mode import default_float_mode
 from ptxemu.jit.functions import Compiled, Draft, abort, call_pointer, draft, leave, pointer_to, routine
 from ptxemu.jit.host import Callback, EntryPoint, call_python, callback
 from ptxemu.jit.memory import (
     NULL,
+    blend,
     clear,
     compare_and_swap,
     copy,
@@ -118,6 +120,7 @@ __all__ = [
     "any_of",
     "assuming",
     "bit_field",
+    "blend",
     "call_pointer",
     "call_python",
     "callback",
@@ -133,6 +136,7 @@ __all__ = [
     "count_ones",
     "default_float_mode",
     "describe",
+    "directed_multiply_add",
     "divide_up",
     "draft",
     "elementary",
@@ -145,6 +149,7 @@ __all__ = [
     "fused_multiply_add",
     "gather",
     "has_masked_stores",
+    "hoping_for_no_nan",
     "interleave",
     "iota",
     "is_nan",
@@ -173,7 +178,9 @@ __all__ = [
     "round_up",
     "routine",
     "scratch",
+    "settled",
     "signed",
+    "size_so_far",
     "spill",
     "square_root",
     "store",
@@ -182,6 +189,7 @@ __all__ = [
     "trailing_zeros",
     "truncate",
     "truncate_in_range",
+    "unless_nan",
     "unsigned",
     "vector",
     "when",

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from ptxemu.jit.deferred import Deferred
 from ptxemu.jit.emitter import current
-from ptxemu.jit.types import Type, signed
-from ptxemu.jit.values import Value, ValueLike, coerce, constant, vector
+from ptxemu.jit.types import POINTER, Type, signed
+from ptxemu.jit.values import Value, ValueLike, coerce, constant, low_zeros, vector
 
 _Operator = Callable[[Any, Any], Any]
 """It takes Python numbers and values alike."""
@@ -31,6 +31,8 @@ class Affine(Deferred):
         return vector(known, self.type) if known else self.base + vector(self.offsets, self.type)
 
     def __add__(self, other: ValueLike) -> Value:
+        if isinstance(other, Value) and other.type is POINTER:
+            return Value.__add__(other, self)
         return _linear(operator.add, self, other) if _has_form(other) else super().__add__(other)
 
     def __sub__(self, other: ValueLike) -> Value:
@@ -42,8 +44,9 @@ class Affine(Deferred):
     def __mul__(self, other: ValueLike) -> Value:
         if (factor := _literal(other)) is None:
             return super().__mul__(other)
-        base = self.base * factor if self.base.literal is None else constant(self.base.literal * factor, self.type)
-        return affine(base, (offset * factor for offset in self.offsets), self.zero_bits + _zero_bits(factor))
+        return affine(
+            self.base * factor, (offset * factor for offset in self.offsets), self.zero_bits + low_zeros(factor)
+        )
 
     def __lshift__(self, amount: Value | int) -> Value:
         places = _literal(amount)
@@ -56,16 +59,26 @@ class Affine(Deferred):
         if places is not None and 0 <= places < self.type.bits:
             if known := _known_elements(self):
                 return _constants((element >> places for element in known), self.type)
+            if places == self.type.bits - 1 and self._guess_is_index():
+                return constant(0, self.type)  # Compilers take the sign in order to divide by a power of two.
             if self._is_carry_free():
                 return affine(self.base >> places, (each >> places for each in self.offsets), self.zero_bits - places)
         return super().__rshift__(amount)
+
+    def __floordiv__(self, other: ValueLike) -> Value:
+        places = self._places_of(other)
+        return super().__floordiv__(other) if places is None else self >> places
+
+    def __mod__(self, other: ValueLike) -> Value:
+        places = self._places_of(other)
+        return super().__mod__(other) if places is None else self & ((1 << places) - 1)
 
     def __and__(self, other: ValueLike) -> Value:
         mask = _literal(other)
         if mask is not None and self.base.literal is None and self._is_carry_free():
             kept = ((mask % (1 << self.type.bits)) >> self.zero_bits) << self.zero_bits
             base = self.base & kept if kept else constant(0, self.type)
-            return affine(base, (offset & mask for offset in self.offsets), _zero_bits(kept))
+            return affine(base, (offset & mask for offset in self.offsets), low_zeros(kept))
         return self._bitwise(operator.and_, other)
 
     def __or__(self, other: ValueLike) -> Value:
@@ -91,6 +104,21 @@ class Affine(Deferred):
                 return super().to(type)
             assume((self.base >= low) & (self.base <= high))
         return affine(self.base.to(type), self.offsets, self.zero_bits)
+
+    def _guess_is_index(self) -> bool:
+        """Whether it may be assumed that no element has its top bit set."""
+        assume, highest = current().assume, signed(self.type.bits).highest
+        if assume is None or max(self.offsets) - min(self.offsets) > highest:
+            return False
+        assume((self.base + min(self.offsets)).unsigned <= highest - (max(self.offsets) - min(self.offsets)))
+        return True
+
+    def _places_of(self, divisor: ValueLike) -> int | None:
+        """The shift that divides by it, if there is one."""
+        number = _literal(divisor)
+        if number is None or number <= 0 or number.bit_count() != 1:
+            return None
+        return low_zeros(number) if not self.type.is_signed or self._guess_is_index() else None
 
     def _is_carry_free(self) -> bool:
         """Whether the offsets lie wholly in the base's zero bits, and below the sign."""
@@ -133,13 +161,15 @@ class _Parts(NamedTuple):
 def _normalised(base: Value, offsets: list[int], zero_bits: int) -> Value:
     type, first = base.type, offsets[0]
     if base.literal is not None:
-        base = constant(base.literal + first, type)
-        zero_bits = _zero_bits(int(base.literal or 0))
+        base, zero_bits = base + first, 0
     elif first:
-        base, zero_bits = base + first, min(zero_bits, _zero_bits(first))
+        base, zero_bits = base + first, min(zero_bits, low_zeros(first))
     lowest = signed(type.bits).lowest
     relative = tuple((offset - first - lowest) % (1 << type.bits) + lowest for offset in offsets)
-    return Affine(base, relative, max(0, min(zero_bits, type.bits))) if any(relative) else base
+    zero_bits = min(max(zero_bits, base.zero_bits), type.bits)
+    if any(relative):
+        return Affine(base, relative, zero_bits)
+    return base if zero_bits == base.zero_bits else Value(base.ir, type, 1, None, zero_bits)
 
 
 def _constants(elements: Iterable[int], type: Type) -> Value:
@@ -154,7 +184,7 @@ def _parts(operand: ValueLike, like: Affine) -> _Parts:
     value = coerce(operand, like.type)
     if isinstance(value, Affine):
         return _Parts(value.base, value.offsets, value.zero_bits)
-    return _Parts(value, (0,) * like.count, 0 if value.literal is None else _zero_bits(int(value.literal)))
+    return _Parts(value, (0,) * like.count, value.zero_bits)
 
 
 def _split_low_bits(parts: _Parts) -> tuple[Value, list[int], int]:
@@ -169,9 +199,7 @@ def _linear(operation: _Operator, left: ValueLike, right: ValueLike) -> Value:
     like = left if isinstance(left, Affine) else right
     assert isinstance(like, Affine)
     a, b = _parts(left, like), _parts(right, like)
-    both_known = a.base.literal is not None and b.base.literal is not None
-    base = coerce(operation(a.base.literal, b.base.literal) if both_known else operation(a.base, b.base), like.type)
-    return affine(base, map(operation, a.offsets, b.offsets), min(a.zero_bits, b.zero_bits))
+    return affine(operation(a.base, b.base), map(operation, a.offsets, b.offsets), min(a.zero_bits, b.zero_bits))
 
 
 def _literal(operand: ValueLike) -> int | None:
@@ -183,7 +211,3 @@ def _known_elements(value: Affine) -> list[int]:
     if value.base.literal is None:
         return []
     return [int(constant(value.base.literal + offset, value.type).literal or 0) for offset in value.offsets]
-
-
-def _zero_bits(number: int) -> int:
-    return (number & -number).bit_length() - 1 if number else 64

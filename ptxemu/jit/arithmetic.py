@@ -5,7 +5,8 @@ from typing import TypeVar
 from ptxemu.jit import target
 from ptxemu.jit.emitter import current
 from ptxemu.jit.types import F32, U16, U32, Type
-from ptxemu.jit.values import Value, ValueLike, emit, intrinsic, unify, where
+from ptxemu.jit.values import Value, ValueLike, call_llvm, constant, emit, intrinsic, unify, where
+from ptxemu.jit.vectors import concatenate
 
 Number = TypeVar("Number", int, Value)
 """An integer, in Python or in emitted code."""
@@ -78,6 +79,18 @@ def reverse_bits(value: Value) -> Value:
 
 def fused_multiply_add(a: ValueLike, b: ValueLike, c: ValueLike) -> Value:
     return intrinsic("fma", *(value.any_nan for value in unify(a, b, c)))
+
+
+def directed_multiply_add(a: Value, b: Value, c: Value, direction: str) -> Value | None:
+    """Rounded `down`, `up` or towards `zero`. None if the CPU has no instruction for it."""
+    operands = [value.any_nan for value in unify(a, b, c)]
+    type, count, width = a.type, operands[0].count, 512 // a.type.bits
+    if not target.has("avx512f") or (count != 1 and count % width):
+        return None
+    mode = constant({"down": 9, "up": 10, "zero": 11}[direction], U32)
+    name = f"x86.avx512.vfmadd.p{'s' if type == F32 else 'd'}.512"
+    pieces = [[each[at : at + width].broadcast(width) for each in operands] for at in range(0, count, width)]
+    return concatenate([call_llvm(name, [*piece, mode], type, width) for piece in pieces])[:count]
 
 
 def square_root(value: Value) -> Value:

@@ -27,7 +27,7 @@ def object_code(order: Order) -> bytes:
     with llvm.create_context() as context, llvm.parse_assembly(order.text, context) as module:
         module.verify()
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+        tuning = llvm.create_pipeline_tuning_options(speed_level=1)
         tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
         # A pass manager cannot be run twice.
         builder = llvm.create_pass_builder(machine, tuning)

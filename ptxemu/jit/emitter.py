@@ -7,7 +7,6 @@ slow enough to show in start-up time.
 from __future__ import annotations
 
 import contextlib
-import itertools
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
@@ -37,7 +36,7 @@ class Emitter:
     """One function's blocks. Code goes to the end of `block`."""
 
     def __init__(self) -> None:
-        self._numbers = itertools.count()
+        self.names_given = 0
         self.blocks: list[Label] = []
         self.declarations: dict[str, str] = {}
         self.imports: dict[Hashable, Import] = {}
@@ -49,10 +48,12 @@ class Emitter:
         self.may_abort = False
         self.results: Any = None  # where `leave` puts what the function returns
         self.assume: Callable[[Any], None] | None = None  # see `assuming`
+        self.report_nan: Callable[[Any], None] | None = None  # see `hoping_for_no_nan`
         self.last_if: tuple[Label, Label] | None = None  # the `else` and the end of the last `when`
 
     def fresh(self, stem: str = "%v") -> str:
-        return f"{stem}{next(self._numbers)}"
+        self.names_given += 1
+        return f"{stem}{self.names_given}"
 
     def label(self, stem: str) -> Label:
         self.blocks.append(Label(self.fresh(stem)))
@@ -109,6 +110,11 @@ _building = _Building()
 
 def current() -> Emitter:
     return _building.emitter
+
+
+def size_so_far() -> int:
+    """How many values and blocks the function being built has."""
+    return current().names_given
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ptxemu.jit.emitter import INVARIANT, current
+from ptxemu.jit.target import has_masked_stores
 from ptxemu.jit.types import BOOL, POINTER, U8, U64, Type
 from ptxemu.jit.values import Value, ValueLike, as_arguments, call_llvm, coerce, constant, emit, where
 
@@ -29,6 +30,17 @@ def store(pointer: Value, value: Value, mask: Value | None = None) -> None:
         assert value.count > 1
         arguments = as_arguments([value, pointer, mask])
         current().call(f"llvm.masked.store.{value.type.mangled(value.count)}.p0", "void", arguments)
+
+
+def blend(pointer: Value, value: Value, mask: Value | None) -> None:
+    """As `store`, for memory that no other thread uses: it may write back what the other elements hold."""
+    if mask is not None:
+        # Unless it is volatile, LLVM makes a masked store of this.
+        load = "load" if has_masked_stores() else "load volatile"
+        value = where(
+            mask, value, emit(f"{load} {value.ir_type}, {pointer.typed_ir}, align 1", value.type, value.count)
+        )
+    store(pointer, value)
 
 
 def gather(pointers: Value, type: Type, mask: Value | None = None) -> Value:

@@ -6,28 +6,39 @@ Every operation is total: no input, in any lane, is poison or a crash.
 
 from __future__ import annotations
 
+import operator
 import struct
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from ptxemu.jit.emitter import current
-from ptxemu.jit.types import BOOL, POINTER, S64, U32, U64, Type, signed, unsigned
+from ptxemu.jit.types import BOOL, F64, POINTER, S64, U32, U64, Type, signed, unsigned
 
 ValueLike: TypeAlias = "Value | int | float"
 
 _FLOAT_COMPARISONS = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge"}
+_FOLDED: dict[str, Callable[[Any, Any], int]] = {
+    "add": operator.add, "sub": operator.sub, "mul": operator.mul,
+    "and": operator.and_, "or": operator.or_, "xor": operator.xor,
+}  # fmt: skip
 
 
 class Value:
-    """`count` elements of `type`. `literal` is the Python number, if it was made from one."""
+    """`count` elements of `type`. `literal` is the Python number, if that is known.
 
-    __slots__ = ("count", "ir", "literal", "type")
+    Of an integer scalar, the low `zero_bits` are known to be zero.
+    """
 
-    def __init__(self, ir: str, type: Type, count: int = 1, literal: int | float | None = None) -> None:
+    __slots__ = ("count", "ir", "literal", "type", "zero_bits")
+
+    def __init__(
+        self, ir: str, type: Type, count: int = 1, literal: int | float | None = None, zero_bits: int = 0
+    ) -> None:
         self.ir = ir
         self.type = type
         self.count = count
         self.literal = literal
+        self.zero_bits = zero_bits
 
     @property
     def ir_type(self) -> str:
@@ -155,9 +166,9 @@ class Value:
             return self._cast("sitofp" if source.is_signed else "uitofp", type)
         if type.bits == source.bits:
             return self.view(type)
-        if type.bits < source.bits:
-            return self._cast("trunc", type)
-        return self._cast("sext" if source.is_signed else "zext", type)
+        resized = self._cast("trunc" if type.bits < source.bits else "sext" if source.is_signed else "zext", type)
+        resized.zero_bits = min(self.zero_bits, type.bits)
+        return resized
 
     def view(self, type: Type) -> Value:
         """The same bits as another type. If the widths differ, so does the count; element 0 is the low end."""
@@ -166,7 +177,7 @@ class Value:
         if POINTER in (type, self.type):
             return self._cast("inttoptr" if type is POINTER else "ptrtoint", type)
         if type.bits == self.type.bits and type.is_integer and self.type.is_integer:
-            return Value(self.ir, type, self.count) if self.literal is None else self.to(type)
+            return Value(self.ir, type, self.count, None, self.zero_bits) if self.literal is None else self.to(type)
         count = self.count * self.type.bits // type.bits
         return emit(f"bitcast {self.typed_ir} to {type.ir(count)}", type, count)
 
@@ -227,7 +238,12 @@ def constant(number: int | float, type: Type, count: int = 1) -> Value:
         text = str(number)
         if type is POINTER:
             text = f"inttoptr (i64 {number} to ptr)" if number else "null"
-    return Value(text if count == 1 else f"splat ({type.ir()} {text})", type, count, number)
+    zero_bits = min(low_zeros(int(number)), type.bits) if type.is_integer and count == 1 else 0
+    return Value(text if count == 1 else f"splat ({type.ir()} {text})", type, count, number, zero_bits)
+
+
+def low_zeros(number: int) -> int:
+    return (number & -number).bit_length() - 1 if number else 64
 
 
 def vector(numbers: Sequence[int] | Sequence[float], type: Type) -> Value:
@@ -283,7 +299,25 @@ def as_arguments(values: Sequence[Value]) -> list[tuple[str, str]]:
 
 def _binary(operation: str, left: ValueLike, right: ValueLike) -> Value:
     a, b = (value.any_nan for value in unify(left, right))
-    return emit(f"{operation} {a.typed_ir}, {b.ir}", a.type, a.count)
+    is_scalar = a.type.is_integer and a.count == 1
+    if is_scalar and a.literal is not None and b.literal is not None and operation in _FOLDED:
+        return constant(_FOLDED[operation](a.literal, b.literal), a.type)
+    result = emit(f"{operation} {a.typed_ir}, {b.ir}", a.type, a.count)
+    if is_scalar:
+        result.zero_bits = min(_zero_bits_of(operation, a, b), a.type.bits)
+    return result
+
+
+def _zero_bits_of(operation: str, a: Value, b: Value) -> int:
+    if operation in ("add", "sub", "or", "xor"):
+        return min(a.zero_bits, b.zero_bits)
+    if operation == "and":
+        return max(a.zero_bits, b.zero_bits)
+    if operation == "mul":
+        return a.zero_bits + b.zero_bits
+    if operation == "shl":
+        return a.zero_bits + max(int(b.literal or 0), 0)
+    return a.zero_bits if operation in ("lshr", "ashr") and a.zero_bits == a.type.bits else 0
 
 
 def _compare(relation: str, left: ValueLike, right: ValueLike) -> Value:
@@ -305,13 +339,23 @@ def _divide(operation: str, dividend: Value, divisor: ValueLike) -> Value:
     traps = divisor == 0
     if dividend.type.is_signed:
         traps |= (dividend == dividend.type.lowest) & (divisor == -1)
-    return where(divisor == 0, -1, _binary(operation, dividend, where(traps, 1, divisor)))
+    safe = where(traps, 1, divisor)
+    if max(dividend.count, divisor.count) == 1 or dividend.type.bits > 32:
+        return where(divisor == 0, -1, _binary(operation, dividend, safe))
+    # CPUs divide vectors of floats only. In f64, a quotient of such numbers never rounds to the next integer.
+    ratio = dividend.to(F64) / safe.to(F64)
+    conversion = "fptosi" if dividend.type.is_signed else "fptoui"
+    quotient = emit(f"{conversion} {ratio.typed_ir} to {dividend.type.ir(ratio.count)}", dividend.type, ratio.count)
+    return where(divisor == 0, -1, quotient if operation.endswith("div") else dividend - quotient * safe)
 
 
 def _shift(operation: str, value: Value, amount: Value | int) -> Value:
     width = value.type.bits
     amount = amount.unsigned if isinstance(amount, Value) else constant(amount, U64)
     if amount.literal is not None and amount.literal < width:
+        if isinstance(value.literal, int) and value.type.is_integer:
+            shift = operator.lshift if operation == "shl" else operator.rshift
+            return constant(shift(value.literal, int(amount.literal)), value.type, value.count)
         return _binary(operation, value, amount.to(value.type))
     if operation == "ashr":
         return _binary(operation, value, intrinsic("umin", amount, width - 1).to(value.type))

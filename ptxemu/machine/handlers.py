@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ptxemu import jit
-from ptxemu.jit import BOOL, U32, Type, Value, otherwise, when, where
+from ptxemu.jit import BOOL, U32, Type, Value, otherwise, when
 from ptxemu.machine.hooks import HookSet, WatchedWarp
 from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.machine.warp import Warp
@@ -115,10 +115,7 @@ def write_register(pointer: Value, value: Lanes, mask: Value | None = None) -> N
         flags = lane_set(value)
         jit.store(pointer, flags if mask is None else (flags & mask) | (jit.load(pointer, U32) & ~mask))
         return
-    value = value.broadcast(WARP_SIZE)
-    if mask is not None:
-        value = where(jit.from_bitmask(mask), value, read_register(pointer, value.type))
-    jit.store(pointer, value)
+    jit.blend(pointer, value.broadcast(WARP_SIZE), None if mask is None else jit.from_bitmask(mask))
 
 
 class FrameOperands:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, NULL, Value, Variable, when
 from ptxemu.machine.hooks import HookSet, WatchedWarp
 from ptxemu.machine.lanes import Lanes, lane_set
-from ptxemu.model.program import Form
+from ptxemu.machine.memory.known_locals import KnownLocals
+from ptxemu.model.program import Form, Function
 from ptxemu.model.spaces import Space
 from ptxemu.model.state import Frame, Step, WarpState
 from ptxemu.model.traits import Trait
@@ -28,10 +29,21 @@ def fault(report: FaultCallback, state: WarpState, lanes: Value, *details: objec
         jit.abort()
 
 
+class InlinedCallee(NamedTuple):
+    """The function that a call in fused code goes on into, and its row of `Launch.callees`."""
+
+    function: Function
+    row: int
+
+
 class Warp(WatchedWarp):
     """What an instruction can do besides compute: announce itself, fault, and have its say in what runs next."""
 
     is_fused = False
+    may_guess = False
+    """If so, `rarely` hands the instruction to its handler, and what follows need not allow for the rare case."""
+    known_locals: KnownLocals | None = None
+    inlined_callee: InlinedCallee | None = None
 
     def __init__(self, state: WarpState, frame: Frame, step: Step, mask: Value, form: Form, hooks: HookSet) -> None:
         super().__init__(state, frame, step, mask, form)
@@ -44,6 +56,22 @@ class Warp(WatchedWarp):
     def is_observed(self) -> bool:
         """Whether some hooks need an access's host pointers and data, which are slow to come by."""
         return not all(hook.is_light for hook in self.hooks)
+
+    @property
+    def locals_base(self) -> Lanes:
+        """The local address of this call's variables."""
+        return self.frame.locals
+
+    @property
+    def stack_top(self) -> Lanes:
+        return self.frame.stack
+
+    @property
+    def block_rank(self) -> Value:
+        return self.block.rank
+
+    def block_size(self, axis: int) -> Value:
+        return self.launch.block_shape[axis]
 
     def fault_if(self, condition: Lanes | bool, report: FaultCallback, *details: object) -> None:
         """Fault if the condition holds in an executing lane."""

@@ -18,7 +18,8 @@ COPY_QUEUE_LENGTH = 256
 TRANSFER_QUEUE_LENGTH = 1024
 STAGING_BYTES = 256 << 10  # more than any block's shared memory
 MULTIPLICATION_QUEUE_LENGTH = 64
-RECENT_LOADS = 8
+RECENT_LOADS = 16
+VISIT_COUNTS = 3  # by part of a warp, by all of it, and by fused code whose guess has failed
 NO_JOIN = U32.highest
 
 
@@ -105,6 +106,7 @@ class Launch(Struct):
     shared_bytes = Field(U32, fixed=True)  # reserved, static and dynamic
     dynamic_shared_bytes = Field(U32, fixed=True)
     local_bytes = Field(U32, fixed=True)  # for each thread
+    interleaves_locals = Field(BOOL, fixed=True)  # by word, as opposed to lane after lane
     stack_limit = Field(U32, fixed=True)  # leaves room above it for the arguments of one more call
     stack_alignment = Field(U32, fixed=True)
     gpu_stack_limit = Field(S32)  # past it comes a warning, and then it is lifted
@@ -339,7 +341,7 @@ class Cluster(Struct):
     block_count = Field(U32, fixed=True)
     warp_count = Field(U32, fixed=True)
     frame_pools = Field(POINTER, fixed=True)  # for each function, a list of frames not in use
-    visits = Field(POINTER, fixed=True)  # two counts for each pc, like `Step.fused`
+    visits = Field(POINTER, fixed=True)  # counts for each pc, for fusion: see `VISIT_COUNTS`
 
     index = Field(U64)
     batch_end = Field(U64)

@@ -15,6 +15,7 @@ class Trait(enum.Enum):
     COPIES = enum.auto()  # it needs the queue of asynchronous copies
     TRANSFERS = enum.auto()  # it needs the queue of bulk copies
     MULTIPLIES = enum.auto()  # it needs the queue of `wgmma` products
+    FLAT_LOCALS = enum.auto()  # it needs each thread's local bytes side by side, or moves each thread's stack apart
     MAY_WAIT = enum.auto()  # in rare cases it stops its path
     SCHEDULES = enum.auto()  # even in the common case it may stop its path
 

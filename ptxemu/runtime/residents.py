@@ -17,6 +17,7 @@ from ptxemu.model.state import (
     MULTIPLICATION_QUEUE_LENGTH,
     STAGING_BYTES,
     TRANSFER_QUEUE_LENGTH,
+    VISIT_COUNTS,
     WARP_SIZE,
     Block,
     Cluster,
@@ -68,7 +69,7 @@ class Resident:
             "transfers": (1, _TRANSFER_QUEUE_BYTES if plan.has_transfer_queue else 0),
             "staging": (1, STAGING_BYTES if plan.has_transfer_queue else 0),
             "products": (warp_count, _MULTIPLICATION_QUEUE_BYTES if plan.has_multiplication_queue else 0),
-            "visits": (1, len(program.instructions) * 2 * U64.size),
+            "visits": (1, len(program.instructions) * VISIT_COUNTS * U64.size),
             "pools": (1, len(program.functions) * POINTER.size),
             "blocks": (block_count, Block.SIZE),
             "warps": (warp_count, WarpState.SIZE),
@@ -93,7 +94,7 @@ class Resident:
         cluster.launch, cluster.frame_pools = ctypes.addressof(launch), at["pools"][0]
         cluster.transfers, cluster.staging = at["transfers"][0], at["staging"][0]
         cluster.visits = at["visits"][0]
-        self.visits = host_bytes(cluster.visits, parts["visits"][1]).view(np.int64).reshape(-1, 2)
+        self.visits = host_bytes(cluster.visits, parts["visits"][1]).view(np.int64).reshape(-1, VISIT_COUNTS)
         cluster.blocks, cluster.block_count = at["blocks"][0], block_count
         cluster.warps, cluster.warp_count = at["warps"][0], warp_count
         for rank, block in enumerate(self.blocks):

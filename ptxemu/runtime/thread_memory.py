@@ -7,7 +7,7 @@ from typing import NamedTuple, NoReturn
 from ptxemu.jit import Host
 from ptxemu.model.memory_model import Use
 from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
-from ptxemu.model.state import WarpState
+from ptxemu.model.state import WARP_SIZE, WarpState
 from ptxemu.runtime import faults
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.pages import Bytes, host_bytes
@@ -36,11 +36,17 @@ class ThreadMemory(NamedTuple):
         return self._taken(data)
 
     def bytes_from(self, address: int) -> Bytes:
-        """All that lies between an address and the end of its window or allocation."""
+        """All that lies between an address and the end of its window or allocation. It may be a copy."""
         execution, slot = self.execution, address >> SLOT_BITS
         host = size = offset = 0
         if slot == LOCAL_SLOT:
             size, offset = execution.launch.local_bytes, address - WINDOW_BASES[Space.LOCAL]
+            if execution.launch.interleaves_locals and 0 <= offset < size:
+                return (
+                    host_bytes(self.warp.local, WARP_SIZE * size)
+                    .reshape(-1, WARP_SIZE, 4)[:, self.lane]
+                    .ravel()[offset:]
+                )
             host = self.warp.local + self.lane * size
         elif slot == SHARED_SLOT:
             blocks = execution.residents[self.warp.cluster].blocks

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,12 +14,14 @@ import numpy as np
 from ptxemu import jit
 from ptxemu.base.errors import LaunchError
 from ptxemu.base.forks import LOCK
-from ptxemu.engine.fusion.gates import PARTIAL, WHOLE, Gates
-from ptxemu.engine.fusion.planning import Outline
-from ptxemu.engine.fusion.regions import draft_region
+from ptxemu.engine.fusion import pitches
+from ptxemu.engine.fusion.context import Formation
+from ptxemu.engine.fusion.gates import LET_DOWN, PARTIAL, WHOLE, Gates
+from ptxemu.engine.fusion.planning import Lessons, Planner, RegionPlan
+from ptxemu.engine.fusion.walks import draft_region
 from ptxemu.engine.tables import Tables
 from ptxemu.model.program import Program
-from ptxemu.model.state import Shape
+from ptxemu.model.state import VISIT_COUNTS
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.residents import Resident
 
@@ -34,8 +37,13 @@ _REVIEWING = 0.03, 2e-5  # looking at the counts again
 _EMITTING = 1e-3, 1.5e-6
 _PAYBACK = 2
 _FUSED_STEPS_PER_STEP = 6  # in the time that they take
+_LET_DOWN_SECONDS = 1e-7
+_BEARABLE_SHARE = 0.05  # of the time, for the failures of one guess
 _FEWEST_VISITS = 50
-_LINES_PER_JOB = 30_000
+_LINES_PER_JOB = 20_000
+
+# How large a region may be. LLVM takes about a second for 10,000. At once, nothing says which parts will ever run.
+_ROOM, _ROOM_AT_ONCE, _ROOM_FOR_A_COPY = 16_000, 5000, 500
 
 
 def fusion_mode() -> str:
@@ -51,38 +59,43 @@ class _Way(NamedTuple):
     version: int
 
 
-class _Progress(NamedTuple):
+class _Fused(NamedTuple):
+    segments: frozenset[int]
+    code: jit.Compiled
+
+
+@dataclass
+class _Progress:
     """How far fusing a program has come. A later process starts from there."""
 
-    segments: list[range]
-    regions: dict[_Way, jit.Compiled]
+    lessons: Lessons
+    segments: list[range] = field(default_factory=list)
+    regions: dict[_Way, _Fused] = field(default_factory=dict)
+    outdated: set[_Way] = field(default_factory=set)
+    """The regions in which a guess keeps failing."""
 
 
 class _Job(NamedTuple):
     """Regions that are being compiled."""
 
-    regions: dict[_Way, list[int]]
+    regions: dict[_Way, frozenset[int]]
     compilation: BackgroundJob
 
 
 class Fuser:
-    """Fuses one program, for blocks of one shape. `at_once`, every region is compiled when a path first comes to it."""
+    """Fuses one program, for launches of one shape. `at_once`, a region is compiled when a path first comes to it."""
 
-    def __init__(self, program: Program, tables: Tables, block: Shape, *, at_once: bool) -> None:
-        self._program, self._tables, self._block, self._at_once = program, tables, block, at_once
+    def __init__(self, program: Program, tables: Tables, formation: Formation, *, at_once: bool) -> None:
+        self._program, self._tables, self._formation, self._at_once = program, tables, formation, at_once
+        self._progress = _Progress(Lessons(None) if at_once else Lessons())
+        self._planner = Planner(program, tables, formation, self._progress.lessons)
         self._gates: Gates | None = None
-        self._progress = _Progress([], {})
         self._has_recalled = False
         self._memo: str | None = None
-        self._outlines: dict[int, Outline] = {}
         self._job: _Job | None = None
-        self._seconds = self._reviewed_at = 0.0
-        self._steps = 0  # since the last review
+        self._seconds = self._tallied_at = 0.0
+        self._steps = 0  # since the last tally
         self._due_at = 0.0 if at_once else self._time_for(_RECALLING)
-        # For each segment and version: its visits, and the seconds that they took, that no region has been charged to.
-        self._visits = np.zeros((len(program.instructions), 2), np.int64)
-        self._spent = np.zeros((len(program.instructions), 2))
-        self._has_run = np.zeros(len(program.instructions), bool)
 
     def review(self, execution: Execution, resident: Resident, steps: int = 0, seconds: float = 0) -> None:
         """A chance to make the program faster, after `resident`, which counts visits, has run for so much longer."""
@@ -91,106 +104,153 @@ class Fuser:
             with LOCK:
                 self._collect_job(resident)
                 if not self._job and self._seconds >= self._due_at:
-                    self._take_next_step(resident)
+                    self._take_next_step(execution, resident)
         if self._gates:
+            self._check_pitches(execution)
             execution.launch.steps = ctypes.addressof(self._gates.steps)
 
     def fuse_now(self, entry: int, version: int) -> None:
         with LOCK:
-            outline = self._outline(entry)
-            region = outline.region(entry, lambda _: True)
-            self._install({_Way(entry, version): draft_region(outline, region, whole_warp=version == WHOLE).compile()})
+            segments = self._planner.region(entry, version)
+            is_again = any(
+                way.version == version and entry in each.segments for way, each in self._progress.regions.items()
+            )
+            plan = RegionPlan(entry, version, segments, _ROOM_FOR_A_COPY if is_again else _ROOM_AT_ONCE)
+            code = draft_region(self._planner, plan).compile()
+            self._install({_Way(entry, version): _Fused(segments, code)})
 
     def _time_for(self, cost: tuple[float, float]) -> float:
         return cost[0] + cost[1] * len(self._program.instructions)
 
-    def _take_next_step(self, resident: Resident) -> None:
+    def _take_next_step(self, execution: Execution, resident: Resident) -> None:
         self._due_at = math.inf if self._at_once else self._seconds + self._time_for(_REVIEWING)
         if self._gates:
             self._tally(resident)
-            self._fuse_hot_regions()
+            self._start_job()
         elif self._at_once or self._has_recalled:
-            outlines = (self._outline(function.pcs.start) for function in self._program.functions)
-            self._add_gates([segment for outline in outlines for segment in outline.segments.values()])
+            outlines = (self._planner.outline(function.pcs.start) for function in self._program.functions)
+            self._progress.segments = [segment for outline in outlines for segment in outline.segments.values()]
+            self._guess_pitches(execution)
+            self._add_gates(resident)
         else:
-            self._recall()
+            self._recall(resident)
 
-    def _recall(self) -> None:
-        self._has_recalled, self._memo = True, jit.describe((self._tables.identity(), self._block))
+    def _recall(self, resident: Resident) -> None:
+        self._has_recalled, self._memo = True, jit.describe((self._tables.identity(), self._formation))
         if earlier := jit.recall(self._memo):
-            self._add_gates(earlier.segments)
+            self._progress, self._planner.lessons = earlier, earlier.lessons
+            self._add_gates(resident)
             self._install(earlier.regions)
         else:
             self._due_at = self._time_for(_COUNTING)
 
-    def _add_gates(self, segments: list[range]) -> None:
-        self._progress = _Progress(segments, {})
-        self._lengths, self._lines = np.zeros((2, len(self._program.instructions)), np.int64)
-        for segment in segments:
+    def _guess_pitches(self, execution: Execution) -> None:
+        loads = pitches.pitch_loads(self._program, self._planner.predictions(self._planner.premises(0), {}))
+        if loads:
+            self._progress.lessons.pitches = self._pitches_of(execution, loads)
+            self._planner.think_again()
+
+    def _check_pitches(self, execution: Execution) -> None:
+        """One that has changed is not guessed again. Regions test them too, since launches may run at once."""
+        lessons = self._progress.lessons
+        if (guessed := lessons.pitches) and (given := self._pitches_of(execution, guessed)) != guessed:
+            with LOCK:
+                assert self._gates
+                lessons.pitches, self._job = dict(lessons.pitches.items() & given.items()), None
+                self._planner.think_again()
+                for way in self._progress.regions:
+                    self._gates.open(*way, None)
+                self._progress.regions.clear()
+                jit.remember(self._memo, self._progress)
+
+    def _pitches_of(self, execution: Execution, loads: Iterable[int]) -> dict[int, int]:
+        window = execution.launch.param_window
+        parameters = ctypes.string_at(window.host_address, window.size)
+        return {pc: pitches.value_loaded(self._program.instructions[pc], parameters) for pc in loads}
+
+    def _add_gates(self, resident: Resident) -> None:
+        count = len(self._program.instructions)
+        self._lengths, self._lines = np.zeros((2, count), np.int64)
+        for segment in self._progress.segments:
             self._lengths[segment.start] = len(segment)
             self._lines[segment.start] = sum(self._tables.handlers[pc].lines for pc in segment)
-        self._reviewed_at, self._steps = self._seconds, 0
-        self._gates = Gates(self._tables, segments, _fuse_now if self._at_once else None)
-
-    def _outline(self, pc: int) -> Outline:
-        function = self._program.function_at(pc)
-        if function.pcs.start not in self._outlines:
-            self._outlines[function.pcs.start] = Outline(self._program, function, self._tables, self._block)
-        return self._outlines[function.pcs.start]
+        # For each pc and kind of visit: how many there were, and their seconds, that no region has been charged to.
+        self._visits, self._spent = np.zeros((2, count, VISIT_COUNTS))
+        self._tallied_at, self._steps, resident.visits[:] = self._seconds, 0, 0
+        self._gates = Gates(self._tables, self._progress.segments, _fuse_now if self._at_once else None)
 
     def _tally(self, resident: Resident) -> None:
-        """Share the time since the last review among the segments. Going by time charges an `mma` for what it costs."""
-        visits, resident.visits[:] = resident.visits.copy(), 0
-        unfused = visits * self._lengths[:, None]
+        """Share the time since the last tally among the segments. Going by time charges an `mma` for what it costs."""
+        visits, resident.visits[:], seconds = resident.visits.copy(), 0, self._seconds - self._tallied_at
+        unfused = visits[:, :LET_DOWN] * self._lengths[:, None]
         total = unfused.sum() + max(self._steps - unfused.sum(), 0) / _FUSED_STEPS_PER_STEP
-        self._spent += unfused * ((self._seconds - self._reviewed_at) / max(total, 1))
+        self._spent[:, :LET_DOWN] += unfused * (seconds / max(total, 1))
+        lost = visits[:, LET_DOWN] * _LET_DOWN_SECONDS
+        self._spent[:, LET_DOWN] += np.where(lost > _BEARABLE_SHARE * seconds, lost, 0)
         self._visits += visits
-        self._has_run |= visits.any(axis=1)
-        self._reviewed_at, self._steps = self._seconds, 0
+        self._tallied_at, self._steps = self._seconds, 0
+        failing = np.flatnonzero(self._spent[:, LET_DOWN] > self._time_for(_REVIEWING) * _BEARABLE_SHARE)
+        self._learn({(pc, version) for pc, version in np.argwhere(unfused).tolist()}, set(failing.tolist()))
 
-    def _fuse_hot_regions(self) -> None:
-        regions: dict[_Way, list[int]] = {}
+    def _learn(self, visited: set[tuple[int, int]], let_downs: set[int]) -> None:
+        progress, lessons = self._progress, self._progress.lessons
+        assert lessons.visited is not None
+        if not (visited <= lessons.visited and let_downs <= lessons.let_downs):
+            self._planner.think_again()
+        for pc in let_downs - lessons.let_downs:
+            start = next(segment.start for segment in progress.segments if pc in segment)
+            progress.outdated.update(way for way, fused in progress.regions.items() if start in fused.segments)
+        lessons.visited |= visited
+        lessons.let_downs |= let_downs
+
+    def _start_job(self) -> None:
+        regions: dict[_Way, frozenset[int]] = {}
         drafts: list[jit.Draft] = []
-        for _, way, region in sorted(self._hot_regions(), reverse=True):
-            regions[way] = region
-            drafts.append(draft_region(self._outline(way.entry), region, whole_warp=way.version == WHOLE))
+        for _, way, segments in sorted(self._worthwhile_regions(), key=lambda found: -found[0]):
+            regions[way] = segments
+            drafts.append(draft_region(self._planner, RegionPlan(*way, segments, _ROOM)))
             if sum(each.lines for each in drafts) > _LINES_PER_JOB:
                 break
         if drafts:
             from ptxemu.jit.background import BackgroundJob
 
             self._job = _Job(regions, BackgroundJob(drafts))
+            self._progress.outdated -= regions.keys()
 
-    def _hot_regions(self) -> Iterator[tuple[float, _Way, list[int]]]:
+    def _worthwhile_regions(self) -> Iterator[tuple[float, _Way, frozenset[int]]]:
         """Each with its gain for the effort. A segment within one gets its own only if paths still come to it."""
-        for version in (WHOLE, PARTIAL):
-            spent, covered = self._spent[:, version].copy(), set[int]()
-            for entry in np.flatnonzero(self._visits[:, version] >= _FEWEST_VISITS).tolist():
-                if entry in covered or _Way(entry, version) in self._progress.regions:
-                    continue
-                region = self._outline(entry).region(entry, lambda start: self._has_run[start])
-                gain = spent[region].sum() / (_EMITTING[0] + _EMITTING[1] * self._lines[region].sum())
-                if gain >= _PAYBACK:
-                    covered.update(region)
-                    spent[region] = 0
-                    yield gain, _Way(entry, version), region
+        spent, covered = self._spent[:, :LET_DOWN].copy(), set[int]()
+        is_hot = self._visits >= _FEWEST_VISITS
+        hot = (_Way(pc, version) for version in (WHOLE, PARTIAL) for pc in np.flatnonzero(is_hot[:, version]).tolist())
+        for way in [*sorted(self._progress.outdated), *(way for way in hot if way not in self._progress.regions)]:
+            is_outdated = way in self._progress.outdated
+            if not is_outdated and way.entry in covered:
+                continue
+            segments = self._planner.region(*way)
+            rows, columns = list(segments), slice(way.version + 1)  # The version for a whole warp serves both.
+            gain = spent[rows, columns].sum() / (_EMITTING[0] + _EMITTING[1] * self._lines[rows].sum())
+            if gain >= _PAYBACK or is_outdated:
+                covered.update(segments)
+                spent[rows, columns] = 0
+                yield math.inf if is_outdated else gain, way, segments
 
     def _collect_job(self, resident: Resident) -> None:
         if self._job and self._job.compilation.is_inherited:
             self._job = None
         if self._job and self._job.compilation.is_done:
             (regions, compilation), self._job = self._job, None
-            self._install(dict(zip(regions, compilation.results(), strict=True)))
-            jit.remember(self._memo, self._progress)
+            codes = compilation.results()
+            self._install({way: _Fused(regions[way], code) for way, code in zip(regions, codes, strict=True)})
             self._tally(resident)
-            for way, region in regions.items():
-                self._visits[region, way.version] = self._spent[region, way.version] = 0
+            jit.remember(self._memo, self._progress)
+            for way, segments in regions.items():
+                self._visits[list(segments), : way.version + 1] = self._spent[list(segments), : way.version + 1] = 0
 
-    def _install(self, regions: dict[_Way, jit.Compiled]) -> None:
+    def _install(self, regions: dict[_Way, _Fused]) -> None:
         assert self._gates
         self._progress.regions.update(regions)
-        for way, code in regions.items():
-            self._gates.open(way.entry, way.version, code)
+        for way, fused in regions.items():
+            self._gates.open(*way, fused.code)
 
 
 @jit.callback

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ptxemu import jit
@@ -21,13 +21,23 @@ _EXITS_BEFORE_STORING = 4
 
 @dataclass
 class Registers:
-    """`values` are right in the lanes of `active`. `unsaved` counts the exits that have had to store each newer one."""
+    """`values` are right in the lanes of `active`. `unsaved` counts the exits that have had to store each newer one.
+
+    `outer` is what each enclosing call or split had in hand, and will have again afterwards.
+    `locals` are the values known to be in local memory.
+    """
 
     frame: Frame
-    active: Value
+    lanes: Callable[[], Value]
     predictions: Mapping[Register, Regular]
     values: dict[Register, Lanes] = field(default_factory=dict)
     unsaved: dict[Register, int] = field(default_factory=dict)
+    outer: tuple[Registers, ...] = ()
+    locals: Mapping[int, Lanes] = field(default_factory=dict)
+
+    @property
+    def active(self) -> Value:
+        return self.lanes()
 
     def copy(self) -> Registers:
         return replace(self, values=dict(self.values), unsaved=dict(self.unsaved))
@@ -36,7 +46,8 @@ class Registers:
         """With a way to check it, a predicted register comes back in its regular form."""
         if register not in self.values:
             form = self.predictions.get(register)
-            if form and form.literal is not None:
+            if form and form.is_certain:
+                assert form.literal is not None
                 value = form.around(jit.constant(form.literal, register.type))
             else:
                 value = read_register(self._pointer(register), register.type)
@@ -49,7 +60,10 @@ class Registers:
         base, condition = form.find_base(value, self.active)
         if condition is not None:
             assume(condition)
-        return base
+        if form.literal is None or base.literal is not None:
+            return base
+        assume(base.unsigned == (literal := jit.constant(form.literal, base.type)).unsigned)
+        return literal
 
     def write(self, register: Register, value: Lanes) -> None:
         self.values[register] = value
@@ -57,9 +71,14 @@ class Registers:
 
     def save(self, wanted: IsLive) -> None:
         for register in [register for register in self.unsaved if wanted(register)]:
-            mask = None if self.active.literal == ALL_LANES else self.active
+            mask = None if (active := self.active).literal == ALL_LANES else active
             write_register(self._pointer(register), self.values[register], mask)
             del self.unsaved[register]
+
+    def save_outer(self, but: Sequence[Registers]) -> None:
+        """All that is unsaved there, unless it may stay so."""
+        for own, others in zip(self.outer, but, strict=True):
+            own.copy().save((own.unsaved.keys() - others.unsaved.keys()).__contains__)
 
     def drop(self, unwanted: IsLive) -> None:
         """Forget values that are dead, or that the frame has."""

@@ -10,7 +10,7 @@ from ptxemu.isa.tensor.layouts import Layout
 from ptxemu.isa.tensor.notation import ON_FRAGMENTS, fragment
 from ptxemu.isa.tensor.products import FAMILIES, Family, Product, dimensions, product_named
 from ptxemu.isa.types import TYPES, PtxType
-from ptxemu.jit import S64, U32
+from ptxemu.jit import S64, U32, Type, Value
 from ptxemu.machine.control import rendezvous
 from ptxemu.machine.lanes import LANE, Lanes
 from ptxemu.machine.memory import access
@@ -70,11 +70,20 @@ def _pieces(
 def load(warp: Warp, moved: MovedMatrix, order: str, p: Address, stride: Lanes | None) -> list[Lanes]:
     layout = moved.layout
     stored, word = layout if order == "row" else layout.transposed(), jit.unsigned(layout.register_bits)
-    parts = [
-        jit.load(read_each(pointers, _ALL, size), word, WARP_SIZE * size // word.size)
-        for pointers, size in _pieces(warp, p, stride, stored, _alignment(moved, order, p.space), Use.LOAD)
-    ]
+    pieces = _pieces(warp, p, stride, stored, _alignment(moved, order, p.space), Use.LOAD)
+    if warp.is_fused and p.value.count == 1 and (stride is None or stride.count == 1):
+        parts = [part for pointers, size in pieces for part in _whole_rows(pointers, size, stored, word)]
+    else:
+        parts = [
+            jit.load(read_each(pointers, _ALL, size), word, WARP_SIZE * size // word.size) for pointers, size in pieces
+        ]
     return tiles.split(tiles.shuffle(jit.concatenate(parts), layout.bits, stored.places))
+
+
+def _whole_rows(pointers: Lanes, size: int, stored: Layout, word: Type) -> list[Value]:
+    """If the lanes agree on the address and the stride, the pieces of a row lie side by side."""
+    row_bytes, starts = stored.shape[1] * stored.bits // 8, jit.Array.of(pointers)
+    return [jit.load(starts[lane], word, row_bytes // word.size) for lane in range(0, WARP_SIZE, row_bytes // size)]
 
 
 def store(warp: Warp, moved: MovedMatrix, order: str, p: Address, r: list[Lanes], stride: Lanes | None) -> None:

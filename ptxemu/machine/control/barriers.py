@@ -7,7 +7,7 @@ from ptxemu.machine.control.divergence import park
 from ptxemu.machine.hooks import HookSet
 from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.machine.warp import Warp, fault
-from ptxemu.model.state import BARRIERS_PER_BLOCK, WARP_SIZE, Block, WarpState
+from ptxemu.model.state import ALL_LANES, BARRIERS_PER_BLOCK, WARP_SIZE, Block, WarpState
 from ptxemu.runtime import faults
 
 
@@ -30,18 +30,22 @@ def arrive_if_whole(state: WarpState, hooks: HookSet) -> None:
     """If all live lanes are at the barrier, the warp arrives."""
     with when(state.at_barrier == state.live):
         state.at_barrier = 0
-        for hook in hooks:
-            hook.barrier_reached(state)
-        block, barrier = state.block, state.block.barriers[state.barrier]
-        barrier.arrived += WARP_SIZE
-        barrier.expected = state.barrier_request
-        barrier.yes += jit.count_ones(state.barrier_votes)
-        barrier.voters += jit.count_ones(state.live)
-        barrier.waiting |= state.barrier_waits.to(U32) << state.index
-        block.busy_barriers |= 1 << state.barrier
-        state.blocked = state.barrier_waits
-        state.resumed = where(state.barrier_repeats, state.live, 0)
-        open_if_complete(block, state.barrier, hooks)
+        _arrive(state, state.live, hooks)
+
+
+def _arrive(state: WarpState, live: Value, hooks: HookSet) -> None:
+    for hook in hooks:
+        hook.barrier_reached(state)
+    block, number, waits, repeats = state.block, state.barrier, state.barrier_waits, state.barrier_repeats
+    barrier, votes, request = block.barriers[number], state.barrier_votes, state.barrier_request
+    barrier.arrived += WARP_SIZE
+    barrier.expected = request
+    barrier.yes += jit.count_ones(votes)
+    barrier.voters += jit.count_ones(live)
+    barrier.waiting |= waits.to(U32) << state.index
+    block.busy_barriers |= 1 << number
+    state.blocked, state.resumed = waits, where(repeats, live, 0)
+    open_if_complete(block, number, hooks)
 
 
 def open_if_complete(block: Block, number: Value, hooks: HookSet) -> None:
@@ -80,15 +84,20 @@ def _gather(
     hooks: HookSet,
 ) -> None:
     """With `repeat`, the lanes run the instruction again when the barrier opens."""
-    first = state.at_barrier == 0
+    is_whole = lanes.literal == ALL_LANES
+    first = jit.constant(True, BOOL) if is_whole else state.at_barrier == 0
     clash = ~first & ((state.barrier != number) | (state.barrier_repeats != repeat))
     fault(faults.split_between_barriers, state, where(clash, lanes, 0), number)
     state.barrier, state.barrier_request, state.barrier_repeats = number, threads, repeat
     state.barrier_waits = wait | (~first & state.barrier_waits)
     state.barrier_votes = where(first, 0, state.barrier_votes) | votes
     state.barrier_pc = state.pc
-    state.at_barrier |= lanes
     resume_at = where(repeat, state.pc, state.pc + 1)
+    if is_whole:
+        state.pc = resume_at
+        _arrive(state, lanes, hooks)
+        return
+    state.at_barrier |= lanes
     with when(lanes != state.live, unlikely=True):
         park(state, state.active, where(jit.from_bitmask(lanes), resume_at, state.pc + 1))
     state.pc = resume_at

@@ -127,6 +127,27 @@ def push_join(state: WarpState, pc: Value) -> None:
         state.join_depth += 1
 
 
+@jit.routine
+def record_split(
+    state: WarpState, frame: Frame, join_pc: Value, is_awaited: Value, where_lanes_are: list[Value]
+) -> None:
+    """Catch up on a split that fused code has kept to itself. The path's lanes are now in four sets.
+
+    `running` go on, `waiting` have yet to start at `waiting_pc`, `arrived` have run into the join, and the rest of
+    `lanes` have branched straight to it.
+    """
+    lanes, running, waiting, waiting_pc, arrived = where_lanes_are
+    with when(lanes != running):
+        own_frame = state.frame
+        state.frame, state.active, state.pc = frame, lanes, join_pc
+        push_join(state, where(is_awaited, join_pc, NO_JOIN))
+        park(state, lanes & ~running, where(jit.from_bitmask(waiting), waiting_pc, join_pc))
+        state.active = arrived & lanes & ~running
+        with when(state.active != 0):
+            _arrive(state)
+        state.frame, state.active = own_frame, running
+
+
 def forget(state: WarpState, lanes: Value) -> None:
     """No join waits for these lanes any more, since they have exited."""
     depth = state.join_depth

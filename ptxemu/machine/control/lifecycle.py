@@ -69,8 +69,10 @@ def _reset_locals(state: WarpState) -> None:
     """Variables and the foot of the stack become unwritten. A deep stack is mostly unused, and is left as zeros."""
     size = state.launch.local_bytes
     foot = state.launch.kernel.local_bytes + _STACK_FOOT_BYTES
-    with when(size <= foot):
-        forget(state.local, size * WARP_SIZE)
+    with when((size <= foot) | state.launch.interleaves_locals):
+        forget(state.local, jit.minimum(size, foot) * WARP_SIZE)
+        with when(state.stack_reach > foot):
+            jit.clear(state.local + foot * WARP_SIZE, (state.stack_reach - foot) * WARP_SIZE)
     with otherwise(), jit.for_each_bit(state.threads) as lane:
         own = state.local + lane * size
         forget(own, foot)

@@ -1,7 +1,7 @@
 """Correctly rounded f32 and f64 arithmetic.
 
-To nearest, it is the CPU's. In other modes an f32 is worked out in f64 and narrowed, and an f64 is redirected by the
-sign of its error. `ftz` is for f32: it flushes subnormal operands and results.
+To nearest, it is the CPU's. In modes that the CPU lacks, an f32 is worked out in f64 and narrowed, and an f64 is
+redirected by the sign of its error. `ftz` is for f32: it flushes subnormal operands and results.
 """
 
 import math
@@ -58,7 +58,7 @@ def square_root(a: Value, rounding: Rounding = _NEAREST, ftz: bool = False) -> V
     a = flush(a) if ftz else a
     if rounding is not _NEAREST and a.type == F32:
         return with_hardware_nan(narrow(jit.square_root(a.to(F64)), SINGLE, rounding))
-    root = jit.square_root(a)
+    root = jit.square_root(a.any_nan)
     if rounding is not _NEAREST:
         root = redirect(root, -_fma_error(root, root, jit.constant(0.0, F64), a), rounding)
     return with_hardware_nan(root, a)
@@ -92,8 +92,13 @@ def _flush_result(result: Value, doubled: Value) -> Value:
     return where(abs(doubled) < 2 * SINGLE.smallest_normal, jit.copy_sign(0.0, result), result)
 
 
-@jit.routine
 def _directed_fma(a: Value, b: Value, c: Value, rounding: Rounding) -> Value:
+    by_cpu = jit.directed_multiply_add(a, b, c, rounding.name.lower())
+    return _redirected_fma(a, b, c, rounding) if by_cpu is None else by_cpu
+
+
+@jit.routine
+def _redirected_fma(a: Value, b: Value, c: Value, rounding: Rounding) -> Value:
     # Rounding down mirrors rounding up, and so an exact cancellation is -0.
     mirrored = rounding is Rounding.DOWN
     if mirrored:

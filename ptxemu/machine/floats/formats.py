@@ -101,6 +101,8 @@ def with_hardware_nan(result: Value, *operands: Value) -> Value:
     """An f32 NaN is canonical. An f64 NaN is the first of `operands` that is one, made quiet."""
     if result.type == F32:
         return canonical(result)
+    if (hoped := jit.unless_nan(result)) is not None:
+        return hoped
     final = jit.Variable(result)
     with jit.when(jit.any_of(jit.is_nan(result)), unlikely=True):
         nan = jit.constant(INVALID_DOUBLE, jit.U64)

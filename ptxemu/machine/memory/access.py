@@ -15,6 +15,7 @@ from ptxemu.machine.warp import Warp
 from ptxemu.model.memory_model import WEAK, Ordering, Use
 from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Address, Space
 from ptxemu.model.state import WarpState
+from ptxemu.model.traits import Trait
 
 
 def load(warp: Warp, address: Address, type: Type, count: int = 1, ordering: Ordering = WEAK) -> list[Lanes]:
@@ -61,6 +62,28 @@ def _store_each_lane(state: WarpState, space: Space, at: Lanes, mask: Value, row
     write_each(pointers, mask, rows, size)
 
 
+def copy_locals(warp: Warp, destination: Address, source: Address, size: Value) -> None:
+    """Between two ranges of local memory that the assembler has chosen."""
+    if not warp.is_observed:
+        announce(warp, Intent(source, size, Use.LOAD, WEAK, warp.mask, 1))
+        announce(warp, Intent(destination, size, Use.STORE, WEAK, warp.mask, 1))
+        shortcuts.copy_locals(warp, destination.value, source.value, size, in_general=_copy_each_lane)
+        return
+    sources = locate(warp, source, size, Use.LOAD, alignment=1)
+    _copy_between(locate(warp, destination, size, Use.STORE, alignment=1), sources, size, warp.mask)
+
+
+def _copy_each_lane(state: WarpState, destination: Lanes, source: Lanes, size: Value, mask: Value) -> None:
+    sources = translate(state, Space.LOCAL, source, size, 1, Use.LOAD, mask)
+    _copy_between(translate(state, Space.LOCAL, destination, size, 1, Use.STORE, mask), sources, size, mask)
+
+
+def _copy_between(destinations: Lanes, sources: Lanes, size: Value, mask: Value) -> None:
+    to, start = jit.Array.of(destinations), jit.Array.of(sources)
+    with jit.for_each_bit(mask) as lane:
+        jit.copy(to[lane], start[lane], size)
+
+
 def announce(warp: Warp, intent: Intent) -> None:
     """Every way to memory begins here."""
     for hook in warp.hooks:
@@ -77,14 +100,17 @@ def locate(
     mask: Value | None = None,
     ordering: Ordering = WEAK,
     data: Lanes | None = None,
+    never_local: bool = False,
 ) -> Lanes:
     """Check an access, announce it, and return each lane's host pointer. It is aligned to its size by default."""
     mask = warp.mask if mask is None else mask
     if alignment is None:
         assert isinstance(size, int)
         alignment = size
+    if address.space in (Space.LOCAL, Space.GENERIC) and not never_local:
+        warp.traits.add(Trait.FLAT_LOCALS)
     announce(warp, Intent(address, size, use, ordering, mask, alignment))
-    pointers = translate(warp.state, address.space, address.value, size, alignment, use, mask)
+    pointers = shortcuts.locate(warp, address, size, alignment, use, mask)
     for hook in warp.hooks:
         hook.accessed(warp, Access(address, size, use, ordering, mask, pointers, data))
     return pointers

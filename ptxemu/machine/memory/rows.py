@@ -1,9 +1,11 @@
 """Registers hold one element of all lanes side by side, and memory one lane's elements. *Rows* are the latter."""
 
+from collections.abc import Callable
+
 from ptxemu import jit
-from ptxemu.jit import U8, Type, Value
+from ptxemu.jit import U8, U32, Type, Value, otherwise, when
 from ptxemu.machine.lanes import Lanes
-from ptxemu.model.state import WARP_SIZE
+from ptxemu.model.state import ALL_LANES, WARP_SIZE
 
 
 def to_rows(elements: list[Lanes]) -> Value:
@@ -30,3 +32,12 @@ def write_each(pointers: Lanes, mask: Value, rows: Value, size: int) -> None:
     table = jit.Array.of(pointers)
     with jit.for_each_bit(mask) as lane:
         jit.store(table[lane], jit.load(rows + lane * size, U8, size))
+
+
+def for_each_lane(mask: Value, body: Callable[[Value], None]) -> None:
+    """For a whole warp, the loop is unrolled."""
+    with when(mask == ALL_LANES):
+        for each in range(WARP_SIZE):
+            body(jit.constant(each, U32))
+    with otherwise(), jit.for_each_bit(mask) as lane:
+        body(lane)

@@ -1,36 +1,41 @@
 """Quick ways to load and store. Each gives what the general way of `access.py` would, and falls back on that."""
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from ptxemu import jit
 from ptxemu.jit import U8, U32, U64, Type, Value, Variable, otherwise, when, where
 from ptxemu.machine.lanes import LANE, Lanes, lane_set
-from ptxemu.machine.memory import patterns
-from ptxemu.machine.memory.rows import from_rows
+from ptxemu.machine.memory import interleaved, patterns
+from ptxemu.machine.memory.known_locals import KnownLocals
+from ptxemu.machine.memory.rows import for_each_lane, from_rows
 from ptxemu.machine.memory.windows import Window, translate, window_at
 from ptxemu.machine.warp import Warp, fault
 from ptxemu.model.memory_model import Use
-from ptxemu.model.spaces import (
-    Address,
-    Space,
-)
+from ptxemu.model.spaces import WINDOW_BASES, Address, Space
 from ptxemu.model.state import ALL_LANES, RECENT_LOADS, WARP_SIZE, WarpState
 from ptxemu.runtime import faults
 
 _HALF_WARP = WARP_SIZE // 2
+_LONGEST_COPY_IN_LINE = 32
+_STRIDES_AHEAD = 2
+_MOST_PREFETCHES = 8
 
 GeneralLoad = Callable[[WarpState, Space, Lanes, Value, Type, int], list[Lanes]]
+GeneralCopy = Callable[[WarpState, Lanes, Lanes, Value, Value], None]
 GeneralStore = Callable[[WarpState, Space, Lanes, Value, Value, int], None]
 
 
 def load(warp: Warp, address: Address, type: Type, count: int, *, in_general: GeneralLoad) -> list[Lanes]:
     """These cases are told apart while emitting: one address for all lanes, a known pattern, or any addresses."""
-    space, at, size = address.space, address.value, type.size * count
-    if at.count == 1 and space not in (Space.LOCAL, Space.GENERIC):
+    size, raw = type.size * count, jit.unsigned(type.bits)
+    space, at = _plainest(warp, address, size)
+    if at.count == 1 and is_common(space, warp.known_locals, may_guess=warp.may_guess):
         pointer = _translate_one(warp, space, at, size)
         return [jit.load(pointer + index * type.size, type) for index in range(count)]
-    raw, pattern = jit.unsigned(type.bits), _pattern(warp, address, size)
+    if space is Space.LOCAL and warp.known_locals and (known := warp.known_locals.recall(at, type, count)):
+        return known
     results = [Variable(jit.constant(0, raw, WARP_SIZE)) for _ in range(count)]
 
     def keep(values: list[Lanes]) -> None:
@@ -40,43 +45,133 @@ def load(warp: Warp, address: Address, type: Type, count: int, *, in_general: Ge
     def load_anywhere() -> None:
         keep(_load_lanes(warp.state, space, at.broadcast(WARP_SIZE), warp.mask, raw, count, in_general))
 
-    if pattern:
-        window = window_at(warp.state, space, pattern.start, Use.LOAD)
-        with warp.rarely(~window.holds_for_all_lanes(pattern.start, pattern.span, size)):
+    def load_outside_locals() -> None:
+        if pattern := _pattern(warp, space, at, size):
+            window = _window_at(warp, space, pattern.start, Use.LOAD)
+            with warp.rarely(~window.holds_for_all_lanes(pattern.start, pattern.span, size)):
+                load_anywhere()
+            with otherwise():
+                _prefetch(warp, space, window.pointer(pattern.start), pattern.lines())
+                keep(patterns.read(window.pointer(pattern.start), pattern, raw))
+        elif warp.may_guess and space in (Space.GLOBAL, Space.SHARED) and size == type.size == 4:
+            window = _window_at(warp, space, warp.first(at), Use.LOAD)
+            with warp.rarely(~_holds_words(window, at, warp.mask)):
+                pass
+            keep([_load_words(window, at, warp.mask, functools.partial(_prefetch, warp, space, window.host))])
+        else:
             load_anywhere()
-        with otherwise():
-            keep(patterns.read(window.pointer(pattern.start), pattern, raw))
-    elif warp.is_fused and space is Space.GLOBAL and size == type.size == 4:
-        window = window_at(warp.state, space, at[0], Use.LOAD)
-        _prefetch_next_round(warp, window, at)
-        with _nearby_words(window, at, warp.mask) as words:
-            keep([words])
-        with otherwise():
-            load_anywhere()
-    else:
-        load_anywhere()
+
+    def load_alike(local: Value) -> None:
+        keep(interleaved.load_alike(warp.state, local, raw, count))
+
+    _by_space(warp, Address(space, at), size, load_alike, load_outside_locals)
     return [result.value.view(type) for result in results]
 
 
 def store(warp: Warp, address: Address, elements: list[Lanes], *, in_general: GeneralStore) -> None:
     size = elements[0].type.size * len(elements)
-    raw = [element.unsigned.broadcast(WARP_SIZE) for element in elements]
-    arguments = warp.state, address.space, address.value.broadcast(WARP_SIZE), warp.mask, raw, in_general
-    if not (pattern := _pattern(warp, address, size)):
-        _store_lanes(*arguments)
+    space, at = _plainest(warp, address, size)
+
+    def raw() -> list[Lanes]:
+        return [element.unsigned.broadcast(WARP_SIZE) for element in elements]
+
+    def store_anywhere() -> None:
+        _store_lanes(warp.state, space, at.broadcast(WARP_SIZE), warp.mask, raw(), in_general)
+
+    def store_outside_locals() -> None:
+        if not (pattern := _pattern(warp, space, at, size)):
+            store_anywhere()
+            return
+        window = _window_at(warp, space, pattern.start, Use.STORE)
+        with warp.rarely(~window.holds_for_all_lanes(pattern.start, pattern.span, size)):
+            store_anywhere()
+        with otherwise():
+            _prefetch(warp, space, window.pointer(pattern.start), pattern.lines())
+            patterns.write(window.pointer(pattern.start), pattern, raw(), warp.mask, is_private=space is Space.SHARED)
+
+    def store_alike(local: Value) -> None:
+        interleaved.store_alike(warp.state, local, [element.unsigned for element in elements], warp.mask)
+
+    _by_space(warp, Address(space, at), size, store_alike, store_outside_locals)
+    if space is Space.LOCAL and warp.known_locals:
+        warp.known_locals.note(at, size, {index * each.type.size: each for index, each in enumerate(elements)})
+
+
+def copy_locals(warp: Warp, destination: Lanes, source: Lanes, size: Value, *, in_general: GeneralCopy) -> None:
+    state, known = warp.state, warp.known_locals
+    if not known:
+        with when(state.launch.interleaves_locals):
+            interleaved.copy(state, warp.first(destination), warp.first(source), size, warp.mask)
+        with otherwise():
+            in_general(state, destination, source, size, warp.mask)
         return
-    window = window_at(warp.state, address.space, pattern.start, Use.STORE)
-    with warp.rarely(~window.holds_for_all_lanes(pattern.start, pattern.span, size)):
-        _store_lanes(*arguments)
-    with otherwise():
-        patterns.write(window.pointer(pattern.start), pattern, raw, warp.mask)
+    length = int(size.literal or 0)
+    if length <= _LONGEST_COPY_IN_LINE and min(destination.zero_bits, source.zero_bits, size.zero_bits) >= 2:
+        for offset in range(0, length, interleaved.WORD):
+            word = interleaved.load_alike(state, source + offset, U32, 1)
+            interleaved.store_alike(state, destination + offset, word, warp.mask)
+    else:
+        interleaved.copy(state, destination, source, size, warp.mask)
+    known.note(destination, length, {} if source.literal is None else known.within(int(source.literal), length))
+
+
+def locate(warp: Warp, address: Address, size: Lanes | int, alignment: int, use: Use, mask: Value) -> Lanes:
+    """As `translate`. Fused code has the usual case in line, in which all lanes are in one window."""
+    space, at = address
+    if not warp.is_fused or space not in (Space.GLOBAL, Space.SHARED):
+        return translate(warp.state, space, at, size, alignment, use, mask)
+    window = _window_at(warp, space, at[jit.trailing_zeros(mask)], use)
+    is_good = window.holds(at, size.to(at.type) if isinstance(size, Value) else size) & ((at & (alignment - 1)) == 0)
+    pointers = Variable(window.pointer(at).broadcast(WARP_SIZE))
+    with when((mask & ~lane_set(is_good)) != 0, unlikely=True):
+        pointers.value = translate(warp.state, space, at, size, alignment, use, mask)
+    return pointers.value
+
+
+def is_common(space: Space, known_locals: KnownLocals | None, *, may_guess: bool) -> bool:
+    """Whether one address means the same bytes for all lanes. In local memory it does not."""
+    if space is Space.GENERIC:
+        return may_guess and known_locals is not None and not known_locals.has_variables
+    return space is not Space.LOCAL
+
+
+def _plainest(warp: Warp, address: Address, size: int) -> Address:
+    """Unoptimised code reaches its local variables by generic addresses, which are often constants."""
+    if address.space is not Space.GENERIC or address.value.literal is None or not warp.known_locals:
+        return address
+    offset = int(address.value.literal) - WINDOW_BASES[Space.LOCAL]
+    return Address(Space.LOCAL, jit.constant(offset, U32)) if warp.known_locals.holds(offset, size) else address
+
+
+def _by_space(
+    warp: Warp, address: Address, size: int, alike: Callable[[Value], None], in_other_cases: Callable[[], None]
+) -> None:
+    """`alike` is for one good address in interleaved local memory."""
+    (space, at), known = address, warp.known_locals
+    if not known or at.count > 1 or not (space is Space.LOCAL or (space is Space.GENERIC and known.has_variables)):
+        in_other_cases()
+    elif space is Space.LOCAL and at.literal is not None and known.holds(int(at.literal), size):
+        alike(at)
+    else:
+        missed = ~interleaved.holds(jit.constant(known.size, U32), space, at, size)
+        with warp.rarely(missed) if space is Space.LOCAL else when(missed):
+            in_other_cases()
+        with otherwise():
+            alike(interleaved.local_address(space, at))
+
+
+def _window_at(warp: Warp, space: Space, at: Value, use: Use) -> Window:
+    if space is Space.SHARED and warp.is_fused and warp.block_rank.literal == 0:
+        zero = jit.constant(0, U32)
+        return Window(zero, warp.launch.shared_bytes, warp.block.shared, zero)
+    return window_at(warp.state, space, at, use)
 
 
 def _translate_one(warp: Warp, space: Space, at: Value, size: int) -> Value:
     """The host pointer for a load in which all lanes have the same address."""
-    window = window_at(warp.state, space, at, Use.LOAD)
+    window = _window_at(warp, space, at, Use.LOAD)
     missed = ~window.holds_for_all_lanes(at, size, size)
-    if space is not Space.GLOBAL:
+    if space not in (Space.GLOBAL, Space.GENERIC):
         fault(faults.bad_access, warp.state, where(missed, warp.mask, 0), space, Use.LOAD, at, size, size)
         return window.pointer(at)
     pointer = Variable(window.pointer(at))
@@ -85,11 +180,8 @@ def _translate_one(warp: Warp, space: Space, at: Value, size: int) -> Value:
     return pointer.value
 
 
-def _pattern(warp: Warp, address: Address, size: int) -> patterns.Pattern | None:
-    """In local memory, which a generic address may point into, each lane's address means different bytes."""
-    if not warp.is_fused or address.space in (Space.LOCAL, Space.GENERIC):
-        return None
-    return patterns.pattern_of(address.value, size)
+def _pattern(warp: Warp, space: Space, at: Lanes, size: int) -> patterns.Pattern | None:
+    return patterns.pattern_of(at, size) if warp.is_fused and space is not Space.LOCAL else None
 
 
 @jit.routine
@@ -98,18 +190,21 @@ def _load_lanes(
 ) -> list[Lanes]:
     """These are told apart at run time, quickest first: whole vectors, lanes within one window, and the general way."""
     size = type.size * count
-
-    window = window_at(state, space, at[0], Use.LOAD)
-    if size == type.size == 4:
-        with _nearby_words(window, at, mask) as words:
-            jit.leave([words])
-    else:
+    if space in (Space.LOCAL, Space.GENERIC):
+        with when(interleaved.is_touched(state, space, at, mask)):
+            interleaved.load(state, space, at, mask, type, count)
+    if size == type.size == 4 and space is not Space.LOCAL:
+        window = window_at(state, space, at[jit.trailing_zeros(mask)], Use.LOAD)
+        with when(_holds_words(window, at, mask)):
+            jit.leave([_load_words(window, at, mask)])
+    elif space is not Space.LOCAL:
+        window = window_at(state, space, at[0], Use.LOAD)
         in_a_row = (mask & lane_set(at != at[0] + (LANE * size).to(at.type))) == 0
         with when(in_a_row & window.holds_for_all_lanes(at[0], WARP_SIZE * size, size)):
             jit.leave(from_rows(window.pointer(at[0]), type, count))
     with _in_one_window(state, space, Use.LOAD, at, size, mask) as pointer_of:
         rows = jit.scratch(WARP_SIZE * size)
-        _for_each_lane(mask, lambda lane: jit.store(rows + lane * size, jit.load(pointer_of(lane), U8, size)))
+        for_each_lane(mask, lambda lane: jit.store(rows + lane * size, jit.load(pointer_of(lane), U8, size)))
         jit.leave(from_rows(rows, type, count))
     return in_general(state, space, at, mask, type, count)
 
@@ -119,6 +214,9 @@ def _store_lanes(
     state: WarpState, space: Space, at: Lanes, mask: Value, elements: list[Lanes], in_general: GeneralStore
 ) -> None:
     """The same three ways as a load."""
+    if space in (Space.LOCAL, Space.GENERIC):
+        with when(interleaved.is_touched(state, space, at, mask)):
+            interleaved.store(state, space, at, mask, elements)
     size, rows = elements[0].type.size * len(elements), jit.interleave(elements)
     window = window_at(state, space, at[0], Use.STORE)
     starts = [at[0], at[_HALF_WARP]]
@@ -130,31 +228,56 @@ def _store_lanes(
         jit.leave()
     source = jit.spill(rows)
     with _in_one_window(state, space, Use.STORE, at, size, mask) as pointer_of:
-        _for_each_lane(mask, lambda lane: jit.store(pointer_of(lane), jit.load(source + lane * size, U8, size)))
+        for_each_lane(mask, lambda lane: jit.store(pointer_of(lane), jit.load(source + lane * size, U8, size)))
         jit.leave()
     in_general(state, space, at, mask, source, size)
 
 
-def _prefetch_next_round(warp: Warp, window: Window, at: Lanes) -> None:
-    """A GPU hides a load's wait behind other warps. The host needs a guess: the next stride will be like the last."""
+def _prefetch(warp: Warp, space: Space, pointer: Value, offsets: Sequence[Value | int]) -> None:
+    """A GPU hides a wait for memory behind other warps. The host needs a guess: that strides stay the same."""
+    if space not in (Space.GLOBAL, Space.GENERIC) or len(offsets) > _MOST_PREFETCHES:
+        return
     recent, slot = jit.Array(warp.state.address_of("last_loaded"), U64), warp.step.pc % RECENT_LOADS
-    stride = at[0] - recent[slot]
-    recent[slot] = at[0]
-    for lane in (0, _HALF_WARP - 1, _HALF_WARP, WARP_SIZE - 1):
-        jit.prefetch(window.pointer(at[lane] + stride))
+    first = (pointer + offsets[0]).view(U64)
+    ahead, recent[slot] = pointer + (first - recent[slot]) * _STRIDES_AHEAD, first
+    for offset in offsets:
+        jit.prefetch(ahead + offset)
 
 
-@contextmanager
-def _nearby_words(window: Window, at: Lanes, mask: Value) -> Iterator[Lanes]:
-    """A block that runs if each half warp reads within 16 words, in any order: one vector load and a permutation."""
-    starts = [at[0], at[_HALF_WARP]]
-    offsets = at - jit.concatenate([start.broadcast(_HALF_WARP) for start in starts])
-    near = (mask & lane_set((offsets & ~(4 * (_HALF_WARP - 1))) != 0)) == 0
-    low_fits, high_fits = (window.holds_for_all_lanes(start, 4 * _HALF_WARP, 4) for start in starts)
-    with when(near & low_fits & high_fits):
-        words = offsets.to(U32) >> 2
-        low, high = (jit.load(window.pointer(start), U32, _HALF_WARP) for start in starts)
-        yield jit.concatenate([jit.permute(low, words[:_HALF_WARP]), jit.permute(high, words[_HALF_WARP:])])
+def _holds_words(window: Window, at: Lanes, mask: Value) -> Value:
+    """Whether each lane's word is a good one in the window, at an offset that fits an s32."""
+    offsets, size = at - window.origin, jit.minimum(window.size, 1 << 31) & -4
+    bad = lane_set((offsets >= size) | ((offsets.to(U32) & 3) != 0))
+    return ((bad & mask) == 0) & (window.lane_stride == 0)
+
+
+def _load_words(
+    window: Window, at: Lanes, mask: Value, on_rows: Callable[[Sequence[Value]], None] | None = None
+) -> Lanes:
+    """If each half warp reads within 16 words, in any order, it is one vector load and a permutation."""
+    offsets, words = (at - window.origin).to(U32), Variable(jit.constant(0, U32, WARP_SIZE))
+    each, high_half = jit.Array.of(offsets), mask & (-1 << _HALF_WARP)
+    if is_whole := mask.literal == ALL_LANES:
+        starts = [offsets[0], offsets[_HALF_WARP]]
+    else:
+        starts = [each[jit.trailing_zeros(lanes)] for lanes in (mask, where(high_half == 0, mask, high_half))]
+    near = (offsets - jit.concatenate([start.broadcast(_HALF_WARP) for start in starts])) >> 2
+    last = (jit.maximum(*starts) + 4 * _HALF_WARP).to(window.size.type)
+    with when(((lane_set(near >= _HALF_WARP) & mask) == 0) & (last <= window.size)):
+        if on_rows:
+            on_rows(starts)
+        low, high = (jit.load(window.host + start, U32, _HALF_WARP) for start in starts)
+        words.value = jit.concatenate([jit.permute(low, near[:_HALF_WARP]), jit.permute(high, near[_HALF_WARP:])])
+    with otherwise():
+        if is_whole and jit.has_masked_stores():
+            words.value = jit.gather(window.host + offsets.signed, U32)
+        else:
+            # A CPU's gather takes as long for one lane as for all.
+            found = jit.Array(jit.scratch(4 * WARP_SIZE), U32)
+            with jit.for_each_bit(mask) as lane:
+                found[lane] = jit.load(window.host + each[lane], U32)
+            words.value = jit.load(found.pointer, U32, WARP_SIZE)
+    return words.value
 
 
 @contextmanager
@@ -166,13 +289,3 @@ def _in_one_window(
     with when((mask & ~lane_set(window.holds(at, size) & ((at & (size - 1)) == 0))) == 0):
         offsets = jit.Array.of(at - window.origin + (LANE * window.lane_stride).to(at.type))
         yield lambda lane: window.host + offsets[lane]
-
-
-def _for_each_lane(mask: Value, body: Callable[[Value], None]) -> None:
-    """For a whole warp, the loop is unrolled."""
-    with when(mask == ALL_LANES):
-        for each in range(WARP_SIZE):
-            body(jit.constant(each, U32))
-    with otherwise():
-        with jit.for_each_bit(mask) as lane:
-            body(lane)

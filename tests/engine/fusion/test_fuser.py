@@ -86,3 +86,18 @@ def test_an_unknown_mode_is_refused(monkeypatch):
     monkeypatch.setenv("PTXEMU_FUSE", "sometimes")
     with pytest.raises(ptxemu.LaunchError, match="PTXEMU_FUSE"):
         count_up(kernel(COUNT_UP, "out rounds"), 1)
+
+
+def test_a_guess_that_keeps_failing_is_dropped(drafts):
+    launch = kernel(COUNT_UP.replace("again:", "again: sub.s32 %r3, %t, %r2; shr.s32 %r4, %r3, 31;"), "out rounds")
+    with mock.patch.object(fuser, "_LET_DOWN_SECONDS", 1e-3):
+        count_up(launch, 200_000)
+    planner = drafts.call_args.args[0]
+    assert [planner.program.instructions[pc].form.opcode for pc in planner.lessons.let_downs] == ["shr"]
+
+
+def test_a_factor_of_the_thread_index_is_a_constant_until_it_changes(drafts):
+    launch = kernel(f"cvt.u32.u64 %r3, %pitch; mul.lo.u32 %r4, %t, %r3; {COUNT_UP}", "out rounds pitch")
+    for pitch, guessed in (7, [7]), (7, [7]), (9, []), (7, []):
+        launch(1, 32, [np.zeros(32, np.uint32), 50_000, pitch])
+        assert list(drafts.call_args.args[0].lessons.pitches.values()) == guessed

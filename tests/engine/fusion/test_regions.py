@@ -10,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import ptxemu
-from tests.kernels import kernel
+from tests.kernels import UNWRITTEN, kernel, per_thread
 from tests.random_programs import VARIABLES, generate
 
 BLOCKS = [32, 64, 40, (16, 4), (8, 2, 4), (4, 3), (3, 5, 3), (32, 2)]
@@ -142,3 +142,53 @@ def test_a_nan_is_canonical_when_it_leaves_a_chain_of_arithmetic():
     with fusing("always"):
         result = ptxemu.evaluate("add.f32 t, a, a; fma.rn.f32 u, t, t, a; mov.b32 d, u;", a=odd_nan)
     assert result.tolist() == [0x7FFFFFFF]
+
+
+def test_an_f64_nan_keeps_the_payload_that_the_hardware_picks():
+    """`add` prefers its second operand, and `fma` its second factor."""
+    a, b = (
+        np.array([bits, 0x3FF0 << 48], np.uint64).view(np.float64)
+        for bits in (0x7FF0_0000_0000_0001, (0xFFF8 << 48) + 2)
+    )
+    with fusing("always"):
+        result = ptxemu.evaluate("add.f64 t, a, b; fma.rn.f64 u, a, t, a; mov.b64 d, u;", a=a, b=b)
+    assert result.tolist() == [(0xFFF8 << 48) + 2, 0x4008 << 48]
+
+
+@pytest.mark.parametrize("formula", ["shr.s32 %r2, %r1, 31;", "div.s32 %r2, %r1, 8;", "rem.s32 %r2, %r1, 8;"])
+def test_an_index_that_is_guessed_not_to_be_negative_may_be(formula):
+    body = f"sub.s32 %r1, %t, 40; {formula} bar.sync 0; add.s32 %r0, %r2, 1;"
+    exact = {"shr": lambda n: n >> 31, "div": lambda n: int(n / 8), "rem": lambda n: n - 8 * int(n / 8)}[formula[:3]]
+    with fusing("always"):
+        assert per_thread(body, 96) == [(exact(thread - 40) + 1) % 2**32 for thread in range(96)]
+
+
+@pytest.mark.parametrize("space", ["shared", "global"])
+@pytest.mark.parametrize("index", ["xor.b32 %r1, %t, 5;", "shl.b32 %r1, %t, 1;", "sub.u32 %r1, 70, %t;"])
+def test_some_lanes_store_in_a_pattern_and_nothing_between_them_changes(space, index):
+    base = "mov.u64 %d0, cells;" if space == "shared" else "mov.u64 %d0, %out;"
+    launch = kernel(
+        f""".shared .u32 cells[96]; {base} {index} mad.wide.u32 %d1, %r1, 4, %d0; rem.u32 %r2, %t, 3;
+        setp.ne.u32 %p0, %r2, 0; setp.lt.and.u32 %p0, %t, 32, %p0; @%p0 st.{space}.u32 [%d1], %t; bar.sync 0;
+        mad.wide.u32 %d1, %t, 4, %d0; ld.{space}.u32 %r0, [%d1];
+        mad.wide.u32 %d1, %t, 4, %out; st.global.u32 [%d1], %r0;"""
+    )
+    out, expected = np.full((2, 96), UNWRITTEN, np.uint32)
+    for thread in (each for each in range(32) if each % 3):
+        expected[{"xor": thread ^ 5, "shl": 2 * thread, "sub": 70 - thread}[index[:3]]] = thread
+    with fusing("always"):
+        launch(1, 96, [out])
+    assert out.tolist() == expected.tolist()
+
+
+def test_a_pitch_that_was_guessed_may_change():
+    launch = kernel(
+        """mov.u32 %r1, %tid.y; cvt.u32.u64 %r2, %pitch; mad.lo.u32 %r3, %r1, %r2, %t; bar.sync 0;
+        mad.wide.u32 %d0, %r3, 4, %out; st.global.u32 [%d0], %r2;""",
+        "out pitch",
+    )
+    for pitch in 20, 20, 17, 20:
+        out = np.zeros((4, pitch), np.uint32)
+        with fusing("always"):
+            launch(1, (16, 4), [out, pitch])
+        assert out.tolist() == [[pitch] * 16 + [0] * (pitch - 16)] * 4
