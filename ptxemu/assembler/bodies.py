@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from functools import partial
 
 from ptxemu.assembler import calling, variables
-from ptxemu.assembler.binding import Setting, bind
+from ptxemu.assembler.binding import Setting
 from ptxemu.assembler.directives import check_directive, check_pragma, forbids_unrolling, used_bytes
 from ptxemu.assembler.draft import BodyDraft
 from ptxemu.assembler.inlined_calls import InlinedCalls
 from ptxemu.assembler.matching import Candidate, candidates, refuse_unsupported
 from ptxemu.assembler.mends import no_candidate
 from ptxemu.assembler.operands import Group, Resolved, Term, resolve, undeclared
+from ptxemu.assembler.precedents import Precedents
 from ptxemu.assembler.propagation import mark_constants, using_bytes
 from ptxemu.assembler.qualifiers import LINKAGES
 from ptxemu.assembler.symbols import (
@@ -43,7 +44,8 @@ def assemble_body(draft: BodyDraft, block: nodes.Block) -> Body:
 class _BodyAssembler:
     def __init__(self, draft: BodyDraft) -> None:
         self.draft, self.module, self.function, self.body = draft, draft.module, draft.function, draft.body
-        self._setting = Setting(self.module.target, self.function.is_kernel, Register("CC.CF", "pred", BOOL))
+        carry = Register("CC.CF", "pred", BOOL)
+        self._precedents = Precedents(Setting(self.module.target, self.function.is_kernel, carry))
         self._local_top = self.body.local_bytes
         self._inlined_calls = InlinedCalls()
         self._end = LabelSymbol("")
@@ -177,12 +179,12 @@ class _BodyAssembler:
             ]
         else:
             operands = [resolve(each, self.draft.scope) for each in node.operands]
-        form, bound = bind(found, operands, self._setting, node.at)
+        form, bound = self._precedents.bind(found, operands, node.at)
         if guard and node.opcode in ("ld", "st"):
             calling.refuse_guarded_passing(operands)
         if self.module.target.implies_ftz(node.opcode, node.modifiers):
             flushing = candidates(node.opcode, ("ftz", *node.modifiers))
-            form, bound = bind(flushing + found, operands, self._setting, node.at)
+            form, bound = self._precedents.bind(flushing + found, operands, node.at)
         if node.opcode == "ret" and not self.function.is_kernel:
             branch = self.draft.add("bra", [Term(node.at, symbol=self._end)], node.at, hidden=False)
             branch.guard, branch.guard_inverted = guard, inverted
@@ -194,7 +196,7 @@ class _BodyAssembler:
         """Whether its operands would do for other modifiers. Trying reports nothing."""
         scope, reported = self.draft.scope, set(self.draft.scope.reported)
         try:
-            bind(found, [resolve(each, scope) for each in node.operands], self._setting, node.at)
+            self._precedents.bind(tuple(found), [resolve(each, scope) for each in node.operands], node.at)
         except (Error, AlreadyReported):
             scope.reported &= reported
             return False

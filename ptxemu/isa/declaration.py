@@ -96,7 +96,7 @@ class Declaration:
     spread: _Stated[Spread] | None
     unspecified: _Stated[Unspecified | None]
 
-    @property
+    @lazy
     def opcode(self) -> str:
         return re.split(r"[.{]", self.pattern, maxsplit=1)[0]
 

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,6 @@ class Given:
             self.grid_workspace = self.lend(Allocation.of("the grid's workspace", zeros), Lender(zeros))
 
     def _lend(self, allocation: Allocation, lender: Lender, record: object = None) -> int:
-        later = replace(allocation, name=f"{allocation.name} of an earlier launch")
-        slot = self.device.loans.lend(later, lender, record=record)
+        slot = self.device.loans.lend(allocation, lender, record=record, remark=" of an earlier launch")
         self.allocations[slot] = allocation
         return slot

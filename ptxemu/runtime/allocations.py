@@ -44,6 +44,10 @@ class Allocation:
     def contents(self) -> Bytes:
         return host_bytes(self.host, self.size)
 
+    def unowned(self, name: str) -> Allocation:
+        """A copy that keeps nothing alive."""
+        return Allocation(name, self.host, self.size, self.writable, None, self.dtype, None, self.on_heap, self.image)
+
     def pinned(self) -> Allocation:
         return self
 

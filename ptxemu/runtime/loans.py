@@ -100,18 +100,26 @@ class Loans:
         self._slots = slots
         self._accounts: dict[int, _Account] = {}
 
-    def lend(self, allocation: Allocation, lender: Lender, *, slot: int | None = None, record: object = None) -> int:
+    def lend(
+        self,
+        allocation: Allocation,
+        lender: Lender,
+        *,
+        slot: int | None = None,
+        record: object = None,
+        remark: str = "",
+    ) -> int:
         """Its slot, which is the same each time that an owner lends the same bytes.
 
         Each view has a slot and bounds of its own, so that a kernel cannot run from one into the rest of its array.
+        The `remark` is added to its name.
         """
         account, key = self._account_of(lender.owner), (allocation.host, allocation.size)
-        terms = replace(allocation, owner=None, followed=None)
         if known := account.loans.pop(key, None):
             slot, loan = known
-            loan.terms, loan.record = replace(terms, name=loan.name), record
+            loan.terms, loan.record = allocation.unowned(loan.name), record
         else:
-            loan = _Loan(terms, account.owner, lender.bounds, record)
+            loan = _Loan(allocation.unowned(allocation.name + remark), account.owner, lender.bounds, record)
             slot = self._slots.add(loan, slot)
         account.loans[key] = slot, loan
         if len(account.loans) > limits.MAX_VIEWS:

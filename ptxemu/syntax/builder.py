@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ptxemu.base.errors import AssemblyError
 from ptxemu.base.source import Position
-from ptxemu.syntax import constants, nodes
+from ptxemu.syntax import constants, nodes, plain_lines
 from ptxemu.syntax.constants import Constant
 from ptxemu.syntax.lexer import Token
 
@@ -298,6 +298,9 @@ class _Instructions:
             if not instruction.modifiers and parts[2].line > instruction.at.line and is_like_label(instruction.opcode):
                 raise LabelWithoutColonError(instruction.at)
         return instruction
+
+    def plain_line(self, parts: Parts) -> nodes.Statement:
+        return plain_lines.statement(parts[0])
 
     def guarded_instruction(self, parts: Parts) -> nodes.Instruction:
         _, guard, operation, operands, _ = parts

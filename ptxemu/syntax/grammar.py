@@ -8,6 +8,7 @@ import lark
 
 from ptxemu.base import cache
 from ptxemu.base.resources import shipped_folder
+from ptxemu.syntax import plain_lines
 from ptxemu.syntax.builder import Builder
 from ptxemu.syntax.lexer import Lexer
 
@@ -15,7 +16,13 @@ _OPTIONS = {"parser": "lalr", "lexer": "basic", "start": "module", "keep_all_tok
 
 
 @functools.cache
-def load() -> tuple[lark.Lark, Lexer]:
+def load(*, with_plain_lines: bool = False) -> tuple[lark.Lark, Lexer]:
+    parser = _parser()
+    return parser, Lexer(parser.terminals, parser.lexer_conf.ignore, plain_lines.PATTERN if with_plain_lines else None)
+
+
+@functools.cache
+def _parser() -> lark.Lark:
     grammar = (shipped_folder("grammar") / "ptx.lark").read_text(encoding="utf-8")
 
     def build() -> bytes:
@@ -24,5 +31,4 @@ def load() -> tuple[lark.Lark, Lexer]:
         return saved.getvalue()
 
     recipe = f"lark {lark.__version__}, Python {sys.version_info[:2]}, {Builder}, {_OPTIONS}\n{grammar}"
-    parser = lark.Lark.load(io.BytesIO(cache.cached(recipe, build)))
-    return parser, Lexer(parser.terminals, parser.lexer_conf.ignore)
+    return lark.Lark.load(io.BytesIO(cache.cached(recipe, build)))

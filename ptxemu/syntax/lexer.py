@@ -14,6 +14,7 @@ from ptxemu.base.source import Position, Source
 
 END = "$END"
 STRAY = "STRAY"
+PLAIN_LINE = "PLAIN_LINE"
 UNCLOSED_COMMENT = "UNCLOSED_COMMENT"
 
 _BLANK = r"[ \t\r\f\x1a]*+"  # Ctrl-Z ends a file from DOS.
@@ -49,7 +50,9 @@ class Token:
 
 
 class Lexer:
-    def __init__(self, terminals: Iterable[TerminalDef], ignored: Iterable[str]) -> None:
+    """With a pattern for a `plain_line`, what matches that at the start of a line is one token."""
+
+    def __init__(self, terminals: Iterable[TerminalDef], ignored: Iterable[str], plain_line: str | None = None) -> None:
         by_priority = sorted(terminals, key=lambda terminal: -terminal.priority)
         self.literals = {each.pattern.value: each.name for each in by_priority if each.pattern.type == "str"}
         self._ignored = frozenset({"NEWLINE", *ignored})
@@ -63,6 +66,8 @@ class Lexer:
         patterns[STRAY] = "|".join([*operators, "."])
         patterns["EOF"] = r"\Z"
         alternatives = "|".join(f"(?P<{name}>{pattern})" for name, pattern in patterns.items())
+        if plain_line:
+            alternatives = rf"\n[\n \t]*+(?P<{PLAIN_LINE}>{plain_line})|{alternatives}"
         self._pattern = re.compile(f"{_BLANK}(?:{alternatives})", re.ASCII)
 
     def tokens(self, source: Source, start: Position | None = None) -> Iterator[Token]:
@@ -77,6 +82,11 @@ class Lexer:
             if not text:
                 yield Token(END, "", line, offset - before_line)
                 return
+            if kind == PLAIN_LINE:
+                line += source.text.count("\n", match.start(), offset)
+                before_line = source.text.rindex("\n", 0, offset)
+                yield Token(kind, text, line, offset - before_line)
+                continue
             if kind not in unusual:
                 yield Token(literals.get(text, kind), text, line, offset - before_line)
                 continue

@@ -13,7 +13,7 @@ from ptxemu.syntax import grammar, nodes
 from ptxemu.syntax.builder import Heading, LabelWithoutColonError, Statements
 from ptxemu.syntax.diagnosis import diagnose
 from ptxemu.syntax.failure import Diagnosis, Failure, surely_starts_statement
-from ptxemu.syntax.lexer import END, UNCLOSED_COMMENT, Token
+from ptxemu.syntax.lexer import END, PLAIN_LINE, UNCLOSED_COMMENT, Token
 
 _OPENS_A_LEVEL = frozenset("{[(?+-!~")
 _BROKEN = Token("BROKEN", "", 0, 0)
@@ -24,6 +24,8 @@ def parse(source: Source) -> tuple[nodes.Module, list[AssemblyError]]:
 
     An error is raised instead when going on would only breed false ones, as after a declaration that is lost.
     """
+    if module := _Parser(source, with_plain_lines=True).parse():
+        return module, []
     parser = _Parser(source)
     module = parser.parse()
     errors = [located(error, source) for error in parser.errors]
@@ -34,8 +36,11 @@ def parse(source: Source) -> tuple[nodes.Module, list[AssemblyError]]:
 
 
 class _Parser:
-    def __init__(self, source: Source) -> None:
-        lark, self._lexer = grammar.load()
+    """`with_plain_lines` it is quicker, and gives up at the first error."""
+
+    def __init__(self, source: Source, *, with_plain_lines: bool = False) -> None:
+        lark, self._lexer = grammar.load(with_plain_lines=with_plain_lines)
+        self._recovers = not with_plain_lines
         self._source = source
         self._state: Any = lark.parse_interactive("").parser_state
         # The tokens and nodes of every rule that has begun and not yet ended.
@@ -53,26 +58,31 @@ class _Parser:
                         module: nodes.Module = feed(token, is_end=True)
                         return module
                     feed(token)
-                    if len(stack) > MAX_NESTING and token.text in _OPENS_A_LEVEL and self._nesting() > MAX_NESTING:
+                    if len(stack) > MAX_NESTING and self._is_too_deep(token):
                         self.errors.append(
                             AssemblyError(f"nesting is deeper than the limit of {MAX_NESTING}", token.at)
                         )
                         return None
             except UnexpectedToken as refusal:
-                tokens = self._after_refusal(token, refusal.expected)
+                tokens = self._after_refusal(token, set(refusal.expected) - {PLAIN_LINE})
             except LabelWithoutColonError as refusal:
                 tokens = self._after_refusal(token, (), start=refusal.at)
             except AssemblyError as error:
                 tokens = self._after_bad_value(token, error)
         return None
 
-    def _nesting(self) -> int:
-        return sum(isinstance(value, Token) and value.text in _OPENS_A_LEVEL for value in self._stack)
+    def _is_too_deep(self, token: Token) -> bool:
+        if token.type == PLAIN_LINE:
+            return True  # It may open levels of its own, which the second attempt will count.
+        opens = (value for value in self._stack if isinstance(value, Token) and value.text in _OPENS_A_LEVEL)
+        return token.text in _OPENS_A_LEVEL and sum(1 for _ in opens) > MAX_NESTING
 
     def _after_refusal(
         self, token: Token, expected: Iterable[str], start: Position | None = None
     ) -> Iterable[Token] | None:
         """Report a token that the grammar does not allow. Returns the tokens to go on with, if any."""
+        if not self._recovers:
+            return None
         failure = self._abandon_statement(token, expected, start)
         if failure.first.at == self._last_repaired:
             return None
@@ -80,6 +90,8 @@ class _Parser:
 
     def _after_bad_value(self, token: Token, error: AssemblyError) -> Iterable[Token] | None:
         """Report what the builder refused, such as a malformed number. The token is the one after it."""
+        if not self._recovers:
+            return None
         failure = self._abandon_statement(token, ())
         return self._go_on(failure, Diagnosis(error, fatal=not failure.before))
 

@@ -4,7 +4,11 @@ import re
 import pytest
 
 from ptxemu.base.limits import MAX_ERRORS, MAX_NESTING
-from ptxemu.syntax import nodes
+from ptxemu.base.source import Source
+from ptxemu.syntax import grammar, nodes
+from ptxemu.syntax.lexer import PLAIN_LINE
+from ptxemu.syntax.parser import _Parser
+from tests.commands import PROGRAMS
 from tests.syntax.parsing import HEADER, all_errors, fatal_error, kernel, parse_text, statements
 
 EVERY_SHAPE = (
@@ -100,3 +104,27 @@ def test_mutated_text_only_ever_gives_located_errors_in_order():
         assert all(1 <= line <= text.count("\n") + 1 for line in lines), text
         refused += bool(lines)
     assert refused > 500
+
+
+PLAIN = """.version 9.0
+.target sm_90
+.entry k() {
+    .loc 1 20 0
+    @!%p1 ld.global.L1::evict_last.v2.u32 { %r1, _ }, [%rd1+-0x10];
+
+\t@%p  mov.u32\t%r1 ,%tid.x; add.s32 a$1, -1, 0f3F800000;
+    st.shared.b8 [ name + 3 ], 017U;  // octal
+    .loc 1 2 3
+    , function_name f, inlined_at 1 20 0
+    mov.u32 %r1, WARP_SZ;
+    add.f64 %d, -0d3FF0000000000000,
+    b;
+    bra $L1;
+}"""
+
+
+@pytest.mark.parametrize("text", [PLAIN, *(path.read_text() for path in sorted(PROGRAMS.glob("*.ptx")))], ids=len)
+def test_the_short_cut_for_plain_lines_gives_what_the_grammar_does(text):
+    source = Source("test.ptx", text)
+    assert any(token.type == PLAIN_LINE for token in grammar.load(with_plain_lines=True)[1].tokens(source))
+    assert _Parser(source, with_plain_lines=True).parse() == _Parser(source).parse() is not None
