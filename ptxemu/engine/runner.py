@@ -16,8 +16,10 @@ from ptxemu.engine.fusion.fuser import fusion_mode
 from ptxemu.engine.loaded import Loaded, Spares
 from ptxemu.engine.observer import Observer
 from ptxemu.engine.staleness import StaleLoads, has_strong_loads
+from ptxemu.engine.sum_logs import SumLogs
 from ptxemu.engine.worker import Residency, Worker
 from ptxemu.jit import U64, default_float_mode
+from ptxemu.machine.memory.ordered_sums import OrderedSums
 from ptxemu.model.chips import allocated_registers
 from ptxemu.model.traits import Reduction, Trait
 from ptxemu.runtime import faults
@@ -28,9 +30,11 @@ from ptxemu.runtime.residents import Floorplan, Resident
 # Native code returns this often, so that Ctrl-C and progress bars work. Where it pauses changes no result.
 _SLICE_SECONDS = 0.01
 _FIRST_SLICE_STEPS = 20_000
+_SECOND_SLICE = 4  # times the first
 # A step that moves or multiplies a tile takes microseconds, so a slice that was sized on cheaper ones must stay short.
 _LONGEST_SLICE_OF_TILES = 200_000
 _BATCHES_PER_THREAD = 64
+_BATCHES_PER_LOG = 16  # Each may end with a wait for another thread.
 
 OnProgress = Callable[[int, int], None]
 """It hears how many clusters have started, and how many there are."""
@@ -73,10 +77,13 @@ class Runner:
     def _set_up(self, observers: Sequence[Observer], spares: list[Resident], threads: int) -> None:
         loaded, configuration = self.loaded, self.execution.configuration
         self._observers, hooks = observers, tuple(observer.hooks for observer in observers)
-        self._tables = tables = loaded.tables(hooks)
         is_observed = not all(each.is_light for each in hooks)
         counts_steps = is_observed or configuration.seed is not None or configuration.max_steps is not None
-        self._residency = Residency(self.execution, spares, in_order=counts_steps or tables.order_shows)
+        self._logs_sums = not (hooks or counts_steps) and loaded.tables(()).sums_can_wait
+        hooks = (OrderedSums,) if self._logs_sums else hooks
+        self._tables = tables = loaded.tables(hooks)
+        in_order = counts_steps or (tables.order_shows and not self._logs_sums)
+        self._residency = Residency(self.execution, spares, in_order=in_order)
         most_threads = min(threads, self._cluster_count, self._residency.affordable)
         self._threads = 1 if self._residency.in_order else max(most_threads, 1)
         self.fuser = None
@@ -166,19 +173,23 @@ class Runner:
             return
         failures: list[tuple[int, BaseException]] = []
         helpers: list[threading.Thread] = []
+        logs = SumLogs(self.execution, self.worker.first_resident) if self._logs_sums and self._threads > 1 else None
         try:
             # If the process may not have that many threads, or that much memory, fewer share the work.
             with contextlib.suppress(RuntimeError, LaunchError):
                 for _ in range(self._threads - 1):
-                    helpers.append(
-                        threading.Thread(target=self._work, args=(self._new_worker(), failures), daemon=True)
-                    )
+                    worker = self._new_worker()
+                    if logs:
+                        logs.open(worker.first_resident)
+                    helpers.append(threading.Thread(target=self._work, args=(worker, failures, logs), daemon=True))
                     helpers[-1].start()
-            self._work(self.worker, failures, on_progress)
+            self._work(self.worker, failures, logs, on_progress)
             _join(helpers)
         finally:
             self.execution.launch.cluster_limit = 0
             _join(helpers)
+        if logs:
+            logs.release()
         if failures:
             raise min(failures, key=lambda failure: failure[0])[1]
 
@@ -201,10 +212,14 @@ class Runner:
         return Worker(self.execution, self._tables, self._residency)
 
     def _work(
-        self, worker: Worker, failures: list[tuple[int, BaseException]], on_progress: OnProgress | None = None
+        self,
+        worker: Worker,
+        failures: list[tuple[int, BaseException]],
+        logs: SumLogs | None,
+        on_progress: OnProgress | None = None,
     ) -> None:
         """After a fault, clusters before the faulting one still finish: one of them may be the one to report."""
-        steps, launch, plan = self._first_slice, self.execution.launch, self.execution.plan
+        steps, launch, plan = _SECOND_SLICE * self._first_slice, self.execution.launch, self.execution.plan
         advance = self.advance if worker is self.worker else worker.advance
         handles_tiles = plan.has_transfer_queue or plan.has_multiplication_queue
         try:
@@ -216,6 +231,8 @@ class Runner:
                 steps = min(steps, _LONGEST_SLICE_OF_TILES) if handles_tiles else steps
                 if on_progress:
                     on_progress(min(launch.next_cluster, self._cluster_count), self._cluster_count)
+            if logs and not worker.residents:
+                logs.finish(worker.first_resident)
         except Exception as error:
             failures.append((worker.residents[0].cluster.index if worker.residents else 0, error))
             launch.cluster_limit = min(launch.cluster_limit, *(index for index, _ in failures))
@@ -239,7 +256,7 @@ class Runner:
         launch.seed = 0 if configuration.seed is None else _scramble(configuration.seed)
         launch.leaves_warps_split = (launch.seed >> 40) % 2 == 1 and Trait.LOCKSTEP not in tables.traits
         launch.next_cluster, launch.cluster_limit = 0, self._cluster_count
-        batches = self._threads * _BATCHES_PER_THREAD
+        batches = self._threads * (_BATCHES_PER_LOG if self._logs_sums else _BATCHES_PER_THREAD)
         launch.batch = 1 if self._residency.in_order else 1 + self._cluster_count // batches
         launch.const_base, launch.first_callee = configuration.const_base, tables.first_callee
 

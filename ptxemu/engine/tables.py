@@ -8,6 +8,7 @@ from typing import Any
 from ptxemu.jit import S32
 from ptxemu.machine.handlers import handler
 from ptxemu.machine.hooks import HookSet
+from ptxemu.model.conduct import Act
 from ptxemu.model.pressure import least_frames
 from ptxemu.model.program import Program
 from ptxemu.model.spaces import CODE_BASE, FUNCTION_SPACING
@@ -54,7 +55,10 @@ class Tables:
             callee.gpu_excess = self.gpu_frames[number] - function.local_bytes if self.gpu_frames else 0
 
         self.interleaves_locals = Trait.FLAT_LOCALS not in self.traits and all(each.is_light for each in hooks)
-        self.order_shows = Trait.ORDERED in self.traits or self._reductions_show_order(program)
+        shows_otherwise = Trait.ORDERED in self.traits or self._reductions_show_order()
+        self.order_shows = shows_otherwise or Trait.SUMS_FLOATS in self.traits
+        self.sums_can_wait = self.order_shows and not shows_otherwise and self._sums_go_unseen()
+        """Whether the order shows only in the rounding of sums, which `OrderedSums` can keep on many host threads."""
 
     def identity(self) -> object:
         """All that code for the whole program could be emitted from, in a form that is quick to `jit.describe`."""
@@ -77,15 +81,22 @@ class Tables:
             return S32.highest
         return min(max(stack_bytes, sum(self.gpu_frames)) - int(self.kernel.gpu_excess), S32.highest)
 
-    def _reductions_show_order(self, program: Program) -> bool:
+    def _reductions_show_order(self) -> bool:
         """Atomics of one commutative kind give the same total in any order, but not the same results on the way."""
         if len(reductions := {trait for trait in self.traits if isinstance(trait, Reduction)}) != 1:
             return bool(reductions)
-        pairs = zip(program.instructions, self.handlers, strict=True)
-        results = {
-            register for instruction, each in pairs if each.traits & reductions for register in instruction.writes
-        }
-        return any(results.intersection(instruction.reads) for instruction in program.instructions)
+        return self._uses_results_of(reductions.pop())
+
+    def _sums_go_unseen(self) -> bool:
+        """Bulk copies and images have ways to memory that no hook hears of."""
+        has_images = any(Act.ACCESSES in instruction.form.acts for instruction in self._program.instructions)
+        return not (has_images or Trait.TRANSFERS in self.traits or self._uses_results_of(Trait.SUMS_FLOATS))
+
+    def _uses_results_of(self, trait: Hashable) -> bool:
+        instructions = self._program.instructions
+        pairs = zip(instructions, self.handlers, strict=True)
+        results = {register for instruction, each in pairs if trait in each.traits for register in instruction.writes}
+        return any(results.intersection(instruction.reads) for instruction in instructions)
 
 
 def _without(record: Any, *names: str) -> list[object]:

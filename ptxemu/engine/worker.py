@@ -45,14 +45,14 @@ class Residency:
             raise LaunchError(message, limit="host memory")
         resident = self._spares.pop() if self._spares else Resident(execution.program, execution.plan, execution.launch)
         cluster = resident.cluster
-        cluster.index = cluster.batch_end = cluster.steps = cluster.stop_after_round = 0
+        cluster.index = cluster.batch_end = cluster.steps = cluster.stop_after_round = cluster.sum_log = 0
         execution.residents[resident.address] = resident
         return resident
 
 
 class Worker:
     def __init__(self, execution: Execution, tables: Tables, residency: Residency) -> None:
-        self._execution, self._residency = execution, residency
+        self._execution, self._residency, self._sums_can_wait = execution, residency, tables.sums_can_wait
         self._hooks = cast(Any, tables.hooks)
         self.waits = Waits(execution, tables)
         self._run = scheduler.run_clusters(self._hooks)
@@ -101,6 +101,8 @@ class Worker:
         room = self._residency.in_order and len(self.residents) < self._residency.held_by_chip
         can_admit = room and launch.next_cluster < launch.cluster_limit
         polling = cluster.polling_rounds >= cluster.patience
+        if polling and self._sums_can_wait:  # Its `atom`s are no polls, and must keep the order of the blocks.
+            polling, cluster.polling_rounds = False, 0
         if cluster.stop_after_round or (not can_admit and len(self.residents) > 1 and detector.worth_checking()):
             detector.check()
         cluster.stop_after_round = False

@@ -1,6 +1,8 @@
 """Atomic operations. The lanes of a warp take their turns lowest first."""
 
-from collections.abc import Callable
+import contextlib
+import functools
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from ptxemu import jit
@@ -8,18 +10,19 @@ from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.load_store import NEWER, SCOPES, SHARED, with_policy
 from ptxemu.isa.logic import BITWISE
 from ptxemu.isa.types import PtxType
-from ptxemu.jit import BOOL, Value, Variable, when, where
+from ptxemu.jit import BOOL, U32, Type, Value, Variable, where
 from ptxemu.machine.floats import arithmetic
-from ptxemu.machine.floats.formats import DOUBLE, SINGLE, Format, format_named, widen
+from ptxemu.machine.floats.formats import DOUBLE, SINGLE, Format, format_named, format_of, widen
 from ptxemu.machine.floats.rounding import Rounding, narrow
-from ptxemu.machine.lanes import Lanes
+from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.machine.memory import access, float_sums
+from ptxemu.machine.memory.ordered_sums import OrderedSums, unless_logged
 from ptxemu.machine.memory.rows import from_rows, to_rows
 from ptxemu.machine.warp import Warp
 from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Ordering, Use
 from ptxemu.model.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, Address, Space
-from ptxemu.model.state import WARP_SIZE
+from ptxemu.model.state import ALL_LANES, WARP_SIZE, LoggedSum
 from ptxemu.model.traits import Reduction, Trait
 from ptxemu.runtime import faults
 
@@ -53,10 +56,10 @@ def float_update(op: str, old: Value, b: Value, format: Format, *, in_shared: Va
 
 
 def _note_ordering(
-    warp: Warp, space: Space, semantics: str | None, scope: str | None, reduction: Reduction | None = None
+    warp: Warp, space: Space, semantics: str | None, scope: str | None, trait: Hashable = Trait.ORDERED
 ) -> Ordering:
     if space not in _SHARED_SPACES:
-        warp.traits.add(reduction or Trait.ORDERED)
+        warp.traits.add(trait)
     if warp.form.opcode == "atom":
         warp.poll(space)
     return Ordering(semantics or "relaxed", scope or "gpu")
@@ -70,47 +73,79 @@ def _by_lane(operand: AtomicValue) -> Callable[[Value], Value]:
     return lambda lane: jit.load(rows + lane * (type.size * len(operand)), type, len(operand))
 
 
-def _in_turn(
-    warp: Warp,
-    address: Address,
-    like: AtomicValue,
-    update: Callable[[Value, Value], Value],
-    ordering: Ordering,
-    *,
-    contended: bool = False,
-    is_float_sum: bool = False,
-) -> AtomicValue:
-    """Replace each lane's memory with `update(old, lane)`, and return the old values, shaped `like` an operand.
-
-    Other host threads can be at the same word only if it is `contended`: otherwise blocks run in order.
-    """
-    type, count = (like[0].type, len(like)) if isinstance(like, list) else (like.type, 1)
-    size = type.size * count
+def _locate(warp: Warp, address: Address, like: AtomicValue, ordering: Ordering) -> Lanes:
     if address.space is Space.GENERIC:
         message = "an atomic needs global or shared memory, but {:#x} is a local address"
         warp.fault_if((address.value >> SLOT_BITS) == LOCAL_SLOT, faults.invalid_operand, message, address.value)
-    located = access.locate(warp, address, size, Use.ATOMIC, ordering=ordering, never_local=True)
-    rows, changes = jit.spill(jit.constant(0, type, WARP_SIZE * count)), Variable(jit.constant(False, BOOL))
-    is_done = Variable(jit.constant(False, BOOL))
-    if is_float_sum and isinstance(like, Value):
-        is_done.value, changes.value = float_sums.add_plainly(located, like.broadcast(WARP_SIZE), warp.mask, rows)
-    with when(~is_done.value, unlikely=is_float_sum):
-        pointers = jit.Array.of(located)
-        with jit.for_each_bit(warp.mask) as lane:
-            old = Variable(jit.load(pointers[lane], type, count))
-            if contended:
-                with jit.forever() as retry:
-                    expected = old.value
-                    old.value = jit.compare_and_swap(pointers[lane], expected, update(expected, lane))
-                    retry.exit_if(old.value == expected)
-            else:
-                jit.store(pointers[lane], new := update(old.value, lane))
-                changes.value |= jit.any_of(new != old.value)
-            jit.store(rows + lane * size, old.value)
-    if not contended:
-        warp.signal(address.space, changes.value)
+    size = like[0].type.size * len(like) if isinstance(like, list) else like.type.size
+    return access.locate(warp, address, size, Use.ATOMIC, ordering=ordering, never_local=True)
+
+
+def _in_turn(
+    pointers: Lanes, mask: Value, like: AtomicValue, update: Callable[[Value, Value], Value], *, contended: bool = False
+) -> tuple[AtomicValue, Value]:
+    """Replace each lane's memory with `update(old, lane)`.
+
+    Returns the old values, shaped `like` an operand, and whether any has changed. Other host threads can be at
+    the same word only if it is `contended`: otherwise blocks take turns.
+    """
+    type, count = (like[0].type, len(like)) if isinstance(like, list) else (like.type, 1)
+    targets, rows = jit.Array.of(pointers), jit.spill(jit.constant(0, type, WARP_SIZE * count))
+    changes = Variable(jit.constant(False, BOOL))
+    with jit.for_each_bit(mask) as lane:
+        old = Variable(jit.load(targets[lane], type, count))
+        if contended:
+            with jit.forever() as retry:
+                expected = old.value
+                old.value = jit.compare_and_swap(targets[lane], expected, update(expected, lane))
+                retry.exit_if(old.value == expected)
+        else:
+            jit.store(targets[lane], new := update(old.value, lane))
+            changes.value |= jit.any_of(new != old.value)
+        jit.store(rows + lane * (type.size * count), old.value)
     olds = from_rows(rows, type, count)
-    return olds if isinstance(like, list) else olds[0]
+    return olds if isinstance(like, list) else olds[0], changes.value
+
+
+@jit.routine
+def _add_floats(pointers: Lanes, mask: Value, addends: Lanes, shared_lanes: Value) -> tuple[AtomicValue, Value]:
+    """As `_in_turn`, for one f32 or f64 a lane."""
+    with float_sums.added_plainly(pointers, mask, addends) as outcome:
+        jit.leave(outcome)
+
+    def update(old: Value, lane: Value) -> Value:
+        return float_update("add", old, addends[lane], format_of(old), in_shared=((shared_lanes >> lane) & 1) != 0)
+
+    return _in_turn(pointers, mask, addends, update)
+
+
+@functools.cache
+def _logged_sum(type: Type) -> jit.Compiled:
+    def carry_out(entry: LoggedSum) -> None:
+        addends = jit.load(entry.address_of("addends"), type, WARP_SIZE)
+        _add_floats(entry.pointers, entry.lanes, addends, jit.constant(0, U32))
+
+    return jit.draft(carry_out, [LoggedSum]).compile()
+
+
+def _lanes_in_shared(a: Address, noftz: bool) -> Value:
+    """With `noftz` all count as such, since that is where subnormals are kept anyway."""
+    if a.space is Space.GENERIC and not noftz:
+        return lane_set((a.value >> SLOT_BITS) == SHARED_SLOT)
+    return jit.constant(ALL_LANES if noftz or a.space in _SHARED_SPACES else 0, U32)
+
+
+def _sum_of_floats(warp: Warp, a: Address, b: Lanes, semantics: str | None, scope: str | None, noftz: bool) -> Lanes:
+    can_wait = a.space is Space.GLOBAL and semantics in (None, "relaxed") and not noftz
+    ordering = _note_ordering(warp, a.space, semantics, scope, Trait.SUMS_FLOATS if can_wait else Trait.ORDERED)
+    pointers, olds = _locate(warp, a, b, ordering), Variable(jit.constant(0, b.type, WARP_SIZE))
+    may_be_logged = can_wait and OrderedSums in warp.hooks
+    with unless_logged(warp, a, pointers, b, _logged_sum(b.type)) if may_be_logged else contextlib.nullcontext():
+        found, changes = _add_floats(pointers, warp.mask, b.broadcast(WARP_SIZE), _lanes_in_shared(a, noftz))
+        assert isinstance(found, Value)
+        olds.value = found
+        warp.signal(a.space, changes)
+    return olds.value
 
 
 def atom(
@@ -123,23 +158,24 @@ def atom(
     scope: str | None,
     noftz: bool = False,
 ) -> AtomicValue:
+    if isinstance(b, Value) and b.type.is_float:
+        return _sum_of_floats(warp, a, b, semantics, scope, noftz)
     commutes = op in _COMMUTATIVE and not type.is_float and semantics in (None, "relaxed")
-    ordering = _note_ordering(warp, a.space, semantics, scope, Reduction(op, type.name) if commutes else None)
-    operand_of = _by_lane(b)
+    ordering = _note_ordering(warp, a.space, semantics, scope, Reduction(op, type.name) if commutes else Trait.ORDERED)
+    operand_of, shared_lanes = _by_lane(b), _lanes_in_shared(a, noftz)
 
     def update(old: Value, lane: Value) -> Value:
         if not type.is_float:
             return INTEGER_UPDATES[op](old, operand_of(lane))
-        format, in_shared = format_named(type.name), jit.constant(a.space in _SHARED_SPACES, BOOL)
-        if noftz:
-            in_shared = jit.constant(True, BOOL)  # That is where subnormals are kept anyway.
-        elif a.space is Space.GENERIC:
-            in_shared = (a.value[lane] >> SLOT_BITS) == SHARED_SLOT
+        format, in_shared = format_named(type.name), ((shared_lanes >> lane) & 1) != 0
         new = float_update(op, old.view(format.type), operand_of(lane).view(format.type), format, in_shared=in_shared)
         return new.view(old.type)
 
-    contended, is_float_sum = commutes and a.space not in _SHARED_SPACES, isinstance(b, Value) and b.type.is_float
-    return _in_turn(warp, a, b, update, ordering, contended=contended, is_float_sum=is_float_sum)
+    contended = commutes and a.space not in _SHARED_SPACES
+    olds, changes = _in_turn(_locate(warp, a, b, ordering), warp.mask, b, update, contended=contended)
+    if not contended:
+        warp.signal(a.space, changes)
+    return olds
 
 
 def red(
@@ -232,4 +268,7 @@ def compare_and_swap(
     def update(old: Value, lane: Value) -> Value:
         return where(jit.reduce("or", old ^ expected_of(lane)) == 0, new_of(lane), old)
 
-    return _in_turn(warp, a, new, update, _note_ordering(warp, a.space, semantics, scope))
+    pointers = _locate(warp, a, new, _note_ordering(warp, a.space, semantics, scope))
+    olds, changes = _in_turn(pointers, warp.mask, new, update)
+    warp.signal(a.space, changes)
+    return olds

@@ -92,9 +92,10 @@ def copy(destination: Value, source: Value, size: ValueLike) -> None:
     current().call("llvm.memmove.p0.p0.i64", "void", arguments)
 
 
-def compare_and_swap(pointer: Value, expected: Value, new: Value) -> Value:
+def compare_and_swap(pointer: Value, expected: Value, new: Value, *, orders_memory: bool = False) -> Value:
     """Atomic among host threads. Returns the integer that was there."""
-    text = f"cmpxchg {pointer.typed_ir}, {expected.typed_ir}, {new.typed_ir} monotonic monotonic"
+    ordering = "acq_rel acquire" if orders_memory else "monotonic monotonic"
+    text = f"cmpxchg {pointer.typed_ir}, {expected.typed_ir}, {new.typed_ir} {ordering}"
     return emit(f"extractvalue {{{new.ir_type}, i1}} {current().expression(text)}, 0", new.type)
 
 

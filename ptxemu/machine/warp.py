@@ -9,8 +9,8 @@ from typing import NamedTuple, NoReturn
 from ptxemu import jit
 from ptxemu.jit import BOOL, NULL, Value, Variable, when
 from ptxemu.machine.hooks import HookSet, WatchedWarp
+from ptxemu.machine.known_locals import KnownLocals
 from ptxemu.machine.lanes import Lanes, lane_set
-from ptxemu.machine.memory.known_locals import KnownLocals
 from ptxemu.model.program import Form, Function
 from ptxemu.model.spaces import Space
 from ptxemu.model.state import Frame, Step, WarpState

@@ -18,6 +18,7 @@ COPY_QUEUE_LENGTH = 256
 TRANSFER_QUEUE_LENGTH = 1024
 STAGING_BYTES = 256 << 10  # more than any block's shared memory
 MULTIPLICATION_QUEUE_LENGTH = 64
+SUM_LOG_LENGTH = 4096
 RECENT_LOADS = 16
 VISIT_COUNTS = 3  # by part of a warp, by all of it, and by fused code whose guess has failed
 NO_JOIN = U32.highest
@@ -120,6 +121,7 @@ class Launch(Struct):
     next_cluster = Field(U64)  # claimed by all host threads, `batch` at a time
     cluster_limit = Field(U64)
     batch = Field(U64, fixed=True)
+    sums_made_below = Field(U64)  # the logged sums of the clusters before this one have been carried out
 
 
 # Asynchronous work in flight
@@ -203,6 +205,25 @@ class MultiplicationQueue(Struct):
     landed = Field(U32)
     committed = Field(U32)  # groups
     awaited = Field(U32)  # groups
+
+
+class LoggedSum(Struct):
+    """A warp's atomic sum of floats, which waits for those of earlier blocks."""
+
+    carry_out = Field(POINTER)
+    lanes = Field(U32)
+    pointers = Field(POINTER, WARP_SIZE)
+    addends = Field(U64, WARP_SIZE)  # room for f32 or f64
+
+
+class SumLog(Struct):
+    """A host thread's, for its batch of clusters: those from `first` up to `stop`."""
+
+    first = Field(U64)
+    stop = Field(U64)
+    count = Field(U64)
+    slots = Field(U64)  # a bit for each allocation that they are meant for
+    entries = Link(lambda: LoggedSum, fixed=True)
 
 
 # Threads, from the inside out: a call, a warp, a block, a cluster
@@ -348,6 +369,7 @@ class Cluster(Struct):
     live_warps = Field(U32)
     barrier_busy = Field(BOOL)  # some thread has arrived at the cluster's barrier
 
+    sum_log = Link(lambda: SumLog)  # or null
     mbarrier_changes = Field(U64)
     transfers = Link(lambda: Transfer, fixed=True)
     transfer_count = Field(U32)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -21,11 +22,16 @@ from ptxemu.runtime.residents import whole_lines
 from ptxemu.runtime.thread_memory import ThreadMemory
 from ptxemu.runtime.whereabouts import describe_address
 
+_PAUSE_SECONDS = 2e-5
+
 
 @jit.callback
 def reach(execution: Execution, slot: int) -> None:
     """A thread has touched a slot that the launch has not mapped."""
     execution.memory.reach(slot)
+
+
+_PAUSE_SECONDS = 2e-5
 
 
 @jit.callback
@@ -34,6 +40,12 @@ def reach_to_write(execution: Execution, address: int, size: int) -> None:
     slot, offset = divmod(address, 1 << SLOT_BITS)
     execution.memory.reach(slot)
     execution.memory.allow_writes(slot, offset + size)
+
+
+@jit.callback
+def pause(execution: Execution) -> None:
+    """A host thread waits for another. Coming here lets Ctrl-C end the wait."""
+    time.sleep(_PAUSE_SECONDS)
 
 
 @jit.callback

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Type, Value, when
 from ptxemu.machine.hooks import HookSet
+from ptxemu.machine.known_locals import KnownLocals
 from ptxemu.machine.lanes import Lanes
-from ptxemu.machine.memory.known_locals import KnownLocals
 from ptxemu.machine.warp import Warp
 from ptxemu.model.program import Function, Instruction, Program, Register
 from ptxemu.model.state import WARP_SIZE, Frame, Shape, Step, WarpState

@@ -11,8 +11,8 @@ from ptxemu.engine.fusion.registers import Registers
 from ptxemu.engine.fusion.regularity import Regular
 from ptxemu.jit import BOOL, F64, U32, Value, Variable, when, where
 from ptxemu.machine.handlers import execute
+from ptxemu.machine.known_locals import KnownLocals
 from ptxemu.machine.lanes import Lanes, lane_set
-from ptxemu.machine.memory.known_locals import KnownLocals
 from ptxemu.model.conduct import Act
 from ptxemu.model.program import Flow, Instruction
 from ptxemu.model.spaces import Space

@@ -1,20 +1,24 @@
 """A quick way for atomic sums of floats. Memory's adders differ from the CPU's only in subnormals and NaNs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from ptxemu import jit
-from ptxemu.jit import BOOL, Value, when
+from ptxemu.jit import Value, otherwise, when
 from ptxemu.machine.floats.formats import format_of
 from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.machine.memory.rows import for_each_lane
 from ptxemu.model.state import WARP_SIZE
 
 
-@jit.routine
-def add_plainly(pointers: Lanes, addends: Lanes, mask: Value, rows: Value) -> tuple[Value, Value]:
-    """Add lane by lane, and leave the old values in `rows`. If there was a rare number, take it all back.
+@contextmanager
+def added_plainly(pointers: Lanes, mask: Value, addends: Lanes) -> Iterator[tuple[Lanes, Value]]:
+    """A block that runs once they are added, with the old values and whether any has changed.
 
-    Returns whether it is done, and whether that has changed anything. No other host thread may be at those words.
+    If there was a rare number it does not, and all is taken back. No other host thread may be at those words.
     """
-    targets, terms, olds = jit.Array.of(pointers), jit.Array.of(addends), jit.Array(rows, addends.type)
+    targets, terms = jit.Array.of(pointers), jit.Array.of(addends)
+    olds = jit.Array.of(jit.constant(0, addends.type, WARP_SIZE))
 
     def add(lane: Value) -> None:
         target = targets[lane]
@@ -22,14 +26,13 @@ def add_plainly(pointers: Lanes, addends: Lanes, mask: Value, rows: Value) -> tu
         jit.store(target, old + terms[lane])
 
     for_each_lane(mask, add)
-    before = jit.load(rows, addends.type, WARP_SIZE)
+    before = jit.load(olds.pointer, addends.type, WARP_SIZE)
     after = before + addends
-    with when((lane_set(_is_rare(before) | _is_rare(addends) | _is_rare(after)) & mask) != 0, unlikely=True):
-        with jit.for_each_bit(jit.reverse_bits(mask)) as from_top:
-            lane = WARP_SIZE - 1 - from_top
-            jit.store(targets[lane], olds[lane])
-        jit.leave((jit.constant(False, BOOL), jit.constant(False, BOOL)))
-    return jit.constant(True, BOOL), (lane_set(after != before) & mask) != 0
+    with when((lane_set(_is_rare(before) | _is_rare(addends) | _is_rare(after)) & mask) == 0):
+        yield before, (lane_set(after != before) & mask) != 0
+    with otherwise(), jit.for_each_bit(jit.reverse_bits(mask)) as from_top:
+        lane = WARP_SIZE - 1 - from_top
+        jit.store(targets[lane], olds[lane])
 
 
 def _is_rare(number: Lanes) -> Lanes:

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 from ptxemu import jit
 from ptxemu.jit import U8, U32, U64, Type, Value, Variable, otherwise, when, where
+from ptxemu.machine.known_locals import KnownLocals
 from ptxemu.machine.lanes import LANE, Lanes, lane_set
 from ptxemu.machine.memory import interleaved, patterns
-from ptxemu.machine.memory.known_locals import KnownLocals
 from ptxemu.machine.memory.rows import for_each_lane, from_rows
 from ptxemu.machine.memory.windows import Window, translate, window_at
 from ptxemu.machine.warp import Warp, fault
