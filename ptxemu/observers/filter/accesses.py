@@ -10,7 +10,7 @@ from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Use
 from ptxemu.model.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.model.state import WARP_SIZE, Frame, WarpState
-from ptxemu.observers.filter import global_memory, local_memory, products, shared_memory
+from ptxemu.observers.filter import global_memory, local_memory, products, shared_memory, twins
 from ptxemu.observers.filter.doubt import suspect, suspect_if
 from ptxemu.observers.filter.stamping import Manner
 from ptxemu.observers.filter.state import Deed, Granules, SiteLimits
@@ -44,6 +44,11 @@ def check(warp: WatchedWarp, intent: Intent, granules: Granules, *, is_lone: boo
             manners = _whole_granules(in_shared), _whole_granules(in_global)
             with when(~global_memory.is_unstamped(state, at, mask, in_global)):
                 _check_generic(state, warp.frame, site_of(warp), at.broadcast(WARP_SIZE), mask, *manners)
+
+
+def check_twin_store(warp: WatchedWarp, at: Lanes, elements: list[Lanes], granule: int, pooled: int) -> None:
+    manner = _whole_granules(Manner(Deed.TWIN_WRITE, elements[0].type.size * len(elements), granule, False))
+    twins.check(warp.state, site_of(warp).shared, at, elements, warp.mask, manner, pooled)
 
 
 def check_beside_products(warp: WatchedWarp, intent: Intent) -> None:

@@ -51,8 +51,10 @@ class _FilterHooks(_Light):
         assert duty
         if pc in program.derived(proved_moves):
             return ()
-        if duty is Duty.ACCESS:
-            hooks: HookSet = (_accessing(duties.granules_for(program, form), pc in program.derived(lone_reads)),)
+        if (pooled := program.derived(duties.twin_stores).get(pc)) is not None:
+            hooks: HookSet = (_storing_twins(program.derived(duties.granules_of).in_shared, pooled),)
+        elif duty is Duty.ACCESS:
+            hooks = (_accessing(duties.granules_for(program, form), pc in program.derived(lone_reads)),)
         else:
             hooks = _BY_DUTY[duty]
         if program.derived(has_products):
@@ -112,6 +114,17 @@ def _accessing(granules: Granules, is_lone: bool) -> type[Hooks]:
             accesses.check(warp, intent, granules, is_lone=is_lone)
 
     return Accessing
+
+
+@functools.cache
+def _storing_twins(granule: int, pooled: int) -> type[Hooks]:
+    class StoringTwins(_Light):
+        @classmethod
+        def executing(cls, warp: WatchedWarp, arguments: Mapping[str, Any]) -> None:
+            address, elements = (arguments[each.name] for each in warp.form.inputs[:2])
+            accesses.check_twin_store(warp, address.value, elements, granule, pooled)
+
+    return StoringTwins
 
 
 class _Passing(_Light):

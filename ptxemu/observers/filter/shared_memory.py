@@ -21,19 +21,21 @@ def start_block(ledger: Ledger, launch: Launch) -> None:
 
 
 def check(state: WarpState, limits: Limits, at: Lanes, mask: Value, manner: Manner) -> None:
+    with when(~check_pattern(state, limits, at, mask, manner)):
+        check_anywhere(state, limits, at.broadcast(WARP_SIZE), mask, manner)
+
+
+def check_pattern(state: WarpState, limits: Limits, at: Lanes, mask: Value, manner: Manner) -> Value:
+    """Returns whether a quick way has done it."""
     pattern = pattern_of(at, manner.size)
     stencil = pattern and stamping.stencil_of(pattern.offsets, manner)
     if pattern and stencil and manner.deed is Deed.LONE_READ:
-        is_done = _is_settled(state, limits, pattern, stencil, mask, manner)
-    elif pattern and stencil:
-        span = jit.constant(pattern.span, U32)
-        is_done = _check_pattern(state, limits, pattern.start, span, list(stencil), mask, manner)
-    elif manner.deed is Deed.LONE_READ:
-        is_done = _are_settled(state, limits, at.broadcast(WARP_SIZE), mask, manner)
-    else:
-        is_done = jit.constant(False, BOOL)
-    with when(~is_done, unlikely=bool(stencil)):
-        check_anywhere(state, limits, at.broadcast(WARP_SIZE), mask, manner)
+        return _is_settled(state, limits, pattern, stencil, mask, manner)
+    if pattern and stencil:
+        return _stamp(state, limits, pattern.start, jit.constant(pattern.span, U32), list(stencil), mask, manner)
+    if manner.deed is Deed.LONE_READ:
+        return _are_settled(state, limits, at.broadcast(WARP_SIZE), mask, manner)
+    return jit.constant(False, BOOL)
 
 
 @jit.routine
@@ -87,7 +89,7 @@ def _are_settled(state: WarpState, limits: Limits, at: Lanes, mask: Value, manne
 
 
 @jit.routine
-def _check_pattern(
+def _stamp(
     state: WarpState, limits: Limits, start: Value, span: Value, fields: list[Value], mask: Value, manner: Manner
 ) -> Value:
     """Returns whether it could: even the lanes that take no part must be inside the limits."""

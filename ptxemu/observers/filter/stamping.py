@@ -12,7 +12,7 @@ from ptxemu.jit import BOOL, F32, POINTER, S32, U32, U64, Field, Struct, Value, 
 from ptxemu.machine.lanes import LANE, Lanes, lane_set
 from ptxemu.model.state import WARP_SIZE, WarpState
 from ptxemu.observers.filter import clocks, stamps
-from ptxemu.observers.filter.doubt import suspect_if
+from ptxemu.observers.filter.doubt import suspect, suspect_if
 from ptxemu.observers.filter.state import STAMPS_AT_ONCE, Deed
 
 _RACE = "a race, or a read of what is undefined"
@@ -60,7 +60,7 @@ def stencil_of(offsets: tuple[int, ...], manner: Manner) -> Stencil | None:
 
 
 def stamp_pattern(state: WarpState, first: Value, stencil: Stencil, mask: Value, manner: Manner) -> None:
-    """`first` points to the stamp of the pattern's start."""
+    """`first` points to the stamp of the pattern's start. For what may be twins, its routine returns false."""
     now, claims = clocks.now_in(state, is_global=manner.is_global), Variable(jit.constant(0, U32))
     with jit.for_range(stencil.length) as index:
         strip = _Strip(stencil.strips)[index]
@@ -68,7 +68,10 @@ def stamp_pattern(state: WarpState, first: Value, stencil: Stencil, mask: Value,
         with when(jit.any_of(is_touched := lanes != 0)):
             old = jit.load(place, U32, STAMPS_AT_ONCE)
             is_harmless, new = stamps.judge(manner.deed, old, now, _only_lane(lanes), (lanes & (lanes - 1)) != 0)
-            suspect_if(jit.any_of(is_touched & ~is_harmless), _RACE)
+            with when(jit.any_of(is_touched & ~is_harmless), unlikely=True):
+                if manner.deed is Deed.TWIN_WRITE:
+                    jit.leave(jit.constant(False, BOOL))
+                suspect(_RACE)
             if manner.is_global:
                 # The stamps in between may be another host thread's.
                 jit.store(place, new, is_touched)

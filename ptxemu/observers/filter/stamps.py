@@ -36,8 +36,9 @@ from ptxemu.observers.filter.state import (
     Deed,
 )
 
-_WRITTEN = BY_WRITER | HELD | DIRTY
-_BLOCK_UPDATED = BY_BLOCK | HELD | DIRTY
+# Where `who` is more than one lane, the lane's field says what they did.
+_WARP_WROTE, _WARP_READ = BY_WARP, BY_WARP | (1 << LANE_SHIFT)
+_BLOCK_READ, _BLOCK_UPDATED, _BLOCK_WROTE = (BY_BLOCK | (number << LANE_SHIFT) for number in range(3))
 
 
 class Now(NamedTuple):
@@ -49,6 +50,11 @@ class Now(NamedTuple):
     base: Value
     tick: Value
     is_global: bool
+
+    @property
+    def written(self) -> int:
+        """The flags that a write leaves. No other block sees shared memory, so there DIRTY is left to `twins.py`."""
+        return HELD | DIRTY if self.is_global else HELD
 
 
 class Ruling(NamedTuple):
@@ -65,8 +71,8 @@ class _Relation:
         is_same_warp = ((old ^ now.base) & (now.tick - (1 << WARP_SHIFT))) == 0
         self.is_settled = _within(old, now.start, now.floor)
         self.is_passed = is_same_warp & _within(old, first, jit.maximum(now.base, first))
-        self.is_own = (old | (_WRITTEN ^ BY_READER)) == (self.own | _WRITTEN)
-        self.is_warps_read = _within(old, now.base + BY_WARP, now.base + BY_WRITER)
+        self.is_own = (old | (BY_WRITER ^ BY_READER) | HELD | DIRTY) == (self.own | BY_WRITER | HELD | DIRTY)
+        self.is_warps_read = _within(old, now.base + _WARP_READ, now.base + BY_WRITER)
         self.is_untouched = old == UNTOUCHED if now.is_global else jit.constant(False, BOOL)
 
 
@@ -83,20 +89,37 @@ def judge(deed: Deed, old: Value, now: Now, lane: Value, several: Value) -> Ruli
             return Ruling(_read(old, now, relation, several).is_harmless, old)
         case Deed.CACHED_READ:
             is_harmless, stamp = _read(old, now, relation, several)
-            return Ruling(is_harmless & ((old & DIRTY) == 0), stamp)
+            return Ruling(is_harmless & ((old & DIRTY) == 0) & now.is_global, stamp)
         case Deed.LATE_READ:
             # It is not followed to its end, so nobody may write there again.
             return Ruling((old & DIRTY) == 0, jit.constant(GRID_READ, U32, old.count))
         case Deed.WRITE:
-            return _write(old, relation, several)
+            return _write(old, now, relation, several)
+        case Deed.TWIN_WRITE:
+            is_harmless, stamp = _write(old, now, relation, several)
+            is_first = relation.is_settled | (old == UNDEFINED)
+            return Ruling(is_harmless, stamp | where(is_first, DIRTY, where(relation.is_own, old & DIRTY, 0)))
         case Deed.LATE_WRITE:
-            return Ruling(_write(old, relation, several).is_harmless, jit.constant(IN_FLIGHT, U32, old.count))
+            return Ruling(_write(old, now, relation, several).is_harmless, jit.constant(IN_FLIGHT, U32, old.count))
         case Deed.BLOCK_UPDATE | Deed.GRID_UPDATE:
             return _update(old, now, relation, several, is_wide=deed is Deed.GRID_UPDATE and now.is_global)
 
 
 def of_write(now: Now, lane: Value) -> Value:
-    return now.base | (lane << LANE_SHIFT) | _WRITTEN
+    return now.base | (lane << LANE_SHIFT) | BY_WRITER | now.written
+
+
+def of_twin_lanes(now: Now, stamp: Value) -> Value:
+    """In place of the stamp that one of them would leave."""
+    return now.base | _WARP_WROTE | (stamp & (HELD | DIRTY))
+
+
+def of_twin_warps(now: Now) -> Value:
+    return now.floor | _BLOCK_WROTE | HELD | DIRTY
+
+
+def admits_twins(old: Value, now: Now) -> Value:
+    return _within(old, now.floor, now.end) & ((old & DIRTY) != 0)
 
 
 def claims_in(stamps: Value, counts: Value | bool = True) -> Value:
@@ -111,32 +134,35 @@ def claims_in(stamps: Value, counts: Value | bool = True) -> Value:
     return _count(is_touched) + _count(is_shut)
 
 
-def _write(old: Value, relation: _Relation, several: Value) -> Ruling:
+def _write(old: Value, now: Now, relation: _Relation, several: Value) -> Ruling:
     is_free = relation.is_untouched | (old == UNDEFINED) | relation.is_settled | relation.is_passed | relation.is_own
-    return Ruling(is_free & ~several, (relation.own | _WRITTEN).broadcast(old.count))
+    return Ruling(is_free & ~several, (relation.own | BY_WRITER | now.written).broadcast(old.count))
 
 
 def _read(old: Value, now: Now, relation: _Relation, several: Value) -> Ruling:
     is_first = relation.is_untouched | relation.is_settled | relation.is_passed
     is_alone = relation.is_own & ~several
-    flags = old & where(relation.is_settled, DIRTY, jit.constant(DIRTY | HELD, U32))
+    kept = now.written & DIRTY
+    flags = old & where(relation.is_settled, kept, jit.constant(kept | HELD, U32))
 
     # From the widest company to the narrowest.
-    is_harmless, stamp = (old & HELD) == 0, now.floor | BY_BLOCK | flags
+    is_harmless, stamp = (old & HELD) == 0, now.floor | _BLOCK_READ | flags
     if now.is_global:
         is_foreign = ~_within(old, now.start, now.end)
         is_harmless, stamp = is_harmless & ~(is_foreign & ((old & DIRTY) != 0)), where(is_foreign, GRID_READ, stamp)
-    stamp = where(is_first | relation.is_warps_read, now.base | BY_WARP | flags, stamp)
+    stamp = where(is_first | relation.is_warps_read, now.base | _WARP_READ | flags, stamp)
     stamp = where(is_first & ~several, relation.own | BY_READER | flags, stamp)
-    return Ruling(is_harmless | is_first | relation.is_warps_read | is_alone, where(is_alone, old, stamp))
+    return Ruling(
+        is_harmless | is_first | relation.is_warps_read | is_alone, where(is_alone, old & ~(DIRTY ^ kept), stamp)
+    )
 
 
 def _update(old: Value, now: Now, relation: _Relation, several: Value, *, is_wide: bool) -> Ruling:
     """Atomics do not race with each other. One on bytes that its thread has to itself counts as a write."""
-    updated = now.floor | _BLOCK_UPDATED
+    updated = now.floor | _BLOCK_UPDATED | now.written
     is_private = (relation.is_own | relation.is_passed) & ~several
     is_harmless = is_private | relation.is_untouched | relation.is_settled | (old == updated)
-    stamp = where(is_private, relation.own | _WRITTEN, updated)
+    stamp = where(is_private, relation.own | BY_WRITER | now.written, updated)
     if not is_wide:
         return Ruling(is_harmless, stamp)
     is_open = relation.is_untouched | (old == GRID_UPDATED)

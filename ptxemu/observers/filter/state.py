@@ -49,6 +49,7 @@ class Deed(enum.IntEnum):
     CACHED_READ = enum.auto()  # through a cache that the launch's own writes do not reach
     LATE_READ = enum.auto()  # the source of a `cp.async`
     WRITE = enum.auto()
+    TWIN_WRITE = enum.auto()  # others may make the same: see `twins.py`
     LATE_WRITE = enum.auto()  # its destination
     BLOCK_UPDATE = enum.auto()  # an atomic whose scope may hold no more than its block
     GRID_UPDATE = enum.auto()

@@ -10,10 +10,12 @@ import enum
 from ptxemu.model.conduct import Act, Spread
 from ptxemu.model.memory_model import Queue
 from ptxemu.model.program import Flow, Form, Program
+from ptxemu.model.source_map import source_map
 from ptxemu.model.spaces import Space
 from ptxemu.observers.filter.runtime.accumulators import are_registers_safe, has_products
 from ptxemu.observers.filter.runtime.garbage import garbage_routes
 from ptxemu.observers.filter.state import Granules
+from ptxemu.observers.sanitizer.runtime.facts import pooled_lanes
 
 KINDS_PROVED = frozenset({"race", "uninitialized", "async-hazard", "divergence", "out-of-bounds"})
 
@@ -21,7 +23,7 @@ _NOT_FILTERED = "it takes conduct that is not listed here"
 RULED_OUT = {
     "data_race": "stamps.py: all accesses that conflict are suspect, unless a barrier lies between",
     "conflict": "the same. The bytes of a `cp.async` are nobody's until it is awaited, and products.py guards tiles",
-    "customary": "each of these is a data race too",
+    "customary": "each of these is a data race too. twins.py has the only ones that pass, where they draw no warning",
     "lockstep": "so is this, once volatile accesses count as plain ones",
     "undefined": "garbage.py follows unwritten registers. Any other source is suspect at once, in memory or not",
     "overrun": "each space checks the limits of limits.py",
@@ -123,6 +125,14 @@ def refusal(program: Program) -> str | None:
     return None
 
 
+def twin_stores(program: Program) -> dict[int, int]:
+    """The stores whose twins the exact sanitizer passes in silence, by pc, each with the lanes that it pools."""
+    if not source_map(program).is_managed:
+        return {}
+    pooled, forms = program.derived(pooled_lanes), enumerate(each.form for each in program.instructions)
+    return {pc: pooled.get(pc, 0) for pc, form in forms if form.acts == Act.STORES and _is_plain_shared(form)}
+
+
 def granules_of(program: Program) -> Granules:
     """A granule as large as the smallest write loses nothing: whoever else touches it does conflict with that."""
     in_shared = in_global = _WIDEST_GRANULE
@@ -141,6 +151,10 @@ def granules_for(program: Program, form: Form) -> Granules:
     granules = program.derived(granules_of)
     is_global = any(each.space in (Space.GLOBAL, Space.GENERIC) for each in form.inputs)
     return Granules(granules.in_shared if _may_be_shared(form) else _WORD, granules.in_global if is_global else _WORD)
+
+
+def _is_plain_shared(form: Form) -> bool:
+    return form.inputs[0].space is Space.SHARED and dict(form.constants).get("semantics") is None
 
 
 def _may_be_shared(form: Form) -> bool:

@@ -32,7 +32,8 @@ def of_sites(program: Program) -> ctypes.Array[Host[Site]]:
     for site, instruction in zip(sites, instructions, strict=True):
         if acts := instruction.form.acts:
             site.is_volatile, site.stores_matrix = Act.VOLATILE in acts, MATRIX_STORE in acts
-    _mark_reductions(program, sites)
+    for pc, lane_bits in program.derived(pooled_lanes).items():
+        sites[pc].pooled_lanes = lane_bits
     _mark_copies(program, routes, sites)
     return sites
 
@@ -77,12 +78,16 @@ def _values_copied(routes: Routes, load: int) -> int:
     return count
 
 
-def _mark_reductions(program: Program, sites: ctypes.Array[Host[Site]]) -> None:
-    """After a butterfly, the lanes that took part hold one total, but may each have rounded it in their own way."""
+def pooled_lanes(program: Program) -> dict[int, int]:
+    """After a butterfly, the lanes that took part hold one total, but may each have rounded it in their own way.
+
+    For each store to shared memory, by pc, this gives the bits in which the numbers of such lanes differ.
+    """
+    found: dict[int, int] = {}
     if not any(Act.BUTTERFLY in form.acts for form in {each.form for each in program.instructions}):
-        return
+        return found
     pooled: dict[Register, int] = {}
-    for site, instruction in zip(sites, program.instructions, strict=True):
+    for pc, instruction in enumerate(program.instructions):
         form, lane_bits = instruction.form, 0
         for register in instruction.reads:
             lane_bits |= pooled.get(register, 0)
@@ -90,9 +95,10 @@ def _mark_reductions(program: Program, sites: ctypes.Array[Host[Site]]) -> None:
             lane_bits |= instruction.operands[form.inputs[1].operands[0]].number % WARP_SIZE
         elif form.takes_warp:
             if Act.STORES in form.acts and form.inputs[0].space is Space.SHARED:
-                site.pooled_lanes = lane_bits
+                found[pc] = lane_bits
             lane_bits = 0
         pooled |= dict.fromkeys(instruction.writes, lane_bits)
+    return found
 
 
 def _compares(form: Form) -> bool:
