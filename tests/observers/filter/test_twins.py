@@ -25,7 +25,7 @@ _STEPS = st.one_of(
     *[st.builds("{}st.shared.u32 {}, {};".format, _GUARDS, _PLACES, _VALUES)] * 2,
     st.builds("{}st.shared.v2.u32 [cells], {{{}, {}}};".format, _GUARDS, _VALUES, _VALUES),
     st.builds(("mov.u32 %r1, 0; {}ld.shared.u32 %r1, {};" + _USE).format, _GUARDS, _PLACES),
-    st.builds("{}{}.u32 {}, 1;".format, _GUARDS, st.sampled_from(["red.shared.or", "st.volatile.shared"]), _PLACES),
+    st.builds("{}{}.u32 {}, 1;".format, _GUARDS, st.sampled_from(["red.shared.max", "st.volatile.shared"]), _PLACES),
     st.sampled_from(["bar.sync 0;", "bar.warp.sync -1;"]),
 )
 
