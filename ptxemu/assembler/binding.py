@@ -281,7 +281,7 @@ class _Binder:
         elif term.symbol or term.base:
             if not self._takes_address(term):
                 raise AssemblyError("an address cannot be used here", term.at, hint="`mov` it to a register first")
-            if type.is_float or type.bits < 32 or "x2" in type.name:
+            if type.is_float or type.bits < 32 or type.count > 1:
                 raise AssemblyError(f"an address is not a `.{type}`", term.at)
             self._sum(type, term)
         else:

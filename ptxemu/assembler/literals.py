@@ -10,7 +10,7 @@ from ptxemu.syntax import nodes
 
 
 def literal_bits(literal: nodes.Integer | nodes.Float, type: PtxType) -> int:
-    if "x2" in type.name or (type.is_float and type.name not in ("f32", "f64")):
+    if type.count > 1 or (type.is_float and type.name not in ("f32", "f64")):
         hint = f"put its bits in a register first, with `mov.b{type.bits}`"
         raise AssemblyError(f"a `.{type}` operand cannot be a constant", literal.at, hint=hint)
     if isinstance(literal, nodes.Integer):

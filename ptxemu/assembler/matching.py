@@ -61,7 +61,7 @@ def candidates(opcode: str, words: tuple[str, ...]) -> tuple[Candidate, ...]:
 def refuse_unsupported(node: nodes.Instruction, target: Target, *, has_candidates: bool) -> None:
     """Raises if it is valid PTX that ptxemu lacks, or would be on a newer target."""
     count = len(node.operands) if has_candidates else None
-    for refusal in sorted(UNSUPPORTED.get(node.opcode, ()), key=lambda each: -each.sm):
+    for refusal in sorted(UNSUPPORTED.get(node.opcode, ()), key=lambda each: each.sm == 0):
         if refusal.modifiers.issubset(node.modifiers) and refusal.operands in (count, len(node.operands)):
             target.require(Since(refusal.sm), refusal.feature, node.at)
             raise UnsupportedError(refusal.feature, node.at)

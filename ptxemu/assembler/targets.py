@@ -8,7 +8,7 @@ from ptxemu.base.source import Position
 from ptxemu.isa.declaration import Since
 from ptxemu.syntax import nodes
 
-NEWEST_KNOWN_VERSION = 9.0
+NEWEST_KNOWN_VERSION = 9.4
 _LARGE_PARAMETERS = Since(70, 8.1)
 
 FIRST_VERSIONS = {
@@ -19,6 +19,7 @@ FIRST_VERSIONS = {
     "120": 8.7, "120a": 8.7, "120f": 8.8, "121": 8.8, "121a": 8.8, "121f": 8.8,
     "107": 9.4, "107a": 9.4, "107f": 9.4,
 }  # fmt: skip
+_RENAMED = {101: 110}
 _OPTIONS = ("texmode_unified", "texmode_independent", "debug", "map_f64_to_f32")
 _ARCHITECTURE = re.compile(r"(?:sm|compute)_(([0-9]{2,3})[af]?)")
 
@@ -54,7 +55,8 @@ class Target(NamedTuple):
 
     def require(self, since: Since, feature: str, at: Position) -> None:
         if not self.allows(Since(since.sm)):
-            message = f"{feature} needs `.target sm_{str(since.sm).removesuffix('+')}`"
+            choices = " or ".join(f"`.target {name.removesuffix('+')}`" for name in since.targets)
+            message = f"{feature} needs {choices}"
             if isinstance(since.sm, int):
                 message += " or later"
             raise AssemblyError(message, at, notes=[f"line {self.at.line} says sm_{self.name}"])
@@ -64,17 +66,35 @@ class Target(NamedTuple):
     def allows(self, since: Since) -> bool:
         if isinstance(since.sm, int):
             suits = self.architecture >= since.sm
-        elif since.sm.endswith("a+"):
-            suits = self.is_specific and self.architecture >= int(since.sm.removesuffix("a+"))
         else:
-            suits = self.name == since.sm
+            suits = self.is_specific and any(map(self._has_features_of, since.sm.split()))
         return suits and self.version >= since.ptx
+
+    def runs_on(self, architecture: int) -> bool:
+        """Code for sm_100 runs on all later chips, for sm_100f on those of its family, and for sm_100a on no other."""
+        if self.name.endswith("a"):
+            return architecture == self.architecture
+        if self.name.endswith("f"):
+            return _follows_in_family(architecture, self.architecture)
+        return architecture >= self.architecture
+
+    def _has_features_of(self, name: str) -> bool:
+        architecture = int(name.rstrip("af+"))
+        if name.endswith("+"):
+            return self.architecture >= architecture
+        if name.endswith("f"):
+            return _follows_in_family(self.architecture, architecture)
+        return self.name.endswith("a") and self.architecture == architecture
 
     def implies_ftz(self, opcode: str, words: tuple[str, ...]) -> bool:
         """The first GPUs had no subnormal singles, and code for them still flushes those wherever `.ftz` could."""
         # PTX 1.4 overlooked conversions to and from 64 bits.
         overlooked = self.version == 1.4 and opcode == "cvt" and any(word.endswith("64") for word in words)
         return self.architecture < 20 and "f32" in words and not overlooked
+
+
+def _follows_in_family(architecture: int, first: int) -> bool:
+    return architecture >= first and architecture // 10 == first // 10
 
 
 def read_target(module: nodes.Module) -> Target:
@@ -87,7 +107,7 @@ def read_target(module: nodes.Module) -> Target:
     if not match or (match[1] not in FIRST_VERSIONS and version <= NEWEST_KNOWN_VERSION):
         hint = did_you_mean(names[0], (f"sm_{name}" for name in FIRST_VERSIONS))
         raise AssemblyError(f"`{names[0]}` is not a target", at, hint=hint)
-    target = Target(version, match[1], int(match[2]), options, at, module.address_size)
+    target = Target(version, match[1], _RENAMED.get(int(match[2]), int(match[2])), options, at, module.address_size)
     target.require(Since(ptx=FIRST_VERSIONS.get(target.name, version)), f"`.target {names[0]}`", at)
     if version < 1.4:
         raise UnsupportedError("PTX before version 1.4, which has other rules for parameters and rounding", at)

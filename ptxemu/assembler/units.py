@@ -147,10 +147,10 @@ def _tell_apart(symbols: Iterable[Linkable], first: Unit) -> None:
 
 
 def _common_target(units: Sequence[Unit]) -> Target:
-    """The one that asks the most of a chip. Code for a target with an `a` runs on that chip alone."""
+    """The one that asks the most of a chip."""
     most = max(units, key=lambda unit: (unit.target.architecture, unit.target.name[-1] == "a", unit.target.name))
     for source, target, *_ in units:
-        if target.name.endswith("a") and target.architecture != most.target.architecture:
+        if not target.runs_on(most.target.architecture):
             message = f"no chip runs both sm_{target.name} and the sm_{most.target.name} of {most.source.name}"
             raise located(AssemblyError(message, target.at), source)
     return most.target

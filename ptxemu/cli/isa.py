@@ -130,7 +130,7 @@ def _form(declaration: Declaration) -> Iterator[str]:
 
 
 def _since(since: Since) -> str:
-    return ", ".join([f"sm_{since.sm}"] * bool(since.sm) + [f"PTX {since.ptx}"] * (since.ptx > Since().ptx))
+    return ", ".join([" or ".join(since.targets)] * bool(since.sm) + [f"PTX {since.ptx}"] * (since.ptx > Since().ptx))
 
 
 def _wrapped(names: Iterable[str]) -> list[str]:

@@ -39,13 +39,18 @@ _BIT_FOR_BIT = Formula.MOVE, Formula.MASK, Formula.LOGIC, Formula.CHOICE
 
 
 class Since(NamedTuple):
-    """The oldest target and `.version` that have a feature. A target such as "90a" means that one alone.
+    """The oldest target and `.version` that have a feature.
 
-    "90a+" adds the later targets that end in a letter.
+    A text lists targets, separated by spaces. "90a" means that one alone, and "90a+" adds all later ones that end in a
+    letter. "100f" adds those of them that are in its family, such as sm_100a and sm_103f.
     """
 
     sm: int | str = 0
     ptx: float = 1.0
+
+    @property
+    def targets(self) -> list[str]:
+        return [f"sm_{name}" for name in str(self.sm).split()]
 
 
 class Modifier(NamedTuple):
@@ -144,8 +149,8 @@ class Declaration:
 
         acts, fence, spread = stated(self.acts), stated(self.fence), stated(self.spread)
         if spread is None:
-            has_pairs = any(isinstance(each, PtxType) and each.name.endswith("x2") for each in modifiers.values())
-            spread = Spread.PROBE if has_pairs or self.formula in _BIT_FOR_BIT else Spread.SMEAR
+            is_packed = any(isinstance(each, PtxType) and each.count > 1 for each in modifiers.values())
+            spread = Spread.PROBE if is_packed or self.formula in _BIT_FOR_BIT else Spread.SMEAR
         return acts or Act.NOTHING, self.queue, fence, self.formula, spread, stated(self.unspecified)
 
 
@@ -157,7 +162,7 @@ class Unsupported(NamedTuple):
 
     modifiers: frozenset[str]
     feature: str
-    sm: int = 0
+    sm: int | str = 0
     operands: int | None = None
 
 
@@ -200,7 +205,7 @@ def instruction(
 
     The rest is all that observers know of it, in the words of `model/conduct.py`. `acts` must be given if there is an
     address operand. `queue` is where its asynchronous work waits to be committed. `spread` is by default `PROBE` for
-    moves, logic and packed pairs, and otherwise `SMEAR`. `acts`, `fence`, `spread` and `unspecified` may be
+    moves, logic and packed types, and otherwise `SMEAR`. `acts`, `fence`, `spread` and `unspecified` may be
     functions of modifiers.
     """
 
@@ -217,7 +222,7 @@ def instruction(
     return declare
 
 
-def unsupported(name: str, feature: str | None = None, *, sm: int = 0, operands: int | None = None) -> None:
+def unsupported(name: str, feature: str | None = None, *, sm: int | str = 0, operands: int | None = None) -> None:
     """Refuse an opcode by name, or, given `opcode.modifier...`, its forms that have those modifiers."""
     opcode, *modifiers = name.split(".")
     UNSUPPORTED[opcode].append(Unsupported(frozenset(modifiers), feature or f"`{name}`", sm, operands))

@@ -6,12 +6,15 @@ import numpy as np
 
 from ptxemu.isa.types import PtxType
 
-_ML_DTYPES = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
+_ML_DTYPES = {
+    "bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "e2m3": "float6_e2m3fn",
+    "e3m2": "float6_e3m2fn", "e2m1": "float4_e2m1fn", "ue8m0": "float8_e8m0fnu", "ue4m3": "float8_e4m3fn",
+}  # fmt: skip
 
 
 def is_raw(type: PtxType) -> bool:
-    """Whether its values are only bit patterns to NumPy: the bit types, and pairs such as f16x2."""
-    return type.kind == "b" or type.name.endswith("x2")
+    """Whether its values are only bit patterns to NumPy: the bit types, packed ones such as f16x2, and fixed point."""
+    return type.kind == "b" or type.count > 1 or type.name == "s2f6"
 
 
 def dtype_of(type: PtxType) -> np.dtype[Any]:

@@ -8,7 +8,7 @@ from ptxemu.jit import Type
 
 @dataclass(frozen=True, eq=False)
 class PtxType:
-    """`kind` is b, u, s, f or pred. Floats other than f32 and f64 are held as their raw bits."""
+    """`kind` is b, u, s, f or pred. Floats other than f32 and f64 are held as their raw bits, 6 bits in a byte."""
 
     name: str
     kind: str
@@ -17,6 +17,15 @@ class PtxType:
     @property
     def size(self) -> int:
         return self.bits // 8
+
+    @property
+    def count(self) -> int:
+        """How many elements it packs: 2 for f16x2."""
+        return int(self.name.partition("x")[2] or 1)
+
+    @property
+    def element(self) -> "PtxType":
+        return TYPES[self.name.partition("x")[0]]
 
     @property
     def is_float(self) -> bool:
@@ -40,9 +49,7 @@ class PtxType:
             return False
         if "b" in (self.kind, register.kind):
             return True
-        return (
-            self is register if self.is_float else register.name not in ("f16", "f32", "f64") and "x2" not in self.name
-        )
+        return self is register if self.is_float else register.name not in ("f16", "f32", "f64") and self.count == 1
 
     def __str__(self) -> str:
         return self.name
@@ -53,8 +60,14 @@ class PtxType:
 def _types() -> dict[str, PtxType]:
     types = [PtxType(f"{kind}{bits}", kind, bits) for kind in "bus" for bits in (2, 4, 8, 16, 32, 64)]
     types += [PtxType("pred", "pred", 1), PtxType("b1", "b", 1), PtxType("b128", "b", 128)]
-    types += [PtxType("u16x2", "u", 32), PtxType("s16x2", "s", 32)]
-    floats = {8: "e4m3 e5m2", 16: "f16 bf16 e4m3x2 e5m2x2", 32: "f32 tf32 f16x2 bf16x2", 64: "f64"}
+    types += [PtxType(f"{kind}{shape}", kind, 32) for kind in "us" for shape in ("16x2", "8x4")]
+    floats = {
+        4: "e2m1",
+        8: "e4m3 e5m2 e2m3 e3m2 ue8m0 ue4m3 s2f6 e2m1x2",
+        16: "f16 bf16 e4m3x2 e5m2x2 e2m3x2 e3m2x2 ue8m0x2 s2f6x2 e2m1x4",
+        32: "f32 tf32 f16x2 bf16x2 e4m3x4 e5m2x4 e2m3x4 e3m2x4",
+        64: "f64 f32x2",
+    }
     types += [PtxType(name, "f", bits) for bits, names in floats.items() for name in names.split()]
     return {type.name: type for type in types}
 

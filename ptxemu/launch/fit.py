@@ -7,7 +7,7 @@ from ptxemu.assembler.targets import Target
 from ptxemu.base.errors import LaunchError
 from ptxemu.launch.shapes import Shapes
 from ptxemu.model import pressure, register_budget
-from ptxemu.model.chips import MOST_REGISTERS, Chip, most_registers
+from ptxemu.model.chips import CHIPS, MOST_REGISTERS, Chip, most_registers
 from ptxemu.model.program import Program
 from ptxemu.model.register_budget import Directives, Reallocation
 from ptxemu.model.spaces import RESERVED_SHARED_BYTES
@@ -75,10 +75,11 @@ def check_fit(
 
 
 def check_target(target: Target, chip: Chip) -> None:
-    needs_that_chip = target.name.endswith("a")
-    if target.architecture > chip.architecture or (needs_that_chip and target.architecture != chip.architecture):
+    if not target.runs_on(chip.architecture):
         message = f"the module is for sm_{target.name}, which the {chip.name} (sm_{chip.architecture}) cannot run"
-        raise LaunchError(message, limit="chip")
+        able = next((each.name for each in CHIPS.values() if target.runs_on(each.architecture)), None)
+        hint = f"choose the chip `{able}`" if able else "ptxemu has no chip that can"
+        raise LaunchError(message, limit="chip", hint=hint)
 
 
 def _reallocations(program: Program) -> list[Reallocation]:

@@ -1,6 +1,6 @@
 """The GPUs that ptxemu can be."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.jit import divide_up, round_up
@@ -30,7 +30,7 @@ class TensorCore:
     lowest_exponent_f16: int
     kept_bits_fp8: int = 13
     mma_has_fp8: bool = False
-    """Otherwise only `wgmma` has, and `mma` widens fp8 to f16."""
+    """Otherwise only `wgmma` or `tcgen05.mma` has, and `mma` widens fp8 to f16."""
     has_quad_pairs: bool = False
     """Otherwise the f16 `mma.m8n8k4` is done in ordinary f32."""
 
@@ -98,8 +98,9 @@ V100 = Chip("v100", 70, 80, 64, 32, 96 * 1024, TensorCore(4, 23, -126, -19, has_
 A100 = Chip("a100", 80, 108, 64, 32, 163 * 1024, TensorCore(8, 24, -132, -20))
 ADA = Chip("ada", 89, 142, 48, 24, 99 * 1024, TensorCore(8, 24, -132, -20, mma_has_fp8=True))
 H100 = Chip("h100", 90, 132, 64, 32, 227 * 1024, TensorCore(16, 25, -133, -21), (18, 18, *[16] * 5, 8, *[2] * 4))
-B200 = Chip("b200", 100, 148, 64, 32, 227 * 1024, TensorCore(16, 25, -133, -21))
-CHIPS = {chip.name: chip for chip in [V100, A100, ADA, H100, B200]}
+B200 = Chip("b200", 100, 148, 64, 32, 227 * 1024, TensorCore(16, 25, -133, -21, kept_bits_fp8=25))
+RTX5090 = Chip("rtx5090", 120, 170, 48, 24, 99 * 1024, replace(B200.tensor_core, mma_has_fp8=True))
+CHIPS = {chip.name: chip for chip in [V100, A100, ADA, H100, B200, RTX5090]}
 
 
 def chip_named(name: str) -> Chip:

@@ -37,7 +37,7 @@ class RegisterTypes:
 
 def element_of(type: PtxType) -> PtxType:
     """The type of each half of a pair such as f16x2. A tf32 is an f32 with fewer of its bits in use."""
-    return TYPES[type.name.removesuffix("x2").replace("tf32", "f32")]
+    return TYPES[type.element.name.replace("tf32", "f32")]
 
 
 def lane_values(raw: bytes | memoryview, register: Register, type: PtxType) -> NDArray[Any]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ptxemu
-from ptxemu.model.chips import H100
+from ptxemu.model.chips import CHIPS, H100
 from tests.kernels import kernel
 
 EIGHT = "{%r0, %r0, %r0, %r0, %r0, %r0, %r0, %r0}"
@@ -24,15 +24,34 @@ def test_one_kernel_gives_each_chips_own_sum():
 
 
 @pytest.mark.parametrize(
-    ("target", "chip"), [("sm_80", "v100"), ("sm_89", "a100"), ("sm_90", "ada"), ("sm_90a", "b200")]
+    ("target", "able"),
+    [
+        ("sm_80", "a100 ada h100 b200 rtx5090"),
+        ("sm_90", "h100 b200 rtx5090"),
+        ("sm_90a", "h100"),
+        ("sm_100", "b200 rtx5090"),
+        ("sm_100f", "b200"),
+        ("sm_100a", "b200"),
+        ("sm_103", "rtx5090"),
+        ("sm_103f", ""),
+        ("sm_120f", "rtx5090"),
+        ("sm_120a", "rtx5090"),
+        ("sm_121", ""),
+    ],
 )
-def test_ptx_for_a_newer_or_other_chip_is_refused(target, chip):
-    with pytest.raises(ptxemu.LaunchError, match=f"{target}, which the {chip}"):
-        kernel("", target=target)(1, 1, [None], chip=chip)
+def test_which_chips_run_a_target(target, able):
+    empty = ptxemu.assemble(f".version 8.8 .target {target} .address_size 64 .entry empty() {{ }}").kernel()
+    for chip in CHIPS:
+        if chip in able.split():
+            empty(1, 1, chip=chip)
+            continue
+        with pytest.raises(ptxemu.LaunchError, match=f"{target}, which the {chip}") as caught:
+            empty(1, 1, chip=chip)
+        assert (able.split() or ["no chip"])[0] in caught.value.hint
 
 
 @pytest.mark.parametrize(
-    ("chip", "kibibytes"), [("v100", 96), ("a100", 163), ("ada", 99), ("h100", 227), ("b200", 227)]
+    ("chip", "kibibytes"), [("v100", 96), ("a100", 163), ("ada", 99), ("h100", 227), ("b200", 227), ("rtx5090", 99)]
 )
 def test_shared_memory_limits(chip, kibibytes):
     empty = kernel("", target="sm_70")

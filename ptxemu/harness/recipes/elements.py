@@ -18,6 +18,7 @@ _OTHER_NAMES = {
     **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},
     **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
     "bfloat16": "bf16", "float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2", "bool": "pred",
+    "float6_e2m3fn": "e2m3", "float6_e3m2fn": "e3m2", "float8_e8m0fnu": "ue8m0",
     "half": "f16", "single": "f32", "double": "f64",
     "byte": "s8", "ubyte": "u8", "short": "s16", "ushort": "u16", "intc": "s32", "uintc": "u32",
     "longlong": "s64", "ulonglong": "u64",
@@ -65,6 +66,8 @@ def _converted(number: int | float, dtype: np.dtype[Any]) -> Any:
     elif isinstance(number, float) or number.bit_length() < 1024:
         with np.errstate(all="ignore"):
             rounded = np.array(float(number)).astype(dtype)
-        if np.isfinite(rounded) or str(float(rounded)) == str(number):
+        # The 6-bit types have no infinity or NaN, and would make their largest number or a zero of those.
+        is_clamped = dtype.name.startswith("float6") and not abs(float(rounded) - number) <= max(abs(number) / 8, 0.125)
+        if (np.isfinite(rounded) and not is_clamped) or str(float(rounded)) == str(number):
             return rounded[()]
     raise LaunchError(f"{number} does not fit in {type_name(dtype)}")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ptxemu import jit
 from ptxemu.isa.types import PtxType
-from ptxemu.jit import F32, F64, S16, S32, U32, U64, Type, Value, where
+from ptxemu.jit import F32, F64, S16, S32, U8, U32, U64, Type, Value, where
 from ptxemu.machine.floats.formats import SINGLE, TF32_DROPPED_BITS, format_named, widen
 
 ROWS, COLUMNS = 16, 8
@@ -23,6 +23,7 @@ BIAS = SINGLE.bias
 ABSENT, SPECIAL = -2000, 8000
 
 _IGNORED_IN_TF32 = (1 << TF32_DROPPED_BITS) - 1
+_BELOW_E2M1_IN_A_BYTE = 2  # So it reads as the e2m3 of the same value.
 
 
 def exponents_of(bits: Value, type: PtxType) -> Value:
@@ -54,10 +55,11 @@ class Columns(NamedTuple):
 
 
 class Packing(NamedTuple):
-    """`counts_as` is the type whose lowest exponent a subnormal has."""
+    """`counts_as` is the type whose lowest exponent a subnormal has. Each element takes `bits` of a word."""
 
     type: PtxType
     counts_as: PtxType
+    bits: int
 
     @property
     def unpacked(self) -> Type:
@@ -68,14 +70,16 @@ class Packing(NamedTuple):
     @property
     def planes(self) -> int:
         """Single bits stay packed."""
-        return 32 // self.type.bits if 1 < self.type.bits < 32 else 1
+        return 32 // self.bits if 1 < self.bits < 32 else 1
 
     def unpack(self, words: Value, plane: int) -> Value:
-        type, bits = self.type, self.type.bits
+        type, bits = self.type, self.bits
         if self.planes == 1:
             return (words & ~_IGNORED_IN_TF32 if type.name == "tf32" else words).view(self.unpacked)
         if type.is_float:
-            return widen((words >> (bits * plane)).to(jit.unsigned(bits)), format_named(type.name))
+            format = format_named(type.name)
+            padding = _BELOW_E2M1_IN_A_BYTE if type.bits < bits else 0
+            return widen((words >> (bits * plane + padding)).to(format.type), format)
         return jit.bit_field(words.signed if type.is_signed else words, bits * plane, bits).signed
 
 
@@ -114,10 +118,31 @@ def unpack(packing: Packing, words: Value, count: int, width: int) -> Factors:
         planes = [packing.unpack(packed, plane) for plane in range(packing.planes)]
         for index, plane in enumerate(planes):
             jit.store(values + (offset + index * plane_bytes), plane)
-        if packing.unpacked is F32:
+        if packing.unpacked is F32 and packing.bits >= 8:
             for index, bits in enumerate(_in_pairs(planes)):
                 jit.store(exponents + (offset + index * plane_bytes), exponents_of(bits, packing.counts_as))
     return Factors(packing, values, exponents, plane_bytes, width)
+
+
+class Scales(NamedTuple):
+    """One scale for each row of a tile, or one that all share, or the product of such two."""
+
+    value: Value
+    """An f64."""
+    exponent: Value
+    """Without a bias. It may be near `ABSENT` or `SPECIAL`."""
+
+    @staticmethod
+    def of(words: Value, index: int, type: PtxType) -> Scales:
+        """From a byte of each word."""
+        byte = (words >> (8 * index)).to(U8)
+        value = widen(byte, format_named(type.name))
+        if type.name == "ue8m0":
+            return Scales(value.to(F64), where(jit.is_nan(value), SPECIAL, byte.to(S32) - BIAS))
+        return Scales(value.to(F64), exponents_of(value.signed, type) - BIAS)
+
+    def times(self, other: Scales) -> Scales:
+        return Scales(self.value * other.value, self.exponent + other.exponent)
 
 
 def _in_pairs(planes: list[Value]) -> list[Value]:

@@ -85,6 +85,13 @@ def dimensions(shape: str) -> tuple[int, int, int]:
     return m, n, k
 
 
+class Scaling(NamedTuple):
+    """Each row of A and each column of B has `blocks` scales, which share its stored elements evenly."""
+
+    type: PtxType
+    blocks: int
+
+
 @dataclass(frozen=True)
 class Product:
     """A is m x k, B is k x n, and C and D are m x n. Only in the f16 m8n8k4 do the orders change a layout."""
@@ -99,6 +106,7 @@ class Product:
     dtype: PtxType
     a_order: str = "row"
     b_order: str = "col"
+    scaling: Scaling | None = None
 
     @property
     def name(self) -> str:
@@ -118,6 +126,11 @@ class Product:
     def stored_k(self) -> int:
         """A sparse A stores half of each row."""
         return self.k // 2 if self.is_sparse else self.k
+
+    @property
+    def factor_bits(self) -> int:
+        """The room that an element of A or B takes. An e2m1 has a byte to itself, unless a row stores 64."""
+        return 8 if self.atype.name == "e2m1" and self.stored_k < 64 else self.atype.bits
 
     @property
     def a(self) -> Layout:
@@ -147,7 +160,7 @@ class Product:
 
 @functools.cache
 def _fragments(product: Product) -> dict[str, Layout]:
-    n, k, bits = product.n, product.k, product.atype.bits
+    n, k, bits = product.n, product.k, product.factor_bits
     m = 16 if product.m == 64 else product.m  # one warp's share of a warpgroup's
     sums = {"C": product.ctype.bits, "D": product.dtype.bits}
     if product.batch > 1:

@@ -11,19 +11,21 @@ from ptxemu.jit import F32, F64, U16, U32, Type, Value, where
 
 @dataclass(frozen=True)
 class Format:
-    """A sign, an exponent and a fraction. Without infinities, only the magnitude of all ones is not a number."""
+    """A sign, an exponent and a fraction. Without infinities, at most the magnitude of all ones is not a number."""
 
     exponent_bits: int
     fraction_bits: int
     has_infinity: bool = True
+    has_nan: bool = True
+    has_sign: bool = True
 
     @property
     def bits(self) -> int:
-        return 1 + self.exponent_bits + self.fraction_bits
+        return self.has_sign + self.exponent_bits + self.fraction_bits
 
     @property
     def type(self) -> Type:
-        return {32: F32, 64: F64}.get(self.bits) or jit.unsigned(self.bits)
+        return {32: F32, 64: F64}.get(self.bits) or jit.unsigned(max(self.bits, 8))
 
     @property
     def bias(self) -> int:
@@ -31,7 +33,7 @@ class Format:
 
     @property
     def sign_bit(self) -> int:
-        return 1 << (self.bits - 1)
+        return 1 << (self.exponent_bits + self.fraction_bits)
 
     @property
     def quiet_bit(self) -> int:
@@ -48,7 +50,7 @@ class Format:
 
     @property
     def nan_bits(self) -> int:
-        """The canonical NaN: everything but the sign."""
+        """The canonical NaN: everything but the sign. Where there is none, a NaN becomes this, the largest number."""
         return self.sign_bit - 1
 
     @property
@@ -58,7 +60,9 @@ class Format:
     @property
     def largest(self) -> float:
         ulp = 2.0**-self.fraction_bits
-        return (2 - ulp) * 2.0**self.bias if self.has_infinity else (2 - 2 * ulp) * 2.0 ** (self.bias + 1)
+        if self.has_infinity or not self.fraction_bits:
+            return (2 - ulp) * 2.0**self.bias
+        return (2 - ulp - self.has_nan * ulp) * 2.0 ** (self.bias + 1)
 
 
 DOUBLE = Format(11, 52)
@@ -67,8 +71,17 @@ HALF = Format(5, 10)
 BFLOAT = Format(8, 7)
 E5M2 = Format(5, 2)
 E4M3 = Format(4, 3, has_infinity=False)
+E3M2 = Format(3, 2, has_infinity=False, has_nan=False)
+E2M3 = Format(2, 3, has_infinity=False, has_nan=False)
+E2M1 = Format(2, 1, has_infinity=False, has_nan=False)
+UE4M3 = Format(4, 3, has_infinity=False, has_sign=False)
+UE8M0 = Format(8, 0, has_infinity=False, has_sign=False)
+"""The powers of two from 2^-127 on. It has no zero."""
 
-_BY_NAME = {"f64": DOUBLE, "f32": SINGLE, "f16": HALF, "bf16": BFLOAT, "e5m2": E5M2, "e4m3": E4M3}
+_BY_NAME = {
+    "f64": DOUBLE, "f32": SINGLE, "f16": HALF, "bf16": BFLOAT, "e5m2": E5M2, "e4m3": E4M3,
+    "e3m2": E3M2, "e2m3": E2M3, "e2m1": E2M1, "ue4m3": UE4M3, "ue8m0": UE8M0,
+}  # fmt: skip
 
 TF32_DROPPED_BITS = 13
 """A tf32 is an f32 whose lowest bits are zero, or ignored."""
@@ -78,8 +91,8 @@ INVALID_DOUBLE = 0xFFF8000000000000
 
 
 def format_named(name: str) -> Format:
-    """A pair, such as f16x2, has the format of its elements."""
-    return _BY_NAME[name.removesuffix("x2")]
+    """A packed type, such as f16x2, has the format of its elements."""
+    return _BY_NAME[name.partition("x")[0]]
 
 
 def format_of(value: Value) -> Format:
@@ -130,7 +143,7 @@ def rectify(value: Value) -> Value:
 
 
 def widen(value: Value, format: Format) -> Value:
-    """The equal f32, for anything narrower. A NaN is some NaN."""
+    """The equal f32, for anything narrower. A NaN is some NaN. Bits above the format's are ignored."""
     if format.bits >= 32:
         return value
     if format == HALF:
@@ -139,10 +152,18 @@ def widen(value: Value, format: Format) -> Value:
         return (value.to(U32) << 16).view(F32)
     if format == E5M2:
         return jit.widen_half(value.to(U16) << 8)
-    # Set in an f16's fields, an e4m3 is right but for the bias, subnormals included.
-    magnitude = (value & E4M3.nan_bits).to(U16)
-    half = where(magnitude == E4M3.nan_bits, HALF.nan_bits, magnitude << 7) | ((value & E4M3.sign_bit).to(U16) << 8)
-    return jit.widen_half(half) * 2.0 ** (HALF.bias - E4M3.bias)
+    if format == UE8M0:
+        # As an f32, the lowest is subnormal. The same bit makes a NaN of the highest.
+        bits = value.to(U32) << SINGLE.fraction_bits
+        return where((value == 0) | (value == UE8M0.nan_bits), bits | SINGLE.quiet_bit, bits).view(F32)
+    # Set in an f16's fields, the others are right but for the bias, subnormals included.
+    magnitude = (value & format.nan_bits).to(U16)
+    half = magnitude << (HALF.fraction_bits - format.fraction_bits)
+    if format.has_nan:
+        half = where(magnitude == format.nan_bits, HALF.nan_bits, half)
+    if format.has_sign:
+        half |= (value & format.sign_bit).to(U16) << (HALF.bits - format.bits)
+    return jit.widen_half(half) * 2.0 ** (HALF.bias - format.bias)
 
 
 def elements(format: Format, *operands: Value) -> list[Value]:

@@ -70,7 +70,7 @@ class Datum(NamedTuple):
     @property
     def number(self) -> Any:
         """As a NumPy scalar, if it has a type of numbers."""
-        if self.bits is None or not self.type or self.type.kind == "b" or self.type.name.endswith("x2"):
+        if self.bits is None or not self.type or self.type.kind == "b" or self.type.count > 1:
             return None
         return np.frombuffer(self.bits.to_bytes(self.size, "little"), dtype_of(self.type))[0]
 
