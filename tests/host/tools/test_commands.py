@@ -87,6 +87,21 @@ def test_a_launch_that_faults_is_kept_with_its_memory_as_it_was():
         assert "offset 4" in command(f"run {folder}", status=1).stderr
 
 
+def test_a_launch_that_waited_for_another_is_not_kept_but_a_deadlock_is():
+    def program(is_released):
+        flag = upload(0)
+        spin = kernel("AGAIN: ld.volatile.u32 %r0, [%p]; setp.eq.u32 %c, %r0, 0; @%c bra AGAIN; st.u32 [%p + 4], 0;")
+        launch(spin, flag, stream=runtime.get("cudaStreamCreate"))
+        if is_released:
+            launch(kernel("st.volatile.u32 [%p], 3;"), flag, stream=runtime.get("cudaStreamCreate"))
+        runtime.status("cudaDeviceSynchronize")
+
+    _, told = run_ptxemu("exec --capture kept --", *command_for(program, True), status=1)
+    assert "not kept: it waited for the host or for another kernel" in told and not Path("kept").exists()
+    _, told = run_ptxemu("exec --capture kept --", *command_for(program, False), status=1)
+    assert "ptxemu debug kept/k-1" in told and "fault[deadlock]" in command("run kept", status=1).stderr
+
+
 @pytest.mark.parametrize(
     ("name", "kind", "lines"),
     [("missing_stream_wait", "race", [9, 16, 21, 24]), ("managed_too_soon", "async-hazard", [9])],
