@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from ptxemu.jit import S32
+from ptxemu.machine.control import scheduler
 from ptxemu.machine.handlers import handler
 from ptxemu.machine.hooks import HookSet
 from ptxemu.model.conduct import Act
@@ -23,6 +24,7 @@ class Tables:
         instructions, self._program, self.hooks = program.instructions, program, hooks
         self.hooks_at = [sum((each.at(program, pc) for each in hooks), ()) for pc in range(len(instructions))]
         self.handlers = [handler(each.form, self.hooks_at[pc]) for pc, each in enumerate(instructions)]  # type: ignore[arg-type]
+        self.run_clusters = scheduler.run_clusters(hooks)  # type: ignore[arg-type]
         self.traits: set[Hashable] = set().union(*{each.traits for each in self.handlers})
 
         records = [

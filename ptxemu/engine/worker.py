@@ -13,7 +13,6 @@ from ptxemu.engine.deadlock import LoopDetector
 from ptxemu.engine.tables import Tables
 from ptxemu.engine.waits import Waits
 from ptxemu.machine.asynchronous.pending import land_pending_work
-from ptxemu.machine.control import scheduler
 from ptxemu.model.spaces import RESERVED_SHARED_BYTES
 from ptxemu.model.turns import FIRST_PATIENCE, SHORT_PATIENCE, Halt
 from ptxemu.runtime.execution import Execution
@@ -55,7 +54,7 @@ class Worker:
         self._execution, self._residency, self._sums_can_wait = execution, residency, tables.sums_can_wait
         self._hooks = cast(Any, tables.hooks)
         self.waits = Waits(execution, tables)
-        self._run = scheduler.run_clusters(self._hooks)
+        self._run = tables.run_clusters
         self._detectors: dict[Resident, LoopDetector] = {}
         self._global_fingerprint = b""
         self.residents: deque[Resident] = deque()

@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
+from ptxemu.base.forks import lazy
 from ptxemu.jit import compiler
 from ptxemu.jit.codegen import Order
 from ptxemu.jit.control import Variable, jump, place, when
@@ -72,17 +73,21 @@ class Compiled:
     """Compiled code. Its name is a digest of that code, and a pickle of it holds only the name."""
 
     name: str
-    address: int
     imports: tuple[Import, ...]
     returns: Hashable
     may_abort: bool
 
+    @lazy
+    def address(self) -> int:
+        return compiler.address_of(self.name)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _linked_again, (self.name, self.imports, self.returns, self.may_abort)
+        return _requested_again, (self.name, self.imports, self.returns, self.may_abort)
 
 
-def _linked_again(name: str, imports: tuple[Import, ...], returns: Hashable, may_abort: bool) -> Compiled:
-    return Compiled(name, compiler.link_again(name, imports), imports, returns, may_abort)
+def _requested_again(name: str, imports: tuple[Import, ...], returns: Hashable, may_abort: bool) -> Compiled:
+    compiler.request_again(name, imports)
+    return Compiled(name, imports, returns, may_abort)
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,7 @@ class Draft:
 
     def compile(self, code: bytes | None = None) -> Compiled:
         """`code` is what its order gave, if that has been carried out elsewhere."""
-        return Compiled(*compiler.link(self.order, self.imports, code), self.imports, self.returns, self.may_abort)
+        return Compiled(compiler.request(self.order, self.imports, code), self.imports, self.returns, self.may_abort)
 
 
 def draft(body: Callable[..., object], parameters: Sequence[object], *, optimize: bool = False) -> Draft:

@@ -12,6 +12,7 @@ from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
+from ptxemu.base.forks import lazy
 from ptxemu.base.interrupts import HeldInterrupt, interrupts_held
 from ptxemu.jit.control import when
 from ptxemu.jit.emitter import current
@@ -157,16 +158,20 @@ class EntryPoint:
             inner = draft(keep_result, [parameter, POINTER], optimize=optimize).compile()
             return draft(functools.partial(_in_default_float_mode, inner), [POINTER, POINTER]).compile()
 
-        self._function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(remembered(compile).address)
+        self._code = remembered(compile)
+
+    @lazy
+    def _function(self) -> Any:
+        return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self._code.address)
 
     def __call__(self, context: object, address: int) -> int:
-        result = ctypes.c_uint32(_ABORTED)
+        function, result = self._function, ctypes.c_uint32(_ABORTED)
         # A callback may itself enter native code.
         outer, _visit.context = (_visit.context, _visit.interrupt), context
         try:
             # Raised as a callback starts, an interrupt would be swallowed by ctypes.
             with interrupts_held() as _visit.interrupt:
-                self._function(address, ctypes.byref(result))
+                function(address, ctypes.byref(result))
         finally:
             error, _visit.error, (_visit.context, _visit.interrupt) = _visit.error, None, outer
         if error or result.value == _ABORTED:

@@ -1,7 +1,7 @@
 """Finds compiled code in the disk cache without emitting it, by what it was emitted from.
 
 Emitting is a function of its arguments, of ptxemu's source and of the CPU. So a memo is filed under those three, and
-holds whatever came of emitting. A `Compiled` in it is linked as it is read.
+holds whatever came of emitting. A `Compiled` in it is requested as it is read.
 """
 
 import contextlib

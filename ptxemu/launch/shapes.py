@@ -2,10 +2,10 @@
 
 import math
 import operator
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ptxemu.base.cores import usable_cores
 from ptxemu.base.errors import LaunchError
 from ptxemu.base.options import whole_number
 from ptxemu.model.chips import Chip
@@ -38,7 +38,7 @@ def launch_shapes(
 
 
 def host_threads(threads: int | None) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     return cores if threads is None else min(cores, whole_number("threads", threads, 1))
 
 

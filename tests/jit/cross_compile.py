@@ -29,20 +29,20 @@ ELF_MACHINE, AARCH64 = slice(18, 20), 183
 needed = set()
 
 
-def compile_without_linking(order, imports, code=None):
+def check_without_linking(order, imports, code=None):
     code = codegen.object_code(order)
     assert int.from_bytes(code[ELF_MACHINE], "little") == AARCH64
     with llvm.ObjectFileRef.from_data(code) as file:
         (names,) = [section.data() for section in file.sections() if section.name() == b".strtab"]
     needed.update(set(names.decode().split("\0")) - {"", compiler.SYMBOL, *(each.name for each in imports)})
-    return "f" + hashlib.sha256(order.text.encode()).hexdigest()[:24], 1
+    return "f" + hashlib.sha256(order.text.encode()).hexdigest()[:24]
 
 
 if __name__ == "__main__":
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target.triple, target.cpu = lambda: "aarch64-unknown-linux-gnu", lambda: ("generic", "+neon")
-    compiler.link = compile_without_linking
+    compiler.request, compiler.address_of = check_without_linking, lambda name: 1
     memos.edition = lambda: None
     os.environ["PTXEMU_FUSE"] = "always"
 

@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 from ptxemu import jit
-from ptxemu.jit import POINTER, U64, codegen
+from ptxemu.jit import POINTER, U64, codegen, compiler
 from ptxemu.jit.background import BackgroundJob
 
 ENDLESS = "import time; time.sleep(600)"
@@ -30,10 +30,15 @@ def compiler_does(monkeypatch, tmp_path):
     return replace
 
 
-def new_job(count=1):
-    """Each of its functions stores a number that no cache has seen."""
+def new_drafts(count):
+    """Each function stores a number that no cache has seen."""
     numbers = [random.SystemRandom().getrandbits(63) for _ in range(count)]
     drafts = [jit.draft(lambda cell, n=n: jit.store(cell, jit.constant(n, U64)), [POINTER]) for n in numbers]
+    return drafts, numbers
+
+
+def new_job(count=1):
+    drafts, numbers = new_drafts(count)
     return BackgroundJob(drafts), numbers
 
 
@@ -69,7 +74,7 @@ def test_without_a_python_to_start_it_is_compiled_here(monkeypatch, executable):
 def test_a_job_that_is_dropped_ends_its_process(compiler_does):
     compiler_does(ENDLESS)
     job, _ = new_job()
-    process = job._child.process
+    process = job.process
     del job
     gc.collect()
     assert process.returncode is not None
@@ -85,9 +90,21 @@ def test_a_fork_leaves_the_job_to_its_parent_and_exiting_ends_it(tmp_path):
         job, _ = new_job()
         if not (child := os.fork()):
             sys.exit(not job.is_inherited)
-        print(os.waitpid(child, 0)[1], job.is_inherited, job.is_done, job._child.process.pid)"""
+        print(os.waitpid(child, 0)[1], job.is_inherited, job.is_done, job.process.pid)"""
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True, timeout=60)
-    *findings, compiler = done.stdout.split()
+    *findings, child = done.stdout.split()
     assert findings == ["0", "False", "False"]
     with pytest.raises(ProcessLookupError):
-        os.kill(int(compiler), 0)
+        os.kill(int(child), 0)
+
+
+def test_many_functions_that_are_needed_at_once_are_shared_among_processes(monkeypatch):
+    monkeypatch.setattr(compiler, "usable_cores", lambda: 2)
+    monkeypatch.setattr(compiler, "_LINES_FOR_STARTING", 0)
+    monkeypatch.setattr(compiler, "_FEWEST_LINES_TO_SHARE", 1)
+    monkeypatch.setattr(compiler, "_unlinked", {})
+    drafts, numbers = new_drafts(4)
+    functions = [draft.compile() for draft in drafts]
+    with mock.patch.object(codegen, "object_code", wraps=codegen.object_code) as compiled_here:
+        assert list(map(stored_by, functions)) == numbers
+    assert compiled_here.call_count == 2

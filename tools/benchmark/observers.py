@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import ptxemu
-from tools.benchmark.workloads import WORKLOADS, Workload
+from tools.benchmark.workloads import ORDINARY, WORKLOADS, Workload
 
 _RECORDS = 25_000
 _ROUNDS = 5
@@ -47,7 +47,7 @@ def main() -> None:
     os.environ["PTXEMU_FUSE"] = "never"
     print("| Program | Profile | `continue` | Text | JSON Lines | Compressed JSON |\n|---|" + "---:|" * 5)
     with tempfile.TemporaryDirectory() as folder:
-        for workload in WORKLOADS:
+        for workload in (each for each in WORKLOADS if each.name not in ORDINARY):
             print(f"| {' | '.join(_row(workload, Path(folder)))} |", flush=True)
 
 

@@ -25,3 +25,59 @@ void gemm(long rows, long n, const float *restrict a, const float *restrict b, f
         for (long k = 0; k < n; k++)
             for (long column = 0; column < n; column++) c[row * n + column] += a[row * n + k] * b[k * n + column];
 }
+
+static long clamped(long index, long count) { return index < 0 ? 0 : index < count ? index : count - 1; }
+
+void blur(long rows, long columns, const uint8_t *restrict in, uint8_t *restrict out) {
+    for (long y = 0; y < rows; y++)
+        for (long x = 0; x < columns; x++) {
+            int sum = 0;
+            for (int down = -1; down <= 1; down++)
+                for (int right = -1; right <= 1; right++)
+                    sum += in[clamped(y + down, rows) * columns + clamped(x + right, columns)];
+            out[y * columns + x] = sum / 9;
+        }
+}
+
+void scan(long n, long unused, const int *restrict in, int *restrict out) {
+    for (long start = 0; start < n; start += 256)
+        for (int i = 0, sum = 0; i < 256; i++) out[start + i] = sum += in[start + i];
+}
+
+void sort_rows(long rows, long columns, const int *restrict in, int *restrict out) {
+    for (long start = 0; start < rows * columns; start += columns)
+        for (long count = 0; count < columns; count++) {
+            int *row = out + start, next = in[start + count];
+            long place = count;
+            for (; place > 0 && row[place - 1] > next; place--) row[place] = row[place - 1];
+            row[place] = next;
+        }
+}
+
+void search(long n, long unused, const int *restrict keys, const int *restrict sorted, int *restrict places) {
+    for (long i = 0; i < n; i++) {
+        int low = 0, high = 5000;
+        while (low < high) {
+            int middle = (low + high) / 2;
+            if (sorted[middle] < keys[i]) low = middle + 1;
+            else high = middle;
+        }
+        places[i] = low;
+    }
+}
+
+void gcd(long n, long unused, const int *restrict in, int *restrict out) {
+    for (long i = 0; i < n; i++) {
+        int a = in[i], b = i + 1;
+        while (b != 0) {
+            int rest = a % b;
+            a = b, b = rest;
+        }
+        out[i] = a;
+    }
+}
+
+void column_sums(long rows, long columns, const float *restrict in, float *restrict totals) {
+    for (long row = 0; row < rows; row++)
+        for (long column = 0; column < columns; column++) totals[column] += in[row * columns + column];
+}

@@ -1,20 +1,24 @@
-"""The example programs at benchmark sizes, each with its inputs and the answer that NumPy gives."""
+"""The example programs and some ordinary kernels, each with its inputs and the answer that NumPy gives."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import ptxemu
 from ptxemu.base.resources import shipped_folder
+from ptxemu.launch.module import source_of
 
 Array = NDArray[Any]
 Run = Callable[[], object]
 
 COLUMNS = 2048
 DEPTH = 512
+_ORDINARY_SOURCE = Path(__file__).with_name("ordinary.cl")
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,33 @@ class Workload:
     answer: Callable[..., Array]
     launch: Callable[..., Run]
 
+    def ptx(self) -> str:
+        if self.name not in ORDINARY:
+            return (shipped_folder("programs") / f"{self.name}.ptx").read_text()
+        # Each kernel is compiled alone, so that assembling it costs no more than it should.
+        prelude, *kernels = re.split(r"(?m)^(?=/\*.*\*/\n(?:KERNEL|FUNCTION))", _ORDINARY_SOURCE.read_text())
+        own = next(each for each in kernels if f"KERNEL {self.name}(" in each)
+        return source_of(ptxemu.assemble(prelude + own, name=f"{self.name}.cu")).text
+
     def kernel(self) -> ptxemu.Kernel:
-        return ptxemu.load(shipped_folder("programs") / f"{self.name}.ptx").kernel()
+        return ptxemu.assemble(self.ptx()).kernel()
+
+
+class Grid(NamedTuple):
+    """How an ordinary kernel is launched. `threads` takes the shape of its first array."""
+
+    block: tuple[int, ...]
+    threads: Callable[[tuple[int, ...]], tuple[int, ...]]
+
+
+ORDINARY = {
+    "blur": Grid((16, 16), lambda shape: shape[::-1]),
+    "scan": Grid((256,), lambda shape: shape),
+    "sort_rows": Grid((128,), lambda shape: shape[:1]),
+    "search": Grid((256,), lambda shape: shape),
+    "gcd": Grid((256,), lambda shape: shape),
+    "column_sums": Grid((256, 1), lambda shape: (shape[1], shape[0] // 32)),
+}
 
 
 def _small_integers(shape: int | tuple[int, int], dtype: type, below: int = 8) -> Array:
@@ -54,6 +83,24 @@ def _hopper_gemm(kernel: ptxemu.Kernel, a: Array, b: Array, c: Array, **options:
 
 def _product(a: Array, b: Array) -> Array:
     return a.astype(np.float32) @ b.astype(np.float32)
+
+
+def _ordinary(name: str, size: int, arrays: Callable[[int], list[Array]], answer: Callable[..., Array]) -> Workload:
+    def launch(kernel: ptxemu.Kernel, *arrays: Array, **options: Any) -> Run:
+        (block, threads), shape = ORDINARY[name], arrays[0].shape
+        grid = tuple(count // each for count, each in zip(threads(shape), block, strict=True))
+        return lambda: kernel(grid, block, [shape[0], shape[-1], *arrays], **options)
+
+    return Workload(name, name, size, arrays, answer, launch)
+
+
+def _in_and_out(shape: int | tuple[int, int], dtype: type, below: int) -> list[Array]:
+    return [_small_integers(shape, dtype, below), np.zeros(shape, dtype)]
+
+
+def _blurred(image: Array) -> Array:
+    padded, (rows, columns) = np.pad(image, 1, "edge").astype(np.uint16), image.shape
+    return sum(padded[y : y + rows, x : x + columns] for y in range(3) for x in range(3)) // 9
 
 
 WORKLOADS = [
@@ -102,4 +149,24 @@ WORKLOADS = [
         ),
     ),
     Workload("hopper_gemm", "gemm", 512, _factors, _product, _hopper_gemm),
+    _ordinary("blur", 1024, lambda rows: _in_and_out((rows, 1024), np.uint8, 256), _blurred),
+    _ordinary("scan", 1 << 20, lambda n: _in_and_out(n, np.int32, 8), lambda x: x.reshape(-1, 256).cumsum(1).ravel()),
+    _ordinary("sort_rows", 1 << 15, lambda rows: _in_and_out((rows, 16), np.int32, 1000), np.sort),
+    _ordinary(
+        "search",
+        1 << 18,
+        lambda n: [
+            _small_integers(n, np.int32, 10**6),
+            np.sort(_small_integers(5000, np.int32, 10**6)),
+            np.zeros(n, np.int32),
+        ],
+        lambda keys, table: np.searchsorted(table, keys),
+    ),
+    _ordinary("gcd", 1 << 18, lambda n: _in_and_out(n, np.int32, 10**9), lambda x: np.gcd(x, np.arange(1, len(x) + 1))),
+    _ordinary(
+        "column_sums",
+        2048,
+        lambda rows: [_small_integers((rows, COLUMNS), np.float32), np.zeros(COLUMNS, np.float32)],
+        lambda x: x.sum(axis=0),
+    ),
 ]

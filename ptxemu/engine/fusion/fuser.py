@@ -18,7 +18,6 @@ from ptxemu.engine.fusion import pitches
 from ptxemu.engine.fusion.context import Formation
 from ptxemu.engine.fusion.gates import LET_DOWN, PARTIAL, WHOLE, Gates
 from ptxemu.engine.fusion.planning import Lessons, Planner, RegionPlan
-from ptxemu.engine.fusion.walks import draft_region
 from ptxemu.engine.tables import Tables
 from ptxemu.model.program import Program
 from ptxemu.model.state import VISIT_COUNTS
@@ -50,6 +49,12 @@ def fusion_mode() -> str:
     if (mode := os.environ.get("PTXEMU_FUSE") or "auto") not in ("auto", "always", "never"):
         raise LaunchError(f"PTXEMU_FUSE is {mode!r}", hint="it can be auto, always or never")
     return mode
+
+
+def draft_region(planner: Planner, plan: RegionPlan) -> jit.Draft:
+    from ptxemu.engine.fusion import walks  # Most processes never get this far.
+
+    return walks.draft_region(planner, plan)
 
 
 class _Way(NamedTuple):
