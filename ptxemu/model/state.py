@@ -57,14 +57,14 @@ class Step(Struct):
 class Callee(Struct):
     """A function. Its local variables begin with its results and parameters."""
 
-    index = Field(U32)
-    entry = Field(U32)
-    frame_bytes = Field(U32)  # 0 if this launch cannot call it
-    unwritten_bytes = Field(U32)  # the registers that may be read before they are written come first
-    argument_bytes = Field(U32)
-    variable_bytes = Field(U32)
-    local_bytes = Field(U32)  # both, with padding
-    gpu_excess = Field(S32)  # what a call takes of a GPU's stack at the least, less `local_bytes`
+    index = Field(U32, fixed=True)
+    entry = Field(U32, fixed=True)
+    frame_bytes = Field(U32, fixed=True)  # 0 if this launch cannot call it
+    unwritten_bytes = Field(U32, fixed=True)  # the registers that may be read before they are written come first
+    argument_bytes = Field(U32, fixed=True)
+    variable_bytes = Field(U32, fixed=True)
+    local_bytes = Field(U32, fixed=True)  # both, with padding
+    gpu_excess = Field(S32, fixed=True)  # what a call takes of a GPU's stack at the least, less `local_bytes`
 
 
 # The launch and its memory

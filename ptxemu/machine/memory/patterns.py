@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ptxemu import jit
-from ptxemu.jit import BOOL, U8, U32, Type, Value
+from ptxemu.jit import BOOL, U8, U32, Type, Value, when
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory.rows import for_each_lane, from_rows
 from ptxemu.model.state import ALL_LANES, HOST_CACHE_LINE, WARP_SIZE
 
 _VECTOR_BYTES = 64
 _MOST_PIECES = 8
+_MOST_SHARED_PLACES = 4
 _MOST_LINES = 16
 
 
@@ -72,9 +73,12 @@ def write(pointer: Value, pattern: Pattern, elements: list[Lanes], mask: Value, 
     """Only the lanes of the mask write, lowest first. No other host thread uses memory that `is_private`."""
     rows, count, runs = jit.interleave(elements), len(elements), list(pattern.runs())
     is_whole, pieces = mask.literal == ALL_LANES, _pieces(pattern, rows.type.size)
-    if not any(pattern.offsets):
-        last = WARP_SIZE - 1 - jit.leading_zeros(mask)
-        jit.store(pointer, jit.concatenate([element[last] for element in elements]))
+    if len(offsets := set(pattern.offsets)) <= _MOST_SHARED_PLACES:
+        for offset in sorted(offsets):
+            writers = mask & sum(1 << lane for lane, own in enumerate(pattern.offsets) if own == offset)
+            with when(writers != 0):
+                last = WARP_SIZE - 1 - jit.leading_zeros(writers)
+                jit.store(pointer + offset, jit.concatenate([element[last] for element in elements]))
     elif pieces and (is_private or jit.has_masked_stores()) and not (is_whole and len(runs) <= 2 * len(pieces)):
         for start, sources in pieces:
             picks = [source or 0 for source in sources]

@@ -8,7 +8,8 @@ from ptxemu import jit
 from ptxemu.jit import U8, U32, U64, Type, Value, Variable, otherwise, when, where
 from ptxemu.machine.known_locals import KnownLocals
 from ptxemu.machine.lanes import LANE, Lanes, lane_set
-from ptxemu.machine.memory import interleaved, patterns
+from ptxemu.machine.memory import gathers, interleaved, patterns
+from ptxemu.machine.memory.gathers import HALF_WARP
 from ptxemu.machine.memory.rows import for_each_lane, from_rows
 from ptxemu.machine.memory.windows import Window, translate, window_at
 from ptxemu.machine.warp import Warp, fault
@@ -17,7 +18,6 @@ from ptxemu.model.spaces import WINDOW_BASES, Address, Space
 from ptxemu.model.state import ALL_LANES, RECENT_LOADS, WARP_SIZE, WarpState
 from ptxemu.runtime import faults
 
-_HALF_WARP = WARP_SIZE // 2
 _LONGEST_COPY_IN_LINE = 32
 _STRIDES_AHEAD = 2
 _MOST_PREFETCHES = 8
@@ -53,11 +53,11 @@ def load(warp: Warp, address: Address, type: Type, count: int, *, in_general: Ge
             with otherwise():
                 _prefetch(warp, space, window.pointer(pattern.start), pattern.lines())
                 keep(patterns.read(window.pointer(pattern.start), pattern, raw))
-        elif warp.may_guess and space in (Space.GLOBAL, Space.SHARED) and size == type.size == 4:
+        elif warp.may_guess and space in (Space.GLOBAL, Space.SHARED) and gathers.suits(type, count):
             window = _window_at(warp, space, warp.first(at), Use.LOAD)
-            with warp.rarely(~_holds_words(window, at, warp.mask)):
+            with warp.rarely(~gathers.holds(window, at, warp.mask, raw)):
                 pass
-            keep([_load_words(window, at, warp.mask, functools.partial(_prefetch, warp, space, window.host))])
+            keep([gathers.load(window, at, warp.mask, raw, functools.partial(_prefetch, warp, space, window.host))])
         else:
             load_anywhere()
 
@@ -193,10 +193,10 @@ def _load_lanes(
     if space in (Space.LOCAL, Space.GENERIC):
         with when(interleaved.is_touched(state, space, at, mask)):
             interleaved.load(state, space, at, mask, type, count)
-    if size == type.size == 4 and space is not Space.LOCAL:
+    if gathers.suits(type, count) and space is not Space.LOCAL:
         window = window_at(state, space, at[jit.trailing_zeros(mask)], Use.LOAD)
-        with when(_holds_words(window, at, mask)):
-            jit.leave([_load_words(window, at, mask)])
+        with when(gathers.holds(window, at, mask, type)):
+            jit.leave([gathers.load(window, at, mask, type)])
     elif space is not Space.LOCAL:
         window = window_at(state, space, at[0], Use.LOAD)
         in_a_row = (mask & lane_set(at != at[0] + (LANE * size).to(at.type))) == 0
@@ -219,9 +219,9 @@ def _store_lanes(
             interleaved.store(state, space, at, mask, elements)
     size, rows = elements[0].type.size * len(elements), jit.interleave(elements)
     window = window_at(state, space, at[0], Use.STORE)
-    starts = [at[0], at[_HALF_WARP]]
-    expected = jit.concatenate([start + jit.iota(_HALF_WARP, at.type) * size for start in starts])
-    low_fits, high_fits = (window.holds_for_all_lanes(start, _HALF_WARP * size, size) for start in starts)
+    starts = [at[0], at[HALF_WARP]]
+    expected = jit.concatenate([start + jit.iota(HALF_WARP, at.type) * size for start in starts])
+    low_fits, high_fits = (window.holds_for_all_lanes(start, HALF_WARP * size, size) for start in starts)
     with when((mask == ALL_LANES) & jit.all_of(at == expected) & low_fits & high_fits):
         jit.store(window.pointer(starts[0]), rows[: rows.count // 2])
         jit.store(window.pointer(starts[1]), rows[rows.count // 2 :])
@@ -242,42 +242,6 @@ def _prefetch(warp: Warp, space: Space, pointer: Value, offsets: Sequence[Value 
     ahead, recent[slot] = pointer + (first - recent[slot]) * _STRIDES_AHEAD, first
     for offset in offsets:
         jit.prefetch(ahead + offset)
-
-
-def _holds_words(window: Window, at: Lanes, mask: Value) -> Value:
-    """Whether each lane's word is a good one in the window, at an offset that fits an s32."""
-    offsets, size = at - window.origin, jit.minimum(window.size, 1 << 31) & -4
-    bad = lane_set((offsets >= size) | ((offsets.to(U32) & 3) != 0))
-    return ((bad & mask) == 0) & (window.lane_stride == 0)
-
-
-def _load_words(
-    window: Window, at: Lanes, mask: Value, on_rows: Callable[[Sequence[Value]], None] | None = None
-) -> Lanes:
-    """If each half warp reads within 16 words, in any order, it is one vector load and a permutation."""
-    offsets, words = (at - window.origin).to(U32), Variable(jit.constant(0, U32, WARP_SIZE))
-    each, high_half = jit.Array.of(offsets), mask & (-1 << _HALF_WARP)
-    if is_whole := mask.literal == ALL_LANES:
-        starts = [offsets[0], offsets[_HALF_WARP]]
-    else:
-        starts = [each[jit.trailing_zeros(lanes)] for lanes in (mask, where(high_half == 0, mask, high_half))]
-    near = (offsets - jit.concatenate([start.broadcast(_HALF_WARP) for start in starts])) >> 2
-    last = (jit.maximum(*starts) + 4 * _HALF_WARP).to(window.size.type)
-    with when(((lane_set(near >= _HALF_WARP) & mask) == 0) & (last <= window.size)):
-        if on_rows:
-            on_rows(starts)
-        low, high = (jit.load(window.host + start, U32, _HALF_WARP) for start in starts)
-        words.value = jit.concatenate([jit.permute(low, near[:_HALF_WARP]), jit.permute(high, near[_HALF_WARP:])])
-    with otherwise():
-        if is_whole and jit.has_masked_stores():
-            words.value = jit.gather(window.host + offsets.signed, U32)
-        else:
-            # A CPU's gather takes as long for one lane as for all.
-            found = jit.Array(jit.scratch(4 * WARP_SIZE), U32)
-            with jit.for_each_bit(mask) as lane:
-                found[lane] = jit.load(window.host + each[lane], U32)
-            words.value = jit.load(found.pointer, U32, WARP_SIZE)
-    return words.value
 
 
 @contextmanager

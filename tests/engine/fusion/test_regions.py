@@ -164,7 +164,9 @@ def test_an_index_that_is_guessed_not_to_be_negative_may_be(formula):
 
 
 @pytest.mark.parametrize("space", ["shared", "global"])
-@pytest.mark.parametrize("index", ["xor.b32 %r1, %t, 5;", "shl.b32 %r1, %t, 1;", "sub.u32 %r1, 70, %t;"])
+@pytest.mark.parametrize(
+    "index", ["xor.b32 %r1, %t, 5;", "shl.b32 %r1, %t, 1;", "sub.u32 %r1, 70, %t;", "shr.u32 %r1, %t, 4;"]
+)
 def test_some_lanes_store_in_a_pattern_and_nothing_between_them_changes(space, index):
     base = "mov.u64 %d0, cells;" if space == "shared" else "mov.u64 %d0, %out;"
     launch = kernel(
@@ -175,7 +177,7 @@ def test_some_lanes_store_in_a_pattern_and_nothing_between_them_changes(space, i
     )
     out, expected = np.full((2, 96), UNWRITTEN, np.uint32)
     for thread in (each for each in range(32) if each % 3):
-        expected[{"xor": thread ^ 5, "shl": 2 * thread, "sub": 70 - thread}[index[:3]]] = thread
+        expected[{"xor": thread ^ 5, "shl": 2 * thread, "sub": 70 - thread, "shr": thread >> 4}[index[:3]]] = thread
     with fusing("always"):
         launch(1, 96, [out])
     assert out.tolist() == expected.tolist()
@@ -192,3 +194,20 @@ def test_a_pitch_that_was_guessed_may_change():
         with fusing("always"):
             launch(1, (16, 4), [out, pitch])
         assert out.tolist() == [[pitch] * 16 + [0] * (pitch - 16)] * 4
+
+
+@pytest.mark.parametrize("fusion", ["never", "always"])
+@pytest.mark.parametrize("bits", [8, 16, 32])
+def test_lanes_load_from_nearby_or_anywhere(bits, fusion):
+    launch = kernel(
+        f"""mad.wide.u32 %d0, %t, 4, %places; ld.global.u32 %r0, [%d0]; setp.lt.u32 %p0, %r0, 200;
+        mad.wide.u32 %d1, %r0, {bits // 8}, %table; @%p0 ld.global.u{bits} %r0, [%d1]; st.global.u32 [%d0], %r0;""",
+        "places table",
+    )
+    rng, table = np.random.default_rng(0), (np.arange(200) * 77_777).astype(f"u{bits // 8}")
+    nearby = [[start, *(start + rng.integers(0, 16, 15))] for start in (3, 101, 0, 184, 190, 7)]
+    places = np.concatenate([*nearby, rng.integers(0, 200, 32), rng.integers(0, 400, 32)]).astype(np.uint32)
+    expected = [table[place] if place < 200 else place for place in places]
+    with fusing(fusion):
+        launch(1, len(places), [places, table])
+    assert places.tolist() == expected
