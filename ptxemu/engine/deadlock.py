@@ -48,6 +48,9 @@ class LoopDetector:
     def _steps_in_python(self) -> int:
         return self._execution.system_calls.total() * _STEPS_PER_SYSTEM_CALL
 
+    def be_patient(self) -> None:
+        self._gap = _MOST_STEPS_BETWEEN_CHECKS
+
     def worth_checking(self) -> bool:
         """Whether the same cluster has been running since the last time that this was asked."""
         cluster = self._resident.cluster
@@ -56,7 +59,7 @@ class LoopDetector:
             return True
         if self._cluster_index >= 0:
             # While clusters keep finishing, each look only interrupts them.
-            self._gap = _MOST_STEPS_BETWEEN_CHECKS
+            self.be_patient()
         self._cluster_index, self._checked_at = cluster.index, cluster.steps + self._steps_in_python
         self.forget()
         return False

@@ -1,16 +1,16 @@
-"""Drives a launch: sets it up, shares its clusters among host threads, and runs them in slices."""
+"""Drives a launch: sets it up, and runs it to its end or by steps."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
 import math
-import threading
 import time
 from collections.abc import Callable, Sequence
 
 from ptxemu.base.errors import KernelFault, LaunchError
 from ptxemu.engine import company
+from ptxemu.engine.crew import Crew
 from ptxemu.engine.fusion.context import Formation
 from ptxemu.engine.fusion.fuser import fusion_mode
 from ptxemu.engine.loaded import Loaded, Spares
@@ -27,12 +27,7 @@ from ptxemu.runtime.execution import Configuration, Execution
 from ptxemu.runtime.memory import Memory
 from ptxemu.runtime.residents import Floorplan, Resident
 
-# Native code returns this often, so that Ctrl-C and progress bars work. Where it pauses changes no result.
-_SLICE_SECONDS = 0.01
 _FIRST_SLICE_STEPS = 20_000
-_SECOND_SLICE = 4  # times the first
-# A step that moves or multiplies a tile takes microseconds, so a slice that was sized on cheaper ones must stay short.
-_LONGEST_SLICE_OF_TILES = 200_000
 _BATCHES_PER_THREAD = 64
 _BATCHES_PER_LOG = 16  # Each may end with a wait for another thread.
 
@@ -151,7 +146,7 @@ class Runner:
         if isinstance(error, KernelFault):
             error.stdout = execution.printed
         if error is None and not self.worker.residents:
-            residents = [*execution.residents.values()][: self._threads]
+            residents = [*execution.residents.values()][: self._threads] + self._residency.spares
             self.loaded.keep_spares(Spares(execution.plan, execution.launch, residents))
         if execution.deferred_faults and isinstance(error, KernelFault | None):
             first, *others = execution.deferred_faults
@@ -171,27 +166,16 @@ class Runner:
         # Most launches end before threads would have started.
         if not self.advance(self._first_slice):
             return
-        failures: list[tuple[int, BaseException]] = []
-        helpers: list[threading.Thread] = []
+
+        def advance(steps: int) -> None:
+            self.advance(steps)
+            if on_progress:
+                on_progress(min(self.execution.launch.next_cluster, self._cluster_count), self._cluster_count)
+
         logs = SumLogs(self.execution, self.worker.first_resident) if self._logs_sums and self._threads > 1 else None
-        try:
-            # If the process may not have that many threads, or that much memory, fewer share the work.
-            with contextlib.suppress(RuntimeError, LaunchError):
-                for _ in range(self._threads - 1):
-                    worker = self._new_worker()
-                    if logs:
-                        logs.open(worker.first_resident)
-                    helpers.append(threading.Thread(target=self._work, args=(worker, failures, logs), daemon=True))
-                    helpers[-1].start()
-            self._work(self.worker, failures, logs, on_progress)
-            _join(helpers)
-        finally:
-            self.execution.launch.cluster_limit = 0
-            _join(helpers)
-        if logs:
-            logs.release()
-        if failures:
-            raise min(failures, key=lambda failure: failure[0])[1]
+        Crew(self.execution, self._tables, self._threads, self._new_worker, logs).run(
+            self.worker, advance, self._first_slice
+        )
 
     def advance(self, steps: int) -> bool:
         """Run up to `steps` warp instructions on this thread. Returns whether any are left."""
@@ -210,32 +194,6 @@ class Runner:
 
     def _new_worker(self) -> Worker:
         return Worker(self.execution, self._tables, self._residency)
-
-    def _work(
-        self,
-        worker: Worker,
-        failures: list[tuple[int, BaseException]],
-        logs: SumLogs | None,
-        on_progress: OnProgress | None = None,
-    ) -> None:
-        """After a fault, clusters before the faulting one still finish: one of them may be the one to report."""
-        steps, launch, plan = _SECOND_SLICE * self._first_slice, self.execution.launch, self.execution.plan
-        advance = self.advance if worker is self.worker else worker.advance
-        handles_tiles = plan.has_transfer_queue or plan.has_multiplication_queue
-        try:
-            while worker.residents and worker.residents[0].cluster.index < launch.cluster_limit:
-                started = time.perf_counter()
-                advance(steps)
-                elapsed = time.perf_counter() - started
-                steps = max(100, int(steps * min(16, _SLICE_SECONDS / max(elapsed, 1e-6))))
-                steps = min(steps, _LONGEST_SLICE_OF_TILES) if handles_tiles else steps
-                if on_progress:
-                    on_progress(min(launch.next_cluster, self._cluster_count), self._cluster_count)
-            if logs and not worker.residents:
-                logs.finish(worker.first_resident)
-        except Exception as error:
-            failures.append((worker.residents[0].cluster.index if worker.residents else 0, error))
-            launch.cluster_limit = min(launch.cluster_limit, *(index for index, _ in failures))
 
     def _describe_launch(self) -> None:
         execution, tables = self.execution, self._tables
@@ -259,11 +217,6 @@ class Runner:
         batches = self._threads * (_BATCHES_PER_LOG if self._logs_sums else _BATCHES_PER_THREAD)
         launch.batch = 1 if self._residency.in_order else 1 + self._cluster_count // batches
         launch.const_base, launch.first_callee = configuration.const_base, tables.first_callee
-
-
-def _join(threads: Sequence[threading.Thread]) -> None:
-    for thread in filter(threading.Thread.is_alive, threads):
-        thread.join()
 
 
 def _scramble(seed: int) -> int:

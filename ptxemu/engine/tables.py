@@ -25,6 +25,7 @@ class Tables:
         self.hooks_at = [sum((each.at(program, pc) for each in hooks), ()) for pc in range(len(instructions))]
         self.handlers = [handler(each.form, self.hooks_at[pc]) for pc, each in enumerate(instructions)]  # type: ignore[arg-type]
         self.run_clusters = scheduler.run_clusters(hooks)  # type: ignore[arg-type]
+        self.steps_per_slice = 0  # as its last long launch found
         self.traits: set[Hashable] = set().union(*{each.traits for each in self.handlers})
 
         records = [

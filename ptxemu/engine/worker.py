@@ -23,7 +23,7 @@ class Residency:
     """Hands residents to the workers of a launch. If it runs `in_order`, there is only one worker."""
 
     def __init__(self, execution: Execution, spares: list[Resident], *, in_order: bool) -> None:
-        self._execution, self._spares, self.in_order = execution, spares, in_order
+        self._execution, self.spares, self.in_order = execution, spares, in_order
         self.affordable = limits.MAX_RESIDENT_BYTES // execution.plan.thread_state_bytes(execution.program)
 
     @property
@@ -42,7 +42,10 @@ class Residency:
             most = limits.MAX_RESIDENT_BYTES >> 30
             message = f"the blocks that run at once need more than {most} GiB of registers and local variables"
             raise LaunchError(message, limit="host memory")
-        resident = self._spares.pop() if self._spares else Resident(execution.program, execution.plan, execution.launch)
+        try:
+            resident = self.spares.pop()
+        except IndexError:  # Asking first would not do, since other threads take them too.
+            resident = Resident(execution.program, execution.plan, execution.launch)
         cluster = resident.cluster
         cluster.index = cluster.batch_end = cluster.steps = cluster.stop_after_round = cluster.sum_log = 0
         execution.residents[resident.address] = resident
@@ -88,6 +91,10 @@ class Worker:
             else:
                 cluster.stop_after_round = detector.worth_checking()
         return False
+
+    def be_patient(self) -> None:
+        """Look for endless loops seldom from the start. Each look needs the GIL."""
+        self._detectors[self.first_resident].be_patient()
 
     def _admit(self) -> None:
         self.residents.append(resident := self._residency.admit())

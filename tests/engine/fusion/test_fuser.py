@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ptxemu
-from ptxemu.engine import runner
+from ptxemu.engine import crew, runner
 from ptxemu.engine.fusion import fuser
 from ptxemu.jit import memos
 from ptxemu.jit.background import BackgroundJob
@@ -23,7 +23,9 @@ def drafts(monkeypatch):
     """Spies on the emitting of regions, which no earlier test has left behind. Each slice seems to take 10 ms."""
     monkeypatch.delenv("PTXEMU_FUSE", raising=False)
     monkeypatch.setattr(memos, "edition", mock.Mock(return_value=uuid.uuid4().hex))
-    monkeypatch.setattr(runner, "time", mock.Mock(perf_counter=itertools.count(step=0.01).__next__))
+    clock = mock.Mock(perf_counter=itertools.count(step=0.01).__next__)
+    monkeypatch.setattr(runner, "time", clock)
+    monkeypatch.setattr(crew, "time", clock)
     monkeypatch.setattr(BackgroundJob, "is_done", True)
     with mock.patch.object(fuser, "draft_region", wraps=fuser.draft_region) as spy:
         yield spy
