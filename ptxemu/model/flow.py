@@ -52,12 +52,15 @@ class FlowGraph:
             if len(successors) > 1 and dominator < len(self.blocks)
         }
 
-    def written_between(self, branch: int, join: int) -> set[Register]:
-        """The registers that may be written on the way from the branch at one pc to the block at another."""
-        seen = {self.block_at[join]}
+    def between(self, branch: int, join: int | None) -> list[int]:
+        """The pcs that may run on the way from the branch at one pc to the block at another, or else to the end."""
+        seen = set() if join is None else {self.block_at[join]}
         roots = self.successors[self.block_of(branch)]
         blocks = [block for root in roots if root not in seen for block in postorder(root, self.successors, seen)]
-        return {register for block in blocks for pc in self.blocks[block] for register in self.instruction(pc).writes}
+        return [pc for block in blocks for pc in self.blocks[block]]
+
+    def written_between(self, branch: int, join: int) -> set[Register]:
+        return {register for pc in self.between(branch, join) for register in self.instruction(pc).writes}
 
     @lazy
     def register_bits(self) -> dict[Register, int]:

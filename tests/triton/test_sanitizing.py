@@ -34,6 +34,18 @@ def test_a_block_in_place(n):
 
 
 @triton.jit
+def logarithm_of_sine(x):
+    tl.store(x + tl.arange(0, 8), tl.log(tl.sin(tl.load(x + tl.arange(0, 8)))))
+
+
+def test_spare_copies_may_take_branches_of_the_maths_library():
+    x = torch.rand(8) + 1
+    expected = x.sin().log()
+    logarithm_of_sine[(1,)](x)
+    torch.testing.assert_close(x, expected)
+
+
+@triton.jit
 def cap(x, out, ALSO_FILLS: tl.constexpr):
     if tl.load(x) > 42:
         tl.store(x, 42)

@@ -20,6 +20,7 @@ from ptxemu.model.conduct import Act, Formula, Spread
 from ptxemu.model.flow import FlowGraph
 from ptxemu.model.program import Binding, Flow, Form, Instruction, Program, Register
 from ptxemu.model.source_map import source_map
+from ptxemu.model.spaces import Space
 from ptxemu.model.state import ALL_LANES
 from ptxemu.observers.sanitizer.runtime.plans import Role, role_of
 
@@ -34,9 +35,6 @@ class Gate(enum.Enum):
     EFFECT = enum.auto()  # those that came, and those whose guard was true
     CHOICE = enum.auto()  # those that chose the first input, and the second
     CONJUNCTION = enum.auto()  # for each of two predicates, those in which the other was true
-
-
-_ACTING = Gate.TURN, Gate.EFFECT
 
 
 def gate_of(form: Form) -> Gate | None:
@@ -114,21 +112,18 @@ class Routes:
                         seen.add(pc)
                         pending.append(pc)
 
-    def _idle_arms(self, pc: int, load: int) -> range | None:
-        """What a branch skips, if that only computes, and stores to where the load was from.
+    def _idle_arms(self, pc: int, load: int) -> list[int] | None:
+        """The arms of a branch in Triton, if a thread with a spare copy of a value can only compute there.
 
-        Triton branches only on scalars, and one thread stores a scalar for all. So the others have nothing to do there.
+        Its maths library branches on elements. Its users branch only on scalars, which one thread stores for all.
         """
-        branch = self._instructions[pc]
-        if branch.form.flow is not Flow.BRANCH or not source_map(self._program).is_managed:
+        if self._instructions[pc].form.flow is not Flow.BRANCH or not source_map(self._program).is_managed:
             return None
-        arms = range(pc + 1, max(branch.targets, default=0))
-        effects = [each for each in map(self._instructions.__getitem__, arms) if gate_of(each.form) in _ACTING]
-        is_own_store = (
-            Act.STORES in each.form.acts and each.guard and _addresses(each) == _addresses(self._instructions[load])
-            for each in effects
-        )
-        return arms if arms and all(is_own_store) else None
+        arms = self._graphs[self._program.function_at(pc).index].between(pc, self._joins.get(pc))
+        # A thread that left early would miss what follows the join.
+        flows = {Flow.NEXT, Flow.BRANCH, Flow.JOIN} if pc in self._joins else set(Flow) - {Flow.CALL, Flow.TRAP}
+        steps, loaded_from = [self._instructions[each] for each in arms], _addresses(self._instructions[load])
+        return arms if all(each.form.flow in flows and _is_idle(each, loaded_from) for each in steps) else None
 
     def _pass_through(self, pc: int, racy: dict[Register, int], row: Sequence[int]) -> tuple[int, int]:
         """The lanes in which an instruction's racy operands matter, and those in which its results are racy."""
@@ -150,6 +145,10 @@ class Routes:
         passing = _union(inputs) & second
         crosses_lanes = passing and form.acts & (Act.MEETS | Act.CONVERGES)
         return (guard & first) | (_union(steering) & second), ALL_LANES if crosses_lanes else passing
+
+    @lazy
+    def _joins(self) -> dict[int, int]:
+        return {pc: join for graph in self._graphs.values() for pc, join in graph.reconvergence_points().items()}
 
     @lazy
     def _readers(self) -> dict[Register, list[int]]:
@@ -203,6 +202,15 @@ def _column_keys(instruction: Instruction, block: int) -> tuple[Hashable, Hashab
 
 def _registers(instruction: Instruction, binding: Binding) -> list[Register]:
     return [register for index in binding.operands if (register := instruction.operands[index].register)]
+
+
+def _is_idle(instruction: Instruction, scalar: list[object]) -> bool:
+    """Whether it changes nothing outside its thread, or else is one thread's store of that scalar."""
+    form = instruction.form
+    if form.acts == Act.STORES:
+        is_local = all(each.space is Space.LOCAL for each in form.inputs if each.space)
+        return is_local or (bool(instruction.guard) and _addresses(instruction) == scalar)
+    return not (form.acts & ~(Act.LOADS | Act.NONCOHERENT))
 
 
 def _addresses(instruction: Instruction) -> list[object]:
