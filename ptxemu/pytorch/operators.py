@@ -1,7 +1,6 @@
 """What happens at each operator: it runs on the CPU, and its results are placed."""
 
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,6 +9,7 @@ from ptxemu.pytorch import internals, places, refusals
 from ptxemu.pytorch.generators import GpuGenerator, drawing_from
 from ptxemu.pytorch.operands import name_of, tensors_in
 from ptxemu.pytorch.places import GPU_ALIAS, HOST_ALIAS, holder_of, is_on_gpu
+from ptxemu.pytorch.precision import as_on_a_gpu
 from ptxemu.pytorch.stream_races import is_used, note_operator
 
 _UNWRITTEN = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
@@ -65,8 +65,8 @@ class Operators(internals.DispatchMode):
             refusals.check_devices(func, args, kwargs)
         on_gpu, run = _destination(args, kwargs, sides), func
         if on_gpu:
-            refusals.check_types(name, inputs)
-            run = _widening(func) if name in refusals.PRODUCTS and ".dtype" in func.name() else func
+            refusals.check_types(func, inputs)
+            run = as_on_a_gpu(func, inputs)
         if on_gpu and torch.Tag.nondeterministic_seeded in func.tags:
             with drawing_from(self._generator):
                 result = run(*args, **kwargs)
@@ -94,14 +94,3 @@ def _destination(args: Any, kwargs: dict[str, Any], sides: list[bool]) -> bool:
         if isinstance(each, torch.device) and (each in (GPU_ALIAS, HOST_ALIAS) or each.type != "cpu"):
             return bool(each == GPU_ALIAS)
     return any(sides) if sides else bool(CALL.on_gpu)
-
-
-def _widening(product: Any) -> Callable[..., Any]:
-    """Only a GPU has the products with an `out_dtype`. It sums in f32."""
-
-    def run(*args: Any, out: Any = None, **kwargs: Any) -> Any:
-        *factors, dtype = args
-        result = product.overloadpacket(*(each.float() for each in factors), **kwargs).to(dtype)
-        return result if out is None else out.resize_(result.shape).copy_(result)
-
-    return run

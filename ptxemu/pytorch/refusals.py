@@ -7,7 +7,7 @@ from ptxemu.pytorch.places import is_on_gpu
 
 PRODUCTS = {"addbmm", "addmm", "addmv", "baddbmm", "bmm", "dot", "mm", "mv", "vdot"}
 _ONLY_FLOATS = {*PRODUCTS, "convolution"}
-_ONE_TYPE = {"native_layer_norm", "native_group_norm"}
+_ONE_TYPE = {*_ONLY_FLOATS, "native_layer_norm", "native_group_norm"}
 
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 # These copy, or take only a number, a shape or some lengths from the other side.
@@ -43,8 +43,13 @@ def _check_operands(operator: Any, args: Any, kwargs: dict[str, Any]) -> None:
         )
 
 
-def check_types(name: str, operands: list[Any]) -> None:
+def check_types(operator: Any, operands: list[Any]) -> None:
+    name = name_of(operator)
     if name in _ONLY_FLOATS and not (operands[0].is_floating_point() or operands[0].is_complex()):
         raise NotImplementedError(f'"{name}_cuda" not implemented for {operands[0].dtype}')
-    if name in _ONE_TYPE and (others := {each.dtype for each in operands} - {operands[0].dtype}):
+    if (
+        name in _ONE_TYPE
+        and ".dtype" not in operator.name()
+        and (others := {each.dtype for each in operands} - {operands[0].dtype})
+    ):
         raise RuntimeError(f"expected scalar type {operands[0].dtype} but found {others.pop()}")

@@ -90,6 +90,17 @@ def test_a_network_learns(make):
     assert losses[-1] < losses[0] and all(each.grad.is_cuda for each in model.parameters())
 
 
+def test_narrow_floats_are_summed_wide():
+    torch.manual_seed(0)
+    x, gradient = (torch.randn(512, 64, device="cuda").bfloat16() for _ in range(2))
+    narrow, wide = (torch.ones(64, device="cuda", dtype=each, requires_grad=True) for each in (x.dtype, torch.double))
+    F.layer_norm(x, [64], narrow).backward(gradient)
+    F.layer_norm(x.double(), [64], wide).backward(gradient.double())
+    torch.testing.assert_close(narrow.grad.double(), wide.grad, rtol=2**-8, atol=1e-3)
+    with pytest.raises(RuntimeError, match="type"):
+        x.T @ x.float()
+
+
 def test_other_layers():
     x = leaf(2, 4, 4)
     recurrent = nn.LSTM(4, 4).cuda()(nn.utils.rnn.pack_padded_sequence(x, [2, 2, 1, 1]))[0].data
