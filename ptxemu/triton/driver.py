@@ -17,7 +17,7 @@ from triton.backends.compiler import GPUTarget
 from ptxemu.base.errors import KernelFault, LaunchError
 from ptxemu.base.source import printable
 from ptxemu.launch.kernel import Result
-from ptxemu.launch.preparation import Options, standing_capturers
+from ptxemu.launch.preparation import Options
 from ptxemu.launch.shapes import THREADS_PER_BLOCK
 from ptxemu.model.boards import BOARDS
 from ptxemu.model.chips import REGISTERS_PER_MULTIPROCESSOR, chip_named
@@ -90,7 +90,7 @@ class Driver:
             result = kernel.launch(grid, arguments, options, self._exchange(), is_cuda=self._is_cuda)
         except KernelFault as fault:
             _print(fault.stdout)
-            if not (options.capture or standing_capturers or listeners):  # pytest has an option of its own for that.
+            if not (options.capture or listeners):  # pytest has an option of its own for that.
                 fault.notes.append("`enable(capture=FOLDER)` keeps this launch for `ptxemu debug`")
             raise
         finally:
