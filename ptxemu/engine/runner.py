@@ -29,7 +29,7 @@ from ptxemu.runtime.residents import Floorplan, Resident
 
 _FIRST_SLICE_STEPS = 20_000
 _BATCHES_PER_THREAD = 64
-_BATCHES_PER_LOG = 16  # Each may end with a wait for another thread.
+_BATCHES_PER_LOG = 8  # Each may end with a wait for another thread.
 
 OnProgress = Callable[[int, int], None]
 """It hears how many clusters have started, and how many there are."""

@@ -48,7 +48,7 @@ from ptxemu.jit.deferred import hoping_for_no_nan, replace_nan, settled, unless_
 from ptxemu.jit.emitter import Label, size_so_far
 from ptxemu.jit.float_mode import default_float_mode
 from ptxemu.jit.functions import Compiled, Draft, abort, call_pointer, draft, leave, pointer_to, routine
-from ptxemu.jit.host import Callback, EntryPoint, call_python, callback
+from ptxemu.jit.host import Callback, EntryPoint, call_python, callback, yield_core
 from ptxemu.jit.memory import (
     NULL,
     blend,
@@ -58,7 +58,9 @@ from ptxemu.jit.memory import (
     fetch_and_add,
     gather,
     load,
+    load_published,
     prefetch,
+    publish,
     scratch,
     spill,
     store,
@@ -158,6 +160,7 @@ __all__ = [
     "leading_zeros",
     "leave",
     "load",
+    "load_published",
     "look_up",
     "maximum",
     "minimum",
@@ -168,6 +171,7 @@ __all__ = [
     "place",
     "pointer_to",
     "prefetch",
+    "publish",
     "recall",
     "reduce",
     "remember",
@@ -195,4 +199,5 @@ __all__ = [
     "when",
     "where",
     "widen_half",
+    "yield_core",
 ]

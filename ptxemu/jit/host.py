@@ -14,6 +14,7 @@ import numpy as np
 
 from ptxemu.base.forks import lazy
 from ptxemu.base.interrupts import HeldInterrupt, interrupts_held
+from ptxemu.jit import target
 from ptxemu.jit.control import when
 from ptxemu.jit.emitter import current
 from ptxemu.jit.float_mode import emitting_in_default_mode
@@ -116,6 +117,11 @@ def call_python(
     with when(load(mailbox, U64) != 0, unlikely=True):
         abort()
     return load(mailbox + (_HEADER + sum(sizes)), returns, count) if returns else None
+
+
+def yield_core() -> None:
+    """Let another host thread have this core, if one wants it. It needs no GIL."""
+    current().call("SwitchToThread" if "windows" in target.triple() else "sched_yield", "i32", [], "nounwind")
 
 
 def _answer(mailbox: int) -> None:

@@ -92,11 +92,19 @@ def copy(destination: Value, source: Value, size: ValueLike) -> None:
     current().call("llvm.memmove.p0.p0.i64", "void", arguments)
 
 
-def compare_and_swap(pointer: Value, expected: Value, new: Value, *, orders_memory: bool = False) -> Value:
+def compare_and_swap(pointer: Value, expected: Value, new: Value) -> Value:
     """Atomic among host threads. Returns the integer that was there."""
-    ordering = "acq_rel acquire" if orders_memory else "monotonic monotonic"
-    text = f"cmpxchg {pointer.typed_ir}, {expected.typed_ir}, {new.typed_ir} {ordering}"
+    text = f"cmpxchg {pointer.typed_ir}, {expected.typed_ir}, {new.typed_ir} monotonic monotonic"
     return emit(f"extractvalue {{{new.ir_type}, i1}} {current().expression(text)}, 0", new.type)
+
+
+def publish(pointer: Value, value: Value) -> None:
+    """A host thread that gets the integer from `load_published` also sees all that this one wrote before it."""
+    current().statement(f"store atomic {value.typed_ir}, {pointer.typed_ir} release, align {value.type.size}")
+
+
+def load_published(pointer: Value, type: Type) -> Value:
+    return emit(f"load atomic {type.ir()}, {pointer.typed_ir} acquire, align {type.size}", type)
 
 
 def fetch_and_add(pointer: Value, amount: Value) -> Value:

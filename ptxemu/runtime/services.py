@@ -22,7 +22,7 @@ from ptxemu.runtime.residents import whole_lines
 from ptxemu.runtime.thread_memory import ThreadMemory
 from ptxemu.runtime.whereabouts import describe_address
 
-_PAUSE_SECONDS = 2e-5
+_PAUSE_SECONDS = 5e-4
 
 
 @jit.callback
@@ -31,7 +31,7 @@ def reach(execution: Execution, slot: int) -> None:
     execution.memory.reach(slot)
 
 
-_PAUSE_SECONDS = 2e-5
+_PAUSE_SECONDS = 5e-4
 
 
 @jit.callback

@@ -21,6 +21,7 @@ from ptxemu.model.state import SUM_LOG_LENGTH, WARP_SIZE, Block, Cluster, Launch
 from ptxemu.runtime import services
 
 _REACHING_SPACES = Space.GLOBAL, Space.GENERIC
+_TRIES_BEFORE_SLEEPING = 10_000  # a few milliseconds
 
 
 class OrderedSums(Hooks):
@@ -96,21 +97,26 @@ def _end_batch(cluster: Cluster) -> None:
     log, launch = cluster.sum_log, cluster.launch
     with when(log.stop != log.first):
         _catch_up(cluster)
-        jit.compare_and_swap(launch.address_of("sums_made_below"), log.first, log.stop, orders_memory=True)
+        jit.publish(launch.address_of("sums_made_below"), log.stop)
         log.first = log.stop
 
 
 @jit.routine
 def _catch_up(cluster: Cluster) -> None:
     log, launch = cluster.sum_log, cluster.launch
+    tries = Variable(jit.constant(0, U64))
     with jit.forever() as waiting:
         # After an earlier block's fault, this one's sums no longer matter.
         with when(log.first >= launch.cluster_limit):
             log.count = 0
             waiting.exit()
-        turn = jit.compare_and_swap(launch.address_of("sums_made_below"), log.first, log.first, orders_memory=True)
-        waiting.exit_if(turn == log.first)
-        jit.call_python(services.pause)
+        waiting.exit_if(jit.load_published(launch.address_of("sums_made_below"), U64) == log.first)
+        # Threads take the turn one after another, so they must not be slow to notice it.
+        tries.value += 1
+        with when(tries.value < _TRIES_BEFORE_SLEEPING):
+            jit.yield_core()
+        with otherwise():
+            jit.call_python(services.pause)
     with jit.for_range(log.count) as index:
         jit.call_pointer(log.entries[index].carry_out, None, log.entries[index])
     log.count = log.slots = 0
