@@ -74,8 +74,8 @@ class Runner:
         self._observers, hooks = observers, tuple(observer.hooks for observer in observers)
         is_observed = not all(each.is_light for each in hooks)
         counts_steps = is_observed or configuration.seed is not None or configuration.max_steps is not None
-        self._logs_sums = not (hooks or counts_steps) and loaded.tables(()).sums_can_wait
-        hooks = (OrderedSums,) if self._logs_sums else hooks
+        self._logs_sums = not counts_steps and loaded.tables(hooks).sums_can_wait
+        hooks = (*hooks, OrderedSums) if self._logs_sums else hooks
         self._tables = tables = loaded.tables(hooks)
         in_order = counts_steps or (tables.order_shows and not self._logs_sums)
         self._residency = Residency(self.execution, spares, in_order=in_order)

@@ -225,8 +225,8 @@ class Hooks:
         """The accesses that a `wgmma` announces next are to the tile of this matrix descriptor."""
 
     @classmethod
-    def tile_spanned(cls, warp: WatchedWarp, start: Value, low: Value, high: Value) -> None:
-        """For light hooks, in place of those accesses: the tile's start, and the shared addresses that they span."""
+    def tile_spanned(cls, warp: WatchedWarp, descriptor: Value, low: Value, high: Value) -> None:
+        """For light hooks, in place of those accesses: the shared addresses that they span."""
 
     @classmethod
     def transfer_issued(cls, warp: WatchedWarp, transfer: Transfer) -> None:

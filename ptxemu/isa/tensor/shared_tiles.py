@@ -50,9 +50,7 @@ def check(warp: Warp, source: SharedMatrix, descriptor: Value, first: Value, cou
     if not warp.is_observed:
         low, high = _span(source, descriptor, first, lines)
         for hook in warp.hooks:
-            hook.tile_spanned(
-                warp, MatrixDescriptor.of(descriptor.to(U32), (descriptor >> 32).to(U32)).start, low, high
-            )
+            hook.tile_spanned(warp, descriptor, low, high)
         needed = high > warp.launch.shared_bytes
     with when(needed), jit.for_range(first + lines, start=first, step=LINES) as line:
         addresses = source.addresses(descriptor, line)[[lane % source.chunks for lane in range(WARP_SIZE)]]

@@ -4,5 +4,6 @@ It never reports anything. At the first thing that it cannot prove harmless it r
 takes the launch back and gives it to the exact sanitizer. So it may suspect what is right, but must never pass what
 the exact sanitizer would report or warn of. `runtime/duties.py` goes through those reports one by one.
 
-Start with `stamps.py`, which has the idea, and then `observer.py`.
+Start with `stamps.py`, which has the idea, and then `observer.py` and `hooks.py`. What `proxy_hooks.py` leads to
+is only for programs with `wgmma`, mbarriers or bulk copies.
 """

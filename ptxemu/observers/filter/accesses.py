@@ -10,7 +10,7 @@ from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Use
 from ptxemu.model.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.model.state import WARP_SIZE, Frame, WarpState
-from ptxemu.observers.filter import global_memory, local_memory, products, shared_memory, twins
+from ptxemu.observers.filter import global_memory, local_memory, shared_memory, twins
 from ptxemu.observers.filter.doubt import suspect, suspect_if
 from ptxemu.observers.filter.stamping import Manner
 from ptxemu.observers.filter.state import Deed, Granules, SiteLimits
@@ -49,16 +49,6 @@ def check(warp: WatchedWarp, intent: Intent, granules: Granules, *, is_lone: boo
 def check_twin_store(warp: WatchedWarp, at: Lanes, elements: list[Lanes], granule: int, pooled: int) -> None:
     manner = _whole_granules(Manner(Deed.TWIN_WRITE, elements[0].type.size * len(elements), granule, False))
     twins.check(warp.state, site_of(warp).shared, at, elements, warp.mask, manner, pooled)
-
-
-def check_beside_products(warp: WatchedWarp, intent: Intent) -> None:
-    (space, at), lanes = intent.address, intent.mask
-    if space is Space.GENERIC:
-        lanes &= lane_set((at >> SLOT_BITS) == SHARED_SLOT)
-        at = (at - WINDOW_BASES[Space.SHARED]).to(U32)
-    if space in (Space.SHARED, Space.CLUSTER, Space.GENERIC):
-        assert isinstance(intent.size, int)
-        products.check_write(warp.state, at.broadcast(WARP_SIZE), lanes, intent.size)
 
 
 def _deed_of(warp: WatchedWarp, intent: Intent) -> Deed:

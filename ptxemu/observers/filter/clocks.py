@@ -6,7 +6,7 @@ from ptxemu import jit
 from ptxemu.jit import POINTER, U32, Value, when
 from ptxemu.model.state import Cluster, WarpState
 from ptxemu.observers.filter.stamps import Now
-from ptxemu.observers.filter.state import FILTER_SLOT, WARP_SHIFT, Clock, Ledger
+from ptxemu.observers.filter.state import BULK_LOADED, FILTER_SLOT, WARP_SHIFT, Clock, Ledger
 
 
 def ledger_of(state: WarpState) -> Ledger:
@@ -33,6 +33,7 @@ def start(ledger: Ledger, cluster: Cluster) -> None:
     ):
         clock.start = clock.floor = clock.latest = begin
         clock.end, clock.warp_times = end, 0
+    ledger.shared_clock.start = BULK_LOADED
 
 
 def pass_barrier(ledger: Ledger) -> None:

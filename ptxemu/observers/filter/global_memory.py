@@ -12,7 +12,7 @@ from ptxemu.model.state import WARP_SIZE, WarpState
 from ptxemu.observers.filter import stamping
 from ptxemu.observers.filter.runtime import allocations
 from ptxemu.observers.filter.stamping import Manner, Stencil
-from ptxemu.observers.filter.state import StampedPart, Unstamped
+from ptxemu.observers.filter.state import Deed, StampedPart, Unstamped
 
 _OFFSET = (1 << SLOT_BITS) - 1
 # Lanes that take no part may put a pattern's start this far before its slot. No allocation comes so near the next.
@@ -26,7 +26,7 @@ def check(state: WarpState, at: Lanes, mask: Value, manner: Manner) -> None:
             check_anywhere(state, at, mask, manner)
         return
 
-    with when(~_allows(state, (pattern.start + _WIDEST_PATTERN) >> SLOT_BITS, manner)):
+    with when(~allows(state, (pattern.start + _WIDEST_PATTERN) >> SLOT_BITS, manner.deed)):
         is_done = jit.constant(False, BOOL)
         if stencil := stamping.stencil_of(pattern.offsets, manner):
             span = jit.constant(pattern.span, U64)
@@ -40,14 +40,14 @@ def is_unstamped(state: WarpState, at: Lanes, mask: Value, manner: Manner) -> Va
     if not Unstamped.allowing(manner.deed):
         return jit.constant(False, BOOL)
     slot = at[jit.trailing_zeros(mask)] >> SLOT_BITS
-    return _allows(state, slot, manner) & ((mask & lane_set((at >> SLOT_BITS) != slot)) == 0)
+    return allows(state, slot, manner.deed) & ((mask & lane_set((at >> SLOT_BITS) != slot)) == 0)
 
 
 @jit.routine
 def check_anywhere(state: WarpState, at: Lanes, mask: Value, manner: Manner) -> None:
     offsets = at & _OFFSET
     with for_each_value((at >> SLOT_BITS).to(U32), mask) as (slot, lanes):
-        is_ready = Variable(_allows(state, slot, manner))
+        is_ready = Variable(allows(state, slot, manner.deed))
         with when(_is_stamped(part := _part_in(state, slot))):
             is_ready.value = (lanes & ~lane_set(_covers(part, offsets, manner.size))) == 0
         with when(~is_ready.value, unlikely=True):
@@ -72,8 +72,9 @@ def _part_in(state: WarpState, slot: Value) -> StampedPart:
     return StampedPart(region_of(state.launch, slot).shadow)
 
 
-def _allows(state: WarpState, slot: Value, manner: Manner) -> Value:
-    kind = Unstamped.allowing(manner.deed)
+def allows(state: WarpState, slot: Value, deed: Deed) -> Value:
+    """Whether an allocation needs no check for such accesses."""
+    kind = Unstamped.allowing(deed)
     return _part_in(state, slot).pointer.view(U64) == kind if kind else jit.constant(False, BOOL)
 
 

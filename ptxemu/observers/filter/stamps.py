@@ -101,6 +101,8 @@ def judge(deed: Deed, old: Value, now: Now, lane: Value, several: Value) -> Ruli
             return Ruling(is_harmless, stamp | where(is_first, DIRTY, where(relation.is_own, old & DIRTY, 0)))
         case Deed.LATE_WRITE:
             return Ruling(_write(old, now, relation, several).is_harmless, jit.constant(IN_FLIGHT, U32, old.count))
+        case Deed.BULK_WRITE:
+            return Ruling((old == UNTOUCHED) | (old == UNDEFINED), jit.constant(IN_FLIGHT, U32, old.count))
         case Deed.BLOCK_UPDATE | Deed.GRID_UPDATE:
             return _update(old, now, relation, several, is_wide=deed is Deed.GRID_UPDATE and now.is_global)
 

@@ -6,7 +6,7 @@ import enum
 import math
 from typing import NamedTuple
 
-from ptxemu.jit import BOOL, POINTER, U32, U64, Field, Link, Records, Struct, divide_up
+from ptxemu.jit import BOOL, POINTER, U8, U32, U64, Field, Link, Records, Struct, divide_up
 from ptxemu.model.state import WARP_SIZE, ObserverSlot, Shape
 
 FILTER_SLOT = ObserverSlot.SANITIZER
@@ -14,6 +14,7 @@ FILTER_SLOT = ObserverSlot.SANITIZER
 
 MOST_WARPS = 32
 GROUPS_IN_FLIGHT = 4
+_MOST_SHARED_PIECES = 2048
 STAMPS_AT_ONCE = 16
 """They are read as vectors of this many."""
 
@@ -28,6 +29,7 @@ UNDEFINED = U32.highest
 IN_FLIGHT = UNDEFINED - 4
 GRID_UPDATED = UNDEFINED - 8
 GRID_READ = UNDEFINED - DIRTY - HELD
+BULK_LOADED = 0  # in shared memory. It counts as settled, and needs no proxy fence: see `transfers.py`
 
 
 def tick_of(block: Shape) -> int:
@@ -47,10 +49,11 @@ class Deed(enum.IntEnum):
     READ = 0
     LONE_READ = enum.auto()  # no write can come between the same two barriers: see `runtime/intervals.py`
     CACHED_READ = enum.auto()  # through a cache that the launch's own writes do not reach
-    LATE_READ = enum.auto()  # the source of a `cp.async`
+    LATE_READ = enum.auto()  # the source of a `cp.async` or a bulk load
     WRITE = enum.auto()
     TWIN_WRITE = enum.auto()  # others may make the same: see `twins.py`
-    LATE_WRITE = enum.auto()  # its destination
+    LATE_WRITE = enum.auto()  # the destination of a `cp.async`
+    BULK_WRITE = enum.auto()  # the destination of a bulk store
     BLOCK_UPDATE = enum.auto()  # an atomic whose scope may hold no more than its block
     GRID_UPDATE = enum.auto()
 
@@ -119,19 +122,39 @@ class _ChunkSet(Struct):
     chunks = Field(U32, WARP_SIZE)
 
 
-class WarpProducts(Struct):
-    groups = Records(_ChunkSet, GROUPS_IN_FLIGHT)  # by the group's number, in a ring
-    fenced = Field(U32)  # as the block's, for this warp alone
+class WarpTiles(Struct):
+    groups = Records(_ChunkSet, GROUPS_IN_FLIGHT)  # what its products read, by the group's number, in a ring
+    stored = Field(U32, WARP_SIZE)  # the chunks that its bulk stores read
+    storing = Field(U32)  # the lanes that have issued those
+    uncommitted = Field(U32)
+    fenced = Field(U32)  # as the block's `all_fenced`, for this warp alone
+    loads_seen = Field(U32)  # by all its lanes
 
 
-class ProductLedger(Struct):
-    """See `products.py`."""
+class ProxyLedger(Struct):
+    """See `tiles.py`, `mbarriers.py` and `transfers.py`."""
 
     busy = Field(U32, WARP_SIZE)
-    fenced = Field(U32)  # all the writes before this time have been through a proxy fence that every thread follows
+    all_fenced = Field(U32)  # all that came before this time has been through a proxy fence that every thread follows
+    writes_fenced = Field(U32)  # the same for writes alone
     has_fence = Field(BOOL)  # since the last barrier
-    unfenced_warps = Field(U32)  # they have written since then, and since their own last fence
-    warps = Records(WarpProducts, MOST_WARPS)
+    writers = Field(U32)  # the warps that have written since then, and since their own last fence
+    readers = Field(U32)  # the same for reads, which are followed only where there are bulk copies
+
+    mbarriers = Field(U32, WARP_SIZE)
+    mbarrier_stamps = Field(U32, WARP_SIZE)
+
+    load_starts = Field(U32, WARP_SIZE)
+    load_ends = Field(U32, WARP_SIZE)
+    load_barriers = Field(U32, WARP_SIZE)  # known once it has landed
+    # Sets of the places in those three, from the start of a load on
+    loads = Field(U32)
+    landed = Field(U32)
+    completed = Field(U32)
+    seen = Field(U32)
+
+    swizzles = Field(U8, _MOST_SHARED_PIECES)  # of the last box that came to each 128 bytes, or 0
+    warps = Records(WarpTiles, MOST_WARPS)
 
 
 class Ledger(Struct):
@@ -144,7 +167,8 @@ class Ledger(Struct):
     shared_granule = Field(U32, fixed=True)
     local_lanes = Field(POINTER, fixed=True)  # see `local_memory.py`
     garbage = Field(POINTER, fixed=True)  # see `garbage.py`
-    products = Link(lambda: ProductLedger, fixed=True)  # null if the program has no `wgmma`
+    proxy = Link(lambda: ProxyLedger, fixed=True)  # null if the program does not use the async proxy
+    whole_shared = Records(Limits)
     shared_variables = Link(lambda: Limits, fixed=True)
     shared_variable_count = Field(U32, fixed=True)
     local_reach = Field(U32)

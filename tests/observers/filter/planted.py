@@ -58,12 +58,15 @@ class Planted(NamedTuple):
         )
 
     def kernel(self):
-        return kernel("\n".join(piece.right for piece in self.pieces), "out data fresh counts", before=_GIVE)
+        return kernel(
+            "\n".join(piece.right for piece in self.pieces), "out data fresh counts source sink", before=_GIVE
+        )
 
     def arguments(self):
         words = BLOCKS * self.threads * _CELL // 4
         data = np.arange(words + 1, dtype=np.uint32) * np.uint32(2654435761)
-        return [np.zeros(words, np.uint32), data, ptxemu.empty(words + 4, np.uint32), np.zeros(64, np.uint32)]
+        fresh, sink = (ptxemu.empty(words + 4, np.uint32) for _ in range(2))
+        return [np.zeros(words, np.uint32), data, fresh, np.zeros(64, np.uint32), data.copy(), sink]
 
 
 def generate(random):
@@ -84,11 +87,14 @@ class _Generator:
             f".shared .align 256 .b8 a[{size}], b[{size}], c[64]; .local .align 8 .b32 own[4], next[4];"
             ".reg .b32 %sum, %b; mov.u32 %b, %ctaid.x; mad.lo.u32 %sum, %b, 97, %t;"
             "and.b32 %r0, %t, 5; setp.eq.u32 %p1, %r0, 1; setp.lt.u32 %p2, %t, 40;"
+            ".reg .pred %first; setp.eq.u32 %first, %t, 0;"
         )
         rarer = [self.copy, self.matrix, self.count, self.local, self.shuffle, self.divide, self.call, self.constant]
-        rarer += [self.garbage, self.garbage] + [self.products] * 4 * (self.threads % 128 == 0)
+        rarer += [self.garbage] * 2 + [self.bulk_load] * 4 + [self.products] * 4 * (self.threads % 128 == 0)
         for _ in range(self.random.randint(2, 8)):
             self.random.choice([self.access] * 12 + rarer)()
+        if self.random.randrange(4) == 0:
+            self.bulk_store()
         own = f"mad.lo.u32 %r1, %b, {self.threads}, %t;"
         self.add(own, "mov.u32 %r1, %t;")
         self.add("mad.wide.u32 %d0, %r1, 16, %out; st.global.v4.u32 [%d0], {%sum, %sum, %sum, %sum};")
@@ -201,8 +207,7 @@ class _Generator:
 
     def products(self):
         """Each array is filled and multiplied by, and then the first is filled again while the second is in use."""
-        fence, own = "fence.proxy.async;", Index("mov.u32 %r1, %t;", stays_in_warp=True)
-        fences = fence, "", f"@%p2 {fence}", "fence.proxy.async.global;"
+        own = Index("mov.u32 %r1, %t;", stays_in_warp=True)
         self.add("".join(f"mov.b32 %f{index}, 0;" for index in range(8)) + "mov.u32 %r6, %t;")
         for number, array in enumerate(self.shared):
             self.order(array, "st", own, _CELL)
@@ -212,10 +217,8 @@ class _Generator:
             else:
                 self.add("add.u64 %d1, %counts, 128; cp.async.ca.shared.global [%d0], [%d1], 16;")
                 self.add("cp.async.wait_all;", "")
-            array.is_defined, fences_first = True, self.random.randrange(2)
-            self.add(*fences if fences_first else [""])
-            self.barrier()
-            self.add(*[""] if fences_first else fences)
+            array.is_defined = True
+            self.fenced_barrier()
 
             self.add(f"mov.u64 %d2, {array.name};", f"mov.u64 %d2, {array.name} + {self.threads * _CELL - 128};")
             self.add("shr.u64 %d2, %d2, 4; or.b64 %d2, %d2, 0x800080000;")
@@ -233,6 +236,58 @@ class _Generator:
             self.order(array, "st", own, _CELL)
             self.address(array, own, _CELL)
             self.add("st.shared.v4.u32 [%d0], {%t, %b, %b, %t};")
+
+    def fenced_barrier(self):
+        fence, fences_first = "fence.proxy.async;", self.random.randrange(2)
+        fences = fence, "", f"@%p1 {fence}", "fence.proxy.async.global;"
+        self.add(*fences if fences_first else [""])
+        self.barrier()
+        self.add(*[""] if fences_first else fences)
+
+    def bulk_load(self):
+        """Each array is loaded, with an mbarrier of its own. Either all threads wait for it, or one does."""
+        size, fetch = self.threads * _CELL, "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+        gates = list(zip(("[c]", "[c + 8]"), self.shared, strict=True))
+        for gate, _ in gates:
+            begin = f"mbarrier.init.shared.b64 {gate}, 1;"
+            self.add(f"@%first {begin}", begin, f"@%first {begin}" * 2)
+        for parity in range(self.random.randint(1, 2)):
+            self.fenced_barrier()
+            for gate, array in gates:
+                expect = f"@%first mbarrier.arrive.expect_tx.shared.b64 _, {gate}, {{}};"
+                self.add(expect.format(size), expect.format(0))
+                copy = f"@%first {fetch} [{{}}], [{{}}], {size}, {gate};"
+                ends = (array.name, "%source"), ("a", "%source"), (f"{array.name} + 16", "%source")
+                self.add(*(copy.format(*each) for each in (*ends, (array.name, "%out"), (array.name, "%sink"))))
+            for gate, array in gates:
+                wait = "{{ {} WAIT: mbarrier.try_wait.parity{}.shared.b64 %p3, {}, {}; @!%p3 bra WAIT; SKIP: }}".format
+                skip = self.random.choice(["", "", "@!%first bra SKIP;"])
+                wrong = wait("@%p2 bra SKIP;", "", gate, parity), wait(skip, ".relaxed.cta", gate, parity)
+                self.add(wait(skip, "", gate, parity), "", *wrong, wait(skip, "", "[c]", parity))
+                if skip:
+                    self.barrier()
+                array.is_defined, index = True, self.index(unique=True)
+                self.order(array, "st", index, _CELL)
+                self.address(array, index, _CELL)
+                self.add("ld.shared.u32 %r2, [%d0]; add.u32 %sum, %sum, %r2;", "ld.shared.u32 %sum, [c];")
+                self.add(self.random.choice(["", "st.shared.v4.u32 [%d0], {%sum, %b, %b, %t};"]))
+        self.barrier()
+        for gate, _ in gates:
+            self.add(f"@%first mbarrier.inval.shared.b64 {gate};", "")
+
+    def bulk_store(self):
+        size, array = self.threads * _CELL, self.random.choice(self.shared)
+        self.define(array)
+        self.fenced_barrier()
+        ends = [f"mad.wide.u32 %d1, %b, {size}, {each};" for each in ("%sink", "%out", "%data")]
+        self.add(*ends, "mov.u64 %d1, %sink;")
+        self.add(f"@%first cp.async.bulk.global.shared::cta.bulk_group [%d1], [{array.name}], {size};")
+        self.add("cp.async.bulk.commit_group;", "")
+        wait = f"cp.async.bulk.wait_group{self.random.choice(['', '.read'])}"
+        self.add(f"{wait} 0;", "", f"{wait} 1;", f"@%p1 {wait} 0;")
+        self.barrier()
+        self.address(array, Index("mov.u32 %r1, %t;"), _CELL)
+        self.add("st.shared.v4.u32 [%d0], {%t, %b, %b, %t};", "ld.global.u32 %sum, [%d1];")
 
     def garbage(self):
         """A register is written in some lanes only, and the others are dropped before it is used."""

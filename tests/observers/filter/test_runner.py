@@ -46,6 +46,12 @@ def test_module_variables_and_atomics_count_once():
     assert module.variable("total", np.uint32).item() == 5 * 64
 
 
+@pytest.mark.parametrize("ends_with", ["", _WARNING])
+def test_sums_of_floats_on_several_threads_have_the_bits_of_one(ends_with):
+    add = kernel(_OWN + "cvt.rn.f32.u32 %f1, %r1; sqrt.rn.f32 %f1, %f1; red.global.add.f32 [%out], %f1;" + ends_with)
+    assert compare(add, 20_000, 64, lambda: [np.zeros(1, np.float32)], threads=3).is_proved == (not ends_with)
+
+
 def test_output_comes_once():
     prints = _INCREMENT + _LAST_BLOCK + "cvta.global.u64 %d2, text; @%p1 call (%r5), vprintf, (%d2, 0);"
     printer = kernel(prints, before=_PRINTF)

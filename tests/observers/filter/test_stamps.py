@@ -23,6 +23,7 @@ _USE = " st.local.u32 [kept], %r9;"
 _ACTIONS = {
     "barrier": "bar.sync 0;",
     "warp barrier": "bar.warp.sync -1;",
+    "exit": "exit;",
     "wait": "cp.async.wait_all;",
     "read": "ld.u32 %r9, [%d1];" + _USE,
     "write": "st.u32 [%d1], %r8;",

@@ -29,19 +29,15 @@ class _State(NamedTuple):
         return _State(sums, factors, self.unfenced | other.unfenced, *flags)
 
 
-def is_of_products(form: Form) -> bool:
+def _is_of_products(form: Form) -> bool:
     """Whether it is a `wgmma`, or fences, commits or awaits one."""
     return form.queue is Queue.MULTIPLICATIONS or (Act.TENSOR_CORE | Act.TRACKS) in form.acts
-
-
-def has_products(program: Program) -> bool:
-    return any(map(is_of_products, {each.form for each in program.instructions}))
 
 
 def are_registers_safe(program: Program) -> bool:
     """The whole warp comes to each such instruction, so the paths between them may run in any order."""
     instructions, pcs = program.instructions, program.functions[0].pcs
-    if any(is_of_products(each.form) and (each.guard or pc not in pcs) for pc, each in enumerate(instructions)):
+    if any(_is_of_products(each.form) and (each.guard or pc not in pcs) for pc, each in enumerate(instructions)):
         return False
     graph = FlowGraph(instructions[: pcs.stop])
     entries, pending = {0: _State({}, {}, frozenset(), True, True)}, {0}
@@ -66,7 +62,7 @@ def _after(instruction: Instruction, state: _State) -> _State:
     form = instruction.form
     if form.queue is Queue.MULTIPLICATIONS:
         return _after_product(instruction, state)
-    if not is_of_products(form):
+    if not _is_of_products(form):
         return _after_other(instruction, state)
     if Act.FENCES in form.acts:
         return _State(state.sums, state.factors, frozenset(), has_waited=False, has_no_fence=False)

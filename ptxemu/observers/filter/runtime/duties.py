@@ -8,21 +8,21 @@ from __future__ import annotations
 import enum
 
 from ptxemu.model.conduct import Act, Spread
+from ptxemu.model.mbarrier_bits import MBARRIER_BYTES
 from ptxemu.model.memory_model import Queue
 from ptxemu.model.program import Flow, Form, Program
 from ptxemu.model.source_map import source_map
 from ptxemu.model.spaces import Space
-from ptxemu.observers.filter.runtime.accumulators import are_registers_safe, has_products
+from ptxemu.observers.filter.runtime.accumulators import are_registers_safe
 from ptxemu.observers.filter.runtime.garbage import garbage_routes
 from ptxemu.observers.filter.state import Granules
 from ptxemu.observers.sanitizer.runtime.facts import pooled_lanes
 
 KINDS_PROVED = frozenset({"race", "uninitialized", "async-hazard", "divergence", "out-of-bounds"})
 
-_NOT_FILTERED = "it takes conduct that is not listed here"
 RULED_OUT = {
     "data_race": "stamps.py: all accesses that conflict are suspect, unless a barrier lies between",
-    "conflict": "the same. The bytes of a `cp.async` are nobody's until it is awaited, and products.py guards tiles",
+    "conflict": "the same. What is in flight is nobody's until it is awaited, and tiles.py knows the proxy fences",
     "customary": "each of these is a data race too. twins.py has the only ones that pass, where they draw no warning",
     "lockstep": "so is this, once volatile accesses count as plain ones",
     "undefined": "garbage.py follows unwritten registers. Any other source is suspect at once, in memory or not",
@@ -41,10 +41,11 @@ RULED_OUT = {
     "invalid_spare_row": "`refusal`",
     "early_visit": "a launch with clusters is not filtered",
     "late_visit": "a launch with clusters is not filtered",
-    **dict.fromkeys(["mbarrier_as_data", "mbarrier_reinitialised", "mbarrier_in_use"], _NOT_FILTERED),
-    **dict.fromkeys(["abandoned_store", "abandoned_transfer", "unfenced_map", "unacquired_map"], _NOT_FILTERED),
+    **dict.fromkeys(["mbarrier_as_data", "mbarrier_reinitialised", "mbarrier_in_use"], "mbarriers.py"),
+    **dict.fromkeys(["abandoned_store", "abandoned_transfer"], "transfers.check_exit"),
+    **dict.fromkeys(["unfenced_map", "unacquired_map"], "a tensor map outside the parameters is suspect"),
     **dict.fromkeys(["owned_register", "no_product_fence", "unfenced_register", "late_writes"], "accumulators.py"),
-    "other_swizzle": _NOT_FILTERED,
+    "other_swizzle": "tiles.multiply",
 }
 """By the name of the callback that words the report. A test fails if the sanitizer gains one that is not here.
 
@@ -64,6 +65,8 @@ class Duty(enum.Enum):
     MEETING = enum.auto()
     FENCE = enum.auto()
     PRODUCT = enum.auto()
+    MBARRIER = enum.auto()
+    TRANSFER = enum.auto()
     BARRIER = enum.auto()
     UNPROVED = enum.auto()  # give up
 
@@ -79,6 +82,7 @@ _BY_ACTS = {
     **dict.fromkeys([Act.UPDATES, Act.UPDATES | Act.REPLACES], Duty.ACCESS),
     **dict.fromkeys([Act.BLOCK_BARRIER, Act.BLOCK_BARRIER | Act.ALIGNED], Duty.BARRIER),
     **dict.fromkeys([_ON_FRAGMENTS | Act.TRACKS, _ON_FRAGMENTS | Act.TRACKS | Act.FENCES], Duty.PRODUCT),
+    **dict.fromkeys([Act.TRACKS, Act.TRACKS | Act.INITIALIZES, Act.TRACKS | Act.POLLS], Duty.MBARRIER),
     Act.COPIES | Act.PASSES: Duty.PASSING,
     Act.MEETS | Act.FENCES: Duty.MEETING,
 }
@@ -106,6 +110,10 @@ def duty_of(form: Form) -> Duty | None:
         return Duty.MEETING if form.outputs else None
     if form.queue is Queue.MULTIPLICATIONS:
         return Duty.PRODUCT if acts == (_ON_FRAGMENTS | Act.MULTIPLIES | Act.ASYNC | Act.ASYNC_PROXY) else None
+    if acts == (Act.COPIES | Act.ASYNC | Act.ASYNC_PROXY) and form.queue in (None, Queue.BULK_COPIES):
+        return Duty.TRANSFER
+    if acts == Act.ASYNC and not form.takes_warp:
+        return Duty.NONE  # It is a prefetch.
     if form.queue is Queue.COPIES:
         return {Act.COPIES | Act.ASYNC: Duty.ACCESS, Act.TRACKS: Duty.WAIT}.get(acts)
     return None if form.queue or form.spread is Spread.ACCUMULATE else _BY_ACTS.get(acts)
@@ -120,9 +128,17 @@ def refusal(program: Program) -> str | None:
             return "its `ldmatrix` needs addresses that it does not use"
     if program.derived(garbage_routes) is None:
         return "a function or a guard may read a register that was not written"
-    if program.derived(has_products) and not are_registers_safe(program):
+    if Duty.PRODUCT in program.derived(_duties_of) and not are_registers_safe(program):
         return "it may touch the registers of a `wgmma` too soon"
     return None
+
+
+def has_transfers(program: Program) -> bool:
+    return Duty.TRANSFER in program.derived(_duties_of)
+
+
+def uses_async_proxy(program: Program) -> bool:
+    return not program.derived(_duties_of).isdisjoint((Duty.PRODUCT, Duty.MBARRIER, Duty.TRANSFER))
 
 
 def twin_stores(program: Program) -> dict[int, int]:
@@ -135,7 +151,8 @@ def twin_stores(program: Program) -> dict[int, int]:
 
 def granules_of(program: Program) -> Granules:
     """A granule as large as the smallest write loses nothing: whoever else touches it does conflict with that."""
-    in_shared = in_global = _WIDEST_GRANULE
+    in_shared = MBARRIER_BYTES if Duty.MBARRIER in program.derived(_duties_of) else _WIDEST_GRANULE
+    in_global = _WIDEST_GRANULE
     for form in {each.form for each in program.instructions if duty_of(each.form) is Duty.ACCESS}:
         size, is_read = _least_bytes(form), Act.LOADS in form.acts
         if _may_be_shared(form):
@@ -151,6 +168,10 @@ def granules_for(program: Program, form: Form) -> Granules:
     granules = program.derived(granules_of)
     is_global = any(each.space in (Space.GLOBAL, Space.GENERIC) for each in form.inputs)
     return Granules(granules.in_shared if _may_be_shared(form) else _WORD, granules.in_global if is_global else _WORD)
+
+
+def _duties_of(program: Program) -> set[Duty | None]:
+    return set(map(duty_of, {each.form for each in program.instructions}))
 
 
 def _is_plain_shared(form: Form) -> bool:

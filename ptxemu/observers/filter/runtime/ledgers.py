@@ -9,10 +9,9 @@ from ptxemu.jit import U32, Host, divide_up
 from ptxemu.model.program import Program
 from ptxemu.model.state import Frame
 from ptxemu.observers.filter.runtime import duties
-from ptxemu.observers.filter.runtime.accumulators import has_products
 from ptxemu.observers.filter.runtime.limits import LimitTables
 from ptxemu.observers.filter.runtime.planes import Planes
-from ptxemu.observers.filter.state import FILTER_SLOT, Ledger, Limits, ProductLedger, span_of, tick_of
+from ptxemu.observers.filter.state import FILTER_SLOT, Ledger, Limits, ProxyLedger, span_of, tick_of
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.pages import Bytes, host_address, zeroed_pages
 from ptxemu.runtime.residents import Resident, whole_lines
@@ -46,8 +45,9 @@ class Ledgers:
             ledger.local_lanes = host_address(local_lanes)
         if (kernel := program.functions[0]).unwritten_bytes:
             ledger.garbage = host_address(self._planes.take(len(resident.warps) * kernel.frame_bytes))
-        if program.derived(has_products):
-            ledger.products = host_address(self._planes.take(ProductLedger.SIZE))
+        if program.derived(duties.uses_async_proxy):
+            ledger.proxy = host_address(self._planes.take(ProxyLedger.SIZE))
+            ledger.whole_shared.size = self._execution.plan.shared_bytes
             variables = [(each.offset, each.size) for each in self._execution.shared_variables]
             (table := self._planes.take(len(variables) * Limits.SIZE)).view(np.uint32)[:] = np.ravel(variables)
             ledger.shared_variables, ledger.shared_variable_count = host_address(table), len(variables)
