@@ -29,7 +29,7 @@ from ptxemu.runtime.residents import Floorplan, Resident
 
 _FIRST_SLICE_STEPS = 20_000
 _BATCHES_PER_THREAD = 64
-_BATCHES_PER_LOG = 8  # Each may end with a wait for another thread.
+_LONGEST_LOGGED_BATCH = 64  # A thread whose log of sums is full must wait for all earlier blocks.
 
 OnProgress = Callable[[int, int], None]
 """It hears how many clusters have started, and how many there are."""
@@ -214,8 +214,8 @@ class Runner:
         launch.seed = 0 if configuration.seed is None else _scramble(configuration.seed)
         launch.leaves_warps_split = (launch.seed >> 40) % 2 == 1 and Trait.LOCKSTEP not in tables.traits
         launch.next_cluster, launch.cluster_limit = 0, self._cluster_count
-        batches = self._threads * (_BATCHES_PER_LOG if self._logs_sums else _BATCHES_PER_THREAD)
-        launch.batch = 1 if self._residency.in_order else 1 + self._cluster_count // batches
+        batch = 1 if self._residency.in_order else 1 + self._cluster_count // (self._threads * _BATCHES_PER_THREAD)
+        launch.batch = min(batch, _LONGEST_LOGGED_BATCH) if self._logs_sums else batch
         launch.const_base, launch.first_callee = configuration.const_base, tables.first_callee
 
 

@@ -34,6 +34,7 @@ class FusedRegion:
         self.planner, self.segments, self.room, self.state = planner, plan.segments, plan.room, state
         self._entry, self._entry_step, self.is_whole = plan.entry, step, plan.version == WHOLE
         self.lanes = jit.constant(ALL_LANES, U32) if self.is_whole else state.active
+        self.has_begun = False  # Leaving before the first segment would only lead back here.
         self.steps_run = Variable(jit.constant(0, U64))
         self._exit_pc, self._departure = Variable(jit.constant(0, U32)), Variable(jit.constant(0, U32))
         self._exits: dict[Hashable, tuple[Label, Sequence[Registers], Split | None]] = {}

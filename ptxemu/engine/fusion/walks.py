@@ -48,12 +48,7 @@ def draft_region(planner: Planner, plan: RegionPlan) -> jit.Draft:
 class _Walk:
     """Other lanes of the path are ready to run from `limit` on. So only below that may its own lanes part."""
 
-    def __init__(
-        self,
-        scene: Scene,
-        limit: float,
-        on_return: Callable[[Registers], None] | None = None,
-    ) -> None:
+    def __init__(self, scene: Scene, limit: float, on_return: Callable[[Registers], None] | None = None) -> None:
         self._scene, self._limit, self._on_return = scene, limit, on_return
         self._outline, self._region, self._state = scene.outline, scene.region, scene.region.state
         self._is_whole = self._region.is_whole and scene.split is None
@@ -81,9 +76,11 @@ class _Walk:
 
     def _segment(self, start: int, registers: Registers) -> None:
         segment = self._outline.segments[start]
-        if jit.size_so_far() > self._region.room or not self._is_worth_emitting(start):
+        is_wanted = jit.size_so_far() <= self._region.room and self._is_worth_emitting(start)
+        if self._region.has_begun and not is_wanted:
             self._scene.leave(start, registers, Departure.TO_SCHEDULER)
             return
+        self._region.has_begun = True
         self._region.steps_run.value += len(segment)
         pc, last = segment[-1], self._outline.instructions[segment[-1]]
         ends_it = (is_jump(last) and not last.leads_on) or self._outline.stops(pc)

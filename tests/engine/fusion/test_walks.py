@@ -32,6 +32,22 @@ def test_lanes_run_in_the_schedulers_order(seed, block):
     assert outcome(launch, block, "always") == outcome(launch, block, "never")
 
 
+def taught_at_random(seed):
+    """Regions then lack some segments, and make no guesses at some instructions."""
+    rng = random.Random(seed)
+    visited = {(pc, version) for pc in range(3000) for version in range(2) if rng.random() < 0.85}
+    lessons = fuser.Lessons(visited, {pc for pc in range(3000) if rng.random() < 0.2})
+    return mock.patch.object(fuser, "Lessons", return_value=lessons)
+
+
+@settings(max_examples=2)
+@given(st.integers(0, 1 << 30))
+def test_no_lesson_changes_a_result(seed):
+    launch = tangled_kernel(random.Random(seed))
+    with taught_at_random(seed):
+        assert outcome(launch, 64, "always") == outcome(launch, 64, "never")
+
+
 @settings(max_examples=10)
 @given(st.integers(0, 1 << 30))
 def test_interleaved_local_memory_holds_what_flat_memory_does(seed):
