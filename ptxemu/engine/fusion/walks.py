@@ -305,6 +305,7 @@ class _Arm(_Walk):
 
     def _go_on_together(self, place: MeetingPlace, registers: Registers) -> None:
         if place.pc == self._join:
+            registers.save(self._outline.live_before(place.pc))
             self._arrivals.append(Edge.from_here(registers))
         else:
             self.go(place.pc, registers)

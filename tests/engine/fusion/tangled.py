@@ -109,7 +109,9 @@ class _Writer:
         code = "\n".join(self.block(depth, ["done"]) for _ in range(2 if self.callees else 1))
         cold = "\n".join(self.cold)
         start += " setp.eq.u32 %p0, %r0, 1; mov.b32 %r8, 0;"
-        return f".local .align 8 .b8 own[32]; {start}\n{code}\ndone: {ending}\n{cold}"
+        kept = self.rng.sample([0, 1, 2, 3, 8, 9], self.rng.randint(3, 6))  # The others may be dead by then.
+        digest = "selp.u32 %r9, 1, 0, %p0;" + "".join(f" mad.lo.u32 %r4, %r4, 33, %r{n};" for n in kept)
+        return f".local .align 8 .b8 own[32]; {start}\n{code}\ndone: {digest} {ending}\n{cold}"
 
 
 def tangled_kernel(rng):

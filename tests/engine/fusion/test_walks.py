@@ -55,6 +55,16 @@ def test_interleaved_local_memory_holds_what_flat_memory_does(seed):
     assert outcome(launch, 50, "never") == outcome(launch, 50, "never", profile=True)
 
 
+def test_a_value_set_between_two_branches_with_one_join_is_kept():
+    launch = kernel(
+        """mov.u32 %r0, 1; and.b32 %r1, %t, 1; setp.eq.u32 %p0, %r1, 0; @%p0 bra done;
+        mov.u32 %r0, 2; and.b32 %r1, %t, 2; setp.eq.u32 %p0, %r1, 0; @%p0 bra other;
+        mov.u32 %r1, 10; bra done; other: mov.u32 %r1, 20;
+        done: add.u32 %r0, %r0, %r1; mad.wide.u32 %d0, %t, 4, %out; st.global.u32 [%d0], %r0;"""
+    )
+    assert outcome(launch, 32, "always")[1] == [1, 22, 1, 12] * 8
+
+
 def test_a_fault_in_an_inlined_call_names_its_callers():
     before = """.func inner(.param .b64 p) { .reg .b64 %a; ld.param.b64 %a, [p];
         st.global.u32 [%a+400], 1; }
