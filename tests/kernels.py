@@ -11,7 +11,7 @@ _REGISTERS = ".reg .pred %p<16>; .reg .b16 %h<16>; .reg .b32 %r<64>, %t; .reg .f
 UNWRITTEN = 0x7FF77FF7
 
 
-def kernel_text(body, parameters="out", *, before="", target="sm_90a", zeroed="", directives=""):
+def kernel_text(body, parameters="out", *, before="", target="sm_90a", zeroed="", directives="", version=9.0):
     """The body's first line is line 1, unless `before` (module-level text) has lines of its own.
 
     Each parameter is 64 bits, loaded into a register of its name with a % in front. %t is the thread's index. The
@@ -21,7 +21,7 @@ def kernel_text(body, parameters="out", *, before="", target="sm_90a", zeroed=""
     names = parameters.split()
     declared = ", ".join(f".param .u64 {name}" for name in names)
     loads = " ".join(f".reg .b64 %{name}; ld.param.u64 %{name}, [{name}];" for name in names)
-    header = f".version 9.0 .target {target} .address_size 64 {before} .visible .entry k({declared}) {directives}"
+    header = f".version {version} .target {target} .address_size 64 {before} .visible .entry k({declared}) {directives}"
     return f"{header} {{ {_REGISTERS} {loads} mov.u32 %t, %tid.x; {body}\n}}\n"
 
 

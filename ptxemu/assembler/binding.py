@@ -102,7 +102,7 @@ class _Binder:
     def __init__(self, candidate: Candidate, setting: Setting, at: Position) -> None:
         self.candidate, self.setting, self.at = candidate, setting, at
         self.constants: dict[str, Hashable] = {}
-        self.literals: dict[str, int | None] = {}
+        self.literals: dict[str, object] = {}
         self.inputs: list[Binding] = []
         self.outputs: list[Binding] = []
         self.kinds: list[OperandKind] = []
@@ -197,6 +197,9 @@ class _Binder:
             style = Style.LIST if slot.syntax is Syntax.LIST else Style.INDEXABLE
             self._list(slot, operand)
             self.literals[f"{slot.name}_length"] = len(self.operands) - start
+            self.literals[f"{slot.name}_literals"] = [
+                None if each.register or each.symbol else each.number for each in self.operands[start:]
+            ]
         else:
             self._value(slot, operand, may_sink=may_sink)
             is_literal = isinstance(operand, Term) and operand.literal

@@ -57,6 +57,7 @@ _RESTRICTIONS = [
     ("tex txq", "offset lod", Only.INTEGER),
     ("mma wgmma", "metadata", Only.REGISTER),
     ("mma", "a b", Only.VARYING),
+    ("mma", "a_scales b_scales", Only.REGISTER),
     ("movmatrix", "a", Only.REGISTER),
     ("stmatrix", "b", Only.REGISTER),
     ("wmma", "stride", Only.INTEGER),

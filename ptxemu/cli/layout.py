@@ -42,7 +42,7 @@ def layout(
         heading, charts = _in_registers(" ".join(words), operand)
     else:
         terminal.show("\n".join(f"{name:20} {' '.join(types)}" for name, types in catalogue().items()))
-        terminal.show("ldmatrix, stmatrix   x1 x2 x4, trans\nmovmatrix")
+        terminal.show("ldmatrix, stmatrix   x1 x2 x4, trans; for bytes m16n16, m8n16, m16n8\nmovmatrix")
         return
     terminal.show(as_text(heading, charts))
     if svg:

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from ptxemu.base.errors import LaunchError
 from ptxemu.debugger.warps import WarpView, register_bytes
-from ptxemu.isa.dtypes import dtype_of
-from ptxemu.isa.tensor.layouts import MOVED_MATRIX, Layout
+from ptxemu.isa.dtypes import from_fields
+from ptxemu.isa.tensor.layouts import Layout
+from ptxemu.isa.tensor.matrix_moves import MovedRows
 from ptxemu.isa.tensor.products import Product
 from ptxemu.isa.tensor.wmma import MovedMatrix
-from ptxemu.isa.types import TYPES, PtxType
+from ptxemu.isa.types import TYPES, PtxType, bits_below
 from ptxemu.model.conduct import Act
 from ptxemu.model.program import Instruction, Operand, Program, Register, Style
 from ptxemu.model.state import WARP_SIZE, Block, WarpState
@@ -41,12 +42,14 @@ def fragments_of(instruction: Instruction) -> list[HeldMatrix]:
         if binding.style not in (Style.LIST, Style.INDEXABLE):
             continue
         if isinstance(product, Product):
-            layout, type = product.fragments[name], getattr(product, f"{binding.name}type")
+            if name not in product.fragments:
+                continue
+            layout, type = product.fragments[name], product.type_of(name)
         elif isinstance(moved, MovedMatrix):
             name, layout, type = moved
-        elif Act.CONVERGES in form.acts and form.acts & (Act.LOADS | Act.STORES):
-            # The 8 x 8 matrices of an `ldmatrix` go one below the other. It does not say what the elements are.
-            name, layout, type = "M", MOVED_MATRIX.tiled([(8 * at, 0) for at in range(len(operands))]), TYPES["f16"]
+        elif isinstance(rows := constants.get("moved_rows"), MovedRows):
+            # The matrices of an `ldmatrix` go one below the other. It does not say what the elements are.
+            name, layout, type = "M", rows.layout, TYPES["f16" if rows.layout.bits == 16 else "b8"]
         else:
             continue
         found.append(HeldMatrix(name, layout, type, operands, instruction, binding in form.outputs))
@@ -81,7 +84,7 @@ def find_fragments(program: Program, pc: int, which: str | Register | None) -> l
 
 def collect(warp: WarpView, frame: int, fragment: HeldMatrix, type: PtxType | None = None) -> NDArray[Any]:
     layout, type = fragment.layout, element_of(type or fragment.type)
-    if type.bits != layout.bits:
+    if type.bits != layout.bits and not bits_below(type, layout.bits):
         raise LaunchError(f"the elements of {fragment.name} are {layout.bits} bits wide, so they are not `.{type}`")
     word = np.dtype(f"u{layout.register_bits // 8}")
 
@@ -92,12 +95,8 @@ def collect(warp: WarpView, frame: int, fragment: HeldMatrix, type: PtxType | No
 
     frames = [frame] if layout.threads == WARP_SIZE else _warpgroup_frames(warp, frame, layout.threads // WARP_SIZE)
     held = np.vstack([np.column_stack([words(each, operand) for operand in fragment.operands]) for each in frames])
-    if type.bits >= 8:
-        return layout.collect(held.view(dtype_of(type)))
-    elements = ((held[..., None] >> np.arange(0, 32, type.bits)) & ((1 << type.bits) - 1)).reshape(len(held), -1)
-    if type.is_signed:
-        elements -= (elements >> (type.bits - 1)) << type.bits
-    return layout.collect(elements.astype(np.int8))
+    fields = (held[..., None] >> np.arange(0, layout.register_bits, layout.bits, dtype=word)) & ((1 << layout.bits) - 1)
+    return from_fields(layout.collect(fields), type, layout.bits)
 
 
 def _warpgroup_frames(warp: WarpView, frame: int, count: int) -> list[int]:

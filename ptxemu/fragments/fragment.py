@@ -9,9 +9,12 @@ from ptxemu.base.errors import LaunchError
 from ptxemu.fragments import in_registers
 from ptxemu.fragments.chart import as_html
 from ptxemu.fragments.names import instruction_named
-from ptxemu.isa.dtypes import dtype_of, is_floating
+from ptxemu.isa.dtypes import dtype_of, from_fields, is_floating, to_fields
 from ptxemu.isa.tensor.notation import register_type
 from ptxemu.isa.types import TYPES, PtxType
+from ptxemu.machine.floats.formats import format_named
+
+_SATURATING = "e2m1", "e2m3", "e3m2"  # They have no infinity or NaN for an overflow to show by.
 
 
 class Fragment:
@@ -39,7 +42,7 @@ class Fragment:
     def pack(self, matrix: ArrayLike) -> NDArray[Any]:
         """The registers, as [lane][register]. Floats are rounded to the operand's type, but nothing may overflow."""
         bits = _bits_of(_array(matrix, self.shape, f"the matrix of {self._operand}"), self._type)
-        elements = self._layout.distribute(bits.astype(self._word) & self._mask)
+        elements = self._layout.distribute(to_fields(bits, self._type, self._layout.bits).astype(self._word))
         fields = elements.reshape(self._layout.threads, self._layout.registers, -1) << self._shifts
         words: NDArray[Any] = np.ascontiguousarray(np.bitwise_or.reduce(fields, axis=-1))
         return words.view(dtype_of(self._register_type))
@@ -53,11 +56,7 @@ class Fragment:
         is_register_wide = given.itemsize == self._word.itemsize
         words = given.view(self._word) if is_register_wide else _bits_of(given, self._register_type)
         bits = layout.collect((words[..., None] >> self._shifts) & self._mask, copy)
-        dtype = dtype_of(self._type)
-        spare = 8 * dtype.itemsize - layout.bits
-        # Elements narrower than a byte go up to its top and down again, which extends the sign of an s4.
-        matrix: NDArray[Any] = (bits << spare).astype(f"u{dtype.itemsize}").view(dtype)
-        return matrix >> spare if spare else matrix
+        return from_fields(bits, self._type, layout.bits)
 
     def _repr_html_(self) -> str:
         named = instruction_named(self._instruction)
@@ -90,6 +89,10 @@ def _bits_of(values: NDArray[Any], type: PtxType) -> NDArray[Any]:
         if type.is_float:
             result = converted.astype(np.float64)
             fits = np.isfinite(result) | (result == exact) | np.isnan(exact)
+            if type.name in _SATURATING:
+                fits = abs(exact) <= format_named(type.name).largest
+            if type.name.startswith("u"):
+                fits &= ~(exact < 0)
         else:
             lowest = -(1 << (type.bits - 1)) if type.is_signed else 0
             fits = (exact >= lowest) & (exact < lowest + (1 << type.bits)) & (exact == np.round(exact))

@@ -7,8 +7,10 @@ import numpy as np
 from ptxemu.fragments.chart import Cell, Chart
 from ptxemu.fragments.names import MatrixInstruction
 from ptxemu.isa.tensor.layouts import Indices, Layout
+from ptxemu.isa.types import bits_below
 
 _AXES = {"A": ("m", "k"), "B": ("k", "n"), "C": ("m", "n"), "D": ("m", "n"), "metadata": ("m", "chunk")}
+_AXES |= {"SFA": ("m", "block"), "SFB": ("block", "n")}
 
 
 def heading(instruction: MatrixInstruction) -> list[str]:
@@ -25,7 +27,8 @@ def heading(instruction: MatrixInstruction) -> list[str]:
     elif product and product.batch > 1:
         lines.append(f"The warp makes {product.batch} separate products, whose matrices are shown one below the other.")
     elif "R" in instruction.operands:
-        lines.append("Lane i gives the address of row i. Every 8 rows are one matrix.")
+        height = 16 if ".m16n16" in instruction.name else 8
+        lines.append(f"Lane i gives the address of row i. Every {height} rows are one matrix.")
     elif not product:
         lines.append("Both charts are of the matrix as it was: A is where an element starts, and D where it ends.")
     return lines
@@ -49,7 +52,12 @@ def charts(instruction: MatrixInstruction, operand: str | None = None) -> Iterat
         notes = []
         if name == "A" and instruction.product and instruction.product.is_sparse:
             notes.append("Only the stored half of each row, closed up.")
-        if layout.copies > 1:
+        if bits_below(type, layout.bits):
+            notes.append("Each takes bits 2 to 5 of a byte.")
+        if name in ("SFA", "SFB"):
+            lanes = "2 * thread-id-a" if name == "SFA" else "thread-id-b"
+            notes.append(f"For selectors of 0. Add {lanes} to each lane, and 8 * byte-id to each bit.")
+        elif layout.copies > 1:
             notes.append(f"Only the first {layout.registers // layout.copies} are read. The others repeat them.")
         yield Chart(title, notes, axes, *_cells(layout, name.lower()))
 

@@ -7,23 +7,26 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from ptxemu.base.errors import LaunchError, did_you_mean
-from ptxemu.isa.tensor.layouts import MOVED_MATRIX, Layout
-from ptxemu.isa.tensor.products import FAMILIES, Product, every_product, product_named
+from ptxemu.isa.tensor.layouts import MOVED_MATRIX, Layout, moved_matrices
+from ptxemu.isa.tensor.products import FAMILIES, SCALINGS, Product, every_product, product_named
 from ptxemu.isa.types import TYPES, PtxType
 
 _PRODUCTS = "wgmma", "wmma", "mma"  # In this order, since the longer opcodes have `.mma` as a modifier.
-_MOVES = "ldmatrix", "stmatrix", "movmatrix"
 _COUNTS = "x1", "x2", "x4"
 _MATRICES = "a", "b", "c", "d"
 _PRODUCT_WORDS = {"sp", "ordered", "metadata", "async", "load", "store", "row", "col", "global", "satfinite", "popc"}
 _PRODUCT_WORDS |= {"and", "xor", "rn", "rz", "rm", "rp", *_PRODUCTS, *_MATRICES, *TYPES}
-_MOVE_WORDS = {"m8n8", "trans", "b16", "f16", "bf16", *_COUNTS}
+_PRODUCT_WORDS |= {"kind", "f8f6f4", "block", "scale", "vec", "1x", "2x", "4x", *SCALINGS}
+_MOVED_SHAPES = {"ldmatrix": ("m8n8", "m16n16", "m8n16"), "stmatrix": ("m8n8", "m16n8"), "movmatrix": ("m8n8",)}
+_MOVE_WORDS = {"trans", "b16", "f16", "bf16", "b8", "s8", "s4", "b8x16", "b6x16", "p32", "b4x16", "p64", *_COUNTS}
 _IDLE_WORDS = {"", "sync", "aligned", "shared", "cta"}
 _SYNONYMS = {
     "half": "f16", "fp16": "f16", "float16": "f16", "bfloat16": "bf16", "fp8": "e4m3", "float": "f32", "fp32": "f32",
     "float32": "f32", "double": "f64", "fp64": "f64", "float64": "f64", "int4": "s4", "i4": "s4", "int8": "s8",
-    "i8": "s8", "uint8": "u8", "int32": "s32", "i32": "s32", "sparse": "sp", "8x8": "m8n8",
+    "i8": "s8", "uint8": "u8", "int32": "s32", "i32": "s32", "sparse": "sp", "8x8": "m8n8", "fp4": "e2m1",
+    "nvf4": "mxf4nvf4", "nvfp4": "mxf4nvf4", "mxfp4": "mxf4",
 }  # fmt: skip
+_OPERAND_SYNONYMS = {"E": "metadata", "METADATA": "metadata", "SCALE_A": "SFA", "SCALE_B": "SFB"}
 _SHAPE = re.compile(r"m?(\d{1,4})[nx](\d{1,4})[kx](\d{1,4})")
 
 
@@ -44,7 +47,7 @@ class MatrixInstruction(NamedTuple):
         """The key in `operands` for a name in any letter case. The manual calls the metadata `e`."""
         only = next(iter(self.operands)) if len(self.operands) == 1 else None
         wanted = name or self.focus or only
-        key = {"E": "metadata", "METADATA": "metadata"}.get(str(wanted).upper(), str(wanted).upper())
+        key = _OPERAND_SYNONYMS.get(str(wanted).upper(), str(wanted).upper())
         if key in self.operands:
             return key
         if key == "B" and self.product:
@@ -56,11 +59,11 @@ class MatrixInstruction(NamedTuple):
 def instruction_named(text: str) -> MatrixInstruction:
     """From a whole line of PTX, or from as little as `16x8x16 half`."""
     words = _words(text)
-    move = next((word for word in words if word in _MOVES), None)
-    known = {move, *_MOVE_WORDS} if move else _PRODUCT_WORDS
+    move = next((word for word in words if word in _MOVED_SHAPES), None)
+    known = {move, *_MOVE_WORDS, *_MOVED_SHAPES[move]} if move else _PRODUCT_WORDS
     for word in words:
         if word not in known and (move or not _SHAPE.fullmatch(word)):
-            hint = did_you_mean(word, [*known, *_MOVES]) or "`ptxemu layout` lists the instructions"
+            hint = did_you_mean(word, [*known, *_MOVED_SHAPES]) or "`ptxemu layout` lists the instructions"
             raise LaunchError(f"no layout is known for `{word[:40]}`", hint=hint)
     return _move(move, words) if move else _product(words)
 
@@ -90,26 +93,29 @@ def _words(text: str) -> list[str]:
 def _move(opcode: str, words: list[str]) -> MatrixInstruction:
     if opcode == "movmatrix":
         layouts = {"A": MOVED_MATRIX, "D": MOVED_MATRIX.transposed()}
-        name = "movmatrix.m8n8.trans.b16"
+        name, type = "movmatrix.m8n8.trans", "b16"
     else:
-        count, trans = next((word for word in words if word in _COUNTS), "x1"), "trans" in words
-        square = MOVED_MATRIX.transposed() if trans else MOVED_MATRIX
-        layouts = {"R": square.tiled([(8 * index, 0) for index in range(int(count[1]))])}
-        name = f"{opcode}.m8n8.{count}{'.trans' * trans}.b16"
-    return MatrixInstruction(name, {key: MatrixOperand(layout, TYPES["b16"]) for key, layout in layouts.items()})
+        shape = next((word for word in words if word in _MOVED_SHAPES[opcode]), "m8n8")
+        count = next((word for word in words if word in _COUNTS), "x1")
+        trans, type = "trans" in words or shape.startswith("m16"), "b16" if shape == "m8n8" else "b8"
+        has_other_type = shape == "m8n8" and any(word in words for word in ("b8", "s8", "b8x16"))
+        if has_other_type or (shape, count) == ("m16n16", "x4") or (shape, trans) == ("m8n16", True):
+            raise LaunchError(f"there is no `{'.'.join(words)}`", hint=f"`ptxemu isa {opcode}` lists the forms")
+        layouts = {"R": moved_matrices(shape, int(count[1]), trans)}
+        name = f"{opcode}.{shape}.{count}{'.trans' * trans}"
+    return MatrixInstruction(f"{name}.{type}", {key: MatrixOperand(each, TYPES[type]) for key, each in layouts.items()})
 
 
 def _product(words: list[str]) -> MatrixInstruction:
     named = next((opcode for opcode in _PRODUCTS if opcode in words), None)
-    types = [word for word in words if word in TYPES]
-    rest = [word for word in words if word not in TYPES and word not in _PRODUCTS]
+    types = [word for word in words if word in TYPES and not word.startswith("ue")]
+    rest = [word for word in words if word not in types and word not in _PRODUCTS]
     # PTX puts the accumulator's type first, but people often say `f16.f32`.
     orders = [types, types[::-1]] if len(types) <= 4 else []
     for opcode, order in itertools.product([named] if named else reversed(_PRODUCTS), orders):
         with contextlib.suppress(LaunchError):
             product = product_named(".".join([opcode, *rest, *order]))
-            held = {"A": product.atype, "B": product.btype, "C": product.ctype, "D": product.dtype}
-            operands = {key: MatrixOperand(each, held.get(key, TYPES["u4"])) for key, each in product.fragments.items()}
+            operands = {key: MatrixOperand(each, product.type_of(key)) for key, each in product.fragments.items()}
             focus = next((word.upper() for word in words if word in _MATRICES), None)
             return MatrixInstruction(product.name, operands, product, focus)
     raise LaunchError(f"no Tensor Core instruction is named `{'.'.join(words)[:80]}`", hint=_alternatives(named, words))

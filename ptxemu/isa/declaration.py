@@ -53,6 +53,10 @@ class Since(NamedTuple):
         return [f"sm_{name}" for name in str(self.sm).split()]
 
 
+BLACKWELL = "100f 110f 120f"
+"""Each target from sm_100 on that ends in a letter."""
+
+
 class Modifier(NamedTuple):
     name: str
     choices: tuple[str, ...]
@@ -196,8 +200,8 @@ def instruction(
 
     `operands` may be a function of the modifiers. `newer` dates the modifiers (separated by spaces) that came after
     `sm` and `ptx`. `check` takes by name modifiers, `#` operands, `a_literal` (the bits of operand `a` if it is a
-    constant, else None), `a_length` (of a list), `d_is_sink`, and `words` (the modifiers as written). It returns why
-    they are invalid, a `Since` that they need, `Unsupported`, or None.
+    constant, else None), `a_length` and `a_literals` (of a list), `d_is_sink`, and `words` (the modifiers as
+    written). It returns why they are invalid, a `Since` that they need, `Unsupported`, or None.
 
     With `names`, a source may be a special register or the address of a variable.
     With `sink`, the result may be `_`.

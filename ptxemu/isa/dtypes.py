@@ -3,13 +3,15 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ptxemu.isa.types import PtxType
+from ptxemu.isa.types import PtxType, bits_below
 
 _ML_DTYPES = {
     "bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "e2m3": "float6_e2m3fn",
     "e3m2": "float6_e3m2fn", "e2m1": "float4_e2m1fn", "ue8m0": "float8_e8m0fnu", "ue4m3": "float8_e4m3fn",
 }  # fmt: skip
+_USED_BITS = {"e2m3": 6, "e3m2": 6, "ue4m3": 7}
 
 
 def is_raw(type: PtxType) -> bool:
@@ -31,6 +33,22 @@ def dtype_of(type: PtxType) -> np.dtype[Any]:
 def dtype_of_variable(type: PtxType) -> np.dtype[Any]:
     """NumPy has no b128, so that is two elements."""
     return dtype_of(type) if type.bits <= 64 else np.dtype(np.uint64)
+
+
+def to_fields(numbers: NDArray[Any], type: PtxType, bits: int) -> NDArray[Any]:
+    """The bits that hold each number of a type, in a place of so many `bits`."""
+    fields: NDArray[Any] = (numbers.view(f"u{numbers.itemsize}") << bits_below(type, bits)) & ((1 << bits) - 1)
+    return fields
+
+
+def from_fields(fields: NDArray[Any], type: PtxType, bits: int) -> NDArray[Any]:
+    """The inverse of `to_fields`, which ignores padding."""
+    dtype = dtype_of(type)
+    spare = 8 * dtype.itemsize - _USED_BITS.get(type.name, type.bits)
+    # Up to the top and down again, which extends the sign of an s4.
+    raised: NDArray[Any] = (fields >> bits_below(type, bits)).astype(f"u{dtype.itemsize}") << spare
+    numbers: NDArray[Any] = raised.view(dtype) >> spare if type.is_signed else (raised >> spare).view(dtype)
+    return numbers
 
 
 def is_floating(dtype: np.dtype[Any]) -> bool:

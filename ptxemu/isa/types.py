@@ -57,6 +57,11 @@ class PtxType:
     __repr__ = __str__
 
 
+def bits_below(type: PtxType, room: int) -> int:
+    """An e2m1 that has a byte to itself lies in its middle, where it reads as the e2m3 of the same value."""
+    return 2 if (type.name, room) == ("e2m1", 8) else 0
+
+
 def _types() -> dict[str, PtxType]:
     types = [PtxType(f"{kind}{bits}", kind, bits) for kind in "bus" for bits in (2, 4, 8, 16, 32, 64)]
     types += [PtxType("pred", "pred", 1), PtxType("b1", "b", 1), PtxType("b128", "b", 128)]

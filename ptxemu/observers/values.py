@@ -52,7 +52,7 @@ def _reader(dtype: np.dtype[Any]) -> Callable[[int], float | str]:
             if exact.is_integer() and abs(exact) < _EXACT_WHOLE_FLOATS:
                 return exact
             rounded = (float(f"{exact:.{digits}g}") for digits in itertools.count(1))
-            return next(each for each in rounded if dtype.type(each) == number)
+            return next(each for each in rounded if float(dtype.type(each)) == exact)
 
     return read
 

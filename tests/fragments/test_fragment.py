@@ -30,6 +30,10 @@ def test_every_operand_comes_back():
         for name, layout in product.fragments.items():
             fragment = Fragment(product.name, name)
             matrix = integers(fragment.shape, types.get(name))
+            if name.startswith("SF"):
+                matrix = 2.0 ** (matrix % 4)
+            elif types.get(name) in ("e2m1", "e2m3"):
+                matrix = matrix // 2
             registers = fragment.pack(matrix)
             assert registers.shape == (layout.threads, layout.registers)
             assert (fragment.unpack(registers, layout.copies - 1).astype(float) == matrix).all(), fragment

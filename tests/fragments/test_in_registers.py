@@ -14,7 +14,7 @@ def test_every_cell_names_the_bits_that_hold_its_elements():
                 height, width = chart.span
                 assert (len(chart.cells) * height, len(chart.cells[0]) * width) == layout.shape
                 parts = np.array([[[*cell.parts, "0-"][:3] for cell in row] for row in chart.cells])
-                thread, register = (np.strings.lstrip(parts[..., at], "tabcder").astype(int) for at in (0, 1))
+                thread, register = (np.strings.lstrip(parts[..., at], "tabcdersf").astype(int) for at in (0, 1))
                 first = (
                     register * layout.per_register
                     + np.char.partition(parts[..., 2], "-")[..., 0].astype(int) // layout.bits

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ptxemu import jit
-from ptxemu.isa.types import PtxType
+from ptxemu.isa.types import PtxType, bits_below
 from ptxemu.jit import F32, F64, S16, S32, U8, U32, U64, Type, Value, where
 from ptxemu.machine.floats.formats import SINGLE, TF32_DROPPED_BITS, format_named, widen
 
@@ -23,7 +23,6 @@ BIAS = SINGLE.bias
 ABSENT, SPECIAL = -2000, 8000
 
 _IGNORED_IN_TF32 = (1 << TF32_DROPPED_BITS) - 1
-_BELOW_E2M1_IN_A_BYTE = 2  # So it reads as the e2m3 of the same value.
 
 
 def exponents_of(bits: Value, type: PtxType) -> Value:
@@ -78,8 +77,7 @@ class Packing(NamedTuple):
             return (words & ~_IGNORED_IN_TF32 if type.name == "tf32" else words).view(self.unpacked)
         if type.is_float:
             format = format_named(type.name)
-            padding = _BELOW_E2M1_IN_A_BYTE if type.bits < bits else 0
-            return widen((words >> (bits * plane + padding)).to(format.type), format)
+            return widen((words >> (bits * plane + bits_below(type, bits))).to(format.type), format)
         return jit.bit_field(words.signed if type.is_signed else words, bits * plane, bits).signed
 
 

@@ -6,8 +6,9 @@ from one pattern: a quad holds a row, and each of its lanes a run of neighbourin
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -132,8 +133,32 @@ def sparse_metadata(bits: int, chunks: int) -> Layout:
     return _layout(4, _QUAD + 8 * (share % 2), 8 * (share // 2) + nibble)
 
 
+def row_scales(blocks: int) -> Layout:
+    """The scales of 16 rows of A, a byte each. The instruction chooses a pair of lanes of each quad, and the bytes."""
+    return _layout(8, _QUAD + 8 * (_IN_QUAD % 2), np.arange(4) % blocks)
+
+
+def column_scales(blocks: int) -> Layout:
+    """The scales of 8 columns of B. Here it chooses one lane of each quad."""
+    return _layout(8, np.arange(4) % blocks, _QUAD)
+
+
 MOVED_MATRIX = left_factor(16, 8, 8)
 """Each matrix of `ldmatrix`, `stmatrix` and `movmatrix`. With `.trans` it is transposed."""
+
+
+@functools.cache
+def moved_matrices(shape: str, count: int, trans: bool) -> Layout:
+    """All that an `ldmatrix` or `stmatrix` moves, as it lies in memory: lane i gives the address of row i."""
+    one = {
+        "m8n8": MOVED_MATRIX,
+        "m8n16": left_factor(8, 8, 16),
+        "m16n16": left_factor(8, 16, 16),
+        "m16n8": replace(accumulator(16, 16, 8), bits=8),
+    }[shape]
+    one = one.transposed() if trans else one
+    return one.tiled([(index * one.shape[0], 0) for index in range(count)])
+
 
 # In Volta's f16 m8n8k4, quads q and q + 4 work on product q of four. Its matrices lie one below the other here.
 _PRODUCT, _UPPER = _QUAD % 4, _QUAD // 4

@@ -25,8 +25,12 @@ def fragment(name: str, layout: Layout, type: PtxType) -> str:
 def fragments(product: Product) -> str:
     """The operands of a product that has them all in registers."""
     factors = f"{fragment('a', product.a, product.atype)}, {fragment('b', product.b, product.btype)}"
-    dense = f"{fragment('d', product.d, product.dtype)} = {factors}, {fragment('c', product.c, product.ctype)}"
-    return f"{dense}, metadata:b32, #selector" if product.is_sparse else dense
+    operands = f"{fragment('d', product.d, product.dtype)} = {factors}, {fragment('c', product.c, product.ctype)}"
+    if product.is_sparse:
+        operands += ", metadata:b32, #selector"
+    if product.scaling:
+        operands += ", a_scales:b32, {a_choice:u16*2}, b_scales:b32, {b_choice:u16*2}"
+    return operands
 
 
 def check_selector(product: Product, selector: int) -> str | None:
@@ -54,5 +58,5 @@ def choices(family: Family) -> dict[str, Any]:
         "option": {"f64": "rn rz rm rp", "b1": "and xor"}.get(family.factors, "satfinite"),
         "sm": family.since.sm,
         "ptx": family.since.ptx,
-        "newer": {"and": Since(80, 7.1), "sp::ordered_metadata": Since(80, 8.5)},
+        "newer": {"and": Since(80, 7.1), "sp::ordered_metadata": Since(80, 8.5), "e3m2 e2m3 e2m1": Since("120f", 8.7)},
     }

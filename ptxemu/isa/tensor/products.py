@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ptxemu.base.errors import LaunchError, did_you_mean
-from ptxemu.isa.declaration import Since
+from ptxemu.isa.declaration import BLACKWELL, Since
 from ptxemu.isa.tensor import layouts
 from ptxemu.isa.tensor.layouts import Layout
 from ptxemu.isa.types import TYPES, PtxType
@@ -23,6 +23,7 @@ class Family(NamedTuple):
     factors: str
     accumulators: str
     since: Since
+    kind: str = ""
 
 
 def _every_width(k: int, widths: range | list[int] = range(8, 257, 8)) -> str:
@@ -30,6 +31,7 @@ def _every_width(k: int, widths: range | list[int] = range(8, 257, 8)) -> str:
 
 
 _FP8, _BYTES, _NIBBLES = "e4m3 e5m2", "s8 u8", "s4 u4"
+_NARROW = f"{_FP8} e3m2 e2m3 e2m1"
 _WMMA_SHAPES = "m16n16k16 m32n8k16 m8n32k16"
 _INTEGER_WIDTHS = [8, 16, 24, *range(32, 257, 16)]
 
@@ -42,6 +44,12 @@ FAMILIES = [
     Family("mma", "m16n8k32", _FP8, "f32", Since(89, 8.4)),
     Family("mma", "m16n8k32", _FP8, "f16", Since(89, 8.7)),
     Family("mma", "m16n8k16", _FP8, "f32 f16", Since(89, 8.7)),
+    Family("mma", "m16n8k32", _NARROW, "f32", Since(BLACKWELL, 8.6), "f8f6f4"),
+    Family("mma", "m16n8k32", _NARROW, "f16", Since(BLACKWELL, 8.7), "f8f6f4"),
+    Family("mma", "m16n8k16", _FP8, "f32 f16", Since(BLACKWELL, 8.7), "f8f6f4"),
+    Family("mma", "m16n8k32", _NARROW, "f32", Since("120f", 8.7), "mxf8f6f4"),
+    Family("mma", "m16n8k64", "e2m1", "f32", Since("120f", 8.7), "mxf4"),
+    Family("mma", "m16n8k64", "e2m1", "f32", Since("120f", 8.7), "mxf4nvf4"),
     Family("mma", "m8n8k4", "f64", "f64", Since(80, 7.0)),
     Family("mma", "m16n8k4 m16n8k8 m16n8k16", "f64", "f64", Since(90, 7.8)),
     Family("mma", "m8n8k16", _BYTES, "s32", Since(75, 6.5)),
@@ -54,6 +62,12 @@ FAMILIES = [
     Family("mma.sp", "m16n8k16 m16n8k32", "bf16", "f32", Since(80, 7.1)),
     Family("mma.sp", "m16n8k8 m16n8k16", "tf32", "f32", Since(80, 7.1)),
     Family("mma.sp", "m16n8k64", _FP8, "f32", Since(89, 8.4)),
+    Family("mma.sp", "m16n8k64", _FP8, "f16", Since("120f", 8.7)),
+    Family("mma.sp", "m16n8k64", _NARROW, "f32", Since(BLACKWELL, 8.6), "f8f6f4"),
+    Family("mma.sp", "m16n8k64", _NARROW, "f16", Since("120f", 8.7), "f8f6f4"),
+    Family("mma.sp", "m16n8k64", _NARROW, "f32", Since("120f", 8.7), "mxf8f6f4"),
+    Family("mma.sp", "m16n8k128", "e2m1", "f32", Since("120a 121a", 8.7), "mxf4"),
+    Family("mma.sp", "m16n8k128", "e2m1", "f32", Since("120a 121a", 8.7), "mxf4nvf4"),
     Family("mma.sp", "m16n8k32 m16n8k64", _BYTES, "s32", Since(80, 7.1)),
     Family("mma.sp", "m16n8k64 m16n8k128", _NIBBLES, "s32", Since(80, 7.1)),
     Family("wmma", _WMMA_SHAPES, "f16", "f32 f16", Since(70, 6.0)),
@@ -92,6 +106,15 @@ class Scaling(NamedTuple):
     blocks: int
 
 
+SCALINGS = {
+    "mxf8f6f4": [Scaling(TYPES["ue8m0"], 1)],
+    "mxf4": [Scaling(TYPES["ue8m0"], 2)],
+    "mxf4nvf4": [Scaling(TYPES["ue4m3"], 4), Scaling(TYPES["ue8m0"], 2), Scaling(TYPES["ue8m0"], 4)],
+}
+"""What each kind with block scales allows."""
+_SCALE_WORDS = {"scale", "1x", "2x", "4x", "ue8m0", "ue4m3", *SCALINGS}
+
+
 @dataclass(frozen=True)
 class Product:
     """A is m x k, B is k x n, and C and D are m x n. Only in the f16 m8n8k4 do the orders change a layout."""
@@ -111,7 +134,10 @@ class Product:
     @property
     def name(self) -> str:
         orders = f".{self.a_order}.{self.b_order}" if self.batch > 1 else ""
-        return f"{self.opcode}.m{self.m}n{self.n}k{self.k}{orders}.{self.dtype}.{self.atype}.{self.btype}.{self.ctype}"
+        types = f"{self.dtype}.{self.atype}.{self.btype}.{self.ctype}"
+        if self.scaling:
+            types = f"scale_vec::{self.scaling.blocks}X.{types}.{self.scaling.type}"
+        return f"{self.opcode}.m{self.m}n{self.n}k{self.k}{orders}.{types}"
 
     @property
     def is_sparse(self) -> bool:
@@ -154,8 +180,12 @@ class Product:
 
     @property
     def fragments(self) -> dict[str, Layout]:
-        """The layouts of A, B, C, D and the metadata, as far as registers can hold them: `wgmma` has none of B."""
+        """Of A, B, C, D, the metadata and the scales, as far as registers can hold them: `wgmma` has none of B."""
         return _fragments(self)
+
+    def type_of(self, fragment: str) -> PtxType:
+        named = {"A": self.atype, "B": self.btype, "C": self.ctype, "D": self.dtype, "metadata": TYPES["u4"]}
+        return self.scaling.type if self.scaling and fragment not in named else named[fragment]
 
 
 @functools.cache
@@ -176,6 +206,9 @@ def _fragments(product: Product) -> dict[str, Layout]:
         found |= {name: layouts.accumulator(width, m, n) for name, width in sums.items()}
     if product.is_sparse:
         found["metadata"] = layouts.sparse_metadata(bits, k * bits // (64 if bits >= 16 else 32))
+    if product.scaling:
+        found["SFA"] = layouts.row_scales(product.scaling.blocks)
+        found["SFB"] = layouts.column_scales(product.scaling.blocks)
     if product.opcode == "wmma" and product.atype.name == "f16":
         # These fragments keep the 8 registers that they had on Volta, filled with copies.
         found |= {name: found[name].tiled([(0, 0)] * (8 // found[name].registers)) for name in "AB"}
@@ -190,7 +223,16 @@ def every_product() -> Iterator[Product]:
         for shape in family.shapes.split():
             for factor in map(TYPES.__getitem__, family.factors.split()):
                 for total in map(TYPES.__getitem__, family.accumulators.split()):
-                    yield Product(family.opcode, *dimensions(shape), factor, factor, total, total)
+                    for scaling in _scalings(family):
+                        yield Product(family.opcode, *dimensions(shape), factor, factor, total, total, scaling=scaling)
+
+
+def _scalings(family: Family, words: Sequence[str] = ()) -> Sequence[Scaling | None]:
+    """Those that agree with what the words say of the kind and the scales."""
+    said = {word for word in words if word in _SCALE_WORDS}
+    if family.kind not in SCALINGS:
+        return [] if said else [None]
+    return [each for each in SCALINGS[family.kind] if said <= {"scale", family.kind, each.type.name, f"{each.blocks}x"}]
 
 
 def product_named(name: str) -> Product:
@@ -198,7 +240,7 @@ def product_named(name: str) -> Product:
 
     The name of a `wmma.load` or `wmma.store` gives a product that its fragment fits.
     """
-    words = [word.partition("::")[0] for word in name.strip().partition(" ")[0].split(".")]
+    words = re.split(r"[.:_]+", name.strip().partition(" ")[0].lower())
     opcode = f"{words[0]}.sp" if "sp" in words else words[0]
     shape = next(filter(_SHAPE.fullmatch, words), None)
     orders = [word for word in words if word in ("row", "col")]
@@ -207,8 +249,10 @@ def product_named(name: str) -> Product:
         factors, sums = family.factors.split(), family.accumulators.split()
         a, b = atype or factors[0], btype or factors[0]
         c, d = ctype or sums[0], dtype or sums[0]
-        if family.opcode == opcode and shape in family.shapes.split() and {a, b} <= {*factors} and {c, d} <= {*sums}:
-            product = Product(opcode, *dimensions(shape), TYPES[a], TYPES[b], TYPES[c], TYPES[d])
+        if family.opcode != opcode or shape not in family.shapes.split() or {a, b} - {*factors} or {c, d} - {*sums}:
+            continue
+        for scaling in _scalings(family, words):
+            product = Product(opcode, *dimensions(shape), TYPES[a], TYPES[b], TYPES[c], TYPES[d], scaling=scaling)
             has_orders = product.batch > 1 and len(orders) == 2
             return replace(product, a_order=orders[0], b_order=orders[1]) if has_orders else product
     known = sorted({f"{each.opcode}.m{each.m}n{each.n}k{each.k}.{each.atype}" for each in every_product()})
@@ -218,7 +262,7 @@ def product_named(name: str) -> Product:
 
 def _types_named(words: list[str]) -> tuple[str | None, ...]:
     """Those of D, A, B and C, as far as they are given."""
-    match [word for word in words if word in TYPES]:
+    match [word for word in words if word in TYPES and word not in _SCALE_WORDS]:
         case []:
             return None, None, None, None
         case [total] if "c" in words or "d" in words:

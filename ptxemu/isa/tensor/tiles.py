@@ -9,7 +9,7 @@ from ptxemu.isa.tensor.factors import ROWS
 from ptxemu.isa.tensor.layouts import Indices, Layout
 from ptxemu.isa.tensor.multiplier import arithmetic_of, multiply
 from ptxemu.isa.tensor.products import Product
-from ptxemu.jit import F32, U16, U32, U64, Value
+from ptxemu.jit import F32, U16, U32, U64, Value, where
 from ptxemu.machine.floats.formats import HALF
 from ptxemu.machine.floats.rounding import narrow
 from ptxemu.machine.lanes import Lanes
@@ -48,6 +48,16 @@ def metadata_tile(layout: Layout, register: Lanes, selector: int) -> Value:
     return shuffle(joined([register]), 16, padded).view(U64)
 
 
+def scale_words(layout: Layout, register: Lanes, byte: Value, thread: Value) -> Value:
+    """A word for each row of the layout, with its chosen scales from the lowest byte on."""
+    per_word = layout.per_register // layout.shape[1]
+    lanes = [layout.holders(copy)[:, 0] // layout.per_register for copy in range(0, layout.copies, per_word)]
+    words, *others = (joined([register])[each.tolist()] for each in lanes)
+    for index, other in enumerate(others, 1):
+        words = where(thread == index, other, words)
+    return words >> (8 * byte)
+
+
 def sum_tiles(layout: Layout, words: Value, height: int = ROWS) -> Value:
     """[tile][column][row]. f16 is widened."""
     elements = jit.widen_half(words.view(U16)).unsigned if layout.bits == 16 else words
@@ -70,6 +80,8 @@ def multiply_fragments(
     b: Sequence[Lanes],
     c: Sequence[Lanes],
     metadata: Value | None = None,
+    a_scales: Value | None = None,
+    b_scales: Value | None = None,
 ) -> list[Lanes]:
     """D, for an instruction that has all its operands in one warp's registers."""
     height = min(product.m, ROWS)
@@ -86,6 +98,8 @@ def multiply_fragments(
             sums_at + tile * _size(sums) // count,
             jit.constant(product.n, U32),
             metadata,
+            a_scales,
+            None if b_scales is None else jit.spill(b_scales),
         )
     return split(sum_fragments(product.d, jit.load(sums_at, sums.type, sums.count), height))
 

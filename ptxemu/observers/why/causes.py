@@ -75,6 +75,8 @@ class Causes:
         if Act.MULTIPLIES in acts:
             return fragments.product_cause(past, self.atlas, datum, number, start)
         if (Act.LOADS | Act.CONVERGES) in acts:
+            if cause := fragments.widened_from(past, number, start, size):
+                return cause
             sources = fragments.loaded_from(past, number, start, size)
             return past.passing(How.LOADED, datum, _with_bits_of(datum, sources))
         if acts & (Act.LOADS | Act.UPDATES):

@@ -222,6 +222,9 @@ def _terms(cause: Cause) -> Iterator[FoldInput]:
     weights = [_magnitude(each) for each in cause.inputs]
     if depth := parts.count(Part.ROW):
         products = [a * b for a, b in zip(weights[:depth], weights[depth : 2 * depth], strict=True)]
+        if blocks := parts.count(Part.SCALE) // 2:
+            scales = [a * b for a, b in zip(weights[-2 * blocks : -blocks], weights[-blocks:], strict=True)]
+            products = [each * scales[at * blocks // depth] for at, each in enumerate(products)]
         weights[: 2 * depth] = [np.inf if np.isnan(each) else each for each in products] * 2
     return (FoldInput(*each) for each in zip(cause.inputs, parts, weights, strict=True))
 

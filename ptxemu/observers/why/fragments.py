@@ -11,8 +11,10 @@ import numpy as np
 from ptxemu.isa.tensor.descriptors import MatrixDescriptor
 from ptxemu.isa.tensor.factors import ROWS
 from ptxemu.isa.tensor.layouts import MOVED_MATRIX, Indices, Layout
+from ptxemu.isa.tensor.matrix_moves import MovedRows
+from ptxemu.isa.tensor.padding import GROUP
 from ptxemu.isa.tensor.products import Product
-from ptxemu.isa.types import PtxType
+from ptxemu.isa.types import TYPES, PtxType, bits_below
 from ptxemu.machine.asynchronous.warpgroups import WARPS
 from ptxemu.model.program import Binding, Form, Style
 from ptxemu.model.state import WARP_SIZE, Multiplication
@@ -31,6 +33,17 @@ def loaded_from(past: PastOperands, register: int, start: int, size: int) -> lis
     rows, places = past.step.rows, _stored_bytes(past.form)[register, past.lane, start : start + size].tolist()
     keys = [rows[place // rows[0].size].key + place % rows[0].size for place in places]
     return [Datum(AtKey(key), length, past.step.row_time, None) for key, length in _runs(keys)]
+
+
+def widened_from(past: PastOperands, register: int, start: int, size: int) -> Cause | None:
+    """The same, if the load spreads packed elements over bytes."""
+    moved = dict(past.form.constants).get("moved_rows")
+    if not isinstance(moved, MovedRows) or (bits := moved.stored_bits) == moved.layout.bits:
+        return None
+    places = map(divmod, _stored_bytes(past.form)[register, past.lane, start : start + size].tolist(), [GROUP] * size)
+    keys = {past.step.rows[row].key + (at * bits + bit) // 8 for row, at in places for bit in (0, bits - 1)}
+    sources = tuple(Datum(AtKey(key), 1, past.step.row_time, None) for key in sorted(keys))
+    return Cause(How.COMPUTED, past.step.event(past.lane), sources)
 
 
 def stored_from(past: PastOperands, place: int, size: int) -> list[tuple[int, Datum]]:
@@ -59,8 +72,7 @@ def _stored_bytes(form: Form) -> Indices:
     if moved := stated.get("moved"):
         layout: Layout = moved.layout  # type: ignore[attr-defined]
         return _bytes_of(layout if stated["order"] == "row" else layout.transposed())
-    one = _bytes_of(MOVED_MATRIX.transposed() if stated["trans"] else MOVED_MATRIX)
-    return one + np.arange(4).reshape(-1, 1, 1) * one.size
+    return _bytes_of(stated["moved_rows"].layout)  # type: ignore[attr-defined]
 
 
 def _bytes_of(layout: Layout) -> Indices:
@@ -90,26 +102,40 @@ def product_cause(past: PastOperands, atlas: Atlas, datum: Datum, register: int,
 
     if past.step.is_landing:
         a, b, nibbles, accumulates = _of_warpgroup(past, atlas, product, row)
-        c = [_held(past, past.form.outputs[0], product.c, product.ctype)(row, column)] * accumulates
+        c, scales = [_held(past, past.form.outputs[0], product.c, product.ctype)(row, column)] * accumulates, []
     else:
-        left, right, total, *metadata = past.bindings
+        left, right, total, *others = past.bindings
         a, b = _held(past, left, product.a, product.atype), _held(past, right, product.b, product.btype)
         c = [_held(past, total, product.c, product.ctype)(row, column)]
-        nibbles = _nibbles(past, metadata[0], product.metadata, stated["selector"], row) if metadata else 0
+        nibbles = _nibbles(past, others[0], product.metadata, stated["selector"], row) if product.is_sparse else 0
+        scales = _scales(past, product, others[-4:], row, column) if product.scaling else []
     # Volta's instruction makes four products, which lie one below the other.
     first = row // product.m * product.k
     depths = [_depth_met(product, at, nibbles) if product.is_sparse else at for at in range(product.stored_k)]
     factors = [*(a(row, at) for at in range(product.stored_k)), *(b(first + depth, column) for depth in depths)]
     parts = (*[Part.ROW] * len(depths), *[Part.COLUMN] * len(depths), *[Part.ADDEND] * len(c))
-    return Cause(How.COMPUTED, event, (*factors, *c), parts, product.dtype)
+    return Cause(How.COMPUTED, event, (*factors, *c, *scales), (*parts, *[Part.SCALE] * len(scales)), product.dtype)
 
 
-def _held(past: PastOperands, binding: Binding, layout: Layout, type: PtxType) -> _Matrix:
+def _scales(past: PastOperands, product: Product, bindings: Sequence[Binding], row: int, column: int) -> list[Datum]:
+    """Those of A's row, then those of B's column. Each register is followed by the selectors for it."""
+    assert product.scaling
+    type, blocks = product.scaling
+
+    def chosen(name: str, register: Binding, selectors: Binding) -> _Matrix:
+        byte, thread = (each.bits or 0 for each in past.every([selectors]))
+        return _held(past, register, product.fragments[name], type, (thread * _WORD + byte) // blocks)
+
+    a, b = chosen("SFA", *bindings[:2]), chosen("SFB", *bindings[2:])
+    return [*(a(row, block) for block in range(blocks)), *(b(block, column) for block in range(blocks))]
+
+
+def _held(past: PastOperands, binding: Binding, layout: Layout, type: PtxType, copy: int = 0) -> _Matrix:
     """An element that is narrower than a byte stands for the byte."""
-    size = max(type.size, 1)
+    size, type = max(type.size, 1), TYPES["e2m3"] if bits_below(type, layout.bits) else type
 
     def element(row: int, column: int) -> Datum:
-        register, lane, bit = _holders(layout, 0)[row][column]
+        register, lane, bit = _holders(layout, copy)[row][column]
         whole = past.in_lane(lane).one(binding, binding.operands[register])
         return whole.part(bit // 8, size)._replace(type=meant(type, size))
 
@@ -134,7 +160,7 @@ def _nibbles(past: PastOperands, binding: Binding, layout: Layout, selector: obj
 
 def _depth_met(product: Product, stored: int, nibbles: int) -> int:
     """The row of B that a stored element of a sparse A meets. Two bits choose among four units, for each unit."""
-    bits = product.atype.bits
+    bits = product.factor_bits
     unit_bits = 16 if bits >= 16 else 8
     unit, within = divmod(stored * bits, unit_bits)
     return ((unit // 2 * 4 + ((nibbles >> (2 * unit)) & 3)) * unit_bits + within) // bits

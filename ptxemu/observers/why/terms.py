@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ptxemu.isa.dtypes import dtype_of
+from ptxemu.isa.dtypes import dtype_of, from_fields
 from ptxemu.isa.types import TYPES, PtxType
+from ptxemu.machine.floats.formats import format_named
 from ptxemu.model.program import Register
 from ptxemu.model.state import Shape
 from ptxemu.model.unwritten import UNWRITTEN_BYTES
@@ -72,6 +73,8 @@ class Datum(NamedTuple):
         """As a NumPy scalar, if it has a type of numbers."""
         if self.bits is None or not self.type or self.type.kind == "b" or self.type.count > 1:
             return None
+        if self.type.bits == 8:
+            return from_fields(np.array([self.bits]), self.type, 8)[0]
         return np.frombuffer(self.bits.to_bytes(self.size, "little"), dtype_of(self.type))[0]
 
 
@@ -134,6 +137,7 @@ class Part(enum.Enum):
     ADDEND = enum.auto()  # a running total could come by it
     ROW = enum.auto()  # of a product's A. The column of B follows, in the same order.
     COLUMN = enum.auto()
+    SCALE = enum.auto()  # those of the row's blocks, then as many of the column's
 
 
 class Cause(NamedTuple):
@@ -163,6 +167,7 @@ class BitRange(NamedTuple):
 
 
 _INFINITIES = {"f16": 0x7C00, "bf16": 0x7F80, "f32": 0x7F80_0000, "f64": 0x7FF0 << 48, "e5m2": 0x7C, "e4m3": 0x7E}
+_ALWAYS_FINITE = "e2m1", "e2m3", "e3m2", "s2f6"
 # Bits of no type are taken for the float of their size that has the most NaNs.
 _BY_SIZE = {1: "e5m2", 2: "f16", 4: "f32", 8: "f64"}
 
@@ -173,6 +178,11 @@ class Oddity(enum.Enum):
 
     def band(self, type: PtxType | None, size: int) -> BitRange:
         """e4m3 has no infinity, so its entry above is its largest number."""
+        if type and type.name in _ALWAYS_FINITE:
+            return BitRange(0, 1, 0)
+        if type and type.name in ("ue8m0", "ue4m3"):
+            nan = format_named(type.name).nan_bits
+            return BitRange(nan, nan, nan) if self is Oddity.NAN else BitRange(0, 1, 0)
         name = type.name if type and type.name in _INFINITIES else _BY_SIZE.get(size)
         if name is None or (self is Oddity.INFINITY and name == "e4m3"):
             return BitRange(0, 1, 0)

@@ -21,7 +21,7 @@ from ptxemu.observers.why.wording import Entry, Wording, spell_value
 _LINES, _LINES_FOR_A_CHOICE = 32, 2
 _MOST_HOPS, _MOST_LEGS = 8, 20
 _LISTED_APART, _MOST_GROUPS, _OPERATIONS_SHOWN = 4, 5, 4
-_PART_NAMES = {Part.ROW: "factors of A", Part.COLUMN: "factors of B"}
+_PART_NAMES = {Part.ROW: "factors of A", Part.COLUMN: "factors of B", Part.SCALE: "scales"}
 
 
 class Explainer:
@@ -268,7 +268,8 @@ class Explainer:
         fold = self._folder.single(trail)
         # Of a product's many pairs of factors, those that are infinite or overflow are the reason.
         if heaviest := max((term.weight for term in fold.terms if term.part is Part.ROW), default=0):
-            fold.terms = [term for term in fold.terms if term.part is Part.ADDEND or term.weight == heaviest]
+            kept = Part.ADDEND, Part.SCALE
+            fold.terms = [term for term in fold.terms if term.part in kept or term.weight == heaviest]
         fold.terms = [term._replace(trail=self._follow(term.datum)) for term in fold.terms]
         return self._folded(_odd_value(trail, oddity), trail, fold, room, f": the {oddity.value} is made here")
 

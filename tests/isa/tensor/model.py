@@ -11,6 +11,8 @@ BITS |= dict.fromkeys(("tf32", "f32", "s32"), 32)
 FLOATS = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "tf32": np.float32, "f32": np.float32, "f64": np.float64}
 FLOATS |= {"e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}
 LOWEST = {"f16": -14, "bf16": -126, "tf32": -126, "f32": -126, "e4m3": -6, "e5m2": -14}
+NARROW = {"e2m1": (2, 1), "e2m3": (2, 3), "e3m2": (3, 2), "e4m3": (4, 3), "e5m2": (5, 2)}
+LOWEST |= {"e2m1": 0, "e2m3": 0, "e3m2": -2, "ue4m3": -6, "ue8m0": -127}
 
 
 class Core(NamedTuple):
@@ -50,11 +52,41 @@ def _exponents(numbers, type):
     return np.where(numbers == 0, -9999, np.maximum(np.frexp(numbers)[1] - 1, LOWEST[type]))
 
 
+def narrow_values(type):
+    """What each code of a narrow float or a scale means."""
+    if type == "ue8m0":
+        return np.append(2.0 ** np.arange(-127, 128), np.nan)
+    exponent_bits, fraction_bits = NARROW[type.removeprefix("u")]
+    exponent, fraction = np.divmod(np.arange(1 << exponent_bits + fraction_bits), 1 << fraction_bits)
+    values = ((exponent > 0) + fraction / 2**fraction_bits) * 2.0 ** (np.maximum(exponent, 1) - 1 + LOWEST[type])
+    if type == "e5m2":
+        values[-4:] = np.inf, np.nan, np.nan, np.nan
+    elif type.endswith("e4m3"):
+        values[-1] = np.nan
+    return values if type[0] == "u" else np.append(values, -values)
+
+
 def step(a, b, c, types, core):
     """`a` and `b` are [row][column][k]. `types` are those of a, b and c."""
     atype, btype, ctype = types
-    terms = np.dstack([a * b, c])
-    exponents = np.dstack([_exponents(a, atype) + _exponents(b, btype), _exponents(c, ctype)])
+    return _aligned_sum(a * b, _exponents(a, atype) + _exponents(b, btype), c, ctype, core)
+
+
+def scaled_step(a, b, c, types, a_scales, b_scales):
+    """Blackwell's, with an f32 C. `types` are those of a, b and the scales, which are [row][column][block]."""
+    atype, btype, stype = types
+    scales, shifts = a_scales * b_scales, _exponents(a_scales, stype) + _exponents(b_scales, stype)
+    if a.shape[-1] == 32:
+        exponents = _exponents(a, atype) + _exponents(b, btype) + shifts
+        return _aligned_sum(a * b * scales, exponents, c, "f32", CORES["b200"])
+    groups = (a * b).reshape(*c.shape, 4, 16)
+    scales, shifts = (np.repeat(each, 4 // each.shape[-1], axis=-1) for each in (scales, shifts))
+    exponents = np.where(groups.any(-1), shifts, -9999)
+    return _aligned_sum(groups.sum(-1) * scales, exponents, c, "f32", Core(4, 35, -139, 0))
+
+
+def _aligned_sum(terms, exponents, c, ctype, core):
+    terms, exponents = np.dstack([terms, c]), np.dstack([exponents, _exponents(c, ctype)])
     unit = 2.0 ** (np.maximum(exponents.max(-1), core.floor_f16 if ctype == "f16" else core.floor_f32) - core.bits)
     total = np.trunc(terms / unit[..., None]).sum(-1) * unit
     if ctype == "f16":

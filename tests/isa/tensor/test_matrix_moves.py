@@ -39,6 +39,41 @@ def test_stmatrix(count, trans):
     np.testing.assert_array_equal(memory, expected)
 
 
+BYTES = np.random.default_rng(0).integers(0, 256, (32, 16), np.uint8)
+ROWS = np.arange(32) * 5 % 32
+
+
+@pytest.mark.parametrize(
+    ("form", "count", "bits"),
+    [
+        ("m16n16.x1.trans.b8", 2, 8),
+        ("m16n16.x2.trans.b8x16.b6x16_p32", 4, 6),
+        ("m8n16.x2.b8x16.b4x16_p64", 2, 4),
+        ("m8n16.x4.b8x16.b6x16_p32", 4, 6),
+    ],
+)
+def test_ldmatrix_of_bytes(form, count, bits):
+    declaration, save = declare_and_move("z", count, store=True)
+    load = f"ldmatrix.sync.aligned.shared.{form} {registers('z', count)}, [%r3];"
+    held = np.zeros((32, count, 4), np.uint8)
+    kernel(declaration + TILE + load + save, "m z", target="sm_100f")(1, 32, [BYTES, held], chip="b200", sanitize=True)
+    digits = np.unpackbits(BYTES[ROWS], axis=1, bitorder="little")[:, : 16 * bits].reshape(32, 16, bits)
+    elements, (lane, r, i) = digits @ 2 ** np.arange(bits), np.indices(held.shape)
+    g, q = divmod(lane, 4)
+    at = (16 * (r // 2) + 4 * q + i, g + 8 * (r % 2)) if "trans" in form else (8 * r + g, 4 * q + i)
+    np.testing.assert_array_equal(held, elements[at])
+
+
+def test_stmatrix_of_bytes():
+    store = f"stmatrix.sync.aligned.m16n8.x2.trans.shared.b8 [%r3], {registers('z', 2)};"
+    held, memory, expected = BYTES[:, :8].reshape(32, 2, 4).copy(), np.zeros_like(BYTES), np.zeros_like(BYTES)
+    body = "".join(declare_and_move("z", 2)) + TILE + store + COPY_BACK
+    kernel(body, "m z", target="sm_120f")(1, 32, [memory, held], chip="rtx5090")
+    lane, r, i = np.indices(held.shape)
+    expected[ROWS[8 * r + 2 * (lane % 4) + i % 2], lane // 4 + 8 * (i // 2)] = held
+    np.testing.assert_array_equal(memory, expected)
+
+
 def test_movmatrix():
     matrix = MEMORY[:8].copy()
     body = "mad.wide.u32 %d0, %t, 4, %out; ld.b32 %r0, [%d0]; movmatrix.sync.aligned.m8n8.trans.b16 %r0, %r0;"

@@ -69,7 +69,7 @@ def test_these_tests_have_every_shape_for_every_kind_of_factor():
         (form.opcode + ".sp" * form.sparse, f"m{form.m}n{form.n}k{form.k}", form.atype)
         for form in DENSE + SPARSE + WMMA
     }
-    for family in (each for each in FAMILIES if not each.opcode.startswith("wgmma")):
+    for family in (each for each in FAMILIES if not each.opcode.startswith("wgmma") and not each.kind):
         for shape in family.shapes.split():
             assert any((family.opcode, shape, type) in tested for type in family.factors.split()), family
 

@@ -10,13 +10,14 @@ from tests.isa.tensor.forms import Form
 
 def test_every_layout_is_the_models_and_can_be_undone():
     for product in (each for each in every_product() if each.n in (8, 16, 32, 256)):
-        types = (type.name for type in (product.dtype, product.atype, product.btype, product.ctype))
+        factor = f"u{product.factor_bits}" if product.atype.name in model.NARROW else product.atype.name
+        types = product.dtype.name, factor, factor, product.ctype.name
         form = Form(product.opcode.removesuffix(".sp"), product.m, product.n, product.k, *types, "", product.is_sparse)
         assert product_named(product.name) == product
         for name, layout in product.fragments.items():
             matrix = np.arange(np.prod(layout.shape)).reshape(layout.shape)
             assert (layout.collect(layout.distribute(matrix), layout.copies - 1) == matrix).all()
-            if name != "metadata":
+            if name in "ABCD":
                 assert np.array_equal((layout.rows, layout.columns), model.positions(form, name.lower())), product.name
 
 

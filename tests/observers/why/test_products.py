@@ -7,7 +7,10 @@ from ptxemu.observers.why import tree
 from ptxemu.observers.why.terms import How, Part
 from ptxemu.observers.why.trails import follow
 from tests.isa.tensor import forms, model, test_mma, test_wgmma
-from tests.observers.why.asking import why
+from tests.isa.tensor import test_matrix_moves as moves
+from tests.isa.tensor import test_narrow_mma as narrow
+from tests.kernels import kernel
+from tests.observers.why.asking import inputs_in, why
 
 
 @pytest.fixture
@@ -77,3 +80,22 @@ def test_in_shared_memory(opcode, line, way, check):
     desc_b = test_wgmma.lay_out(shared, 12 * 1024, b.T, bits, way.b == "t", 128, 0)
     arguments = [shared, forms.fragments(form, "a", a), d, metadata, desc_a, desc_b, 1]
     check(form, test_wgmma.product_kernel(form, way, int(bits >= 16)), arguments, d, numbers, kept)
+
+
+@pytest.mark.parametrize("form", [narrow.MXF8, narrow.NVF4], ids=str)
+def test_a_nan_leads_to_the_scale_that_was_chosen(form):
+    codes = narrow.uniform(form, 2, 2, 0x38)
+    codes[3][9, -1] = 0x7F if form.stype == "ue4m3" else 0xFF
+    byte = 4 - form.blocks
+    arguments = narrow.arguments_of(form, *codes, (byte, 1, 0, 2))
+    arguments[-1] = arguments[-1].view(np.float32)
+    answer = why(narrow.kernel_of(form), "z[5,2]", arguments, 32, chip="rtx5090")
+    assert "s[7,3]" in answer, answer
+
+
+def test_a_widened_element_leads_to_the_bytes_that_held_it():
+    load = "ldmatrix.sync.aligned.m8n16.x1.shared.b8x16.b6x16_p32 {%r0}, [%r2];"
+    body = f"{moves.TILE} {load} mad.wide.u32 %d0, %t, 4, %z; st.b32 [%d0], %r0;"
+    arguments = [moves.BYTES, np.zeros((32, 4), np.uint8)]
+    answer = why(kernel(body, "m z", target="sm_100f"), "z[9,1]", arguments, 32, chip="b200")
+    assert sorted(inputs_in(answer)) == ["m[2,3]", "m[2,4]"], answer
