@@ -241,9 +241,9 @@ class _Binder:
             raise WrongShape(f"`{self.candidate.name}` needs {wanted} here, not {len(items)}", operand.at)
         if items[0] is operand and slot.length and not slot.wider and "vec" not in self.candidate.modifiers:
             raise WrongShape(f"`{self.candidate.name}` needs braces here, even around one value", operand.at)
-        start = len(self.kinds)
+        start, may_sink = len(self.kinds), slot.syntax is Syntax.LIST and self.candidate.declaration.opcode != "tcgen05"
         for item in items:
-            self._value(slot, item, may_sink=len(items) > 1 and slot.syntax is Syntax.LIST)
+            self._value(slot, item, may_sink=may_sink and len(items) > 1)
         kinds = self.kinds[start:]
         if len({kind.register.bits for kind in kinds if kind.register}) > 1:
             raise AssemblyError("the registers of a list must all have one width", operand.at)
@@ -348,6 +348,8 @@ class _Binder:
             raise AssemblyError("an address is a register, a variable or an integer, plus a constant", term.at)
         if term.register and (not term.register.type.is_integer or term.register.declared.startswith("f")):
             raise AssemblyError(f"`{term.register.name}` is `.{term.register.declared}`, not an address", term.at)
+        if slot.space is Space.TENSOR and (term.symbol or not term.register or term.register.type.bits != 32):
+            raise AssemblyError("an address in tensor memory is a 32-bit register, plus a constant", term.at)
         space = space_of(term, slot.space, self.candidate, in_kernel=self.setting.in_kernel)
         if space.address_type is U64 and term.register and not term.symbol and term.register.type.bits < 64:
             self.short_address = term.at

@@ -25,7 +25,9 @@ _COMPOUNDS = """
     mbarrier.init mbarrier.inval mbarrier.expect_tx mbarrier.complete_tx mbarrier.pending_count mbarrier.arrive
     mbarrier.arrive.expect_tx mbarrier.arrive_drop mbarrier.arrive_drop.expect_tx mbarrier.test_wait mbarrier.try_wait
     mbarrier.test_wait.parity mbarrier.try_wait.parity red.async st.async setmaxnreg.dec setmaxnreg.inc shf.l shf.r
-    suld.b sust.b tensormap.replace tex.base tex.level txq.level wgmma.commit_group wgmma.fence wgmma.mma_async
+    suld.b sust.b tcgen05.alloc tcgen05.commit tcgen05.cp tcgen05.dealloc tcgen05.ld tcgen05.mma tcgen05.mma.ws
+    tcgen05.relinquish_alloc_permit tcgen05.st tcgen05.wait::ld tcgen05.wait::st
+    tensormap.replace tex.base tex.level txq.level wgmma.commit_group wgmma.fence wgmma.mma_async
     wgmma.wait_group wmma.load.a wmma.load.b wmma.load.c wmma.mma wmma.store.d
 """.split()  # noqa: SIM905
 

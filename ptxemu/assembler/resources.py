@@ -1,4 +1,4 @@
-"""What ptxas checks of a kernel together with all that it calls: shared memory, and the counts of `setmaxnreg`."""
+"""What ptxas checks of a kernel together with all that it calls: shared memory, `setmaxnreg` and `.cta_group`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -9,6 +9,8 @@ from ptxemu.base.errors import AssemblyError, located
 from ptxemu.jit import round_up
 from ptxemu.model import register_budget
 from ptxemu.model.chips import MOST_REGISTERS
+from ptxemu.model.conduct import Act
+from ptxemu.model.program import Form
 from ptxemu.model.spaces import Space
 
 _Bodies = Mapping[FunctionSymbol, Body]
@@ -18,11 +20,13 @@ def excesses(assembly: Assembly) -> Iterator[AssemblyError]:
     """At most one for each kernel."""
     shared = [each for each in assembly.variables_in(Space.SHARED) if not each.is_extern]
     may_overflow = sum(each.size + each.alignment for each in shared) > assembly.target.static_shared_bytes
-    instructions = (each for function in assembly.functions if function.body for each in function.body.instructions)
+    instructions = [each for function in assembly.functions if function.body for each in function.body.instructions]
+    has_groups = assembly.target.is_specific and any(map(_group_of, {each.form for each in instructions}))
     reallocates = assembly.target.is_specific and bool(register_budget.reallocations(instructions))
-    for kernel in assembly.kernels if may_overflow or reallocates else ():
+    for kernel in assembly.kernels if may_overflow or reallocates or has_groups else ():
         bodies = reachable(assembly, kernel)
-        if error := _of_shared_memory(assembly, kernel, bodies, shared) or _of_registers(assembly, kernel, bodies):
+        error = _of_shared_memory(assembly, kernel, bodies, shared) or _of_registers(assembly, kernel, bodies)
+        if error := error or _of_groups(assembly, kernel, bodies):
             yield error
 
 
@@ -42,6 +46,21 @@ def _of_shared_memory(
             )
             error = AssemblyError(message, variable.at, hint="dynamic shared memory has the chip's limit instead")
             return located(error, assembly.units[variable.unit].source)
+    return None
+
+
+def _group_of(form: Form) -> str | None:
+    words = form.modifiers if Act.TENSOR_MEMORY in form.acts else ()
+    return next((word for word in words if word.startswith("cta_group")), None)
+
+
+def _of_groups(assembly: Assembly, kernel: FunctionSymbol, bodies: _Bodies) -> AssemblyError | None:
+    first = None
+    for function, body in bodies.items():
+        for instruction in body.instructions:
+            if (group := _group_of(instruction.form)) and group != (first := first or group):
+                message = f"`{kernel.name}` has `.{first}`, so none of its `tcgen05` instructions can have `.{group}`"
+                return located(AssemblyError(message, instruction.at), assembly.units[function.unit].source)
     return None
 
 

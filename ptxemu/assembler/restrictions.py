@@ -22,6 +22,7 @@ class Only(enum.Flag):
     SHARED = enum.auto()  # a variable must be there
     GLOBAL = enum.auto()
     VARYING = enum.auto()  # a list of packed words cannot be all constants
+    UNTYPED = enum.auto()  # a 32-bit register must be declared `.b32`
     UNLESS_LISTED = enum.auto()  # the rest does not hold for the form that takes a list
 
 
@@ -63,6 +64,11 @@ _RESTRICTIONS = [
     ("wmma", "stride", Only.INTEGER),
     ("wgmma", "a b", Only.INTEGER | Only.UNLESS_LISTED),
     ("wgmma", "scale_d", Only.BIT),
+    ("tcgen05", "data disabled", Only.VARYING),
+    ("tcgen05", "d a metadata a_scales b_scales", Only.UNTYPED),
+    ("tcgen05", "a b description source address columns", Only.INTEGER),
+    ("tcgen05", "multicast", Only.REGISTER),
+    ("tcgen05", "slot barrier", Only.SHARED),
     (_PACKED_VIDEO, "d a b c", Only.WHOLE | Only.DATA),
 ]
 
@@ -95,6 +101,8 @@ def _breaches(only: Only, term: Term, bits: int) -> Iterator[str]:
         yield "expected an integer"
     if Only.REGISTER in only and (symbol or not register):
         yield "expected a register"
+    if Only.UNTYPED in only and register and register.declared in ("u32", "s32"):
+        yield f"`{register.name}` is `.{register.declared}`, but ptxas wants a `.b32` register for this address"
     if Only.WHOLE in only and (term.offset or (register and "." in register.name)):
         yield "nothing can be added to this operand, and it cannot be an element of a vector"
     if Only.DATA in only and (term.special or isinstance(symbol, FunctionSymbol)):

@@ -8,9 +8,11 @@ import click
 from ptxemu.base.errors import LaunchError
 from ptxemu.base.files import check_writable, replace_file
 from ptxemu.cli import terminal
-from ptxemu.fragments import in_memory, in_registers
+from ptxemu.fragments import in_memory, in_registers, in_tensor_memory
 from ptxemu.fragments.chart import Chart, as_svg, as_text
 from ptxemu.fragments.names import catalogue, instruction_named
+from ptxemu.isa.tensor.tcgen05.instruction_descriptors import KINDS
+from ptxemu.isa.tensor.tcgen05.layouts import MOVE_SHAPES
 
 _NUMBER = re.compile(r"(0x[\da-f][\da-f_]{0,40}|-?\d{1,30})u?l{0,2}", re.IGNORECASE)
 _USUAL_WGMMA = "wgmma.m64n64k16.f16"
@@ -18,8 +20,8 @@ _USUAL_WGMMA = "wgmma.m64n64k16.f16"
 
 @click.command()
 @click.argument("words", nargs=-1, metavar="[INSTRUCTION]")
-@click.option("--operand", metavar="NAME", help="Only A, B, C, D or metadata. With a descriptor, A or else B.")
-@click.option("--descriptor", metavar="NUMBER", help="Decode a wgmma matrix descriptor, and show the bytes it selects.")
+@click.option("--operand", metavar="NAME", help="Only A, B, C, D, metadata or scales. With a descriptor, A or else B.")
+@click.option("--descriptor", metavar="NUMBER", help="Decode a matrix descriptor, and show the bytes it selects.")
 @click.option("--transposed", is_flag=True, help="The wgmma transposes the matrix of that descriptor.")
 @click.option("--svg", type=click.Path(readable=False, path_type=Path), metavar="FILE", help="Draw it, in this file.")
 def layout(
@@ -28,10 +30,23 @@ def layout(
     """Show which lane and register hold each element of a matrix.
 
     INSTRUCTION is a line of PTX, or as little as `mma.m16n8k16.f16` or `ldmatrix.x4.trans`. With none, they are listed.
-    A number is taken for a descriptor.
+    A number is taken for a descriptor. A `tcgen05.mma` takes its instruction descriptor, or a shape such as m64n32.
     """
     if svg:
         check_writable(svg)
+    name = " ".join(word for word in words if not _NUMBER.fullmatch(word))
+    numbers = [_parsed(each) for each in (*filter(_NUMBER.fullmatch, words), descriptor) if each is not None]
+    # Only the matrix descriptors of `tcgen05` have bit 46 set.
+    if re.search(r"tcgen05[.\s]+mma", name) or (not name and any((each >> 46) & 1 for each in numbers)):
+        if transposed:
+            raise LaunchError("a `tcgen05.mma` is transposed by bits 15 and 16 of its instruction descriptor")
+        _show(*in_tensor_memory.product_layout(name, operand, numbers), svg)
+        return
+    if re.search(r"tcgen05[.\s]+cp", name):
+        if numbers or operand or transposed:
+            raise LaunchError("a `tcgen05.cp` has one chart, which takes no operand or descriptor")
+        _show(*in_tensor_memory.copy_layout(name), svg)
+        return
     if descriptor is None and (descriptor := next(filter(_NUMBER.fullmatch, words), None)):
         words = tuple(word for word in words if word != descriptor)
     if descriptor is not None:
@@ -43,7 +58,14 @@ def layout(
     else:
         terminal.show("\n".join(f"{name:20} {' '.join(types)}" for name, types in catalogue().items()))
         terminal.show("ldmatrix, stmatrix   x1 x2 x4, trans; for bytes m16n16, m8n16, m16n8\nmovmatrix")
+        terminal.show(
+            f"tcgen05.ld, .st      {' '.join(MOVE_SHAPES)}\ntcgen05.mma          {' '.join(KINDS)}\ntcgen05.cp"
+        )
         return
+    _show(heading, charts, svg)
+
+
+def _show(heading: list[str], charts: list[Chart], svg: Path | None) -> None:
     terminal.show(as_text(heading, charts))
     if svg:
         replace_file(svg, as_svg(heading, charts))

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from ptxemu.base.errors import LaunchError
 from ptxemu.base.places import SourcePlace
 from ptxemu.base.source import Source, printable
+from ptxemu.debugger import matrices
 from ptxemu.debugger.focus import Focus, Held
 from ptxemu.debugger.inspector import Inspector
-from ptxemu.debugger.matrices import HeldMatrix, collect, fragments_of
+from ptxemu.debugger.matrices import ShownMatrix, fragments_of
 from ptxemu.debugger.stop import Stop
 from ptxemu.debugger.tables import WIDTH, lane_table, rows
 from ptxemu.debugger.triggers import Who
@@ -22,11 +23,12 @@ from ptxemu.debugger.warps import Path, WarpView, resident_warps
 from ptxemu.model.conduct import Act
 from ptxemu.model.spaces import SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.model.state import ALL_LANES
+from ptxemu.model.tensor_memory import CELL_BYTES, column_of, lane_of
 from ptxemu.observers.listing import Listing
 from ptxemu.observers.values import LARGEST_DECIMAL_BITS, as_list, fold, spell
 from ptxemu.runtime.faults import call_stack, lanes_in, spell_numbers
 
-_ASYNCHRONOUS_WORDS = "reduce", "async", "bulk", "tensor", "mbarrier", "arrive"
+_ASYNCHRONOUS_WORDS = "reduce", "async", "bulk", "tensor", "mbarrier", "arrive", "mma", "cp", "st", "commit"
 _CHANGES_SHOWN = 8
 _CALLS_SHOWN = 40
 
@@ -127,19 +129,22 @@ class Display:
         words = spell(as_list(shown), hexadecimal=hexadecimal)
         yield from rows(words, lambda at: f"{_address(address + at * values.itemsize)}:")
 
-    def matrix(self, fragment: HeldMatrix, values: NDArray[Any]) -> Iterator[str]:
-        names = [each.register.name if each.register else str(each.number) for each in fragment.operands]
-        registers = ", ".join(names if len(names) <= 8 else [names[0], "...", names[-1]])
+    def cells(self, address: int, values: NDArray[Any], *, hexadecimal: bool = False) -> Iterator[str]:
+        """Of one lane of tensor memory."""
+        words = spell(as_list(values.view(f"u{values.itemsize}") if hexadecimal else values), hexadecimal=hexadecimal)
+        lane, column = lane_of(address), column_of(address)
+        yield from rows(words, lambda at: f"tensor:[{lane},{column + at * values.itemsize // CELL_BYTES}]:")
+
+    def matrix(self, matrix: ShownMatrix) -> Iterator[str]:
+        values, form, line = (
+            matrix.values,
+            self._program.instructions[matrix.pc].form,
+            self._program.spell_line(matrix.pc),
+        )
         height, width = values.shape
-        form = fragment.instruction.form
-        line = self._program.spell_line(self._program.instructions.index(fragment.instruction))
-        yield f"{fragment.name} of the `{form.opcode}` on {line}: {height} x {width}, in {{{registers}}}"
-        if (
-            Act.ASYNC in form.acts
-            and fragment.is_result
-            and any("product" in what for _, what in self._focus.warp.in_flight())
-        ):
-            yield "Products are in flight, and are not in it until `wgmma.wait_group`."
+        yield f"{matrix.name} of the `{form.opcode}` on {line}: {height} x {width}, {matrix.where}"
+        if matrix.lacks_products:
+            yield f"Products are in flight, and are not in it until {matrix.lacks_products}."
         cells = [list(map(_cell, row)) for row in as_list(values)]
         size = max(len(str(width - 1)), *(len(cell) for row in cells for cell in row))
         for label, row in ("", map(str, range(width))), *((f"{at}:", row) for at, row in enumerate(cells)):
@@ -150,7 +155,7 @@ class Display:
         written, instruction = self._focus.results_of(pc, frame, lanes), self._program.instructions[pc]
         if written and Act.MULTIPLIES in instruction.form.acts:
             fragment = next(each for each in fragments_of(instruction) if each.is_result)
-            yield from self.matrix(fragment, collect(self._focus.warp, frame, fragment))
+            yield from self.matrix(matrices.shown(self._focus.warp, frame, fragment))
             return
         for held in written:
             yield from self.register(held)

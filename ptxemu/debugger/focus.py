@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.base.options import whole_number
-from ptxemu.debugger import matrices, places, warps
+from ptxemu.debugger import matrices, places, tensor_memory, warps
 from ptxemu.debugger.expressions.evaluation import Evaluation, parse_one
 from ptxemu.debugger.expressions.values import Addressed, CValue
 from ptxemu.debugger.expressions.vantage import WITHOUT_G, Vantage
@@ -19,6 +19,7 @@ from ptxemu.debugger.variables.entries import CVariable
 from ptxemu.debugger.variables.locations import Gap
 from ptxemu.debugger.warps import Path, WarpView
 from ptxemu.isa.dtypes import dtype_of
+from ptxemu.isa.tensor.tcgen05.elements import variant_of
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import BOOL
 from ptxemu.model.conduct import Act
@@ -149,6 +150,11 @@ class Focus:
         if isinstance(dtype, str):
             dtype = dtype_of(element_of(type_named(dtype)))
         wanted = None if dtype is None else np.dtype(dtype)
+        if tensor_memory.is_tensor_address(where):
+            address, count = tensor_memory.find_cell(where, self._address_in), count and whole_number("count", count, 1)
+            return address, tensor_memory.read_cells(
+                self.warp, address, wanted or np.dtype(np.uint32), count, most or 1
+            )
         address, element, size, *_ = self._find_memory(where, wanted)
         execution, is_private = self._execution, (address >> SLOT_BITS) in (SHARED_SLOT, LOCAL_SLOT)
         memory = ThreadMemory(execution, self.warp.state, self.lane) if is_private else execution.memory
@@ -166,14 +172,14 @@ class Focus:
             )
         return address, rest[:needed].copy().view(element)
 
-    def matrices(
-        self, which: str | None, type_name: str | None = None
-    ) -> list[tuple[matrices.HeldMatrix, NDArray[Any]]]:
-        is_letter = not which or which.upper() in ("A", "B", "C", "D")
-        wanted = which and (which.upper() if is_letter else warps.registers_named(self._execution, self.pc, which)[0])
-        fragments = matrices.find_fragments(self._execution.program, self.pc, wanted)
+    def matrices(self, which: str | None, type_name: str | None = None) -> list[matrices.ShownMatrix]:
+        is_letter, program = not which or which.upper() in ("A", "B", "C", "D"), self._execution.program
         type = type_named(type_name) if type_name else None
-        return [(fragment, matrices.collect(self.warp, self.frame, fragment, type)) for fragment in fragments]
+        if is_letter and any(variant_of(each.form) for each in program.instructions):
+            return matrices.in_memory(self.warp, self.pc, self.frame, self.lane, which and which.upper(), type)
+        wanted = which and (which.upper() if is_letter else warps.registers_named(self._execution, self.pc, which)[0])
+        fragments = matrices.find_fragments(program, self.pc, wanted)
+        return [matrices.shown(self.warp, self.frame, fragment, type) for fragment in fragments]
 
     def _find_memory(self, where: str, dtype: np.dtype[Any] | None) -> places.Place:
         """`+BYTES` at the end counts bytes, even after a C expression."""

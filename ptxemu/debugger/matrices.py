@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.base.errors import LaunchError
+from ptxemu.debugger import tensor_memory
 from ptxemu.debugger.warps import WarpView, register_bytes
 from ptxemu.isa.dtypes import from_fields
 from ptxemu.isa.tensor.layouts import Layout
 from ptxemu.isa.tensor.matrix_moves import MovedRows
 from ptxemu.isa.tensor.products import Product
+from ptxemu.isa.tensor.tcgen05.moves import move_of
 from ptxemu.isa.tensor.wmma import MovedMatrix
 from ptxemu.isa.types import TYPES, PtxType, bits_below
 from ptxemu.model.conduct import Act
@@ -33,6 +35,43 @@ class HeldMatrix(NamedTuple):
     is_result: bool
 
 
+class ShownMatrix(NamedTuple):
+    """`where` says what holds it. It `lacks_products` that are in flight, until the wait that this names."""
+
+    name: str
+    pc: int
+    where: str
+    values: NDArray[Any]
+    lacks_products: str | None = None
+
+
+def shown(warp: WarpView, frame: int, fragment: HeldMatrix, type: PtxType | None = None) -> ShownMatrix:
+    names = [each.register.name if each.register else str(each.number) for each in fragment.operands]
+    registers = ", ".join(names if len(names) <= 8 else [names[0], "...", names[-1]])
+    is_late = Act.ASYNC in fragment.instruction.form.acts and fragment.is_result
+    wait = "`wgmma.wait_group`" if is_late and any("product" in what for _, what in warp.in_flight()) else None
+    pc = warp.execution.program.instructions.index(fragment.instruction)
+    return ShownMatrix(fragment.name, pc, f"in {{{registers}}}", collect(warp, frame, fragment, type), wait)
+
+
+def in_memory(
+    warp: WarpView, pc: int, frame: int, lane: int, which: str | None, type: PtxType | None
+) -> list[ShownMatrix]:
+    """Of the `tcgen05.mma` that the lane is at, or else of its block's last. D is of the last, if there is one."""
+    last = tensor_memory.last_product(warp)
+    queued = last if which == "D" and last else tensor_memory.product_at(warp, pc, frame, lane) or last
+    if not queued:
+        raise LaunchError("the block has issued no `tcgen05.mma` for its tensor memory, and this warp is not at one")
+    found = []
+    for name in which or "ABC":
+        values, where = tensor_memory.matrix_of(warp, queued, name, type)
+        is_late = name in "CD" and last is not None and last.in_flight
+        found.append(
+            ShownMatrix(name, queued.pc, where, values, "a commit's mbarrier is waited for" if is_late else None)
+        )
+    return found
+
+
 def fragments_of(instruction: Instruction) -> list[HeldMatrix]:
     form, constants = instruction.form, dict(instruction.form.constants)
     found = []
@@ -50,6 +89,9 @@ def fragments_of(instruction: Instruction) -> list[HeldMatrix]:
         elif isinstance(rows := constants.get("moved_rows"), MovedRows):
             # The matrices of an `ldmatrix` go one below the other. It does not say what the elements are.
             name, layout, type = "M", rows.layout, TYPES["f16" if rows.layout.bits == 16 else "b8"]
+        elif move := move_of(form):
+            # Its rows are lanes of tensor memory.
+            name, layout, type = "T", move.fragment, TYPES["f16" if move.is_packed else "f32"]
         else:
             continue
         found.append(HeldMatrix(name, layout, type, operands, instruction, binding in form.outputs))

@@ -22,6 +22,7 @@ from ptxemu.debugger.inspector import Inspector, Point
 from ptxemu.debugger.navigator import Navigator
 from ptxemu.debugger.replay import Replay
 from ptxemu.debugger.stop import Stop
+from ptxemu.debugger.tensor_memory import is_tensor_address
 from ptxemu.debugger.triggers import Trigger, Who
 from ptxemu.launch.given import Given
 from ptxemu.launch.kernel import Kernel, Result, executable_of, result_of
@@ -101,6 +102,10 @@ class Debugger:
         Shared memory is that of the selected block, and local memory that of the selected lane.
         """
         focus = self._focus
+        if is_tensor_address(str(where)):
+            raise LaunchError(
+                "tensor memory cannot be watched", hint="`why tensor:[LANE,COLUMN]` finds what wrote a cell"
+            )
         address, values = focus.memory(str(where), dtype, count)
         trigger = Trigger(Who(), address=address, size=values.nbytes, on_reads=reads)
         description = f"{where}, {values.nbytes} bytes"
@@ -224,12 +229,12 @@ class Debugger:
         return found[0].copy() if len(found) == 1 else np.stack(found, axis=1)
 
     def memory(self, where: int | str, dtype: DTypeLike | None = None, count: int | None = None) -> NDArray[Any]:
-        """A copy of memory. `where` is a generic address, or text such as "tile", "y[3]", "%rd1+8" or "shared:1024"."""
+        """A copy of memory. `where` is a generic address, or text such as "y[3]", "shared:1024" or "tensor:[0,8]"."""
         return self._focus.memory(str(where), dtype, count)[1]
 
     def matrix(self, which: str, type: str | None = None) -> NDArray[Any]:
         """The matrix that a fragment holds: "a", "b" or "c" of the next product, "d" of the last, or a register's."""
-        return self._focus.matrices(which, type)[0][1]
+        return self._focus.matrices(which, type)[0].values
 
     def why(self, where: str) -> str:
         """Where a value came from, as a tree. It is an element such as "out[95,0]", or a register such as "%f3[5]"."""

@@ -15,6 +15,7 @@ import numpy as np
 
 from ptxemu import jit
 from ptxemu.engine.observer import Observer
+from ptxemu.isa.tensor.tcgen05 import shared_operands
 from ptxemu.jit import BOOL, NULL, POINTER, U8, U32, U64, Field, Host, Link, Struct, Value, Variable, when
 from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
 from ptxemu.machine.lanes import Lanes, lane_set
@@ -36,6 +37,7 @@ from ptxemu.model.state import (
     Step,
     WarpState,
 )
+from ptxemu.model.tensor_memory import TensorWork
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.pages import Bytes, host_address
 
@@ -148,6 +150,12 @@ class _TriggerHooks(Hooks):
             _touch(control, warp.state, access.pointers, size.broadcast(WARP_SIZE), access.mask, reads, writes)
 
     @classmethod
+    def tensor_work_issued(cls, warp: WatchedWarp, work: TensorWork) -> None:
+        control = Control(cls.native_state(warp.launch))
+        with when(control.watching, unlikely=True):
+            _touch_tiles(control, work)
+
+    @classmethod
     def after(cls, warp: WatchedWarp) -> None:
         control = Control(cls.native_state(warp.launch))
         if _may_land_work(warp.form):
@@ -239,6 +247,17 @@ def _touch(
             with when(trigger.hits >= trigger.skip):
                 jit.copy(trigger.old_bytes, watched, trigger.size)
             _blame(control, trigger, state, state.pc, lanes)
+
+
+@jit.routine
+def _touch_tiles(control: Control, work: TensorWork) -> None:
+    reads, writes = jit.constant(True, BOOL), jit.constant(False, BOOL)
+    for tile in work.a, work.b:
+        with jit.for_range(work.block_count) as index, shared_operands.for_each_chunk(tile) as (_, _, address):
+            pointers, sizes = (
+                each.broadcast(WARP_SIZE) for each in (work.blocks[index].shared + address, tile.used_bytes.to(U64))
+            )
+            _touch(control, work.issuer, pointers, sizes, 1 << work.lane, reads, writes)
 
 
 @jit.routine

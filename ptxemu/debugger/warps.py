@@ -29,6 +29,7 @@ from ptxemu.model.state import (
     Transfer,
     WarpState,
 )
+from ptxemu.model.tensor_memory import WORK_QUEUE_LENGTH, TensorUnit, TensorWork
 from ptxemu.observers.registers import RegisterTypes
 from ptxemu.runtime import whereabouts
 from ptxemu.runtime.execution import Execution
@@ -108,11 +109,26 @@ class WarpView:
                 else:
                     ending = _group(transfer.group, state.bulk_group[lanes_in(transfer.lanes)[0]])
                 yield transfer.pc, f"{transfer.size} bytes, {ending}"
+        yield from self._tensor_work()
         queue = state.multiplications
         for number in range(queue.landed, queue.issued):
             slot = number % MULTIPLICATION_QUEUE_LENGTH
             entry = Multiplication.host(state.multiplication_entries + slot * Multiplication.SIZE)
             yield entry.pc, f"product, {_group(entry.group, queue.committed)}"
+
+    def _tensor_work(self) -> Iterator[tuple[int, str]]:
+        state = self.state
+        if not (own := Block.host(state.block).tensor_unit):
+            return
+        if (stores := TensorUnit.host(own).stores[state.index]).any:
+            yield stores.pc, "stores, not yet waited for"
+        for unit in (TensorUnit.host(block.tensor_unit) for block in self.execution.residents[state.cluster].blocks):
+            for number in range(unit.landed, unit.issued):
+                work = TensorWork.host(unit.work + number % WORK_QUEUE_LENGTH * TensorWork.SIZE)
+                if work.issuer == ctypes.addressof(state) and work.barrier:
+                    yield work.pc, f"an arrival at {whereabouts.describe_mbarrier(self.execution, state, work.barrier)}"
+                elif work.issuer == ctypes.addressof(state):
+                    yield work.pc, "product" if work.is_product else "copy"
 
     def special_registers(self) -> dict[str, NDArray[np.uint32]]:
         """Those that say which thread a lane is."""

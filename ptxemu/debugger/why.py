@@ -11,12 +11,15 @@ from ptxemu.debugger import warps
 from ptxemu.debugger.expressions.values import Addressed, Copied
 from ptxemu.debugger.focus import Focus
 from ptxemu.debugger.inspector import Inspector
+from ptxemu.debugger.tensor_memory import is_tensor_address
 from ptxemu.isa.types import TYPES
 from ptxemu.jit import BOOL
 from ptxemu.launch.given import Given
 from ptxemu.launch.naming import names_for_why
 from ptxemu.model.program import Register
+from ptxemu.model.spaces import Space
 from ptxemu.model.state import WARP_SIZE
+from ptxemu.model.tensor_memory import cell_offset, column_of, lane_of
 from ptxemu.observers.steps import number_below
 from ptxemu.observers.why import questions
 from ptxemu.observers.why.atlas import Atlas
@@ -28,9 +31,9 @@ def explain(inspector: Inspector, given: Given, where: str) -> str:
     """The replays run on a copy of the launch, so the debugger stays where it is."""
     focus, replay, info = inspector.focus, inspector.replay, inspector.info
     names = names_for_why(info.executable, given, {name: label for label, name in info.aliases.items()})
-    where = where.strip()
+    where, is_cell = where.strip(), is_tensor_address(where)
     element = questions.element_named(where, names.arrays) if questions.is_element(where, names.arrays) else None
-    held = None if element else _register_named(inspector, where)
+    held = None if element or is_cell else _register_named(inspector, where)
     if element:
         contents = questions.bytes_of(element, names.arrays).copy()
     elif not held:
@@ -44,7 +47,11 @@ def explain(inspector: Inspector, given: Given, where: str) -> str:
     if held:
         return questions.answer(history, copied, held[0], held[1]._replace(time=instant.steps))
     actor = _actor(inspector, focus.lane) if focus.view else Actor(0, 0, 0)
-    datum = questions.in_memory(Atlas(history, copied).key_at(address, actor), contents, instant)
+    atlas = Atlas(history, copied)
+    if is_cell:
+        offset = cell_offset(lane_of(address), column_of(address))
+        key = atlas.key_in_block(actor.cluster, actor.warp // atlas.warps_per_block, Space.TENSOR, offset)
+    datum = questions.in_memory(key if is_cell else atlas.key_at(address, actor), contents, instant)
     return questions.answer(history, copied, where, datum if contents.dtype != np.uint32 else datum._replace(type=None))
 
 

@@ -69,7 +69,8 @@ class Crew:
     def _work(self, worker: Worker, advance: Callable[[int], object], stretch: int) -> int:
         """Returns the steps in a slice. After a fault, earlier clusters still finish: one may be the one to report."""
         steps, launch, plan = self._slice * stretch, self._execution.launch, self._execution.plan
-        longest = _LONGEST_SLICE_OF_TILES if plan.has_transfer_queue or plan.has_multiplication_queue else 1 << 40
+        handles_tiles = plan.has_transfer_queue or plan.has_multiplication_queue or plan.has_tensor_memory
+        longest = _LONGEST_SLICE_OF_TILES if handles_tiles else 1 << 40
         try:
             while worker.residents and worker.residents[0].cluster.index < launch.cluster_limit:
                 started, before = time.perf_counter(), worker.steps

@@ -56,6 +56,7 @@ class Runner:
             has_copy_queue=Trait.COPIES in tables.traits,
             has_transfer_queue=Trait.TRANSFERS in tables.traits,
             has_multiplication_queue=Trait.MULTIPLIES in tables.traits,
+            has_tensor_memory=Trait.TENSOR_MEMORY in tables.traits,
         )
         _, launch, spares = loaded.take_spares(plan, interleaves_locals=tables.interleaves_locals)
         self.execution = Execution(program, configuration, plan, memory, launch)

@@ -10,9 +10,11 @@ from ptxemu.jit import Host
 from ptxemu.model.chips import REGISTER_FILES
 from ptxemu.model.conduct import Act
 from ptxemu.model.state import WARP_SIZE, Block, WarpState
+from ptxemu.model.tensor_memory import CELL_COLUMNS
 from ptxemu.model.traits import Trait
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.faults import lanes_in, spell_numbers
+from ptxemu.runtime.tensor_faults import describe_allocations
 from ptxemu.runtime.whereabouts import describe_mbarrier
 
 
@@ -23,7 +25,7 @@ class Blame(enum.IntEnum):
     OWN_WARP_AT_BARRIER = enum.auto()
     OTHER_THREADS = enum.auto()
     MEMORY = enum.auto()
-    REGISTERS = enum.auto()
+    RESOURCES = enum.auto()
 
 
 class Wait(NamedTuple):
@@ -51,7 +53,7 @@ class Waits:
         bit = 1 << lane
         pc, frame = (warp.pc, warp.frame) if warp.active & bit else (warp.lane_pc[lane], warp.lane_frame[lane])
         if warp.blocked:
-            blame = Blame.REGISTERS if warp.waits_for_registers else Blame.OTHER_THREADS
+            blame = Blame.RESOURCES if warp.waits_for_registers or warp.wanted_columns else Blame.OTHER_THREADS
             return Wait(blame, bit, warp.barrier_pc, frame, self._why_blocked(warp))
         if warp.at_barrier & bit:
             reason = f"at barrier {warp.barrier}, for the rest of the warp"
@@ -72,6 +74,11 @@ class Waits:
             return f"at the cluster's barrier, for {missing} more threads"
         if warp.waits_for_warpgroup:
             return "for the other warps of the warpgroup"
+        if warp.waits_for_peer:
+            return "for the other block of the pair to allocate or free tensor memory too"
+        if warp.wanted_columns:
+            held = describe_allocations(Block.host(warp.block))
+            return f"for {warp.wanted_columns} columns of tensor memory, but the block {held} of {CELL_COLUMNS}"
         if warp.waits_for_registers:
             return self._shortage_of_registers(warp)
         block = Block.host(warp.block)

@@ -1,4 +1,4 @@
-"""What a `wgmma` matrix descriptor says, and a chart of the shared memory that it selects."""
+"""What a matrix descriptor says, and a chart of the shared memory that it selects."""
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from ptxemu.isa.tensor.products import Product
 _RANGES_SHOWN = 8
 
 
-def heading(value: int) -> list[str]:
-    fields = _decoded(value)
+def heading(value: int, *, is_tcgen05: bool = False) -> list[str]:
+    fields = _decoded(value, is_tcgen05)
     swizzle = f"{1 << fields.width_bits} bytes" if fields.swizzle_mode else "none"
     lines = [
         f"Matrix descriptor {value:#018x}",
@@ -20,22 +20,27 @@ def heading(value: int) -> list[str]:
         f"  bits 16-29  leading offset  {fields.leading_offset} bytes",
         f"  bits 32-45  stride offset   {fields.stride_offset} bytes",
         f"  bits 49-51  base offset     {fields.base_offset}",
-        f"  bits 62-63  swizzle         {swizzle}",
+        f"  bits {61 if is_tcgen05 else 62}-63  swizzle         {swizzle}{', in units of 32' * fields.moves_pairs}",
     ]
-    if stray := [str(bit) for bit in range(64) if _decoded(value & ~(1 << bit)) == fields and (value >> bit) & 1]:
+    if is_tcgen05:
+        lines.insert(4, f"  bits 46-48  must be 1       {(value >> 46) & 7}")
+        value &= ~(7 << 46)
+    is_idle = [_decoded(value & ~(1 << bit), is_tcgen05) == fields for bit in range(64)]
+    if stray := [str(bit) for bit in range(64) if is_idle[bit] and (value >> bit) & 1]:
         lines.append(f"  set, but in no field: bit {', '.join(stray)}")
     return lines
 
 
-def chart(value: int, product: Product, operand: str, *, transposed: bool) -> Chart:
-    """A row for each row that the matrix has in memory, and a cell for every 16 bytes."""
-    bits = product.atype.bits
-    if transposed and bits != 16:
+def chart(value: int, product: Product, operand: str, *, transposed: bool, block_count: int = 1) -> Chart:
+    """A row for each row that the matrix has in memory, and a cell for every 16 bytes. A pair has half each."""
+    bits, is_tcgen05 = product.factor_bits, product.opcode.startswith("tcgen05")
+    if transposed and bits != 16 and not is_tcgen05:
         raise LaunchError(f"only a matrix of f16 or bf16 can be transposed, not one of {product.atype}")
-    extents = {"m": product.m, "k": product.stored_k} if operand == "A" else {"n": product.n, "k": product.k}
+    m, n = product.m // block_count, product.n // block_count
+    extents = {"m": m, "k": product.stored_k} if operand == "A" else {"n": n, "k": product.k}
     down, across = reversed(extents) if transposed else extents
     outer, byte = np.ogrid[: extents[down], : extents[across] * bits // 8 : CHUNK_BYTES]
-    addresses = _decoded(value).address(outer, byte, transposed=transposed)
+    addresses = _decoded(value, is_tcgen05).address(outer, byte, transposed=transposed)
 
     title = f"{operand} of {product.name}, {'transposed' if transposed else 'K-major'}"
     notes = [f"Each cell is the shared address of {CHUNK_BYTES} bytes.", _extent(addresses)]
@@ -44,8 +49,8 @@ def chart(value: int, product: Product, operand: str, *, transposed: bool) -> Ch
     return Chart(title, notes, (down, across), (1, 8 * CHUNK_BYTES // bits), cells)
 
 
-def _decoded(value: int) -> MatrixDescriptor:
-    return MatrixDescriptor.of(value & 0xFFFFFFFF, value >> 32)
+def _decoded(value: int, is_tcgen05: bool) -> MatrixDescriptor:
+    return (MatrixDescriptor.of_tcgen05 if is_tcgen05 else MatrixDescriptor.of)(value & 0xFFFFFFFF, value >> 32)
 
 
 def _extent(addresses: Indices) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from ptxemu.fragments.chart import Cell, Chart
 from ptxemu.fragments.names import MatrixInstruction
 from ptxemu.isa.tensor.layouts import Indices, Layout
+from ptxemu.isa.tensor.tcgen05.layouts import SPLIT_SHAPE
 from ptxemu.isa.types import bits_below
 
 _AXES = {"A": ("m", "k"), "B": ("k", "n"), "C": ("m", "n"), "D": ("m", "n"), "metadata": ("m", "chunk")}
@@ -17,7 +18,7 @@ def heading(instruction: MatrixInstruction) -> list[str]:
     product = instruction.product
     by_warpgroup = bool(product and "B" not in instruction.operands)
     holder = "thread 5 of the warpgroup" if by_warpgroup else "lane 5"
-    register = f"{next(iter(instruction.operands)).lower()}0"
+    register = f"{_letter(next(iter(instruction.operands)))}0"
     lines = [
         instruction.name,
         f"t5:{register} is {holder}, register {register}. Elements that share a register fill it from its low end.",
@@ -29,6 +30,11 @@ def heading(instruction: MatrixInstruction) -> list[str]:
     elif "R" in instruction.operands:
         height = 16 if ".m16n16" in instruction.name else 8
         lines.append(f"Lane i gives the address of row i. Every {height} rows are one matrix.")
+    elif "T" in instruction.operands:
+        lines.append(
+            "Rows are lanes of tensor memory, counted from the address. A 16-bit element is a cell's low half."
+        )
+        lines += ["The right half of the columns starts at the second address."] * (SPLIT_SHAPE in instruction.name)
     elif not product:
         lines.append("Both charts are of the matrix as it was: A is where an element starts, and D where it ends.")
     return lines
@@ -59,7 +65,12 @@ def charts(instruction: MatrixInstruction, operand: str | None = None) -> Iterat
             notes.append(f"For selectors of 0. Add {lanes} to each lane, and 8 * byte-id to each bit.")
         elif layout.copies > 1:
             notes.append(f"Only the first {layout.registers // layout.copies} are read. The others repeat them.")
-        yield Chart(title, notes, axes, *_cells(layout, name.lower()))
+        yield Chart(title, notes, axes, *_cells(layout, _letter(name)))
+
+
+def _letter(operand: str) -> str:
+    """A thread is a t already."""
+    return "r" if operand == "T" else operand.lower()
 
 
 def _about_metadata(instruction: MatrixInstruction) -> str:

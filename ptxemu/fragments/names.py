@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.isa.tensor.layouts import MOVED_MATRIX, Layout, moved_matrices
 from ptxemu.isa.tensor.products import FAMILIES, SCALINGS, Product, every_product, product_named
+from ptxemu.isa.tensor.tcgen05.layouts import MOST_MOVED, MOVE_SHAPES, REPEATS, CellMove
 from ptxemu.isa.types import TYPES, PtxType
 
 _PRODUCTS = "wgmma", "wmma", "mma"  # In this order, since the longer opcodes have `.mma` as a modifier.
@@ -59,6 +60,8 @@ class MatrixInstruction(NamedTuple):
 def instruction_named(text: str) -> MatrixInstruction:
     """From a whole line of PTX, or from as little as `16x8x16 half`."""
     words = _words(text)
+    if "tcgen05" in words:
+        return _cell_move(words)
     move = next((word for word in words if word in _MOVED_SHAPES), None)
     known = {move, *_MOVE_WORDS, *_MOVED_SHAPES[move]} if move else _PRODUCT_WORDS
     for word in words:
@@ -104,6 +107,20 @@ def _move(opcode: str, words: list[str]) -> MatrixInstruction:
         layouts = {"R": moved_matrices(shape, int(count[1]), trans)}
         name = f"{opcode}.{shape}.{count}{'.trans' * trans}"
     return MatrixInstruction(f"{name}.{type}", {key: MatrixOperand(each, TYPES[type]) for key, each in layouts.items()})
+
+
+def _cell_move(words: list[str]) -> MatrixInstruction:
+    opcode, shape = (next((word for word in words if word in each), None) for each in (("ld", "st"), MOVE_SHAPES))
+    if not opcode:
+        raise LaunchError("of the `tcgen05` instructions, only `ld` and `st` have a matrix in registers")
+    repeats = next((int(word[1:]) for word in words if word in REPEATS), 1)
+    packing = next((word for word in words if word in ("pack", "unpack")), None)
+    is_known = {*words} <= {"tcgen05", opcode, shape, packing, "16b", "b32", f"x{repeats}"}
+    if not shape or not is_known or (move := CellMove(shape, repeats, bool(packing))).registers > MOST_MOVED:
+        hint = f"the shapes are {', '.join(MOVE_SHAPES)}, with `.x1`, `.x2` and so on for up to {MOST_MOVED} registers"
+        raise LaunchError(f"no layout is known for `{'.'.join(words)[:80]}`", hint=hint)
+    name = f"tcgen05.{opcode}.{shape}.x{repeats}{f'.{packing}::16b' * bool(packing)}.b32"
+    return MatrixInstruction(name, {"T": MatrixOperand(move.fragment, TYPES["b16" if packing else "b32"])})
 
 
 def _product(words: list[str]) -> MatrixInstruction:

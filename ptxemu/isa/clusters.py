@@ -10,10 +10,10 @@ from ptxemu.isa.bulk_reductions import SHARED_REDUCTIONS, combiner
 from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.isa.movement import check_vector
 from ptxemu.isa.types import PtxType
-from ptxemu.jit import U32, Value, where
+from ptxemu.jit import U32, Value
 from ptxemu.machine.asynchronous import mbarriers, transfers
 from ptxemu.machine.control import clusters
-from ptxemu.machine.lanes import Lanes, lane_set
+from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory import access
 from ptxemu.machine.memory.rows import to_rows
 from ptxemu.machine.warp import Warp
@@ -83,15 +83,11 @@ def for_each_transfer(
         with _issue_each(warp, warp.mask, receiver._replace(destination=destination, barrier=barrier), move, use) as it:
             yield it
         return
-    blocks, count = multicast.to(U32), warp.cluster.block_count
-    message = "the multicast mask {:#b} names a block that a cluster of {} does not have"
-    warp.fault_if((blocks >> count) != 0, faults.invalid_operand, message, blocks, count)
-    with jit.for_each_bit(jit.reduce("or", where(warp.executing, blocks, 0))) as rank:
+    with clusters.for_each_receiver(warp, multicast) as (rank, lanes):
         there = receiver._replace(
             destination=Address(Space.CLUSTER, clusters.in_block(destination.value, rank)),
             barrier=Address(Space.CLUSTER, clusters.in_block(barrier.value, rank)),
         )
-        lanes = warp.mask & lane_set(((blocks >> rank) & 1) != 0)
         with _issue_each(warp, lanes, there, move, use) as it:
             yield it
 

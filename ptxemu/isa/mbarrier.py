@@ -6,7 +6,7 @@ from ptxemu import jit
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.load_store import SHARED
 from ptxemu.jit import U32, U64, Value, Variable, when, where
-from ptxemu.machine.asynchronous import mbarriers, transfers
+from ptxemu.machine.asynchronous import mbarriers, tensor_work, transfers
 from ptxemu.machine.asynchronous.mbarriers import Change
 from ptxemu.machine.control import clusters, divergence
 from ptxemu.machine.lanes import Lanes, for_each_value, lane_set
@@ -200,5 +200,7 @@ def _hurry(state: WarpState, barriers: Lanes, waiting: Value) -> Value:
     with for_each_value(barriers, waiting) as (barrier, _):
         parity = mbarriers.read(barrier).parity
         transfers.land_until_complete(state.cluster, barrier)
+        with when(mbarriers.read(barrier).parity == parity):
+            tensor_work.land_until_complete(state.cluster, barrier)
         stalled.value |= mbarriers.read(barrier).parity == parity
     return stalled.value

@@ -25,6 +25,7 @@ from ptxemu.model.state import (
     Transfer,
     WarpState,
 )
+from ptxemu.model.tensor_memory import Patch, TensorWork
 
 
 class Intent(NamedTuple):
@@ -235,6 +236,36 @@ class Hooks:
     @classmethod
     def transfer_landed(cls, transfer: Transfer) -> None:
         """It is about to report to its mbarrier."""
+
+    # Tensor memory
+
+    @classmethod
+    def columns_allocated(cls, warp: WatchedWarp, first: Value, count: Value) -> None:
+        """They have just been made unwritten."""
+
+    @classmethod
+    def freeing_columns(cls, warp: WatchedWarp, first: Value, count: Value) -> None:
+        """The work in flight has not landed yet."""
+
+    @classmethod
+    def cells_accessed(cls, warp: WatchedWarp, address: Value, patches: list[Patch], use: Use) -> None:
+        """The warp is about to move its list of registers from or to these cells."""
+
+    @classmethod
+    def tensor_work_issued(cls, warp: WatchedWarp, work: TensorWork) -> None:
+        """Its operands have been checked. Its reads of shared memory are not announced otherwise."""
+
+    @classmethod
+    def tensor_work_landing(cls, work: TensorWork) -> None:
+        """A product or a copy is about to read its operands."""
+
+    @classmethod
+    def tensor_work_landed(cls, work: TensorWork) -> None:
+        """It has written its result."""
+
+    @classmethod
+    def commit_landed(cls, work: TensorWork) -> None:
+        """It is about to arrive at its mbarrier."""
 
     # Only for those that follow landings
 

@@ -51,6 +51,9 @@ class Act(enum.Flag):
     TENSOR_CORE = enum.auto()  # it works on whole matrices, and ptxas chooses which lane accesses what
     MULTIPLIES = enum.auto()  # it is a matrix product
 
+    # It is of the family that uses tensor memory. With CONVERGES and a list, it moves that list to or from there
+    TENSOR_MEMORY = enum.auto()
+
 
 class Fence(NamedTuple):
     """A memory fence. One with a `proxy`, such as "async", orders only between that and ordinary accesses."""

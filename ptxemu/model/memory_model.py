@@ -31,3 +31,5 @@ class Queue(enum.Enum):
     BULK_COPIES = enum.auto()
     BULK_SOURCES = enum.auto()  # a wait for bulk copies only to have read
     MULTIPLICATIONS = enum.auto()
+    CELL_LOADS = enum.auto()  # from tensor memory. They need no commit
+    CELL_STORES = enum.auto()

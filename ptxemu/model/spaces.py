@@ -19,6 +19,7 @@ class Space(enum.StrEnum):
     LOCAL = "local"
     CONST = "const"
     PARAM = "param"
+    TENSOR = "tensor"  # It has no generic addresses: see `tensor_memory.py`.
 
     @property
     def address_type(self) -> Type:

@@ -285,6 +285,8 @@ class WarpState(Struct):
     multiplications = Records(MultiplicationQueue)
     waits_for_warpgroup = Field(BOOL)  # it is `blocked` at a `wgmma.wait_group`
     waits_for_registers = Field(BOOL)  # it is `blocked` at a `setmaxnreg`
+    waits_for_peer = Field(BOOL)  # it is `blocked` until its pair's other block allocates or frees tensor memory too
+    wanted_columns = Field(U32)  # it is `blocked` until so much tensor memory is free
     wanted_registers = Field(S32)  # how many more it asks for there
     extra_registers = Field(S32)  # how many more it holds than it started with
 
@@ -349,7 +351,8 @@ class Block(Struct):
     id = Field(U32, 3)
     live_warps = Field(U32)
     busy_barriers = Field(U32)  # bit i: some warp has arrived at barrier i
-    leave_warpgroup = Field(POINTER)  # what a warp must call as it exits, once any has used `wgmma`
+    on_exit = Field(POINTER)  # what a warp must call as it exits, once any has used `wgmma` or tensor memory
+    tensor_unit = Field(POINTER, fixed=True)  # see `tensor_memory.py`
     barriers = Records(Barrier, BARRIERS_PER_BLOCK)
 
 
@@ -375,6 +378,7 @@ class Cluster(Struct):
     transfer_count = Field(U32)
     staging = Field(POINTER, fixed=True)  # holds what bulk stores have read and not yet written
     staged_bytes = Field(U32)
+    tensor_work_count = Field(U32)  # in the queues of all its blocks
 
     cursor = Field(U32)  # the warp whose turn it is
     steps = Field(U64)

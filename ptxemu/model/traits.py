@@ -17,6 +17,7 @@ class Trait(enum.Enum):
     TRANSFERS = enum.auto()  # it needs the queue of bulk copies
     MULTIPLIES = enum.auto()  # it needs the queue of `wgmma` products
     FLAT_LOCALS = enum.auto()  # it needs each thread's local bytes side by side, or moves each thread's stack apart
+    TENSOR_MEMORY = enum.auto()  # it needs that, and the queue of `tcgen05`
     MAY_WAIT = enum.auto()  # in rare cases it stops its path
     SCHEDULES = enum.auto()  # even in the common case it may stop its path
 

@@ -38,6 +38,7 @@ _pop_dispatch_mode = PRIVATE.name("torch._C._pop_torch_dispatch_stack")
 operators_with_key = PRIVATE.name("torch._C._dispatch_get_registrations_for_dispatch_key")
 including_key = PRIVATE.name("torch._C._IncludeDispatchKeyGuard")
 excluding_keys = PRIVATE.name("torch._C._ExcludeDispatchKeyGuard")
+is_key_excluded = PRIVATE.name("torch._C._dispatch_tls_is_dispatch_key_excluded")
 scoped_library = PRIVATE.name("torch.library._scoped_library")
 
 # What a CPU sees of a tensor or a storage, whatever is stood in for.

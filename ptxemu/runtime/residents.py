@@ -28,6 +28,7 @@ from ptxemu.model.state import (
     Transfer,
     WarpState,
 )
+from ptxemu.model.tensor_memory import TENSOR_MEMORY_BYTES, WORK_QUEUE_LENGTH, TensorUnit, TensorWork
 from ptxemu.runtime.pages import Bytes, host_address, host_bytes, zeroed_pages
 
 _COPY_QUEUE_BYTES = COPY_QUEUE_LENGTH * Copy.SIZE
@@ -45,6 +46,7 @@ class Floorplan:
     has_copy_queue: bool
     has_transfer_queue: bool
     has_multiplication_queue: bool
+    has_tensor_memory: bool
 
     @property
     def warps_per_block(self) -> int:
@@ -62,6 +64,7 @@ class Resident:
     def __init__(self, program: Program, plan: Floorplan, launch: Host[Launch]) -> None:
         block_count = math.prod(plan.cluster)
         warp_count = block_count * plan.warps_per_block
+        unit_count = block_count * plan.has_tensor_memory
         # How many of each part there are, and the size of one. Those from "blocks" on make up the fingerprint.
         parts = {
             "cluster": (1, Cluster.SIZE),
@@ -69,11 +72,15 @@ class Resident:
             "transfers": (1, _TRANSFER_QUEUE_BYTES if plan.has_transfer_queue else 0),
             "staging": (1, STAGING_BYTES if plan.has_transfer_queue else 0),
             "products": (warp_count, _MULTIPLICATION_QUEUE_BYTES if plan.has_multiplication_queue else 0),
+            "tensor work": (unit_count, WORK_QUEUE_LENGTH * TensorWork.SIZE),
             "visits": (1, len(program.instructions) * VISIT_COUNTS * U64.size),
             "pools": (1, len(program.functions) * POINTER.size),
             "blocks": (block_count, Block.SIZE),
             "warps": (warp_count, WarpState.SIZE),
             "frames": (warp_count, program.functions[0].frame_bytes),
+            "units": (unit_count, TensorUnit.SIZE),
+            "staged cells": (unit_count, TENSOR_MEMORY_BYTES),
+            "cells": (unit_count, TENSOR_MEMORY_BYTES),
             "shared": (block_count, whole_lines(plan.shared_bytes)),
             "local": (warp_count, WARP_SIZE * program.local_bytes),
         }
@@ -100,6 +107,9 @@ class Resident:
         for rank, block in enumerate(self.blocks):
             block.warps, block.shared, block.rank = at["warps"][rank * plan.warps_per_block], at["shared"][rank], rank
             block.place[:] = np.unravel_index(rank, plan.cluster, order="F")
+        for rank, address in enumerate(at["units"]):
+            self.blocks[rank].tensor_unit, unit = address, TensorUnit.host(address)
+            unit.cells, unit.staged_cells, unit.work = (at[x][rank] for x in ("cells", "staged cells", "tensor work"))
         threads = np.arange(plan.warps_per_block * WARP_SIZE).reshape(-1, WARP_SIZE)
         width, height, _ = plan.block
         tids = [axis.tolist() for axis in (threads % width, threads // width % height, threads // (width * height))]

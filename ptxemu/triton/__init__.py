@@ -21,7 +21,7 @@ __all__ = ["Emulation", "enable"]
 
 # A driver is not part of Triton's public interface, so only releases that were tried are trusted.
 _OLDEST, _NEWEST = (3, 6), (3, 9)
-_ARCHITECTURES = range(80, 91)
+_OLDEST_ARCHITECTURE = 80
 _HOW_TO_INSTALL = 'in the folder of ptxemu\'s source, run `pip install ".[triton]"`'
 
 
@@ -69,9 +69,9 @@ def enable(
     With `cuda`, PyTorch has that chip as its GPU, and launches are sanitized unless told otherwise.
     """
     model = chip_named(chip)
-    if model.architecture not in _ARCHITECTURES:
+    if model.architecture < _OLDEST_ARCHITECTURE:
         message = f"Triton kernels cannot run on the {model.name}"
-        raise LaunchError(message, limit="chip", hint="the chips that run them are a100, ada and h100")
+        raise LaunchError(message, limit="chip", hint="the chips that run them are a100, ada, h100, b200 and rtx5090")
     if autotune not in ("all", "first"):
         raise LaunchError(f"`autotune` must be 'all' or 'first', not {autotune!r}", limit="autotune")
     _check_triton()

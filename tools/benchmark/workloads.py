@@ -81,6 +81,12 @@ def _hopper_gemm(kernel: ptxemu.Kernel, a: Array, b: Array, c: Array, **options:
     return lambda: kernel((DEPTH // 64, len(a) // 128), 384, [*maps, DEPTH], shared_mem=106496, **options)
 
 
+def _blackwell_gemm(kernel: ptxemu.Kernel, a: Array, b: Array, c: Array, **options: Any) -> Run:
+    maps = [ptxemu.TensorMap(each, box=(64, 128), swizzle=128) for each in (a, np.ascontiguousarray(b.T))]
+    arguments = [*maps, c, *c.shape, DEPTH]
+    return lambda: kernel((DEPTH // 128, len(a) // 128), 192, arguments, shared_mem=98304, chip="b200", **options)
+
+
 def _product(a: Array, b: Array) -> Array:
     return a.astype(np.float32) @ b.astype(np.float32)
 
@@ -149,6 +155,7 @@ WORKLOADS = [
         ),
     ),
     Workload("hopper_gemm", "gemm", 512, _factors, _product, _hopper_gemm),
+    Workload("blackwell_gemm", "gemm", 512, _factors, _product, _blackwell_gemm),
     _ordinary("blur", 1024, lambda rows: _in_and_out((rows, 1024), np.uint8, 256), _blurred),
     _ordinary("scan", 1 << 20, lambda n: _in_and_out(n, np.int32, 8), lambda x: x.reshape(-1, 256).cumsum(1).ravel()),
     _ordinary("sort_rows", 1 << 15, lambda rows: _in_and_out((rows, 16), np.int32, 1000), np.sort),

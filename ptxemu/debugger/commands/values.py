@@ -11,6 +11,7 @@ from ptxemu.debugger.expressions.evaluation import Evaluation, parse_all
 from ptxemu.debugger.expressions.showing import Presenter
 from ptxemu.debugger.focus import Held, type_named
 from ptxemu.debugger.places import integer
+from ptxemu.debugger.tensor_memory import is_tensor_address
 from ptxemu.isa.dtypes import dtype_of
 from ptxemu.observers.registers import element_of
 
@@ -48,6 +49,7 @@ class ValueCommands(CommandGroup):
         ADDRESS is a name, a register or a number, then perhaps [INDEX] or +BYTES. A register gives the selected
         lane's address, taken as shared if it is 32 bits wide. shared:, local:, const: or param: may go in front.
         A C expression will do too, if it is a pointer or is in memory.
+        tensor:%r1+COLUMNS or tensor:[LANE,COLUMN] is tensor memory, along that lane.
         """
         return self._show_memory(" ".join((address, *more)), most=_ELEMENTS_SHOWN)
 
@@ -55,9 +57,10 @@ class ValueCommands(CommandGroup):
         """matrix[/TYPE] [a | b | c | d | REGISTER]
         Show fragment registers as the matrix that they hold.
         a, b and c are those of the next product, and d is that of the last. A register stands for its whole fragment.
+        Those of a `tcgen05.mma` are read from memory, for the one that the warp is at or else its block's last.
         """
-        for fragment, values in self.inspector.focus.matrices(which or None, self.desk.format or None):
-            yield from self.display.matrix(fragment, values)
+        for matrix in self.inspector.focus.matrices(which or None, self.desk.format or None):
+            yield from self.display.matrix(matrix)
 
     def do_info(self, topic: str) -> Lines:
         """info locals | args | breakpoints | registers | warps
@@ -116,4 +119,5 @@ class ValueCommands(CommandGroup):
     def _show_memory(self, where: str, most: int) -> Lines:
         count, type, hexadecimal = self.desk.memory_format()
         address, values = self.inspector.focus.memory(where, type, count, most=most)
-        return self.display.memory(address, values, hexadecimal=hexadecimal if type else looks_like_bits(values))
+        show = self.display.cells if is_tensor_address(where) else self.display.memory
+        return show(address, values, hexadecimal=hexadecimal if type else looks_like_bits(values))

@@ -4,6 +4,6 @@
 fragments into one common order, `multiplier` multiplies them, and `block_sum` is the floating-point arithmetic.
 """
 
-from ptxemu.isa.tensor import matrix_moves, mma, wgmma, wmma
+from ptxemu.isa.tensor import matrix_moves, mma, tcgen05, wgmma, wmma
 
-__all__ = ["matrix_moves", "mma", "wgmma", "wmma"]
+__all__ = ["matrix_moves", "mma", "tcgen05", "wgmma", "wmma"]

@@ -1,4 +1,4 @@
-"""Where a `wgmma` finds a matrix in shared memory.
+"""Where a `wgmma` or a `tcgen05` instruction finds a matrix in shared memory.
 
 This is plain integer arithmetic, so it serves Python numbers, NumPy arrays and emitted code alike.
 """
@@ -19,12 +19,20 @@ class MatrixDescriptor(NamedTuple):
     stride_offset: Any
     base_offset: Any
     swizzle_mode: Any
+    moves_pairs: Any = 0
+    """1 if the swizzle moves two chunks at a time, in atoms of 4 rows. Only `tcgen05` has that, for transposed tf32."""
 
     @staticmethod
     def of(low: Any, high: Any) -> MatrixDescriptor:
         """From its two 32-bit halves."""
         start, leading, stride = ((field & 0x3FFF) * CHUNK_BYTES for field in (low, low >> 16, high))
         return MatrixDescriptor(start, leading, stride, (high >> 17) & 7, (high >> 30) & 3)
+
+    @staticmethod
+    def of_tcgen05(low: Any, high: Any) -> MatrixDescriptor:
+        """Its swizzle has one more bit, below the others."""
+        fields, moves_pairs = MatrixDescriptor.of(low, high), (high >> 29) & 1
+        return fields._replace(swizzle_mode=fields.swizzle_mode | moves_pairs, moves_pairs=moves_pairs)
 
     @property
     def width_bits(self) -> Any:
@@ -42,7 +50,7 @@ class MatrixDescriptor(NamedTuple):
             # With no swizzle, the offsets trade places.
             difference = (3 - self.swizzle_mode) // 3 * (across - along)
             along, across = along + difference, across - difference
-        within_width = (1 << width_bits) - 1
-        in_atom = ((outer & 7) << width_bits) + (byte & within_width)
-        plain = self.start + (outer >> 3) * across + (byte >> width_bits) * along + in_atom
-        return plain ^ ((((plain >> 7) - self.base_offset) * CHUNK_BYTES) & within_width)
+        within_width, height_bits = (1 << width_bits) - 1, 3 - self.moves_pairs
+        in_atom = ((outer & ((1 << height_bits) - 1)) << width_bits) + (byte & within_width)
+        plain = self.start + (outer >> height_bits) * across + (byte >> width_bits) * along + in_atom
+        return plain ^ ((((plain >> 7) - self.base_offset) * (CHUNK_BYTES << self.moves_pairs)) & within_width)

@@ -4,7 +4,7 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from ptxemu.isa.declaration import Since, instruction, unsupported
+from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.tensor import notation, tiles
 from ptxemu.isa.tensor.notation import ON_FRAGMENTS
 from ptxemu.isa.tensor.products import FAMILIES, SCALINGS, Family, Product, Scaling, dimensions
@@ -140,5 +140,3 @@ def _declare(family: Family) -> None:
 for _family in FAMILIES:
     if _family.opcode in ("mma", "mma.sp"):
         _declare(_family)
-
-unsupported("tcgen05", "`tcgen05`, the Tensor Core instructions of sm_100a")

@@ -1,4 +1,4 @@
-"""Reads the operands of a `wgmma` from shared memory, 8 *lines* at a time: rows of A, or columns of B."""
+"""Reads the operands of a `wgmma` or a `tcgen05.mma` from shared memory. A *line* is a row of A or a column of B."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,7 @@ import numpy as np
 from ptxemu import jit
 from ptxemu.isa.tensor.descriptors import CHUNK_BYTES, MatrixDescriptor
 from ptxemu.isa.tensor.factors import ROWS
+from ptxemu.isa.tensor.padding import spread
 from ptxemu.isa.tensor.tiles import shuffle
 from ptxemu.jit import BOOL, U32, Value, Variable, when
 from ptxemu.machine.memory import access
@@ -20,22 +21,33 @@ _CHUNK_WORDS = CHUNK_BYTES // 4
 
 
 class SharedMatrix(NamedTuple):
-    """A matrix in shared memory, with `words` in a line. Only 16-bit elements can be transposed."""
+    """A matrix in shared memory, with `words` in a line. Each element takes `element_bytes` of them.
+
+    If `padded_bits` is not 0, each chunk begins with 16 elements of so many bits, which are read as a byte each.
+    """
 
     words: int
     transposed: bool
+    element_bytes: int = 2
+    padded_bits: int = 0
+    is_tcgen05: bool = False
+
+    @property
+    def lines(self) -> int:
+        """How many are read at a time."""
+        return max(LINES, CHUNK_BYTES // self.element_bytes) if self.transposed else LINES
 
     @property
     def chunks(self) -> int:
-        return LINES * self.words // _CHUNK_WORDS
+        return self.lines * self.words // _CHUNK_WORDS
 
     def addresses(self, descriptor: Value, first: Value) -> Value:
         """Of each chunk of the lines from `first` on."""
-        fields = MatrixDescriptor.of(descriptor.to(U32), (descriptor >> 32).to(U32))
-        chunk, per_line = jit.iota(self.chunks), self.words // _CHUNK_WORDS
-        outer, byte = (
-            (chunk, first * 2) if self.transposed else (first + chunk // per_line, chunk % per_line * CHUNK_BYTES)
-        )
+        decode = MatrixDescriptor.of_tcgen05 if self.is_tcgen05 else MatrixDescriptor.of
+        fields, chunk = decode(descriptor.to(U32), (descriptor >> 32).to(U32)), jit.iota(self.chunks)
+        per_row = self.lines * self.element_bytes // CHUNK_BYTES if self.transposed else self.words // _CHUNK_WORDS
+        outer, byte = chunk // per_row, chunk % per_row * CHUNK_BYTES
+        outer, byte = (outer, byte + first * self.element_bytes) if self.transposed else (outer + first, byte)
         addresses: Value = fields.address(outer, byte, transposed=self.transposed)
         return addresses
 
@@ -73,11 +85,14 @@ def read_lines(
 ) -> None:
     """Copy lines that have passed `check` to `out`, as [line][word]."""
     shared = state.block.shared
-    with jit.for_range(count, step=LINES) as line:
+    with jit.for_range(count, step=source.lines) as line:
         addresses = jit.Array.of(source.addresses(descriptor, first + line))
         words = jit.concatenate([jit.load(shared + addresses[at], U32, _CHUNK_WORDS) for at in range(source.chunks)])
+        if source.padded_bits:
+            words = spread(words, source.padded_bits)
         if source.transposed:
-            words = shuffle(words, 16, np.arange(source.chunks * LINES).reshape(-1, LINES).T)
+            elements = np.arange(source.chunks * CHUNK_BYTES // source.element_bytes)
+            words = shuffle(words, 8 * source.element_bytes, elements.reshape(-1, source.lines).T)
         jit.store(out + line * (source.words * 4), words)
 
 

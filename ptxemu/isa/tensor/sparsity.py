@@ -27,6 +27,14 @@ def invalid_metadata(product: Product, sparsity: str | None = None) -> Unspecifi
     return Unspecified("a product with invalid sparse metadata", functools.partial(_spoilt, part, valid))
 
 
+def depth_met(product: Product, stored: int, nibbles: int) -> int:
+    """The row of B that a stored element of a sparse A meets. Two bits choose among four units, for each unit."""
+    bits = product.factor_bits
+    unit_bits = 16 if bits >= 16 else 8
+    unit, within = divmod(stored * bits, unit_bits)
+    return ((unit // 2 * 4 + ((nibbles >> (2 * unit)) & 3)) * unit_bits + within) // bits
+
+
 def _spoilt(part: Product, valid: int, metadata: Lanes, selector: int) -> list[Lanes]:
     """For each register of 8 columns of D."""
     nibbles = tiles.metadata_tile(part.metadata, metadata, selector)

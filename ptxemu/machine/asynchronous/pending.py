@@ -4,7 +4,7 @@ import functools
 
 from ptxemu import jit
 from ptxemu.jit import Value, Variable
-from ptxemu.machine.asynchronous import copies, transfers, warpgroups
+from ptxemu.machine.asynchronous import copies, tensor_work, transfers, warpgroups
 from ptxemu.machine.hooks import HookSet, following_landings
 from ptxemu.model.state import Cluster
 
@@ -16,8 +16,9 @@ def land_pending_work(hooks: HookSet) -> jit.EntryPoint:
 
 
 def _land(hooks: HookSet, cluster: Cluster) -> Value:
-    pending = Variable(cluster.transfer_count)
+    pending = Variable(cluster.transfer_count + cluster.tensor_work_count)
     transfers.land_all(cluster)
+    tensor_work.land_in_cluster(cluster)
     with jit.for_range(cluster.warp_count) as index:
         pending.value += cluster.warps[index].copy_count + warpgroups.in_flight(cluster.warps[index])
         copies.land_all(cluster.warps[index], hooks)

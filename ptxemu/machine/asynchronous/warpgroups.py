@@ -119,4 +119,4 @@ def _is_whole(state: WarpState) -> Value:
 def _require_warpgroup(warp: Warp) -> None:
     warp.traits.add(Trait.MULTIPLIES)
     warp.fault_if(~_is_whole(warp.state), faults.partial_warpgroup)
-    warp.block.leave_warpgroup = jit.pointer_to(_leaving())
+    warp.block.on_exit = jit.pointer_to(_leaving())

@@ -40,6 +40,16 @@ def in_block(address: Lanes, rank: Lanes) -> Lanes:
 
 
 @contextmanager
+def for_each_receiver(warp: Warp, multicast: Lanes) -> Iterator[tuple[Value, Value]]:
+    """The rank of each block that a multicast mask names, with the lanes whose mask names it."""
+    blocks, count = multicast.to(U32), warp.cluster.block_count
+    message = "the multicast mask {:#b} names a block that a cluster of {} does not have"
+    warp.fault_if((blocks >> count) != 0, faults.invalid_operand, message, blocks, count)
+    with jit.for_each_bit(jit.reduce("or", jit.where(warp.executing, blocks, 0))) as rank:
+        yield rank, warp.mask & lane_set(((blocks >> rank) & 1) != 0)
+
+
+@contextmanager
 def without_departed(warp: Warp, barrier: Address) -> Iterator[None]:
     """Leaves out of `warp.mask` the lanes whose mbarrier's block has exited. An H100 lets such a last arrival pass."""
     everyone, barrier = warp.mask, in_shared(warp, barrier, remote=True)

@@ -2,7 +2,7 @@
 
 from ptxemu import jit
 from ptxemu.jit import U32, U64, Value, otherwise, when
-from ptxemu.machine.asynchronous import copies, transfers
+from ptxemu.machine.asynchronous import copies, tensor_work, transfers
 from ptxemu.machine.control import barriers, calls, clusters, divergence, rendezvous
 from ptxemu.machine.hooks import HookSet
 from ptxemu.machine.memory.unwritten import forget
@@ -99,7 +99,8 @@ def _finish_warp(state: WarpState, hooks: HookSet) -> None:
     block.live_warps -= 1
     cluster.live_warps -= 1
     unsettled = state.copy_count | block.busy_barriers | cluster.transfer_count | cluster.barrier_busy.to(U32)
-    with when((unsettled != 0) | (block.leave_warpgroup != jit.NULL), unlikely=True):
+    unsettled |= cluster.tensor_work_count
+    with when((unsettled != 0) | (block.on_exit != jit.NULL), unlikely=True):
         _settle(state, hooks)
 
 
@@ -107,11 +108,12 @@ def _finish_warp(state: WarpState, hooks: HookSet) -> None:
 def _settle(state: WarpState, hooks: HookSet) -> None:
     """A finished warp's work in flight lands, and barriers stop waiting for it."""
     copies.land_all(state, hooks)
-    with when(state.block.leave_warpgroup != jit.NULL):
-        jit.call_pointer(state.block.leave_warpgroup, None, state)
+    with when(state.block.on_exit != jit.NULL):
+        jit.call_pointer(state.block.on_exit, None, state)
     with jit.for_each_bit(state.block.busy_barriers) as number:
         barriers.open_if_complete(state.block, number, hooks)
     with when(state.cluster.barrier_busy):
         clusters.open_if_complete(state.cluster, hooks)
     with when(state.cluster.live_warps == 0):
         transfers.land_all(state.cluster)
+        tensor_work.land_in_cluster(state.cluster)

@@ -58,7 +58,8 @@ def window_at(state: WarpState, space: Space, address: Value, use: Use) -> Windo
             rank = jit.minimum(address >> RANK_SHIFT, state.cluster.block_count - 1)
             block = state.cluster.blocks[rank]
             return Window(rank << RANK_SHIFT, where(block.live_warps == 0, 0, launch.shared_bytes), block.shared, zero)
-        case Space.GENERIC:
+        case _:
+            assert space is Space.GENERIC
             window = window_at(state, Space.GLOBAL, address, use)
             for inner, slot_number in (Space.CLUSTER, SHARED_SLOT), (Space.LOCAL, LOCAL_SLOT):
                 base, inside = WINDOW_BASES[inner], (address >> SLOT_BITS) == slot_number

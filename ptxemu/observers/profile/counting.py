@@ -18,6 +18,7 @@ from ptxemu.model.memory_model import Queue, Use
 from ptxemu.model.program import Flow, Form
 from ptxemu.model.source_map import source_map
 from ptxemu.model.state import WARP_SIZE, ObserverSlot, WarpState
+from ptxemu.model.tensor_memory import TensorWork
 from ptxemu.observers import banks
 from ptxemu.observers.listing import Listing
 from ptxemu.observers.profile.table import BankConflict, KernelProfile, LineProfile, Profile
@@ -35,7 +36,7 @@ class Runs(Struct):
     lanes = Field(U64)
     divergent = Field(U64)
     failed_polls = Field(U64)
-    tile_bytes = Field(U64)  # of shared memory, for a bulk copy or a `wgmma`
+    tile_bytes = Field(U64)  # of shared memory, for a bulk copy, a `wgmma` or `tcgen05`
 
 
 class Traffic(Struct):
@@ -102,6 +103,11 @@ class _ProfileHooks(Hooks):
             _count_global(accesses.global_, *global_, width)
 
     @classmethod
+    def tensor_work_issued(cls, warp: WatchedWarp, work: TensorWork) -> None:
+        read = (work.a.rows * work.a.row_bytes + work.b.rows * work.b.row_bytes) * work.block_count
+        Counts(cls.native_state(warp.launch)).runs[warp.step.pc].tile_bytes += read.to(U64)
+
+    @classmethod
     def after(cls, warp: WatchedWarp) -> None:
         counts = Counts(cls.native_state(warp.launch))
         runs, is_branch = counts.runs[warp.step.pc], warp.form.flow is Flow.BRANCH
@@ -159,7 +165,8 @@ class Profiler(Observer):
         if Act.POLLS in form.acts:
             counters |= {"mbarrier_polls": runs.executions, "mbarrier_failed_polls": runs.failed_polls}
         if runs.tile_bytes:
-            counters["wgmma_shared_bytes" if Act.MULTIPLIES in form.acts else "bulk_copy_bytes"] = runs.tile_bytes
+            name = "wgmma_shared_bytes" if Act.MULTIPLIES in form.acts else "bulk_copy_bytes"
+            counters["tcgen05_shared_bytes" if Act.TENSOR_MEMORY in form.acts else name] = runs.tile_bytes
         if kind := banks.kind_of(form):
             accesses = self._accesses_at(pc)
             for memory, unit, each in (

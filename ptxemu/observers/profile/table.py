@@ -24,6 +24,7 @@ COUNTERS = (
     "divergent_branches",
     "bulk_copy_bytes",
     "wgmma_shared_bytes",
+    "tcgen05_shared_bytes",
     "mbarrier_polls",
     "mbarrier_failed_polls",
     *(
@@ -313,8 +314,9 @@ def summary(counters: Mapping[str, int]) -> Iterator[str]:
 def _asynchronous_work(counters: Mapping[str, int]) -> Iterator[str]:
     if moved := counters.get("bulk_copy_bytes"):
         yield f"{moved:,} bytes copied in bulk"
-    if read := counters.get("wgmma_shared_bytes"):
-        yield f"{read:,} bytes of shared memory read by wgmma"
+    for reader in "wgmma", "tcgen05":
+        if read := counters.get(f"{reader}_shared_bytes"):
+            yield f"{read:,} bytes of shared memory read by {reader}"
     if polls := counters.get("mbarrier_polls"):
         yield f"{counters.get('mbarrier_failed_polls', 0):,} of {polls:,} mbarrier polls failed"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ptxemu import jit
 from ptxemu.engine.observer import Observer
 from ptxemu.isa.tensor.descriptors import MatrixDescriptor
+from ptxemu.isa.tensor.tcgen05.moves import move_of
 from ptxemu.jit import BOOL, U32, U64, Value, when
 from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
 from ptxemu.machine.lanes import lane_set
@@ -13,6 +14,7 @@ from ptxemu.model.memory_model import Ordering, Queue, Use
 from ptxemu.model.program import Flow, Form, Style
 from ptxemu.model.spaces import RANK_SHIFT, RESERVED_SHARED_BYTES, Space
 from ptxemu.model.state import ALL_LANES, WARP_SIZE, Block, Box, Callee, Cluster, Frame, Launch, Transfer, WarpState
+from ptxemu.model.tensor_memory import CELL_COLUMNS, Patch, TensorWork
 from ptxemu.observers.sanitizer import accesses, convergence, objects, overruns, reports
 from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.observers.sanitizer.order import (
@@ -35,6 +37,7 @@ from ptxemu.observers.sanitizer.runtime.findings import Findings
 from ptxemu.observers.sanitizer.runtime.suspects import Suspects
 from ptxemu.observers.sanitizer.site_records import Bounds
 from ptxemu.observers.sanitizer.state import SLOT, exists, watch_of
+from ptxemu.observers.sanitizer.tensor import hazards, undefined
 from ptxemu.observers.sanitizer.terms import Engine, Reach
 from ptxemu.observers.sanitizer.values import contents, definedness, products, registers, unspecified
 from ptxemu.runtime.execution import Execution
@@ -211,6 +214,8 @@ class _SanitizerHooks(Hooks):
         if queue is Queue.MULTIPLICATIONS:
             asynchronous.await_products(watch, count)
             watch.fenced_since_wait = False
+        elif queue in (Queue.CELL_LOADS, Queue.CELL_STORES):
+            hazards.await_moves(watch, Engine.CELL_LOAD if queue is Queue.CELL_LOADS else Engine.CELL_STORE)
         elif queue is Queue.COPIES:
             asynchronous.await_groups(watch, watch.copies, warp.mask, count, _set_of(Engine.COPY))
         else:
@@ -229,6 +234,39 @@ class _SanitizerHooks(Hooks):
     @classmethod
     def transfer_landed(cls, transfer: Transfer) -> None:
         asynchronous.land(transfer)
+
+    @classmethod
+    def columns_allocated(cls, warp: WatchedWarp, first: Value, count: Value) -> None:
+        hazards.start_columns(watch_of(warp.state), first, count)
+        undefined.start_columns(watch_of(warp.state), first, count)
+
+    @classmethod
+    def freeing_columns(cls, warp: WatchedWarp, first: Value, count: Value) -> None:
+        hazards.end_columns(watch_of(warp.state), first, count)
+
+    @classmethod
+    def cells_accessed(cls, warp: WatchedWarp, address: Value, patches: list[Patch], use: Use) -> None:
+        watch, move = watch_of(warp.state), move_of(warp.form)
+        assert move
+        hazards.check_reach(watch, address)
+        for patch in patches:
+            hazards.check_move(watch, patch, stores=use is Use.STORE)
+        if use is Use.STORE:
+            undefined.store(watch, move, patches, registers.any_marked(warp.frame, warp.step, len(warp.form.kinds)))
+        else:
+            undefined.load(watch, move, patches)
+
+    @classmethod
+    def tensor_work_issued(cls, warp: WatchedWarp, work: TensorWork) -> None:
+        (hazards.check_work if Act.ASYNC in warp.form.acts else hazards.note_commit)(watch_of(warp.state), work)
+
+    @classmethod
+    def tensor_work_landing(cls, work: TensorWork) -> None:
+        undefined.land(work)
+
+    @classmethod
+    def commit_landed(cls, work: TensorWork) -> None:
+        hazards.land_commit(work)
 
 
 class Sanitizer(Observer):
@@ -262,6 +300,7 @@ def _start_block(block: Block) -> None:
     reports.end_doubt(first)
     ordering.start_block(block)
     first.block.has_met, first.block.counted, first.block.maps.count = False, 0, 0
+    first.block.fewest_columns = CELL_COLUMNS
     with when(block.rank == 0):
         first.cluster.maps_released = first.cluster.landing_count = 0
         objects.start_cluster(block.warps.cluster)
@@ -318,5 +357,7 @@ def _fence(warp: WatchedWarp, fence: Fence) -> None:
         engines = [Engine.FENCED_SHARED] * (fence.space is not Space.GLOBAL)
         engines += [Engine.FENCED_GLOBAL] * (fence.space in (Space.GLOBAL, Space.GENERIC))
         proxies.fence(watch, warp.mask, _set_of(*engines))
+    elif fence.proxy == "tcgen05":
+        hazards.fence(watch, warp.mask, fence.ordering.semantics == "release")
     elif fence.proxy is None:
         fences.run(watch, warp.mask, fence)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ptxemu import jit
 from ptxemu.jit import BOOL, POINTER, S32, U8, U32, U64, Field, Link, Records, Struct, Value
 from ptxemu.model.state import BARRIERS_PER_BLOCK, WARP_SIZE, Box, ObserverSlot, WarpState
+from ptxemu.model.tensor_memory import WORK_QUEUE_LENGTH
 from ptxemu.observers.sanitizer.ledgers import LANDINGS_REMEMBERED, AcquiredMaps, BarrierPhases, GroupWaits, Landing
 from ptxemu.observers.sanitizer.site_records import Bounds, Site
 from ptxemu.observers.sanitizer.terms import MBARRIERS_KEPT_APART, SCOPES, Engine
@@ -163,6 +164,8 @@ class BlockWatch(Struct):
     counted = Field(U32)  # bit i: barrier i was last given a thread count, and its phases are kept
     phases = Records(BarrierPhases, BARRIERS_PER_BLOCK)
     maps = Records(AcquiredMaps)
+    fewest_columns = Field(U32)  # that it has allocated of tensor memory at once
+    commits = Field(U32, WORK_QUEUE_LENGTH)  # the view that each `tcgen05.commit` of its queue will bring
 
 
 class WarpWatch(Struct):
@@ -196,6 +199,7 @@ class WarpWatch(Struct):
     store_pc = Field(U32, WARP_SIZE)
     product_fences = Field(U32)  # how many `wgmma.fence` it has run
     fenced_since_wait = Field(BOOL)
+    pipelined = Field(U32)  # the work of other threads that its `tcgen05` work has been queued behind
     visited = Field(U32)  # the entries of `visits` that are from after the last cluster barrier
     visits = Records(Visit, U32.bits)
 

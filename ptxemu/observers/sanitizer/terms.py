@@ -31,6 +31,11 @@ class Engine(enum.IntEnum):
     MET = enum.auto()
     TICKETED = enum.auto()
     PERFORMED = enum.auto()
+    # Those of `tcgen05`, and what is followed only in its issue: see `tensor/hazards.py`.
+    CELL_LOAD = enum.auto()
+    CELL_STORE = enum.auto()
+    TENSOR_CORE = enum.auto()
+    TENSOR_ISSUE = enum.auto()
     # Work that completes on an mbarrier takes a number from here up, by the barrier: see `order/completion.py`.
     TRANSACTION = 32
 

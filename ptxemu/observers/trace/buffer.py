@@ -63,7 +63,10 @@ def end_step(buffer: Buffer, state: WarpState, frame: Frame, step: Step) -> None
         plan = buffer.plans[step.pc]
         with jit.for_range(where(kept, plan.span_count, 0)) as index:
             append(frame.pointer + plan.spans[index].offset, plan.spans[index].size)
-        item.in_flight = jit.concatenate([state.copy_count, state.cluster.transfer_count, warpgroups.in_flight(state)])
+        cluster, products = state.cluster, warpgroups.in_flight(state)
+        item.in_flight = jit.concatenate(
+            [state.copy_count, cluster.transfer_count, products, cluster.tensor_work_count]
+        )
         with when(item.mbarrier != NULL):
             item.mbarrier_bits = jit.load(item.mbarrier, U64)
         item.join_depth = SAME_JOINS

@@ -10,7 +10,7 @@ from ptxemu.model.state import WARP_SIZE
 CAPACITY = 1 << 18
 SPACES, USES = list(Space), list(Use)
 SAME_JOINS = U32.highest
-QUEUES = "copies", "transfers", "products"
+QUEUES = "copies", "transfers", "products", "tensor_work"
 
 
 class Span(Struct):

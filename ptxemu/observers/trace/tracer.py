@@ -10,11 +10,16 @@ import numpy as np
 from ptxemu import jit
 from ptxemu.base.errors import LaunchError
 from ptxemu.engine.observer import Observer
+from ptxemu.isa.tensor.tcgen05 import shared_operands
+from ptxemu.isa.tensor.tcgen05.moves import move_of
 from ptxemu.jit import U32, U64, Value, when
 from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
+from ptxemu.machine.tensor_memory.cells import first_address
 from ptxemu.model.conduct import Act
+from ptxemu.model.memory_model import Use
 from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, Space
-from ptxemu.model.state import ALL_LANES, Block, Launch, ObserverSlot
+from ptxemu.model.state import ALL_LANES, WARP_SIZE, Block, Launch, ObserverSlot
+from ptxemu.model.tensor_memory import BAND_BYTES, CELL_BYTES, Patch, PatchRole, TensorWork
 from ptxemu.observers import banks
 from ptxemu.observers.steps import lanes_taking_part
 from ptxemu.observers.trace import buffer as native
@@ -65,8 +70,39 @@ class _TraceHooks(Hooks):
                     item.sectors, item.ideal_sectors = banks.sectors(*global_, width)
 
     @classmethod
+    def cells_accessed(cls, warp: WatchedWarp, address: Value, patches: list[Patch], use: Use) -> None:
+        """Each thread's address is that of its first register's cell, and the bytes are those of all its registers."""
+        move = move_of(warp.form)
+        assert move
+        parts, lanes, columns = zip(*(move.place(thread, 0) for thread in range(WARP_SIZE)), strict=True)
+        firsts = jit.concatenate([first_address(each) for each in patches])[parts]
+        addresses = firsts + ((jit.vector(lanes, U32) << 16) + jit.vector(columns, U32))
+        _add_access(warp, warp.mask, Space.TENSOR, use, addresses, jit.constant(move.registers * CELL_BYTES, U32))
+
+    @classmethod
+    def tensor_work_issued(cls, warp: WatchedWarp, work: TensorWork) -> None:
+        """Each operand is one access, from its start, of the bytes that it has in one block."""
+        if Act.ASYNC not in warp.form.acts:
+            return
+        for tile in work.a, work.b:
+            start = shared_operands.fields_of(tile).start
+            _add_access(warp, 1 << work.lane, Space.SHARED, Use.LOAD, start, tile.rows * tile.row_bytes)
+        for role in *[*PatchRole][1:], PatchRole.D:
+            patch, use = work.patches[role], Use.STORE if role is PatchRole.D else Use.LOAD
+            size = patch.columns * jit.count_ones(patch.bands) * BAND_BYTES
+            _add_access(warp, 1 << work.lane, Space.TENSOR, use, first_address(patch), size)
+
+    @classmethod
     def after(cls, warp: WatchedWarp) -> None:
         native.end_step(Buffer(cls.native_state(warp.launch)), warp.state, warp.frame, warp.step)
+
+
+def _add_access(warp: WatchedWarp, lanes: Value, space: Space, use: Use, addresses: Value, size: Value) -> None:
+    buffer = Buffer(_TraceHooks.native_state(warp.launch))
+    with when(buffer.current.kept & ((lanes & buffer.lanes) != 0) & (size != 0)):
+        item = native.new_access(buffer)
+        item.space, item.use = SPACES.index(space), USES.index(use)
+        item.mask, item.addresses, item.width = lanes, addresses.to(U64), size
 
 
 class Tracer(Observer):

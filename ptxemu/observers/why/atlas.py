@@ -13,6 +13,7 @@ from ptxemu.base.demangling import variable_name
 from ptxemu.model.program import Placed
 from ptxemu.model.source_map import source_map
 from ptxemu.model.spaces import LOCAL_SLOT, PARAM_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
+from ptxemu.model.tensor_memory import CELL_BYTES, COLUMN_BYTES, TENSOR_MEMORY_BYTES, TensorUnit
 from ptxemu.observers.why.elements import Element, index_at
 from ptxemu.observers.why.history import LaunchHistory
 from ptxemu.observers.why.records import CLUSTER_NUMBERS, CLUSTER_SHIFT, IN_CLUSTER
@@ -36,12 +37,26 @@ class Atlas:
         )
         resident = next(iter(execution.residents.values()))
         self._shared = [block.shared - resident.address for block in resident.blocks]
+        units = (TensorUnit.host(block.tensor_unit) for block in resident.blocks if block.tensor_unit)
+        self._cells = [unit.cells - resident.address for unit in units]
         self._local = [warp.local - resident.address for warp in resident.warps]
         self._shared_variables, self._program = execution.program.shared_variables, execution.program
         self.warps_per_block, self._counts_bytes = execution.plan.warps_per_block, not source_map(self._program).leads
 
     def shared_key(self, actor: Actor, offset: int) -> int:
-        return _in_cluster(actor, self._shared[actor.warp // self.warps_per_block] + offset)
+        return self.key_in_block(actor.cluster, actor.warp // self.warps_per_block, Space.SHARED, offset)
+
+    def key_in_block(self, cluster: int, rank: int, space: Space, offset: int) -> int:
+        """In shared memory, or in tensor memory as the host has it."""
+        return _in_cluster(
+            Actor(cluster, 0, 0), (self._cells if space is Space.TENSOR else self._shared)[rank] + offset
+        )
+
+    def cell_at(self, key: int) -> tuple[int, int, int, int]:
+        """The block's rank, the lane, the column, and the byte of the cell."""
+        rank, offset = divmod(key % (1 << CLUSTER_SHIFT) - self._cells[0], TENSOR_MEMORY_BYTES)
+        column, offset = divmod(offset, COLUMN_BYTES)
+        return rank, offset // CELL_BYTES, column, offset % CELL_BYTES
 
     def key_at(self, address: int, actor: Actor) -> int:
         """Of a generic address that the thread could use."""
@@ -61,7 +76,7 @@ class Atlas:
             return Space.PARAM if 0 <= key - window.host < window.size else Space.GLOBAL
         offset = key % (1 << CLUSTER_SHIFT)
         if offset < self._shared[0]:
-            return None
+            return Space.TENSOR if self._cells and offset >= self._cells[0] else None
         return Space.LOCAL if offset >= self._local[0] else Space.SHARED
 
     def name_of(self, key: int, size: int) -> str:
@@ -78,6 +93,8 @@ class Atlas:
             offset -= max(start for start in self._shared if start <= offset)
             found = self._within(self._shared_variables, offset, size, counts_bytes=self._counts_bytes)
             yield found or Element(f"shared:{offset:#x}")
+        elif space is Space.TENSOR:
+            yield Element("tensor:", self.cell_at(key)[1:3])
         elif space is not Space.GLOBAL:
             yield Element("local memory")
         else:

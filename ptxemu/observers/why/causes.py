@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ptxemu.base.forks import lazy
+from ptxemu.isa.tensor.tcgen05.moves import move_of
 from ptxemu.model.conduct import Act, Formula, Spread
 from ptxemu.model.program import Binding, Flow, Form
 from ptxemu.model.state import WARP_SIZE
-from ptxemu.observers.why import fragments
+from ptxemu.observers.why import fragments, tensor_memory
 from ptxemu.observers.why.atlas import Atlas
 from ptxemu.observers.why.history import LaunchHistory
 from ptxemu.observers.why.memory_causes import memory_cause
@@ -27,7 +28,7 @@ class Causes:
     def of(self, datum: Datum) -> Cause:
         home = datum.home
         if isinstance(home, AtKey):
-            return memory_cause(self.history, datum, home.key)
+            return memory_cause(self.history, self.atlas, datum, home.key)
         if not isinstance(home, InRegister):
             return Cause(How.CONSTANT)
         actor, pcs = home.actor, self.history.plans.writers[home.register]
@@ -74,6 +75,9 @@ class Causes:
 
         if Act.MULTIPLIES in acts:
             return fragments.product_cause(past, self.atlas, datum, number, start)
+        if move := move_of(form):
+            cells = tensor_memory.loaded_from(past, move, number, start, size)
+            return past.passing(How.LOADED, datum, _with_bits_of(datum, cells))
         if (Act.LOADS | Act.CONVERGES) in acts:
             if cause := fragments.widened_from(past, number, start, size):
                 return cause

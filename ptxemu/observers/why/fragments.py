@@ -14,6 +14,7 @@ from ptxemu.isa.tensor.layouts import MOVED_MATRIX, Indices, Layout
 from ptxemu.isa.tensor.matrix_moves import MovedRows
 from ptxemu.isa.tensor.padding import GROUP
 from ptxemu.isa.tensor.products import Product
+from ptxemu.isa.tensor.sparsity import depth_met
 from ptxemu.isa.types import TYPES, PtxType, bits_below
 from ptxemu.machine.asynchronous.warpgroups import WARPS
 from ptxemu.model.program import Binding, Form, Style
@@ -111,7 +112,7 @@ def product_cause(past: PastOperands, atlas: Atlas, datum: Datum, register: int,
         scales = _scales(past, product, others[-4:], row, column) if product.scaling else []
     # Volta's instruction makes four products, which lie one below the other.
     first = row // product.m * product.k
-    depths = [_depth_met(product, at, nibbles) if product.is_sparse else at for at in range(product.stored_k)]
+    depths = [depth_met(product, at, nibbles) if product.is_sparse else at for at in range(product.stored_k)]
     factors = [*(a(row, at) for at in range(product.stored_k)), *(b(first + depth, column) for depth in depths)]
     parts = (*[Part.ROW] * len(depths), *[Part.COLUMN] * len(depths), *[Part.ADDEND] * len(c))
     return Cause(How.COMPUTED, event, (*factors, *c, *scales), (*parts, *[Part.SCALE] * len(scales)), product.dtype)
@@ -156,14 +157,6 @@ def _nibbles(past: PastOperands, binding: Binding, layout: Layout, selector: obj
         (past.in_lane(lane).one(binding, binding.operands[0]), bit) for _, lane, bit in _holders(layout, selector)[row]
     ]
     return sum((((word.bits or 0) >> bit) & 15) << (4 * at) for at, (word, bit) in enumerate(words))
-
-
-def _depth_met(product: Product, stored: int, nibbles: int) -> int:
-    """The row of B that a stored element of a sparse A meets. Two bits choose among four units, for each unit."""
-    bits = product.factor_bits
-    unit_bits = 16 if bits >= 16 else 8
-    unit, within = divmod(stored * bits, unit_bits)
-    return ((unit // 2 * 4 + ((nibbles >> (2 * unit)) & 3)) * unit_bits + within) // bits
 
 
 def _of_warpgroup(past: PastOperands, atlas: Atlas, product: Product, row: int) -> tuple[_Matrix, _Matrix, int, bool]:

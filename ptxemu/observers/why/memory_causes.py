@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from ptxemu.model.conduct import Act
-from ptxemu.observers.why import fragments
+from ptxemu.observers.why import fragments, tensor_memory
+from ptxemu.observers.why.atlas import Atlas
 from ptxemu.observers.why.epochs import PastRow, PastStep
 from ptxemu.observers.why.history import LaunchHistory
 from ptxemu.observers.why.operands import PastOperands, cut, type_of
@@ -11,7 +12,7 @@ from ptxemu.observers.why.records import IN_CLUSTER, RowRole
 from ptxemu.observers.why.terms import AtKey, Cause, Datum, How, Part, element_type, meant
 
 
-def memory_cause(history: LaunchHistory, datum: Datum, key: int) -> Cause:
+def memory_cause(history: LaunchHistory, atlas: Atlas, datum: Datum, key: int) -> Cause:
     time = datum.time
     while found := history.write_before(key, datum.size, time):
         step, row = found
@@ -19,7 +20,7 @@ def memory_cause(history: LaunchHistory, datum: Datum, key: int) -> Cause:
         if high - low < datum.size:
             parts = [datum.part(start, stop - start) for start, stop in ((0, low), (low, high), (high, datum.size))]
             return Cause(How.PIECED, None, tuple(each for each in parts if each.size))
-        cause = _written_by(history, step, row, datum, key - row.key)
+        cause = _written_by(history, atlas, step, row, datum, key - row.key)
         if not cause.how.is_move or datum.bits is None or cause.inputs[0].bits in (None, datum.bits):
             return cause
         # Memory that is freed and used again is unwritten again. Under a seed, a load may see an older write.
@@ -32,7 +33,7 @@ def memory_cause(history: LaunchHistory, datum: Datum, key: int) -> Cause:
     return Cause(How.UNWRITTEN if first.is_unwritten else How.GIVEN)
 
 
-def _written_by(history: LaunchHistory, step: PastStep, row: PastRow, datum: Datum, offset: int) -> Cause:
+def _written_by(history: LaunchHistory, atlas: Atlas, step: PastStep, row: PastRow, datum: Datum, offset: int) -> Cause:
     past, event = PastOperands(history, step, row.lane), step.event(row.lane)
     source = datum._replace(home=AtKey(row.source + offset), time=step.row_time)
     match row.role:
@@ -45,6 +46,8 @@ def _written_by(history: LaunchHistory, step: PastStep, row: PastRow, datum: Dat
             return Cause(
                 How.COMPUTED, event, (added, _found(step, row, datum)), (Part.OPERAND, Part.ADDEND), datum.type
             )
+    if Act.TENSOR_MEMORY in past.form.acts:
+        return tensor_memory.cause_of_write(past, atlas, row, datum, offset)
     if step.is_landing:
         issues = history.runs_before(step.actor(row.lane), (step.pc,), step.detail)
         past = PastOperands(history, next(each for each in issues if not each.is_landing), row.lane)

@@ -18,11 +18,13 @@ from ptxemu.machine.asynchronous import boxes, transfers
 from ptxemu.machine.handlers import FrameOperands, fetch
 from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
 from ptxemu.machine.lanes import lane_set
+from ptxemu.machine.tensor_memory.cells import for_each_band, unit_of
 from ptxemu.model.conduct import Act, Formula
 from ptxemu.model.memory_model import Use
 from ptxemu.model.program import Binding, Form, Style
 from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, SLOT_BITS, Space
 from ptxemu.model.state import WARP_SIZE, Multiplication, ObserverSlot, Transfer, WarpState
+from ptxemu.model.tensor_memory import BAND_LANES, PatchRole, TensorWork
 from ptxemu.observers.registers import element_of
 from ptxemu.observers.why.landings import for_each_piece
 from ptxemu.observers.why.nan_cases import nan_written
@@ -114,6 +116,14 @@ class NanHooks(Hooks):
         search(a)
         with jit.for_range(b_bytes, step=WARP_SIZE * U32.size) as at:
             search(jit.load(b + at, U32, WARP_SIZE))
+
+    @classmethod
+    def tensor_work_landed(cls, work: TensorWork) -> None:
+        """Any NaN among a product's sums will do: they all have the same bits."""
+        d = work.patches[PatchRole.D]
+        with when(work.is_product), jit.for_range(work.block_count) as index, for_each_band(d) as (_, _, offset):
+            sums = jit.load(unit_of(work.blocks[index]).cells + offset, U32, BAND_LANES) & d.bits
+            _suspect_if(cls._watch(work.issuer), work.issuer, jit.any_of(sums == (d.bits >> 1)))
 
     @classmethod
     def _watch(cls, state: WarpState) -> NanWatch:

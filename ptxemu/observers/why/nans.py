@@ -24,6 +24,7 @@ from ptxemu.observers.why.terms import element_type
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.pages import Bytes, host_address
 
+_SIZES_OF_SUMS = 2 + 4
 _FROM_THE_HOST = Space.GLOBAL, Space.CONST, Space.PARAM
 
 
@@ -45,14 +46,14 @@ def _sizes_written(program: Program) -> Bytes:
 
     Without that, one number in 65,000 would look like a NaN of 16 bits.
     """
-    held: dict[Register | None, int] = defaultdict(int)  # None stands for shared and local memory.
+    held: dict[Register | None, int] = defaultdict(int)  # None stands for shared, local and tensor memory.
     written = np.zeros(len(program.instructions), np.uint8)
     before = None
     while before != held:
         before = dict(held)
         for pc, instruction in enumerate(program.instructions):
             written[pc] = sizes = _sizes_passed(instruction, held)
-            if instruction.form.acts & (Act.STORES | Act.UPDATES | Act.ASYNC):
+            if instruction.form.acts & (Act.STORES | Act.UPDATES | Act.ASYNC | Act.TENSOR_MEMORY):
                 held[None] |= sizes
             for register in (each for each in instruction.writes if each.type is not BOOL):
                 held[register] |= sizes
@@ -63,6 +64,9 @@ def _sizes_passed(instruction: Instruction, held: dict[Register | None, int]) ->
     form, inputs = instruction.form, data_inputs(instruction)
     if form.acts & (Act.LOADS | Act.COPIES):
         return 0 if all(each.space in _FROM_THE_HOST for each in form.inputs if each.space) else held[None]
+    if Act.TENSOR_MEMORY in form.acts and (form.outputs or Act.ASYNC in form.acts):
+        # Only the launch tells whether a product's sums are f16 or f32.
+        return held[None] | (_SIZES_OF_SUMS if Act.MULTIPLIES in form.acts else 0)
     if Act.MULTIPLIES in form.acts:
         types = [dict(form.constants)["product"].dtype]  # type: ignore[attr-defined]
     else:

@@ -3,13 +3,28 @@
 from __future__ import annotations
 
 from ptxemu import jit
+from ptxemu.isa.tensor.descriptors import CHUNK_BYTES
+from ptxemu.isa.tensor.tcgen05 import shared_operands
+from ptxemu.isa.tensor.tcgen05.moves import for_each_copied_cell, move_of
 from ptxemu.jit import BOOL, NULL, POINTER, U8, U32, U64, Value, Variable, otherwise, when, where
 from ptxemu.machine.asynchronous import boxes, transfers
 from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
+from ptxemu.machine.tensor_memory.cells import cell, first_offset, for_each_band, unit_of
 from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Queue, Use
 from ptxemu.model.program import Flow, Form
-from ptxemu.model.state import ALL_LANES, WARP_SIZE, Copy, Frame, Multiplication, ObserverSlot, Transfer, WarpState
+from ptxemu.model.state import (
+    ALL_LANES,
+    WARP_SIZE,
+    Block,
+    Copy,
+    Frame,
+    Multiplication,
+    ObserverSlot,
+    Transfer,
+    WarpState,
+)
+from ptxemu.model.tensor_memory import ALL_BANDS, BAND_BYTES, CELL_BYTES, COLUMN_BYTES, Patch, PatchRole, TensorWork
 from ptxemu.observers.why import records
 from ptxemu.observers.why.landings import for_each_piece
 from ptxemu.observers.why.pages import add_chunk, turn_page
@@ -21,7 +36,7 @@ _ROLES = {Use.LOAD: RowRole.READ, Use.STORE: RowRole.WRITE, Use.ATOMIC: RowRole.
 
 
 def _is_recorded(form: Form) -> bool:
-    return bool(form.outputs or form.acts & _TO_MEMORY or form.flow is Flow.CALL)
+    return bool(form.outputs or form.acts & _TO_MEMORY or form.flow is Flow.CALL or move_of(form))
 
 
 class RecorderHooks(Hooks):
@@ -112,6 +127,32 @@ class RecorderHooks(Hooks):
         _add_data(logbook, b, b_bytes)
 
     @classmethod
+    def columns_allocated(cls, warp: WatchedWarp, first: Value, count: Value) -> None:
+        with jit.for_range(first + count, start=first) as column:
+            _add_cells(cls._logbook(warp.state), warp.state, cell(warp.block, 0, column), COLUMN_BYTES, RowRole.WRITE)
+
+    @classmethod
+    def cells_accessed(cls, warp: WatchedWarp, address: Value, patches: list[Patch], use: Use) -> None:
+        """A store is written down as if it landed at once."""
+        logbook, move = cls._logbook(warp.state), move_of(warp.form)
+        assert move
+        for patch in patches:
+            first = unit_of(warp.block).cells + first_offset(patch)
+            with jit.for_range(move.columns if use is Use.STORE else 1) as column:
+                _add_cells(logbook, warp.state, first + column * COLUMN_BYTES, move.lanes * CELL_BYTES, _ROLES[use])
+
+    @classmethod
+    def tensor_work_landing(cls, work: TensorWork) -> None:
+        logbook, state = cls._logbook(work.issuer), work.issuer
+        _add_landing(logbook, state, work.pc, 1 << work.lane, jit.constant(0, U64))
+        with when(work.is_product):
+            _add_data(logbook, work.pointer, jit.constant(TensorWork.SIZE, U32))
+            with jit.for_range(work.block_count) as index:
+                _add_operands(logbook, work, work.blocks[index])
+        with otherwise(), for_each_copied_cell(work) as (place, source):
+            _add_moved(logbook, state, work.lane, place, source, jit.constant(CELL_BYTES, U32), RowRole.COPY)
+
+    @classmethod
     def _logbook(cls, state: WarpState) -> Logbook:
         return Logbook(cls.native_state(state.launch))
 
@@ -132,6 +173,26 @@ def _each(value: Value) -> Value:
 
 def _add_landing(logbook: Logbook, state: WarpState, pc: Value, lanes: Value, detail: Value) -> None:
     _add_step(logbook, state, state.kernel_frame, pc * 2 + 1, lanes, detail, _flag(True))
+
+
+def _add_cells(logbook: Logbook, state: WarpState, pointer: Value, size: int, role: RowRole) -> None:
+    _add_moved(logbook, state, jit.constant(0, U32), pointer, NULL, jit.constant(size, U32), role)
+
+
+def _add_operands(logbook: Logbook, work: TensorWork, block: Block) -> None:
+    """All that a product reads of one block is kept."""
+    state, read = work.issuer, jit.constant(RowRole.READ, U8)
+    for tile in work.a, work.b:
+        with shared_operands.for_each_chunk(tile) as (_, _, address):
+            size = jit.constant(CHUNK_BYTES, U32)
+            _add_row(logbook, state, work.lane, block.shared + address, NULL, size, read, _flag(True))
+    written = where(work.accumulates, jit.constant(RowRole.UPDATE, U8), RowRole.WRITE)
+    with jit.for_range(len(PatchRole)) as number:
+        patch, role = work.patches[number], where(number == PatchRole.D, written, read)
+        is_whole = patch.bands == ALL_BANDS
+        size = where(is_whole, jit.constant(COLUMN_BYTES, U32), BAND_BYTES)
+        with for_each_band(patch) as (band, _, offset), when(~is_whole | (band == 0)):
+            _add_row(logbook, state, work.lane, unit_of(block).cells + offset, NULL, size, role, role != RowRole.WRITE)
 
 
 def _add_moved(

@@ -21,6 +21,7 @@ from ptxemu.observers.why.wording import Entry, Wording, spell_value
 _LINES, _LINES_FOR_A_CHOICE = 32, 2
 _MOST_HOPS, _MOST_LEGS = 8, 20
 _LISTED_APART, _MOST_GROUPS, _OPERATIONS_SHOWN = 4, 5, 4
+_NAMED_SPACES = Space.GLOBAL, Space.SHARED, Space.TENSOR
 _PART_NAMES = {Part.ROW: "factors of A", Part.COLUMN: "factors of B", Part.SCALE: "scales"}
 
 
@@ -92,7 +93,7 @@ class Explainer:
 
     def _name_in_memory(self, datum: Datum) -> str | None:
         """A thread's own memory is as good as a register, and a parameter needs no line for its load."""
-        if isinstance(datum.home, AtKey) and self._atlas.space_of(datum.home.key) in (Space.GLOBAL, Space.SHARED):
+        if isinstance(datum.home, AtKey) and self._atlas.space_of(datum.home.key) in _NAMED_SPACES:
             return self._atlas.name_of(datum.home.key, datum.size)
         return None
 

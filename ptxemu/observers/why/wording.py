@@ -29,7 +29,7 @@ _SLICES_SHOWN, _ARRAYS_SHOWN = 3, 5
 _OTHERS = {How.UNWRITTEN: "what was never written", How.FILLED: "a copy's fill", How.ABSENT: "an absent lane"}
 _WRAPPER = re.compile(r"\b(asm|__asm__|__device__)\b")
 _CUDA_NAMES = {"%tid": "threadIdx", "%ctaid": "blockIdx", "%ntid": "blockDim", "%nctaid": "gridDim"}
-_TELLING = "eq ne lt le gt ge equ neu ltu leu gtu geu num nan add min max and or xor inc dec ballot any all hi"
+_TELLING = "eq ne lt le gt ge equ neu ltu leu gtu geu num nan add min max and or xor inc dec ballot any all hi mma"
 
 
 @dataclass

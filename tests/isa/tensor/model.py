@@ -93,7 +93,7 @@ def _aligned_sum(terms, exponents, c, ctype, core):
         return total.astype(np.float16).astype(np.float64) + 0.0
     last_place = 2.0 ** (np.maximum(np.frexp(total)[1] - 1, -126) - min(core.bits, 23))
     total = np.trunc(total / last_place) * last_place
-    return np.where(abs(total) >= 2.0**128, total * np.inf, total) + 0.0
+    return np.where(abs(total) >= 2.0**128, np.copysign(np.inf, total), total) + 0.0
 
 
 def _fused(a, b, c, rounding):

@@ -46,6 +46,7 @@ RULED_OUT = {
     **dict.fromkeys(["unfenced_map", "unacquired_map"], "a tensor map outside the parameters is suspect"),
     **dict.fromkeys(["owned_register", "no_product_fence", "unfenced_register", "late_writes"], "accumulators.py"),
     "other_swizzle": "tiles.multiply",
+    **dict.fromkeys(["hazard", "out_of_reach", "growing_allocation"], "a program with `tcgen05` is not filtered"),
 }
 """By the name of the callback that words the report. A test fails if the sanitizer gains one that is not here.
 

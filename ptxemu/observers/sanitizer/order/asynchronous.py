@@ -107,7 +107,7 @@ def _note_wait(
 def arrive(watch: WarpWatch, lanes: Value, barriers: Lanes, releases: Value) -> None:
     with for_each_value(barriers, lanes) as (barrier, together):
         knowledge.tidy(watch.common.knowledge)
-        _add(watch, barrier, _offered(watch, together, releases, Reach.BLOCK))
+        add_to_phase(watch, barrier, _offered(watch, together, releases, Reach.BLOCK))
 
 
 @jit.routine
@@ -120,9 +120,11 @@ def land(transfer: Transfer) -> None:
     watch = watch_of(transfer.issuer)
     known, engine, time = watch.common.knowledge, transfer.stamp[0], transfer.stamp[1]
     knowledge.tidy(known)
-    _add(watch, transfer.barrier, knowledge.of_lanes(known, engine, watch.agent, transfer.lanes, time))
+    add_to_phase(watch, transfer.barrier, knowledge.of_lanes(known, engine, watch.agent, transfer.lanes, time))
     with when(watch.reads_maps):
-        _add(watch, transfer.barrier, knowledge.of_lanes(known, Engine.MAP_READ, watch.agent, transfer.lanes, time))
+        add_to_phase(
+            watch, transfer.barrier, knowledge.of_lanes(known, Engine.MAP_READ, watch.agent, transfer.lanes, time)
+        )
     landing = watch.cluster.landings[watch.cluster.landing_count % LANDINGS_REMEMBERED]
     landing.destination, landing.source_size = transfer.destination, transfer.source_size
     landing.barrier = transfer.barrier
@@ -186,6 +188,6 @@ def _signal_of(watch: WarpWatch, barrier: Value) -> Signal:
     return signals.signal_at(watch.common, line, (place % LINE_BYTES).to(U32), jit.constant(True, BOOL))
 
 
-def _add(watch: WarpWatch, barrier: Value, view: Value) -> None:
+def add_to_phase(watch: WarpWatch, barrier: Value, view: Value) -> None:
     signal = _signal_of(watch, barrier)
     signal.arrivals = join(watch.common.knowledge, signal.arrivals, view)

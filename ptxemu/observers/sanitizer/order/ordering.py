@@ -104,7 +104,7 @@ def start_block(block: Block) -> None:
         watch.views = watch.released = watch.observed = watch.overtaken = 0
         watch.met_at, watch.has_news = 0, False
         watch.copies.committed = watch.bulk_copies.committed = watch.storing = 0
-        watch.product_fences = watch.visited = 0
+        watch.product_fences = watch.visited = watch.pipelined = 0
 
 
 @jit.routine

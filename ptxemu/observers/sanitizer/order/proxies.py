@@ -31,7 +31,8 @@ def fence_needed(watch: WarpWatch, earlier: Footprint) -> Value:
     """The engine under which the current access must know an earlier one, or THREAD if it needs no fence."""
     needed = jit.Variable(watch.common.touch.fence)
     with when(needed.value != Engine.THREAD):
-        by_thread, writes = earlier.engine == Engine.THREAD, earlier.effect != Effect.READ
+        by_thread = (earlier.engine == Engine.THREAD) & ~watch.common.sites[earlier.pc].needs_no_proxy_fence
+        writes = earlier.effect != Effect.READ
         by_copy = (earlier.engine == Engine.COPY) & writes
         # The rest draws only a warning, and one is enough.
         is_news = ~watch.common.sites[watch.state.pc].lacks_proxy_fence

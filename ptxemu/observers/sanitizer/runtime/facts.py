@@ -32,6 +32,7 @@ def of_sites(program: Program) -> ctypes.Array[Host[Site]]:
     for site, instruction in zip(sites, instructions, strict=True):
         if acts := instruction.form.acts:
             site.is_volatile, site.stores_matrix = Act.VOLATILE in acts, MATRIX_STORE in acts
+            site.needs_no_proxy_fence = Act.TENSOR_MEMORY in acts
     for pc, lane_bits in program.derived(pooled_lanes).items():
         sites[pc].pooled_lanes = lane_bits
     _mark_copies(program, routes, sites)

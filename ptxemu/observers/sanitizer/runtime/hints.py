@@ -36,6 +36,7 @@ _WAITS = {
     Engine.BULK_WRITE: Advice("`cp.async.bulk.wait_group`"),
     Engine.WGMMA: Advice("`wgmma.wait_group`"),
 }
+AFTER_TENSOR_WORK = "the thread that issued it must run `tcgen05.commit`, and this must wait for that mbarrier's phase"
 _BARRIER = Advice("a barrier", "`__syncthreads()`")
 _THEN_SYNCHRONIZE = Advice(
     ", and then synchronize with any others that use the memory",
@@ -86,6 +87,8 @@ def for_conflict(
     watch = WarpWatch.host(warp.observer_state[SLOT])
     if earlier.engine == Engine.MAP_READ:
         return "a tensor copy reads its map until its mbarrier's phase, or a `cp.async.bulk.wait_group.read` for it"
+    if earlier.engine == Engine.TENSOR_CORE:
+        return AFTER_TENSOR_WORK
     if earlier.engine >= Engine.TRANSACTION:
         return _for_transfer(execution, warp, access, earlier, at)
     before = None if earlier.engine == Engine.THREAD else _for_group(execution, watch, access, earlier, lane)

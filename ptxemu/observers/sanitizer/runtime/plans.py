@@ -42,7 +42,8 @@ def role_of(form: Form, binding: Binding) -> Role:
         return Role.CONTROL  # A vote reaches other warps, where it is not followed.
     if binding.name in _STEERING or (form.queue is Queue.MULTIPLICATIONS and binding.style is not Style.LIST):
         return Role.CONTROL
-    if form.acts & (Act.STORES | Act.UPDATES):
+    moves_cells = (Act.TENSOR_MEMORY | Act.CONVERGES) in form.acts and binding.style is Style.LIST
+    if form.acts & (Act.STORES | Act.UPDATES) or moves_cells:
         return Role.DATA
     only_acts = form.takes_warp and (not form.outputs or spread_of(form) is Spread.MEMORY)
     return Role.CONTROL if only_acts else Role.DATA

@@ -35,6 +35,12 @@ NOUNS = {
     Effect.UPDATE: "atomic",
     Effect.EXCHANGE: "atomic",
 }
+_TENSOR_CAUSES = {
+    origins.CELL: "tensor memory that was never written, read",
+    origins.TILE: "shared memory that was never written, read",
+    origins.UPPER_HALF: "the upper half of a cell of tensor memory that was given only 16 bits,",
+    origins.METADATA: "a product with invalid sparse metadata,",
+}
 
 
 def submit(
@@ -160,6 +166,10 @@ def undefined(execution: Execution, warp: Host[WarpState], lanes: int, origin: i
         spaces = (each.space for each in source.form.inputs if each.space in (Space.SHARED, Space.LOCAL))
         memory = f"a part of {spell_variable(variable.name)}" if variable else f"{next(spaces, '')} memory".lstrip()
         what = f"{memory} that was never written"
+    elif cause in _TENSOR_CAUSES:
+        notes = [f"it comes from {_TENSOR_CAUSES[cause]} {quote(execution, pc)}"]
+        submit(execution, warp, lanes, "uninitialized", message, notes, other_pc=pc)
+        return
     elif cause == origins.COPIED:
         what = "memory that was never written"
     elif cause == origins.ABSENT_LANE:
@@ -286,9 +296,13 @@ def both_sides(
     execution: Execution, warp: Host[WarpState], address: int, earlier: Host[Footprint], earlier_lanes: int
 ) -> list[str]:
     place = describe_address(execution, warp, Space.GENERIC, address).text
+    return [f"both touch {place}", other_side(execution, earlier, earlier_lanes)]
+
+
+def other_side(execution: Execution, earlier: Host[Footprint], earlier_lanes: int) -> str:
     block, index = _block_id(execution, earlier.agent >> WARP_BITS), earlier.agent % (1 << WARP_BITS)
     who = f"block {block}, warp {index}, {spell_numbers('lane', lanes_in(earlier_lanes))}"
-    return [f"both touch {place}", f"the other {NOUNS[earlier.effect]} is by {who}, {quote(execution, earlier.pc)}"]
+    return f"the other {NOUNS[earlier.effect]} is by {who}, {quote(execution, earlier.pc)}"
 
 
 def _block_id(execution: Execution, number: int) -> tuple[int, ...]:
