@@ -6,6 +6,7 @@ from types import FunctionType
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import has_torch_function
 
 from ptxemu.pytorch import autocast, internals, places, streams
@@ -18,7 +19,7 @@ from ptxemu.pytorch.places import (
     HOST,
     HOST_ALIAS,
     Interpreter,
-    check_ordinal,
+    alias_of,
     holder_of,
     is_on_gpu,
 )
@@ -27,6 +28,7 @@ _Tensor = torch.Tensor
 _Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
 
 _BACKWARD_PASSES = torch.autograd.backward, torch.autograd.grad
+_ATTENTION = torch.nn.functional.scaled_dot_product_attention
 _ASSIGNMENTS = _Tensor.copy_, _Tensor.__setitem__
 # These fill a new tensor from Python's numbers, and no operator sees that.
 _LIKE_SELF = _Tensor.new, _Tensor.new_tensor
@@ -44,18 +46,6 @@ class Calls(Interpreter):
         return _serve(self, func, types, args, kwargs or {})
 
 
-def _alias_of(device: Any) -> Any:
-    if type(device) is int:
-        device = torch.device("cuda", device)
-    elif isinstance(device, str):
-        device = torch.device(device)
-    if isinstance(device, torch.device) and device.type == "cuda":
-        if device.index:
-            check_ordinal(device)
-        return GPU_ALIAS
-    return device
-
-
 def _respelt(func: Any, args: Any, kwargs: dict[str, Any]) -> _Call:
     """The same call, with any device as a keyword in the spelling that operators take. `torch.compile` traces this."""
     if func is _Tensor.cpu:
@@ -67,7 +57,7 @@ def _respelt(func: Any, args: Any, kwargs: dict[str, Any]) -> _Call:
         kwargs = {**kwargs, **dict(zip(("device", "dtype", "non_blocking", "copy"), args[1:]))}  # noqa: B905
         args = args[:1]
     if kwargs.get("device") is not None:
-        kwargs = {**kwargs, "device": _alias_of(kwargs["device"])}
+        kwargs = {**kwargs, "device": alias_of(kwargs["device"])}
     return func, args, kwargs
 
 
@@ -84,7 +74,7 @@ def _serve(mode: Calls, func: Any, types: Any, args: Any, kwargs: dict[str, Any]
     # PyTorch names a method by what its class has, which may be a wrapper that has already run.
     func, first = getattr(func, "original", func), args[0] if args else None
     # A Python method that calls the C++ one of its name comes here twice as the same function.
-    is_second_time = func is _SERVING.latest[0] and first is _SERVING.latest[1]
+    is_second_time = isinstance(func, FunctionType) and func is _SERVING.latest[0] and first is _SERVING.latest[1]
     if func == _Tensor.grad.__set__ and args[1] is not None and is_on_gpu(args[0]) != is_on_gpu(args[1]):
         raise RuntimeError("attempting to assign a gradient on one device to a tensor on another")
     if func.__name__ in ("__get__", "__set__") or is_second_time or mode.is_retired:
@@ -171,7 +161,7 @@ def _run_placed(mode: Calls, func: Any, args: Any, kwargs: dict[str, Any]) -> An
         args = tuple(_with_gradient_sent_back(each, on_gpu) for each in args)
 
     CALL.on_gpu, CALL.mixes = on_gpu, len(set(sides)) > 1 and internals.has_dispatch_modes()
-    with autocast.without_the_cpus() if on_gpu and torch.is_autocast_enabled("cpu") else contextlib.nullcontext():
+    with _gpus_settings(func) if on_gpu else contextlib.nullcontext():
         result = _run(mode, func, args, kwargs)
     if isinstance(result, _Tensor):
         if pins:
@@ -179,6 +169,16 @@ def _run_placed(mode: Calls, func: Any, args: Any, kwargs: dict[str, Any]) -> An
         elif on_gpu and device is not None:
             places.put_on_gpu(holder_of(result))
     return result
+
+
+def _gpus_settings(func: Any) -> Any:
+    """A block in which PyTorch's settings for a CPU do not get in the way."""
+    if torch.is_autocast_enabled("cpu"):
+        return autocast.without_the_cpus()
+    backends = torch.backends.cuda
+    if func is _ATTENTION and (backends.mem_efficient_sdp_enabled() or backends.cudnn_sdp_enabled()):
+        return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH])
+    return contextlib.nullcontext()
 
 
 def _moving_to(device: Any, args: Any, has_gpu_operand: bool) -> Any:

@@ -9,7 +9,7 @@ import torch
 
 from ptxemu.pytorch import internals
 from ptxemu.pytorch.internals import PRIVATE
-from ptxemu.pytorch.places import GPU, GPU_ALIAS, is_on_gpu
+from ptxemu.pytorch.places import GPU, GPU_ALIAS, alias_of, is_on_gpu
 
 
 def admit_kernels(undo: contextlib.ExitStack) -> None:
@@ -28,6 +28,8 @@ def install(undo: contextlib.ExitStack) -> None:
     PRIVATE.replace(undo, internals.INDUCTOR, _compile)
     for path, answer in _ANSWERS.items():
         PRIVATE.replace(undo, path, _traced_attribute(answer))
+    PRIVATE.wrap(undo, internals.DESCRIBE_FOR_TRACING, _described_by_alias)
+    PRIVATE.wrap(undo, internals.ADD_TO_GRAPH, _added_with_alias)
     PRIVATE.wrap(undo, internals.TENSOR_GUARD, _guard_with_place)
     internals.forget_compiled_code()
     undo.callback(internals.forget_compiled_code)
@@ -42,6 +44,36 @@ _ANSWERS: dict[str, Callable[[Any], object]] = {
 
 def _traced_attribute(answer: Callable[[Any], object]) -> Callable[[Any, Any], Any]:
     return lambda traced, tracer: traced.device and internals.traced_constant(tracer, answer(traced.device))
+
+
+def _described_by_alias(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """`torch.export` traces with the modes on, and autograd aborts the process if it meets a true `cuda`.
+
+    Below autograd, `opcheck` compares the description with the tensor.
+    """
+    is_below_autograd = internals.is_key_excluded(torch.DispatchKey.AutogradFunctionality)
+    with contextlib.nullcontext() if is_below_autograd else internals.without_function_modes():
+        return original(*args, **kwargs)
+
+
+def _added_with_alias(
+    original: Callable[..., Any],
+    tracer: Any,
+    kind: str,
+    target: Any,
+    args: Any,
+    kwargs: Any,
+    *rest: Any,
+    **options: Any,
+) -> Any:
+    """Some graphs, such as those within `flex_attention`, are traced with no mode to respell their devices."""
+
+    def respelt(value: Any) -> Any:
+        is_question = getattr(target, "__module__", None) == torch.cuda.__name__
+        return alias_of(value) if isinstance(value, torch.device) and not is_question else value
+
+    args, kwargs = tuple(map(respelt, args)), {name: respelt(value) for name, value in kwargs.items()}
+    return original(tracer, kind, target, args, kwargs, *rest, **options)
 
 
 def _guard_with_place(original: Callable[..., None], builder: Any, guard: Any, value: Any = None) -> None:

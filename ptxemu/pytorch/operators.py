@@ -15,6 +15,7 @@ from ptxemu.pytorch.stream_races import is_used, note_operator
 _UNWRITTEN = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
 _HOST_RESULTS = {"_pack_padded_sequence": 1}
 _PYTORCHS_OWN = {"aten", "prim", "prims", "profiler", "quantized", "rngprims", "c10d", "_c10d_functional", "debugprims"}
+_CALLING_KERNELS = "triton_", "auto_functionalized", "with_effects"
 _CUDA_KERNEL = torch.DispatchKeySet(torch.DispatchKey.CUDA)
 
 
@@ -48,15 +49,24 @@ class Operators(internals.DispatchMode):
             return func(*args, **kwargs)
         if any(each.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for each in types):
             return NotImplemented  # A subclass takes itself apart first, and then its operators come here.
-        if not isinstance(func, internals.Operator):
-            with internals.dispatching_to(self):
-                return func.py_kernels[torch.DispatchKey.CompositeExplicitAutograd](*args, **kwargs)
         inputs = tensors_in(args, kwargs)
+        if not isinstance(func, internals.Operator):
+            return self._run_higher_order(func, args, kwargs, inputs)
         if func.namespace not in _PYTORCHS_OWN and any(map(is_on_gpu, inputs)):
             with internals.dispatching_to(self):
                 return func.redispatch(_CUDA_KERNEL, *args, **kwargs)
         with internals.without_function_modes():
             return self._run(func, args, kwargs, inputs)
+
+    def _run_higher_order(self, func: Any, args: Any, kwargs: dict[str, Any], inputs: list[Any]) -> Any:
+        """Those that launch the user's kernels need the marks. The others, such as `cond`, refuse to run in a mode."""
+        if func.name().startswith(_CALLING_KERNELS):
+            with internals.dispatching_to(self):
+                return func.py_kernels[torch.DispatchKey.CompositeExplicitAutograd](*args, **kwargs)
+        result = func(*args, **kwargs)
+        for output in tensors_in([result], {}) if any(map(is_on_gpu, inputs)) else ():
+            places.put_on_gpu(holder_of(output))
+        return result
 
     def _run(self, func: Any, args: Any, kwargs: dict[str, Any], inputs: list[Any]) -> Any:
         name, holders = name_of(func), [holder_of(each) for each in inputs]

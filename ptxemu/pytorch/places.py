@@ -41,6 +41,18 @@ def check_ordinal(device: Any) -> None:
         raise torch.AcceleratorError("CUDA error: invalid device ordinal")
 
 
+def alias_of(device: Any) -> Any:
+    if type(device) is int:
+        device = torch.device("cuda", device)
+    elif isinstance(device, str):
+        device = torch.device(device)
+    if isinstance(device, torch.device) and device.type == "cuda":
+        if device.index:
+            check_ordinal(device)
+        return GPU_ALIAS
+    return device
+
+
 class Usage:
     """The bytes of the GPU's tensors."""
 

@@ -39,7 +39,13 @@ _ANSWERS = {"device": (GPU, GPU_ALIAS), "is_cuda": (True, False), "is_cpu": (Fal
 
 
 def _property(original: Any, answers: tuple[object, object]) -> property:
-    return property(lambda tensor: answers[not is_standing_in()] if is_on_gpu(tensor) else original.__get__(tensor))
+    def get(tensor: Any) -> Any:
+        if not is_on_gpu(tensor):
+            return original.__get__(tensor)
+        # The compiler also runs the user's own operators on tensors with no memory.
+        return answers[not (is_standing_in() or isinstance(tensor, internals.TRACERS))]
+
+    return property(get)
 
 
 def get_device(original: _Original, tensor: Any) -> Any:

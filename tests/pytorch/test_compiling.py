@@ -9,6 +9,7 @@ extras.require("triton")
 import torch
 import triton
 import triton.language as tl
+from torch.nn.attention.flex_attention import flex_attention
 
 pytestmark = pytest.mark.usefixtures("gpu")
 BACKENDS = pytest.mark.parametrize("backend", ["eager", "inductor"])
@@ -89,11 +90,25 @@ def test_a_break_in_the_graph():
 def test_a_triton_operator():
     @torch.library.triton_op("ptxemu_tests::twice", mutates_args=())
     def operator(x: torch.Tensor) -> torch.Tensor:
+        assert x.is_cuda
         y = torch.empty_like(x)
         torch.library.wrap_triton(twice)[(1,)](x, y, x.numel(), 32)
         return y
 
-    x = torch.arange(8.0, device="cuda")
+    operator.register_autograd(lambda ctx, gradient: operator(gradient.contiguous()))
+    x = torch.arange(8.0, device="cuda", requires_grad=True)
     torch.library.opcheck(operator, (x,))
     torch.testing.assert_close(operator(x), 2 * x)
     torch.testing.assert_close(torch.compile(lambda x: operator(x) + 1, fullgraph=True)(x), 2 * x + 1)
+
+
+def test_operators_with_graphs_of_their_own():
+    x = torch.ones(1, 1, 16, 16, device="cuda")
+    assert torch.cond(x.sum() > 0, lambda y: y + 1, lambda y: y - 1, (x,)).is_cuda
+    attended = flex_attention(x, x, x)
+    assert attended.is_cuda and torch.equal(attended, x)
+
+
+def test_export():
+    x = torch.ones(1, 2, device="cuda")
+    assert torch.export.export(torch.nn.Linear(2, 2).cuda(), (x,)).module()(x).is_cuda

@@ -101,6 +101,12 @@ def test_narrow_floats_are_summed_wide():
         x.T @ x.float()
 
 
+def test_attention_by_a_backend_that_only_a_gpu_has():
+    x = torch.ones(1, 1, 8, 8, device="cuda", dtype=torch.half)
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.EFFICIENT_ATTENTION):
+        assert torch.equal(F.scaled_dot_product_attention(x, x, x), x)
+
+
 def test_other_layers():
     x = leaf(2, 4, 4)
     recurrent = nn.LSTM(4, 4).cuda()(nn.utils.rnn.pack_padded_sequence(x, [2, 2, 1, 1]))[0].data
