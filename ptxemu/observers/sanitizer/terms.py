@@ -31,6 +31,8 @@ class Engine(enum.IntEnum):
     MET = enum.auto()
     TICKETED = enum.auto()
     PERFORMED = enum.auto()
+    ARRIVED = enum.auto()
+    ARRIVED_FENCED = enum.auto()
     # Those of `tcgen05`, and what is followed only in its issue: see `tensor/hazards.py`.
     CELL_LOAD = enum.auto()
     CELL_STORE = enum.auto()
@@ -87,6 +89,7 @@ class Custom(enum.IntEnum):
     REWRITE = enum.auto()
     WIDER_ATOMIC = enum.auto()
     POOLED_TOTAL = enum.auto()
+    RELAXED_ARRIVAL = enum.auto()
 
 
 class Sink(enum.IntEnum):

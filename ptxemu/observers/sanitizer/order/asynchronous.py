@@ -11,7 +11,7 @@ from ptxemu.machine.lanes import Lanes, for_each_value, lane_set
 from ptxemu.model.state import ALL_LANES, WARP_SIZE, Cluster, Transfer
 from ptxemu.observers.sanitizer import reports
 from ptxemu.observers.sanitizer.ledgers import LANDINGS_REMEMBERED, GroupWaits
-from ptxemu.observers.sanitizer.order import knowledge, ordering, signals
+from ptxemu.observers.sanitizer.order import customs, knowledge, ordering, signals
 from ptxemu.observers.sanitizer.order.knowledge import join
 from ptxemu.observers.sanitizer.order.ordering import acquire, by_scope, tick
 from ptxemu.observers.sanitizer.runtime import wording
@@ -157,6 +157,8 @@ def arrive_in_cluster(watch: WarpWatch, lanes: Value, releases: Value) -> None:
     known = watch.common.knowledge
     knowledge.tidy(known)
     watch.cluster.arrivals = join(known, watch.cluster.arrivals, _offered(watch, lanes, releases, Reach.CLUSTER))
+    with when(~releases):
+        watch.cluster.arrivals = join(known, watch.cluster.arrivals, customs.arrive_relaxed(watch, lanes))
 
 
 @jit.routine

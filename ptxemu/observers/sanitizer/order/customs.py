@@ -4,9 +4,9 @@ Where such an order passes from thread to thread, views carry it under an engine
 """
 
 from ptxemu import jit
-from ptxemu.jit import U32, U64, Value, Variable, when
+from ptxemu.jit import U32, U64, Value, Variable, when, where
 from ptxemu.machine.lanes import Lanes
-from ptxemu.observers.sanitizer.order import causality, history, knowledge, ordering, repeats
+from ptxemu.observers.sanitizer.order import causality, history, knowledge, ordering, proxies, repeats
 from ptxemu.observers.sanitizer.order.knowledge import join
 from ptxemu.observers.sanitizer.state import WARP_BITS, Footprint, Line, Signal, WarpWatch, words
 from ptxemu.observers.sanitizer.terms import Conflict, Custom, Effect, Engine, Reach
@@ -118,6 +118,29 @@ def see_flag(watch: WarpWatch, lane: Value, signal: Signal) -> None:
 def _learn(watch: WarpWatch, lane: Value, view: Value) -> None:
     views, watch.has_news = words(watch, "views"), True
     views[lane] = join(watch.common.knowledge, views[lane], view)
+
+
+# A thread uses its own block's shared memory and comes to the cluster's barrier with no release. Then another block's
+# multicast or product uses those bytes. A multiprocessor has made its own accesses by the time that it arrives.
+
+
+def arrive_relaxed(watch: WarpWatch, lanes: Value) -> Value:
+    known, past = watch.common.knowledge, ordering.release(watch, lanes)
+    fenced = knowledge.part(known, past, Engine.FENCED_SHARED, Engine.ARRIVED_FENCED)
+    return join(known, knowledge.weakened(known, past, Engine.ARRIVED), fenced)
+
+
+@jit.routine
+def excuse_asynchronous(watch: WarpWatch, line: Line, entry: Footprint, lane: Value, racing: Value) -> Value:
+    """As `excuse`, where the current access is asynchronous and the earlier one is a thread's."""
+    cluster = watch.state.cluster
+    its_block = cluster.blocks[(entry.agent >> WARP_BITS) % cluster.block_count]
+    offset = line.pointer.view(U64) - watch.cluster.to_lines - its_block.shared.view(U64)
+    is_own = ~watch.common.touch.is_global & (offset < cluster.launch.shared_bytes.to(U64))
+    needs_fence = (entry.effect != Effect.READ) & (proxies.fence_needed(watch, entry) != Engine.THREAD)
+    engine = where(needs_fence, jit.constant(Engine.ARRIVED_FENCED, U32), Engine.ARRIVED)
+    follows = (racing & causality.unfollowed(watch, entry, engine, lane)) == 0
+    return where(is_own & follows, jit.constant(Custom.RELAXED_ARRIVAL, U32), Custom.NONE)
 
 
 # A plain load gives a compare-and-swap the value to expect. If that is stale or torn, the swap just fails.

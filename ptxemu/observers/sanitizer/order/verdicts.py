@@ -34,6 +34,8 @@ def judge(watch: WarpWatch, line: Line, entry: Footprint, racers: Value, kind: V
         with otherwise(), when(~_in_lockstep(watch, entry, lane, racing)):
             with when(by_threads):
                 custom.value = customs.excuse(watch, line, entry, lane, racing, kind)
+            with otherwise(), when(entry.engine == Engine.THREAD):
+                custom.value = customs.excuse_asynchronous(watch, line, entry, lane, racing)
             with when(custom.value == Custom.NONE):
                 guilty.value |= 1 << lane
                 theirs.value |= racing

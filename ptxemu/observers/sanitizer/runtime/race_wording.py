@@ -56,6 +56,10 @@ _CUSTOMS: dict[Custom, tuple[str, Hint]] = {
         "the lanes store one total of a butterfly of shuffles, though each may have rounded it in its own way",
         "let one of them write",
     ),
+    Custom.RELAXED_ARRIVAL: (
+        "the thread used its own block's memory, and has since come to the cluster's barrier",
+        "a `.relaxed` arrival orders nothing: make it `.release`",
+    ),
     Custom.WIDER_ATOMIC: (
         "they differ only in size, and one is an atomic",
         "strong accesses are safe only on the very same bytes: give both one size",
@@ -121,8 +125,8 @@ def customary(
 ) -> None:
     race, custom = Race.of(touch, lanes, earlier, earlier_lanes, Conflict.UNORDERED), Custom(other % len(Custom))
     reason, hint = _CUSTOMS[custom]
-    if custom is Custom.MEETING and source_map(execution.program).is_managed:
-        return  # Which lanes hold an element is the compiler's choice.
+    if custom in (Custom.MEETING, Custom.RELAXED_ARRIVAL) and source_map(execution.program).is_managed:
+        return  # Which lanes hold an element is the compiler's choice, and so is that barrier.
     message = f"{_headline(execution, race)}, which does no harm on today's GPUs"
     notes = [*_notes(execution, warp, race), reason]
     wording.submit(

@@ -3,7 +3,7 @@ import pytest
 
 import ptxemu
 from tests.kernels import fault_of, kernel_text
-from tests.observers.sanitizer.verdicts import launch, verdict, verdicts, warns
+from tests.observers.sanitizer.verdicts import launch, outcome, verdict, verdicts, warns
 
 COPY = "mad.wide.u32 %d0, %t, 4, %data; cp.async.ca.shared.global [%own], [%d0], 4;"
 COMMIT = "cp.async.commit_group;"
@@ -250,3 +250,22 @@ def test_a_block_may_stay_until_it_sees_a_flag():
         st.relaxed.cluster.shared::cluster.u32 [%r2], 1;
         L: ld.relaxed.cluster.shared.u32 %r0, [%s]; setp.eq.u32 %p0, %r0, 0; @%p0 bra L;"""
     assert verdict(body, 1, 2, cluster=2) is None
+
+
+@pytest.mark.parametrize(
+    ("block", "access", "expected"),
+    [
+        (1, "ld.shared.u32 %r0, [%s];", "has since come to the cluster's barrier"),
+        (1, "st.shared.u32 [%s], 1; fence.proxy.async;", "has since come to the cluster's barrier"),
+        (1, "st.shared.u32 [%s], 1;", "async-hazard"),
+        (2, "st.shared::cluster.u32 [%r2], 1; fence.proxy.async;", "async-hazard"),
+    ],
+)
+def test_a_relaxed_barrier_excuses_only_what_a_block_did_to_its_own_memory(block, access, expected):
+    """Block 0 copies to block 1."""
+    body = f"""{init(1)} st.shared.u32 [%s], 0; fence.proxy.async; {CLUSTER_SYNC} mapa.shared::cluster.u32 %r2, %s, 1;
+        mapa.shared::cluster.u32 %r3, %bar, 1; setp.eq.u32 %p0, %b, {block}; @!%p0 bra MEET; {access}
+        MEET: {CLUSTER_SYNC.replace("arrive", "arrive.relaxed")} setp.eq.u32 %p0, %b, 0;
+        @%p0 {BULK_LOAD} [%r2], [%data], 16, [%r3];
+        setp.ne.u32 %p0, %b, 1; @%p0 bra END; {expect(16)} {wait()} END: {CLUSTER_SYNC}"""
+    assert expected in outcome(body, 1, 3, cluster=3)
