@@ -62,3 +62,22 @@ def test_the_bytes_of_a_descriptor_are_summed_up():
 )
 def test_bad_input(line, message, scratch):
     assert message in command(f"layout {line}", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "row"),
+    [
+        ("tcgen05.ld.16x256b.x1", "9 t4:r2 t4:r3 t5:r2 t5:r3 t6:r2 t6:r3 t7:r2 t7:r3"),
+        ("tcgen05.mma.kind::f16 0x04040010", "bits 24-28 M / 16 4"),
+        ("tcgen05.mma.kind::f16 m64n16 --operand d", "16-31 32-47:0 32-47:8"),
+        ("tcgen05.mma.cta_group::2.kind::f16 m128n16 --operand d", "16-31 16-31:0 80-95:0"),
+        ("tcgen05.cp.64x128b.warpx2::02_13", "64-95 rows 0-31"),
+    ],
+)
+def test_tensor_memory(name, row):
+    assert row in [" ".join(line.split()) for line in command(f"layout {name}").stdout.splitlines()]
+
+
+def test_an_illegal_instruction_descriptor_is_taken_apart():
+    output = command("layout tcgen05.mma.kind::f16 0x09040010", 2).output
+    assert "asks for M = 144" in output and "N / 8" in output

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ptxemu
-from tests.commands import PROGRAMS
+from tests.commands import PROGRAMS, command
 from tests.isa.tensor import model
 from tests.kernels import fault_of
 
@@ -75,3 +75,19 @@ def test_the_block_scaled_product_matches_numpy(seed):
 def test_no_other_chip_runs_it(chip):
     with pytest.raises(ptxemu.LaunchError, match="sm_100a"):
         ptxemu.load(PROGRAMS / "blackwell_mxfp4.ptx").kernel()(1, 128, [np.zeros(1, np.uint8)] * 5, chip=chip)
+
+
+@pytest.mark.parametrize("name", ["trace.txt", "trace.jsonl"])
+def test_a_trace_has_tensor_memory_and_the_work_in_flight(name, tmp_path):
+    multiply(*factors(8, 8, 64), trace=tmp_path / name)
+    products = [each for each in ptxemu.read_trace(tmp_path / name) if "tcgen05.mma" in each["instruction"]]
+    assert [each["in_flight"]["tensor_work"] for each in products] == [1, 2, 3, 4]
+    accesses = [(each["space"], each["use"], each["bytes"]) for each in products[0]["memory"]]
+    assert accesses == [*[("shared", "load", 128 * 16 * 2)] * 2, ("tensor", "store", 128 * 128 * 4)]
+
+
+def test_a_capture_runs_again_and_is_profiled(tmp_path):
+    multiply(np.eye(8, 64, dtype=np.float16), np.full((8, 64), 3, np.float16), capture=tmp_path / "kept")
+    output = command(f"run {tmp_path / 'kept'} --profile").output
+    assert "[[3.0 3.0" in output
+    assert f"{4 * 2 * 128 * 16 * 2:,} bytes of shared memory read by tcgen05" in output

@@ -51,7 +51,8 @@ class ValueTrail(NamedTuple):
         made, end = self.cause.type, self.end
         if end.bits is None or not (made and made.is_float):
             return True
-        below = end.home.byte % made.size if isinstance(end.home, InRegister) else 0
+        home = end.home
+        below = (home.byte if isinstance(home, InRegister) else home.key if isinstance(home, AtKey) else 0) % made.size
         return below + end.size == made.size and oddity.band(made, made.size).holds(end.bits << (8 * below))
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ptxemu.isa.tensor.descriptors import CHUNK_BYTES, MatrixDescriptor
 from ptxemu.isa.tensor.tcgen05.instruction_descriptors import DescribedProduct, ProductVariant, describe
 from ptxemu.isa.tensor.tcgen05.layouts import METADATA_NIBBLES, metadata_pieces, metadata_place, scale_place
-from ptxemu.isa.types import PtxType
+from ptxemu.isa.types import PtxType, bits_below
 from ptxemu.model.program import Form
 from ptxemu.model.tensor_memory import BAND_LANES, PatchRole, cell_offset, column_of, lane_of
 
@@ -65,7 +65,8 @@ class PlacedProduct(NamedTuple):
         described = self.described
         block, lane, _ = self._in_d(row, column)
         if described.variant.a_in_cells:
-            word, bit = divmod(depth * described.product.factor_bits, 32)
+            room = described.product.factor_bits
+            word, bit = divmod(depth * room + bits_below(described.product.atype, room), 32)
             return _in_cells(block, lane, column_of(self.a) + word, bit)
         line, type = row % described.accumulator.rows, described.product.atype
         return ElementPlace(block, False, self._in_shared(self.a, line, depth, type, transposed=described.transposes_a))

@@ -148,8 +148,9 @@ def describe(variant: ProductVariant, descriptor: int) -> DescribedProduct:
     )
     if why := _complaint(described, negates_either=bool(fields["negate A"] or fields["negate B"])):
         raise IllegalDescriptor(why)
-    if feature := _unsettled(described):
-        raise IllegalDescriptor(feature, is_unsupported=True)
+    if atype.bits == 16 and atype is not btype:
+        # The manual's text does not say whether a GPU can.
+        raise IllegalDescriptor("a `tcgen05.mma` of f16 by bf16", is_unsupported=True)
     return described
 
 
@@ -178,16 +179,6 @@ def _complaint(described: DescribedProduct, *, negates_either: bool) -> str | No
         for first in described.first_a_scale, described.first_b_scale:
             if first % scaling.blocks:
                 return f"starts {scaling.blocks} scales at byte {first}, which is not a multiple of {scaling.blocks}"
-    return None
-
-
-def _unsettled(described: DescribedProduct) -> str | None:
-    """What a GPU may do, but the manual's text does not say how."""
-    product = described.product
-    if product.factor_bits == 16 and product.atype is not product.btype:
-        return "a `tcgen05.mma` of f16 by bf16"
-    if described.variant.a_in_cells and described.padded_bits(product.atype):
-        return f"a `tcgen05.mma` with an A of {product.atype} in tensor memory, a byte for each"
     return None
 
 

@@ -9,6 +9,7 @@ from ptxemu.isa.tensor.factors import BIAS, COLUMNS, ROWS
 from ptxemu.isa.tensor.multiplier import Arithmetic, multiply
 from ptxemu.isa.tensor.shared_tiles import SharedMatrix
 from ptxemu.isa.tensor.tcgen05.layouts import METADATA_NIBBLES, metadata_pieces, metadata_place, scale_place
+from ptxemu.isa.types import TYPES, bits_below
 from ptxemu.jit import F32, U16, U32, U64, Value, where
 from ptxemu.machine.floats.formats import HALF
 from ptxemu.machine.floats.rounding import narrow
@@ -27,7 +28,7 @@ from ptxemu.model.tensor_memory import (
 from ptxemu.model.unwritten import UNWRITTEN
 
 _WIDEST = 256
-_E2M1_IN_A_BYTE = 2
+_E2M1_IN_A_BYTE = bits_below(TYPES["e2m1"], 8)
 
 
 class LandingPlan(NamedTuple):

@@ -37,6 +37,16 @@ class Case(NamedTuple):
     seed: int = 0
 
 
+SAMPLES = [
+    Case(m=64, first_lane=16, sparse=True, selector=1, masks=True),
+    Case(m=128, n=48, blocks=2, masks=True, transposes=(True, True), swizzles=(32, 16)),
+    Case(m=32, n=64, ws=True, a_in_cells=True, dtype="f16"),
+    Case("mxf8f6f4", "e3m2", "e2m1", m=128, n=160, blocks=2, transposes=(True, True), scales=("ue8m0", 1, 3, 1)),
+    Case("mxf8f6f4", "e2m1", "e4m3", a_in_cells=True, scales=("ue8m0", 1, 0, 2)),
+]
+"""Between them they have every layout."""
+
+
 @st.composite
 def cases(draw, kind):
     def one_of(*choices):
@@ -48,7 +58,7 @@ def cases(draw, kind):
     dtype = "s32" if kind == "i8" else one_of("f32", "f16") if kind == "f8f6f4" or atype == "f16" else "f32"
     sparse, blocks, ws = draw(st.booleans()), *one_of((1, False), (2, False), (1, not is_scaled))
     rows = one_of(32, 64, 128) if ws else 128 if is_scaled and (blocks == 1 or sparse) else one_of(64, 128)
-    a_in_cells = (is_packed or _BITS[atype] >= 8) and draw(st.booleans())
+    a_in_cells = draw(st.booleans())
     transposes = not (is_packed or a_in_cells) and draw(st.booleans()), not is_packed and draw(st.booleans())
     step = blocks * (16 if kind == "i8" or (transposes[1] and _BITS[btype] <= 8) else 8)
     n = one_of(64, 128, 128 if sparse else 256) if ws else step * draw(st.integers(1, 256 // step))
@@ -109,8 +119,8 @@ class Prepared:
         )
         self.b, self.a_operand, self.b_operand = b.T, self._lay_a(a_codes), self._lay(1, b_codes)
         self.bench.cells[self.block, self.lane, D + self.column] = c_codes
-        met = b[:, self._lay_metadata(stored)].transpose(1, 0, 2) if case.sparse else b[None]
-        d = self._sums(self.a[:, None] * (-1 if case.negates[0] != case.negates[1] else 1), met)
+        self.met = b[:, self._lay_metadata(stored)].transpose(1, 0, 2) if case.sparse else b[None]
+        d = self._sums(self.a[:, None] * (-1 if case.negates[0] != case.negates[1] else 1), self.met)
 
         self.disabled = rng.integers(0, 1 << 32, 8, np.uint32) * case.masks
         is_written = (self.disabled[4 * self.block + self.lane // 32] >> self.lane % 32) & 1 == 0
@@ -136,7 +146,8 @@ class Prepared:
         if not self.case.a_in_cells:
             return self._lay(0, codes)
         word, bit = np.divmod(np.arange(codes.shape[1]) * self.room, 32)
-        self._in_lanes(A + word, lambda _: bit, self.room, codes)
+        below = 2 * (self.case.atype == "e2m1" and self.room == 8)
+        self._in_lanes(A + word, lambda _: bit + below, _BITS[self.case.atype], codes)
         return 0
 
     def _lay_metadata(self, stored):
@@ -191,7 +202,9 @@ class Prepared:
         listed = ["[%o0]", "[%o1]" if case.a_in_cells else "%a", "%b", *["[%o2]"] * case.sparse, "%o3"]
         listed += ["[%o4]", "[%o5]"] * bool(count)
         listed += [f"{{{', '.join(f'%r{8 + at}' for at in range(4 * case.blocks))}}}"] * case.masks
-        body = f"@%leader {opcode}{f'.block_scale.scale_vec::{count}X' * bool(count)} {', '.join(listed)}, %p1;"
+        body = (
+            f"PRODUCT: @%leader {opcode}{f'.block_scale.scale_vec::{count}X' * bool(count)} {', '.join(listed)}, %p1;"
+        )
         words = [D + lane, A + lane, METADATA + lane, self.descriptor, A_SCALES, B_SCALES, case.accumulates]
         given = {"a": self.a_operand, "b": self.b_operand, "words": words, "disabled": self.disabled, "kept": self.kept}
         return {"body": f"setp.ne.u32 %p1, %o6, 0;\n{body}", **given}

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import ptxemu
 from tests.isa.tensor.tcgen05.bench import TILE, Bench, instruction_descriptor
-from tests.isa.tensor.tcgen05.products import FACTORS, Case, D, Prepared, cases
+from tests.isa.tensor.tcgen05.products import FACTORS, SAMPLES, Case, D, Prepared, cases
 from tests.kernels import fault_of, refusal_of
 
 MMA = "@%leader tcgen05.mma.cta_group::1.kind::f16"
@@ -20,15 +20,7 @@ def test_any_product_changes_only_its_accumulator_and_as_numpy_says(kind, data):
     np.testing.assert_array_equal(prepared.bench.run(**prepared.operands), prepared.expected)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        Case(m=64, first_lane=16, sparse=True, selector=1, masks=True),
-        Case(m=128, n=48, blocks=2, masks=True, transposes=(True, True), swizzles=(32, 16)),
-        Case(m=32, n=64, ws=True, a_in_cells=True, dtype="f16"),
-        Case("mxf8f6f4", "e3m2", "e2m1", m=128, n=160, blocks=2, transposes=(True, True), scales=("ue8m0", 1, 3, 1)),
-    ],
-)
+@pytest.mark.parametrize("case", SAMPLES)
 def test_the_sanitizer_changes_nothing_and_finds_nothing(case):
     prepared = Prepared(case)
     np.testing.assert_array_equal(prepared.bench.run(sanitize=True, **prepared.operands), prepared.expected)
@@ -119,7 +111,6 @@ def test_a_collector_must_have_been_filled_with_the_same_matrix():
     ("line", "feature"),
     [
         (f"mma.cta_group::1.kind::f16 [%base], %a, %a, {instruction_descriptor(64, 8, a=1)}, 0", "f16 by bf16"),
-        (f"mma.cta_group::1.kind::f8f6f4 [%base], [%base], %a, {instruction_descriptor(64, 8, a=5)}, 0", "A of e2m1"),
         (f"mma.ws.cta_group::1.kind::f16 [%base], %a, %a, {instruction_descriptor(64, 64)}, 0, {1 << 39}", "masks"),
         ("mma.cta_group::1.kind::f16.ashift [%base], [%base], %a, %o0, 0", "ashift"),
         ("shift.cta_group::1.down [%base]", "tcgen05.shift"),
