@@ -73,8 +73,8 @@ _SERVING = _Serving()
 def _serve(mode: Calls, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     # PyTorch names a method by what its class has, which may be a wrapper that has already run.
     func, first = getattr(func, "original", func), args[0] if args else None
-    # A Python method that calls the C++ one of its name comes here twice as the same function.
-    is_second_time = isinstance(func, FunctionType) and func is _SERVING.latest[0] and first is _SERVING.latest[1]
+    # Some functions ask the modes twice, such as a Python method that calls the C++ one of its name.
+    is_second_time = func is _SERVING.latest[0] and first is _SERVING.latest[1]
     if func == _Tensor.grad.__set__ and args[1] is not None and is_on_gpu(args[0]) != is_on_gpu(args[1]):
         raise RuntimeError("attempting to assign a gradient on one device to a tensor on another")
     if func.__name__ in ("__get__", "__set__") or is_second_time or mode.is_retired:
@@ -166,7 +166,7 @@ def _run_placed(mode: Calls, func: Any, args: Any, kwargs: dict[str, Any]) -> An
     if isinstance(result, _Tensor):
         if pins:
             places.pin(result)
-        elif on_gpu and device is not None:
+        elif on_gpu and device is not None and not isinstance(result, internals.TRACERS):
             places.put_on_gpu(holder_of(result))
     return result
 

@@ -113,6 +113,7 @@ def install(undo: contextlib.ExitStack, chip: Chip, generator: GpuGenerator) -> 
         replace(undo, torch.cuda.profiler, name, lambda: None)
     internals.PRIVATE.replace(undo, internals.HAS_STARTED, True)
     wrap(undo, torch, "get_device_module", lambda original, device=None: original(GPU if device is None else device))
+    replace(undo, torch.backends.cudnn, "is_acceptable", lambda tensor: False)  # Only a build for CUDA asks.
     replace(undo, torch.version, "cuda", f"{CUDA_VERSION // 1000}.{CUDA_VERSION % 1000 // 10}")
     replace(undo, torch.backends.cuda, "is_built", lambda: True)
 

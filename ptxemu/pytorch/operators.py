@@ -1,6 +1,7 @@
 """What happens at each operator: it runs on the CPU, and its results are placed."""
 
 import threading
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -34,9 +35,9 @@ CALL = UsersCall()
 class Operators(internals.DispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(self, generator: GpuGenerator) -> None:
+    def __init__(self, generator: GpuGenerator, interpreter: places.Interpreter) -> None:
         super().__init__()
-        self._generator = generator
+        self._generator, self._interpreter = generator, interpreter
         self.finds_races = self.is_retired = False
 
     @classmethod
@@ -53,7 +54,8 @@ class Operators(internals.DispatchMode):
         if not isinstance(func, internals.Operator):
             return self._run_higher_order(func, args, kwargs, inputs)
         if func.namespace not in _PYTORCHS_OWN and any(map(is_on_gpu, inputs)):
-            with internals.dispatching_to(self):
+            # The user's own code runs now, and needs both modes.
+            with internals.dispatching_to(self), nullcontext() if places.is_standing_in() else self._interpreter:
                 return func.redispatch(_CUDA_KERNEL, *args, **kwargs)
         with internals.without_function_modes():
             return self._run(func, args, kwargs, inputs)

@@ -20,7 +20,8 @@ _TRIED = (2, 13), (2, 14)
 class _StandIn:
     def __init__(self) -> None:
         self.generator = generators.GpuGenerator().manual_seed(torch.initial_seed())
-        self.calls, self.operators = Calls(), Operators(self.generator)
+        self.calls = Calls()
+        self.operators = Operators(self.generator, self.calls)
 
     @contextlib.contextmanager
     def in_this_thread(self) -> Iterator[None]:
