@@ -11,7 +11,7 @@ from ptxemu.assembler.addresses import space_of
 from ptxemu.assembler.literals import literal_bits
 from ptxemu.assembler.matching import Candidate
 from ptxemu.assembler.operands import Group, Resolved, Term
-from ptxemu.assembler.restrictions import breach, restriction
+from ptxemu.assembler.restrictions import Only, breach, restriction
 from ptxemu.assembler.symbols import FunctionSymbol, LabelSymbol, VariableSymbol
 from ptxemu.assembler.targets import Target
 from ptxemu.base.errors import AssemblyError, UnsupportedError
@@ -207,6 +207,8 @@ class _Binder:
             self.literals[f"{slot.name}_is_sink"] = isinstance(operand, Term) and operand.is_sink
 
         only = restriction(self.candidate.declaration.opcode, slot.name)
+        if Only.UNLESS_FLOAT in only and slot.type and slot.type.is_float:
+            only = Only.ANYTHING
         if only and (problem := breach(only, operand, slot.type.bits if slot.type else 0)):
             raise AssemblyError(problem, operand.at)
 
@@ -242,8 +244,14 @@ class _Binder:
         if items[0] is operand and slot.length and not slot.wider and "vec" not in self.candidate.modifiers:
             raise WrongShape(f"`{self.candidate.name}` needs braces here, even around one value", operand.at)
         start, may_sink = len(self.kinds), slot.syntax is Syntax.LIST and self.candidate.declaration.opcode != "tcgen05"
-        for item in items:
-            self._value(slot, item, may_sink=may_sink and len(items) > 1)
+        sinks = [isinstance(item, Term) and item.is_sink for item in items]
+        if (key := f"{slot.name}_sinks") in self.candidate.wanted:
+            self.constants[key] = sum(is_sink << index for index, is_sink in enumerate(sinks))
+        for item, is_sink in zip(items, sinks, strict=True):
+            if is_sink and key in self.constants and slot.type and not slot.is_result:
+                self._add(OperandKind(slot.type.lanes, has_number=True), Operand())
+            else:
+                self._value(slot, item, may_sink=may_sink and len(items) > 1)
         kinds = self.kinds[start:]
         if len({kind.register.bits for kind in kinds if kind.register}) > 1:
             raise AssemblyError("the registers of a list must all have one width", operand.at)

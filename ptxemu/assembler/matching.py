@@ -19,6 +19,7 @@ _COMPOUNDS = """
     bar.cta bar.red bar.cta.red bar.warp barrier.cta barrier.arrive barrier.red barrier.cta.arrive barrier.cta.red
     barrier.cluster.arrive barrier.cluster.wait cp.async cp.async.commit_group cp.async.wait_group cp.async.wait_all
     cp.async.mbarrier.arrive cp.async.bulk cp.async.bulk.commit_group cp.async.bulk.wait_group cp.async.bulk.tensor
+    clusterlaunchcontrol.try_cancel.async clusterlaunchcontrol.query_cancel mbarrier.check_layout st.bulk
     cp.async.bulk.prefetch cp.async.bulk.prefetch.tensor cp.reduce.async.bulk cp.reduce.async.bulk.tensor
     createpolicy.cvt createpolicy.fractional createpolicy.range cvt.pack cvta.to div.full dp2a.hi dp2a.lo fence.proxy
     mad.hi mad.lo mad.wide mad24.hi mad24.lo madc.hi madc.lo mul.hi mul.lo mul.wide mul24.hi mul24.lo membar.proxy

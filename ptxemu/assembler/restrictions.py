@@ -24,6 +24,7 @@ class Only(enum.Flag):
     VARYING = enum.auto()  # a list of packed words cannot be all constants
     UNTYPED = enum.auto()  # a 32-bit register must be declared `.b32`
     UNLESS_LISTED = enum.auto()  # the rest does not hold for the form that takes a list
+    UNLESS_FLOAT = enum.auto()  # nor for the form whose type is a float
 
 
 _VIDEO = "vadd vsub vabsdiff vmin vmax vavrg vset"
@@ -37,16 +38,18 @@ _RESTRICTIONS = [
     ("mbarrier", "state count size patience", Only.INTEGER),
     ("mbarrier", "phase", Only.INTEGER | Only.WORD),
     ("mbarrier cp", "barrier", Only.SHARED),
-    ("cp", "present size", Only.INTEGER | Only.WORD),
-    ("cp", "multicast", Only.INTEGER),
+    ("cp", "present size left right", Only.INTEGER | Only.WORD),
+    ("cp", "multicast byte_mask", Only.INTEGER),
     ("cp", "map", Only.WHOLE | Only.GLOBAL),
     ("createpolicy", "size total", Only.INTEGER),
     ("bfe bfi", "position length", Only.INTEGER | Only.WORD),
     ("bmsk szext", "position width", Only.INTEGER),
-    ("bfind bmsk clz dp2a dp4a getctarank match popc redux vset vset2 vset4", "d", Only.INTEGER),
+    ("bfind bmsk clz dp2a dp4a getctarank match popc vset vset2 vset4", "d", Only.INTEGER),
     ("dp2a dp4a shf vset vset2 vset4", "c", Only.INTEGER),
     ("shl shr", "b", Only.INTEGER),
-    ("redux", "a", Only.INTEGER),
+    ("redux", "a d", Only.INTEGER | Only.UNLESS_FLOAT),
+    ("st", "size", Only.INTEGER),
+    ("cvt", "rbits", Only.REGISTER),
     ("nanosleep", "duration", Only.INTEGER),
     ("mapa", "rank", Only.INTEGER),
     ("mapa getctarank", "a", Only.DATA | Only.SHARED),

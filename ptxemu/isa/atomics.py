@@ -7,7 +7,7 @@ from typing import Any
 
 from ptxemu import jit
 from ptxemu.isa.declaration import Since, instruction
-from ptxemu.isa.load_store import NEWER, SCOPES, SHARED, with_policy
+from ptxemu.isa.load_store import NEWER, SCOPES, SHARED, check_mmio_scope, with_policy
 from ptxemu.isa.logic import BITWISE
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import BOOL, U32, Type, Value, Variable, where
@@ -272,3 +272,11 @@ def compare_and_swap(
     olds, changes = _in_turn(pointers, warp.mask, new, update)
     warp.signal(a.space, changes)
     return olds
+
+
+# Nothing can wait for it, so it may as well be done at once.
+instruction(
+    "red.async{.mmio}.semantics.scope{.space}.op.type", "[a], b",
+    semantics="release", scope="gpu sys", space="global", op="add", type="u32 s32 u64 s64",
+    check=check_mmio_scope, sm=100, ptx=8.7, acts=Act.UPDATES,
+)(red)  # fmt: skip

@@ -1,26 +1,22 @@
-"""What PTX has for GPUs after the H100, and for several GPUs at once. These are known only to be refused by name."""
+"""What PTX has for GPUs after Blackwell, and for several GPUs at once. These are known only to be refused by name."""
 
 from ptxemu.isa.declaration import unsupported
 
 unsupported("multimem", "`multimem`, which reaches the memory of several GPUs")
-unsupported("clusterlaunchcontrol", "`clusterlaunchcontrol`, of sm_100")
-unsupported("st.bulk", "`st.bulk`, of sm_100")
-unsupported("redux.f32", "`redux` of floats", sm=100)
+unsupported("fabric", "`fabric`, which reaches the memory of other GPUs", sm=100)
+for _proxies in "generic::fabric", "fabric::generic", "fabric::fabric":
+    unsupported(f"fence.{_proxies}", "a fence of the fabric proxy", sm=100)
 
-for _opcode in "min", "max":
-    unsupported(f"{_opcode}.f32", f"`{_opcode}` of three operands", sm=100, operands=4)
-
-for _opcode in "ld", "st":
-    unsupported(f"{_opcode}.v8", f"a 256-bit `{_opcode}` of eight elements", sm=100)
-    for _priority in "normal", "first", "last":
-        unsupported(f"{_opcode}.L2::evict_{_priority}", f"an L2 eviction priority on `{_opcode}`", sm=100)
-
-for _opcode in "add", "sub", "mul", "fma":
-    unsupported(f"{_opcode}.f32x2", "arithmetic on `.f32x2`", sm=100)
-for _opcode in "add", "sub", "fma":
-    for _type in "f16", "bf16":
-        unsupported(f"{_opcode}.f32.{_type}", f"arithmetic that mixes `.f32` and `.{_type}`", sm=100)
-
-unsupported("cvt.rs", "stochastic rounding", sm=100)
-for _name in "e2m1x2", "e2m3x2", "e3m2x2", "ue8m0x2", "s2f6x2", "rn.satfinite.tf32", "rz.satfinite.tf32":
-    unsupported(f"cvt.{_name}", sm=100)
+_PATTERNS = "per_element::ff", *(f"per_16bytes::8{'0' * zeros}" for zeros in (0, 1, 3, 7))
+_OF_SM_107 = [
+    "spcompress", "spdecompress", "applypriority.async", "cp.prefetch.L2::evict_last", "cp.im2col_no_offs::w",
+    "cp.multicast::cluster::32b", "mbarrier.multicast::cluster::32b", "cp.override::global_address",
+    "cp.mbarrier::report::disabled", *(f"cp.mbarrier::report::validity::{pattern}" for pattern in _PATTERNS),
+    "cvt.pzo", "cvt.scaled::n1::ue8m0", "cvt.ue5m3x2",
+    *(f"cvt.rz.{type}x2" for type in ("e4m3", "e5m2", "e2m3", "e3m2", "e2m1", "s2f6")),
+    *(f"set.{type}" for type in ("u8x4", "s8x4", "u16x2", "s16x2")),
+    *(f"{opcode}.{type}.f32x2" for opcode in ("add", "sub", "mul", "fma") for type in ("f16x2", "bf16x2")),
+    "mul.f16x2.bf16x2",
+]  # fmt: skip
+for _name in _OF_SM_107:
+    unsupported(_name, f"`{_name}`, of sm_107", sm="107f")

@@ -6,6 +6,7 @@ from ptxemu import jit
 from ptxemu.isa.declaration import instruction
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory import access
+from ptxemu.machine.memory.windows import translate
 from ptxemu.machine.warp import Warp
 from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Use
@@ -25,6 +26,12 @@ _SECONDARY = "L2::evict_first L2::evict_unchanged"
 @instruction("prefetchu.L1", "[a]", sm=20, ptx=2.0, acts=Act.NOTHING)
 def prefetch() -> None:
     """Nothing is read."""
+
+
+@instruction("prefetch{.space}.L1::32B.valid_addr", "[a]", space="global", sm=90, ptx=9.4, acts=Act.NOTHING)
+def prefetch_valid(warp: Warp, a: Address) -> None:
+    """This one promises that its byte is there."""
+    translate(warp.state, Space.GLOBAL, a.value, 1, 1, Use.LOAD, warp.mask)
 
 
 def _check_line(size: int) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ptxemu import jit
 from ptxemu.isa import mbarrier
 from ptxemu.isa.bulk_reductions import SHARED_REDUCTIONS, combiner
-from ptxemu.isa.declaration import Since, instruction, unsupported
+from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.movement import check_vector
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import U32, Value
@@ -61,12 +61,16 @@ def wait(warp: Warp) -> None:
 
 
 class Receiver(NamedTuple):
-    """Where a lane sends data: `size` bytes at `destination`, to be counted at `barrier` in the same block."""
+    """Where a lane sends data: `size` bytes at `destination`, to be counted at `barrier` in the same block.
+
+    If it `is_paired`, the barrier may be in the other block of that one's pair.
+    """
 
     destination: Address
     barrier: Address
     size: Lanes
     alignment: int
+    is_paired: bool = False
 
 
 @contextmanager
@@ -79,14 +83,15 @@ def for_each_transfer(
     if multicast is None:
         ranks = clusters.rank_of(warp, destination), clusters.rank_of(warp, barrier)
         message = "the data goes to the block of rank {}, but its mbarrier is in the block of rank {}"
-        warp.fault_if(ranks[0] != ranks[1], faults.invalid_operand, message, *ranks)
+        warp.fault_if((ranks[0] ^ ranks[1]) > int(receiver.is_paired), faults.invalid_operand, message, *ranks)
         with _issue_each(warp, warp.mask, receiver._replace(destination=destination, barrier=barrier), move, use) as it:
             yield it
         return
     with clusters.for_each_receiver(warp, multicast) as (rank, lanes):
+        counter = (rank & ~1) | (clusters.rank_of(warp, barrier) & 1) if receiver.is_paired else rank
         there = receiver._replace(
             destination=Address(Space.CLUSTER, clusters.in_block(destination.value, rank)),
-            barrier=Address(Space.CLUSTER, clusters.in_block(barrier.value, rank)),
+            barrier=Address(Space.CLUSTER, clusters.in_block(barrier.value, counter)),
         )
         with _issue_each(warp, lanes, there, move, use) as it:
             yield it
@@ -116,11 +121,11 @@ def _check_store(type: PtxType, vec: int, space: Space, words: tuple[str, ...]) 
 
 @instruction(
     f"st.async{{.weak|cluster}}{{.space}}.{COMPLETE_TX}{{.vec}}.type", "[a], {b*vec}, [barrier]",
-    space="shared::cluster shared::cta", vec="v2 v4", type="b32 b64 u32 u64 s32 s64 f32 f64", check=_check_store, sm=90,
-    ptx=8.1, acts=Act.ASYNC,
+    space="shared::cluster shared::cta", vec="v2 v4", type="b32 b64 u32 u64 s32 s64 f32 f64 b128", check=_check_store,
+    sm=90, ptx=8.1, newer={"b128": Since(90, 9.2)}, acts=Act.ASYNC,
 )  # fmt: skip
 def st_async(warp: Warp, a: Address, b: list[Lanes], barrier: Address, type: PtxType, op: str | None = None) -> None:
-    size = type.size * len(b)
+    size = b[0].type.size * len(b)
     payloads = to_rows(b)
     receiver = Receiver(a, barrier, jit.constant(size, U32), size)
     with for_each_transfer(warp, receiver, transfers.move_payload, use=Use.ATOMIC if op else Use.STORE) as (lane, sent):
@@ -138,6 +143,3 @@ for _ops, _types in (SHARED_REDUCTIONS | {"add": "u32 s32 u64 s64"}).items():
         f"red.async.relaxed.cluster{{.space}}.{COMPLETE_TX}.op.type", "[a], b, [barrier]",
         space="shared::cluster", op=_ops, type=_types, sm=90, ptx=8.1, acts=Act.ASYNC,
     )(red_async)  # fmt: skip
-
-unsupported("st.async.release", "`st.async` to global memory")
-unsupported("red.async.release", "`red.async` to global memory")

@@ -168,9 +168,11 @@ def pair_to_pair(a: Lanes, dtype: PtxType, type: PtxType, relu: bool, satfinite:
     return narrow_clamped(widen(a.view(source.type), source), dtype, "rn", satfinite, relu).view(dtype.lanes)
 
 
+@_conversion("cvt.rnd{.relu}.satfinite.dtype.f32", "d:dtype = a", rnd="rn rz", dtype="tf32", sm=100, ptx=8.6)
 @_conversion("cvt.rnd{.relu}.dtype.f32", "d:dtype = a", rnd="rn rz", dtype="tf32", sm=90, ptx=7.8)
-def to_tf32(a: Lanes, rnd: str, relu: bool) -> Lanes:
+def to_tf32(a: Lanes, rnd: str, relu: bool, satfinite: bool = False) -> Lanes:
     """A tf32 is an f32 whose low 13 bits are zero."""
+    a = limit_to_finite(a, Format(SINGLE.exponent_bits, SINGLE.fraction_bits - TF32_DROPPED_BITS)) if satfinite else a
     bits = (rectify(a) if relu else a).unsigned
     kept = round_off(bits, TF32_DROPPED_BITS) if rnd == "rn" else bits >> TF32_DROPPED_BITS
     return where(jit.is_nan(a), SINGLE.nan_bits >> TF32_DROPPED_BITS, kept) << TF32_DROPPED_BITS

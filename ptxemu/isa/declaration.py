@@ -10,7 +10,8 @@ The function takes by name whichever operands and modifiers it needs, and `warp`
 bool and a choice its text, or None. But a name that ends in `type` is a `PtxType`, one that ends in `space` is a
 `Space`, and `vec` is a count. Naming `a_selector` or `a_negated` lets operand `a` be written `%r1.b0` or `-%r1`.
 If its results depend on the GPU, it takes `chip: Chip = H100`.
-With `a_is_constant=False` it learns whether ptxas would know the value of `a`. It returns its results in order.
+With `a_is_constant=False` it learns whether ptxas would know the value of `a`. `a_sinks` has a bit for each `_` in the
+list `a`, and allows them even in a source. It returns its results in order.
 """
 
 from __future__ import annotations

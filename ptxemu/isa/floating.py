@@ -105,6 +105,18 @@ def maximum(a: Lanes, b: Lanes, ftz: bool = False, NaN: bool = False, xorsign: b
     return with_hardware_nan(extreme(a, b, larger=True, keep_nan=NaN, xorsign=xorsign), b, a)
 
 
+@instruction("min{.ftz}{.NaN}{.abs}.f32", "d = a, b, c", sm=100, ptx=8.8)
+def least_of_three(a: Lanes, b: Lanes, c: Lanes, ftz: bool, NaN: bool, abs: bool) -> Lanes:
+    a, b, c = map(absolute, (a, b, c)) if abs else (a, b, c)
+    return minimum(minimum(a, b, ftz, NaN), c, ftz, NaN)
+
+
+@instruction("max{.ftz}{.NaN}{.abs}.f32", "d = a, b, c", sm=100, ptx=8.8)
+def greatest_of_three(a: Lanes, b: Lanes, c: Lanes, ftz: bool, NaN: bool, abs: bool) -> Lanes:
+    a, b, c = map(absolute, (a, b, c)) if abs else (a, b, c)
+    return maximum(maximum(a, b, ftz, NaN), c, ftz, NaN)
+
+
 @instruction("copysign.type", "d = a, b", type=FLOATS, sm=20, ptx=2.0)
 def copysign(a: Lanes, b: Lanes) -> Lanes:
     """The sign is a's: the other way round from C."""

@@ -1,16 +1,20 @@
 """Integer arithmetic."""
 
+import functools
+import operator
 from collections.abc import Callable
+from typing import Any
 
 from ptxemu import jit
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.movement import pack, unpack
 from ptxemu.isa.types import INTEGERS, SIGNED, PtxType
-from ptxemu.jit import S16, S32, U16, maximum, minimum, where
+from ptxemu.jit import S32, maximum, minimum, where
 from ptxemu.machine.lanes import Lanes
 from ptxemu.model.conduct import Formula, Spread, Unspecified
 
-_PAIRS = "u16x2 s16x2"
+_PAIRS, _FOURS = "u16x2 s16x2", "u8x4 s8x4"
+_OF_SM_120: dict[str, Any] = {"sm": "107f 120f", "ptx": 9.2}
 _BY_ZERO = Unspecified("a division by zero", lambda b: b == 0)
 
 
@@ -23,9 +27,15 @@ def saturated(wide: Lanes) -> Lanes:
     return jit.clamp_to(wide, S32).to(S32)
 
 
-def _on_halves(operation: Callable[[Lanes, Lanes], Lanes], a: Lanes, b: Lanes, type: PtxType) -> Lanes:
-    half = S16 if type.is_signed else U16
-    return pack([operation(x.view(half), y.view(half)) for x, y in zip(unpack(a, 2), unpack(b, 2), strict=True)])
+def _on_elements(operation: Callable[..., Lanes], type: PtxType, *operands: Lanes) -> Lanes:
+    elements = ([part.view(type.element.lanes) for part in unpack(each, type.count)] for each in operands)
+    return pack(list(map(operation, *elements)))
+
+
+def _in_range(operation: Callable[[Lanes, Lanes], Lanes], a: Lanes, b: Lanes, sat: bool) -> Lanes:
+    if not sat:
+        return operation(a, b)
+    return jit.clamp_to(operation(_widened(a).signed, _widened(b).signed), a.type).to(a.type)
 
 
 def spread_of_product(part: str) -> Spread:
@@ -35,19 +45,36 @@ def spread_of_product(part: str) -> Spread:
 
 @instruction("add.type", "d = a, b", type=INTEGERS, formula=Formula.SUM, spread=Spread.CARRY)
 @instruction("add.sat.s32", "d = a, b", formula=Formula.SUM)
+@instruction("add.sat.u32", "d = a, b", formula=Formula.SUM, **_OF_SM_120)
 def add(a: Lanes, b: Lanes, sat: bool = False) -> Lanes:
-    return saturated(_widened(a) + _widened(b)) if sat else a + b
+    return _in_range(operator.add, a, b, sat)
 
 
 @instruction("add.type", "d = a, b", type=_PAIRS, sm=90, ptx=8.0, formula=Formula.SUM)
-def add_pairs(a: Lanes, b: Lanes, type: PtxType) -> Lanes:
-    return _on_halves(add, a, b, type)
+@instruction("add.sat.type", "d = a, b", type=_PAIRS, **_OF_SM_120)
+@instruction("add{.sat}.type", "d = a, b", type=_FOURS, **_OF_SM_120)
+def add_packed(a: Lanes, b: Lanes, type: PtxType, sat: bool = False) -> Lanes:
+    return _on_elements(functools.partial(add, sat=sat), type, a, b)
 
 
 @instruction("sub.type", "d = a, b", type=INTEGERS, formula=Formula.DIFFERENCE, spread=Spread.CARRY)
 @instruction("sub.sat.s32", "d = a, b", formula=Formula.DIFFERENCE)
 def sub(a: Lanes, b: Lanes, sat: bool = False) -> Lanes:
-    return saturated(_widened(a) - _widened(b)) if sat else a - b
+    return _in_range(operator.sub, a, b, sat)
+
+
+@instruction("sub{.sat}.type", "d = a, b", type=_FOURS, **_OF_SM_120)
+def sub_packed(a: Lanes, b: Lanes, type: PtxType, sat: bool) -> Lanes:
+    return _on_elements(functools.partial(sub, sat=sat), type, a, b)
+
+
+@instruction("clmad.part.u64", "d = a, b, c", part="lo hi", sm=80, ptx=9.3)
+def clmad(a: Lanes, b: Lanes, c: Lanes, part: str) -> Lanes:
+    """Multiplication and addition without carries."""
+    total = jit.Variable(c.broadcast(max(a.count, b.count, c.count)))
+    with jit.for_range(64) as bit:
+        total.value ^= where(((a >> bit) & 1) != 0, b << bit if part == "lo" else b >> (64 - bit), 0)
+    return total.value
 
 
 @instruction("mul.part.type", "d = a, b", part="lo hi", type=INTEGERS, spread=spread_of_product)
@@ -108,14 +135,23 @@ def neg(a: Lanes) -> Lanes:
     return -a
 
 
+@instruction("neg.s8x4", "d = a", **_OF_SM_120)
+def neg_packed(a: Lanes, type: PtxType) -> Lanes:
+    return _on_elements(neg, type, a)
+
+
 @instruction("min.type", "d = a, b", type=f"{INTEGERS} {_PAIRS}", newer={_PAIRS: Since(90, 8.0)})
 @instruction("min.relu.type", "d = a, b", type="s32 s16x2", sm=90, ptx=8.0)
+@instruction("min.type", "d = a, b", type=_FOURS, **_OF_SM_120)
+@instruction("min.relu.s8x4", "d = a, b", **_OF_SM_120)
 def least(a: Lanes, b: Lanes, type: PtxType, relu: bool = False) -> Lanes:
     return _extreme(minimum, a, b, type, relu)
 
 
 @instruction("max.type", "d = a, b", type=f"{INTEGERS} {_PAIRS}", newer={_PAIRS: Since(90, 8.0)})
 @instruction("max.relu.type", "d = a, b", type="s32 s16x2", sm=90, ptx=8.0)
+@instruction("max.type", "d = a, b", type=_FOURS, **_OF_SM_120)
+@instruction("max.relu.s8x4", "d = a, b", **_OF_SM_120)
 def greatest(a: Lanes, b: Lanes, type: PtxType, relu: bool = False) -> Lanes:
     return _extreme(maximum, a, b, type, relu)
 
@@ -124,7 +160,7 @@ def _extreme(choose: Callable[[Lanes, Lanes], Lanes], a: Lanes, b: Lanes, type: 
     def chosen(x: Lanes, y: Lanes) -> Lanes:
         return maximum(choose(x, y), 0) if relu else choose(x, y)
 
-    return _on_halves(chosen, a, b, type) if type.name.endswith("x2") else chosen(a, b)
+    return _on_elements(chosen, type, a, b) if type.count > 1 else chosen(a, b)
 
 
 @instruction("dp4a.atype.btype", "d:u32 = a:atype, b:btype, c:u32", atype="u32 s32", btype="u32 s32", sm=61, ptx=5.0)

@@ -5,7 +5,7 @@ from typing import Any
 from ptxemu import jit
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.load_store import SHARED
-from ptxemu.jit import U32, U64, Value, Variable, when, where
+from ptxemu.jit import BOOL, U8, U32, U64, Value, Variable, when, where
 from ptxemu.machine.asynchronous import mbarriers, tensor_work, transfers
 from ptxemu.machine.asynchronous.mbarriers import Change
 from ptxemu.machine.control import clusters, divergence
@@ -14,7 +14,7 @@ from ptxemu.machine.memory import access
 from ptxemu.machine.warp import Warp
 from ptxemu.model import mbarrier_bits
 from ptxemu.model.conduct import Act
-from ptxemu.model.mbarrier_bits import MOST
+from ptxemu.model.mbarrier_bits import MOST, MOST_IN_V1, V1_TAG, VALID_TAG
 from ptxemu.model.memory_model import WEAK, Ordering, Queue, Use
 from ptxemu.model.spaces import Address, Space
 from ptxemu.model.state import WARP_SIZE, WarpState
@@ -67,16 +67,31 @@ def _change_each(warp: Warp, barriers: Lanes, change: Change) -> Lanes:
     return jit.load(found.pointer, U64, WARP_SIZE)
 
 
-def _require_count(warp: Warp, count: Lanes) -> None:
+def _require_count(warp: Warp, count: Lanes, most: int = MOST) -> None:
     warp.fault_if(
-        count - 1 >= MOST, faults.invalid_operand, f"an mbarrier counts 1 to {MOST} arrivals, not {{}}", count
+        count - 1 >= most, faults.invalid_operand, f"an mbarrier counts 1 to {most} arrivals, not {{}}", count
     )
 
 
+_TAGS = {"layout::v0": VALID_TAG, "layout::v1": V1_TAG}
+_LAYOUTS: dict[str, Any] = {**_OWN, "layout": list(_TAGS), "sm": 90, "ptx": 9.3}
+
+
 @instruction("mbarrier.init{.space}.b64", "[barrier], count:u32", acts=Act.TRACKS | Act.INITIALIZES, **_OWN)
-def init(warp: Warp, barrier: Address, count: Lanes) -> None:
-    _require_count(warp, count)
-    access.store(warp, clusters.in_shared(warp, barrier, remote=False), [mbarriers.fresh(count)])
+@instruction("mbarrier.init.layout{.space}.b64", "[barrier], count:u32", acts=Act.TRACKS | Act.INITIALIZES, **_LAYOUTS)
+def init(warp: Warp, barrier: Address, count: Lanes, layout: str = "layout::v0") -> None:
+    _require_count(warp, count, MOST_IN_V1 if _TAGS[layout] == V1_TAG else MOST)
+    access.store(warp, clusters.in_shared(warp, barrier, remote=False), [mbarriers.fresh(count, _TAGS[layout])])
+
+
+@instruction("mbarrier.check_layout.layout{.space}.b64", "d:pred = [barrier]", acts=Act.TRACKS, **_LAYOUTS)
+def check_layout(warp: Warp, barrier: Address, layout: str) -> Lanes:
+    barriers = locate(warp, barrier, Use.LOAD, Ordering("relaxed", "cta"), remote=False)
+    alike = Variable(jit.constant(0, U32))
+    with for_each_value(barriers, warp.mask) as (pointer, lanes):
+        mbarriers.require_valid(warp.state, lanes, pointer)
+        alike.value |= where(mbarriers.read(pointer).tag == _TAGS[layout], lanes, 0)
+    return jit.from_bitmask(alike.value)
 
 
 @instruction("mbarrier.inval{.space}.b64", "[barrier]", acts=Act.TRACKS, **_OWN)
@@ -138,6 +153,7 @@ def arrive(
     return state
 
 
+@instruction("mbarrier.pending_count.layout::v0.b64", "count:u32 = state", sm=90, ptx=9.3, acts=Act.TRACKS)
 @instruction("mbarrier.pending_count.b64", "count:u32 = state", sm=80, ptx=7.0, acts=Act.TRACKS)
 def pending_count(state: Lanes) -> Lanes:
     return mbarrier_bits.unpack(state).pending.to(U32)
@@ -180,6 +196,45 @@ def wait_for_parity(warp: Warp, barrier: Address, phase: Lanes, semantics: str |
 @instruction(f"mbarrier.try_wait{_ORDERED}", "done:pred = [barrier], state, patience:u32?", sm=90, ptx=7.8, **_WAIT)
 def wait_for_state(warp: Warp, barrier: Address, state: Lanes, semantics: str | None, scope: str | None) -> Lanes:
     return wait_for_parity(warp, barrier, mbarrier_bits.unpack(state).parity, semantics, scope)
+
+
+def wait_with_flag(
+    warp: Warp,
+    barrier: Address,
+    semantics: str | None,
+    scope: str | None,
+    phase: Lanes | None = None,
+    state: Lanes | None = None,
+) -> tuple[Lanes, ...]:
+    """Only sm_107's copies and the fabric report anything. So the report is empty, and the two kinds of phase agree."""
+    if phase is None:
+        assert state is not None
+        phase = mbarrier_bits.unpack(state).parity
+    return wait_for_parity(warp, barrier, phase, semantics, scope), jit.constant(False, BOOL)
+
+
+def wait_with_report(
+    warp: Warp,
+    barrier: Address,
+    semantics: str | None,
+    scope: str | None,
+    phase: Lanes | None = None,
+    state: Lanes | None = None,
+) -> tuple[Lanes, ...]:
+    return *wait_with_flag(warp, barrier, semantics, scope, phase, state), jit.constant(0, U8)
+
+
+_BY_PHASE_TYPE: dict[str, Any] = {**_WAIT, "sm": 90, "ptx": 9.3}
+for _wait, _patience in ("test_wait", ""), ("try_wait", ", patience:u32?"):
+    for _parity, _phase in ("", "state"), (".parity", "phase:u32"):
+        _pattern, _inputs = (
+            f"mbarrier.{_wait}{_parity}.phase_type::primary{_ORDERED}",
+            f"[barrier], {_phase}{_patience}",
+        )
+        instruction(_pattern, f"done:pred|flag:pred? = {_inputs}", **_BY_PHASE_TYPE)(wait_with_flag)
+        instruction(_pattern, f"done:pred|flag:pred, report:b8 = {_inputs}", **_BY_PHASE_TYPE)(wait_with_report)
+    _pattern = f"mbarrier.{_wait}.parity.phase_type::conditional{_ORDERED}"
+    instruction(_pattern, f"done:pred = [barrier], phase:u32{_patience}", **_BY_PHASE_TYPE)(wait_for_parity)
 
 
 @jit.routine

@@ -25,7 +25,7 @@ class PtxType:
 
     @property
     def element(self) -> "PtxType":
-        return TYPES[self.name.partition("x")[0]]
+        return TYPES[self.name.partition("x")[0].removesuffix("p4")]  # An e2m1p4 is padded to a byte.
 
     @property
     def is_float(self) -> bool:
@@ -70,7 +70,7 @@ def _types() -> dict[str, PtxType]:
         4: "e2m1",
         8: "e4m3 e5m2 e2m3 e3m2 ue8m0 ue4m3 s2f6 e2m1x2",
         16: "f16 bf16 e4m3x2 e5m2x2 e2m3x2 e3m2x2 ue8m0x2 s2f6x2 e2m1x4",
-        32: "f32 tf32 f16x2 bf16x2 e4m3x4 e5m2x4 e2m3x4 e3m2x4",
+        32: "f32 tf32 f16x2 bf16x2 e4m3x4 e5m2x4 e2m3x4 e3m2x4 e2m1p4x4 ue8m0x4",
         64: "f64 f32x2",
     }
     types += [PtxType(name, "f", bits) for bits, names in floats.items() for name in names.split()]

@@ -5,8 +5,9 @@ from typing import Any
 
 from ptxemu import jit
 from ptxemu.isa.declaration import Since, instruction
-from ptxemu.jit import U32, Value, Variable, where
+from ptxemu.jit import F32, S32, U32, Value, Variable, where
 from ptxemu.machine.control.rendezvous import meet
+from ptxemu.machine.floats.formats import canonical
 from ptxemu.machine.lanes import LANE, Lanes, for_each_value, lane_set
 from ptxemu.machine.warp import Warp
 from ptxemu.model.conduct import Act, Spread
@@ -77,6 +78,18 @@ def redux(warp: Warp, a: Lanes, members: Lanes, op: str) -> Lanes:
         return jit.reduce(op, where(jit.from_bitmask(group), meeting.offers, neutral))
 
     return _by_key(warp, meeting.members, a.type, fold)
+
+
+@instruction("redux.sync.op{.abs}{.NaN}.f32", "d = a, members:b32", op="min max", sm="100f", ptx=8.6, **_COMBINES)
+def redux_floats(warp: Warp, a: Lanes, members: Lanes, op: str, abs: bool, NaN: bool) -> Lanes:
+    """As integers that sort as the floats do. A NaN goes to the end that wins, or else to the one that loses."""
+
+    def sorting(bits: Lanes) -> Lanes:
+        return where(bits < 0, bits ^ S32.highest, bits)
+
+    keys = sorting(a.signed & S32.highest if abs else a.signed)
+    keys = where(jit.is_nan(a), S32.highest if NaN == (op == "max") else S32.lowest, keys)
+    return canonical(sorting(redux(warp, keys, members, op)).view(F32))
 
 
 @instruction("elect.sync", "d:u32|p:pred = members:b32", sm=90, ptx=8.0, acts=Act.MEETS)

@@ -10,11 +10,13 @@ from ptxemu.jit import U64, Number, Value
 MBARRIER_BYTES = 8
 MOST = (1 << 20) - 1
 """The most arrivals, and the most bytes, that one phase can wait for."""
+MOST_IN_V1 = (1 << 9) - 1
+"""The most arrivals at a barrier of `.layout::v1`."""
 
 
 # Copies may land before they are expected, so the count of bytes can be negative. It is stored with this added.
 _BIAS = MOST + 1
-VALID_TAG = 0b10
+VALID_TAG, V1_TAG = 0b10, 0b11
 # The first bit and the width of each field of `MbarrierContents`.
 _FIELDS = (0, 20), (20, 20), (40, 21), (61, 1), (62, 2)
 
@@ -30,7 +32,7 @@ class MbarrierContents(NamedTuple, Generic[Number]):
 
     @property
     def is_valid(self) -> Any:
-        return self.tag == VALID_TAG
+        return (self.tag == VALID_TAG) | ((self.tag == V1_TAG) & (self.expected <= MOST_IN_V1))
 
 
 def unpack(word: Number) -> MbarrierContents[Number]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import enum
 
-from ptxemu.jit import BOOL, POINTER, S32, U8, U16, U32, U64, Field, Link, Records, Struct
+from ptxemu.jit import BOOL, POINTER, S32, S64, U8, U16, U32, U64, Field, Link, Records, Struct
 
 WARP_SIZE = 32
 ALL_LANES = (1 << WARP_SIZE) - 1
@@ -143,21 +143,29 @@ class Copy(Struct):
 class Box(Struct):
     """The box of a tensor copy, as rows of bytes. The vectors are for the four outer dimensions."""
 
-    first = Field(POINTER)  # its first byte that is inside the tensor
+    origin = Field(POINTER)  # where a row would start whose outer coordinates are 0
     limit = Field(POINTER)  # the end of the tensor's allocation
-    strides = Field(U64, 4)
-    rows = Field(U32, 4)
-    rows_from = Field(U32, 4)  # the range of rows that are inside the tensor
-    rows_to = Field(U32, 4)
+    strides = Field(S64, 4)
+    dims = Field(S64, 4)
+    starts = Field(S64, 4)  # the coordinates of the first row
+    restarts = Field(S64, 4)  # where each goes on from its stop; if it `is_gathered`, the numbers of its four rows
+    stops = Field(S64, 4)
+    steps = Field(S64, 4)
+    rows = Field(U32)
     row_bytes = Field(U32)
     bytes_from = Field(U32)  # the range of each row that is inside the tensor
     bytes_to = Field(U32)
+    piece_bytes = Field(U32)  # so many of the tensor's take 16 in shared memory
+    pitch = Field(U32)  # in shared memory, where narrow rows are padded to the swizzle
     size = Field(U32)  # of all rows together
-    footprint = Field(U32)  # in shared memory, where narrow rows are padded to the swizzle
+    footprint = Field(U32)  # in shared memory
     shared_address = Field(U32)
     swizzle = Field(U32)  # in bytes, or 0
+    atom = Field(U32)  # the bytes that a swizzle keeps together
     fill = Field(U16)
+    padding = Field(U16)  # what a piece holds after its bytes
     rounds = Field(BOOL)  # it loads f32 as tf32
+    is_gathered = Field(BOOL)
 
 
 class Transfer(Struct):
@@ -172,11 +180,13 @@ class Transfer(Struct):
     size = Field(U32)
     destination = Field(POINTER)
     source = Field(POINTER)
-    source_size = Field(U32)
+    source_size = Field(U32)  # what it reads, which need not be the `size` that its mbarrier counts
     staged = Field(BOOL)  # it has read its source, and `source` now points to a copy
     combine = Field(POINTER)  # the function of a reduction
     copies_issued = Field(U32)  # by its warp, for `cp.async.mbarrier.arrive`
     stamp = Field(U32, 2)  # the sanitizer's note of when it was issued
+    byte_mask = Field(U32)  # of each 16 bytes, those that a masked copy moves
+    skipped = Field(U32)  # the bytes before `destination` that a trimmed copy spoils
     payload = Field(U8, 16)  # of `st.async` and `red.async`
     box = Records(Box)
 

@@ -37,6 +37,8 @@ class RegisterTypes:
 
 def element_of(type: PtxType) -> PtxType:
     """The type of each half of a pair such as f16x2. A tf32 is an f32 with fewer of its bits in use."""
+    if type.count > 1 and type.element.bits < 8:
+        return TYPES["b8"]
     return TYPES[type.element.name.replace("tf32", "f32")]
 
 

@@ -142,6 +142,12 @@ def misaligned_line(execution: Execution, warp: Host[WarpState], lanes: int, add
 
 
 @jit.callback
+def misaligned_whole(execution: Execution, warp: Host[WarpState], lanes: int, at: PerLane, size: int) -> NoReturn:
+    message = f"the address {in_lane(at, lanes_in(lanes)[0]):#x} is not a multiple of {size} bytes"
+    raise make_fault(execution, warp, lanes, "misaligned", message)
+
+
+@jit.callback
 def misaligned_matrix(
     execution: Execution, warp: Host[WarpState], lanes: int, addresses: PerLane, pitches: PerLane, alignment: int
 ) -> NoReturn:
@@ -254,8 +260,8 @@ def mbarrier_misuse(
 
 
 @jit.callback
-def interleaved_tensor_map(execution: Execution, warp: Host[WarpState], lanes: int) -> NoReturn:
-    error = UnsupportedError("a tensor map with an interleaved layout", execution.program.instructions[warp.pc].at)
+def unsupported_tensor_map(execution: Execution, warp: Host[WarpState], lanes: int, feature: str) -> NoReturn:
+    error = UnsupportedError(f"a tensor map with {feature}", execution.program.instructions[warp.pc].at)
     raise located(error, execution.program.source_at(warp.pc))
 
 

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ptxemu.base.errors import LaunchError, UnsupportedError
+from ptxemu.base.errors import LaunchError
 from ptxemu.launch.arguments import AddressOf, Description
 from ptxemu.launch.arrays import lender_of_storage, storage_bounds
 from ptxemu.launch.given import Given
 from ptxemu.launch.tensor_map import TensorMap
-from ptxemu.model.tensor_maps import ELEMENT_SIZES, ELEMENTS
+from ptxemu.model.tensor_maps import ELEMENTS, SWIZZLES
 from ptxemu.pytorch.places import host_address_of, numpy_type, true_device
 from ptxemu.runtime.loans import borrowed
 from ptxemu.runtime.pages import host_bytes
@@ -82,17 +82,23 @@ def _descriptor(name: str, descriptor: Any, layout: Mapping[str, Any] | None) ->
 
 
 def _tensor_map(memory: NDArray[np.uint8], descriptor: Any, layout: Mapping[str, Any]) -> TensorMap:
-    if layout.get("is_im2col") or layout["fp4_padded"]:
-        raise UnsupportedError(f"a tensor descriptor {'of padded fp4' if layout['fp4_padded'] else 'in im2col mode'}")
     element = "tf32" if getattr(descriptor, "round_f32_to_tf32", False) else ELEMENTS[layout["elem_type"]]
+    dims, im2col, steps = list(descriptor.shape[::-1]), None, None
+    if layout["fp4_padded"]:
+        dims[0] *= 2  # Its tensor is of bytes.
+    if layout.get("is_im2col"):
+        im2col = descriptor.pixel_box_lower_corner[::-1], descriptor.pixel_box_upper_corner[::-1]
+        steps = descriptor.element_strides and descriptor.element_strides[::-1]
     return TensorMap(
         memory,
         element=element,
-        dims=descriptor.shape[::-1],
-        strides=[stride * ELEMENT_SIZES[ELEMENTS.index(element)] for stride in descriptor.strides[-2::-1]],
+        dims=dims,
+        strides=[stride * layout["elem_size"] for stride in descriptor.strides[-2::-1]],
         box=layout["block_size"][::-1],
-        swizzle=(0, 32, 64, 128)[layout["swizzle"]],
+        swizzle=SWIZZLES[layout["swizzle"]],
         nan_fill=descriptor.padding == "nan",
+        element_strides=steps,
+        im2col=im2col,
     )
 
 

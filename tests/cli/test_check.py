@@ -22,7 +22,7 @@ def test_all_errors_of_all_files_are_reported(scratch):
 
 
 def test_an_unsupported_feature_blocks_only_its_kernel():
-    text = kernel_text("add.f32x2 %d1, %d2, %d3;", target="sm_100") + ".entry fine() { ret; }"
+    text = kernel_text("multimem.st.b32 [%d1], %r1;", target="sm_100") + ".entry fine() { ret; }"
     result = command("check -", 4, input=text)
     assert "needs " in result.stdout.partition("fine")[0]
     assert "fine()\n    shared memory: 0 bytes" in result.stdout

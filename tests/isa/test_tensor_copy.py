@@ -150,7 +150,7 @@ def test_a_map_built_from_zeros_and_published_by_a_warp():
         ("store", [0, 0], {"edits": replace("global_stride", 0, 1 << 39)}, "out-of-bounds", "tensor store"),
         ("load", [0, 0], {"edits": replace("global_address", 0)}, "out-of-bounds", "null pointer"),
         ("load", [0, 0], {"edits": replace("box_dim", 1, 257)}, "invalid-operand", "1 to 256, not 257"),
-        ("load", [0, 0], {"edits": "st.u32 [%map + 112], -1;"}, "invalid-operand", "not a tensor map"),
+        ("load", [0, 0], {"edits": "st.u32 [%map + 120], -1;"}, "invalid-operand", "not a tensor map"),
     ],
 )
 def test_a_bad_copy_is_a_fault(operation, corner, options, kind, message):
@@ -171,8 +171,8 @@ def test_a_damaged_map_cannot_reach_outside_its_array(word, value, row):
 
 
 def test_what_is_not_modelled_is_refused_by_name():
-    im2col = f"cp.async.bulk.tensor.3d.im2col.{TO_SHARED} [%r1], [%out, {{0, 0, 0}}], [%r2], {{%h1}};"
-    with pytest.raises(ptxemu.UnsupportedError, match="im2col"):
-        kernel(im2col)(1, 1, [None])
+    im2col = f"cp.async.bulk.tensor.3d.im2col::w.{TO_SHARED} [%r1], [%out, {{0, 0, 0}}], [%r2], {{0, 0}};"
+    with pytest.raises(ptxemu.UnsupportedError, match="im2col::w"):
+        kernel(im2col, target="sm_100a")(1, 1, [None])
     with pytest.raises(ptxemu.UnsupportedError, match="interleaved"):
         copy("load", ptxemu.TensorMap(np.zeros(4, np.uint32), box=[4]), [0], edits=replace("interleave_layout", 1))

@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import random
+import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -16,24 +17,30 @@ LEFT_OUT = {
     "they have no result": (
         "bar.sync bar.arrive bar.warp barrier.sync barrier.arrive barrier.cluster fence membar nanosleep pmevent "
         "griddepcontrol prefetch prefetchu cp.prefetch applypriority discard setmaxnreg mbarrier.inval "
-        "cp.commit_group cp.wait_group cp.wait_all wgmma.fence wgmma.commit_group wgmma.wait_group"
+        "cp.commit_group cp.wait_group cp.wait_all wgmma.fence wgmma.commit_group wgmma.wait_group "
+        "tcgen05.dealloc tcgen05.relinquish_alloc_permit tcgen05.commit tcgen05.wait::ld tcgen05.wait::st "
+        "tcgen05.fence::before_thread_sync tcgen05.fence::after_thread_sync"
     ),
     "their results are addresses or opaque": "cvta isspacep mapa getctarank alloca stacksave stackrestore "
-    "createpolicy tensormap",
+    "createpolicy tensormap tcgen05.alloc",
+    "which cluster they get is not fixed": "clusterlaunchcontrol",
+    "some of the bytes that they write are not fixed": "cp.ignore_oob",
     "when they arrive is not fixed": "cp.mbarrier",
     "they need an image": "tex tld4 txq suld sust suq",
 }
 """An opcode, with a modifier if only the forms that have it are meant."""
 
 # These modifiers change no arithmetic, so each form draws one value for them.
-_DRAWN = {"semantics", "scope", "cache", "eviction", "prefetch", "L2__cache_hint", "combine", "weak", "tile", "aligned"}
+_DRAWN = {"semantics", "scope", "cache", "eviction", "prefetch", "L2__cache_hint", "combine", "weak", "aligned"}
+_DRAWN |= {"priority", "collector", "relaxed", "fanout"}
 _DRAWN_FOR = {"ld": {"space"}, "st": {"space"}, "wgmma": {"shape"}, "wmma": {"space", "a_order", "b_order"}}
-_UNREACHABLE_SPACES = ("const", "param", "param::entry", "param::func")
+# A trial has nothing in these spaces, and no earlier product whose factor it could use again.
+_UNREACHABLE = re.compile(r"const|param.*|collector::.*use")
 
 # What the `#` operands and the selectors can be. The first choice must always be valid.
 _CONSTANTS = {
     "table": range(256), "size": (16, 8, 4), "selector": range(4),
-    "scale_a": (1, -1), "scale_b": (1, -1), "trans_a": (0, 1), "trans_b": (0, 1),
+    "scale_a": (1, -1), "scale_b": (1, -1), "trans_a": (0, 1), "trans_b": (0, 1), "input_shift": (0, 3, None),
 }  # fmt: skip
 _SCALAR_SELECTORS = (None, None, None, "b0", "b1", "b2", "b3", "h0", "h1")
 _SIMD_SELECTORS = {
@@ -42,8 +49,9 @@ _SIMD_SELECTORS = {
 }
 _DRAWS = 12
 
-_CURRENT = Target(NEWEST_KNOWN_VERSION, "90a", 90, frozenset(), Position(1, 1))
-_BEFORE_REMOVALS = _CURRENT._replace(version=6.2, name="70", architecture=70)
+# A trial asks for no newer PTX than this unless its form does, so that more drivers can run it.
+_USUAL_VERSION = 9.0
+_BEFORE_REMOVALS = Target(6.2, "70", 70, frozenset(), Position(1, 1))
 
 
 @dataclass(frozen=True)
@@ -65,29 +73,35 @@ class Form:
         return self.declaration.signature(self.details)
 
 
-def every_form():
+def every_form(chip):
+    newest = Target(NEWEST_KNOWN_VERSION, f"{chip.architecture}a", chip.architecture, frozenset(), Position(1, 1))
     left_out = [name.split(".") for names in LEFT_OUT.values() for name in names.split()]
     seen, forms = Counter(), []
     for opcode in sorted(name for name in DECLARATIONS if not name.startswith("<") and [name] not in left_out):
         for declaration in DECLARATIONS[opcode]:
-            for words, details, target in _variants(declaration):
+            for words, details, target in _variants(declaration, newest):
                 if not any(name[0] == opcode and name[1] in words for name in left_out):
                     seen[name := ".".join((opcode, *words))] += 1
                     forms.append(Form(name + f"/{seen[name]}" * (seen[name] > 1), declaration, words, details, target))
     return forms
 
 
-def _variants(declaration):
-    target = _BEFORE_REMOVALS if declaration.removed else _CURRENT
+def _variants(declaration, newest):
+    target = _BEFORE_REMOVALS if declaration.removed else newest
     if declaration.removed and target.allows(declaration.removed):
         return  # It was gone before the oldest PTX in which a trial can be written.
     drawn = _DRAWN | _DRAWN_FOR.get(declaration.opcode, set())
+    if not target.allows(declaration.since):
+        return
+
+    def is_usable(word):
+        return not _UNREACHABLE.fullmatch(word) and target.allows(declaration.newer.get(word, Since()))
+
+    # A modifier that the target lacks must not change what is drawn.
     choices = [
-        (
-            each.name in drawn,
-            [None] * each.optional + [word for word in each.choices if word not in _UNREACHABLE_SPACES],
-        )
+        (each.name in drawn, [None] * each.optional + usable)
         for each in declaration.modifiers
+        if (usable := list(filter(is_usable, each.choices))) or not each.optional or each.name == "space"
     ]
     for plain in itertools.product(*(words[:1] if is_drawn else words for is_drawn, words in choices)):
         if not (fallback := _completed(declaration, plain, target, lambda options: options[0])):
@@ -101,11 +115,11 @@ def _variants(declaration):
             [choose(words) if is_drawn else word for word, (is_drawn, words) in zip(plain, choices, strict=True)]
             for _ in range(_DRAWS)
         )
-        yield *next(filter(None, (_completed(declaration, each, target, choose) for each in tries)), fallback), target
+        yield next(filter(None, (_completed(declaration, each, target, choose) for each in tries)), fallback)
 
 
 def _completed(declaration, chosen, target, choose):
-    """The words and details of a form, unless it is invalid on the target."""
+    """The words, details and target of a form, unless it is invalid on the target."""
     words = tuple(filter(None, chosen))
     if declaration.opcode == "cp" and "bulk" not in words and "L2::cache_hint" in words:
         return None  # With a constant policy, the driver's code for it ends in an illegal instruction.
@@ -123,7 +137,10 @@ def _completed(declaration, chosen, target, choose):
             details[name] = choose([False, False, True])
     verdict = _verdict(declaration.check, details | {"words": words}) if declaration.check else None
     needs = [declaration.since, verdict, *map(declaration.newer.get, words)]
-    return (words, details) if all(isinstance(each, Since) and target.allows(each) for each in needs if each) else None
+    if not all(isinstance(each, Since) and target.allows(each) for each in needs if each):
+        return None
+    version = max(min(target.version, _USUAL_VERSION), *(each.ptx for each in needs if each))
+    return words, details, target._replace(version=version)
 
 
 def _verdict(check, known):

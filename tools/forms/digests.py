@@ -7,7 +7,9 @@ import fnmatch
 import functools
 import hashlib
 import multiprocessing
+import subprocess
 import sys
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -15,25 +17,53 @@ import click
 import numpy as np
 
 import ptxemu
+from ptxemu.launch.kernel import executable_of
+from ptxemu.model.chips import CHIPS
 from tools.forms.catalogue import every_form
 from tools.forms.families import trial_of
 
-FILE = Path(__file__).parents[2] / "tests" / "isa" / "h100_digests.txt"
-
+_FOLDER = Path(__file__).parents[2] / "tests" / "isa"
+_CHIPS = "h100", "b200", "rtx5090"
 _SHOWN = 3
 
 
 @functools.cache
-def forms():
-    return {form.name: form for form in every_form()}
+def forms(chip="h100"):
+    return {form.name: form for form in every_form(CHIPS[chip])}
 
 
-def recorded():
-    return dict(line.split() for line in FILE.read_text().splitlines() if not line.startswith("#"))
+def _file(chip):
+    return _FOLDER / f"{chip}_digests.txt"
 
 
-def emulated(name):
-    return _digest(trial_of(forms()[name]).run(ptxemu.Kernel.__call__))
+def recorded(chip="h100"):
+    lines = _file(chip).read_text().splitlines() if _file(chip).exists() else []
+    return dict(line.split() for line in lines if not line.startswith("#"))
+
+
+def emulated(name, chip="h100"):
+    return _digest(_emulate(name, chip))
+
+
+def _emulate(name, chip):
+    return trial_of(forms(chip)[name]).run(functools.partial(ptxemu.Kernel.__call__, chip=chip))
+
+
+def _rehearse(name, chip):
+    """Why the form could not be recorded, as far as can be told without the GPU."""
+
+    def assemble(kernel, *_, **__):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "k.ptx").write_text(executable_of(kernel).compilation.source.text)
+            command = ["ptxas", f"-arch=sm_{CHIPS[chip].architecture}a", "k.ptx"]
+            subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
+
+    try:
+        _emulate(name, chip)
+        trial_of(forms(chip)[name]).run(assemble)
+    except (ptxemu.Error, subprocess.CalledProcessError) as error:
+        return f"{name}: {getattr(error, 'stderr', error)}"
+    return None
 
 
 def _digest(arrays):
@@ -47,11 +77,10 @@ def _gpu():
     return Gpu()
 
 
-def _record(name):
+def _record(name, chip):
     """Its digest on the GPU, and a report if ptxemu's differs. A form that faults in ptxemu might hang a GPU."""
     try:
-        here = trial_of(forms()[name]).run(ptxemu.Kernel.__call__)
-        trial = trial_of(forms()[name])
+        here, trial = _emulate(name, chip), trial_of(forms(chip)[name])
         there = trial.run(_gpu().launch)
     except ptxemu.Error as error:
         return None, f"{name}: {error}"
@@ -80,24 +109,33 @@ def _each(function, names):
 
 @click.command(help=__doc__)
 @click.argument("patterns", nargs=-1, metavar="[PATTERN]...")
+@click.option("--chip", type=click.Choice(_CHIPS), default="h100", help="Whose forms and digests.")
 @click.option("--record", is_flag=True, help="Run them on the GPU too, show any difference, and store its digests.")
-def main(patterns, record):
-    names = [name for name in forms() if any(fnmatch.fnmatchcase(name, each) for each in patterns or ["*"])]
+@click.option("--rehearse", is_flag=True, help="Only check that their trials run here, and that ptxas takes them.")
+def main(patterns, chip, record, rehearse):
+    names = [name for name in forms(chip) if any(fnmatch.fnmatchcase(name, each) for each in patterns or ["*"])]
     if not names:
         raise click.UsageError("no form has such a name")
-    digests, failures = recorded(), 0
-    for name, outcome in _each(_record if record else emulated, names):
+    digests, failures = recorded(chip), 0
+    if not (digests or record or rehearse):
+        raise click.UsageError(f"nothing is recorded for the {chip}: `--record` on such a GPU does that")
+    if record and _gpu().architecture != CHIPS[chip].architecture:
+        raise click.UsageError(f"the {_gpu().name} is sm_{_gpu().architecture}, and the {chip} is not: see `--chip`")
+    task = _record if record else _rehearse if rehearse else emulated
+    for name, outcome in _each(functools.partial(task, chip=chip), names):
         if record:
             digests[name], report = outcome[0] or digests.get(name), outcome[1]
+        elif rehearse:
+            report = outcome
         else:
             report = None if outcome == digests.get(name) else f"{name}: {outcome}, not {digests.get(name)}"
         if report:
             click.echo(report)
             failures += 1
     if record:
-        lines = [f"{name} {digests[name]}\n" for name in forms() if digests.get(name)]
-        FILE.write_text(f"# {_gpu()}. By `python -m tools.forms.digests --record`.\n{''.join(lines)}")
-    click.echo(f"{len(names) - failures} of {len(names)} forms match")
+        lines = [f"{name} {digests[name]}\n" for name in forms(chip) if digests.get(name)]
+        _file(chip).write_text(f"# {_gpu()}. By `python -m tools.forms.digests --record`.\n{''.join(lines)}")
+    click.echo(f"{len(names) - failures} of {len(names)} forms {'are ready' if rehearse and not record else 'match'}")
     sys.exit(bool(failures))
 
 

@@ -5,21 +5,27 @@ import numpy as np
 import ptxemu
 from ptxemu.isa.signature import Syntax
 from ptxemu.isa.types import TYPES
+from ptxemu.machine.asynchronous.clipping import Walk
 from ptxemu.model.spaces import Space
+from tools.forms.tensor_memory import TensorMemory, TensorProduct
 from tools.forms.trial import PIECE, THREADS, Trial
 
 _B32, _B64, _PRED = (TYPES[name] for name in ("b32", "b64", "pred"))
 _WARP = 32
+_PIXELS = 21
 
 
 def trial_of(form):
     words = {form.opcode, *form.words}
     syntaxes = {slot.syntax for slot in form.signature}
     kinds = (
+        (TensorProduct, {"tcgen05", "mma"} <= words),
+        (TensorMemory, "tcgen05" in words),
         (Wgmma, "wgmma" in words),
         (Matrices, words & {"mma", "wmma"}),
         (TensorCopy, "tensor" in words),
-        (Copy, "async" in words),
+        (Copy, "async" in words and "release" not in words),
+        (Clearing, "bulk" in words),
         (Mbarrier, "mbarrier" in words),
         (Memory, Syntax.ADDRESS in syntaxes),
         (Carry, Syntax.IMPLICIT in syntaxes),
@@ -64,6 +70,14 @@ class Memory(Trial):
             memory.reshape(-1, PIECE)[::2, :size] = expected[::2, :size]
 
 
+class Clearing(Memory):
+    def given(self, slot):
+        return self.input(slot.type, 8 * self.dice.below(5, self.count)) if slot.name == "size" else None
+
+    def element(self, slot):
+        return _B32
+
+
 class Copy(Trial):
     """Each thread copies from the upper half of memory to the lower, and has an mbarrier of its own."""
 
@@ -76,6 +90,8 @@ class Copy(Trial):
         if slot.name == "multicast":
             self.before.append(".reg .b16 %mask; mov.u32 %word, %cluster_ctarank; shl.b16 %mask, 1, %word;")
             return "%mask"
+        if slot.name == "byte_mask":
+            return self.input(slot.type, self.dice.bits(self.count))
         if slot.name == "present":
             return self.input(_B32, self.dice.below(self.details["size"] + 1, self.count))
         return str(PIECE) if slot.name == "size" and slot.syntax is Syntax.SCALAR else super().given(slot)
@@ -98,19 +114,28 @@ class Copy(Trial):
 
 
 class TensorCopy(Copy):
-    """One thread moves one box, which hangs over the tensor's edge."""
+    """One thread moves one box, which hangs over the tensor's edge. Its map has element strides."""
 
     blocks, cluster = 1, 1
     parameters = ", .param .align 64 .b8 map[128]"
 
     def __init__(self, form):
         super().__init__(form)
-        self.rank = int(self.details["dim"][0])
+        self.rank, self.walk = int(self.details["dim"][0]), self.details["walk"]
+        self.cluster = self.blocks = 2 if self.details.get("group") == "cta_group::2" else 1
         extremes = ["u32", "s32", "u64", "f16", "bf16"]
         allowed = {"add": [*extremes, "f32"], "min": extremes, "max": extremes, None: ["f16", "f32", "f64"]}
         names = allowed.get(self.details.get("op"), ["u32"])
         self.type = TYPES[names[int(self.dice.below(len(names), 1)[0])]]
         self.row = 32 // self.type.size
+        self.steps = (1 + self.dice.below(2, self.rank)).tolist()
+        two_rows = [1 + step for step in self.steps[1:]]
+        self.sides = {Walk.TILE: two_rows, Walk.FOUR_ROWS: [1], Walk.IM2COL: [_PIXELS]}[self.walk]
+        self.corners = None
+        if self.walk is Walk.IM2COL:
+            reach = 1 if "im2col" in form.words else 0  # A store's corners stay inside the tensor.
+            lower, upper = (self.dice.below(1 + reach, self.rank - 2).tolist() for _ in "lu")
+            self.corners = [-each for each in lower], [each - reach for each in upper]
 
     def element(self, slot):
         return self.type
@@ -118,15 +143,19 @@ class TensorCopy(Copy):
     def given(self, slot):
         if slot.parts:
             self.before.append(".reg .b64 %map; cvta.param.u64 %map, map;")
-            return f"[%map, {{{', '.join(map(str, [self.row, 1, 2, 0, 1][: self.rank]))}}}]"
+            outer = {Walk.TILE: [1, 2, 0, 1], Walk.FOUR_ROWS: [2, 0, 5, 1], Walk.IM2COL: [1, 0, 0, 1]}[self.walk]
+            return f"[%map, {{{', '.join(map(str, [self.row, *outer][: slot.parts[0].length]))}}}]"
+        if slot.name == "offsets":
+            return f"{{{', '.join(map(str, self.dice.below(3, slot.length)))}}}"
         return super().given(slot)
 
     def transferred(self):
-        return 32 << self.rank - 1
+        return 32 * {Walk.TILE: 1 << self.rank - 1, Walk.FOUR_ROWS: 4, Walk.IM2COL: _PIXELS}[self.walk]
 
     def extra_arguments(self, memory):
-        dims, box = [self.row * 3 // 2] + [3] * (self.rank - 1), [self.row] + [2] * (self.rank - 1)
-        return [ptxemu.TensorMap(memory.reshape(-1, 1, 1, 1, 1, 1), element=self.type.name, dims=dims, box=box)]
+        dims, box = [self.row * 3 // 2] + [3] * (self.rank - 1), [self.row, *self.sides]
+        options = {"element": self.type.name, "element_strides": self.steps, "im2col": self.corners}
+        return [ptxemu.TensorMap(memory.reshape(-1, 1, 1, 1, 1, 1), dims=dims, box=box, **options)]
 
     def surround(self):
         self.before.append("setp.ne.u32 %p, %t, 0; @%p bra done;")
@@ -180,6 +209,12 @@ class Matrices(Trial):
         if slot.name == "metadata":
             pairs = [0x4, 0xE] if self.details["atype"].name == "tf32" else [0x4, 0x8, 0x9, 0xC, 0xD, 0xE]
             return self.input(_B32, sum(self.dice.pick(pairs, self.count) << np.uint64(4 * n) for n in range(8)))
+        if slot.name.endswith("_scales"):
+            lowest = 0x28 if self.details["stype"].name == "ue4m3" else 116
+            return self.input(_B32, (lowest + self.dice.below(24, 4 * self.count)).astype(np.uint8).view(np.uint32))
+        if slot.name.endswith("_choice"):
+            byte = self.dice.pick(range(0, 4, self.details["product"].scaling.blocks), 1)[0]
+            return f"{{{byte}, {self.dice.below(2 if slot.name == 'a_choice' else 4, 1)[0]}}}"
         if slot.name == "stride":
             layout = self.details["layout"]
             return str(2 * layout.shape[self.details["order"] == "row"])

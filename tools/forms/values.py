@@ -29,16 +29,16 @@ class Dice:
 
 
 def elements(dice, type, count, *, for_sums=False):
-    """`count` values of a PTX type, as unsigned integers. Pairs count as two.
+    """`count` values of a PTX type, as unsigned integers. Each element of a packed type counts.
 
     A long sum of corners is always NaN, so `for_sums` keeps them to the last quarter, and rare even there.
     """
-    name = type.name.removesuffix("x2")
-    width = min(max(type.bits >> (name != type.name), 8), 64)
+    name = type.element.name
+    width = min(max(type.bits // type.count, 8), 64)
     if name in _EXPONENT_BITS:
         bits = _floats(dice, count, width, _EXPONENT_BITS[name], for_sums)
     else:
-        bits = dice.bits(count) if type.bits < 8 or (for_sums and width == 8) else _integers(dice, count, width)
+        bits = dice.bits(count) if type.element.bits < 8 or (for_sums and width == 8) else _integers(dice, count, width)
     return bits.astype(f"u{width // 8}")
 
 

@@ -68,7 +68,8 @@ def _fused(contraction: Contraction, a: Operand, b: Operand) -> list[Instruction
     total, side, steps = contraction.sum, contraction.side, []
 
     def negated(operand: Operand) -> Operand:
-        steps.append(_make(f"neg.{type_of(total)}", [result := _temporary(total), operand], total))
+        opcode = "<negate>" if type_of(total) == "f32x2" else "neg"
+        steps.append(_make(f"{opcode}.{type_of(total)}", [result := _temporary(total), operand], total))
         return result
 
     subtracts, addend = total.form.opcode == "sub", sources(total)[1 - side]

@@ -15,7 +15,7 @@ from ptxemu.model.spaces import Space
 
 _ROUNDINGS = {"rn", "rz", "rm", "rp"}
 _SCALARS = {"f16", "bf16", "f32", "f64"}
-_PAIRS = {"f16x2", "bf16x2"}
+_PAIRS = {"f16x2", "bf16x2", "f32x2"}
 _FLOATS = _SCALARS | _PAIRS
 _FOLDED = {"neg", "abs", "min", "max", "add", "sub", "mul", "fma"}
 
@@ -219,7 +219,8 @@ def _may_be_product(form: Form) -> bool:
 
 
 def _may_be_sum(form: Form) -> bool:
-    return form.opcode in ("add", "sub") and _ROUNDINGS.isdisjoint(form.modifiers)
+    """One that mixes two types never is."""
+    return form.opcode in ("add", "sub") and _ROUNDINGS.isdisjoint(form.modifiers) and len(_types([form])) <= 1
 
 
 def _are_alike(product: Instruction, total: Instruction) -> bool:

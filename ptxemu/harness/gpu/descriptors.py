@@ -14,10 +14,11 @@ from ptxemu.launch.arguments import AddressOf, Description
 from ptxemu.launch.tensor_map import TensorDescription
 from ptxemu.launch.textures import ImageDescription, Sampler
 from ptxemu.model.images import AXES, MAX_FILTERED_WIDTH, Geometry
-from ptxemu.model.tensor_maps import ELEMENTS
+from ptxemu.model.tensor_maps import ELEMENTS, GRAIN
 from ptxemu.runtime.pages import host_address
 
 _ELEMENT_KINDS = {"u": "UINT", "s": "INT", "f": "FLOAT", "bf": "BFLOAT", "tf": "TFLOAT"}
+_PACKED_ELEMENTS = {"b4x16": "16U4_ALIGN8B", "b4x16_p64": "16U4_ALIGN16B", "b6x16_p32": "16U6_ALIGN16B"}
 _TEXEL_KINDS = {"u": "UNSIGNED_INT", "i": "SIGNED_INT"}
 
 
@@ -93,20 +94,22 @@ class Descriptors:
 
 
 def _tensor_map(tensor_map: TensorDescription, address_of: AddressOf) -> bytes:
-    element, _, dims, strides, box, swizzle, nan_fill = tensor_map.geometry
+    element, _, dims, strides, box, steps, swizzle, atom, nan_fill, corners = tensor_map.geometry
     name, _, flushing = ELEMENTS[element].partition(".")
     kind = name.rstrip("0123456789")
+    type = _PACKED_ELEMENTS.get(name) or _ELEMENT_KINDS[kind] + name.removeprefix(kind) + "_ftz" * bool(flushing)
+    swizzling = f"swizzle_{swizzle}B" + f"_atom_{atom}B" * (atom != GRAIN)
     encoded = call(
-        "cuTensorMapEncodeTiled",
-        constant(cuda.CUtensorMapDataType, _ELEMENT_KINDS[kind] + name.removeprefix(kind) + "_ftz" * bool(flushing)),
+        "cuTensorMapEncodeIm2col" if corners else "cuTensorMapEncodeTiled",
+        constant(cuda.CUtensorMapDataType, type),
         len(dims),
         address_of(tensor_map.tensor),
         [*map(cuda.cuuint64_t, dims)],
         [*map(cuda.cuuint64_t, strides or [0])],
-        [*map(cuda.cuuint32_t, box)],
-        [cuda.cuuint32_t(1)] * len(dims),
+        *([*map(list, corners), *box] if corners else [[*map(cuda.cuuint32_t, box)]]),
+        [*map(cuda.cuuint32_t, steps)],
         constant(cuda.CUtensorMapInterleave, "none"),
-        constant(cuda.CUtensorMapSwizzle, f"swizzle_{swizzle}B" if swizzle else "none"),
+        constant(cuda.CUtensorMapSwizzle, swizzling if swizzle else "none"),
         constant(cuda.CUtensorMapL2promotion, "none"),
         constant(cuda.CUtensorMapFloatOOBfill, "nan_request_zero_fma" if nan_fill else "none"),
     )

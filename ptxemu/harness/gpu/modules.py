@@ -14,7 +14,7 @@ from ptxemu.runtime.pages import Bytes, host_address
 from ptxemu.syntax import nodes, parse
 
 _LOG_BYTES = 1 << 14
-_FLOATS = {"f16", "f16x2", "bf16", "bf16x2", "f32", "f64"}
+_FLOATS = {"f16", "f16x2", "bf16", "bf16x2", "f32", "f32x2", "f64"}
 _ROUNDINGS = {"rn", "rz", "rm", "rp"}
 
 

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxemu.base.errors import LaunchError, UnsupportedError
+from ptxemu.base.errors import UnsupportedError
 from ptxemu.harness.recipes.captures import OpenCapture
 from ptxemu.launch.arguments import ADDRESS_BYTES, AddressOf, Description
 from ptxemu.launch.given import Given
 from ptxemu.launch.module import storage_of
-from ptxemu.launch.tensor_map import TensorDescription, check_geometry, encode_map
+from ptxemu.launch.tensor_map import TensorDescription, decode_map
 from ptxemu.model import tensor_maps
 from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, SLOT_BITS
-from ptxemu.model.tensor_maps import ELEMENT_SIZES, SWIZZLES, MapRecord, TensorGeometry
+from ptxemu.model.tensor_maps import TensorGeometry
 from ptxemu.runtime.pages import Bytes
 from ptxemu.runtime.snapshots import may_hold_pointers, slots_named_in
 
@@ -102,23 +102,7 @@ def _relocations(capture: OpenCapture, data: bytes) -> Iterator[_Relocation]:
         geometry = None
         if _leads_somewhere(capture, slot, offset):
             whole = capture.allocations[slot].contents
-            geometry = _geometry_in(data[at : at + tensor_maps.SIZE]) if at % tensor_maps.ALIGNMENT == 0 else None
+            geometry = decode_map(data[at : at + tensor_maps.SIZE]) if at % tensor_maps.ALIGNMENT == 0 else None
             # NumPy gives an empty slice the address of its array's start.
             yield _Relocation(at, whole, np.ndarray(whole.size - offset, np.uint8, whole.data, offset), geometry)
         at += tensor_maps.SIZE if geometry else ADDRESS_BYTES
-
-
-def _geometry_in(data: bytes) -> TensorGeometry | None:
-    """If these are the very bytes of a tensor map."""
-    try:
-        record = MapRecord.ctype.from_buffer_copy(data)
-        rank = record.rank + 1
-        dims, box = ([side + 1 for side in each[:rank]] for each in (record.global_dim, record.box_dim))
-        size, swizzle = ELEMENT_SIZES[record.elemtype], SWIZZLES[record.swizzle_mode]
-        geometry = TensorGeometry(
-            record.elemtype, size, dims, record.global_stride[: rank - 1], box, swizzle, bool(record.fill_mode)
-        )
-        check_geometry(geometry)
-        return geometry if encode_map(geometry, record.global_address) == data else None
-    except (ValueError, IndexError, LaunchError):
-        return None

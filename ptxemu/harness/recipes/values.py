@@ -171,11 +171,19 @@ def _comma_list(text: str) -> list[int]:
     return [int(word) for word in text.split(",")]
 
 
+def _two_corners(text: str) -> list[list[int]]:
+    """The lower corner's numbers, then the upper's."""
+    numbers = _comma_list(text)
+    return [numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :]]
+
+
 _TENSOR_MAP = "write it as tensormap:f16:512x256:random+box=64,128+swizzle=128+nan_fill=1, innermost side first"
 _TENSOR_MAP_SETTINGS: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(("box", "dims", "strides"), _comma_list),
+    **dict.fromkeys(("box", "dims", "strides", "element_strides"), _comma_list),
+    "im2col": _two_corners,
     "element": str.lower,
     "swizzle": int,
+    "swizzle_atom": int,
     "nan_fill": {"0": False, "1": True}.__getitem__,
 }
 

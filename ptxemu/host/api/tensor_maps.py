@@ -1,15 +1,19 @@
 """Tensor maps. They are checked and encoded as the library's `TensorMap` is."""
 
-from ptxemu.host.arguments import Address, Out, Size, UInt
+from collections.abc import Sequence
+
+from ptxemu.host.arguments import Address, Int, Out, Size, UInt
 from ptxemu.host.core.call import Call
 from ptxemu.host.declaration import api
 from ptxemu.host.status import Refusal, require
 from ptxemu.launch.tensor_map import check_geometry, encode_map
 from ptxemu.model import tensor_maps
-from ptxemu.model.tensor_maps import ELEMENT_SIZES, MAX_RANK, SWIZZLES, MapRecord, TensorGeometry
+from ptxemu.model.chips import B200
+from ptxemu.model.tensor_maps import CORNER_BITS, ELEMENT_BITS, GRAIN, MAX_RANK, MapRecord, TensorGeometry
 
-_ELEMENT_TYPES, _INTERLEAVES, _SWIZZLE_MODES, _PROMOTIONS, _FILLS = 16, 3, 7, 4, 2
-_LONGEST_STEP = 8
+_INTERLEAVES, _PROMOTIONS, _FILLS = 3, 4, 2
+# Each is a swizzle and its atom. The one that flips has none here.
+_SWIZZLES = [(0, GRAIN), (32, GRAIN), (64, GRAIN), (128, GRAIN), (128, 32), None, (128, 64)]
 # The driver numbers these three in another order than PTX.
 _IN_PTX = {8: "f64", 9: "bf16", 10: "f32.ftz"}
 
@@ -29,18 +33,47 @@ def encode_tiled(
 ) -> None:
     """Promotion into L2 is a hint."""
     _check_place(call, result)
-    interleave, swizzle, _, fill = modes
-    counts = _ELEMENT_TYPES, _INTERLEAVES, _SWIZZLE_MODES, _PROMOTIONS, _FILLS
-    require(all(each < count for each, count in zip((type, *modes), counts, strict=True)), "there is no such mode")
     require(1 <= rank <= MAX_RANK and (strides or rank == 1), f"a tensor has 1 to {MAX_RANK} dimensions, with strides")
-    require(all(1 <= step <= _LONGEST_STEP for step in steps.read(rank)), "a step between elements is 1 to 8")
-    if interleave or any(step != 1 for step in steps.read(rank)[1:]):
-        raise Refusal("an interleaved tensor map, or one that skips elements")
-    if type >= len(ELEMENT_SIZES) or swizzle >= len(SWIZZLES):
-        raise Refusal("a tensor map of packed elements, or with a swizzle of wider atoms")
+    lengths = dims.read(rank), strides.read(rank - 1) if strides else [], box.read(rank), steps.read(rank)
+    _encode(call, result, address, _geometry(type, lengths, modes))
+
+
+@api("cuTensorMapEncodeIm2col")
+def encode_im2col(
+    call: Call,
+    result: Address,
+    type: UInt,
+    rank: UInt,
+    address: Address,
+    dims: Out[Size],
+    strides: Out[Size],
+    lower: Out[Int],
+    upper: Out[Int],
+    box: tuple[UInt, UInt],
+    steps: Out[UInt],
+    modes: tuple[UInt, UInt, UInt, UInt],
+) -> None:
+    """Promotion into L2 is a hint."""
+    _check_place(call, result)
+    require(rank in CORNER_BITS, "im2col needs 3 to 5 dimensions")
+    geometry = _geometry(type, (dims.read(rank), strides.read(rank - 1), box, steps.read(rank)), modes)
+    _encode(call, result, address, geometry._replace(corners=(lower.read(rank - 2), upper.read(rank - 2))))
+
+
+def _geometry(type: int, lengths: Sequence[Sequence[int]], modes: Sequence[int]) -> TensorGeometry:
+    interleave, swizzle, _, fill = modes
+    counts = len(ELEMENT_BITS), _INTERLEAVES, len(_SWIZZLES), _PROMOTIONS, _FILLS
+    require(all(each < count for each, count in zip((type, *modes), counts, strict=True)), "there is no such mode")
+    if interleave or not (swizzling := _SWIZZLES[swizzle]):
+        raise Refusal("a tensor map that is interleaved, or whose swizzle flips 8 bytes")
     element = tensor_maps.ELEMENTS.index(_IN_PTX[type]) if type in _IN_PTX else type
-    lengths = dims.read(rank), strides.read(rank - 1) if strides else [], box.read(rank)
-    geometry = TensorGeometry(element, ELEMENT_SIZES[element], *lengths, SWIZZLES[swizzle], fill)
+    dims, strides, box, steps = lengths
+    return TensorGeometry(element, ELEMENT_BITS[element], dims, strides, box, steps, *swizzling, fill)
+
+
+def _encode(call: Call, result: int, address: int, geometry: TensorGeometry) -> None:
+    is_able = call.process.chip.architecture >= B200.architecture or not geometry.is_blackwells
+    require(is_able, "packed elements and swizzle atoms need sm_100 or later")
     with call.checking():
         check_geometry(geometry)
         call.memory.write(result, encode_map(geometry, address))
@@ -49,8 +82,9 @@ def encode_tiled(
 @api("cuTensorMapReplaceAddress")
 def replace_address(call: Call, map: Address, address: Address) -> None:
     _check_place(call, map)
-    require(not tensor_maps.address_rule(address).broken, f"a tensor cannot start at {address:#x}")
     record = MapRecord.ctype.from_buffer_copy(call.memory.read(map, tensor_maps.SIZE))
+    is_misplaced = any(rule.broken for rule in tensor_maps.address_rules(address, record.elemtype))
+    require(not is_misplaced, f"a tensor cannot start at {address:#x}")
     record.global_address = address
     call.memory.write(map, bytes(record))
 

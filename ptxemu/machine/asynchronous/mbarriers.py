@@ -12,7 +12,7 @@ from ptxemu import jit
 from ptxemu.jit import U64, Value, where
 from ptxemu.machine.hooks import HookSet
 from ptxemu.machine.warp import fault
-from ptxemu.model.mbarrier_bits import MOST, VALID_TAG, MbarrierContents, pack, unpack
+from ptxemu.model.mbarrier_bits import MOST, MbarrierContents, pack, unpack
 from ptxemu.model.state import WarpState
 from ptxemu.runtime import faults
 
@@ -21,10 +21,10 @@ def read(barrier: Value) -> MbarrierContents[Value]:
     return unpack(jit.load(barrier, U64))
 
 
-def fresh(count: Value) -> Value:
+def fresh(count: Value, tag: int) -> Value:
     """The bits of a barrier in phase 0."""
     count, zero = count.to(U64), jit.constant(0, U64)
-    return pack(MbarrierContents(count, count, zero, zero, jit.constant(VALID_TAG, U64)))
+    return pack(MbarrierContents(count, count, zero, zero, jit.constant(tag, U64)))
 
 
 class Change(NamedTuple):

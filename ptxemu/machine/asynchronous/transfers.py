@@ -5,16 +5,19 @@ when the queue is full, or when the cluster can get no further without it. So a 
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from ptxemu import jit
-from ptxemu.jit import BOOL, NULL, U32, Value, Variable, otherwise, when
+from ptxemu.jit import BOOL, NULL, S64, U16, U32, Value, Variable, otherwise, when
 from ptxemu.machine.asynchronous import copies, mbarriers, queues
 from ptxemu.machine.asynchronous.mbarriers import Change
 from ptxemu.machine.hooks import HookSet, following_landings
 from ptxemu.machine.warp import Warp
 from ptxemu.model.state import STAGING_BYTES, TRANSFER_QUEUE_LENGTH, Cluster, Transfer, WarpState
+from ptxemu.model.tensor_maps import GRAIN
 from ptxemu.model.traits import Trait
+from ptxemu.model.unwritten import UNWRITTEN
 
 Move = Callable[[Transfer], None]
 """Emits what one kind of transfer does to memory."""
@@ -64,7 +67,25 @@ def _landing(move: Move, hooks: HookSet) -> jit.Compiled:
 
 
 def move_bytes(transfer: Transfer) -> None:
-    deliver(transfer, transfer.destination, transfer.source, transfer.size)
+    deliver(transfer, transfer.destination, transfer.source, transfer.source_size)
+
+
+def move_trimmed(transfer: Transfer) -> None:
+    with jit.for_range(transfer.size, step=U16.size) as at:
+        jit.store(transfer.destination + (at.to(S64) - transfer.skipped.to(S64)), jit.constant(UNWRITTEN, U16))
+    move_bytes(transfer)
+
+
+def move_masked(transfer: Transfer) -> None:
+    with for_each_masked_run(transfer.byte_mask, transfer.size) as (at, length):
+        jit.copy(transfer.destination + at, transfer.source + at, length)
+
+
+@contextmanager
+def for_each_masked_run(mask: Value, size: Value) -> Iterator[tuple[Value, Value]]:
+    """The offset and the length of each run of bytes that a mask, repeated every 16, lets through."""
+    with jit.for_range(size, step=GRAIN) as piece, jit.for_each_bit(mask & ~(mask << 1)) as first:
+        yield piece + first, jit.trailing_zeros(~(mask >> first))
 
 
 def move_payload(transfer: Transfer) -> None:

@@ -8,18 +8,23 @@ from ptxemu.machine.hooks import HookSet
 from ptxemu.machine.memory.unwritten import forget
 from ptxemu.machine.warp import Warp
 from ptxemu.model.spaces import RESERVED_SHARED_BYTES
-from ptxemu.model.state import WARP_SIZE, Cluster, WarpState
+from ptxemu.model.state import WARP_SIZE, Cluster, Launch, WarpState
 from ptxemu.model.turns import TURN_FUEL
 
 _STACK_FOOT_BYTES = 256
 
 
+def first_block(launch: Launch, index: Value) -> Value:
+    """The x, y and z of the first block of one of the grid's clusters."""
+    across, down, _ = ((launch.grid_shape[axis] // launch.cluster_shape[axis]).to(U64) for axis in range(3))
+    row = index // across
+    return jit.concatenate([index % across, row % down, row // down]).to(U32) * launch.cluster_shape
+
+
 def start_cluster(cluster: Cluster, hooks: HookSet) -> None:
     """Put the cluster of the grid that `cluster.index` names in this one's place."""
     launch = cluster.launch
-    across, down, _ = ((launch.grid_shape[axis] // launch.cluster_shape[axis]).to(U64) for axis in range(3))
-    row = cluster.index // across
-    corner = jit.concatenate([cluster.index % across, row % down, row // down]).to(U32) * launch.cluster_shape
+    corner = first_block(launch, cluster.index)
     cluster.live_warps = cluster.warp_count
     with jit.for_range(cluster.warp_count) as index:
         _reset_warp(cluster.warps[index])

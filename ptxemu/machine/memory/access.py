@@ -16,6 +16,7 @@ from ptxemu.model.memory_model import WEAK, Ordering, Use
 from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Address, Space
 from ptxemu.model.state import WarpState
 from ptxemu.model.traits import Trait
+from ptxemu.runtime import faults
 
 
 def load(warp: Warp, address: Address, type: Type, count: int = 1, ordering: Ordering = WEAK) -> list[Lanes]:
@@ -82,6 +83,11 @@ def _copy_between(destinations: Lanes, sources: Lanes, size: Value, mask: Value)
     to, start = jit.Array.of(destinations), jit.Array.of(sources)
     with jit.for_each_bit(mask) as lane:
         jit.copy(to[lane], start[lane], size)
+
+
+def require_alignment(warp: Warp, address: Address, alignment: int) -> None:
+    """For an instruction that accesses only part of what its address names."""
+    warp.fault_if(address.value % alignment != 0, faults.misaligned_whole, address.value, alignment)
 
 
 def announce(warp: Warp, intent: Intent) -> None:

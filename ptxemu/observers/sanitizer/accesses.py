@@ -1,5 +1,7 @@
 """Sends each announced access to the checks that apply to it."""
 
+from typing import cast
+
 from ptxemu import jit
 from ptxemu.jit import BOOL, U8, U32, U64, Value, when, where
 from ptxemu.machine import handlers
@@ -141,6 +143,8 @@ def _check_order(warp: WatchedWarp, watch: WarpWatch, access: Access, sizes: Lan
         engine = Engine.BULK_READ if form.queue is Queue.BULK_COPIES else Engine.MAP_READ
         _describe(warp, watch, jit.constant(engine, U32), access.use, Reach.WEAK, fenced=False)
     else:
+        if Act.ASYNC_PROXY in form.acts and ("op" not in (stated := dict(form.constants)) or access.use is Use.ATOMIC):
+            scope = cast(str | None, stated.get("scope"))  # A reduction's source is read weakly, whatever its scope.
         reach = Reach.GRID if access.use is Use.ATOMIC and not scope else Reach.of(scope)
         _describe(warp, watch, engine_of(warp, access.use), access.use, reach, fenced=Act.ASYNC_PROXY in form.acts)
         touch.communicates = access.ordering is not WEAK

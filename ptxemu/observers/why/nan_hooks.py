@@ -96,7 +96,8 @@ class NanHooks(Hooks):
     @classmethod
     def transfer_moved(cls, transfer: Transfer, move: object) -> None:
         watch, state = cls._watch(transfer.issuer), transfer.issuer
-        if move in (transfers.move_bytes, transfers.move_payload, boxes.store):
+        plain = transfers.move_bytes, transfers.move_trimmed, transfers.move_masked, transfers.move_payload
+        if move in (*plain, boxes.store):
             _suspect_if(watch, state, transfer.combine != NULL)
             # What goes to global memory reports to no mbarrier.
             with when(_is_suspect(watch, state) & (transfer.barrier == NULL)):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ptxemu import jit
-from ptxemu.jit import BOOL, NULL, U8, U32, U64, Value, Variable, when, where
+from ptxemu.jit import BOOL, NULL, U8, U32, Value, Variable, when, where
 from ptxemu.machine.asynchronous import boxes
 from ptxemu.machine.lanes import lane_set
 from ptxemu.model.spaces import RANK_SHIFT
@@ -58,12 +58,15 @@ def box_store_repeats(state: WarpState, box: Box) -> Value:
 
     def is_twin(other: Transfer) -> Value:
         same_kind = other.land == state.cluster.transfers[count].land
-        return same_kind & (other.box.first == box.first) & (other.source_size >= box.footprint)
+        same_start = (other.box.origin == box.origin) & jit.all_of(other.box.restarts == box.restarts)
+        return (
+            same_kind & same_start & jit.all_of(other.box.starts == box.starts) & (other.source_size >= box.footprint)
+        )
 
     tile = state.block.shared + box.shared_address % (1 << RANK_SHIFT)
     earlier = _source_in_flight(state, count, is_twin)
     with boxes.for_each_stored_piece(box) as (place, offset, _):
-        size = jit.minimum(box.limit.view(U64) - place.view(U64), GRAIN).to(U32)
+        size = boxes.stored_bytes(box, place)
         with when(~equal(tile + offset, where(earlier == NULL, place, earlier + offset), size)):
             jit.leave(jit.constant(False, BOOL))
     return jit.constant(True, BOOL)

@@ -112,4 +112,4 @@ def _grain(form: Form) -> int:
         return 0
     data = form.outputs[0] if Act.LOADS in form.acts else form.inputs[1]
     assert data.type_name
-    return TYPES[data.type_name.removesuffix("x2")].size
+    return TYPES[data.type_name].element.size

@@ -171,8 +171,8 @@ def _copy_box_bits(destination: Value, box: Box, to_undefined: Value) -> None:
     """The tensor copy itself, made from one shadow to the other."""
     transfer = Transfer(jit.scratch(Transfer.SIZE))
     jit.copy(transfer.box.pointer, box.pointer, Box.SIZE)
-    transfer.destination, transfer.box.first = destination, box.first + to_undefined
-    transfer.box.fill, transfer.box.rounds = 0, False
+    transfer.destination, transfer.box.origin = destination, box.origin + to_undefined
+    transfer.box.fill, transfer.box.padding, transfer.box.rounds = 0, 0, False
     boxes.load(transfer)
 
 
@@ -213,8 +213,8 @@ def send(watch: WarpWatch, lanes: Value, size: Lanes) -> None:
 def send_box(watch: WarpWatch, lane: Value, box: Box) -> None:
     """A tensor store reads only the part of its box that is inside the tensor."""
     tile = watch.state.block.shared + box.shared_address % (1 << RANK_SHIFT)
-    with boxes.for_each_stored_piece(box) as (_, offset, size):
-        shadow = tile + offset + watch.cluster.to_undefined
+    with boxes.for_each_stored_piece(box) as (_, offset, stored):
+        shadow, size = tile + offset + watch.cluster.to_undefined, stored * GRAIN // box.piece_bytes
         with when(jit.any_of((jit.load(shadow, U8, GRAIN) != 0) & (jit.iota(GRAIN) < size))):
             origin = _origin_at(watch, tile + offset + _defined_prefix(shadow, size), watch.cluster.to_origins)
             reports.undefined(watch, jit.constant(Sink.STORE, U32), 1 << lane, origin)

@@ -10,6 +10,7 @@ from ptxemu.machine import handlers
 from ptxemu.machine.hooks import WatchedWarp
 from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.model.conduct import Unspecified
+from ptxemu.model.program import Style
 from ptxemu.model.state import WARP_SIZE, Callee, Frame
 from ptxemu.observers.sanitizer import origins
 from ptxemu.observers.sanitizer.runtime.plans import Role
@@ -24,7 +25,11 @@ def check(warp: WatchedWarp, rule: Unspecified) -> None:
     form, operands, arguments = warp.form, handlers.FrameOperands(warp), dict[str, object]()
     for name in inspect.signature(rule.where).parameters:
         binding = next((each for each in form.inputs if each.name == name), None)
-        arguments[name] = handlers.fetch(warp, operands, binding.operands[0]) if binding else dict(form.constants)[name]
+        if binding:
+            values = [handlers.fetch(warp, operands, index) for index in binding.operands]
+            arguments[name] = values if binding.style is Style.LIST else values[0]
+        else:
+            arguments[name] = dict(form.constants)[name]
     found = rule.where(**arguments)
     in_turn = [warp.mask & lane_set(each) for each in (found if isinstance(found, list) else [found])]
     with when(functools.reduce(operator.or_, in_turn) != 0, unlikely=True):
