@@ -20,27 +20,9 @@ _BATCH = 2000
 _FIRST_LINE = 2
 # With an error in it, ptxas checks the text and stops short of compiling it.
 _SPOILER = "mov.b32 %undeclared, 0;"
-_TARGETS = [
-    "50",
-    "53",
-    "60",
-    "61",
-    "70",
-    "72",
-    "75",
-    "80",
-    "86",
-    "89",
-    "90",
-    "90a",
-    "100",
-    "100a",
-    "100f",
-    "103a",
-    "120",
-    "120a",
-]
-_VERSIONS = 6.0, 6.1, 6.2, 6.3, 6.4, 6.5, *(tenths / 10 for tenths in range(70, 89) if tenths != 79)
+_UP_TO_HOPPER = ["50", "53", "60", "61", "70", "72", "75", "80", "86", "89", "90", "90a"]
+_TARGETS = [*_UP_TO_HOPPER, "100", "100a", "100f", "103a", "110a", "120", "120a", "120f"]
+_VERSIONS = 6.0, 6.1, 6.2, 6.3, 6.4, 6.5, *(tenths / 10 for tenths in range(70, 95) if tenths not in (79, 89))
 
 
 def _text(version, target, lines):
@@ -97,22 +79,27 @@ def module_disagreements():
                 yield "ptxas", line, re.findall(r"(?:error|fatal) *: (.*)|$", run.stderr)[0]
 
 
-def _valid(lines):
-    refused = ptxas_errors(NEWEST_KNOWN_VERSION, "90a", lines).keys() | ptxemu_errors(
-        NEWEST_KNOWN_VERSION, "90a", lines
-    )
+def _valid(target, lines):
+    refused = set()
+    for start in range(0, len(lines), _BATCH):
+        for errors in ptxas_errors, ptxemu_errors:
+            refused |= {start + each for each in errors(NEWEST_KNOWN_VERSION, target, lines[start : start + _BATCH])}
     return [line for index, line in enumerate(lines) if index not in refused]
 
 
-def _jobs(kind, size):
-    """Each is a version, a target and lines."""
-    if kind in ("forms", "modifiers", "orders", "operands"):
-        return [(NEWEST_KNOWN_VERSION, "90a", list(dict.fromkeys(getattr(variations, kind)(size))))]
-    lines = _valid([*dict.fromkeys(variations.forms(size)), *variations.special_registers()])
+def _jobs(kind, size, target, only):
+    """Each is a version, a target and lines. For `targets` and `versions`, they are those valid on `target`."""
+    varies_header = kind in ("targets", "versions")
+    lines = getattr(variations, "forms" if varies_header else kind)(size)
+    lines = [line for line in dict.fromkeys(lines) if re.match(only, line)]
+    if not varies_header:
+        return [(NEWEST_KNOWN_VERSION, target, lines)]
+    lines = _valid(target, [*lines, *variations.special_registers()])
     if kind == "targets":
-        return [(NEWEST_KNOWN_VERSION, target, lines) for target in _TARGETS]
-    newest = {version: [each for each in _TARGETS[:12] if FIRST_VERSIONS[each] <= version][-1] for version in _VERSIONS}
-    return [(version, target, lines) for version, target in newest.items()]
+        return [(NEWEST_KNOWN_VERSION, each, lines) for each in _TARGETS]
+    ancestry = [*_UP_TO_HOPPER, target]
+    newest = {version: [each for each in ancestry if FIRST_VERSIONS[each] <= version][-1] for version in _VERSIONS}
+    return [(version, each, lines) for version, each in newest.items() if each == target or target == "90a"]
 
 
 @click.command(help=__doc__)
@@ -120,24 +107,28 @@ def _jobs(kind, size):
     "kind", type=click.Choice(["forms", "modifiers", "orders", "operands", "targets", "versions", "modules"])
 )
 @click.option("--size", default=40, help="Lines for each declaration.")
-def main(kind, size):
+@click.option("--target", type=click.Choice(["90a", "100a", "120a"]), default="90a", help="Whose lines they are.")
+@click.option("--only", default="", help="A regular expression for how the lines start.")
+def main(kind, size, target, only):
+    if ptxas_errors(NEWEST_KNOWN_VERSION, target, ["mov.b32 %undeclared_too, 0;"]).keys() != {0}:
+        raise click.ClickException(f"this needs a ptxas that knows PTX {NEWEST_KNOWN_VERSION}")
     if kind == "modules":
         for refuser, line, message in module_disagreements():
             click.echo(f"only {refuser} refuses {line}  {message}")
         return
     kinds, total = defaultdict(list), 0
-    for version, target, everything in _jobs(kind, size):
-        if version < 8.3 or int(target.rstrip("af")) < 70:
+    for version, sm, everything in _jobs(kind, size, target, only):
+        if version < 8.3 or int(sm.rstrip("af")) < 70:
             # There the prelude has no such registers, and ptxemu reports a missing name only once.
             everything = [line for line in everything if "%b128" not in line]
         total += len(everything)
         for lines in (everything[start : start + _BATCH] for start in range(0, len(everything), _BATCH)):
-            theirs, ours = ptxas_errors(version, target, lines), ptxemu_errors(version, target, lines)
+            theirs, ours = ptxas_errors(version, sm, lines), ptxemu_errors(version, sm, lines)
             for index in sorted((theirs.keys() ^ ours.keys()) & set(range(len(lines)))):
                 refuser, message = ("ptxas", theirs[index]) if index in theirs else ("ptxemu", ours[index])
                 gist = re.sub(r"`[^`]*`|'[^']*'|\d+", "", message)
                 key = refuser, re.match(r"\w+", lines[index])[0], gist
-                kinds[key].append((lines[index], message, f"{version} sm_{target}"))
+                kinds[key].append((lines[index], message, f"{version} sm_{sm}"))
     counts = dict.fromkeys(["ptxas", "ptxemu"], 0)
     for (refuser, _, _), cases in sorted(kinds.items()):
         counts[refuser] += len(cases)

@@ -8,9 +8,10 @@ from ptxemu.isa.declaration import DECLARATIONS
 from ptxemu.isa.signature import Syntax
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS
 from ptxemu.isa.types import TYPES
+from ptxemu.model.spaces import Space
 
 _REGISTER_TYPES = "pred b8 b16 b32 b64 b128 u8 u16 u32 u64 s16 s32 s64 f16 f16x2 f32 f64"
-_COUNT = 130
+_COUNT = 520
 
 _ODD_OPERANDS = [
     *(f"%{type}_1" for type in _REGISTER_TYPES.split()),
@@ -179,7 +180,8 @@ def _operand(slot, values):
     if slot.syntax is Syntax.PAIR:
         return "|".join(_operand(part, values) for part in slot.parts)
     if slot.syntax is Syntax.ADDRESS:
-        return f"[{', '.join(['%b64_0', *(_operand(part, values) for part in slot.parts)])}]"
+        base = "%b32_0" if slot.space is Space.TENSOR else "%b64_0"
+        return f"[{', '.join([base, *(_operand(part, values) for part in slot.parts)])}]"
     if slot.type is None:
         return "here"
     stem = "%pred_" if slot.type.kind == "pred" else f"%b{max(slot.type.bits, 8)}_"
