@@ -134,3 +134,23 @@ def test_the_examples():
     assert ptxemu("run", PROGRAMS / "vector_add.cu", "--", 300) == "300 sums in 2 blocks, 0 wrong\n"
     assert "cudaSuccess; 0 of 4096" in ptxemu("run", PROGRAMS / "streamed_gemm.cu", "--sanitize")
     assert "4096 of 4096" in ptxemu("run", PROGRAMS / "streamed_gemm.cu", "-DFORGET_TO_WAIT", status=1)
+
+
+def test_a_program_can_use_tensor_memory():
+    source = """#include <cstdio>
+    #include <cuda/ptx>
+    namespace ptx = cuda::ptx;
+    __global__ void k() {
+        __shared__ uint32_t address;
+        uint32_t given[1] = {3 * threadIdx.x}, taken[1];
+        ptx::tcgen05_alloc(ptx::cta_group_1, &address, 32);
+        __syncthreads();
+        ptx::tcgen05_st_32x32b(address, given);
+        ptx::tcgen05_wait_st();
+        ptx::tcgen05_ld_16x64b(taken, address);
+        ptx::tcgen05_wait_ld();
+        if (threadIdx.x == 1) printf("%u\\n", taken[0]);
+        ptx::tcgen05_dealloc(ptx::cta_group_1, address, 32);
+    }
+    int main() { k<<<1, 32>>>(); return cudaDeviceSynchronize(); }"""
+    assert ptxemu("run", "--chip", "b200", write("a.cu", source)) == "24\n"

@@ -103,20 +103,49 @@ def small_integers(dtype):
     return *(torch.randint(-2, 3, (rows, 208)).to(dtype) for rows in (200, 144)), torch.zeros(200, 144).half()
 
 
+@pytest.mark.parametrize("chip", ["h100", "b200"])
 @pytest.mark.parametrize(("dtype", "tile", "blocks"), [(torch.float8_e4m3fn, 64, 1), (torch.bfloat16, 128, 2)])
-def test_persistent_matmul_through_tma(dtype, tile, blocks):
+def test_persistent_matmul_through_tma(dtype, tile, blocks, chip):
     a, b, c = small_integers(dtype)
     operands = [TensorDescriptor.from_tensor(*each) for each in ((a, [tile, 64]), (b, [tile, 64]), (c, [tile, tile]))]
-    with ptxemu.triton.enable(sanitize=True):
+    with ptxemu.triton.enable(chip=chip, sanitize=True):
         persistent_matmul[(2,)](*operands, 200, 144, 208, TILE=tile, num_ctas=blocks)
     assert torch.equal(c.float(), a.float() @ b.float().T)
 
 
-def test_warp_specialization():
+@pytest.mark.parametrize("chip", ["h100", "b200"])
+def test_warp_specialization(chip):
     a, b, c = small_integers(torch.float16)
     # Before 3.8, Triton sets up unused mbarriers where TMA later writes, with no proxy fence between.
     checks = ptxemu.Checks(kinds=["race", "uninitialized"]) if triton.__version__.startswith(("3.6", "3.7")) else True
-    with ptxemu.triton.enable(sanitize=checks):
+    with ptxemu.triton.enable(chip=chip, sanitize=checks):
         compiled = persistent_matmul[(2,)](a, b, c, 200, 144, 208, TILE=128, SPECIALIZE=True)
     assert compiled.metadata.num_warps > 4
     assert torch.equal(c.float(), a.float() @ b.float().T)
+
+
+@triton.jit
+def scaled_product(a, a_scales, b, b_scales, c, N: tl.constexpr):
+    """All are N x N, with K last. Two factors share a byte."""
+    rows = tl.arange(0, N)[:, None]
+    packed, scales = rows * (N // 2) + tl.arange(0, N // 2), rows * (N // 32) + tl.arange(0, N // 32)
+    left, right = tl.load(a + packed), tl.load(b + packed).T
+    total = tl.dot_scaled(left, tl.load(a_scales + scales), "e2m1", right, tl.load(b_scales + scales), "e2m1")
+    tl.store(c + rows * N + tl.arange(0, N), total)
+
+
+@pytest.mark.parametrize(("chip", "opcode"), [("b200", "tcgen05.mma"), ("rtx5090", "mma.sync")])
+def test_block_scales(chip, opcode):
+    torch.manual_seed(0)
+    codes, exponents = torch.randint(16, (2, 128, 128)), torch.randint(-2, 3, (2, 128, 4))
+    magnitudes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+    a, b = torch.cat([magnitudes, -magnitudes])[codes] * 2.0 ** exponents.repeat_interleave(32, -1)
+    packed, scales, c = (
+        (codes[..., ::2] + 16 * codes[..., 1::2]).byte(),
+        (exponents + 127).byte(),
+        torch.zeros(128, 128),
+    )
+    with ptxemu.triton.enable(chip=chip, sanitize=True):
+        compiled = scaled_product[(1,)](packed[0], scales[0], packed[1], scales[1], c, 128)
+    assert opcode in compiled.asm["ptx"] and "block_scale" in compiled.asm["ptx"]
+    assert torch.equal(c, a @ b.T)
