@@ -4,6 +4,7 @@ import contextlib
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -211,4 +212,4 @@ def _refusal(path: str, original: Any) -> Callable[..., NoReturn] | type:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise UnsupportedError(f"`{path}`", hint="docs/pytorch.md says what is stood in for")
 
-    return type(original.__name__, (), {"__new__": refuse}) if isinstance(original, type) else refuse
+    return type(original.__name__, (), {"__new__": refuse}) if isinstance(original, type) else wraps(original)(refuse)

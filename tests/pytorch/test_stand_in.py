@@ -39,8 +39,8 @@ def test_no_private_name_has_moved(library, path):
 
 
 def test_a_name_that_has_moved_is_named(monkeypatch):
-    monkeypatch.delattr(torch.cuda, "_initialized")
-    with pytest.raises(ptxemu.LaunchError, match=r"torch\.cuda\._initialized.*PyTorch 2"):
+    monkeypatch.delattr(torch, "_TorchCompileInductorWrapper")
+    with pytest.raises(ptxemu.LaunchError, match=r"torch\._TorchCompileInductorWrapper.*PyTorch 2"):
         ptxemu.triton.enable(cuda=True)
     assert not torch.cuda.is_available()
 
