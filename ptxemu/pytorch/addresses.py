@@ -19,6 +19,7 @@ from ptxemu.base.forks import LOCK
 from ptxemu.launch.arrays import lender_of_storage, storage_bounds
 from ptxemu.model.spaces import SLOT_BITS
 from ptxemu.pytorch import internals
+from ptxemu.pytorch.compiling import untraced
 from ptxemu.pytorch.places import holder_of, is_standing_in, residence_of
 from ptxemu.runtime.allocations import Allocation
 from ptxemu.runtime.device import current_device
@@ -47,8 +48,8 @@ _ASKER = _Asker()
 
 
 def install(undo: contextlib.ExitStack) -> None:
-    wrap(undo, torch.Tensor, "data_ptr", _address_of)
-    wrap(undo, torch.UntypedStorage, "data_ptr", _address_of)
+    wrap(undo, torch.Tensor, "data_ptr", untraced(_address_of))
+    wrap(undo, torch.UntypedStorage, "data_ptr", untraced(_address_of))
     undo.callback(TAKEN.clear)
 
 

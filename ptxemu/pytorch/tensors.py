@@ -8,6 +8,7 @@ import torch
 
 from ptxemu.base.foreign import replace, wrap
 from ptxemu.pytorch import internals, places, streams
+from ptxemu.pytorch.compiling import untraced
 from ptxemu.pytorch.places import GPU, GPU_ALIAS, check_ordinal, is_on_gpu, is_standing_in, put_on_gpu, residence_of
 
 _Original = Callable[..., Any]
@@ -19,9 +20,9 @@ def install(undo: contextlib.ExitStack) -> None:
     for name, answer in _ANSWERS.items():
         replace(undo, torch.Tensor, name, _property(getattr(internals.TensorBase, name), answer))
     for method in get_device, numpy, is_pinned, pin_memory, type_:
-        wrap(undo, torch.Tensor, method.__name__.rstrip("_"), method)
+        wrap(undo, torch.Tensor, method.__name__.rstrip("_"), untraced(method))
     for name in "tolist", "__repr__":
-        wrap(undo, torch.Tensor, name, _read_by_host)
+        wrap(undo, torch.Tensor, name, untraced(_read_by_host))
     for module in torch, torch.utils.dlpack:
         wrap(undo, module, "from_dlpack", _from_dlpack)
     replace(undo, torch.Tensor, "record_stream", record_stream)
