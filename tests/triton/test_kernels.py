@@ -13,7 +13,7 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 
-@pytest.fixture(params=["a100", "h100"])
+@pytest.fixture(params=["a100", "h100", "b200"])
 def chip(request):
     torch.manual_seed(0)
     with ptxemu.triton.enable(chip=request.param, sanitize=True):
