@@ -146,3 +146,16 @@ def test_a_tensor_map_is_checked_and_its_address_can_be_replaced():
         cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
     launch(kernel(body, ".shared .align 128 .b8 box[16];"), map)
     assert download(new, 16) == [*range(12), -1, -1, -1, -1]
+
+
+@under_exec
+def test_an_im2col_map_keeps_its_corners_and_strides():
+    tensor, map = upload(*[0] * 32), runtime.get("cudaMallocHost", 128)
+    for lower, expected in (4, INVALID_VALUE), (1, 0):
+        shape = words(4, 4, 2), words(16, 64), ints(lower), ints(0), 4, 3, ints(1, 2, 1)
+        assert driver.status("cuTensorMapEncodeIm2col", map, 3, 3, tensor, *shape, 0, 0, 0, 0) == expected
+    body = """st.shared.u32 [box], 1; st.shared.u32 [box + 16], 2; st.shared.u32 [box + 32], 3;
+        fence.proxy.async; cp.async.bulk.tensor.3d.global.shared::cta.im2col_no_offs.bulk_group [%p, {0, 1, 0}], [box];
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
+    launch(kernel(body, ".shared .align 128 .b8 box[48];"), map)
+    assert download(tensor, 32)[::4] == [0, 1, 0, 2, 0, 3, 0, 0]

@@ -152,3 +152,13 @@ def test_misuse_is_a_fault(misuse, kind, message):
 def test_invalid_forms_are_refused(statement, message):
     with pytest.raises(ptxemu.AssemblyError, match=message):
         kernel(statement)
+
+
+@pytest.mark.parametrize(("layout", "tests"), [("v0", [1, 0]), ("v1", [0, 1])])
+def test_an_mbarrier_knows_its_layout(layout, tests):
+    body = f"{SHARED} mbarrier.init.layout::{layout}.shared.b64 [bar], 2;"
+    for each in 0, 1:
+        body += f"mbarrier.check_layout.layout::v{each}.shared::cta.b64 %p1, [bar];"
+        body += f"selp.u32 %r1, 1, 0, %p1; st.u32 [%out + {4 * each}], %r1;"
+    kernel(body, version=9.3)(1, 1, [out := np.zeros(2, np.uint32)])
+    assert out.tolist() == tests

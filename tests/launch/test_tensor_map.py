@@ -6,9 +6,12 @@ import pytest
 
 import ptxemu
 from ptxemu.harness.recipes.values import ValueReader
+from ptxemu.launch.tensor_map import decode_map, encode_map
+from ptxemu.model.tensor_maps import TensorGeometry
 from tests.isa.test_tensor_copy import copy
 
 MATRIX = np.arange(16 * 64, dtype=np.uint16).reshape(16, 64)
+IMAGES = MATRIX.reshape(8, 4, 4, 8)
 
 
 def first_rows(map):
@@ -46,6 +49,13 @@ def test_a_flat_array_is_packed_storage_for_the_dims_given():
         (MATRIX, {"box": (32, 2), "swizzle": 32}, "wider than the swizzle"),
         (MATRIX, {"swizzle": 16}, "0, 32, 64 or 128"),
         (MATRIX, {"nan_fill": True}, "floating-point"),
+        (MATRIX, {"element_strides": (1, 9)}, "1 to 8, not 9"),
+        (MATRIX, {"swizzle_atom": 32}, "only the swizzle of 128"),
+        (MATRIX, {"im2col": ([], [])}, "3 to 5 dimensions"),
+        (IMAGES, {"im2col": ([0], [0])}, "corner of 2 each"),
+        (IMAGES, {"im2col": ([0, 0], [128, 0])}, "-128 to 127, not 128"),
+        (IMAGES, {"im2col": ([2, 0], [-2, 0])}, "leave nothing"),
+        (MATRIX, {"element": "b4x16_p64", "dims": (256, 16)}, r"box\[0\] is 128"),
     ],
 )
 def test_the_broken_rule_is_named(array, options, message):
@@ -66,6 +76,17 @@ def test_the_command_line_form():
     map = reader.read("tensormap:u16:16x64:arange+box=8,2+strides=256", "a")
     np.testing.assert_array_equal(first_rows(map), MATRIX[:4:2, :8])
     np.testing.assert_array_equal(reader.buffers["a"], MATRIX)
+
+
+def test_im2col_on_the_command_line():
+    text = "tensormap:u16:8x4x4x8+box=8,300+im2col=-1,-2,0,1+element_strides=1,2,3,1"
+    assert "element_strides=(1, 2, 3, 1) im2col=((-1, -2), (0, 1))" in repr(ValueReader(Path(), print).read(text, "a"))
+
+
+def test_a_capture_can_tell_a_map_by_its_bytes():
+    geometry = TensorGeometry(1, 16, [8, 4, 4], [16, 64], [8, 300], [1, 2, 1], 128, 32, False, ([-1], [2]))
+    assert decode_map(encode_map(geometry, 256)) == geometry
+    assert decode_map(bytes(range(128))) is None
 
 
 @pytest.mark.parametrize(
