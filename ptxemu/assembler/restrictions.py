@@ -49,7 +49,7 @@ _RESTRICTIONS = [
     ("shl shr", "b", Only.INTEGER),
     ("redux", "a d", Only.INTEGER | Only.UNLESS_FLOAT),
     ("st", "size", Only.INTEGER),
-    ("cvt", "rbits", Only.REGISTER),
+    ("cvt", "rbits scale", Only.REGISTER),
     ("nanosleep", "duration", Only.INTEGER),
     ("mapa", "rank", Only.INTEGER),
     ("mapa getctarank", "a", Only.DATA | Only.SHARED),
@@ -69,8 +69,7 @@ _RESTRICTIONS = [
     ("wgmma", "scale_d", Only.BIT),
     ("tcgen05", "data disabled", Only.VARYING),
     ("tcgen05", "d a metadata a_scales b_scales", Only.UNTYPED),
-    ("tcgen05", "a b description source address columns", Only.INTEGER),
-    ("tcgen05", "multicast", Only.REGISTER),
+    ("tcgen05", "a b description source address columns multicast", Only.INTEGER),
     ("tcgen05", "slot barrier", Only.SHARED),
     (_PACKED_VIDEO, "d a b c", Only.WHOLE | Only.DATA),
 ]

@@ -49,15 +49,16 @@ class TensorMemory(Trial):
     def tile(self, start, type):
         """The descriptor of a matrix with rows of 128 bytes, swizzled."""
         self.use_memory(type)
-        name, fields = f"%tile_{start}", 2 << 61 | 1 << 46 | 1024 // 16 << 32 | 1 << 16 | start // 16
+        name, fields = f"%tile_{start}", (2 << 61) | (1 << 46) | ((1024 // 16) << 32) | (1 << 16) | (start // 16)
         self.before.append(f".reg .b64 {name}; mov.u64 {name}, tile; and.b64 {name}, {name}, 0x3FFFF;")
         self.before.append(f"shr.u64 {name}, {name}, 4; add.u64 {name}, {name}, {fields:#x};")
         return name
 
     def surround(self):
         if self.is_issued:
-            target = ".multicast::cluster.b64 [done], 3" if self.is_paired else ".b64 [done]"
+            target = ".multicast::cluster.b64 [done], %both" if self.is_paired else ".b64 [done]"
             self.before.append(f"tcgen05.wait::st.sync.aligned; {self.meet} mov.u32 %word, %cluster_ctarank;")
+            self.before.append(".reg .b16 %both; mov.b16 %both, 3;")
             self.before.append("setp.eq.and.u32 %issues, %word, 0, %issues; @!%issues bra issued;")
             self.after.append(f"tcgen05.commit.{self.group}.mbarrier::arrive::one.shared::cluster{target};")
             self.after.append("issued: mbarrier.try_wait.parity.shared.b64 %p, [done], 0; @!%p bra issued;")

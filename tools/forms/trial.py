@@ -217,9 +217,10 @@ class Trial:
             word for each in self.form.declaration.modifiers if each.name == "space" for word in each.choices
         )
         hinted = any(word.startswith(("L1::", "L2::")) for word in self.form.words)
+        is_wide = self.form.opcode in ("ld", "st") and self.element(slot).bits * self.details.get("vec", 1) > 128
         if slot.space is not Space.GENERIC:
             base = f"mov.u64 {name}, {'%memory' if slot.space is Space.GLOBAL else 'tile'};"
-        elif "shared" not in spaces or hinted:
+        elif "shared" not in spaces or hinted or is_wide:
             base = f"mov.u64 {name}, %memory;"
         else:
             base = f"cvta.shared.u64 {name}, tile;"

@@ -128,14 +128,14 @@ _MOVES: dict[str, Any] = {
 }  # fmt: skip
 
 
-@instruction("tcgen05.ld.sync{.aligned}.shape.repeats{.packing}.b32", _load_operands, packing="pack::16b", **_MOVES)
+@instruction("tcgen05.ld.sync.aligned.shape.repeats{.packing}.b32", _load_operands, packing="pack::16b", **_MOVES)
 def load(warp: Warp, move: CellMove, address: Address, split: int = 0) -> list[Lanes]:
     patches = _locate(warp, move, address, split, Use.LOAD)
     registers = to_registers(move, [cells.unit_of(warp.block).cells + cells.first_offset(each) for each in patches])
     return [jit.load(registers + index * REGISTER_BYTES, U32, WARP_SIZE) for index in range(move.registers)]
 
 
-@instruction("tcgen05.st.sync{.aligned}.shape.repeats{.packing}.b32", _store_operands, packing="unpack::16b", **_MOVES)
+@instruction("tcgen05.st.sync.aligned.shape.repeats{.packing}.b32", _store_operands, packing="unpack::16b", **_MOVES)
 def store(warp: Warp, move: CellMove, address: Address, data: list[Lanes], split: int = 0) -> None:
     patches, registers = _locate(warp, move, address, split, Use.STORE), jit.scratch(len(data) * REGISTER_BYTES)
     for index, value in enumerate(data):
