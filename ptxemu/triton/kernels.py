@@ -28,7 +28,7 @@ _MOST_KEPT = 256
 _INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 _ORIGIN = re.compile(r"^[ \t]*\.loc\b.*", re.MULTILINE)
 _OWN_FILE = re.compile(r'^(\s*\.file\s+1\s+)".*"', re.MULTILINE)
-# Triton 3.6 tells where code was inlined only in a comment, whose last place is the kernel's own line.
+# Before 3.8, Triton tells where code was inlined only in a comment, whose last place is the kernel's own line.
 _INLINED = re.compile(r"^(\s*\.loc\s+\d+\s+\d+\s+\d+)[ \t]*//.*@\[ .*:(\d+):(\d+)[ \]]+$", re.MULTILINE)
 
 
@@ -130,7 +130,7 @@ def _with_true_origins(ptx: str, file: str | None) -> str:
     if file is None or re.search(r'["\\\n]', file):
         return ptx
     ptx = _OWN_FILE.sub(lambda match: f'{match[1]}"{file}"', ptx)
-    return _INLINED.sub(r"\1, function_name inlined, inlined_at 1 \2 \3", ptx)
+    return _INLINED.sub(r".loc 1 \2 \3 \1, function_name inlined, inlined_at 1 \2 \3", ptx)
 
 
 def _with_first_origin(block: re.Match[str]) -> str:
