@@ -44,11 +44,17 @@ class FlowGraph:
 
     def reconvergence_points(self) -> dict[int, int]:
         """For the pc of each branch that can split a warp, that of its immediate post-dominator, if it has one."""
-        lasting = self._lasting_successors()
-        dominators = _immediate_post_dominators(lasting)
+        return self._meeting_points(self._lasting_successors())
+
+    def sure_joins(self) -> dict[int, int]:
+        """The same, but counting the paths that only exit or trap, so that no lane can miss the point."""
+        return self._meeting_points(self.successors)
+
+    def _meeting_points(self, edges: list[list[int]]) -> dict[int, int]:
+        dominators = _immediate_post_dominators(edges)
         return {
             block[-1]: self.blocks[dominator].start
-            for block, successors, dominator in zip(self.blocks, lasting, dominators, strict=True)
+            for block, successors, dominator in zip(self.blocks, edges, dominators, strict=True)
             if len(successors) > 1 and dominator < len(self.blocks)
         }
 

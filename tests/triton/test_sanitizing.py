@@ -34,14 +34,16 @@ def test_a_block_in_place(n):
 
 
 @triton.jit
-def logarithm_of_sine(x):
-    tl.store(x + tl.arange(0, 8), tl.log(tl.sin(tl.load(x + tl.arange(0, 8)))))
+def logarithm_of_sine(x, n):
+    for start in range(0, n, 8):
+        at = x + start + tl.arange(0, 8)
+        tl.store(at, tl.log(tl.sin(tl.load(at))))
 
 
 def test_spare_copies_may_take_branches_of_the_maths_library():
-    x = torch.rand(8) + 1
+    x = torch.rand(24) + 1
     expected = x.sin().log()
-    logarithm_of_sine[(1,)](x)
+    logarithm_of_sine[(1,)](x, 24)
     torch.testing.assert_close(x, expected)
 
 

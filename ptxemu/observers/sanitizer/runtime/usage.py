@@ -120,10 +120,8 @@ class Routes:
         if self._instructions[pc].form.flow is not Flow.BRANCH or not source_map(self._program).is_managed:
             return None
         arms = self._graphs[self._program.function_at(pc).index].between(pc, self._joins.get(pc))
-        # A thread that left early would miss what follows the join.
-        flows = {Flow.NEXT, Flow.BRANCH, Flow.JOIN} if pc in self._joins else set(Flow) - {Flow.CALL, Flow.TRAP}
         steps, loaded_from = [self._instructions[each] for each in arms], _addresses(self._instructions[load])
-        return arms if all(each.form.flow in flows and _is_idle(each, loaded_from) for each in steps) else None
+        return arms if all(_is_idle(each, loaded_from) for each in steps) else None
 
     def _pass_through(self, pc: int, racy: dict[Register, int], row: Sequence[int]) -> tuple[int, int]:
         """The lanes in which an instruction's racy operands matter, and those in which its results are racy."""
@@ -148,7 +146,7 @@ class Routes:
 
     @lazy
     def _joins(self) -> dict[int, int]:
-        return {pc: join for graph in self._graphs.values() for pc, join in graph.reconvergence_points().items()}
+        return {pc: join for graph in self._graphs.values() for pc, join in graph.sure_joins().items()}
 
     @lazy
     def _readers(self) -> dict[Register, list[int]]:
@@ -210,7 +208,7 @@ def _is_idle(instruction: Instruction, scalar: list[object]) -> bool:
     if form.acts == Act.STORES:
         is_local = all(each.space is Space.LOCAL for each in form.inputs if each.space)
         return is_local or (bool(instruction.guard) and _addresses(instruction) == scalar)
-    return not (form.acts & ~(Act.LOADS | Act.NONCOHERENT))
+    return not (form.acts & ~(Act.LOADS | Act.NONCOHERENT)) and form.flow not in (Flow.CALL, Flow.TRAP)
 
 
 def _addresses(instruction: Instruction) -> list[object]:
