@@ -13,6 +13,9 @@ class OperandPlan(Struct):
     role = Field(U32)
     twin = Field(U32)  # the first input that is the same register
     index = Field(U32)
+    switch = Field(U64)  # for a source that may go unread: the offset of the register that decides, or 0
+    switch_size = Field(U32)
+    reads_if_set = Field(BOOL)
 
 
 class InstructionPlan(Struct):

@@ -60,6 +60,16 @@ def probe_frame_bytes(program: Program) -> int:
     return Frame.SIZE + PROBE_REGISTER_BYTES * max(len(each.operands) for each in program.instructions)
 
 
+def _plan_switch(instruction: Instruction, operands: ctypes.Array[Host[OperandPlan]]) -> None:
+    """A `cp.async` that reads no bytes may have any source, as when Triton prefetches past its last tile."""
+    first = {each.name: each.operands[0] for each in instruction.form.inputs}
+    index = first.get("present", first.get("ignore"))
+    if index is not None and (register := instruction.operands[index].register):
+        source = operands[first["source"]]
+        source.switch, source.switch_size = register.offset, operands[index].size
+        source.reads_if_set = "present" in first or instruction.form.kinds[index].inverted
+
+
 def plan(instruction: Instruction, pc: int) -> tuple[Host[InstructionPlan], object, object]:
     """The record, and those that it points to, which must live as long."""
     form, count = instruction.form, len(instruction.operands)
@@ -84,6 +94,9 @@ def plan(instruction: Instruction, pc: int) -> tuple[Host[InstructionPlan], obje
                 planned.register, planned.used_bits = register.offset, (1 << bits) - 1
                 planned.size = 0 if register.type is BOOL else register.type.size
                 planned.twin = twins.setdefault(register.offset, index) if planned.role == Role.DATA else index
+
+    if form.queue is Queue.COPIES and Act.COPIES in form.acts:
+        _plan_switch(instruction, operands)
 
     step = record.step
     step.operands, step.pc, step.guard_flip = ctypes.addressof(probed), pc, ALL_LANES

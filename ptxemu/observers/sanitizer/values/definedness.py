@@ -51,6 +51,11 @@ def _check_operands(watch: WarpWatch, plan: InstructionPlan, lanes: Value) -> No
         with when((operand.role == Role.ADDRESS) | (operand.role == Role.CONTROL)):
             guilty = lanes & lane_set(registers.undefined_bits(frame, operand) != 0)
             guilty &= where(operand.role == Role.ADDRESS, plan.addressing_lanes, guilty)
+            reading = Variable(guilty)
+            with when((guilty != 0) & (operand.switch != 0)):
+                is_set = lane_set(registers.read(frame.pointer + operand.switch, operand.switch_size) != 0)
+                reading.value = where(operand.reads_if_set, is_set, ~is_set)
+            guilty &= reading.value
             sink = where(operand.role == Role.ADDRESS, jit.constant(Sink.ADDRESS, U32), Sink.OPERAND)
             reports.undefined(watch, sink, guilty, registers.origin_of(frame, operand, state.pc))
 

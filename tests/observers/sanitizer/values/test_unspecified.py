@@ -81,3 +81,14 @@ def test_printf_of_an_undefined_value():
     body = """.local .align 8 .b8 values[16]; st.local.u32 [values], ?; st.local.f64 [values+8], 1.0;
         cvta.global.u64 %d0, text; cvta.local.u64 %d1, values; call (%r1), vprintf, (%d0, %d1);"""
     assert verdicts(body, "%r9", "%t", 1, before=before) == CAUGHT
+
+
+@pytest.mark.parametrize(
+    ("switch", "expected"), [("%r2", None), ("%p1", None), ("%r3", "uninitialized"), ("!%p1", "uninitialized")]
+)
+def test_a_copy_that_reads_nothing_may_have_any_source(switch, expected):
+    body = f"""mov.u32 %r2, %b; add.u32 %r3, %b, 4; setp.eq.u32 %p1, %b, 0;
+        div.u32 %r1, %t, %b; and.b32 %r1, %r1, 4; mad.wide.u32 %mine, %r1, 1, %data;
+        cp.async.ca.shared.global [%own], [%mine], 4, {switch}; cp.async.wait_all;"""
+    fault = finding(body)
+    assert (fault and fault.kind) == expected
