@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 from unittest import mock
 
 import numpy as np
@@ -94,13 +95,14 @@ def outcome(launch, block, mode):
         with fusing(mode):
             launch(2, block, [memory, out], threads=1)
     except ptxemu.KernelFault as fault:
-        return str(fault), memory.tolist()
+        return re.sub("0x\\w+", "", str(fault)), memory.tolist()  # Each new array has a new address.
     return out.tolist(), memory.tolist()
 
 
 @settings(max_examples=12)
 @given(st.integers(0, 1 << 30), st.sampled_from(BLOCKS))
 @example(63, (32, 2))  # two paths fall into the same code without a join
+@example(3120, 32)  # it faults
 def test_fused_and_unfused_runs_give_equal_bits(seed, block):
     launch = index_heavy_kernel(random.Random(seed))
     assert outcome(launch, block, "always") == outcome(launch, block, "never")

@@ -21,7 +21,7 @@ def outcome(launch, block, mode, words=0, **options):
         with fusing(mode):
             launch(1, block, [out], **options)
     except ptxemu.KernelFault as fault:
-        return str(fault), out.tolist()
+        return re.sub("0x\\w+", "", str(fault)), out.tolist()
     return None, out.tolist()
 
 
@@ -73,7 +73,7 @@ def test_a_fault_in_an_inlined_call_names_its_callers():
     """
     body = "mad.wide.u32 %d0, %t, 4, %out; again: setp.lt.u32 %p0, %t, 5; @%p0 bra over;\ncall outer, (%d0);"
     launch = kernel(f"{body} over: add.u64 %d0, %d0, 128; bra again;", before=before)
-    messages = [re.sub("0x\\w+", "", outcome(launch, 32, mode, words=200)[0]) for mode in ("always", "never")]
+    messages = [outcome(launch, 32, mode, words=200)[0] for mode in ("always", "never")]
     assert "called from line 4 in outer" in messages[0]
     assert messages[0] == messages[1]
 
