@@ -57,7 +57,6 @@ def test_a_tile_that_is_loaded_changed_and_stored_is_proved(changes):
         {"end": "ld.global.u32 %r6, [%out]; st.shared.u32 [bar], %r6;"},
         {"end": "@%p0 st.global.u32 [%source + 260], %r1;"},
     ],
-    ids=str,
 )
 def test_its_mistakes_are_reported_alike(changes):
     found = _echo(**changes)
