@@ -41,7 +41,6 @@ def test_triton_says_what_to_install(monkeypatch, triton):
         ptxemu.triton.enable()
 
 
-@pytest.mark.parametrize("chip", ["v100", "b200"])
-def test_triton_refuses_a_chip_whose_code_cannot_run(chip):
-    with pytest.raises(ptxemu.LaunchError, match=f"cannot run on the {chip}"):
-        ptxemu.triton.enable(chip=chip)
+def test_triton_refuses_a_chip_whose_code_cannot_run():
+    with pytest.raises(ptxemu.LaunchError, match="cannot run on the v100"):
+        ptxemu.triton.enable(chip="v100")

@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
@@ -63,6 +64,7 @@ class Outset:
         self._unwritten: dict[int, Unwritten] = {}
         self._saved_bytes: dict[int, int] = {}
         self._pieces: list[_Piece] = []
+        self._extents = np.zeros((0, 2), np.int64)
 
     def allow(self, slot: int, allocation: Allocation, end: int) -> int:
         """How many of an allocation's bytes may be written now, which is at least `end` or all."""
@@ -137,9 +139,16 @@ class Outset:
 
     def _as_it_was(self, host: int, size: int) -> Bytes:
         contents = host_bytes(host, size).copy()
-        for piece in reversed(self._pieces):
+        for piece in self._pieces_over(host, size):
             _paste(piece.contents, piece.host - host, contents)
         return contents
+
+    def _pieces_over(self, host: int, size: int) -> list[_Piece]:
+        """The latest first, so that the earliest copy of a byte is pasted last. There may be many thousands."""
+        if len(self._extents) != len(self._pieces):
+            self._extents = np.array([(each.host, each.host + each.contents.size) for each in self._pieces], np.int64)
+        overlaps = (self._extents[:, 0] < host + size) & (host < self._extents[:, 1])
+        return [self._pieces[index] for index in np.flatnonzero(overlaps)[::-1]]
 
     def _bits_of(self, slot: int, allocation: Allocation) -> Bytes | None:
         whole = allocation.followed
@@ -154,7 +163,7 @@ class Outset:
         contents, start = stretches[spot.stretch].contents, allocation.host - spot.offset
         unwritten, first = self._unwritten.get(slot, whole.unwritten), start - host_address(whole)
         bits = None if unwritten.known_bits is None else unwritten.known_bits[first:][: contents.size].copy()
-        for piece in reversed(self._pieces):
+        for piece in self._pieces_over(start, contents.size):
             if bits is not None and piece.bits is not None:
                 _paste(piece.bits, piece.host - start, bits)
         stretches[spot.stretch] = SavedBytes(contents, UnwrittenPart(unwritten.dtype, first % GRAIN, bits))
@@ -162,11 +171,11 @@ class Outset:
 
 def address_of(array: NDArray[Any], allocations: Mapping[int, Allocation]) -> int | None:
     """Where the device has an array's first element. Of several places, that in the tightest allocation."""
-    host = host_address(array)
+    host, (low, high) = host_address(array), byte_bounds(array)
     holders = [
         (each.size, (slot << SLOT_BITS) + host - each.host)
         for slot, each in allocations.items()
-        if slot >= FIRST_GLOBAL_SLOT and all(each.host <= end <= each.host + each.size for end in byte_bounds(array))
+        if slot >= FIRST_GLOBAL_SLOT and each.host <= low and high <= each.host + each.size
     ]
     return min(holders)[1] if holders else None
 

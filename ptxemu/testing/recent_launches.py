@@ -39,6 +39,7 @@ from ptxemu.runtime.pages import host_address
 _PURPOSE = "to see where the first came from"
 _LAUNCHES_KEPT = 8
 _MOST_BYTES, _BYTES_PER_SECOND, _BYTES_FOR_ANY_LAUNCH = 32 << 20, 50 << 20, 200 << 10
+_BYTES_FOR_ANY_ARRAY = 16 << 10
 _FOLDERS_KEPT, _BYTES_ON_DISK = 200, 256 << 20
 
 
@@ -62,7 +63,10 @@ class RecentLaunches(Capturer):
         self._allowance, self._counted_at = float(_MOST_BYTES), time.monotonic()
 
     def wants(self, execution: Execution) -> bool:
-        now, cost = time.monotonic(), sum(each.size for each in execution.memory.allocations.values())
+        now, cost = (
+            time.monotonic(),
+            sum(each.size + _BYTES_FOR_ANY_ARRAY for each in execution.memory.allocations.values()),
+        )
         self._allowance = min(self._allowance + (now - self._counted_at) * _BYTES_PER_SECOND, _MOST_BYTES)
         self._counted_at = now
         if is_affordable := cost + _BYTES_FOR_ANY_LAUNCH <= self._allowance:

@@ -38,7 +38,7 @@ def values(
     """
     name = type.lower().removeprefix(".") if isinstance(type, str) else ""
     dtype = dtype_named(name) if name else np.dtype(type)
-    if name.endswith("x2"):
+    if name.endswith("x2") and name != "e2m1x2":  # NumPy has no half bytes, so that pair is only bits.
         half = values(name.removesuffix("x2"), min_value=min_value, max_value=max_value, finite=finite)
         return st.tuples(half, half).map(lambda halves: np.array(halves).view(dtype)[0])
     if not is_floating(dtype):
