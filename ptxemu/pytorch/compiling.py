@@ -1,7 +1,6 @@
 """`torch.compile`. It traces as for a GPU, and the graph then runs one operator at a time, with the user's kernels."""
 
 import contextlib
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -19,8 +18,14 @@ def admit_kernels(undo: contextlib.ExitStack) -> None:
 
 def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
     """Where a compiled function falls back to Python, the compiler would go on to trace all that it calls."""
-    disabled = functools.cache(lambda: torch.compiler.disable(function))
-    return lambda *args, **kwargs: (disabled() if internals.has_compiler() else function)(*args, **kwargs)
+    disabled: list[Callable[..., Any]] = []  # The compiler warns of `functools.cache`.
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not disabled and internals.has_compiler():
+            disabled.append(torch.compiler.disable(function))
+        return (disabled[0] if disabled else function)(*args, **kwargs)
+
+    return call
 
 
 def install(undo: contextlib.ExitStack) -> None:
