@@ -24,7 +24,7 @@ def require(extra):
         try:
             importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:
-            reason = f"`{name}` is not installed; see docs/{extra}.md"
+            reason = f"`{name}` is not installed; see the README on the `{extra}` extra"
             if os.environ.get("PTXEMU_TEST_EXTRAS"):
                 pytest.fail(reason, pytrace=False)
             pytest.skip(reason, allow_module_level=True)

@@ -15,7 +15,7 @@ from ptxemu.base.errors import FaultKind
 from tests.commands import PROGRAMS, SAXPY
 
 ROOT = Path(__file__).parents[1]
-REFERENCE = (ROOT / "docs/library.md").read_text(encoding="utf-8")
+REFERENCE = (ROOT / "docs/reference/library.md").read_text(encoding="utf-8")
 MODULES = ["ptxemu", "ptxemu.testing", "ptxemu.testing.strategies", "ptxemu.triton"]
 MADE_BY_PTXEMU = {
     "Module",
@@ -38,7 +38,7 @@ def entries(module):
 
 
 def words_in_code(page):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    text = (ROOT / "docs/reference" / page).read_text(encoding="utf-8")
     return set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL))))
 
 
@@ -80,9 +80,8 @@ def test_every_attribute_and_option_is_documented(module, name):
 
 
 def test_every_kind_of_fault_and_environment_variable_is_documented():
-    assert re.findall(r"^\| `([a-z-]+)` \|", REFERENCE.partition("| `kind` |")[2], re.MULTILINE) == list(
-        typing.get_args(FaultKind)
-    )
+    table = REFERENCE.partition("| `kind` |")[2].partition("\n\n")[0]
+    assert re.findall(r"^\| `([a-z-]+)` \|", table, re.MULTILINE) == list(typing.get_args(FaultKind))
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "ptxemu").rglob("*.py"))
     assert set(re.findall(r'environ\.get\("(\w+)"', source)) <= words_in_code("library.md")
 

@@ -35,7 +35,7 @@ from tests.commands import PROGRAMS, command
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
-PAGES = [README, *sorted(ROOT.glob("programs/**/*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "tools/README.md"]
+PAGES = [README, *sorted(ROOT.glob("programs/**/*.md")), *sorted(ROOT.glob("docs/**/*.md")), ROOT / "tools/README.md"]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```\n", re.MULTILINE | re.DOTALL)
 TOOL = re.compile(r"python (?:-m )?(tools[\w./]+)")
 PROMPT = "(ptxemu) "
@@ -189,12 +189,13 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_list_of_instructions_is_current():
-    assert read(ROOT / "docs/instructions.md") == command("isa --markdown").stdout, "run `ptxemu isa --markdown` again"
+    page = read(ROOT / "docs/reference/instructions.md")
+    assert page == command("isa --markdown").stdout, "run `ptxemu isa --markdown` again"
 
 
 @pytest.mark.parametrize("name", main.list_commands(click.Context(main)))
 def test_every_command_and_flag_is_documented(name):
-    assert f"`ptxemu {name}" in read(ROOT / "docs/command-line.md")
+    assert f"`ptxemu {name}" in read(ROOT / "docs/reference/command-line.md")
     documented = set(re.findall(r"--[\w-]+|(?<=`)-[A-Z]", "".join(map(read, PAGES))))
     options = main.get_command(click.Context(main), name).params
     assert {flag for each in options for flag in each.opts + each.secondary_opts if flag[0] == "-"} <= documented

@@ -30,7 +30,7 @@ class Foreign:
             return pkgutil.resolve_name(path)
         except (AttributeError, ImportError) as error:
             message = f"ptxemu relies on `{path}`, which {self._release} does not have"
-            raise LaunchError(message, hint="docs/triton.md lists the releases that work") from error
+            raise LaunchError(message, hint="docs/guides/pytorch.md lists the releases that work") from error
 
     def replace(self, undo: contextlib.ExitStack, path: str, value: object) -> None:
         owner, _, name = path.rpartition(".")

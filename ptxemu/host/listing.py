@@ -9,7 +9,7 @@ from ptxemu.host.libraries.catalogue import LIBRARIES, OWN
 _INTRODUCTION = """\
 # The functions of CUDA
 
-`ptxemu exec --list` writes this page. [A program](programs.md) can call these, in the versions that CUDA 12 and 13 use.
+`ptxemu exec --list` writes this page. [A program](runtime.md) can call these, in the versions that CUDA 12 and 13 use.
 Any other is refused by name, on standard error and with its library's code for "not supported". Those in *italics* are
 hints: they are checked, and change no result."""
 

@@ -42,7 +42,7 @@ standing_capturers: list[Capturer] = []
 
 
 class Options(NamedTuple):
-    """The keywords of a launch, as the user gave them. docs/library.md describes each."""
+    """The keywords of a launch, as the user gave them. docs/reference/library.md describes each."""
 
     shared_mem: int = 0
     cluster: ShapeLike | None = None

@@ -21,7 +21,7 @@ _CLUSTERED_BLOCKS_PER_MULTIPROCESSOR = 8
 
 @dataclass(frozen=True)
 class TensorCore:
-    """How a generation adds floating-point products. `docs/tensor-cores.md` explains the terms."""
+    """How a generation adds floating-point products. `docs/reference/tensor-cores.md` explains the terms."""
 
     block: int
     """How many 16-bit products one step adds: half as many of tf32, and twice as many of fp8."""

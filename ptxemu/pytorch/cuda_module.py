@@ -210,6 +210,6 @@ def _refusal(path: str, original: Any) -> Callable[..., NoReturn] | type:
     """A class stays one, since modules name it in annotations and in `isinstance`."""
 
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise UnsupportedError(f"`{path}`", hint="docs/pytorch.md says what is stood in for")
+        raise UnsupportedError(f"`{path}`", hint="docs/guides/pytorch.md says what is stood in for")
 
     return type(original.__name__, (), {"__new__": refuse}) if isinstance(original, type) else wraps(original)(refuse)

@@ -15,7 +15,7 @@ DESCEND = """.func descend(.reg .b32 %n)
 
 
 def test_the_manual_states_every_limit():
-    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text()
     rows = re.findall(r"^\| `([A-Z_]+)` \| ([\d,]+) ?(\w*) \|", page, re.MULTILINE)
     stated = {name: int(number.replace(",", "")) * UNITS[unit] for name, number, unit in rows}
     assert stated == {name: value for name, value in vars(limits).items() if name.isupper()}

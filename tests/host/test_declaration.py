@@ -64,5 +64,5 @@ def test_a_name_is_resolved_for_the_version_and_the_kind_of_default_stream():
 
 
 def test_the_manual_s_list_is_current():
-    page = Path(__file__).parents[2] / "docs" / "functions.md"
-    assert page.read_text("utf-8") == markdown() + "\n", "run `ptxemu exec --list > docs/functions.md`"
+    page = Path(__file__).parents[2] / "docs/reference/functions.md"
+    assert page.read_text("utf-8") == markdown() + "\n", "run `ptxemu exec --list > docs/reference/functions.md`"

@@ -1,7 +1,7 @@
 """The special function unit, bit for bit.
 
 Each function reduces its argument to a position in a table, interpolates, and truncates: it never rounds. Subnormal
-arguments and results are zero. See docs/special-functions.md.
+arguments and results are zero. See docs/reference/arithmetic.md.
 """
 
 import itertools

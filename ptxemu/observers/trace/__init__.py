@@ -1,1 +1,1 @@
-"""The trace: a record of each warp instruction, as text or as JSON Lines. docs/tracing.md specifies both."""
+"""The trace: a record of each warp instruction, as text or as JSON Lines. docs/reference/formats.md specifies both."""

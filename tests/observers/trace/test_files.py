@@ -11,7 +11,7 @@ import pytest
 import ptxemu
 
 SAMPLES = Path(__file__).with_name("version_1")
-MANUAL = Path(__file__).parents[3] / "docs/tracing.md"
+MANUAL = Path(__file__).parents[3] / "docs/reference/formats.md"
 NAMES = ["whole.txt", "whole.jsonl", "lanes.txt.gz", "lanes.jsonl.gz"]
 
 
@@ -46,6 +46,6 @@ def test_the_same_launch_still_writes_all_of_it(name, tmp_path, new_device):
 
 
 def test_the_samples_have_every_documented_key():
-    table = MANUAL.read_text(encoding="utf-8").partition("| Key |")[2]
+    table = MANUAL.read_text(encoding="utf-8").partition("| Key | Value |")[2].partition("\n\n")[0]
     documented = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE)))
     assert {key for record in stored("whole.jsonl") + stored("linked.jsonl") for key in record} == set(documented)
