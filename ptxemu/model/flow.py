@@ -51,12 +51,28 @@ class FlowGraph:
         return self._meeting_points(self.successors)
 
     def _meeting_points(self, edges: list[list[int]]) -> dict[int, int]:
-        dominators = _immediate_post_dominators(edges)
+        """Where a loop has no way out, lanes meet by its next round: a copy of its head stands in for the end."""
+        onward, starts = list(edges), [block.start for block in self.blocks]
+        for head, *body in _endless_loops(edges):
+            latches = [block for block in sorted([head, *body]) if head in edges[block]]
+            # As for ptxas, if one way back is the loop's test for its exit, the others only repeat an inner loop.
+            tests = [block for block in latches if self._follows_an_exit(block, edges)]
+            for block in tests[-1:] or latches:
+                onward[block] = [len(onward) if each == head else each for each in edges[block]]
+            onward.append([])
+            starts.append(starts[head])
+        dominators = _immediate_post_dominators(onward)
         return {
-            block[-1]: self.blocks[dominator].start
-            for block, successors, dominator in zip(self.blocks, edges, dominators, strict=True)
-            if len(successors) > 1 and dominator < len(self.blocks)
+            block[-1]: starts[dominator]
+            for block, successors, dominator in zip(self.blocks, edges, dominators, strict=False)
+            if len(successors) > 1 and dominator < len(starts)
         }
+
+    def _follows_an_exit(self, block: int, edges: list[list[int]]) -> bool:
+        """Whether the last thing that lanes did, by the end of a block, was to pass a way out that `edges` lacks."""
+        if self._is_bare_jump(block) and len(self.predecessors[block]) == 1:
+            block = self.predecessors[block][0]
+        return edges[block] != self.successors[block] or self._last_flow(block) in _ENDS
 
     def between(self, branch: int, join: int | None) -> list[int]:
         """The pcs that may run on the way from the branch at one pc to the block at another, or else to the end."""
@@ -108,21 +124,28 @@ class FlowGraph:
         falls_through = last.guard or not (last.form.flow is Flow.BRANCH or last.form.flow in _ENDS)
         return list(dict.fromkeys([*last.targets, block.stop] if falls_through else last.targets))
 
+    def _last_flow(self, block: int) -> Flow:
+        return self.instruction(self.blocks[block][-1]).form.flow
+
+    def _is_bare_jump(self, block: int) -> bool:
+        return self._last_flow(block) is Flow.BRANCH and len(self.blocks[block]) == len(self.successors[block]) == 1
+
+    def _only_ends(self, block: int) -> bool:
+        """Whether it traps, or does nothing but exit."""
+        flow = self._last_flow(block)
+        is_bare_exit = flow is Flow.EXIT and len(self.blocks[block]) == 1
+        return not self.successors[block] and (flow is Flow.TRAP or is_bare_exit)
+
     def _lasting_successors(self) -> list[list[int]]:
         """The graph without the edges on which lanes just exit or trap: nobody should wait for those."""
-        flows = [self.instruction(block[-1]).form.flow for block in self.blocks]
-        doomed = [
-            not successors and (flow is Flow.TRAP or (flow is Flow.EXIT and len(block) == 1))
-            for block, successors, flow in zip(self.blocks, self.successors, flows, strict=True)
-        ]
+        pending = list(filter(self._only_ends, range(len(self.blocks))))
+        doomed = set(pending)
         # Unoptimised code gets to its one exit by a chain of bare jumps.
-        pending = [index for index, is_doomed in enumerate(doomed) if is_doomed]
         while pending:
-            for index in self.predecessors[pending.pop()]:
-                if flows[index] is Flow.BRANCH and len(self.blocks[index]) == len(self.successors[index]) == 1:
-                    doomed[index] = True
-                    pending.append(index)
-        return [[each for each in successors if not doomed[each]] or successors for successors in self.successors]
+            jumps = list(filter(self._is_bare_jump, self.predecessors[pending.pop()]))
+            doomed.update(jumps)
+            pending += jumps
+        return [[each for each in successors if each not in doomed] or successors for successors in self.successors]
 
 
 def _reversed(successors: Sequence[Sequence[int]]) -> list[list[int]]:
@@ -133,17 +156,29 @@ def _reversed(successors: Sequence[Sequence[int]]) -> list[list[int]]:
     return predecessors
 
 
+def _endless_loops(successors: list[list[int]]) -> Iterator[list[int]]:
+    """Each set of nodes that all reach each other and nothing else, starting with the one by which it is entered."""
+    nodes, predecessors = range(len(successors)), _reversed(successors)
+    settled: dict[int, int] = {}  # those that reach an end, or a loop that has been found
+    for node in nodes:
+        if not successors[node]:
+            _search(node, node, predecessors, settled)
+    if len(settled) == len(nodes):
+        return
+    rank = {node: number for number, node in enumerate(_all_in_postorder(nodes, successors))}
+    # As in Kosaraju's algorithm, this order comes to a loop before anything that leads to it.
+    for node in reversed(_all_in_postorder(nodes, predecessors)):
+        if node not in settled:
+            _search(node, node, predecessors, settled)
+            yield sorted(postorder(node, successors, {node}), key=rank.__getitem__, reverse=True)
+
+
 def _immediate_post_dominators(successors: list[list[int]]) -> list[int]:
-    """The dominators of the reversed graph, to which a last node is added as the exit."""
+    """The dominators of the reversed graph, to which a last node is added as the exit. Every node must reach one."""
     end = len(successors)
     successors = [targets or [end] for targets in successors] + [[]]
-    predecessors = _reversed(successors)
     parent: dict[int, int] = {}
-    for root in (end, *reversed(range(end))):
-        if root not in parent and root != end:
-            # A loop with no way out: its last block stands in for one.
-            successors[root] = [*successors[root], end]
-        _search(root, end, predecessors, parent)
+    _search(end, end, _reversed(successors), parent)
     dominators = _immediate_dominators(parent, successors)
     return [dominators[node] for node in range(end)]
 
