@@ -88,4 +88,4 @@ def _heeds_values(candidates: tuple[Candidate, ...]) -> bool:
     declarations = [candidate.declaration for candidate in candidates]
     asked = [name for each in declarations if each.check for name in parameter_names(each.check)]
     slots = ((each.declaration.opcode, slot) for each in candidates for slot in each.signature)
-    return any(name.endswith("_literal") for name in asked) or any(heeds(*pair) for pair in slots)
+    return any(name.endswith(("_literal", "_literals")) for name in asked) or any(heeds(*pair) for pair in slots)

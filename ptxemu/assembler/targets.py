@@ -9,6 +9,7 @@ from ptxemu.isa.declaration import Since
 from ptxemu.syntax import nodes
 
 NEWEST_KNOWN_VERSION = 9.4
+_LAST_MINORS = {1: 5, 2: 3, 3: 2, 4: 3, 5: 1, 6: 5, 7: 8, 8: 8}
 _LARGE_PARAMETERS = Since(70, 8.1)
 
 FIRST_VERSIONS = {
@@ -97,9 +98,19 @@ def _follows_in_family(architecture: int, first: int) -> bool:
     return architecture >= first and architecture // 10 == first // 10
 
 
+def _read_version(module: nodes.Module) -> float:
+    """To ptxas, 8.10 is 9.0."""
+    tenths = 10 * module.version[0] + module.version[1]
+    major, minor = divmod(tenths, 10)
+    if major in _LAST_MINORS and minor > _LAST_MINORS[major]:
+        hint = f"{major}.{_LAST_MINORS[major]} was followed by {major + 1}.0"
+        raise AssemblyError(f"there is no PTX {major}.{minor}", module.version_at, hint=hint)
+    return tenths / 10
+
+
 def read_target(module: nodes.Module) -> Target:
-    version, at = module.version[0] + min(module.version[1], 9) / 10, module.target_at
-    version, options = round(version, 1), frozenset(word for word in module.targets if word in _OPTIONS)
+    version, at = _read_version(module), module.target_at
+    options = frozenset(word for word in module.targets if word in _OPTIONS)
     names = [word for word in module.targets if word not in options]
     if len(names) != 1:
         raise AssemblyError("`.target` names one architecture, such as sm_90", at)

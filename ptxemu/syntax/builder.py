@@ -36,6 +36,11 @@ class Heading(NamedTuple):
     function: nodes.FunctionDeclaration
 
 
+class _Version(NamedTuple):
+    at: Position
+    numbers: tuple[int, int]
+
+
 class _Qualifiers(NamedTuple):
     at: Position
     words: tuple[str, ...]
@@ -92,16 +97,16 @@ class _Lists:
 class _Modules:
     def module(self, parts: Parts) -> nodes.Module:
         version, target, address_size, statements = parts
-        return nodes.Module(version, target.arguments, target.at, address_size, list(statements))
+        return nodes.Module(version.numbers, version.at, target.arguments, target.at, address_size, list(statements))
 
-    def version(self, parts: Parts) -> tuple[int, int]:
-        _, number = parts
+    def version(self, parts: Parts) -> _Version:
+        keyword, number = parts
         match = re.fullmatch(r"(\d{1,4})\.(\d{1,4})", number.text)
         if not match:
             raise AssemblyError(
                 "a version has a major and a minor number", number.at, hint="for example `.version 8.0`"
             )
-        return int(match[1]), int(match[2])
+        return _Version(keyword.at, (int(match[1]), int(match[2])))
 
     def targets(self, parts: Parts) -> nodes.Directive:
         *_, keyword, names = parts

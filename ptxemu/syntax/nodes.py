@@ -206,6 +206,7 @@ class Module:
     """A whole file, without its `.section` debug data. `targets` lists the words after `.target`."""
 
     version: tuple[int, int]
+    version_at: Position
     targets: tuple[str, ...]
     target_at: Position
     address_size: int | None

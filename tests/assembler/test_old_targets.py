@@ -51,3 +51,10 @@ def test_a_register_outside_any_function(version, error):
 def test_parameters_declared_in_the_body_are_refused():
     with pytest.raises(ptxemu.UnsupportedError, match=r"before version 1\.4"):
         ptxemu.assemble(".version 1.3 .target sm_10 .entry k { .param .u64 out; exit; }")
+
+
+@pytest.mark.parametrize(("last", "absent"), [(2.3, 2.4), (5.1, 5.2), (6.5, 6.6), (7.8, 7.9), (8.8, 8.9)])
+def test_a_version_that_never_was_is_refused_as_by_ptxas(last, absent):
+    assert result_of("mov.b32 d, a", last, "sm_20") == SUBNORMAL
+    with pytest.raises(ptxemu.AssemblyError, match=f"there is no PTX {absent}"):
+        result_of("mov.b32 d, a", absent, "sm_20")

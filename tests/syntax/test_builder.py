@@ -138,7 +138,7 @@ def test_initializer(text, expected):
 
 def test_header():
     parsed = module("// by hand\n.version 99.1 .target sm_80 .target sm_90a, debug")
-    assert parsed == nodes.Module((99, 1), ("sm_90a", "debug"), Position(2, 29), None, [])
+    assert parsed == nodes.Module((99, 1), Position(2, 1), ("sm_90a", "debug"), Position(2, 29), None, [])
     assert module(HEADER).address_size == 64
 
 

@@ -7,10 +7,9 @@ from tests.syntax.parsing import statements
 
 def test_the_parser_is_built_once_and_then_read_from_disk(tmp_path, monkeypatch):
     monkeypatch.setenv("PTXEMU_CACHE_DIR", str(tmp_path))
-    grammar.load.__wrapped__()
+    built = grammar._parser.__wrapped__()
     monkeypatch.delattr(lark.Lark, "save")
-    parser, _ = grammar.load.__wrapped__()
-    assert parser.rules
+    assert grammar._parser.__wrapped__().rules == built.rules
 
 
 def test_the_builder_has_a_method_for_each_rule_and_no_other():
