@@ -1,6 +1,5 @@
 """From a file as people save it to clean text, with its line numbers kept."""
 
-import codecs
 import os
 import re
 
@@ -8,7 +7,7 @@ from ptxemu.base.errors import AssemblyError, LaunchError, did_you_mean, located
 from ptxemu.base.limits import MAX_SOURCE_BYTES
 from ptxemu.base.options import check_type
 from ptxemu.base.source import Source
-from ptxemu.base.text import ENCODINGS, UNMARKED_UTF_16, decode
+from ptxemu.base.text import decode
 
 _WHICH_TAKES_WHAT = "`ptxemu.load` takes a path; `ptxemu.assemble` takes text"
 _MARKED = "the file starts with a byte-order mark"
@@ -96,10 +95,7 @@ def _decode(data: bytes) -> tuple[str, list[str]]:
         if data.startswith(magic):
             raise AssemblyError(f"this is {kind}, not PTX text", hint=hint)
     # A C string's terminator is one byte, even after characters of two.
-    terminator = "\0" if len(data) % 2 and data.endswith(b"\0") else ""
-    text, encoding = decode(data.removesuffix(terminator.encode()), ENCODINGS + UNMARKED_UTF_16)
-    if encoding in ("utf_16", "utf_32"):
-        encoding += "_le" if data.startswith(codecs.BOM_LE) else "_be"
-    if encoding.endswith(("_le", "_be")):
-        return text, [f"the file is saved as {encoding.upper().replace('_', '-')}"]
-    return text + terminator, [_MARKED] if data.startswith(codecs.BOM_UTF8) else []
+    text, encoding = decode(data + b"\0" if len(data) % 2 and data.endswith(b"\0") else data)
+    if encoding == "utf-8":
+        return text, []
+    return text, [_MARKED if encoding == "utf-8-sig" else f"the file is saved as {encoding.upper()}"]

@@ -9,6 +9,7 @@ import unicodedata
 
 from ptxemu.base.errors import AssemblyError, did_you_mean
 from ptxemu.base.source import Position
+from ptxemu.base.text import UNDECODABLE
 from ptxemu.syntax import nodes
 from ptxemu.syntax.builder import is_like_label
 from ptxemu.syntax.constants import malformed_number
@@ -29,9 +30,8 @@ _OTHER_LANGUAGES = {
 }
 
 # Characters that word processors and web pages put in the place of ASCII, other than spaces.
-_LOOKALIKES = dict.fromkeys("\u201c\u201d\u201e\u2018\u2019", '"') | dict.fromkeys(
-    "\u2010\u2011\u2013\u2014\u2212", "-"
-)
+_QUOTES, _DASHES = "\u201c\u201d\u201e\u2018\u2019", "\u2010\u2011\u2013\u2014\u2212"
+_LOOKALIKES = dict.fromkeys(_QUOTES, '"') | dict.fromkeys(_DASHES, "-")
 
 _PLACES = {
     ".version": "a module has one `.version`, at its start",
@@ -136,6 +136,8 @@ def _stray_character(failure: Failure) -> Diagnosis | None:
 
 def foreign_character(character: str) -> tuple[str, str]:
     """A message and a hint."""
+    if character == UNDECODABLE:
+        return "found a byte that is not UTF-8", "it may be a curly quote or a no-break space; type it again in ASCII"
     name = f"U+{ord(character):04X} {unicodedata.name(character, '').lower()}".strip()
     plain = _LOOKALIKES.get(character) or unicodedata.normalize("NFKC", character)
     pasted = "it usually comes with text pasted from a web page or a document"
@@ -170,7 +172,8 @@ def _statement_runs_on(failure: Failure) -> Diagnosis | None:
     if not failure.in_statements or failure.is_heading or failure.first.text in (".loc", ".loc_intermediate", ".file"):
         return None
     depth, tokens = 0, [*failure.before, failure.token]
-    after_guard = next((i + 1 for i, token in enumerate(tokens) if token.type in _NAMES), 0) * (tokens[0].text == "@")
+    after_names = (count for count, token in enumerate(tokens, 1) if token.type in _NAMES)
+    after_guard = next(after_names, 0) if tokens[0].text == "@" else 0
     for count, (last, following) in enumerate(itertools.pairwise(tokens), 1):
         depth += (last.text in CLOSER_OF) - (last.text in CLOSER_OF.values())
         if depth or count == after_guard or not _ends_value(last) or not _begins_anew(last, following, failure):

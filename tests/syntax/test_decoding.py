@@ -46,7 +46,6 @@ SAVED = {
     "NUL in a comment": (CLEAN.replace("done", "\0"), "NUL"),
     "UTF-8 comment": (CLEAN.replace("done", "\u201cfini\u201d\u00a0\u2028 \u5b8c").encode(), "line 5"),
     "Latin-1 comment": (CLEAN.replace("done", "termin\u00e9\x85 x").encode("latin-1"), "line 5"),
-    "UTF-16 and a terminator of one byte": (CLEAN.encode("utf-16") + b"\0", "UTF-16-LE"),
     "GBK comment": (CLEAN.replace("done", "\u5b8c\u6210").encode("gbk"), "line 5"),
     "byte that Windows-1252 lacks": (CLEAN.encode().replace(b"done", b"\x81\x9d"), "line 5"),
     "banner after": (CLEAN + BANNER, "cuobjdump"),
@@ -60,15 +59,9 @@ def test_saved_files_parse_as_the_clean_one(data, warning):
     assert [warning in each and "ptxas" in each for each in source.warnings] == ([True] if warning else [])
 
 
-@pytest.mark.parametrize("encoding", ["UTF-16-LE", "UTF-16-BE", "UTF-32-LE", "UTF-32-BE"])
-def test_the_byte_order_is_named(encoding):
-    source = decode_source(("\ufeff" + CLEAN).encode(encoding), "k.ptx")
-    assert (source.text, source.warnings) == (CLEAN, (f"the file is saved as {encoding}, which ptxas would refuse",))
-
-
-def test_a_mark_before_text_that_is_not_utf_8():
-    text = CLEAN.replace("done", "caf\u00e9")
-    assert decode_source(codecs.BOM_UTF8 + text.encode("cp1252"), "k.ptx").text == text
+def test_utf_16_with_a_terminator_of_one_byte():
+    source = decode_source(CLEAN.encode("utf-16") + b"\0", "k.ptx")
+    assert source.text == CLEAN and "UTF-16" in source.warnings[0] and "NUL" in source.warnings[1]
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])

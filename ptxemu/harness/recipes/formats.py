@@ -6,7 +6,7 @@ Each signature is long enough that numbers hardly ever begin so by chance.
 import re
 from pathlib import Path
 
-from ptxemu.base.text import ENCODINGS, UNMARKED_UTF_16, decode
+from ptxemu.base.text import UNDECODABLE, decode
 
 PICKLE = "a pickle"
 
@@ -54,10 +54,13 @@ def looks_like_text(data: bytes) -> bool:
 
 
 def _is_text(data: bytes) -> bool:
-    text, encoding = decode(data, ENCODINGS + UNMARKED_UTF_16)
+    text, encoding = decode(data)
+    if encoding in ("utf-32-le", "utf-32-be"):  # With no mark, that is an array of small integers.
+        return False
     if re.search(r"[\x00-\x08\x0e-\x19\x1c-\x1f\x7f]", text.removesuffix("\0")):
         return False
-    if encoding != "utf_8" and len(text.encode("ascii", "ignore")) < 0.8 * len(text):
+    is_utf_8 = encoding.startswith("utf-8") and UNDECODABLE not in text
+    if not is_utf_8 and len(text.encode("ascii", "ignore")) < 0.8 * len(text):
         return False
     # A few numbers, or one number many times, may well be printable by chance.
     if len(characters := set(text)) < 2:

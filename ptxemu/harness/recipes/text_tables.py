@@ -10,12 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.base.errors import LaunchError
-from ptxemu.base.text import ENCODINGS, decode
+from ptxemu.base.text import UNDECODABLE, decode
 from ptxemu.harness.recipes.elements import converted, parse_number, type_name
 from ptxemu.isa.dtypes import is_floating
 
-# Windows-1252 adds nothing that a number needs, and UTF-8's minus sign would pass for three of its letters.
-_ENCODINGS = [each for each in ENCODINGS if each != "cp1252"]
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 # What begins as a number, or stands for a missing one.
 _NO_NAME = re.compile(r"\W*\d|[-+\u2212]?(inf|infinity|nan)$|#|(n/?a|null|none|true|false|[-?])$", re.IGNORECASE)
@@ -31,7 +29,7 @@ class _Line(NamedTuple):
 
 def read_table(data: bytes, path: Path, dtype: np.dtype[Any], note: Callable[[str], None]) -> NDArray[Any]:
     """One row or one column is a flat array. Titles and headers above the numbers are passed over."""
-    text = decode(data, _ENCODINGS).text.rstrip("\0\x1a")
+    text = decode(data).text.rstrip("\0\x1a")
     if "\0" in text:
         hint = f"if it is raw data, write `{type_name(dtype)}:raw:FILE`; if it is text, save it as UTF-8"
         raise LaunchError(f"`{path}` holds NUL bytes, so it is not a table of numbers", hint=hint)
@@ -119,7 +117,10 @@ class _Table:
             try:
                 rows.append([parse(cell, decimal_comma, self._dtype) for cell in cells])
             except LaunchError as error:
-                raise self._error(line, error.message, error.hint or self._as_bytes) from None
+                hint = (
+                    "it has a byte that is not UTF-8: save it as that" if UNDECODABLE in error.message else error.hint
+                )
+                raise self._error(line, error.message, hint or self._as_bytes) from None
         return np.array(rows, dtype)
 
     def _read(self, lines: list[_Line]) -> NDArray[Any]:

@@ -62,6 +62,11 @@ def test_a_row_or_a_column_is_flat(contents):
     assert table(contents, "u8").tolist() == [1, 2, 3]
 
 
+def test_a_sign_in_an_older_encoding_is_not_lost():
+    with pytest.raises(LaunchError, match=r"(?s)line 1.*not UTF-8"):
+        table("\u20131\n2\n".encode("cp1252"))
+
+
 def test_integers_are_exact():
     assert table("18446744073709551615\n9.007199254740993000e+15\n0xff", "u64").tolist() == [2**64 - 1, 2**53 + 1, 255]
     assert table("-9223372036854775807", "s64").tolist() == [1 - 2**63]
