@@ -173,48 +173,24 @@ class _Binder:
             self.constants[slot.name] = None
 
     def _slot(self, slot: Slot, operand: Resolved, *, may_sink: bool = False) -> None:
-        start, style, space = len(self.operands), Style.VALUE, None
         if slot.syntax is Syntax.PAIR:
             self._pair(slot, operand)
-            return
-        if slot.syntax is Syntax.CONSTANT:
+        elif slot.syntax is Syntax.CONSTANT:
             if not isinstance(operand, Term) or not isinstance(operand.literal, nodes.Integer):
                 raise WrongShape("expected an integer constant", operand.at)
             self.constants[slot.name] = operand.literal.value
-            return
-        if slot.is_result and self.candidate.declaration.takes_sink and isinstance(operand, Term) and operand.is_sink:
+        elif slot.is_result and self.candidate.declaration.takes_sink and operand.is_sink:
             self._absent(slot)
-            return
-        if slot.syntax is Syntax.ADDRESS:
-            style, space = Style.ADDRESS, self._address(slot, operand)
-        elif slot.type is TYPES["b128"]:
-            if not isinstance(operand, Group) or operand.shape != "b128":
-                raise WrongShape("expected a `.b128` register", operand.at)
-            style = Style.LIST
-            for half in operand.items:
-                self._value(slot._replace(type=TYPES["b64"]), half)
-        elif slot.syntax in (Syntax.LIST, Syntax.INDEXABLE):
-            style = Style.LIST if slot.syntax is Syntax.LIST else Style.INDEXABLE
-            self._list(slot, operand)
-            self.literals[f"{slot.name}_length"] = len(self.operands) - start
-            self.literals[f"{slot.name}_literals"] = [
-                None if each.register or each.symbol else each.number for each in self.operands[start:]
-            ]
         else:
-            self._value(slot, operand, may_sink=may_sink)
-            is_literal = isinstance(operand, Term) and operand.literal
-            self.literals[f"{slot.name}_literal"] = self.operands[-1].number if is_literal else None
-            self.literals[f"{slot.name}_is_sink"] = isinstance(operand, Term) and operand.is_sink
+            self._pass(slot, operand, may_sink=may_sink)
 
-        only = restriction(self.candidate.declaration.opcode, slot.name)
-        if Only.UNLESS_FLOAT in only and slot.type and slot.type.is_float:
-            only = Only.ANYTHING
-        if only and (problem := breach(only, operand, slot.type.bits if slot.type else 0)):
-            raise AssemblyError(problem, operand.at)
-
-        binding = Binding(
-            slot.name, style, range(start, len(self.operands)), space, slot.type.name if slot.type else None
-        )
+    def _pass(self, slot: Slot, operand: Resolved, *, may_sink: bool) -> None:
+        """Make the operand an argument or a result of the instruction's function."""
+        start = len(self.operands)
+        style, space = self._add_operands(slot, operand, may_sink=may_sink)
+        self._check_restriction(slot, operand)
+        type_name = slot.type.name if slot.type else None
+        binding = Binding(slot.name, style, range(start, len(self.operands)), space, type_name)
         if slot.is_result:
             self.outputs.append(binding)
         if slot.name in self.candidate.wanted and not (slot.is_result and slot.syntax is Syntax.IMPLICIT):
@@ -223,10 +199,38 @@ class _Binder:
             for part, item in zip(slot.parts, operand.items[1:], strict=True):
                 self._slot(part, item)
 
+    def _add_operands(self, slot: Slot, operand: Resolved, *, may_sink: bool) -> tuple[Style, Space | None]:
+        if slot.syntax is Syntax.ADDRESS:
+            return Style.ADDRESS, self._address(slot, operand)
+        if slot.type is TYPES["b128"]:
+            if not isinstance(operand, Group) or operand.shape != "b128":
+                raise WrongShape("expected a `.b128` register", operand.at)
+            for half in operand.items:
+                self._value(slot._replace(type=TYPES["b64"]), half)
+            return Style.LIST, None
+        if slot.syntax in (Syntax.LIST, Syntax.INDEXABLE):
+            start = len(self.operands)
+            self._list(slot, operand)
+            numbers = [None if each.register or each.symbol else each.number for each in self.operands[start:]]
+            self.literals[f"{slot.name}_length"], self.literals[f"{slot.name}_literals"] = len(numbers), numbers
+            return Style.LIST if slot.syntax is Syntax.LIST else Style.INDEXABLE, None
+        self._value(slot, operand, may_sink=may_sink)
+        is_literal = isinstance(operand, Term) and operand.literal
+        self.literals[f"{slot.name}_literal"] = self.operands[-1].number if is_literal else None
+        self.literals[f"{slot.name}_is_sink"] = operand.is_sink
+        return Style.VALUE, None
+
+    def _check_restriction(self, slot: Slot, operand: Resolved) -> None:
+        only = restriction(self.candidate.declaration.opcode, slot.name)
+        if not only or (Only.UNLESS_FLOAT in only and slot.type and slot.type.is_float):
+            return
+        if problem := breach(only, operand, slot.type.bits if slot.type else 0):
+            raise AssemblyError(problem, operand.at)
+
     def _pair(self, slot: Slot, operand: Resolved) -> None:
         first, second = slot.parts
         if isinstance(operand, Group) and operand.shape == "|":
-            if all(isinstance(each, Term) and each.is_sink for each in operand.items):
+            if all(each.is_sink for each in operand.items):
                 raise AssemblyError("at least one result must be a register", operand.at)
             self._slot(first, operand.items[0], may_sink=self.candidate.declaration.opcode != "shfl")
             self._slot(second, operand.items[1], may_sink=True)
@@ -244,7 +248,7 @@ class _Binder:
         if items[0] is operand and slot.length and not slot.wider and "vec" not in self.candidate.modifiers:
             raise WrongShape(f"`{self.candidate.name}` needs braces here, even around one value", operand.at)
         start, may_sink = len(self.kinds), slot.syntax is Syntax.LIST and self.candidate.declaration.opcode != "tcgen05"
-        sinks = [isinstance(item, Term) and item.is_sink for item in items]
+        sinks = [item.is_sink for item in items]
         if (key := f"{slot.name}_sinks") in self.candidate.wanted:
             self.constants[key] = sum(is_sink << index for index, is_sink in enumerate(sinks))
         for item, is_sink in zip(items, sinks, strict=True):

@@ -59,7 +59,7 @@ def call(draft: BodyDraft, node: nodes.Instruction) -> None:
         _move(draft, argument, formal, stack_top, to_stack=True)
     draft.add("call", [target], at, hidden=False)
     for result, formal in zip(results, prototype.results, strict=True):
-        if not (isinstance(result, Term) and result.is_sink):
+        if not result.is_sink:
             _move(draft, result, formal, stack_top, to_stack=False)
     if guard:
         draft.place(after)
@@ -171,7 +171,7 @@ def _check_passed(draft: BodyDraft, operand: Resolved, formal: VariableSymbol) -
         raise AssemblyError(f"{name} is a `.{formal.type}`, which a call cannot pass", at, hint="use a `.b32`")
     variable = operand.symbol if isinstance(operand, Term) else None
     if not isinstance(variable, VariableSymbol) or variable.space is not Space.PARAM:
-        if formal.dimensions and not (isinstance(operand, Term) and operand.is_sink):
+        if formal.dimensions and not operand.is_sink:
             raise AssemblyError(f"`{formal.name}` is an array, so it needs a `.param` variable", at)
         return
     if variable.is_formal:

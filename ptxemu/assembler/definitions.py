@@ -88,4 +88,4 @@ def _spelled(prototype: Prototype) -> str:
         return name + f"[{formal.size // formal.type.size}]" if formal.dimensions or formal.vector > 1 else name
 
     results, parameters = (", ".join(map(type_of, side)) for side in (prototype.results, prototype.parameters))
-    return f"({parameters})" + f" -> {results}" * bool(results)
+    return f"({parameters}) -> {results}" if results else f"({parameters})"

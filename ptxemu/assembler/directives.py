@@ -114,7 +114,8 @@ def _check_numbers(directive: nodes.Directive, target: Target, most: int, values
 
 def _check_languages(directive: nodes.Directive, target: Target) -> None:
     for each in directive.arguments:
-        if each not in _LANGUAGE_CODES if isinstance(each, int) else each.lower() not in _LANGUAGES:
+        is_known = each in _LANGUAGE_CODES if isinstance(each, int) else each.lower() in _LANGUAGES
+        if not is_known:
             hint = did_you_mean(str(each), _LANGUAGES)
             raise AssemblyError(f"{each!r} is not the name or the code of a language", directive.at, hint=hint)
     target.require(Since(ptx=9.2), "`.language`", directive.at)

@@ -1,7 +1,5 @@
 """The bits that a constant has at a type."""
 
-import struct
-
 import numpy as np
 
 from ptxemu.base.errors import AssemblyError
@@ -21,10 +19,9 @@ def literal_bits(literal: nodes.Integer | nodes.Float, type: PtxType) -> int:
     if type.kind not in "fb" or type.bits not in (32, 64):
         raise AssemblyError(f"a floating-point constant cannot be a `.{type}` operand", literal.at)
     # ptxas narrows a double, but does not widen a `0f` constant: it keeps its bits.
-    return narrowed(literal, np.float32) if literal.width > type.bits else literal.bits
+    return _as_single(literal.bits) if literal.width > type.bits else literal.bits
 
 
-def narrowed(literal: nodes.Float, dtype: type[np.floating]) -> int:
-    value = np.frombuffer(struct.pack("<Q", literal.bits), f"f{literal.width // 8}")[:1]
+def _as_single(double_bits: int) -> int:
     with np.errstate(all="ignore"):
-        return int.from_bytes(value.astype(dtype).tobytes(), "little")
+        return int(np.array(double_bits, np.uint64).view(np.float64).astype(np.float32).view(np.uint32))

@@ -1,11 +1,10 @@
 """Explains why an opcode and its modifiers mean no instruction. What it suggests is whole, and valid for the target."""
 
-import difflib
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 from ptxemu.assembler.matching import Candidate, candidates, misordered
 from ptxemu.assembler.targets import NEWEST_KNOWN_VERSION, Target
-from ptxemu.base.errors import AssemblyError, Error, UnsupportedError, did_you_mean
+from ptxemu.base.errors import AssemblyError, Error, UnsupportedError, did_you_mean, near_words
 from ptxemu.base.source import Position
 from ptxemu.isa.declaration import DECLARATIONS, UNSUPPORTED, Declaration, Match
 from ptxemu.isa.types import TYPES
@@ -95,19 +94,17 @@ class _Mender:
         if word in TYPES:
             kinds = "b" if TYPES[word].is_float else "bus"
             yield from ((f"{kind}{TYPES[word].bits}",) for kind in kinds)
-            return
-        by_folded_case = {each.lower(): each for each in self._vocabulary}
-        near = difflib.get_close_matches(word.lower()[:200], by_folded_case) if word not in self._vocabulary else []
-        yield from ((by_folded_case[each],) for each in near)
-        yield from [()] * (word in self._vocabulary)
+        elif word in self._vocabulary:
+            yield ()  # It is spelled right, so it may be one too many.
+        else:
+            yield from ((each,) for each in near_words(word, self._vocabulary, most=3))
 
     def _completed(self, words: _Words, allowed: Container[str]) -> Iterator[_Words]:
         """For each declaration that lacks no words but those that are `allowed`."""
         for declaration in self._declarations:
             match = declaration.match(words)
-            if not match.unknown and all(
-                len(each.choices) == 1 and each.choices[0] in allowed for each in match.missing
-            ):
+            can_fill = all(len(each.choices) == 1 and each.choices[0] in allowed for each in match.missing)
+            if can_fill and not match.unknown:
                 yield _with_words(declaration, words, {each.name: each.choices[0] for each in match.missing})
 
     def _valid(self, spellings: Iterable[_Words]) -> list[_Words]:

@@ -25,7 +25,7 @@ def assemble_module(source: Source) -> Assembly:
         for error in resources.excesses(assembly):
             with reporting:
                 raise error
-    if first := first_of(sorted((located(x, source) for x in errors), key=lambda each: each.line or 0)):
+    if first := first_of(sorted((located(each, source) for each in errors), key=lambda each: each.line or 0)):
         raise first
     return assembly
 
@@ -111,7 +111,7 @@ def _follow(module: Declarations, directive: nodes.Directive, numbered: set[int 
 
 
 def _alias(scope: Scope, directive: nodes.Directive) -> None:
-    alias, original = (*(scope.find(str(name)) for name in directive.arguments), None, None)[:2]
+    alias, original = (scope.find(str(name)) for name in directive.arguments)
     if (
         not isinstance(alias, FunctionSymbol)
         or not isinstance(original, FunctionSymbol)

@@ -63,6 +63,10 @@ class Group(NamedTuple):
     shape: str
     items: tuple[Term | Group, ...]
 
+    @property
+    def is_sink(self) -> bool:
+        return False
+
 
 Resolved = Term | Group
 

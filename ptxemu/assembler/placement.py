@@ -8,7 +8,7 @@ from itertools import count
 from ptxemu.assembler.assembly import Assembly
 from ptxemu.assembler.symbols import FunctionSymbol, VariableSymbol
 from ptxemu.jit import round_up
-from ptxemu.model.spaces import CODE_BASE, FIRST_GLOBAL_SLOT, FUNCTION_SPACING, SLOT_BITS, Space
+from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, SLOT_BITS, Space, function_address
 
 
 class Placement:
@@ -37,5 +37,5 @@ class Placement:
     def address(self, symbol: VariableSymbol | FunctionSymbol) -> int:
         """In the symbol's own space."""
         if isinstance(symbol, FunctionSymbol):
-            return CODE_BASE + self._indices[symbol] * FUNCTION_SPACING
+            return function_address(self._indices[symbol])
         return self._addresses[symbol]

@@ -10,9 +10,10 @@ from ptxemu.isa.types import DECLARABLE
 from ptxemu.syntax import nodes
 
 LINKAGES = {"extern", "visible", "weak", "common"}
+SPACES = {"reg", "global", "shared", "local", "const", "param"}
 
-_SPACES = {"reg", "global", "shared", "local", "const", "param"}
-_LETTERS = {"L": LINKAGES, "S": _SPACES, "V": {"v2", "v4"}, "T": DECLARABLE, "P": {"ptr"}}
+# Each qualifier becomes a letter, so that a pattern can check their order.
+_LETTERS = {"L": LINKAGES, "S": SPACES, "V": {"v2", "v4"}, "T": DECLARABLE, "P": {"ptr"}}
 # With A for an alignment and M for an attribute. The space after `.ptr`, and any alignment there, are the pointee's.
 _VARIABLE = re.compile("L?[AM]*S[AM]*V?T")
 _PARAMETER = re.compile("A*SA*V?T")

@@ -1,10 +1,10 @@
 """What ptxas checks of a kernel together with all that it calls: shared memory, `setmaxnreg` and `.cta_group`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from ptxemu.assembler.assembly import Assembly
-from ptxemu.assembler.linker import reachable
-from ptxemu.assembler.symbols import Body, FunctionSymbol, VariableSymbol
+from ptxemu.assembler.call_graph import Bodies, named_in, reachable
+from ptxemu.assembler.symbols import FunctionSymbol, VariableSymbol
 from ptxemu.base.errors import AssemblyError, located
 from ptxemu.jit import round_up
 from ptxemu.model import register_budget
@@ -12,8 +12,6 @@ from ptxemu.model.chips import MOST_REGISTERS
 from ptxemu.model.conduct import Act
 from ptxemu.model.program import Form
 from ptxemu.model.spaces import Space
-
-_Bodies = Mapping[FunctionSymbol, Body]
 
 
 def excesses(assembly: Assembly) -> Iterator[AssemblyError]:
@@ -23,7 +21,9 @@ def excesses(assembly: Assembly) -> Iterator[AssemblyError]:
     instructions = [each for function in assembly.functions if function.body for each in function.body.instructions]
     has_groups = assembly.target.is_specific and any(map(_group_of, {each.form for each in instructions}))
     reallocates = assembly.target.is_specific and bool(register_budget.reallocations(instructions))
-    for kernel in assembly.kernels if may_overflow or reallocates or has_groups else ():
+    if not (may_overflow or reallocates or has_groups):
+        return
+    for kernel in assembly.kernels:
         bodies = reachable(assembly, kernel)
         error = _of_shared_memory(assembly, kernel, bodies, shared) or _of_registers(assembly, kernel, bodies)
         if error := error or _of_groups(assembly, kernel, bodies):
@@ -31,11 +31,10 @@ def excesses(assembly: Assembly) -> Iterator[AssemblyError]:
 
 
 def _of_shared_memory(
-    assembly: Assembly, kernel: FunctionSymbol, bodies: _Bodies, shared: Sequence[VariableSymbol]
+    assembly: Assembly, kernel: FunctionSymbol, bodies: Bodies, shared: Sequence[VariableSymbol]
 ) -> AssemblyError | None:
     """What the kernel declares itself counts even if it is never used."""
-    counted = {operand.symbol for body in bodies.values() for each in body.instructions for operand in each.operands}
-    counted.update(bodies[kernel].shared_variables)
+    counted = named_in(bodies).union(bodies[kernel].shared_variables)
     size, target = 0, assembly.target
     for variable in (each for each in shared if each in counted):
         size = round_up(size, variable.alignment) + variable.size
@@ -54,7 +53,7 @@ def _group_of(form: Form) -> str | None:
     return next((word for word in words if word.startswith("cta_group")), None)
 
 
-def _of_groups(assembly: Assembly, kernel: FunctionSymbol, bodies: _Bodies) -> AssemblyError | None:
+def _of_groups(assembly: Assembly, kernel: FunctionSymbol, bodies: Bodies) -> AssemblyError | None:
     first = None
     for function, body in bodies.items():
         for instruction in body.instructions:
@@ -64,7 +63,7 @@ def _of_groups(assembly: Assembly, kernel: FunctionSymbol, bodies: _Bodies) -> A
     return None
 
 
-def _of_registers(assembly: Assembly, kernel: FunctionSymbol, bodies: _Bodies) -> AssemblyError | None:
+def _of_registers(assembly: Assembly, kernel: FunctionSymbol, bodies: Bodies) -> AssemblyError | None:
     changes = {function: register_budget.reallocations(body.instructions) for function, body in bodies.items()}
     most = register_budget.at_most(kernel.directives, [each for own in changes.values() for each in own])
     for function, own in changes.items():

@@ -10,6 +10,7 @@ from ptxemu.syntax import nodes
 
 NEWEST_KNOWN_VERSION = 9.4
 _LAST_MINORS = {1: 5, 2: 3, 3: 2, 4: 3, 5: 1, 6: 5, 7: 8, 8: 8}
+MOST_PARAMETER_BYTES = 32764
 _LARGE_PARAMETERS = Since(70, 8.1)
 
 FIRST_VERSIONS = {
@@ -51,7 +52,7 @@ class Target(NamedTuple):
     def parameter_bytes(self) -> int:
         """The most that a kernel's parameters may take."""
         if self.allows(_LARGE_PARAMETERS):
-            return 32764
+            return MOST_PARAMETER_BYTES
         return 4352 if self.version >= 1.5 else 256
 
     def require(self, since: Since, feature: str, at: Position) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ptxemu.assembler import qualifiers
 from ptxemu.assembler.qualifiers import LINKAGES
 from ptxemu.assembler.symbols import Prototype, VariableSymbol
-from ptxemu.assembler.targets import Target
+from ptxemu.assembler.targets import MOST_PARAMETER_BYTES, Target
 from ptxemu.base import limits
 from ptxemu.base.errors import AssemblyError, UnsupportedError, did_you_mean
 from ptxemu.isa.declaration import Since
@@ -14,7 +14,7 @@ from ptxemu.jit import round_up
 from ptxemu.model.spaces import Space
 from ptxemu.syntax import nodes
 
-_SPACES = {"reg": None, **{word: Space(word) for word in ("global", "shared", "local", "const", "param")}}
+_SPACES = {word: None if word == "reg" else Space(word) for word in qualifiers.SPACES}
 _VECTORS = {"v2": 2, "v4": 4}
 _ATTRIBUTES = {*LINKAGES, "managed", "unified"}
 _REFERENCES = {"tex", "texref", "samplerref", "surfref"}
@@ -72,8 +72,8 @@ def lay_out(function: nodes.FunctionDeclaration, target: Target) -> Prototype:
         raise AssemblyError("a function with several results must return them in `.reg`", function.at)
     if size > (limit := target.parameter_bytes if is_kernel else limits.MAX_LOCAL_BYTES):
         message = f"the parameters of `{function.name}` take {size} bytes; the limit is {limit}"
-        hint = "PTX 8.1 raised it to 32764, for sm_70 and later" if limit < size <= 32764 else None
-        raise AssemblyError(message, function.at, hint=hint)
+        hint = f"PTX 8.1 raised it to {MOST_PARAMETER_BYTES}, for sm_70 and later"
+        raise AssemblyError(message, function.at, hint=hint if size <= MOST_PARAMETER_BYTES else None)
     return Prototype(tuple(results), tuple(parameters), size)
 
 
@@ -86,8 +86,8 @@ def same_layout(first: Prototype, second: Prototype) -> bool:
 
 def check_redeclaration(first: VariableSymbol, again: VariableSymbol) -> None:
     """One of the two is `.extern`."""
-    skipped = first.is_unsized or again.is_unsized
-    same_shape = first.vector == again.vector and first.dimensions[skipped:] == again.dimensions[skipped:]
+    start = 1 if first.is_unsized or again.is_unsized else 0
+    same_shape = first.vector == again.vector and first.dimensions[start:] == again.dimensions[start:]
     if first.type is not again.type or not same_shape:
         raise AssemblyError(f"`{again.name}` does not match its declaration on line {first.at.line}", again.at)
     if again.linkage is None:

@@ -218,13 +218,19 @@ def users_frames(error: BaseException) -> list[str]:
     for frame, line in traceback.walk_tb(error.__traceback__):
         if (package := frame.f_globals.get("__name__", "").partition(".")[0]) == "ptxemu":
             break
-        pairs += [(frame, line)] * (package != "IPython")
+        if package != "IPython":
+            pairs.append((frame, line))
     frames = [each for each in traceback.StackSummary.extract(iter(pairs)) if "run_cell_magic" not in (each.line or "")]
     return [printable(text.rstrip()) for text in traceback.format_list(frames)]
 
 
 def did_you_mean(word: str, candidates: Iterable[str]) -> str | None:
     """A hint that names the candidate nearest to a misspelt word, if any is near."""
+    nearest = near_words(word, candidates, most=1)
+    return f"did you mean `{nearest[0]}`?" if nearest else None
+
+
+def near_words(word: str, candidates: Iterable[str], *, most: int) -> list[str]:
+    """Nearest first. Case does not count."""
     by_folded_case = {candidate.lower(): candidate for candidate in candidates}
-    nearest = difflib.get_close_matches(word.lower()[:200], by_folded_case, n=1)
-    return f"did you mean `{by_folded_case[nearest[0]]}`?" if nearest else None
+    return [by_folded_case[each] for each in difflib.get_close_matches(word.lower()[:200], by_folded_case, most)]

@@ -18,7 +18,8 @@ def check_writable(path: Path) -> None:
     if not os.path.isdir(path.parent):
         raise LaunchError(f"cannot write `{path}`: there is no folder `{path.parent}`")
     # A file is replaced by way of its folder, so that must be writable too.
-    needed = [path] * os.path.exists(path) + [os.path.dirname(os.path.realpath(path))] * _is_replaceable(path)
+    needed = [Path(os.path.realpath(path)).parent] if _is_replaceable(path) else []
+    needed += [path] if os.path.exists(path) else []
     if _stream_named_by(path) is None and not all(os.access(each, os.W_OK) for each in needed):
         raise LaunchError(f"cannot write `{path}`: permission denied")
 

@@ -28,10 +28,13 @@ class LinkedSource(Source):
             if is_taken:
                 entries[entry.symbol] = entry._replace(name=entry.symbol)
         first = next(iter(units.values()))
-        # A compiler's warnings name their own place.
-        warnings = [each if x.original else f"{x.name}: warning: {each}" for x in units.values() for each in x.warnings]
+        warnings = tuple(
+            warning if unit.original else f"{unit.name}: warning: {warning}"  # A compiler's name their own place.
+            for unit in units.values()
+            for warning in unit.warnings
+        )
         return cls(
-            first.name, first.text, tuple(warnings), first.written, tuple(entries.values()), units=tuple(units.values())
+            first.name, first.text, warnings, first.written, tuple(entries.values()), units=tuple(units.values())
         )
 
     def for_linking(self) -> Sequence[Source]:

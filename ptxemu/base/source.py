@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
+from ptxemu.base.analysed import Analysed
 from ptxemu.base.demangling import listed_types, signature_of
 from ptxemu.base.forks import lazy
-
-_Result = TypeVar("_Result")
 
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -47,7 +46,7 @@ class KernelNames(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class Source(Analysed):
     """A module's text, with "\\n" line ends, and what to call it in messages.
 
     If ptxemu had it compiled, `original` is the user's file, and `entries` are the names that were used there.
@@ -93,20 +92,6 @@ class Source:
     def find_kernel(self, name: str) -> tuple[Source, str] | None:
         """For a language with several ways to spell a kernel: the PTX that holds it, and its symbol."""
         return None
-
-    def derived(self, analysis: Callable[[Source], _Result]) -> _Result:
-        """What an analysis makes of it, worked out only once."""
-        if analysis not in self._derived:
-            self._derived[analysis] = analysis(self)
-        result: _Result = self._derived[analysis]
-        return result
-
-    @lazy
-    def _derived(self) -> dict[Callable[[Source], Any], Any]:
-        return {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_derived"}
 
     @lazy
     def lines(self) -> list[str]:

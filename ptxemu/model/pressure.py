@@ -8,7 +8,7 @@ from such a load before that point to such an access after it must be held there
 import functools
 import heapq
 import operator
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from ptxemu.jit import round_up
 from ptxemu.model.conduct import Act, Formula
 from ptxemu.model.flow import FlowGraph, postorder
 from ptxemu.model.program import Flow, Function, Instruction, Program, Register
-from ptxemu.model.spaces import CODE_BASE, FUNCTION_SPACING, Space
+from ptxemu.model.spaces import Space
 
 _WORD_BITS = 32
 _POINTS_EXAMINED = 4
@@ -48,18 +48,18 @@ def ceiling_of_registers(program: Program) -> int:
     """What `fewest_registers` cannot exceed. It is much quicker, and settles the matter for most kernels."""
     sources = (each for each in program.instructions if each.form.acts and _is_fixed_load(each))
     loaded = {register for each in sources for register in each.writes}
-    seen: set[Register] = set()
-    rewritten = {register for each in program.instructions for register in each.writes if _repeats(register, seen)}
+    writes = Counter(register for each in program.instructions for register in each.writes)
+    rewritten = {register for register, count in writes.items() if count > 1}
     return sum(register.type.bits for register in loaded | rewritten) // _WORD_BITS
 
 
 def recursive_functions(program: Program) -> list[Function]:
     """Those that ptxas cannot inline away. One that makes an indirect call is taken to reach itself."""
-    numbers = {CODE_BASE + each.index * FUNCTION_SPACING: number for number, each in enumerate(program.functions)}
+    numbers = {each.index: number for number, each in enumerate(program.functions)}
     callees: list[list[int]] = []
-    for number, function in enumerate(program.functions):
-        calls = (program.instructions[pc] for pc in function.pcs if _is_call(program.instructions[pc]))
-        callees.append([number if each.reads else numbers.get(each.operands[0].number, number) for each in calls])
+    for function in program.functions:
+        calls = filter(_is_call, program.instructions[function.pcs.start : function.pcs.stop])
+        callees.append([numbers[(program.callee_of(call) or function).index] for call in calls])
     return [
         function
         for number, function in enumerate(program.functions)
@@ -163,13 +163,6 @@ class _Values:
             computed = (each for each in writers if not each.form.acts & _TOUCHES_MEMORY)
             pending += ((source, width) for each in computed for source in each.reads)
         return 0
-
-
-def _repeats(register: Register, seen: set[Register]) -> bool:
-    if register in seen:
-        return True
-    seen.add(register)
-    return False
 
 
 def _accumulates(instruction: Instruction, register: Register) -> bool:

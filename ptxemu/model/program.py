@@ -7,9 +7,10 @@ import functools
 import os
 from bisect import bisect_right
 from collections.abc import Callable, Container, Hashable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
+from ptxemu.base.analysed import Analysed
 from ptxemu.base.forks import lazy
 from ptxemu.base.places import Loc
 from ptxemu.base.source import Position, Source, printable
@@ -17,10 +18,8 @@ from ptxemu.jit import Type, Value
 from ptxemu.model.chips import H100, Chip
 from ptxemu.model.conduct import Act, Fence, Formula, Spread, Unspecified
 from ptxemu.model.memory_model import Queue
-from ptxemu.model.spaces import Space
+from ptxemu.model.spaces import Space, function_address
 from ptxemu.model.state import WARP_SIZE
-
-_Result = TypeVar("_Result")
 
 
 @dataclass(eq=False, slots=True)
@@ -236,7 +235,7 @@ class PtxLine(NamedTuple):
 
 
 @dataclass(eq=False)
-class Program:
+class Program(Analysed):
     """A kernel, which is `functions[0]`, and all that it can call. An instruction's index is its pc."""
 
     instructions: list[Instruction]
@@ -249,7 +248,6 @@ class Program:
     stack_alignment: int
     architecture: int
     """Of the kernel's `.target`: 90 for sm_90a."""
-    _derived: dict[Callable[[Program], Any], Any] = field(default_factory=dict, init=False)
 
     @property
     def source(self) -> Source:
@@ -260,13 +258,6 @@ class Program:
     def sources(self) -> list[Source]:
         """The files that it has code from, starting with the kernel's."""
         return list(dict.fromkeys(each.source for each in self.functions if not each.supplied))
-
-    def derived(self, analysis: Callable[[Program], _Result]) -> _Result:
-        """What an analysis makes of it, worked out only once."""
-        if analysis not in self._derived:
-            self._derived[analysis] = analysis(self)
-        result: _Result = self._derived[analysis]
-        return result
 
     def on(self, chip: Chip) -> Program:
         """The program as a chip runs it. The assembler makes it for the H100, and few forms differ."""
@@ -285,6 +276,15 @@ class Program:
 
     def function_at(self, pc: int) -> Function:
         return self.functions[bisect_right(self.functions, pc, key=lambda function: function.pcs.start) - 1]
+
+    def callee_of(self, call: Instruction) -> Function | None:
+        """None if the call goes through a register."""
+        target = call.operands[0]
+        return None if target.register else self._functions_by_address.get(target.number)
+
+    @lazy
+    def _functions_by_address(self) -> dict[int, Function]:
+        return {function_address(function.index): function for function in self.functions}
 
     def source_at(self, pc: int) -> Source:
         return self.function_at(pc).source

@@ -9,9 +9,8 @@ from collections.abc import Iterable, Sequence
 from ptxemu.base.forks import lazy
 from ptxemu.base.inlining import Chain, ChainReader
 from ptxemu.base.places import SourceLine, SourcePlace, users_place
-from ptxemu.base.source_files import is_library_file, read_lines
+from ptxemu.base.source_files import read_lines
 from ptxemu.model.program import Flow, Function, Program
-from ptxemu.model.spaces import CODE_BASE, FUNCTION_SPACING
 
 
 class Language(enum.Enum):
@@ -70,10 +69,6 @@ class SourceMap:
         calls = self._calls_by_target
         return [] if function is self._program.functions[0] else calls.get(function.index, []) + calls.get(None, [])
 
-    def is_library(self, pc: int) -> bool:
-        """Whether no line of the user's has a part in it, as for a function that has no `.loc` at all."""
-        return all(is_library_file(place.file) for place in self.chain_at(pc))
-
     def pcs_at(self, file: str, line: int | range) -> list[int]:
         """The instructions of a line, and those of all that is inlined there."""
         span = line if isinstance(line, range) else [line]
@@ -109,9 +104,8 @@ class SourceMap:
         calls: dict[int | None, list[int]] = {}
         for pc, each in enumerate(self._program.instructions):
             if each.form.flow is Flow.CALL:
-                target = each.operands[0]
-                index = None if target.register else (target.number - CODE_BASE) // FUNCTION_SPACING
-                calls.setdefault(index, []).append(pc)
+                callee = self._program.callee_of(each)
+                calls.setdefault(callee.index if callee else None, []).append(pc)
         return calls
 
     @lazy

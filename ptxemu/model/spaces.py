@@ -64,7 +64,11 @@ RESERVED_SHARED_BYTES = 1024
 
 CODE_BASE = CODE_SLOT << SLOT_BITS
 FUNCTION_SPACING = 16
-"""Function i has address CODE_BASE + i * FUNCTION_SPACING. It is even: C++ member pointers use the low bit."""
+"""A function's address is even, since C++ member pointers use the low bit."""
+
+
+def function_address(index: int) -> int:
+    return CODE_BASE + index * FUNCTION_SPACING
 
 
 def to_generic(space: Space, address: int) -> int:

@@ -23,12 +23,13 @@ RECENT_LOADS = 16
 VISIT_COUNTS = 3  # by part of a warp, by all of it, and by fused code whose guess has failed
 NO_JOIN = U32.highest
 
+Shape = tuple[int, int, int]
+
 
 class ObserverSlot(enum.IntEnum):
     """Where each kind of observer keeps its native state. Compiled code holds these numbers."""
 
-    TRACE, PROFILE, SANITIZER, COVERAGE, TIMELINE, DEBUGGER, CONTACTS, STALENESS = range(8)
-    REPLAY, NANS = range(8, 10)
+    TRACE, PROFILE, SANITIZER, COVERAGE, TIMELINE, DEBUGGER, CONTACTS, STALENESS, REPLAY, NANS = range(10)
 
 
 # The warp program
@@ -401,6 +402,3 @@ class Cluster(Struct):
     polling_rounds = Field(U32)
     patience = Field(U32)  # after this many of those, other clusters get a chance
     stop_after_round = Field(BOOL)
-
-
-Shape = tuple[int, int, int]

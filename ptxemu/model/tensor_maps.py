@@ -25,7 +25,10 @@ FIRST_PADDED = ELEMENTS.index("b4x16_p64")
 PADDED_ROW = 128
 """Of padded elements, 16 take 16 bytes of shared memory, and a row of a box has this many."""
 SWIZZLES = (0, 32, 64, 128)
-ATOMS, FLIPPING = (16, 32, 32, 64), 2
+ATOMS = (16, 32, 32, 64)
+"""By `swizzle_atomicity`: the bytes that a swizzle keeps together."""
+FLIPPING = 2
+"""The `swizzle_atomicity` that also swaps pieces of 8 bytes."""
 CORNER_BITS = {3: 16, 4: 8, 5: 5}
 """By rank: the width of im2col's corners and offsets."""
 NAN_FILL = 0x7FF7

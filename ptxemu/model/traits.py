@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 
 class Trait(enum.Enum):
-    """What the machine must know about an instruction before a launch. Emitting its handler finds these out."""
-
     ORDERED = enum.auto()  # it can tell in which order blocks run
     SUMS_FLOATS = enum.auto()  # in global memory, where the order shows only in their rounding and old values
     POLLS = enum.auto()  # a spin loop could be made of it

@@ -25,7 +25,9 @@ WARP_SIZE = 32
 _ALL_BITS = (1 << 64) - 1
 _SIGN_BIT = 1 << 63
 
-_INTEGER = re.compile(r"(?:(?P<_10>[1-9]\d*)|0[xX](?P<_16>[\da-fA-F]+)|0[bB](?P<_2>[01]+)|(?P<_8>0[0-7]*))U?")
+_INTEGER = re.compile(
+    r"(?:(?P<base10>[1-9]\d*)|0[xX](?P<base16>[\da-fA-F]+)|0[bB](?P<base2>[01]+)|(?P<base8>0[0-7]*))U?"
+)
 _HEX_FLOAT = re.compile(r"0[fF][\da-fA-F]{8}|0[dD][\da-fA-F]{16}")
 _DECIMAL_FLOAT = re.compile(r"(?:\d+\.\d*|\.\d+)(?:[eE][+-]?\d+)?|\d+[eE][+-]?\d+")
 
@@ -52,7 +54,7 @@ def literal(text: str, at: Position) -> Constant:
     if len(text) > MAX_NUMBER_LENGTH:
         raise AssemblyError(f"this number has {len(text):,} characters; the limit is {MAX_NUMBER_LENGTH:,}", at)
     if (match := _INTEGER.fullmatch(text)) and (base := match.lastgroup):
-        value = int(match[base], int(base[1:]))
+        value = int(match[base], int(base.removeprefix("base")))
         if value > _ALL_BITS:
             raise AssemblyError("this integer does not fit in 64 bits", at)
         return Integer(at, value, value >= _SIGN_BIT or text[-1] == "U")

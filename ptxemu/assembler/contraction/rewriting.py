@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ptxemu.assembler.binding import hidden_instruction
+from ptxemu.assembler.code import Code
 from ptxemu.assembler.contraction.rule import Contraction, flushes, sources, type_of
 from ptxemu.assembler.operands import Term
 from ptxemu.isa.types import TYPES
@@ -13,19 +14,19 @@ from ptxemu.model.program import Instruction, Operand, Register
 from ptxemu.syntax import nodes
 
 
-def replacements(
-    instructions: Sequence[Instruction], contractions: Sequence[Contraction]
-) -> dict[Instruction, list[Instruction]]:
-    """What stands in the place of each product and sum. A product still runs, so that its register shows its value."""
+def contracted(code: Code, contractions: Sequence[Contraction]) -> Code:
+    """A product still runs, so that its register shows its value."""
+    if not contractions:
+        return code
     replaced: dict[Instruction, list[Instruction]] = {}
     factors: dict[Instruction, list[Operand]] = {}
-    at_risk = _factors_at_risk(instructions, contractions)
+    at_risk = _factors_at_risk(code.instructions, contractions)
     for each in contractions:
         if (product := each.product) not in factors:
             factors[product], steps = _keep_factors(product, at_risk[product])
             replaced[product] = [*steps, product]
         replaced[each.sum] = _fused(each, *factors[product])
-    return replaced
+    return code.spliced([replaced.get(each, [each]) for each in code.instructions])[0]
 
 
 def _factors_at_risk(

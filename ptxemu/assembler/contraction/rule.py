@@ -100,7 +100,7 @@ class _Function:
                 self._results[instruction] = self._evaluate(instruction)
 
     def contractions(self) -> list[Contraction]:
-        """Scalar products with one use go first. Of two products in a sum, the one with fewer uses, or the left."""
+        """Scalar products with one use go first."""
         live = self._live()
         for merge in (each for each in live if isinstance(each, Merge)):
             for term in map(self._results.get, merge.sources):
@@ -109,24 +109,13 @@ class _Function:
                     term.product.must_round = True
         users = [each for each in self._instructions if each in live]
         sums = {each: terms for each in users if (terms := self._count_uses(each))}
-        contractions: dict[Instruction, Contraction] = {}
-        for first_round in (True, False):
-            for instruction, terms in sums.items():
-                sides = [
-                    side
-                    for side, (product, _) in terms.items()
-                    if not product.must_round
-                    and not (first_round and (product.uses > 1 or type_of(instruction) in _PAIRS))
-                ]
-                if sides and instruction not in contractions:
-                    side = min(sides, key=lambda side: terms[side].product.uses)
-                    contractions[instruction] = Contraction(
-                        instruction, side, terms[side].product.instruction, terms[side].negated
-                    )
-                    if 1 - side in terms:
-                        terms[1 - side].product.must_round = True
-        late = (self._after_hoisting(each) for each in users if each not in contractions and _may_be_sum(each.form))
-        return [*contractions.values(), *filter(None, late)]
+        found: dict[Instruction, Contraction] = {}
+        for only_simple in True, False:
+            for total, terms in sums.items():
+                if total not in found and (contraction := _choose(total, terms, only_simple=only_simple)):
+                    found[total] = contraction
+        late = (self._after_hoisting(each) for each in users if each not in found and _may_be_sum(each.form))
+        return [*found.values(), *filter(None, late)]
 
     def _after_hoisting(self, total: Instruction) -> Contraction | None:
         """ptxas looks once more, but only at f32 and f64 products with one use."""
@@ -153,7 +142,8 @@ class _Function:
             return values[0]
         if type_ not in _FLOATS:
             return None
-        if opcode in _FOLDED and type_ in ("f32", "f64") and all(isinstance(each, _Constant) for each in values):
+        are_constants = all(isinstance(each, _Constant) for each in values)
+        if opcode in _FOLDED and type_ in ("f32", "f64") and are_constants:
             return _Constant(None)
         if opcode == "neg":
             # These forms stay instructions of their own. The others become a sign on the next one's operand.
@@ -165,14 +155,10 @@ class _Function:
                     return _passed_on(instruction, value, negated=factor != _one(type_))
             if "rn" not in modifiers:
                 return _Term(_Product(instruction, any(isinstance(each, _Constant | _Parameter) for each in values)))
-        if (
-            type_ == "f32"
-            and modifiers & {"approx", "full"}
-            and not all(isinstance(each, _Constant) for each in values)
-        ):
+        if opcode in ("div", "rcp") and type_ == "f32" and modifiers & {"approx", "full"} and not are_constants:
             # A flushing reciprocal is one step of the special function unit, with nothing to multiply.
             is_reciprocal = opcode == "rcp" or values[0] == _one(type_)
-            if opcode in ("div", "rcp") and not (is_reciprocal and {"approx", "ftz"} <= modifiers):
+            if not (is_reciprocal and {"approx", "ftz"} <= modifiers):
                 return _Term(_Product(instruction, isinstance(values[-1], _Constant)))
         return None
 
@@ -212,6 +198,19 @@ class _Function:
             # Across a branch, two factors would stay alive instead of one product, unless one needs no register.
             and (region[user] == region[product.instruction] or product.has_fixed_factor)
         )
+
+
+def _choose(total: Instruction, terms: dict[int, _Term], *, only_simple: bool) -> Contraction | None:
+    """Of two products in a sum, the one with fewer uses, or the left. The other must then be rounded."""
+    sides = [side for side, term in terms.items() if not term.product.must_round]
+    if only_simple:
+        sides = [side for side in sides if terms[side].product.uses == 1 and type_of(total) not in _PAIRS]
+    if not sides:
+        return None
+    side = min(sides, key=lambda side: terms[side].product.uses)
+    if 1 - side in terms:
+        terms[1 - side].product.must_round = True
+    return Contraction(total, side, terms[side].product.instruction, terms[side].negated)
 
 
 def _may_be_product(form: Form) -> bool:

@@ -1,11 +1,12 @@
 """Writes out the loops that ptxas unrolls completely, so that a product can meet a sum of another round."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import accumulate
 
-from ptxemu.assembler.contraction.rule import Contraction
+from ptxemu.assembler.code import Code
+from ptxemu.assembler.contraction.rule import Contraction, find_contractions
 from ptxemu.isa.types import TYPES
 from ptxemu.model.flow import FlowGraph
 from ptxemu.model.program import Instruction, Register
@@ -22,11 +23,22 @@ _COUNTERS = {f"{kind}{bits}" for kind in "bsu" for bits in (16, 32, 64)}
 _Known = dict[Register, int]
 
 
-def unrolled(instructions: Sequence[Instruction]) -> tuple[list[Instruction], list[int]] | None:
-    """A copy, and the new pc of each old one; None if there is no such loop.
+def contractions_by_round(code: Code) -> tuple[Code, list[Contraction]]:
+    """They are those of the code that is returned, whose loops are unrolled only if that changes what contracts."""
+    rolled = find_contractions(code.instructions)
+    if copy := _unrolled(code):
+        by_round = find_contractions(copy.instructions)
+        if not _contract_alike(rolled, by_round, copy.instructions):
+            return copy, by_round
+    return code, rolled
+
+
+def _unrolled(code: Code) -> Code | None:
+    """A copy, or None if there is no such loop.
 
     Each round keeps its branch, which now leads on to the next instruction, so steps and coverage count as before.
     """
+    instructions = code.instructions
     if not (loops := dict(_counted_loops(FlowGraph(instructions)))):
         return None
     sizes = [1] * len(instructions)
@@ -36,16 +48,17 @@ def unrolled(instructions: Sequence[Instruction]) -> tuple[list[Instruction], li
     copies: list[Instruction] = []
     for pc, instruction in enumerate(instructions):
         if loop := ending_at.get(pc):
-            for each in [instruction, *list(instructions[loop.start : loop.stop]) * (loops[loop] - 1)]:
+            later_rounds = instructions[loop.start : loop.stop] * (loops[loop] - 1)
+            for each in [instruction, *later_rounds]:
                 copies.append(replace(each, leads_on=each is instruction))
                 copies[-1].targets = [len(copies) for _ in each.targets]
         else:
             copies.append(replace(instruction))
             copies[-1].targets = [starts[target] for target in instruction.targets]
-    return copies, starts
+    return Code(copies, code.labels_at(starts))
 
 
-def contract_alike(rolled: list[Contraction], by_round: list[Contraction], copies: list[Instruction]) -> bool:
+def _contract_alike(rolled: list[Contraction], by_round: list[Contraction], copies: list[Instruction]) -> bool:
     """Whether every copy of each sum contracts as it does in the loop."""
     expected = {each.sum.at: (each.side, each.product.at) for each in rolled}
     found = {each.sum: (each.side, each.product.at) for each in by_round}

@@ -117,9 +117,7 @@ class _Table:
             try:
                 rows.append([parse(cell, decimal_comma, self._dtype) for cell in cells])
             except LaunchError as error:
-                hint = (
-                    "it has a byte that is not UTF-8: save it as that" if UNDECODABLE in error.message else error.hint
-                )
+                hint = "a byte of it is not UTF-8: save it as that" if UNDECODABLE in error.message else error.hint
                 raise self._error(line, error.message, hint or self._as_bytes) from None
         return np.array(rows, dtype)
 

@@ -13,7 +13,7 @@ from ptxemu.isa.special_registers import frame_base, stack_top
 from ptxemu.model.conduct import Act
 from ptxemu.model.flow import FlowGraph
 from ptxemu.model.program import Flow, Function, Instruction, Program
-from ptxemu.observers.sanitizer.runtime.provenance import StackSlot, callee_of, exposes_parameter, slot_of
+from ptxemu.observers.sanitizer.runtime.provenance import StackSlot, exposes_parameter, slot_of
 
 _DEEPEST_CALL = 50
 
@@ -79,7 +79,7 @@ class _Prover:
     def _apply(self, instruction: Instruction, written: set[StackSlot], callers: tuple[int, ...]) -> set[StackSlot]:
         """Returns what it reads that may not be written."""
         if instruction.form.flow is Flow.CALL:
-            if instruction.guard or not (callee := callee_of(self._program, instruction)):
+            if instruction.guard or not (callee := self._program.callee_of(instruction)):
                 raise _Unproved
             needs, gives = self.contract(callee, callers)
             missing = {StackSlot(stack_top, offset) for offset in needs} - written

@@ -14,7 +14,7 @@ from ptxemu.isa.special_registers import frame_base, stack_top
 from ptxemu.model.conduct import Act, Formula
 from ptxemu.model.flow import FlowGraph
 from ptxemu.model.program import Binding, Flow, Function, Instruction, NamedVariable, Operand, Program, Register, Style
-from ptxemu.model.spaces import CODE_BASE, FUNCTION_SPACING, Space
+from ptxemu.model.spaces import Space
 
 _KEEP_POINTER = Formula.MOVE, Formula.ADDRESS, Formula.CONVERSION, Formula.SUM, Formula.MASK, Formula.LOGIC
 _KEEP_PLACE = Formula.MOVE, Formula.ADDRESS, Formula.CONVERSION
@@ -84,16 +84,6 @@ def variable_addressed(program: Program, pc: int) -> NamedVariable | None:
     return source.variable if isinstance(source, VariablePointer) else None
 
 
-def callee_of(program: Program, call: Instruction) -> Function | None:
-    """None if it goes through a register."""
-    target = call.operands[0]
-    return None if target.register else program.derived(_by_address).get(target.number)
-
-
-def _by_address(program: Program) -> dict[int, Function]:
-    return {CODE_BASE + function.index * FUNCTION_SPACING: function for function in program.functions}
-
-
 class _Tracer:
     def __init__(self, program: Program) -> None:
         self._program, self._budget = program, _MOST_RETRACED
@@ -151,7 +141,7 @@ class _Tracer:
         for slot in arguments:
             assert isinstance(slot, StackSlot)
             del sources[StackSlot(stack_top, slot.offset)]
-        callee = callee_of(self._program, instruction)
+        callee = self._program.callee_of(instruction)
         if not callee or callee.index in self._callers or len(self._callers) > _DEEPEST_CALL:
             return None
         trace = self.trace(callee, arguments)
