@@ -4,7 +4,7 @@ import contextlib
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import click
 
@@ -12,11 +12,12 @@ from ptxemu.base.options import whole_number
 from ptxemu.cli import program_tools, terminal
 from ptxemu.cli.findings import LaunchSummary
 from ptxemu.harness.recipes import options
-from ptxemu.host.child import die_by, run_child
-from ptxemu.host.server import Server
-from ptxemu.host.tools.toolkit import Toolkit
+from ptxemu.host.system import check_system
 from ptxemu.launch.preparation import Options
 from ptxemu.model.chips import chip_named
+
+if TYPE_CHECKING:
+    from ptxemu.host.tools.toolkit import Toolkit
 
 _FOR_EVERY_LAUNCH = [each for each in options.KEYWORDS if each.name in options.SETTINGS]
 _MOST_OUTPUT_BYTES = 16 << 20
@@ -30,8 +31,10 @@ def exec(program: tuple[str, ...], lists: bool, **flags: Any) -> None:
     """Run PROGRAM and its children, with ptxemu as their GPU.
 
     It stands in for libcudart and libcuda. The program's host code runs as it is, and is not confined.
+    It needs Linux or WSL, on x86-64.
     The exit status is the program's, or 1 if that is 0 and a fault was reported.
     """
+    check_system()
     if lists:
         from ptxemu.host.listing import markdown
 
@@ -44,6 +47,9 @@ def exec(program: tuple[str, ...], lists: bool, **flags: Any) -> None:
 
 def run_program(program: Sequence[str], flags: Mapping[str, Any], environment: Mapping[str, str] | None = None) -> None:
     """Ends the command as the program ends."""
+    from ptxemu.host.child import die_by, run_child
+    from ptxemu.host.server import Server
+
     as_json = click.get_current_context().meta["json"] = flags["as_json"]
     given = options.given(dict(flags))
     keywords = {each.name: given[each.name] for each in _FOR_EVERY_LAUNCH if each.name and each.name in given}
@@ -64,7 +70,7 @@ def run_program(program: Sequence[str], flags: Mapping[str, Any], environment: M
     sys.exit(status or settings.reporter.status)
 
 
-def _show_verdict(toolkit: Toolkit, status: int, output: IO[bytes]) -> None:
+def _show_verdict(toolkit: "Toolkit", status: int, output: IO[bytes]) -> None:
     """A signal's status is the one that a shell gives it."""
     reporter, inspection = toolkit.reporter, toolkit.inspection
     ending = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"

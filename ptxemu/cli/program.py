@@ -11,8 +11,7 @@ from ptxemu.cli import exec as executing
 from ptxemu.cli import terminal
 from ptxemu.harness.recipes import options
 from ptxemu.harness.recipes.recipe import Recipe, read_recipes
-from ptxemu.host.child import check_system
-from ptxemu.host.whole_program import built
+from ptxemu.host.system import check_system
 from ptxemu.launch.cuda.job import CompileJob
 from ptxemu.model.chips import H100, chip_named
 from ptxemu.syntax import read_source
@@ -26,6 +25,8 @@ _OF_EXEC = [each for each in executing.exec.params if each.name not in ("program
 @click.pass_context
 def program(context: click.Context, /, file: str, arguments: tuple[str, ...], **flags: Any) -> None:
     check_system()
+    from ptxemu.host.whole_program import built
+
     recipe = Recipe(flags=options.given(flags))
     architecture = chip_named(recipe.get("chip", H100.name)).architecture
     if ptx := [each for each in recipe.links if each.suffix.lower() == ".ptx"]:

@@ -8,12 +8,11 @@ import click
 from ptxemu.base.errors import LaunchError
 from ptxemu.cli import observing, terminal
 from ptxemu.harness.recipes.options import LineType, flag, option
-from ptxemu.host.core.listeners import Reporter
-from ptxemu.host.tools.toolkit import Toolkit
 from ptxemu.observers.sanitizer.options import ONLY_WHEN_NAMED, PROGRAM_KINDS, kinds_meant
 
 if TYPE_CHECKING:
     from ptxemu.host.tools.inspection import Inspection
+    from ptxemu.host.tools.toolkit import Toolkit
     from ptxemu.launch.capture.keeping import FaultKeeper
 
 _KIND = {"type": click.Choice((*PROGRAM_KINDS, *ONLY_WHEN_NAMED)), "multiple": True}
@@ -37,8 +36,11 @@ OPTIONS = [
 ]
 
 
-def toolkit_for(flags: Mapping[str, Any]) -> Toolkit:
+def toolkit_for(flags: Mapping[str, Any]) -> "Toolkit":
     """`flags` are those that were given."""
+    from ptxemu.host.core.listeners import Reporter
+    from ptxemu.host.tools.toolkit import Toolkit
+
     sanitizes = flags.get("sanitize", any(name in flags for name in ("check", "no_check", "ignore_line")))
     meant = kinds_meant(flags.get("check", ()), PROGRAM_KINDS, sanitizes=flags.get("sanitize", False))
     kinds = [each for each in meant if each not in flags.get("no_check", ())]

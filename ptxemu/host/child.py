@@ -3,16 +3,14 @@
 import contextlib
 import ctypes
 import os
-import platform
 import resource
 import signal
 import socket
 import subprocess
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO
 
-from ptxemu.base.errors import LaunchError, UnsupportedError
+from ptxemu.base.errors import LaunchError
 from ptxemu.base.files import reason_for
 from ptxemu.host.libraries.forwarder import SERVER_NAME_BYTES, SERVER_VARIABLE
 
@@ -27,7 +25,6 @@ def run_child(
     command: Sequence[str], serve: Serve, environment: Mapping[str, str] | None = None, output: IO[bytes] | None = None
 ) -> int:
     """Returns its exit status, or minus the signal that killed it. `serve` is called once it has started."""
-    check_system()
     from ptxemu.host.libraries.folder import installed
 
     # A socket whose name starts with a zero is no file, so nothing is left of it. Both ends check who the other is.
@@ -42,11 +39,6 @@ def run_child(
                 return child.wait()
         finally:
             child.kill()
-
-
-def check_system() -> None:
-    if sys.platform != "linux" or platform.machine() != "x86_64":
-        raise UnsupportedError("whole programs on this system", hint="it takes Linux on x86-64")
 
 
 def die_by(number: int) -> None:
