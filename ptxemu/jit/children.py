@@ -73,7 +73,9 @@ def _start(orders: Sequence[Order], output: IO[bytes]) -> subprocess.Popen[bytes
             stdout=output,
             stderr=subprocess.DEVNULL,
             env=os.environ | {"PYTHONPATH": str(Path(llvmlite.__file__).parents[1])},
-            start_new_session=True,  # Ctrl-C ends a launch, and the next one may still want the code.
+            # Ctrl-C ends a launch, and the next one may still want the code. So it gets no terminal, and no console.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
 
 

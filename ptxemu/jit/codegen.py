@@ -45,8 +45,9 @@ def object_code(order: Order) -> bytes:
 def target_machine(triple: str, cpu: str, features: str) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    target = llvm.Target.from_triple(triple)
-    return target.create_target_machine(cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small")
+    # The linker that serves Windows may put code and its constants more than 2 GiB apart.
+    model = "jitdefault" if "windows" in triple else "small"
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=2, reloc="pic", codemodel=model)
 
 
 if __name__ == "__main__":

@@ -126,4 +126,4 @@ def _machine() -> Any:
 
 @functools.cache
 def _engine() -> Any:
-    return llvm.create_lljit_compiler(_machine(), use_jit_link=True)
+    return llvm.create_lljit_compiler(_machine(), use_jit_link=not target.is_windows())  # It has no JITLink.

@@ -121,7 +121,7 @@ def call_python(
 
 def yield_core() -> None:
     """Let another host thread have this core, if one wants it. It needs no GIL."""
-    current().call("SwitchToThread" if "windows" in target.triple() else "sched_yield", "i32", [], "nounwind")
+    current().call("SwitchToThread" if target.is_windows() else "sched_yield", "i32", [], "nounwind")
 
 
 def _answer(mailbox: int) -> None:

@@ -49,6 +49,10 @@ def is_arm() -> bool:
     return triple().startswith(("aarch64", "arm64"))
 
 
+def is_windows() -> bool:
+    return "windows" in triple()
+
+
 def has_masked_stores() -> bool:
     """AVX2 has some too, but they are slow on AMD's CPUs."""
     return has("avx512bw")

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ from numpy.typing import NDArray
 from ptxemu.base.errors import LaunchError
 
 Bytes = NDArray[np.uint8]
+
+# Windows has no fork, and would count pages that are copied on writing twice against its limit.
+_PRIVATE = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
 
 
 def host_address(array: NDArray[Any]) -> int:
@@ -24,6 +28,6 @@ def host_bytes(address: int, size: int) -> Bytes:
 def zeroed_pages(size: int) -> Bytes:
     """Page-aligned zeros that cost nothing until they are touched, and that a forked child does not share."""
     try:
-        return np.frombuffer(mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY), np.uint8)[:size]
+        return np.frombuffer(mmap.mmap(-1, max(size, 1), access=_PRIVATE), np.uint8)[:size]
     except (OSError, OverflowError) as error:
         raise LaunchError(f"this computer cannot spare {size} bytes for the launch", limit="host memory") from error

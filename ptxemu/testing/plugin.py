@@ -22,9 +22,8 @@ _WORKER_KEY = "ptxemu_coverage"
 class PtxFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
         flags = {"sanitize": False} if self.config.getoption("ptx_no_sanitize") else {}
-        path = self.path.relative_to(os.getcwd()) if self.path.is_relative_to(os.getcwd()) else self.path
         try:
-            tests = read_tests(path, flags)
+            tests = read_tests(_shortened(self.path), flags)
         except Error as error:
             raise self.CollectError(str(error)) from None
         for test in tests:
@@ -48,6 +47,10 @@ class PtxItem(pytest.Item):
         return self.path, self._test.line - 1, f"{self.path.name}::{self.name}"
 
 
+def _shortened(path: Path) -> Path:
+    return path.relative_to(os.getcwd()) if path.is_relative_to(os.getcwd()) else path
+
+
 _GO_BETWEENS = {"ptxemu", "torch", "triton", "contextlib"}
 
 
@@ -60,7 +63,7 @@ def reword(report: pytest.TestReport, raised: pytest.ExceptionInfo[BaseException
     if not isinstance(error := raised.value, Error):
         return
     caller = next(each for each in reversed(raised.traceback) if _package_of(each) not in _GO_BETWEENS)
-    place = f"from {os.path.relpath(caller.path)}:{caller.lineno + 1}, in {caller.name}"
+    place = f"from {_shortened(Path(caller.path))}:{caller.lineno + 1}, in {caller.name}"
     report.longrepr = "\n".join([str(error), "", place, *getattr(error, "__notes__", ())])
     if isinstance(error, KernelFault) and not keeps_faults and "ptxemu debug" not in report.longrepr:
         report.longrepr += "\n`--ptx-capture FOLDER` keeps this launch for `ptxemu debug`"
