@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+import sys
 import traceback
 from typing import Any
 
@@ -13,7 +14,23 @@ from ptxemu.base.version import __version__
 from ptxemu.cli import terminal
 from ptxemu.runtime.device import Device, using
 
-_COMMANDS = ["run", "exec", "debug", "why", "test", "compare", "check", "disasm", "diff", "isa", "layout", "examples"]
+GROUPS = {
+    "Run and test": ["run", "exec", "test", "compare"],
+    "Find a bug": ["debug", "why", "diff"],
+    "Read a file without running it": ["check", "disasm"],
+    "Look things up": ["examples", "isa", "layout"],
+}
+_COMMANDS = [name for names in GROUPS.values() for name in names]
+
+
+def _load(name: str) -> click.Command:
+    command: click.Command = getattr(importlib.import_module(f"{__name__}.{name}"), name)
+    return command
+
+
+def summary(name: str) -> str:
+    """The first sentence of a command's help, however long."""
+    return _load(name).get_short_help_str(sys.maxsize)
 
 
 class _Commands(click.Group):
@@ -23,7 +40,13 @@ class _Commands(click.Group):
         return _COMMANDS
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
+        return _load(cmd_name) if cmd_name in _COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _COMMANDS))
+        for title, names in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), summary(name)) for name in names])
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -62,16 +85,21 @@ class _Commands(click.Group):
         ctx.exit(error.exit_status)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+_EPILOG = """\b
+Exit status:
+  1  the kernel faulted, or an expectation failed
+  2  the launch or the command line is wrong
+  3  the PTX is invalid
+  4  the PTX is valid, but not supported
+  5  a bug in ptxemu"""
+
+
+@click.group(
+    cls=_Commands, epilog=_EPILOG, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120}
+)
 @click.version_option(__version__, message="%(prog)s %(version)s")
 def main() -> None:
     """Run NVIDIA PTX on the CPU, with an H100's results.
 
-    \b
-    Exit status:
-      1  the kernel faulted, or an expectation failed
-      2  the launch or the command line is wrong
-      3  the PTX is invalid
-      4  the PTX is valid, but not supported
-      5  a bug in ptxemu
+    To start, copy the example programs with `ptxemu examples demo`, and try `ptxemu run demo/saxpy.ptx`.
     """

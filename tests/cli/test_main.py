@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import ptxemu
@@ -10,8 +12,10 @@ def test_version():
 
 
 def test_every_command_has_help():
-    names = [line.split()[0] for line in command("--help").stdout.partition("Commands:\n")[2].splitlines()]
-    assert {"run", "test", "check", "disasm", "isa", "examples"} <= set(names)
+    groups = command("--help").stdout.partition("Run and test:\n")[2]
+    names = re.findall(r"^  ([a-z]+)  ", groups, re.MULTILINE)
+    assert {"run", "test", "why", "check", "disasm", "isa", "examples"} <= set(names)
+    assert "..." not in groups
     for name in names:
         assert f"Usage: ptxemu {name}" in command(f"{name} --help").stdout
 
