@@ -1,14 +1,17 @@
 """The manual says only what is so.
 
-- A `python` block runs. If it prints, the `text` block right after it is its output.
+- A block whose first line is a comment with a file's name, such as `// reverse.cu`, is saved as that file.
+- Any other `python` block runs. If it prints, the `text` block right after it is its output.
 - In a `console` block, each `$ command` gives the lines after it. Those that begin `(ptxemu) ` are also typed into it.
 - A `ptx` block that is a whole module assembles.
-- An `sh` block is not run here. It holds only the README's two commands, which `.ci/run` runs; `pip install` of extras,
-  which must exist; and scripts of `tools/`, which must exist, but need a GPU, outside data or minutes.
+- An `sh` block is not run here. It holds only the README's two commands, which `.ci/run` runs, and scripts of `tools/`,
+  which must exist, but need a GPU, outside data or minutes. The README's `bat` block is those two commands for Windows.
 
 A page's blocks run in order, in one namespace and one folder that holds a copy of `programs/`. In output, `...` stands
-for any text. `<!-- needs: cuda -->` marks the rest of a page as needing that extra, and `<!-- needs: gpu -->` marks the
-next block alone as needing a GPU.
+for any text. A block that names a `.cu` file or PyTorch is left out if its extra is missing, and so is one that follows
+`<!-- needs: gpu -->`.
+
+Links, paths and flags must exist, and what `tools/manual.py` generates must be fresh.
 """
 
 import contextlib
@@ -24,20 +27,23 @@ import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
-import click
 import pytest
 from click.testing import CliRunner
 
 import ptxemu
 from ptxemu.cli import main
 from tests import extras
-from tests.commands import PROGRAMS, command
+from tests.commands import PROGRAMS
+from tools import manual
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
-PAGES = [README, *sorted(ROOT.glob("programs/**/*.md")), *sorted(ROOT.glob("docs/**/*.md")), ROOT / "tools/README.md"]
+PATTERNS = "*.md", "docs/**/*.md", "programs/*.md", "tools/*.md"
+PAGES = [page for pattern in PATTERNS for page in sorted(ROOT.glob(pattern))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```\n", re.MULTILINE | re.DOTALL)
 TOOL = re.compile(r"python (?:-m )?(tools[\w./]+)")
+FILE_NAME = re.compile(r"(?://|#) (\w+\.(?:ptx|cu|py))\n")
+EXTRAS = {"cuda": r"\.cu\b", "triton": r"\btorch\b|--ptx-cuda"}
 PROMPT = "(ptxemu) "
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
@@ -47,7 +53,7 @@ class Block(NamedTuple):
     language: str
     text: str
     line: int
-    needs: list[str]
+    needs_gpu: bool
     output: str
 
 
@@ -58,10 +64,10 @@ def read(page):
 def blocks(page):
     text, end = read(page), 0
     for match in FENCED.finditer(text):
-        needs = re.findall(r"<!-- needs: (\w+) -->", text[end : match.start()])
+        needs_gpu = "<!-- needs: gpu -->" in text[end : match.start()]
         after = FENCED.match(text, (end := match.end()) + 1)
         output = after[2] if after and after[1] == "text" else ""
-        yield Block(match[1], match[2], text.count("\n", 0, match.start()) + 1, needs, output)
+        yield Block(match[1], match[2], text.count("\n", 0, match.start()) + 1, needs_gpu, output)
 
 
 def matches(shown, actual):
@@ -102,16 +108,13 @@ def run_python(block, page, namespace):
     (file := Path(f"{page.stem}_{block.line}.py").resolve()).write_text(block.text, encoding="utf-8")
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         exec(compile(block.text, file, "exec"), namespace)
-    assert not printed.getvalue() or matches(block.output, printed.getvalue()), printed.getvalue()
+    assert matches(block.output, printed.getvalue()), printed.getvalue()
 
 
 def check_shell(line):
     if line.startswith("python3 -m venv"):
         chosen = re.findall(r"^readme_command '?([^'\n]+)", read(ROOT / ".ci/run"), re.MULTILINE)
         assert line in [re.search(f"(?m)^python3 -m venv .*{words}.*", read(README))[0] for words in chosen]
-    elif "pip install" in line:
-        declared = tomllib.loads(read(ROOT / "pyproject.toml"))["project"]["optional-dependencies"]
-        assert {name for names in re.findall(r"\[(.*?)\]", line) for name in names.split(",")} <= declared.keys()
     else:
         assert TOOL.match(line), f"nothing checks `{line}`"
 
@@ -131,31 +134,47 @@ def test_output_is_compared_exactly_but_for_elisions(shown, actual, expected):
     assert matches(shown, actual) == expected
 
 
+def for_windows(line):
+    return line.replace("python3", "python").replace(".venv/bin/", ".venv\\Scripts\\").replace("'", '"')
+
+
+def run_block(block, page, namespace):
+    if named := FILE_NAME.match(block.text):
+        Path(named[1]).write_text(block.text, encoding="utf-8")
+    elif block.language == "python":
+        run_python(block, page, namespace)
+    elif block.language == "console":
+        run_console(block.text)
+    elif block.language == "ptx" and ".version" in block.text:
+        ptxemu.assemble(block.text)
+    elif block.language == "sh":
+        for line in block.text.replace("\\\n", "").splitlines():
+            check_shell(line)
+    elif block.language == "bat":
+        assert block.text == for_windows("".join(re.findall(r"(?m)^python3 -m venv .*\n", read(page))))
+    else:
+        assert block.language in ("text", "ptx", "yaml"), "nothing checks this language"
+
+
 @each_page
 def test_examples(page, scratch, monkeypatch):
     shutil.copytree(PROGRAMS, scratch / "programs")
     monkeypatch.syspath_prepend(scratch)
-    namespace = {"__name__": "example"}
+    namespace, skipped = {"__name__": "example"}, None
     for block in blocks(page):
-        if "gpu" in block.needs:
-            continue
-        for extra in block.needs:
-            extras.require(extra)
         try:
-            if block.language == "python":
-                run_python(block, page, namespace)
-            elif block.language == "console":
-                run_console(block.text)
-            elif block.language == "ptx" and ".version" in block.text:
-                ptxemu.assemble(block.text)
-            elif block.language == "sh":
-                for line in block.text.replace("\\\n", "").splitlines():
-                    check_shell(line)
-            else:
-                assert block.language, "a block names its language"
+            for extra, sign in EXTRAS.items():
+                if block.language in ("python", "console") and re.search(sign, block.text):
+                    extras.require(extra)
+            if not block.needs_gpu:
+                run_block(block, page, namespace)
+        except pytest.skip.Exception as skip:
+            skipped = skip
         except Exception as error:
             error.add_note(f"in the block at {page}:{block.line}")
             raise
+    if skipped:
+        pytest.skip(f"the other examples pass, but {skipped.msg}")
 
 
 def prose(page):
@@ -177,10 +196,29 @@ def test_links_and_paths_lead_somewhere(page):
         file, _, anchor = target.partition("#")
         assert (path := page.parent / file if file else page).exists(), target
         assert not anchor or anchor in anchors(path), target
-    for path in re.findall(r"`((?:ptxemu|tools|tests|programs|docs|grammar)/[\w./-]*)`", prose(page)):
+    for path in re.findall(r"`((?:ptxemu|tools|tests|programs|docs|grammar|\.ci)/[\w./-]*)`", prose(page)):
         assert (ROOT / path).exists(), path
     for tool in TOOL.findall(read(page)):
         assert importlib.util.find_spec(tool.removesuffix(".py").replace("/", ".")), tool
+
+
+@each_page
+def test_no_two_headings_have_one_anchor(page):
+    assert sorted(anchors(page)) == sorted(set(anchors(page)))
+
+
+def test_the_files_that_the_architecture_names_exist():
+    """It gives only as much of a path as the reader needs."""
+    present = [path.as_posix() + "/" * path.is_dir() for path in (ROOT / "ptxemu").rglob("*")]
+    for name in re.findall(r"`([\w/]+(?:\.py|\.s|/))`", prose(ROOT / "docs/architecture.md")):
+        assert (ROOT / name).exists() or any(path.endswith(f"/{name}") for path in present), name
+
+
+def test_the_pages_that_the_source_names_exist():
+    for folder in "ptxemu", "tools", "tests":
+        for source in (ROOT / folder).rglob("*.py"):
+            for page in re.findall(r"docs/[\w/-]+\.md", read(source)):
+                assert (ROOT / page).exists(), source
 
 
 def test_the_readme_lists_every_page():
@@ -188,14 +226,27 @@ def test_the_readme_lists_every_page():
     assert sorted(ROOT / path for path in listed) == sorted(set(PAGES) - {README})
 
 
-def test_the_list_of_instructions_is_current():
-    page = read(ROOT / "docs/reference/instructions.md")
-    assert page == command("isa --markdown").stdout, "run `ptxemu isa --markdown` again"
+def test_what_is_generated_is_fresh():
+    assert [page.name for page, _ in manual.stale_pages()] == [], "run `python -m tools.manual`"
 
 
-@pytest.mark.parametrize("name", main.list_commands(click.Context(main)))
-def test_every_command_and_flag_is_documented(name):
-    assert f"`ptxemu {name}" in read(ROOT / "docs/reference/command-line.md")
-    documented = set(re.findall(r"--[\w-]+|(?<=`)-[A-Z]", "".join(map(read, PAGES))))
-    options = main.get_command(click.Context(main), name).params
-    assert {flag for each in options for flag in each.opts + each.secondary_opts if flag[0] == "-"} <= documented
+def test_the_extras_are_the_declared_ones():
+    declared = tomllib.loads(read(ROOT / "pyproject.toml"))["project"]["optional-dependencies"].keys()
+    named = re.findall(r"(?:\.|ptxemu)\[([a-z,]+)\]", "".join(map(read, PAGES)))
+    assert {name for names in named for name in names.split(",")} <= declared
+    table = read(ROOT / "docs/tutorial.md").partition("| Extra |")[2].partition("\n\n")[0]
+    assert set(re.findall(r"(?m)^\| `(\w+)`", table)) == declared - {"test", "lint"}
+
+
+def test_the_flags_are_those_of_the_commands_and_the_plugin():
+    def flags(text):
+        return set(re.findall(r"(?<![\w-])--[a-z][\w-]*", text))
+
+    of_plugin = flags(" ".join(re.findall(r'"--ptx-[\w-]+"', read(ROOT / "pytest_ptxemu.py"))))
+    of_commands = flags(read(ROOT / "docs/reference/command-line.md").partition("<!-- generated: options -->")[2])
+    of_tools = flags("".join(map(read, (ROOT / "tools").rglob("*.py"))))
+    of_others = {"--help", "--version", "--no-deps", "--full-trace", "--std", "--generate-line-info"}
+    of_others |= {"--extended-lambda", "--expt-relaxed-constexpr"}
+    mentioned = flags("".join(map(prose, PAGES)))
+    assert mentioned - of_plugin - of_commands - of_tools - of_others == set()
+    assert of_plugin <= mentioned

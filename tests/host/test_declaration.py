@@ -1,9 +1,7 @@
 import ctypes
-from pathlib import Path
 
 from ptxemu.host.declaration import declared_names, export_of
 from ptxemu.host.libraries.catalogue import LIBRARIES
-from ptxemu.host.listing import markdown
 from tests.host.client import (
     INVALID_HANDLE,
     INVALID_VALUE,
@@ -61,8 +59,3 @@ def test_a_name_is_resolved_for_the_version_and_the_kind_of_default_stream():
     ]:
         driver.cuGetProcAddress_v2(name, ctypes.byref(found := ctypes.c_void_p()), version, flags, None)
         assert found.value == (symbol and ctypes.cast(library[symbol], ctypes.c_void_p).value), name
-
-
-def test_the_manual_s_list_is_current():
-    page = Path(__file__).parents[2] / "docs/reference/functions.md"
-    assert page.read_text("utf-8") == markdown() + "\n", "run `ptxemu exec --list > docs/reference/functions.md`"
