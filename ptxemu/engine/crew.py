@@ -6,6 +6,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from ptxemu.base.errors import LaunchError
 from ptxemu.engine.sum_logs import SumLogs
@@ -20,6 +21,12 @@ _HELPERS_SLICES = 3  # times as long, since each return needs the GIL
 _LONGEST_SLICE_OF_TILES = 200_000
 
 
+class _Failure(NamedTuple):
+    cluster: int
+    worker: Worker
+    error: Exception
+
+
 class Crew:
     """The calling thread leads, and up to `size - 1` others help. Use it once."""
 
@@ -28,7 +35,7 @@ class Crew:
     ) -> None:
         self._execution, self._tables, self._new_worker, self._logs = execution, tables, new_worker, logs
         self._helpers: list[threading.Thread | None] = [None] * size
-        self._failures: list[tuple[int, BaseException]] = []
+        self._failures: list[_Failure] = []
 
     def run(self, leader: Worker, advance: Callable[[int], object], first_slice: int) -> None:
         """`advance` stands for the leader's own."""
@@ -40,10 +47,13 @@ class Crew:
         finally:
             self._execution.launch.cluster_limit = 0
             self._join()
+        failure = min(self._failures, key=lambda each: each.cluster, default=None)
         if self._logs:
+            if failure:  # All earlier batches are complete, so the sums that came before it have their turn.
+                self._logs.finish(failure.worker.first_resident)
             self._logs.release()
-        if self._failures:
-            raise min(self._failures, key=lambda failure: failure[0])[1]
+        if failure:
+            raise failure.error
 
     def _start_helpers(self, numbers: range) -> None:
         """Starting a thread means waiting for it, so each starts only two more, and none once all work is taken."""
@@ -80,8 +90,8 @@ class Crew:
             if self._logs and not worker.residents:
                 self._logs.finish(worker.first_resident)
         except Exception as error:
-            self._failures.append((worker.residents[0].cluster.index if worker.residents else 0, error))
-            launch.cluster_limit = min(launch.cluster_limit, *(index for index, _ in self._failures))
+            self._failures.append(_Failure(worker.residents[0].cluster.index if worker.residents else 0, worker, error))
+            launch.cluster_limit = min(launch.cluster_limit, *(each.cluster for each in self._failures))
         return steps
 
     def _join(self) -> None:

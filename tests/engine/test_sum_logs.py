@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ptxemu.engine import runner
+from ptxemu.launch import shapes
 from tests.kernels import fault_of, kernel
 
 BLOCKS = 600
@@ -18,6 +19,7 @@ TERMS = (np.random.default_rng(1).standard_normal(32 * BLOCKS) * 10.0 ** (np.ara
 @pytest.fixture
 def logs(monkeypatch):
     monkeypatch.setattr(runner, "_FIRST_SLICE_STEPS", 100)
+    monkeypatch.setattr(shapes, "usable_cores", lambda: 4)
     with mock.patch.object(runner, "SumLogs", wraps=runner.SumLogs) as spy:
         yield spy
 
@@ -67,7 +69,18 @@ def test_subnormal_terms_are_flushed_and_leave_no_trace(logs):
     assert totals.tolist() == in_order(np.where(terms < 1.2e-38, np.float32(0), terms))[-1].tolist()
 
 
-def test_nobody_waits_for_the_sums_of_a_block_that_has_faulted(logs):
-    fault = fault_of(launched, "red.global.add.f32 [%d1], %f0; setp.ge.u32 %p0, %r1, 200; @%p0 trap;")
+def dawdling(block, rounds):
+    return f"""setp.eq.u32 %p1, %r1, {block}; selp.u32 %r4, {rounds}, 1, %p1;
+        {{ again: sub.u32 %r4, %r4, 1; setp.ne.u32 %p1, %r4, 0; @%p1 bra again; }}"""
+
+
+@pytest.mark.parametrize("delays", ["", dawdling(195, 10_000_000) + dawdling(200, 500_000)], ids=["even", "uneven"])
+def test_a_fault_leaves_the_sums_that_came_before_it(logs, monkeypatch, delays):
+    """With the delays, the fault comes while an earlier batch still runs and a later one waits for both."""
+    monkeypatch.setenv("PTXEMU_FUSE", "never")
+    body = f"red.global.add.f32 [%d1], %f0; {delays} setp.eq.u32 %p0, %r1, 200; @%p0 trap;"
+    totals = np.zeros(4, np.float32)
+    fault = fault_of(kernel(START + body, "terms totals"), BLOCKS, 32, [TERMS, totals], threads=4)
     assert (fault.kind, fault.block) == ("trap", (200, 0, 0))
+    assert totals.tolist() == in_order(TERMS[: 32 * 201])[-1].tolist()
     assert logs.called

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ptxemu import jit
-from ptxemu.jit import NULL, U32, U64, Value, Variable, otherwise, when
+from ptxemu.jit import BOOL, NULL, U32, U64, Value, Variable, otherwise, when
 from ptxemu.machine.hooks import Hooks, HookSet, Intent, WatchedWarp
 from ptxemu.machine.lanes import Lanes, for_each_value
 from ptxemu.machine.warp import Warp
@@ -73,7 +73,7 @@ def unless_logged(
 
 @functools.cache
 def end_last_batch() -> jit.EntryPoint:
-    """From the address of a `Cluster` that has no more to run."""
+    """From the address of a `Cluster` that has no more to run, or that has faulted."""
 
     def end(cluster: Cluster) -> Value:
         _end_batch(cluster)
@@ -94,29 +94,35 @@ def _slots_of(address: Address, lanes: Value) -> Value:
 
 @jit.routine
 def _end_batch(cluster: Cluster) -> None:
-    log, launch = cluster.sum_log, cluster.launch
+    log = cluster.sum_log
     with when(log.stop != log.first):
-        _catch_up(cluster)
-        jit.publish(launch.address_of("sums_made_below"), log.stop)
+        with when(_catch_up(cluster)):
+            jit.publish(cluster.launch.address_of("sums_made_below"), log.stop)
         log.first = log.stop
 
 
 @jit.routine
-def _catch_up(cluster: Cluster) -> None:
-    log, launch = cluster.sum_log, cluster.launch
-    tries = Variable(jit.constant(0, U64))
+def _catch_up(cluster: Cluster) -> Value:
+    """Empty the log. Returns whether its sums were carried out, which they are unless an earlier block has faulted."""
+    log = cluster.sum_log
+    has_turn = _await_turn(cluster)
+    with when(has_turn), jit.for_range(log.count) as index:
+        jit.call_pointer(log.entries[index].carry_out, None, log.entries[index])
+    log.count = log.slots = 0
+    return has_turn
+
+
+def _await_turn(cluster: Cluster) -> Value:
+    """Returns false if it will never come."""
+    first, launch = cluster.sum_log.first, cluster.launch
+    has_turn, tries = Variable(jit.constant(False, BOOL)), Variable(jit.constant(0, U64))
     with jit.forever() as waiting:
-        # After an earlier block's fault, this one's sums no longer matter.
-        with when(log.first >= launch.cluster_limit):
-            log.count = 0
-            waiting.exit()
-        waiting.exit_if(jit.load_published(launch.address_of("sums_made_below"), U64) == log.first)
+        has_turn.value = jit.load_published(launch.address_of("sums_made_below"), U64) == first
+        waiting.exit_if(has_turn.value | (first >= launch.cluster_limit))
         # Threads take the turn one after another, so they must not be slow to notice it.
         tries.value += 1
         with when(tries.value < _TRIES_BEFORE_SLEEPING):
             jit.yield_core()
         with otherwise():
             jit.call_python(services.pause)
-    with jit.for_range(log.count) as index:
-        jit.call_pointer(log.entries[index].carry_out, None, log.entries[index])
-    log.count = log.slots = 0
+    return has_turn.value
