@@ -7,8 +7,9 @@ from typing import Any
 from ptxemu import jit
 from ptxemu.isa.conversion import narrow_clamped
 from ptxemu.isa.declaration import BLACKWELL, instruction
+from ptxemu.isa.movement import pack, unpack
 from ptxemu.isa.types import PtxType
-from ptxemu.jit import F32, F64, S8, S32, U8, U16, U32, where
+from ptxemu.jit import F32, F64, S8, S32, U8, U32, where
 from ptxemu.machine.floats.formats import SINGLE, UE8M0, Format, format_named, power_of_two, rectify, widen
 from ptxemu.machine.floats.rounding import Rounding, limit_to_finite, narrow
 from ptxemu.machine.lanes import Lanes
@@ -124,11 +125,12 @@ def round_two_at_random(a: Lanes, b: Lanes, rbits: Lanes, dtype: PtxType, relu: 
     dtype="e4m3x4 e5m2x4 e2m3x4 e3m2x4 e2m1x4", **_RANDOM,
 )  # fmt: skip
 def round_four_at_random(a: list[Lanes], rbits: Lanes, dtype: PtxType, relu: bool) -> Lanes:
-    """Two values share 16 bits, in a way that the manual's text leaves open. Here one reads them backwards."""
-    halves = [rbits.to(U16), (rbits >> 16).to(U16)]
+    """Each two values share 16 bits, and the upper one reads them backwards, as others have measured on sm_100."""
+    halves = unpack(rbits, 2)
     if dtype.element.bits == 4:
-        halves = [(((rbits >> shift) & 0xFF) | ((rbits >> (shift + 8)) & 0xFF00)).to(U16) for shift in (0, 8)]
-    chances = (each.to(F64) * 2.0**-16 for half in halves for each in (jit.reverse_bits(half), half))
+        first, second, third, fourth = unpack(rbits, 4)
+        halves = [pack([first, third]), pack([second, fourth])]
+    chances = (each.to(F64) * 2.0**-16 for half in halves for each in (half, jit.reverse_bits(half)))
     format = format_named(dtype.name)
     codes = [_at_random(value, chance, format, relu, True) for value, chance in zip(a[::-1], chances, strict=True)]
     return packed_as(dtype, codes)

@@ -125,13 +125,21 @@ def test_random_bits_are_added_to_those_that_truncation_loses(name, dtype, lost,
     assert (found.view(dtype).astype(np.float32) == expected.ravel()).all()
 
 
+# For each element of the result, lowest first, the bits of `rbits` that it takes, the weightiest first. They were
+# measured on sm_100: see experiments/nvidia_rs_bit_probe in github.com/vkuzo/quant_cast_bench, at 41fec09.
+BITS_OF_BYTES = np.r_[15:-1:-1], np.r_[0:16], np.r_[31:15:-1], np.r_[16:32]
+BITS_OF_NIBBLES = np.r_[23:15:-1, 7:-1:-1], np.r_[0:8, 16:24], np.r_[31:23:-1, 15:7:-1], np.r_[8:16, 24:32]
+
+
 @pytest.mark.parametrize("name", FORMATS)
-def test_four_values_round_at_random_to_their_neighbours_without_bias(name):
-    random, (low, high), shares = np.random.default_rng(1), magnitudes(name)[5:7], np.array([0, 0.25, 0.5, 0.875])
-    values = np.repeat((low + (high - low) * shares).astype(np.float32)[::-1, None], LANES, axis=1)
-    code, bits = f"cvt.rs.satfinite.{name}x4.f32 d, {{a, b, c, e}}, f;", 4 if name == "e2m1" else 8
-    noises = random.integers(0, 2**32, (64, LANES), np.uint32)
-    found = np.concatenate([run(code, f"u{bits // 2}", *values, noise) for noise in noises])
-    steps = (found[:, None] >> (bits * np.arange(4))) % (1 << bits) - 5
-    assert set(steps.ravel()) == {0, 1}
-    np.testing.assert_allclose(steps.mean(axis=0), shares, atol=0.04)
+@given(random=SEEDS)
+def test_each_of_four_values_takes_the_random_bits_that_it_does_on_a_gpu(name, random):
+    table, rbits = magnitudes(name), random.integers(0, 2**32, LANES, np.uint32)
+    width, taken = (4, BITS_OF_NIBBLES) if name == "e2m1" else (8, BITS_OF_BYTES)
+    chances = np.array([((rbits[:, None] >> bits) & 1) @ 2 ** np.r_[15:-1:-1] for bits in taken])
+    # Each value is just enough for a carry, or just too little.
+    below, carries = random.integers(0, len(table) - 1, (4, LANES)), random.integers(0, 2, (4, LANES))
+    values = table[below] + np.diff(table)[below] * (2**16 - 1 - chances + carries) / 2**16
+    code = f"cvt.rs.satfinite.{name}x4.f32 d, {{a, b, c, e}}, f;"
+    found = run(code, f"u{width // 2}", *values[::-1].astype(np.float32), rbits)
+    np.testing.assert_array_equal((found >> width * np.arange(4)[:, None]) % (1 << width), below + carries)
