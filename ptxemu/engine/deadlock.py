@@ -20,6 +20,7 @@ _STEPS_PER_BYTE_HASHED = 16
 _FEWEST_STEPS_BETWEEN_CHECKS = 2_000_000
 _STEPS_PER_SYSTEM_CALL = 500  # in the time that they take
 _MOST_STEPS_BETWEEN_CHECKS = 20_000_000
+_TURNS_BETWEEN_CHECKS = 16
 _FINGERPRINTS_KEPT = 4096
 _SHUFFLED_CHECKS = 16
 _WAITS_SHOWN = 12
@@ -34,7 +35,7 @@ class LoopDetector:
         self._quiet_since: tuple[int, list[int]] | None = None
         self._seen: set[bytes] = set()
         self._cluster_index = -1
-        self._checked_at = 0
+        self._checked_at = self._turns = 0
         self._gap = _FEWEST_STEPS_BETWEEN_CHECKS
         self.looping = False
 
@@ -63,6 +64,11 @@ class LoopDetector:
         self._cluster_index, self._checked_at = cluster.index, cluster.steps + self._steps_in_python
         self.forget()
         return False
+
+    def worth_checking_after_turn(self) -> bool:
+        """Among clusters that take turns. Hashing one costs more than its turn at a grid-wide barrier does."""
+        self._turns += 1
+        return self.worth_checking() and (self.looping or self._turns % _TURNS_BETWEEN_CHECKS == 0)
 
     def check(self) -> None:
         """Call this between rounds."""

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from ptxemu.base import limits
 from ptxemu.base.errors import LaunchError
+from ptxemu.base.forks import lazy
 from ptxemu.engine import deadlock
 from ptxemu.engine.deadlock import LoopDetector
 from ptxemu.engine.tables import Tables
@@ -26,7 +27,7 @@ class Residency:
         self._execution, self.spares, self.in_order = execution, spares, in_order
         self.affordable = limits.MAX_RESIDENT_BYTES // execution.plan.thread_state_bytes(execution.program)
 
-    @property
+    @lazy
     def held_by_chip(self) -> int:
         """How many clusters the chip would hold at once."""
         configuration, shared_bytes = self._execution.configuration, self._execution.plan.shared_bytes
@@ -109,7 +110,8 @@ class Worker:
         polling = cluster.polling_rounds >= cluster.patience
         if polling and self._sums_can_wait:  # Its `atom`s are no polls, and must keep the order of the blocks.
             polling, cluster.polling_rounds = False, 0
-        if cluster.stop_after_round or (not can_admit and len(self.residents) > 1 and detector.worth_checking()):
+        takes_turns = not can_admit and len(self.residents) > 1
+        if cluster.stop_after_round or (takes_turns and detector.worth_checking_after_turn()):
             detector.check()
         cluster.stop_after_round = False
         if detector.looping and land_pending_work(self._hooks)(execution, resident.address):
