@@ -1,4 +1,4 @@
-"""Advice to the caches. There are none here, so it changes nothing, and a prefetch may name any address."""
+"""Advice to the caches. There are none here, so only `discard` has an effect, and a prefetch may name anything."""
 
 import struct
 
@@ -6,12 +6,12 @@ from ptxemu import jit
 from ptxemu.isa.declaration import instruction
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory import access
+from ptxemu.machine.memory.unwritten import forget
 from ptxemu.machine.memory.windows import translate
 from ptxemu.machine.warp import Warp
 from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Use
 from ptxemu.model.spaces import Address, Space
-from ptxemu.runtime import faults
 
 _LINE_BYTES = 128
 _PRIMARY = "L2::evict_last L2::evict_normal L2::evict_first L2::evict_unchanged"
@@ -43,14 +43,15 @@ def _check_line(size: int) -> str | None:
     space="global", check=_check_line, sm=80, ptx=7.4, acts=Act.NOTHING,
 )  # fmt: skip
 def advise_on_line(warp: Warp, a: Address) -> None:
-    warp.fault_if(a.value % _LINE_BYTES != 0, faults.misaligned_line, a.value, _LINE_BYTES)
+    access.require_alignment(warp, a, _LINE_BYTES)
 
 
 @instruction("discard{.space}.L2", "[a], #size", space="global", check=_check_line, sm=80, ptx=7.4, acts=Act.DISCARDS)
 def discard(warp: Warp, a: Address) -> None:
-    """It is a write, after which the line may read as anything, and so as what it held."""
-    advise_on_line(warp, a)
-    access.locate(warp, Address(Space.GLOBAL, a.value), _LINE_BYTES, Use.STORE)
+    """It is a write, after which the line may read as anything. Here it reads as if it had never been written."""
+    lines = access.locate(warp, Address(Space.GLOBAL, a.value), _LINE_BYTES, Use.STORE)
+    with jit.for_each_bit(warp.mask) as lane:
+        forget(lines[lane], jit.constant(_LINE_BYTES, jit.U32))
 
 
 def _check_fraction(fraction_literal: int | None = None) -> str | None:

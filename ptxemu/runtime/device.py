@@ -19,6 +19,8 @@ class Device:
         self.loans = Loans(self.slots)
         self.heap = Heap(self.slots)
         self.stack_bytes = limits.GPU_STACK_BYTES
+        self.stack_is_settled = False
+        """Whether `stack_bytes` is what a GPU would have, because the kernels' real host is running."""
         self.place_managed: Callable[[str, int], tuple[int, Bytes]] | None = None
         """If a host shares `.managed` variables, it gives one of a name and size its slot, and zeroed memory there."""
         self.is_host_address: Callable[[int], bool] = lambda address: False

@@ -41,8 +41,8 @@ SERVICES: dict[str, Callable[..., int]] = {}
 
 
 def _service(function: Callable[..., int]) -> Callable[..., int]:
-    """It takes the thread and the call's arguments, and has no use for the line that `serve` adds."""
-    SERVICES[function.__name__] = lambda thread, *arguments: function(thread, *arguments[:-1])
+    """It takes the thread, and then the call's arguments."""
+    SERVICES[function.__name__] = function
     return function
 
 

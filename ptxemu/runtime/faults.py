@@ -18,13 +18,13 @@ from ptxemu.model.mbarrier_bits import MOST
 from ptxemu.model.memory_model import Use
 from ptxemu.model.program import Program
 from ptxemu.model.source_map import Language, source_map
-from ptxemu.model.spaces import Space
+from ptxemu.model.spaces import SLOT_BITS, Space
 from ptxemu.model.state import WARP_SIZE, Block, Frame, Shape, WarpState
 from ptxemu.model.unwritten import looks_unwritten
 from ptxemu.runtime.advice import Advice, Hint, worded
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.locations import placed, spell_line
-from ptxemu.runtime.whereabouts import describe_address, describe_mbarrier, mbarrier_at
+from ptxemu.runtime.whereabouts import Whereabouts, describe_address, describe_mbarrier, mbarrier_at
 
 _UNWRITTEN_HINT = "the address seems to come from a value that was never written: `--sanitize` finds which"
 _MASK_HINT = "a `mask=` must leave out the elements past the tensor's end: if there is one, check it and the strides"
@@ -120,25 +120,27 @@ def bad_access(
 ) -> NoReturn:
     lane = lanes_in(lanes)[0]
     address, size = in_lane(addresses, lane), in_lane(sizes, lane)
-    what = f"{size}-byte {space} {use}"
     place = describe_address(execution, warp, space, address, size, use)
     notes = [f"lane {lane} uses address {address:#x}, {place.text}"]
-    hint = _UNWRITTEN_HINT if looks_unwritten(address) else None
-    if place.is_outside or place.is_read_only or address % alignment == 0:
-        message = f"{what} {'to read-only memory' if place.is_read_only else 'out of bounds'}"
-        is_triton = source_map(execution.program).language is Language.TRITON
-        usual = _MASK_HINT if is_triton and space is Space.GLOBAL and place.is_outside else None
-        advice = hint or place.hint or usual
-        raise make_fault(execution, warp, lanes, "out-of-bounds", message, notes=notes, hint=advice)
-    preposition = {Use.LOAD: "from", Use.STORE: "to"}.get(use, "on")
-    message = f"{what} {preposition} an address that is not a multiple of {alignment}"
-    raise make_fault(execution, warp, lanes, "misaligned", message, notes=notes, hint=hint)
+    is_forbidden = place.is_outside or place.is_read_only
+    # A GPU looks at the alignment first. But what was never written is odd only here.
+    is_misaligned = address % alignment != 0 and not (is_forbidden and looks_unwritten(address))
+    problems = []
+    if is_forbidden or not is_misaligned:
+        problems.append("to read-only memory" if place.is_read_only else "out of bounds")
+    if is_misaligned:
+        preposition = {Use.LOAD: "from", Use.STORE: "to"}.get(use, "on")
+        problems.append(f"{preposition} an address that is not a multiple of {alignment}")
+    kind: FaultKind = "misaligned" if is_misaligned else "out-of-bounds"
+    message, hint = f"{size}-byte {space} {use} {', '.join(problems)}", _access_hint(execution, space, address, place)
+    raise make_fault(execution, warp, lanes, kind, message, notes=notes, hint=hint)
 
 
-@jit.callback
-def misaligned_line(execution: Execution, warp: Host[WarpState], lanes: int, addresses: PerLane, size: int) -> NoReturn:
-    message = f"{in_lane(addresses, lanes_in(lanes)[0]):#x} is not the start of a {size}-byte cache line"
-    raise make_fault(execution, warp, lanes, "misaligned", message)
+def _access_hint(execution: Execution, space: Space, address: int, place: Whereabouts) -> Hint:
+    if looks_unwritten(address):
+        return _UNWRITTEN_HINT
+    is_triton = source_map(execution.program).language is Language.TRITON
+    return place.hint or (_MASK_HINT if is_triton and space is Space.GLOBAL and place.is_outside else None)
 
 
 @jit.callback
@@ -274,6 +276,16 @@ def box_outside_allocation(
     notes = [f"the part of the box that is inside the tensor spans {span}"]
     hint = place.hint or "a box is clipped to the `dims` of its tensor map: do those and `strides` fit the array?"
     raise make_fault(execution, warp, lanes, "out-of-bounds", f"tensor {use} out of bounds", notes=notes, hint=hint)
+
+
+@jit.callback
+def check_spill(execution: Execution, warp: Host[WarpState], lanes: int, address: int, spill: int) -> None:
+    """A tensor store would go past its allocation. On a GPU that is harmless, unless it is part of a larger array."""
+    device = execution.memory.device
+    if (allocation := device.slots.find(address >> SLOT_BITS)) and device.loans.ends_before_its_owner(allocation):
+        notes = [f"a row is stored in whole pieces of 16 bytes, so a GPU writes the {spill} after {allocation.name}"]
+        hint = "those belong to the array that it is a view of: make its length a multiple of 16 bytes"
+        raise make_fault(execution, warp, lanes, "out-of-bounds", "tensor store out of bounds", notes=notes, hint=hint)
 
 
 @jit.callback

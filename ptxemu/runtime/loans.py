@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ptxemu.base import limits
 from ptxemu.runtime.allocations import Allocation, Slots
-from ptxemu.runtime.unwritten import FollowedBytes
+from ptxemu.runtime.unwritten import GRAIN, FollowedBytes
 
 
 class Lender(NamedTuple):
@@ -131,6 +131,16 @@ class Loans:
         """The name, host address and size of each of its loans, the latest first."""
         loans = [*account.loans.values()] if (account := self._accounts.get(id(owner))) else []
         return [(loan.name, loan.terms.host, loan.size) for _, loan in reversed(loans)]
+
+    def ends_before_its_owner(self, allocation: Allocation) -> bool:
+        """Whether what `Slots.find` gave is a view, with more of its owner's data behind it."""
+        owner = owner_of(allocation)
+        account = self._accounts.get(id(owner))
+        known = account.loans.get((allocation.host, allocation.size)) if account else None
+        if not known or not (bounds := known[1].bounds):
+            return False
+        padding = GRAIN - 1 if isinstance(owner, FollowedBytes) else 0
+        return allocation.host + allocation.size + padding < bounds(owner)[1]
 
     def _account_of(self, owner: object) -> _Account:
         if (identity := id(owner)) not in self._accounts:

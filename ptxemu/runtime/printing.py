@@ -96,7 +96,7 @@ class _Values:
         return value
 
 
-def printf(memory: ThreadMemory, format_address: int, values_address: int, line: int) -> int:
+def printf(memory: ThreadMemory, format_address: int, values_address: int) -> int:
     """Print for one thread. As on the device, the result counts values, not characters."""
     if memory.execution.system_calls["vprintf"] > limits.MAX_PRINTF_CALLS:
         _refuse(memory, f"the kernel's threads called `printf` more than {limits.MAX_PRINTF_CALLS} times")
@@ -109,10 +109,10 @@ def printf(memory: ThreadMemory, format_address: int, values_address: int, line:
         _emit(memory, "%" if match["letter"] == "%" else _conversion(match, values, memory))
         position = match.end()
         if "'" in match["flags"] or match["precision"] == "*" or match["length"] not in (None, "h", "l", "ll"):
-            _warn(memory, f"line {line}: a GPU's printf does not know `{match[0]}`, and would print garbage")
+            _warn(memory, f"does not know `{match[0]}`, and would print garbage")
     _emit(memory, text[position:])
     if values.count > _MOST_VALUES_ON_A_GPU:
-        _warn(memory, f"line {line}: a GPU's printf prints garbage after {_MOST_VALUES_ON_A_GPU} values")
+        _warn(memory, f"prints garbage after {_MOST_VALUES_ON_A_GPU} values")
     return values.count
 
 
@@ -153,7 +153,5 @@ def _refuse(memory: ThreadMemory, message: str) -> NoReturn:
     raise faults.make_fault(memory.execution, memory.warp, 1 << memory.lane, "output-limit", message, hint=hint)
 
 
-def _warn(memory: ThreadMemory, warning: str) -> None:
-    warnings = memory.execution.warnings
-    if warning not in warnings and len(warnings) < limits.MAX_ERRORS:
-        warnings.append(warning)
+def _warn(memory: ThreadMemory, what: str) -> None:
+    memory.execution.warn(f"{memory.calling_line}: a GPU's printf {what}")

@@ -13,10 +13,9 @@ from ptxemu import jit
 from ptxemu.base import limits
 from ptxemu.jit import Host
 from ptxemu.model.spaces import SLOT_BITS, Space
-from ptxemu.model.state import HOST_CACHE_LINE, WARP_SIZE, Frame, WarpState
+from ptxemu.model.state import HOST_CACHE_LINE, WARP_SIZE, WarpState
 from ptxemu.runtime import device_runtime, faults, printing
 from ptxemu.runtime.execution import Execution
-from ptxemu.runtime.locations import spell_line
 from ptxemu.runtime.pages import host_address
 from ptxemu.runtime.residents import whole_lines
 from ptxemu.runtime.thread_memory import ThreadMemory
@@ -29,9 +28,6 @@ _PAUSE_SECONDS = 5e-4
 def reach(execution: Execution, slot: int) -> None:
     """A thread has touched a slot that the launch has not mapped."""
     execution.memory.reach(slot)
-
-
-_PAUSE_SECONDS = 5e-4
 
 
 @jit.callback
@@ -64,31 +60,28 @@ def new_frame(execution: Execution, warp: Host[WarpState], size: int) -> int:
 def serve(
     execution: Execution, warp: Host[WarpState], lanes: int, name: str, *columns: NDArray[np.uint64]
 ) -> list[int]:
-    # A line may take reading a program's DWARF to find, and `printf` has no use for it.
-    line = "" if name == "vprintf" else spell_line(execution.program, Frame.host(warp.frame).return_pc - 1)
+    """Make a system call for each lane, lowest first. Each column has one argument for all of them."""
     results = [0] * WARP_SIZE
     for lane in faults.lanes_in(lanes):
         arguments = (int(column[lane]) for column in columns)
         execution.system_calls[name] += 1
-        results[lane] = _SERVICES[name](ThreadMemory(execution, warp, lane), *arguments, line)
+        results[lane] = _SERVICES[name](ThreadMemory(execution, warp, lane), *arguments)
     return results
 
 
-def _malloc(thread: ThreadMemory, size: int, line: str) -> int:
-    return thread.execution.memory.malloc(size, f"the block from `malloc` on {line}")
+def _malloc(thread: ThreadMemory, size: int) -> int:
+    return thread.execution.memory.malloc(size, f"the block from `malloc` on {thread.calling_line}")
 
 
-def _free(thread: ThreadMemory, address: int, line: str) -> int:
+def _free(thread: ThreadMemory, address: int) -> int:
     execution, warp, lane = thread
-    if address and not execution.memory.free(address, f"was freed on {line}"):
+    if address and not execution.memory.free(address, f"was freed on {thread.calling_line}"):
         nearest = execution.memory.nearest(address)
         twice = nearest and not nearest.allocation and nearest.offset == 0 and "freed" in nearest.name
-        message = (
-            "`free` of a block that is already free" if twice else "`free` of an address that is not from `malloc`"
-        )
+        what = "a block that is already free" if twice else "an address that is not from `malloc`"
         place = describe_address(execution, warp, Space.GENERIC, address).text
         notes = [f"lane {lane} passes address {address:#x}, {place}"]
-        raise faults.make_fault(execution, warp, 1 << lane, "invalid-free", message, notes=notes)
+        raise faults.make_fault(execution, warp, 1 << lane, "invalid-free", f"`free` of {what}", notes=notes)
     return 0
 
 
@@ -114,12 +107,11 @@ def failed_assertion(
 
 
 @jit.callback
-def warn_of_gpu_stack(execution: Execution) -> None:
-    """The launch goes on, since ptxemu's own stack is larger."""
+def outgrow_gpu_stack(execution: Execution, warp: Host[WarpState], lanes: int) -> None:
+    """A whole program has said how large a stack it wants. Other launches go on, since their real host may raise it."""
+    problem = f"recursion or `alloca` would overflow a thread's stack of {execution.configuration.stack_bytes} bytes"
+    if execution.memory.device.stack_is_settled:
+        hint = "raise `cudaLimitStackSize` with `cudaDeviceSetLimit`"
+        raise faults.make_fault(execution, warp, lanes, "stack-overflow", f"on a GPU, {problem}", hint=hint)
     execution.launch.gpu_stack_limit = jit.S32.highest
-    warning = (
-        f"on a GPU, recursion or `alloca` would overflow a thread's stack of {execution.configuration.stack_bytes} "
-        "bytes, unless the host raises `cudaLimitStackSize`"
-    )
-    if warning not in execution.warnings:
-        execution.warnings.append(warning)
+    execution.warn(f"on a GPU, {problem}, unless the host raises `cudaLimitStackSize`")

@@ -2,23 +2,39 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
-from ptxemu.jit import Host
+import numpy as np
+
+from ptxemu.jit import U32, Host
 from ptxemu.model.memory_model import Use
+from ptxemu.model.program import Program
 from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
-from ptxemu.model.state import WARP_SIZE, WarpState
+from ptxemu.model.state import WARP_SIZE, Frame, WarpState
 from ptxemu.runtime import faults
 from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.locations import spell_line
 from ptxemu.runtime.pages import Bytes, host_bytes
 
 _SEARCH_STEP = 4096
+
+
+def _line_speller(program: Program) -> Callable[[int], str]:
+    """Every thread that calls `malloc` asks, and a line may take a walk through DWARF to find."""
+    return functools.cache(functools.partial(spell_line, program))
 
 
 class ThreadMemory(NamedTuple):
     execution: Execution
     warp: Host[WarpState]
     lane: int
+
+    @property
+    def calling_line(self) -> str:
+        """In words, the line that called the system function that the thread is in."""
+        return self.execution.program.derived(_line_speller)(Frame.host(self.warp.frame).return_pc - 1)
 
     def read(self, address: int, size: int) -> bytes:
         if len(data := self.bytes_from(address)[:size]) < size:
@@ -37,25 +53,26 @@ class ThreadMemory(NamedTuple):
 
     def bytes_from(self, address: int) -> Bytes:
         """All that lies between an address and the end of its window or allocation. It may be a copy."""
-        execution, slot = self.execution, address >> SLOT_BITS
-        host = size = offset = 0
+        slot = address >> SLOT_BITS
         if slot == LOCAL_SLOT:
-            size, offset = execution.launch.local_bytes, address - WINDOW_BASES[Space.LOCAL]
-            if execution.launch.interleaves_locals and 0 <= offset < size:
-                return (
-                    host_bytes(self.warp.local, WARP_SIZE * size)
-                    .reshape(-1, WARP_SIZE, 4)[:, self.lane]
-                    .ravel()[offset:]
-                )
-            host = self.warp.local + self.lane * size
-        elif slot == SHARED_SLOT:
-            blocks = execution.residents[self.warp.cluster].blocks
+            return _from(self._local_bytes(), address - WINDOW_BASES[Space.LOCAL])
+        if slot == SHARED_SLOT:
             rank, offset = divmod(address - WINDOW_BASES[Space.SHARED], 1 << RANK_SHIFT)
-            if 0 <= rank < len(blocks):
-                host, size = blocks[rank].shared, execution.launch.shared_bytes
-        else:
-            return execution.memory.bytes_from(address)
-        return host_bytes(host, size)[offset if 0 <= offset < size else size :]
+            return _from(self._shared_bytes(rank), offset)
+        return self.execution.memory.bytes_from(address)
+
+    def _local_bytes(self) -> Bytes:
+        launch = self.execution.launch
+        of_warp = host_bytes(self.warp.local, WARP_SIZE * launch.local_bytes)
+        if launch.interleaves_locals:
+            return of_warp.reshape(-1, WARP_SIZE, U32.size)[:, self.lane].ravel()
+        return of_warp[self.lane * launch.local_bytes :][: launch.local_bytes]
+
+    def _shared_bytes(self, rank: int) -> Bytes:
+        blocks = self.execution.residents[self.warp.cluster].blocks
+        if rank not in range(len(blocks)):
+            return np.zeros(0, np.uint8)
+        return host_bytes(blocks[rank].shared, self.execution.launch.shared_bytes)
 
     def _taken(self, data: Bytes) -> bytes:
         for listener in self.execution.on_read:
@@ -64,3 +81,7 @@ class ThreadMemory(NamedTuple):
 
     def _fault(self, address: int, size: int) -> NoReturn:
         faults.bad_access(self.execution, self.warp, 1 << self.lane, Space.GENERIC, Use.LOAD, address, size, 1)
+
+
+def _from(window: Bytes, offset: int) -> Bytes:
+    return window[offset:] if offset >= 0 else window[:0]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.kernels import fault_of, kernel, refusal_of
+from tests.kernels import UNWRITTEN, fault_of, kernel, refusal_of
 
 
 def test_hints_change_no_value_and_a_prefetch_may_miss():
@@ -19,7 +19,13 @@ def test_hints_change_no_value_and_a_prefetch_may_miss():
 
 def test_a_discarded_line_must_be_aligned():
     fault = fault_of(kernel("discard.global.L2 [%out+64], 128;"), 1, 1, [np.zeros(256, np.uint8)])
-    assert fault.kind == "misaligned" and "128-byte cache line" in fault.message
+    assert fault.kind == "misaligned" and "not a multiple of 128" in fault.message
+
+
+def test_a_discarded_line_loses_what_it_held():
+    data = np.zeros(96, np.uint32)
+    kernel("discard.global.L2 [%out+128], 128;")(1, 1, [data])
+    assert data.tolist() == [0] * 32 + [UNWRITTEN] * 32 + [0] * 32
 
 
 @pytest.mark.parametrize(

@@ -93,10 +93,13 @@ def test_a_store_is_clipped_to_whole_pieces_of_16_bytes(case):
 
 
 @pytest.mark.parametrize("operation", ["store", "add"])
-def test_a_ragged_end_never_spills_out_of_the_array(operation):
-    storage = np.zeros(8, np.uint32)
-    copy(operation, ptxemu.TensorMap(storage[:5], box=[8]), [0], image=np.ones(TILE // 4, np.uint32))
-    assert storage.tolist() == [1] * 5 + [0] * 3
+def test_a_ragged_end_stops_with_its_array_but_may_not_spill_into_a_larger_one(operation):
+    ones, buffer = np.ones(TILE // 4, np.uint32), bytearray(32)
+    copy(operation, ptxemu.TensorMap(np.frombuffer(buffer, np.uint32, 5), box=[8]), [0], image=ones)
+    assert np.frombuffer(buffer, np.uint32).tolist() == [1] * 5 + [0] * 3
+    copy(operation, ptxemu.TensorMap(ptxemu.empty(5, np.uint32), box=[8]), [0], image=ones)
+    with pytest.raises(ptxemu.KernelFault, match="a GPU writes the 12 after `map"):
+        copy(operation, ptxemu.TensorMap(np.zeros(8, np.uint32)[:5], box=[8]), [0], image=ones)
 
 
 def test_nan_fill():

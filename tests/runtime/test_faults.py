@@ -47,6 +47,8 @@ def test_out_of_bounds(body, words):
         ("ld.global.u32 %r0, [%out+2];", "4-byte global load from an address that is not a multiple of 4"),
         ("st.shared.v2.u32 [s+4], {0, 0};", "8-byte shared store to an address that is not a multiple of 8"),
         ("red.add.u32 [%out+1], 1;", "4-byte generic atomic on an address that is not a multiple of 4"),
+        # An H200 reports an address that is wild too as misaligned.
+        ("st.global.u32 [%out+98], 0;", "4-byte global store out of bounds, to an address that is not a multiple of 4"),
     ],
 )
 def test_misaligned(body, words):

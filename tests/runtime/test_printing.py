@@ -67,7 +67,9 @@ def test_numbers_agree_with_python(flags, width, precision, letter, real, whole)
 def test_what_a_gpu_would_garble_is_printed_with_a_warning():
     result, _ = printf("%zu %.*f", "Qid", 2**33, 2, 1.2345)
     assert result.stdout == "8589934592 1.23"
-    assert ["`%zu`" in result.warnings[0], "`%.*f`" in result.warnings[1]] == [True, True]
+    assert [each.partition(",")[0] for each in result.warnings] == [
+        f"line 1: a GPU's printf does not know `{conversion}`" for conversion in ("%zu", "%.*f")
+    ]
     assert "after 32 values" in printf("%d" * 33, "33i", *range(33))[0].warnings[0]
 
 

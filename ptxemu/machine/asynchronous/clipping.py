@@ -107,6 +107,11 @@ def clip(
     window = windows.mapped_window_at(state, Space.GLOBAL, first, request.use, extent + GRAIN)
     outside = (extent != 0) & ~window.holds(first, extent)
     fault(faults.box_outside_allocation, state, outside.to(U32) << lane, request.use, first, extent)
+    if request.use is not Use.LOAD:
+        # With several rows, the others show the spill.
+        spills = (extent != 0) & ~window.holds(first, jit.round_up(extent, GRAIN)) & jit.all_of(box.dims == 1)
+        with when(spills, unlikely=True):
+            jit.call_python(faults.check_spill, state, 1 << lane, first, -extent % GRAIN)
     box.origin, box.limit = window.pointer(first) + (origin - first), window.host + window.size
 
 

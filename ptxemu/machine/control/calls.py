@@ -134,7 +134,7 @@ def _note_reach(state: WarpState, lanes: Value, top: Lanes, gpu_excess: Value) -
     reach = top if top.count == 1 else jit.reduce("max", where(jit.from_bitmask(lanes), top, 0))
     state.stack_reach = jit.maximum(state.stack_reach, reach)
     with when(reach.to(S32) + gpu_excess > state.launch.gpu_stack_limit, unlikely=True):
-        jit.call_python(services.warn_of_gpu_stack)
+        jit.call_python(services.outgrow_gpu_stack, state, lanes)
 
 
 def _take_frame(state: WarpState, callee: Callee) -> Frame:

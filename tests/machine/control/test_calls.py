@@ -73,3 +73,16 @@ def test_a_result_that_is_never_written_holds_nothing_from_an_earlier_launch():
     for value in (7, 0):
         launch(1, 1, [out, value])
         assert out[0] == (value or UNWRITTEN)
+
+
+def test_recursion_that_a_gpus_stack_cannot_hold_is_a_fault_if_the_host_has_had_its_say(new_device):
+    down = """.func down(.reg .u32 n) { .reg .pred p; .local .b8 room[256];
+        st.volatile.local.u8 [room + 255], 1; sub.u32 n, n, 1; setp.ne.u32 p, n, 0; @p call down, (n); }"""
+    launch = kernel("cvt.u32.u64 %r0, %depth; call down, (%r0);", "depth", before=down, version=9.1)
+    assert launch(1, 1, [2]).warnings == []
+    assert "would overflow a thread's stack of 1024 bytes" in launch(1, 1, [20]).warnings[0]
+    new_device.stack_is_settled = True
+    fault = fault_of(launch, 1, 1, [20])
+    assert (fault.kind, fault.line) == ("stack-overflow", 2)
+    new_device.stack_bytes = 8192
+    assert launch(1, 1, [20]).warnings == []
