@@ -76,10 +76,6 @@ class Execution:
         assert isinstance(part, kind)
         return part
 
-    def warn(self, warning: str) -> None:
-        if warning not in self.warnings and len(self.warnings) < limits.MAX_ERRORS:
-            self.warnings.append(warning)
-
     @property
     def printed(self) -> str:
         return self.stdout.decode(errors="replace")

@@ -170,6 +170,13 @@ def invalid_operand(
 
 
 @jit.callback
+def refuse(execution: Execution, warp: Host[WarpState], lanes: int, feature: str) -> NoReturn:
+    """For what only an operand's value shows to be a feature that ptxemu lacks."""
+    error = UnsupportedError(feature, execution.program.instructions[warp.pc].at)
+    raise located(error, execution.program.source_at(warp.pc))
+
+
+@jit.callback
 def trap(execution: Execution, warp: Host[WarpState], lanes: int, opcode: str) -> NoReturn:
     raise make_fault(execution, warp, lanes, "trap", f"the kernel ran `{opcode}`")
 
@@ -259,12 +266,6 @@ def mbarrier_misuse(
     notes = [f"it uses {describe_mbarrier(execution, warp, barrier)}"]
     stack = None if pc == warp.pc else [pc]  # A copy lands long after its instruction.
     raise make_fault(execution, warp, lanes, kind, message, notes=notes, hint=hint, stack=stack)
-
-
-@jit.callback
-def unsupported_tensor_map(execution: Execution, warp: Host[WarpState], lanes: int, feature: str) -> NoReturn:
-    error = UnsupportedError(f"a tensor map with {feature}", execution.program.instructions[warp.pc].at)
-    raise located(error, execution.program.source_at(warp.pc))
 
 
 @jit.callback

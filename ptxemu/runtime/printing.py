@@ -8,6 +8,7 @@ import struct
 from typing import NamedTuple, NoReturn
 
 from ptxemu.base import limits
+from ptxemu.base.errors import FaultKind
 from ptxemu.runtime import faults
 from ptxemu.runtime.thread_memory import ThreadMemory
 
@@ -15,11 +16,14 @@ _CONVERSION = re.compile(
     r"%(?P<flags>[-+ #0']*+)(?P<width>\*|[0-9]{1,9})?(?:\.(?P<precision>\*|[0-9]{0,9}))?"
     r"(?P<length>hh|h|ll|[lzjtL])?(?P<letter>[diuoxXcspfFeEgGaA%])"
 )
-_INTEGER_BITS = {"hh": 8, "h": 16, None: 32}
+_INTEGER_BITS = {"h": 16, None: 32, "l": 64, "ll": 64}
 _RADIXES = {"x": "x", "X": "x", "p": "x", "o": "o"}
-_MOST_VALUES_ON_A_GPU = 32
+_MOST_VALUES = 32
 # A wider field would only go further past the limit on output.
 _WIDEST = 2 * limits.MAX_PRINTED_BYTES
+
+_KNOWN_ON_A_GPU = "it knows only the sizes `h`, `l` and `ll`, and neither `'` nor `.*`: print a `size_t` with `%llu`"
+_PRINT_LESS = "is `printf` in an endless loop? If not, print from fewer threads"
 
 
 class Conversion(NamedTuple):
@@ -99,28 +103,30 @@ class _Values:
 def printf(memory: ThreadMemory, format_address: int, values_address: int) -> int:
     """Print for one thread. As on the device, the result counts values, not characters."""
     if memory.execution.system_calls["vprintf"] > limits.MAX_PRINTF_CALLS:
-        _refuse(memory, f"the kernel's threads called `printf` more than {limits.MAX_PRINTF_CALLS} times")
+        message = f"the kernel's threads called `printf` more than {limits.MAX_PRINTF_CALLS} times"
+        _fault(memory, "output-limit", message, _PRINT_LESS)
     if not format_address:
         return -1
     text, values = memory.string(format_address).decode("latin-1"), _Values(memory, values_address)
     position = 0
     for match in _CONVERSION.finditer(text):
         _emit(memory, text[position : match.start()])
-        _emit(memory, "%" if match["letter"] == "%" else _conversion(match, values, memory))
         position = match.end()
-        if "'" in match["flags"] or match["precision"] == "*" or match["length"] not in (None, "h", "l", "ll"):
-            _warn(memory, f"does not know `{match[0]}`, and would print garbage")
+        if "'" in match["flags"] or match["precision"] == "*" or match["length"] not in _INTEGER_BITS:
+            _fault(memory, "invalid-operand", f"a GPU's `printf` prints garbage for `{match[0]}`", _KNOWN_ON_A_GPU)
+        piece = "%" if match["letter"] == "%" else _conversion(match, values, memory)
+        if values.count > _MOST_VALUES:
+            message = f"a GPU's `printf` prints garbage after {_MOST_VALUES} values"
+            _fault(memory, "invalid-operand", message, "print them in several calls")
+        _emit(memory, piece)
     _emit(memory, text[position:])
-    if values.count > _MOST_VALUES_ON_A_GPU:
-        _warn(memory, f"prints garbage after {_MOST_VALUES_ON_A_GPU} values")
     return values.count
 
 
 def _conversion(match: re.Match[str], values: _Values, memory: ThreadMemory) -> Conversion:
     flags, width_text, precision_text, length, letter = match.groups()
     width = int(values.take("i") if width_text == "*" else width_text or 0)
-    asked = -1 if precision_text is None else int(values.take("i") if precision_text == "*" else precision_text or 0)
-    precision = None if asked < 0 else min(asked, _WIDEST)
+    precision = None if precision_text is None else min(int(precision_text or 0), _WIDEST)
     value: int | float | str
     if letter == "c":
         value = chr(int(values.take("I")) & 0xFF)
@@ -131,7 +137,7 @@ def _conversion(match: re.Match[str], values: _Values, memory: ThreadMemory) -> 
     elif letter == "p":
         value = values.take("Q") or "(nil)"
     elif letter in "diuoxX":
-        bits = _INTEGER_BITS.get(length, 64)
+        bits = _INTEGER_BITS[length]
         bias = 1 << (bits - 1) if letter in "di" else 0
         value = (values.take("Q" if bits == 64 else "I") + bias) % (1 << bits) - bias
     else:
@@ -145,13 +151,8 @@ def _emit(memory: ThreadMemory, piece: str | Conversion) -> None:
     data = str(piece).encode("latin-1")
     stdout += data[:room]
     if len(data) > room:
-        _refuse(memory, f"the kernel printed more than {limits.MAX_PRINTED_BYTES} bytes")
+        _fault(memory, "output-limit", f"the kernel printed more than {limits.MAX_PRINTED_BYTES} bytes", _PRINT_LESS)
 
 
-def _refuse(memory: ThreadMemory, message: str) -> NoReturn:
-    hint = "is `printf` in an endless loop? If not, print from fewer threads"
-    raise faults.make_fault(memory.execution, memory.warp, 1 << memory.lane, "output-limit", message, hint=hint)
-
-
-def _warn(memory: ThreadMemory, what: str) -> None:
-    memory.execution.warn(f"{memory.calling_line}: a GPU's printf {what}")
+def _fault(memory: ThreadMemory, kind: FaultKind, message: str, hint: str) -> NoReturn:
+    raise faults.make_fault(memory.execution, memory.warp, 1 << memory.lane, kind, message, hint=hint)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable
 from typing import NoReturn
@@ -12,10 +13,12 @@ from numpy.typing import NDArray
 from ptxemu import jit
 from ptxemu.base import limits
 from ptxemu.jit import Host
+from ptxemu.model.program import Program
 from ptxemu.model.spaces import SLOT_BITS, Space
-from ptxemu.model.state import HOST_CACHE_LINE, WARP_SIZE, WarpState
+from ptxemu.model.state import HOST_CACHE_LINE, WARP_SIZE, Frame, WarpState
 from ptxemu.runtime import device_runtime, faults, printing
 from ptxemu.runtime.execution import Execution
+from ptxemu.runtime.locations import spell_line
 from ptxemu.runtime.pages import host_address
 from ptxemu.runtime.residents import whole_lines
 from ptxemu.runtime.thread_memory import ThreadMemory
@@ -69,13 +72,22 @@ def serve(
     return results
 
 
+def _line_speller(program: Program) -> Callable[[int], str]:
+    """Every thread asks, and a line may take a walk through DWARF to find."""
+    return functools.cache(functools.partial(spell_line, program))
+
+
+def _calling_line(thread: ThreadMemory) -> str:
+    return thread.execution.program.derived(_line_speller)(Frame.host(thread.warp.frame).return_pc - 1)
+
+
 def _malloc(thread: ThreadMemory, size: int) -> int:
-    return thread.execution.memory.malloc(size, f"the block from `malloc` on {thread.calling_line}")
+    return thread.execution.memory.malloc(size, f"the block from `malloc` on {_calling_line(thread)}")
 
 
 def _free(thread: ThreadMemory, address: int) -> int:
     execution, warp, lane = thread
-    if address and not execution.memory.free(address, f"was freed on {thread.calling_line}"):
+    if address and not execution.memory.free(address, f"was freed on {_calling_line(thread)}"):
         nearest = execution.memory.nearest(address)
         twice = nearest and not nearest.allocation and nearest.offset == 0 and "freed" in nearest.name
         what = "a block that is already free" if twice else "an address that is not from `malloc`"
@@ -114,4 +126,5 @@ def outgrow_gpu_stack(execution: Execution, warp: Host[WarpState], lanes: int) -
         hint = "raise `cudaLimitStackSize` with `cudaDeviceSetLimit`"
         raise faults.make_fault(execution, warp, lanes, "stack-overflow", f"on a GPU, {problem}", hint=hint)
     execution.launch.gpu_stack_limit = jit.S32.highest
-    execution.warn(f"on a GPU, {problem}, unless the host raises `cudaLimitStackSize`")
+    if (warning := f"on a GPU, {problem}, unless the host raises `cudaLimitStackSize`") not in execution.warnings:
+        execution.warnings.append(warning)

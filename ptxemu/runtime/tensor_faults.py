@@ -6,7 +6,6 @@ import ctypes
 from typing import NoReturn, Protocol
 
 from ptxemu import jit
-from ptxemu.base.errors import UnsupportedError, located
 from ptxemu.base.forks import LOCK
 from ptxemu.jit import Host
 from ptxemu.model.state import Block, WarpState
@@ -22,7 +21,7 @@ from ptxemu.model.tensor_memory import (
 )
 from ptxemu.model.unwritten import looks_unwritten
 from ptxemu.runtime.execution import Execution
-from ptxemu.runtime.faults import make_fault, spell_numbers
+from ptxemu.runtime.faults import make_fault, refuse, spell_numbers
 
 ROLE_NAMES = {
     PatchRole.D: "D",
@@ -91,13 +90,6 @@ def leaked(execution: Execution, warp: Host[WarpState], lanes: int) -> NoReturn:
     message = "the block ends without freeing this tensor memory"
     notes, hint = [f"it still {describe_allocations(block)}"], "one warp must run `tcgen05.dealloc` before the end"
     raise make_fault(execution, warp, lanes, "leak", message, notes=notes, hint=hint, stack=[unit.allocated_at[first]])
-
-
-@jit.callback
-def refuse(execution: Execution, warp: Host[WarpState], lanes: int, feature: str) -> NoReturn:
-    """For what only an operand's value shows to be a feature that ptxemu lacks."""
-    error = UnsupportedError(feature, execution.program.instructions[warp.pc].at)
-    raise located(error, execution.program.source_at(warp.pc))
 
 
 class IllegalDescriptor(Exception):

@@ -2,39 +2,25 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from ptxemu.jit import U32, Host
 from ptxemu.model.memory_model import Use
-from ptxemu.model.program import Program
 from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
-from ptxemu.model.state import WARP_SIZE, Frame, WarpState
+from ptxemu.model.state import WARP_SIZE, WarpState
 from ptxemu.runtime import faults
 from ptxemu.runtime.execution import Execution
-from ptxemu.runtime.locations import spell_line
 from ptxemu.runtime.pages import Bytes, host_bytes
 
 _SEARCH_STEP = 4096
-
-
-def _line_speller(program: Program) -> Callable[[int], str]:
-    """Every thread that calls `malloc` asks, and a line may take a walk through DWARF to find."""
-    return functools.cache(functools.partial(spell_line, program))
 
 
 class ThreadMemory(NamedTuple):
     execution: Execution
     warp: Host[WarpState]
     lane: int
-
-    @property
-    def calling_line(self) -> str:
-        """In words, the line that called the system function that the thread is in."""
-        return self.execution.program.derived(_line_speller)(Frame.host(self.warp.frame).return_pc - 1)
 
     def read(self, address: int, size: int) -> bytes:
         if len(data := self.bytes_from(address)[:size]) < size:

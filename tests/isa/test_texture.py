@@ -235,6 +235,17 @@ def test_reads_that_have_no_meaning_are_faults(instruction, texels, words):
         read(instruction, ptxemu.Texture(texels), [[0]])
 
 
+def test_a_large_texture_is_read_only_where_the_precision_of_its_coordinates_cannot_matter():
+    def texel_at(x, width, **options):
+        texture = ptxemu.Texture(np.arange(width, dtype="f4"), normalized=True, **options)
+        return read("tex.1d.v4.f32.f32", texture, [[x / width]])[0, 0]
+
+    assert texel_at(1234.5, 20000) == texel_at(1234.5, 16384, filter="linear") == 1234
+    assert texel_at(100.5 + 3 / 1024, 8192, filter="linear") == 100
+    with pytest.raises(ptxemu.UnsupportedError, match="over 21 bits"):
+        texel_at(100.5 + 3 / 1024, 16384, filter="linear")
+
+
 FOUR = "{%f0, %f1, %f2, %f3}"
 
 

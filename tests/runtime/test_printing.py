@@ -64,13 +64,16 @@ def test_numbers_agree_with_python(flags, width, precision, letter, real, whole)
     assert printf(format, "IdqI", whole % 2**32, real, whole, whole % 2**32)[0].stdout == expected
 
 
-def test_what_a_gpu_would_garble_is_printed_with_a_warning():
-    result, _ = printf("%zu %.*f", "Qid", 2**33, 2, 1.2345)
-    assert result.stdout == "8589934592 1.23"
-    assert [each.partition(",")[0] for each in result.warnings] == [
-        f"line 1: a GPU's printf does not know `{conversion}`" for conversion in ("%zu", "%.*f")
-    ]
-    assert "after 32 values" in printf("%d" * 33, "33i", *range(33))[0].warnings[0]
+@pytest.mark.parametrize("conversion", ["%zu", "%hhd", "%jd", "%td", "%Lf", "%'d", "%.*f"])
+def test_what_a_gpu_would_garble_is_a_fault(conversion):
+    fault = fault_of(printf, f"ok {conversion}", "2Q", 1, 2)
+    assert (fault.kind, fault.stdout) == ("invalid-operand", "ok ")
+    assert f"`{conversion}`" in fault.message
+
+
+def test_a_gpu_prints_at_most_32_values():
+    assert printf("%d" * 32, "32i", *[7] * 32)[0].stdout == "7" * 32
+    assert "after 32 values" in fault_of(printf, "%d" * 33, "33i", *range(33)).message
 
 
 def test_a_null_format_prints_nothing():

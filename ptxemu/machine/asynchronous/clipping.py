@@ -185,7 +185,7 @@ def _read_geometry(state: WarpState, lane: Value, map: MapRecord, request: BoxRe
     _enforce(state, lane, Rule(garbage, "these 128 bytes are not a tensor map"))
     lacking = {"an interleaved layout": map.interleave_layout != 0, "8-byte flips": atom == tensor_maps.FLIPPING}
     for feature, is_used in lacking.items():
-        fault(faults.unsupported_tensor_map, state, is_used.to(U32) << lane, feature)
+        fault(faults.refuse, state, is_used.to(U32) << lane, f"a tensor map with {feature}")
     complaint = f"the map is {{}}-dimensional, but the instruction is `.{rank}d`"
     _enforce(state, lane, Rule(map.rank + 1 != rank, complaint, (map.rank.to(U32) + 1,)))
     complaint = "the map is tiled, but the instruction is for im2col" if is_im2col else "the map is for im2col"

@@ -55,7 +55,7 @@ def mma(
     if zero_columns is not None:
         # The manual's table and its examples disagree on which span is of zeros.
         feature = "a `tcgen05.mma.ws` that masks or shifts the columns of B"
-        warp.fault_if((zero_columns & _MASKS_OR_SHIFTS) != 0, tensor_faults.refuse, feature)
+        warp.fault_if((zero_columns & _MASKS_OR_SHIFTS) != 0, faults.refuse, feature)
     in_cells = d, a if isinstance(a, Address) else None, metadata, a_scales, b_scales
     with jit.for_each_bit(warp.mask) as lane:
         recipe = _recipe(warp.state, 1 << lane, RecipeReader(variant), description[lane])

@@ -11,7 +11,7 @@ from ptxemu.model.memory_model import Use
 from ptxemu.model.spaces import Space
 from ptxemu.model.state import WarpState
 from ptxemu.model.tensor_memory import SharedTile
-from ptxemu.runtime import faults, tensor_faults
+from ptxemu.runtime import faults
 
 _ROWS_AT_ONCE = 8
 
@@ -50,7 +50,7 @@ def check(state: WarpState, lanes: Value, tile: SharedTile, name: str) -> None:
         message = f"the matrix descriptor {{:#018x}} of {name} {why}"
         fault(faults.invalid_operand, state, where(applies, lanes, 0), message, descriptor)
     feature = "the swizzle of 32-byte units for a matrix that is not transposed"
-    fault(tensor_faults.refuse, state, where((swizzle == 1) & ~tile.transposed, lanes, 0), feature)
+    fault(faults.refuse, state, where((swizzle == 1) & ~tile.transposed, lanes, 0), feature)
 
     highest = Variable(jit.constant(0, U32, _ROWS_AT_ONCE))
     with jit.for_range(tile.rows, step=_ROWS_AT_ONCE) as row, jit.for_range(tile.row_bytes, step=CHUNK_BYTES) as byte:
