@@ -12,8 +12,8 @@ from ptxemu.machine.hooks import HookSet
 from ptxemu.model.conduct import Act
 from ptxemu.model.pressure import least_frames
 from ptxemu.model.program import Program
-from ptxemu.model.spaces import CODE_BASE, FUNCTION_SPACING
-from ptxemu.model.state import ALL_LANES, NO_JOIN, Callee, Frame, OperandRecord, Step
+from ptxemu.model.spaces import CODE_BASE, FUNCTION_SPACING, Space
+from ptxemu.model.state import ALL_LANES, NO_JOIN, RECENT_ACCESSES, Callee, Frame, OperandRecord, Step
 from ptxemu.model.traits import Reduction, Trait
 
 
@@ -35,13 +35,15 @@ class Tables:
         ]
         self._operands = (OperandRecord.ctype * len(records))(*records)
         self.steps = (Step.ctype * len(instructions))()
-        operands = ctypes.addressof(self._operands)
+        operands, accesses = ctypes.addressof(self._operands), 0
         for pc, (instruction, step) in enumerate(zip(instructions, self.steps, strict=True)):
             step.handler, step.operands, step.pc = self.handlers[pc].address, operands, pc
             step.guard = instruction.guard.offset if instruction.guard else Frame.ctype.never.offset
             step.guard_flip = ALL_LANES if instruction.guard_inverted or not instruction.guard else 0
             step.join = NO_JOIN if instruction.join is None else instruction.join
             step.weight = not instruction.hidden
+            step.recent_access = accesses % RECENT_ACCESSES
+            accesses += any(each.space in (Space.GLOBAL, Space.GENERIC) for each in instruction.form.inputs)
             operands += len(instruction.operands) * OperandRecord.SIZE
 
         numbers = [each.index for each in program.functions[1:]] or [0]

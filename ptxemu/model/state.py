@@ -19,7 +19,7 @@ TRANSFER_QUEUE_LENGTH = 1024
 STAGING_BYTES = 256 << 10  # more than any block's shared memory
 MULTIPLICATION_QUEUE_LENGTH = 64
 SUM_LOG_LENGTH = 4096
-RECENT_LOADS = 16
+RECENT_ACCESSES = 16
 VISIT_COUNTS = 3  # by part of a warp, by all of it, and by fused code whose guess has failed
 NO_JOIN = U32.highest
 
@@ -53,6 +53,7 @@ class Step(Struct):
     guard_flip = Field(U32, fixed=True)  # all ones for `@!p`
     join = Field(U32, fixed=True)  # where lanes that part here meet again
     weight = Field(U32, fixed=True)  # 0 for a step that the assembler added, else 1
+    recent_access = Field(U32, fixed=True)  # its place in a warp's `recent_addresses`
 
 
 class Callee(Struct):
@@ -329,7 +330,7 @@ class WarpState(Struct):
     stack_reach = Field(U32)  # how much of any lane's local memory its calls and `alloca`s have used
 
     # A value for each lane
-    last_loaded = Field(U64, RECENT_LOADS)  # an address for each load, by its pc: a hint for the host's cache
+    recent_addresses = Field(U64, RECENT_ACCESSES)  # where each access went last: a hint for the host's cache
     tid_x = Field(U32, WARP_SIZE, fixed=True)
     tid_y = Field(U32, WARP_SIZE, fixed=True)
     tid_z = Field(U32, WARP_SIZE, fixed=True)

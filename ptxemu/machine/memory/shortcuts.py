@@ -15,7 +15,7 @@ from ptxemu.machine.memory.windows import Window, translate, window_at
 from ptxemu.machine.warp import Warp, fault
 from ptxemu.model.memory_model import Use
 from ptxemu.model.spaces import WINDOW_BASES, Address, Space
-from ptxemu.model.state import ALL_LANES, RECENT_LOADS, WARP_SIZE, WarpState
+from ptxemu.model.state import ALL_LANES, WARP_SIZE, WarpState
 from ptxemu.runtime import faults
 
 _LONGEST_COPY_IN_LINE = 32
@@ -237,7 +237,7 @@ def _prefetch(warp: Warp, space: Space, pointer: Value, offsets: Sequence[Value 
     """A GPU hides a wait for memory behind other warps. The host needs a guess: that strides stay the same."""
     if space not in (Space.GLOBAL, Space.GENERIC) or len(offsets) > _MOST_PREFETCHES:
         return
-    recent, slot = jit.Array(warp.state.address_of("last_loaded"), U64), warp.step.pc % RECENT_LOADS
+    recent, slot = jit.Array(warp.state.address_of("recent_addresses"), U64), warp.step.recent_access
     first = (pointer + offsets[0]).view(U64)
     ahead, recent[slot] = pointer + (first - recent[slot]) * _STRIDES_AHEAD, first
     for offset in offsets:
