@@ -16,7 +16,8 @@ from ptxemu.model.state import ALL_LANES, Frame
 IsLive = Callable[[Register], bool]
 
 # Each way out of a region must store what the frame lacks. Past this many, storing it once on the way is less code.
-_EXITS_BEFORE_STORING = 4
+# A regular value is held longer: it takes one scalar register, and often dies before anything needs it spread out.
+_EXITS_BEFORE_STORING, _EXITS_BEFORE_SPREADING = 4, 24
 
 
 @dataclass
@@ -91,7 +92,12 @@ class Registers:
     def tidy(self, live: IsLive) -> None:
         """Between two instructions."""
         self.drop(lambda register: not live(register))
-        self.save(lambda register: self.unsaved[register] > _EXITS_BEFORE_STORING)
+        self.save(self._is_overdue)
+
+    def _is_overdue(self, register: Register) -> bool:
+        value = self.values[register]
+        is_regular = value.count == 1 or isinstance(value, jit.Affine)
+        return self.unsaved[register] > (_EXITS_BEFORE_SPREADING if is_regular else _EXITS_BEFORE_STORING)
 
     def _pointer(self, register: Register) -> Value:
         return self.frame.pointer + register.offset
