@@ -101,7 +101,7 @@ class CoveragePlugin:
     def pytest_testnodedown(self, node: Any) -> None:
         self._coverage.merge(getattr(node, "workeroutput", {}).get(_WORKER_KEY, ()))
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:  # From pytest 8.4.
         if self._config.getoption("ptx_cov"):
             terminalreporter.section("PTX coverage")
             terminalreporter.line(self._coverage.table())

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ptxemu.base.errors import LaunchError
+from ptxemu.base.extras import how_to_install
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
@@ -21,9 +22,8 @@ def wheel(name: str) -> "Distribution":
     try:
         return importlib.metadata.distribution(name)
     except importlib.metadata.PackageNotFoundError:
-        hint = 'in the folder of ptxemu\'s source, run `pip install ".[cuda]"`'
         message = f"compiling CUDA C++ needs the `cuda` extra, and `{name}` is not installed"
-        raise LaunchError(message, hint=hint) from None
+        raise LaunchError(message, hint=how_to_install("cuda")) from None
 
 
 def root_of(name: str) -> Path:
