@@ -1,4 +1,5 @@
 import signal
+import zlib
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,6 +11,14 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--one-in", type=int, default=1, metavar="N", help="Run a fixed sample: about one test in N.")
+
+
+def pytest_collection_modifyitems(config, items):
+    items[:] = [item for item in items if zlib.crc32(item.nodeid.encode()) % config.getoption("one_in") == 0]
 
 
 @pytest.fixture

@@ -112,8 +112,10 @@ def _each(function, names):
 @click.option("--chip", type=click.Choice(_CHIPS), default="h100", help="Whose forms and digests.")
 @click.option("--record", is_flag=True, help="Run them on the GPU too, show any difference, and store its digests.")
 @click.option("--rehearse", is_flag=True, help="Only check that their trials run here, and that ptxas takes them.")
-def main(patterns, chip, record, rehearse):
+@click.option("--one-in", type=click.IntRange(1), default=1, metavar="N", help="Take only every Nth form.")
+def main(patterns, chip, record, rehearse, one_in):
     names = [name for name in forms(chip) if any(fnmatch.fnmatchcase(name, each) for each in patterns or ["*"])]
+    names = names[::one_in]
     if not names:
         raise click.UsageError("no form has such a name")
     digests, failures = recorded(chip), 0
