@@ -11,13 +11,13 @@ from ptxemu.base.interrupts import interrupts_held
 from ptxemu.debugger.triggers import NEVER, Stopped, Trigger, Triggers
 from ptxemu.engine.observer import Observer
 from ptxemu.engine.runner import Runner
+from ptxemu.observers.steps import is_within_a_step
 from ptxemu.runtime.device import Device
 from ptxemu.runtime.journal import Journal
 from ptxemu.runtime.outset import outset_of
 
 # Ctrl-C is noticed between slices.
 _SLICE_STEPS = 100_000
-_FAULTS_BETWEEN_STEPS = "deadlock", "step-limit"
 
 
 class Outcome(enum.Enum):
@@ -44,7 +44,7 @@ class Replay:
     @property
     def position(self) -> int:
         """How many steps have run. One that faulted has not."""
-        return self.runner.worker.steps - bool(self.fault and self.fault.kind not in _FAULTS_BETWEEN_STEPS)
+        return self.runner.worker.steps - bool(self.fault and is_within_a_step(self.fault))
 
     def rewind(self) -> None:
         self.close()

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from ptxemu.base.errors import LaunchError
+from ptxemu.base.errors import KernelFault, LaunchError
 from ptxemu.jit import Value
 from ptxemu.machine.hooks import WatchedWarp
 from ptxemu.model.program import Flow
@@ -16,6 +16,11 @@ BlockLike = int | Sequence[int]
 def lanes_taking_part(warp: WatchedWarp) -> Value:
     """Before a step: the lanes whose guard is true. A branch's guard is its condition, so there it is the path."""
     return warp.state.active if warp.form.flow is Flow.BRANCH else warp.mask
+
+
+def is_within_a_step(fault: KernelFault) -> bool:
+    """Such a step has been counted, but has not run."""
+    return fault.kind not in ("deadlock", "step-limit")
 
 
 def block_in(grid: Shape, block: Any, option: str) -> Shape:

@@ -40,17 +40,17 @@ class Atlas:
         units = (TensorUnit.host(block.tensor_unit) for block in resident.blocks if block.tensor_unit)
         self._cells = [unit.cells - resident.address for unit in units]
         self._local = [warp.local - resident.address for warp in resident.warps]
-        self._shared_variables, self._program = execution.program.shared_variables, execution.program
-        self.warps_per_block, self._counts_bytes = execution.plan.warps_per_block, not source_map(self._program).leads
+        self._program = execution.program
+        self._counts_bytes = not source_map(self._program).leads  # PTX has `tile+28` where C++ has `tile[7]`.
+        self.warps_per_block = execution.plan.warps_per_block
 
     def shared_key(self, actor: Actor, offset: int) -> int:
         return self.key_in_block(actor.cluster, actor.warp // self.warps_per_block, Space.SHARED, offset)
 
     def key_in_block(self, cluster: int, rank: int, space: Space, offset: int) -> int:
         """In shared memory, or in tensor memory as the host has it."""
-        return _in_cluster(
-            Actor(cluster, 0, 0), (self._cells if space is Space.TENSOR else self._shared)[rank] + offset
-        )
+        starts = self._cells if space is Space.TENSOR else self._shared
+        return _in_cluster(cluster, starts[rank] + offset)
 
     def cell_at(self, key: int) -> tuple[int, int, int, int]:
         """The block's rank, the lane, the column, and the byte of the cell."""
@@ -63,10 +63,10 @@ class Atlas:
         slot, offset = divmod(address, 1 << SLOT_BITS)
         if slot == SHARED_SLOT:
             rank, offset = divmod(address - WINDOW_BASES[Space.SHARED], 1 << RANK_SHIFT)
-            return _in_cluster(actor, self._shared[rank] + offset)
+            return _in_cluster(actor.cluster, self._shared[rank] + offset)
         if slot == LOCAL_SLOT:
             own = self._local[actor.warp] + actor.lane * self._program.local_bytes
-            return _in_cluster(actor, own + address - WINDOW_BASES[Space.LOCAL])
+            return _in_cluster(actor.cluster, own + address - WINDOW_BASES[Space.LOCAL])
         return self._history.allocation_in(slot).host + offset
 
     def space_of(self, key: int) -> Space | None:
@@ -81,7 +81,9 @@ class Atlas:
 
     def name_of(self, key: int, size: int) -> str:
         first, *others = self.elements_at(key, size)
-        return f"{first} and the next{f' {len(others)}' * (len(others) > 1)}" if others else str(first)
+        if len(others) > 1:
+            return f"{first} and the next {len(others)}"
+        return f"{first} and the next" if others else str(first)
 
     def elements_at(self, key: int, size: int) -> Iterator[Element]:
         """There is at least one."""
@@ -91,7 +93,7 @@ class Atlas:
             yield self._within(self._parameters, offset, size, counts_bytes=True) or Element(f"param:{offset}")
         elif space is Space.SHARED:
             offset -= max(start for start in self._shared if start <= offset)
-            found = self._within(self._shared_variables, offset, size, counts_bytes=self._counts_bytes)
+            found = self._within(self._program.shared_variables, offset, size, counts_bytes=self._counts_bytes)
             yield found or Element(f"shared:{offset:#x}")
         elif space is Space.TENSOR:
             yield Element("tensor:", self.cell_at(key)[1:3])
@@ -115,7 +117,7 @@ class Atlas:
                 continue
             offset = key - host_address(array)
             if array.dtype.type is np.void and not array.dtype.names and array.ndim == 1:
-                return [Element(name, (offset // size,) * (array.nbytes > size))]
+                return [Element(name, (offset // size,) if array.nbytes > size else ())]
             indices = (index_at(array, offset + at) for at in range(0, size, array.itemsize))
             if found := [Element(name, index, array.dtype) for index in indices if index is not None]:
                 return found
@@ -128,5 +130,5 @@ class Atlas:
         return Element("memory")
 
 
-def _in_cluster(actor: Actor, offset: int) -> int:
-    return IN_CLUSTER + ((actor.cluster % CLUSTER_NUMBERS) << CLUSTER_SHIFT) + offset
+def _in_cluster(cluster: int, offset: int) -> int:
+    return IN_CLUSTER + ((cluster % CLUSTER_NUMBERS) << CLUSTER_SHIFT) + offset

@@ -31,8 +31,8 @@ class Causes:
             return memory_cause(self.history, self.atlas, datum, home.key)
         if not isinstance(home, InRegister):
             return Cause(How.CONSTANT)
-        actor, pcs = home.actor, self.history.plans.writers[home.register]
-        for step in self.history.runs_before(actor, pcs + self._calls * bool(actor.depth), datum.time):
+        actor, writers = home.actor, self.history.plans.writers[home.register]
+        for step in self.history.runs_before(actor, writers + self._calls if actor.depth else writers, datum.time):
             instruction = self.program.instructions[step.pc]
             if instruction.form.flow is Flow.CALL:
                 if step.depth < actor.depth:
@@ -44,7 +44,7 @@ class Causes:
     def stack_of(self, event: Occasion) -> list[int]:
         """Its pc, and then that of each call that led there."""
         stack, depth = [event.pc], event.actor.depth
-        for step in self.history.runs_before(event.actor, self._calls * bool(depth), event.time):
+        for step in self.history.runs_before(event.actor, self._calls if depth else (), event.time):
             if step.depth < depth:
                 stack.append(step.pc)
                 if not (depth := step.depth):
@@ -154,9 +154,8 @@ def _computed(past: PastOperands, binding: Binding, offset: int, size: int) -> C
     inputs, element = past.every(past.bindings), element_type(type)
     if Act.MEETS in form.acts and form.spread is Spread.PROBE:
         members = (inputs[-1].bits or 0) if len(inputs) > 1 else step.mask
-        inputs = [
-            each for lane in lanes_in(members & step.mask) for each in past.in_lane(lane).every(past.bindings[:1])
-        ]
+        lanes = map(past.in_lane, lanes_in(members & step.mask))
+        inputs = [each for lane in lanes for each in lane.every(past.bindings[:1])]
     elif form.takes_warp and form.acts:
         # All else that the machine gives comes from memory, or from no value in particular.
         rows = [row for row in step.rows if row.lane == past.lane and row.role == RowRole.READ]
@@ -166,11 +165,12 @@ def _computed(past: PastOperands, binding: Binding, offset: int, size: int) -> C
         ]
     elif element and element is not type and size <= element.size:
         inputs = _of_one_half(inputs, offset // element.size)
-    is_addend = [
-        each.type is element and len(inputs) in (2, 3) and (len(inputs) == 2 or at == 2)
+    # A running total comes by either of two inputs, or by the last of three.
+    totals = {2: (0, 1), 3: (2,)}.get(len(inputs), ())
+    parts = tuple(
+        Part.ADDEND if form.formula is Formula.LOGIC or (at in totals and each.type is element) else Part.OPERAND
         for at, each in enumerate(inputs)
-    ]
-    parts = tuple(Part.ADDEND if each or form.formula is Formula.LOGIC else Part.OPERAND for each in is_addend)
+    )
     return Cause(How.COMPUTED, step.event(past.lane), tuple(inputs), parts, element, past.guard)
 
 
@@ -179,7 +179,9 @@ def _of_one_half(inputs: list[Datum], half: int) -> list[Datum]:
     pairs = [each.type is not None and element_type(each.type) is not each.type for each in inputs]
     if not any(pairs):
         return inputs[1 - half : 2 - half] if len(inputs) == 2 else inputs
-    return [
-        each.part(half * (size := each.size // 2), size)._replace(type=meant(each.type, size)) if is_pair else each
-        for each, is_pair in zip(inputs, pairs, strict=True)
-    ]
+    return [_half_of(each, half) if is_pair else each for each, is_pair in zip(inputs, pairs, strict=True)]
+
+
+def _half_of(pair: Datum, half: int) -> Datum:
+    size = pair.size // 2
+    return pair.part(half * size, size)._replace(type=meant(pair.type, size))

@@ -15,12 +15,13 @@ from ptxemu.isa.tensor.matrix_moves import MovedRows
 from ptxemu.isa.tensor.padding import GROUP
 from ptxemu.isa.tensor.products import Product
 from ptxemu.isa.tensor.sparsity import depth_met
+from ptxemu.isa.tensor.wmma import MovedMatrix
 from ptxemu.isa.types import TYPES, PtxType, bits_below
 from ptxemu.machine.asynchronous.warpgroups import WARPS
 from ptxemu.model.program import Binding, Form, Style
 from ptxemu.model.state import WARP_SIZE, Multiplication
 from ptxemu.observers.why.atlas import Atlas
-from ptxemu.observers.why.operands import PastOperands
+from ptxemu.observers.why.operands import PastOperands, product_of
 from ptxemu.observers.why.terms import AtKey, Cause, Datum, How, Part, meant
 
 _WORD = 4
@@ -41,7 +42,8 @@ def widened_from(past: PastOperands, register: int, start: int, size: int) -> Ca
     moved = dict(past.form.constants).get("moved_rows")
     if not isinstance(moved, MovedRows) or (bits := moved.stored_bits) == moved.layout.bits:
         return None
-    places = map(divmod, _stored_bytes(past.form)[register, past.lane, start : start + size].tolist(), [GROUP] * size)
+    stored = _stored_bytes(past.form)[register, past.lane, start : start + size].tolist()
+    places = [divmod(each, GROUP) for each in stored]
     keys = {past.step.rows[row].key + (at * bits + bit) // 8 for row, at in places for bit in (0, bits - 1)}
     sources = tuple(Datum(AtKey(key), 1, past.step.row_time, None) for key in sorted(keys))
     return Cause(How.COMPUTED, past.step.event(past.lane), sources)
@@ -70,10 +72,11 @@ def _held_at(past: PastOperands, table: Indices, places: Sequence[int]) -> list[
 def _stored_bytes(form: Form) -> Indices:
     """[register][lane][byte]: its place among the bytes that the instruction accesses, in their order."""
     stated = dict(form.constants)
-    if moved := stated.get("moved"):
-        layout: Layout = moved.layout  # type: ignore[attr-defined]
-        return _bytes_of(layout if stated["order"] == "row" else layout.transposed())
-    return _bytes_of(stated["moved_rows"].layout)  # type: ignore[attr-defined]
+    if isinstance(matrix := stated.get("moved"), MovedMatrix):
+        return _bytes_of(matrix.layout if stated["order"] == "row" else matrix.layout.transposed())
+    rows = stated["moved_rows"]
+    assert isinstance(rows, MovedRows)
+    return _bytes_of(rows.layout)
 
 
 def _bytes_of(layout: Layout) -> Indices:
@@ -93,7 +96,7 @@ def _runs(numbers: Sequence[int], period: int = 1 << 64) -> Iterator[tuple[int, 
 def product_cause(past: PastOperands, atlas: Atlas, datum: Datum, register: int, start: int) -> Cause:
     """An element of D is one of C, a row of A and a column of B."""
     stated, event = dict(past.form.constants), past.step.event(past.lane)
-    whole: Product = stated["product"]  # type: ignore[assignment]
+    whole = product_of(past.form)
     product = replace(whole, m=ROWS) if past.step.is_landing else whole
     size = product.dtype.size
     if start % size + datum.size > size:
@@ -103,7 +106,8 @@ def product_cause(past: PastOperands, atlas: Atlas, datum: Datum, register: int,
 
     if past.step.is_landing:
         a, b, nibbles, accumulates = _of_warpgroup(past, atlas, product, row)
-        c, scales = [_held(past, past.form.outputs[0], product.c, product.ctype)(row, column)] * accumulates, []
+        c = [_held(past, past.form.outputs[0], product.c, product.ctype)(row, column)] if accumulates else []
+        scales = []
     else:
         left, right, total, *others = past.bindings
         a, b = _held(past, left, product.a, product.atype), _held(past, right, product.b, product.btype)
@@ -133,7 +137,9 @@ def _scales(past: PastOperands, product: Product, bindings: Sequence[Binding], r
 
 def _held(past: PastOperands, binding: Binding, layout: Layout, type: PtxType, copy: int = 0) -> _Matrix:
     """An element that is narrower than a byte stands for the byte."""
-    size, type = max(type.size, 1), TYPES["e2m3"] if bits_below(type, layout.bits) else type
+    size = max(type.size, 1)
+    if bits_below(type, layout.bits):
+        type = TYPES["e2m3"]  # An e2m1 that is padded to a byte has the same value as this.
 
     def element(row: int, column: int) -> Datum:
         register, lane, bit = _holders(layout, copy)[row][column]
@@ -173,7 +179,8 @@ def _of_warpgroup(past: PastOperands, atlas: Atlas, product: Product, row: int) 
 
     def a(row: int, depth: int) -> Datum:
         word, byte = divmod(depth * bits // 8, _WORD)
-        at, line = a_at + (word * ROWS + row) * _WORD + byte, actor.warp % atlas.warps_per_block % WARPS * ROWS + row
+        at = a_at + (word * ROWS + row) * _WORD + byte
+        line = actor.warp % atlas.warps_per_block % WARPS * ROWS + row
         return in_shared(entry.a_descriptor, line, depth, at, stated.get("trans_a"), product.atype)
 
     def b(depth: int, column: int) -> Datum:

@@ -19,6 +19,7 @@ from ptxemu.engine.observer import Observer
 from ptxemu.engine.runner import Runner
 from ptxemu.jit import Host, default_float_mode
 from ptxemu.model.state import WARP_SIZE
+from ptxemu.observers.steps import is_within_a_step
 from ptxemu.observers.why import records
 from ptxemu.observers.why.epochs import Epoch, PastRow, PastStep
 from ptxemu.observers.why.pages import PageFull, Pages
@@ -38,7 +39,6 @@ from ptxemu.runtime.unwritten import FollowedBytes
 _EPOCHS_KEPT = 3
 _SLICE_STEPS = 200_000
 _NO_KEY = records.IN_CLUSTER - 1
-_FAULTS_BETWEEN_STEPS = "deadlock", "step-limit"
 # A replay costs about this many steps before it has run any.
 _STEPS_TO_START = 100_000
 # What an answer cannot do without may take this many replays. Detail may take only this many steps in all.
@@ -97,6 +97,7 @@ class LaunchHistory:
         self._clusters_begun: list[int] = []
         self._replays = self._steps_for_detail = 0
         self.replayed_steps = 0
+        self._last_epoch = self._position = 0
         self._is_detail = self._has_run = False
 
     def run_to(self, position: int | None = None) -> None:
@@ -105,7 +106,7 @@ class LaunchHistory:
         pages = self._replay(None, until=position)
         self._last_epoch, self._position = pages.logbook.epoch, pages.logbook.position
         if self.fault and position is None:
-            self._position -= self.fault.kind not in _FAULTS_BETWEEN_STEPS
+            self._position -= is_within_a_step(self.fault)
 
     def instant(self, position: int | None = None) -> Instant:
         """Without a position, it is where `run_to` stopped."""
@@ -165,10 +166,9 @@ class LaunchHistory:
         plans, _links = self.plans.chasing(fields, passages, home.actor.lane)
         self._chase(Chase.ctype(datum.time, *home.actor, tags=ctypes.addressof(tags), key=_NO_KEY), plans)
         tag = tags[fields.index(RegisterField(*home[1:]))]
-        size = sizes[first := fields[tag.origin]]
-        return Datum(
-            InRegister(home.actor, *first), size, tag.start, None, datum.type if size == datum.size else None
-        ), tag.length
+        first = fields[tag.origin]
+        type = datum.type if sizes[first] == datum.size else None
+        return Datum(InRegister(home.actor, *first), sizes[first], tag.start, None, type), tag.length
 
     def chase_memory(self, datum: Datum, band: BitRange, *, follows_stores: bool) -> tuple[Datum, int]:
         """The same for a run of atomics at one place, or of any writes there, that found a value in the band."""
@@ -236,11 +236,7 @@ class LaunchHistory:
         fault = None
         try:
             with contextlib.suppress(PageFull), runner:
-                steps = math.inf if until is None else until
-                while (
-                    runner.advance(int(min(steps - runner.worker.steps, _SLICE_STEPS))) and runner.worker.steps < steps
-                ):
-                    self.execution.stdout.clear()
+                _run_silently(runner, math.inf if until is None else until)
         except KernelFault as raised:
             fault = raised.with_traceback(None)
         self.replayed_steps += pages.logbook.position + _STEPS_TO_START
@@ -259,3 +255,9 @@ class LaunchHistory:
         if self._has_run:
             self._journal.undo()
         self._has_run = False
+
+
+def _run_silently(runner: Runner, until: float) -> None:
+    worker = runner.worker
+    while runner.advance(int(min(until - worker.steps, _SLICE_STEPS))) and worker.steps < until:
+        runner.execution.stdout.clear()

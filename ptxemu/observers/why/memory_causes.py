@@ -43,9 +43,8 @@ def _written_by(history: LaunchHistory, atlas: Atlas, step: PastStep, row: PastR
             return Cause(How.COPIED, event, (source if row.role == RowRole.COPY else source._replace(bits=None),))
         case RowRole.COMBINE:
             added = source._replace(bits=step.epoch.bits_at(row.data + row.size + offset, datum.size))
-            return Cause(
-                How.COMPUTED, event, (added, _found(step, row, datum)), (Part.OPERAND, Part.ADDEND), datum.type
-            )
+            inputs = added, _found(step, row, datum)
+            return Cause(How.COMPUTED, event, inputs, (Part.OPERAND, Part.ADDEND), datum.type)
     if Act.TENSOR_MEMORY in past.form.acts:
         return tensor_memory.cause_of_write(past, atlas, row, datum, offset)
     if step.is_landing:

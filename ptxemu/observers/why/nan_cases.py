@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Set
 from typing import Any
 
 import numpy as np
 
 from ptxemu import jit
+from ptxemu.base.errors import UnsupportedError
 from ptxemu.engine.loaded import Loaded
 from ptxemu.isa.dtypes import is_floating
-from ptxemu.model.source_map import source_map
 from ptxemu.model.spaces import SLOT_BITS
-from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.observers.why import questions
 from ptxemu.observers.why.atlas import Atlas, Names
 from ptxemu.observers.why.causes import Causes
@@ -33,27 +32,37 @@ _OPERANDS_SHOWN = 4
 
 
 class NanCases:
-    """`stop` is called when there is no use in bringing more."""
+    """Nothing is reported that involves an `ignored` pc. `stop` is called when there is no use in bringing more."""
 
     def __init__(
-        self, execution: Execution, loaded: Loaded, names: Callable[[], Names], checks: Checks, stop: Callable[[], None]
+        self,
+        execution: Execution,
+        loaded: Loaded,
+        names: Callable[[], Names],
+        ignored: Set[int],
+        stop: Callable[[], None],
+        *,
+        keeps_going: bool,
     ) -> None:
-        self._loaded, self._names, self._checks, self._stop = loaded, names, checks, stop
-        self._outset, lines = outset_of(execution.memory), source_map(execution.program)
-        self._ignored = {pc for each in checks.ignore_lines for pc in lines.pcs_named(each)}
+        self._loaded, self._names, self._outset = loaded, names, outset_of(execution.memory)
+        self._ignored, self._stop, self._keeps_going = ignored, stop, keeps_going
         self._history: LaunchHistory | None = None
         self._mapped = self._cases = self._earlier_steps = 0
         self._reported: set[Hashable] = set()
+        self._has_given_up = False
 
     def settle(self, execution: Execution, position: int, pc: int, pointer: int, size: int) -> None:
+        """Some bytes that the step at `pc` has just written to global memory look like a NaN."""
         slot, allocation = next(x for x in execution.memory.allocations.items() if 0 <= pointer - x[1].host < x[1].size)
         offset, dtype = pointer - allocation.host, allocation.dtype
-        if dtype is not None and is_floating(dtype) and not _is_nan(allocation.contents, offset, dtype):
+        is_number = dtype is not None and is_floating(dtype) and not _is_nan(allocation.contents, offset, dtype)
+        if is_number or pc in self._ignored or self._has_given_up:
             return
-        if pc in self._ignored or self._cases > _MOST_CASES:
-            return
-        self._cases += 1
         history = self._history_of(execution)
+        self._cases += 1
+        if self._cases > _MOST_CASES or self._earlier_steps + history.replayed_steps > _MOST_REPLAYED_STEPS:
+            self._give_up(execution, pc, f"after {self._cases - 1:,} NaNs, there are too many to follow each")
+            return
         try:
             instant, atlas = history.instant(position), Atlas(history, self._copied_names)
             key, causes = atlas.key_at((slot << SLOT_BITS) + offset, Actor(0, 0, 0)), Causes(history, atlas)
@@ -62,13 +71,18 @@ class NanCases:
             if maker := _maker_of(last.trail):
                 self._blame(execution, causes, last.trail, maker, atlas.name_of(key, size), pc)
         except OutOfReach:
-            self._cases = _MOST_CASES + 1
-        if self._cases > _MOST_CASES or self._earlier_steps + history.replayed_steps > _MOST_REPLAYED_STEPS:
-            self._cases = _MOST_CASES + 1
-            self._stop()
-            execution.warnings.append(
-                f"the check `nan` gave up after {position:,} steps: too many NaNs are stored to follow each"
-            )
+            self._give_up(execution, pc, "a NaN comes from too far back to follow")
+
+    def _give_up(self, execution: Execution, store: int, reason: str) -> None:
+        """The launch must not pass for checked. It goes on only if it has a fault to end with."""
+        if not execution.deferred_faults:
+            hint = "check a smaller launch or one with fewer NaNs among its inputs, or ignore a line that means them"
+            error = UnsupportedError(f"the check `nan` to the end of this launch: {reason}", hint=hint)
+            error.notes.append(f"the last is written {quote(execution.program, store)}")
+            raise error
+        self._has_given_up = True
+        self._stop()
+        execution.warnings.append(f"the check `nan` has stopped early: {reason}")
 
     def _history_of(self, execution: Execution) -> LaunchHistory:
         """A new one is needed only when the launch has found more memory."""
@@ -103,7 +117,7 @@ class NanCases:
             execution, maker.block, warp, [maker.actor.lane], "nan", message, notes, hint, stack
         )
         set_other(fault, program, store)
-        if not self._checks.keep_going:
+        if not self._keeps_going:
             raise fault
         execution.deferred_faults.append(fault)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from ptxemu import jit
 from ptxemu.isa.types import TYPES, PtxType
-from ptxemu.jit import NULL, POINTER, U8, U16, U32, U64, Field, Records, Struct, Value, when
+from ptxemu.jit import BOOL, NULL, POINTER, U8, U16, U32, U64, Field, Records, Struct, Value, when
 from ptxemu.machine.asynchronous import boxes, transfers
 from ptxemu.machine.handlers import FrameOperands, fetch
 from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
@@ -28,7 +28,7 @@ from ptxemu.model.tensor_memory import BAND_LANES, PatchRole, TensorWork
 from ptxemu.observers.registers import element_of
 from ptxemu.observers.why.landings import for_each_piece
 from ptxemu.observers.why.nan_cases import nan_written
-from ptxemu.observers.why.operands import type_of
+from ptxemu.observers.why.operands import product_of, type_of
 from ptxemu.observers.why.terms import Oddity
 
 _CLUSTERS_TOLD_APART = 4096
@@ -46,6 +46,7 @@ class _Written(Struct):
 class NanWatch(Struct):
     position = Field(U64)
     sizes = Field(POINTER)  # for each pc, the sum of the sizes that a NaN which it writes could have
+    is_ignored = Field(POINTER)  # for each pc
     odd_inputs = Field(U64)  # the elements of the step at hand that have a NaN among their inputs
     written_count = Field(U32)
     written = Records(_Written, _MOST_ACCESSES)
@@ -62,8 +63,8 @@ class NanHooks(Hooks):
         watch.position += warp.step.weight.to(U64)
         if Act.MULTIPLIES in form.acts and Act.ASYNC not in form.acts:
             # Products are exact, so it takes an infinite factor to make a NaN.
-            type = dict(form.constants)["product"].atype  # type: ignore[attr-defined]
-            _suspect_if(watch, warp.state, _odd_elements(warp, form.inputs[:2], type, Oddity.INFINITY) != 0)
+            found = _odd_elements(warp, form.inputs[:2], product_of(form).atype, Oddity.INFINITY)
+            _suspect_if(watch, warp.state, found != 0)
         elif (type := _float_of(form.inputs[-1:])) and form.acts & (Act.UPDATES | Act.STORES):
             oddity = Oddity.INFINITY if Act.UPDATES in form.acts else Oddity.NAN
             found = _odd_elements(warp, form.inputs[-1:], type, oddity, in_registers=Act.UPDATES in form.acts)
@@ -88,7 +89,7 @@ class NanHooks(Hooks):
         watch, form = cls._watch(warp.state), warp.form
         if type := _computed_float(form):
             made = _odd_elements(warp, form.outputs[:1], type, Oddity.NAN) & ~watch.odd_inputs
-            _suspect_if(watch, warp.state, made != 0)
+            _suspect_if(watch, warp.state, (made != 0) & ~jit.load(watch.is_ignored + warp.step.pc, BOOL))
         if form.acts & (Act.STORES | Act.UPDATES | Act.ACCESSES | Act.COPIES):
             with when(watch.written_count != 0, unlikely=True):
                 _search_written(watch, warp.step.pc)
@@ -156,10 +157,10 @@ def _odd_elements(
     found = [jit.constant(0, U64)]
     for index in (index for each in bindings for index in each.operands if type.is_float):
         kind = warp.form.kinds[index]
-        if in_registers if kind.register else in_text and kind.has_number:
-            is_odd = _are_odd(
-                jit.where(warp.executing, fetch(warp, FrameOperands(warp), index).unsigned, 0), type, oddity
-            )
+        is_wanted = in_registers if kind.register else (in_text and kind.has_number)
+        if is_wanted:
+            words = jit.where(warp.executing, fetch(warp, FrameOperands(warp), index).unsigned, 0)
+            is_odd = _are_odd(words, type, oddity)
             found.append((jit.to_bitmask(is_odd) if is_odd.count <= 64 else jit.any_of(is_odd)).to(U64))
     return functools.reduce(operator.or_, found)
 
@@ -200,9 +201,9 @@ def _search(watch: NanWatch, pc: Value, start: Value, size: Value) -> None:
     sizes = jit.Array(watch.sizes, U8)[pc].to(U32)
     with jit.for_range(size - size % 2, step=2) as at:
         upper, end = jit.load(start + at, U16) & 0x7FFF, at + 2
-        fitting = sizes & jit.where(
-            size == 2, 14, jit.where(end % 8 == 0, 14, jit.where(end % 4 == 0, jit.constant(6, U32), 2))
-        )
+        # Like `sizes`, this is a sum: of the sizes of the aligned floats that could end here.
+        ending = jit.where(end % 4 == 0, jit.constant(2 + 4, U32), 2)
+        fitting = sizes & jit.where((size == 2) | (end % 8 == 0), 2 + 4 + 8, ending)
         with when((fitting != 0) & functools.reduce(operator.or_, (upper == each for each in _MADE))):
             narrowest = jit.minimum(fitting & -fitting, size)
             jit.call_python(nan_written, watch.position, pc, start + (end - narrowest), narrowest)

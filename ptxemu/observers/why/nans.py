@@ -10,15 +10,17 @@ import numpy as np
 
 from ptxemu.engine.loaded import Loaded
 from ptxemu.engine.observer import Observer
+from ptxemu.isa.types import PtxType
 from ptxemu.jit import BOOL
 from ptxemu.model.conduct import Act, Formula
 from ptxemu.model.program import Instruction, Program, Register
+from ptxemu.model.source_map import source_map
 from ptxemu.model.spaces import Space
 from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.observers.why.atlas import Names
 from ptxemu.observers.why.nan_cases import NanCases
 from ptxemu.observers.why.nan_hooks import NanHooks, NanWatch
-from ptxemu.observers.why.operands import type_of
+from ptxemu.observers.why.operands import product_of, type_of
 from ptxemu.observers.why.plans import data_inputs
 from ptxemu.observers.why.terms import element_type
 from ptxemu.runtime.execution import Execution
@@ -35,9 +37,15 @@ class NanCheck(Observer):
         self._loaded, self._names, self._checks = loaded, names, checks
 
     def start(self, execution: Execution) -> int:
-        sizes = execution.program.derived(_sizes_written).copy()
-        self._watch = NanWatch.ctype(sizes=host_address(sizes))
-        execution.attach(NanCases(execution, self._loaded, self._names, self._checks, lambda: sizes.fill(0)))
+        program, checks = execution.program, self._checks
+        ignored = {pc for line in checks.ignore_lines for pc in source_map(program).pcs_named(line)}
+        self._sizes = program.derived(_sizes_written).copy()
+        self._is_ignored = np.isin(np.arange(len(program.instructions)), [*ignored])
+        self._watch = NanWatch.ctype(sizes=host_address(self._sizes), is_ignored=host_address(self._is_ignored))
+        cases = NanCases(
+            execution, self._loaded, self._names, ignored, lambda: self._sizes.fill(0), keeps_going=checks.keep_going
+        )
+        execution.attach(cases)
         return ctypes.addressof(self._watch)
 
 
@@ -68,7 +76,7 @@ def _sizes_passed(instruction: Instruction, held: dict[Register | None, int]) ->
         # Only the launch tells whether a product's sums are f16 or f32.
         return held[None] | (_SIZES_OF_SUMS if Act.MULTIPLIES in form.acts else 0)
     if Act.MULTIPLIES in form.acts:
-        types = [dict(form.constants)["product"].dtype]  # type: ignore[attr-defined]
+        types: list[PtxType | None] = [product_of(form).dtype]
     else:
         types = [element_type(type_of(each)) for each in (form.outputs or inputs[-1:])]
     own: int = sum({type.size for type in types if type and type.is_float})

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from ptxemu.base.demangling import variable_name
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS
+from ptxemu.isa.tensor.products import Product
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import BOOL
-from ptxemu.model.program import Binding, Instruction
+from ptxemu.model.program import Binding, Form, Instruction
 from ptxemu.observers.why.epochs import PastStep
 from ptxemu.observers.why.history import LaunchHistory
 from ptxemu.observers.why.plans import data_inputs
@@ -19,6 +20,13 @@ _SPECIAL_NAMES = {each.read: name for name, each in SPECIAL_REGISTERS.items()}
 
 def type_of(binding: Binding) -> PtxType | None:
     return TYPES[binding.type_name] if binding.type_name else None
+
+
+def product_of(form: Form) -> Product:
+    """Of an instruction that multiplies matrices in registers."""
+    product = dict(form.constants)["product"]
+    assert isinstance(product, Product)
+    return product
 
 
 class PastOperands:

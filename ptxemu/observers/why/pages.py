@@ -21,7 +21,7 @@ class PageFull(Exception):
 
 
 class Pages:
-    """The replay goes on to the end of epoch `last`, which it writes down if it `records`."""
+    """The replay goes on to the end of epoch `last`, which it keeps if it `writes_down`."""
 
     def __init__(self, warps: int, pcs: int, last: int | None, chase: Host[Chase], *, writes_down: bool) -> None:
         self.last, self._writes_down = last, writes_down

@@ -54,11 +54,13 @@ def element_named(text: str, arrays: Mapping[str, NDArray[Any]]) -> Element:
         notes = [f"the arrays are {', '.join(arrays)}"] * bool(arrays)
         raise LaunchError(f"no array or variable is named `{name}`", hint=did_you_mean(name, arrays), notes=notes)
     array = arrays[name]
-    shape, index = array.shape if len(index) == array.ndim else (array.size,), index or (0,) * (array.size == 1)
+    shape = array.shape if len(index) == array.ndim else (array.size,)
+    if not index and array.size == 1:
+        index = (0,) * len(shape)
     if len(index) != len(shape) or not all(-side <= at < side for at, side in zip(index, shape, strict=True)):
         problem = f"`{text.strip()}` is not an element of `{name}`, whose shape is {'x'.join(map(str, array.shape))}"
         raise LaunchError(problem, hint=f"the first is '{Element(name, (0,) * array.ndim)}'")
-    flat = np.ravel_multi_index(index, shape, mode="wrap")
+    flat = np.ravel_multi_index(index, shape, mode="wrap") if shape else 0
     return Element(name, tuple(map(int, np.unravel_index(flat, array.shape))), array.dtype)
 
 
@@ -70,9 +72,8 @@ def bytes_of(element: Element, arrays: Mapping[str, NDArray[Any]]) -> NDArray[An
 def in_memory(key: int, contents: NDArray[Any], instant: Instant) -> Datum:
     """`contents` is one element, as it was then."""
     if contents.nbytes > 8:
-        raise LaunchError(
-            f"an element of {contents.nbytes} bytes is not one value", hint="give the array a plainer type"
-        )
+        message = f"an element of {contents.nbytes} bytes is not one value"
+        raise LaunchError(message, hint="give the array a plainer type")
     bits = int.from_bytes(contents.tobytes(), "little")
     return Datum(AtKey(key), contents.nbytes, instant.rows, bits, type_of_dtype(contents.dtype))
 

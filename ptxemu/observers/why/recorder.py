@@ -206,10 +206,9 @@ def _add_step(
     logbook: Logbook, state: WarpState, frame: Frame, plan_index: Value, mask: Value, detail: Value, carries: Value
 ) -> None:
     """Unless it `carries`, what it writes owes nothing to what was there."""
-    is_full = (logbook.step_count == records.STEP_CAPACITY) | (
-        (logbook.row_count > records.ROW_CAPACITY - records.ROW_HEADROOM)
-        | (logbook.data_bytes > records.DATA_CAPACITY - records.DATA_HEADROOM)
-    )
+    is_full = logbook.step_count == records.STEP_CAPACITY
+    is_full |= logbook.row_count > records.ROW_CAPACITY - records.ROW_HEADROOM
+    is_full |= logbook.data_bytes > records.DATA_CAPACITY - records.DATA_HEADROOM
     with when(is_full, unlikely=True):
         jit.call_python(turn_page)
     plan, pc = logbook.plans[plan_index], plan_index >> 1
@@ -241,11 +240,8 @@ def _extend_chains(logbook: Logbook, plan: StepPlan, frame: Frame, after: Value,
         target = tags[link.target]
         with when(carries & (link.source != NO_TAG) & _holds(link, frame.pointer + link.source_offset)):
             source = tags[link.source]
-            target.start, target.origin, target.length = (
-                source.start,
-                source.origin,
-                source.length + link.weight.to(U64),
-            )
+            target.start, target.origin = source.start, source.origin
+            target.length = source.length + link.weight.to(U64)
         with otherwise():
             target.start, target.origin, target.length = after, link.target, 0
 

@@ -82,9 +82,8 @@ def meant(type: PtxType | None, size: int) -> PtxType | None:
     """What an operand's type says of so many of its bytes. Plain bits say nothing."""
     if type is None or type.kind == "b":
         return None
-    return next(
-        (each for each in (element_of(type), type) if max(each.size, 1) == size and each.bits not in (2, 4)), None
-    )
+    fitting = (each for each in (element_of(type), type) if max(each.size, 1) == size and each.bits not in (2, 4))
+    return next(fitting, None)
 
 
 def element_type(type: PtxType | None) -> PtxType | None:
@@ -166,6 +165,7 @@ class BitRange(NamedTuple):
         return self.low <= (bits & self.mask) <= self.high
 
 
+_NO_VALUE = BitRange(0, 1, 0)
 _INFINITIES = {"f16": 0x7C00, "bf16": 0x7F80, "f32": 0x7F80_0000, "f64": 0x7FF0 << 48, "e5m2": 0x7C, "e4m3": 0x7E}
 _ALWAYS_FINITE = "e2m1", "e2m3", "e3m2", "s2f6"
 # Bits of no type are taken for the float of their size that has the most NaNs.
@@ -179,19 +179,17 @@ class Oddity(enum.Enum):
     def band(self, type: PtxType | None, size: int) -> BitRange:
         """e4m3 has no infinity, so its entry above is its largest number."""
         if type and type.name in _ALWAYS_FINITE:
-            return BitRange(0, 1, 0)
+            return _NO_VALUE
         if type and type.name in ("ue8m0", "ue4m3"):
             nan = format_named(type.name).nan_bits
-            return BitRange(nan, nan, nan) if self is Oddity.NAN else BitRange(0, 1, 0)
+            return BitRange(nan, nan, nan) if self is Oddity.NAN else _NO_VALUE
         name = type.name if type and type.name in _INFINITIES else _BY_SIZE.get(size)
         if name is None or (self is Oddity.INFINITY and name == "e4m3"):
-            return BitRange(0, 1, 0)
+            return _NO_VALUE
         magnitude, infinity = (1 << (8 * size - 1)) - 1, _INFINITIES[name]
-        return (
-            BitRange(magnitude, infinity + 1, magnitude)
-            if self is Oddity.NAN
-            else BitRange(magnitude, infinity, infinity)
-        )
+        if self is Oddity.NAN:
+            return BitRange(magnitude, infinity + 1, magnitude)
+        return BitRange(magnitude, infinity, infinity)
 
     def is_in(self, datum: Datum) -> bool:
         if datum.bits is None or datum.type is TYPES["pred"]:

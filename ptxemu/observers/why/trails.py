@@ -17,6 +17,7 @@ _VISITS_BEFORE_SKIPPING = 200
 _LINKS_REMEMBERED = 2000
 _LONGEST_LINE = 30_000
 _HOPS_AT_EACH_END = 64
+_HOPS_OF_A_TURN = 20
 
 
 class Hop(NamedTuple):
@@ -52,7 +53,8 @@ class ValueTrail(NamedTuple):
         if end.bits is None or not (made and made.is_float):
             return True
         home = end.home
-        below = (home.byte if isinstance(home, InRegister) else home.key if isinstance(home, AtKey) else 0) % made.size
+        byte = home.byte if isinstance(home, InRegister) else home.key if isinstance(home, AtKey) else 0
+        below = byte % made.size
         return below + end.size == made.size and oddity.band(made, made.size).holds(end.bits << (8 * below))
 
 
@@ -69,22 +71,20 @@ def skip_loop(
     def band_of(source: Datum) -> BitRange | None:
         if oddity:
             return oddity.band(source.type, source.size)
-        is_unchanged = source.bits is not None and all(hop.cause.how.is_move for hop in hops[-20:])
+        is_unchanged = source.bits is not None and all(hop.cause.how.is_move for hop in hops[-_HOPS_OF_A_TURN:])
         return BitRange((1 << (8 * source.size)) - 1, source.bits or 0, source.bits or 0) if is_unchanged else None
 
     if isinstance(datum.home, AtKey):
-        return history.chase_memory(datum, (band := band_of(datum)) or BitRange(), follows_stores=band is not None)
+        band = band_of(datum)
+        return history.chase_memory(datum, band or BitRange(), follows_stores=band is not None)
     assert isinstance(datum.home, InRegister)
-    passages = {}
+    actor, passages = datum.home.actor, {}
     for (target, *_), cause, source in hops:
-        ends = [
-            each for each in (target, source.home) if isinstance(each, InRegister) and each.actor == datum.home.actor
-        ]
+        ends = [each for each in (target, source.home) if isinstance(each, InRegister) and each.actor == actor]
         if len(ends) == 2 and cause.event and ((band := band_of(source)) or cause.is_fixed):
             written, read = (RegisterField(each.register, each.byte) for each in ends)
-            passages[cause.event.pc, written] = Passage(
-                read, source.size, band or BitRange(), int(not cause.how.is_move)
-            )
+            weight = 0 if cause.how.is_move else 1
+            passages[cause.event.pc, written] = Passage(read, source.size, band or BitRange(), weight)
     return history.chase_registers(datum, passages)
 
 

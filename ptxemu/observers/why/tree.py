@@ -107,9 +107,8 @@ class Explainer:
             self._explained.add(key)
             if cause.how is How.PIECED:
                 children = self._children([FoldInput(each, Part.OPERAND, 0) for each in cause.inputs], room - 1)
-                return self._entry(
-                    f"{value}, {'pieced together' if children[1:] else 'widened'}", cause.event, children
-                )
+                how = "pieced together" if len(children) > 1 else "widened"
+                return self._entry(f"{value}, {how}", cause.event, children)
             return self._folded(value, trail, self._folder.fold(trail), room)
         if cause.how is How.CONSTANT:
             return self._constant(trail, value, room)
@@ -132,11 +131,8 @@ class Explainer:
         text = f"{name} = {value}" if name else f"{value}, a constant"
         choice = next((hop.cause for hop in reversed(trail.hops) if hop.cause.condition), None)
         if choice and choice.condition and room > 1:
-            return self._entry(
-                f"{text}, chosen because of",
-                choice.event,
-                [self._explain(choice.condition, min(room - 1, _LINES_FOR_A_CHOICE))],
-            )
+            reason = self._explain(choice.condition, min(room - 1, _LINES_FOR_A_CHOICE))
+            return self._entry(f"{text}, chosen because of", choice.event, [reason])
         return self._entry(text, last.event if last and not name else None)
 
     def _folded(self, value: str, trail: ValueTrail, fold: Fold, room: int, ending: str = "") -> Entry:
@@ -163,11 +159,9 @@ class Explainer:
         return entry
 
     def _operand_text(self, datum: Datum) -> str:
-        return (
-            self._wording.special(datum.home.name)
-            if isinstance(datum.home, InText) and datum.home.name
-            else spell_value(datum)
-        )
+        if isinstance(datum.home, InText) and datum.home.name:
+            return self._wording.special(datum.home.name)
+        return spell_value(datum)
 
     @staticmethod
     def _is_telling(term: FoldInput, fold: Fold) -> bool:
@@ -192,10 +186,8 @@ class Explainer:
         if len(shown) > _MOST_GROUPS:
             shown[_MOST_GROUPS - 1 :] = [[term for group in shown[_MOST_GROUPS - 1 :] for term in group]]
         entries: dict[int, Entry] = {}
-        order = sorted(
-            range(len(shown)), key=lambda at: any(not x.trail or bool(x.trail.cause.inputs) for x in shown[at])
-        )
-        for at in order:
+        # Those that lead nowhere further go first, since they leave most of their share to the others.
+        for at in sorted(range(len(shown)), key=lambda at: any(map(_leads_further, shown[at]))):
             entries[at] = self._group(shown[at], room // (len(shown) - len(entries)), has_more=has_more)
             room -= entries[at].size
         return [entries[at] for at in range(len(shown))]
@@ -283,9 +275,13 @@ class Explainer:
         return first.actor == second.actor and self._folder.site_of(first) == self._folder.site_of(second)
 
     def _dtype_at(self, datum: Datum) -> np.dtype[Any] | None:
-        return (
-            next(self._atlas.elements_at(datum.home.key, datum.size)).dtype if isinstance(datum.home, AtKey) else None
-        )
+        if not isinstance(datum.home, AtKey):
+            return None
+        return next(self._atlas.elements_at(datum.home.key, datum.size)).dtype
+
+
+def _leads_further(term: FoldInput) -> bool:
+    return not term.trail or bool(term.trail.cause.inputs)
 
 
 def _odd_value(trail: ValueTrail, oddity: Oddity) -> str:

@@ -29,6 +29,7 @@ _SLICES_SHOWN, _ARRAYS_SHOWN = 3, 5
 _OTHERS = {How.UNWRITTEN: "what was never written", How.FILLED: "a copy's fill", How.ABSENT: "an absent lane"}
 _WRAPPER = re.compile(r"\b(asm|__asm__|__device__)\b")
 _CUDA_NAMES = {"%tid": "threadIdx", "%ctaid": "blockIdx", "%ntid": "blockDim", "%nctaid": "gridDim"}
+# The modifiers that stay in an operation's name.
 _TELLING = "eq ne lt le gt ge equ neu ltu leu gtu geu num nan add min max and or xor inc dec ballot any all hi mma"
 
 
@@ -50,14 +51,10 @@ def spell_value(datum: Datum, dtype: np.dtype[Any] | None = None) -> str:
     """`dtype` is that of the array which holds it."""
     if datum.bits is None:
         return "?"
-    is_array_typed = (
-        dtype is not None and datum.size % dtype.itemsize == 0 and (dtype.kind in "biu" or is_floating(dtype))
-    )
-    type = datum.type and datum.type.kind != "b" and element_of(datum.type)
-    if not is_array_typed and not type:
-        return str(datum.bits) if datum.bits <= values.LARGEST_DECIMAL_BITS else hex(datum.bits)
-    if not is_array_typed and type:
-        dtype = dtype_of(type)
+    if dtype is None or datum.size % dtype.itemsize or not (dtype.kind in "biu" or is_floating(dtype)):
+        if not datum.type or datum.type.kind == "b":
+            return str(datum.bits) if datum.bits <= values.LARGEST_DECIMAL_BITS else hex(datum.bits)
+        dtype = dtype_of(element_of(datum.type))
     numbers = np.frombuffer(datum.bits.to_bytes(datum.size, "little"), dtype)
     if numbers.dtype.kind == "b":
         return str(bool(numbers[0])).lower()
@@ -113,9 +110,8 @@ class Wording:
             rows.append((margin + entry.text, who, where))
         width = min(max((len(text) for text, who, _ in rows if who), default=0), _WIDEST_COLUMN)
         who_width = max(len(who) for _, who, _ in rows)
-        return printable(
-            "\n".join(f"{text:<{width}}  {who:<{who_width}}  {where}".rstrip() for text, who, where in rows)
-        )
+        lines = (f"{text:<{width}}  {who:<{who_width}}  {where}".rstrip() for text, who, where in rows)
+        return printable("\n".join(lines))
 
     def _line_of(self, event: Occasion, place: SourcePlace | None) -> tuple[str, str, str]:
         """The line, its code, and where it was called from. A mere wrapper says less than its call does."""

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ptxemu
+from ptxemu.observers.why import nan_cases
 from tests.commands import command, write
 from tests.isa.tensor import test_wgmma
 from tests.kernels import fault_of, kernel, kernel_text
@@ -85,6 +86,17 @@ def test_keeping_going_lists_each_maker_once_and_lines_can_be_ignored():
     fault = fault_of(k, 3, 64, arguments(), sanitize=ptxemu.Checks(kinds=["nan"], keep_going=True))
     assert [each.line for each in (fault, *fault.others)] == [2, 3] and "div(0.0, 0.0), from x[0]" in str(fault)
     assert fault_of(k, 1, 1, arguments(), sanitize=ptxemu.Checks(kinds=["nan"], ignore_lines=[2])).line == 3
+
+
+def test_a_launch_with_too_many_to_follow_does_not_pass(monkeypatch):
+    monkeypatch.setattr(nan_cases, "_MOST_CASES", 10)
+    body = START + MAKE + "max.f32 %f5, %f4, %f1; mul.f32 %f3, %f3, %f5;\nst.global.v2.f32 [%out], {%f3, %f5};"
+    with pytest.raises(ptxemu.UnsupportedError, match=r"(?s)after 10 NaNs.*line 4"):
+        kernel(body, "x out")(1, 32, arguments(), sanitize=NAN)
+    # What an ignored line makes is never followed.
+    kernel(body, "x out")(1, 32, arguments(), sanitize=ptxemu.Checks(kinds=["nan"], ignore_lines=[2]))
+    made = kernel(body.replace("%f5};", "%f4};"), "x out")
+    assert fault_of(made, 1, 32, arguments(), sanitize=ptxemu.Checks(kinds=["nan"], keep_going=True)).line == 2
 
 
 def test_it_runs_only_when_named_and_turns_nothing_off(scratch):
