@@ -11,6 +11,7 @@ from torch.overrides import has_torch_function
 
 from ptxemu.pytorch import autocast, internals, places, streams
 from ptxemu.pytorch.generators import check_generator
+from ptxemu.pytorch.ledgers import note_allocation
 from ptxemu.pytorch.operands import tensors_in
 from ptxemu.pytorch.operators import CALL
 from ptxemu.pytorch.places import (
@@ -90,10 +91,9 @@ def _serve(mode: Calls, func: Any, types: Any, args: Any, kwargs: dict[str, Any]
     try:
         # What is written in Python makes calls of its own, and is judged by those.
         if isinstance(func, FunctionType):
-            if func in _BACKWARD_PASSES:
-                streams.wait_for_all()
             CALL.on_gpu, CALL.mixes = any(map(is_on_gpu, tensors_in(args, kwargs))), False
-            return _run(mode, func, args, kwargs)
+            with streams.backward_pass() if func in _BACKWARD_PASSES else contextlib.nullcontext():
+                return _run(mode, func, args, kwargs)
         return _run_placed(mode, *_respelt(*_with_device_of_other(func, args, kwargs)))
     finally:
         _SERVING.latest, CALL.on_gpu, CALL.mixes = outer
@@ -167,7 +167,9 @@ def _run_placed(mode: Calls, func: Any, args: Any, kwargs: dict[str, Any]) -> An
         if pins:
             places.pin(result)
         elif on_gpu and device is not None and not isinstance(result, internals.TRACERS):
-            places.put_on_gpu(holder_of(result))
+            if not places.residence_of(holder := holder_of(result)):
+                note_allocation(holder)
+            places.put_on_gpu(holder)
     return result
 
 

@@ -8,12 +8,14 @@ import torch
 
 from ptxemu.pytorch import internals, places, refusals
 from ptxemu.pytorch.generators import GpuGenerator, drawing_from
+from ptxemu.pytorch.ledgers import has_ledger, note_allocation
 from ptxemu.pytorch.operands import name_of, tensors_in
 from ptxemu.pytorch.places import GPU_ALIAS, HOST_ALIAS, holder_of, is_on_gpu
 from ptxemu.pytorch.precision import as_on_a_gpu
-from ptxemu.pytorch.stream_races import is_used, note_operator
+from ptxemu.pytorch.stream_races import note_operator
 
 _UNWRITTEN = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
+# Which of an operator's results stays on the host.
 _HOST_RESULTS = {"_pack_padded_sequence": 1}
 _PYTORCHS_OWN = {"aten", "prim", "prims", "profiler", "quantized", "rngprims", "c10d", "_c10d_functional", "debugprims"}
 _CALLING_KERNELS = "triton_", "auto_functionalized", "with_effects"
@@ -88,16 +90,23 @@ class Operators(internals.DispatchMode):
         outputs = [each for each in tensors_in([result], {}) if not isinstance(each, internals.TRACERS)]
         if outputs and CALL.on_gpu is not None:
             CALL.on_gpu = on_gpu
-        for index, output in enumerate(outputs if on_gpu else ()):
-            holder = holder_of(output)
-            is_hosts = any(holder is each and not side for each, side in zip(holders, sides, strict=True))
-            if not is_hosts and index != _HOST_RESULTS.get(name):
-                places.put_on_gpu(holder)
-                if name in _UNWRITTEN:
-                    places.make_unwritten(output)
-        if self.finds_races and (on_gpu or any(sides) or any(map(is_used, holders))):
+        if on_gpu:
+            self._place(name, outputs, [each for each, side in zip(holders, sides, strict=True) if not side])
+        if self.finds_races and (on_gpu or any(sides) or any(map(has_ledger, holders))):
             note_operator(func, args, kwargs, outputs)
         return result
+
+    def _place(self, name: str, outputs: list[Any], hosts_inputs: list[Any]) -> None:
+        """An output that shares its memory with an input of the host's stays there."""
+        for index, output in enumerate(outputs):
+            holder = holder_of(output)
+            if index == _HOST_RESULTS.get(name) or any(holder is each for each in hosts_inputs):
+                continue
+            if self.finds_races and not places.residence_of(holder):
+                note_allocation(holder)
+            places.put_on_gpu(holder)
+            if name in _UNWRITTEN:
+                places.make_unwritten(output)
 
 
 def _destination(args: Any, kwargs: dict[str, Any], sides: list[bool]) -> bool:

@@ -5,6 +5,7 @@ That spelling also passes through `torch.compile`, whose tensors have no memory 
 """
 
 import functools
+import os
 import threading
 from typing import Any
 
@@ -53,6 +54,10 @@ def alias_of(device: Any) -> Any:
     return device
 
 
+def allocated_size(size: int) -> int:
+    return size + -size % _GRAIN
+
+
 class Usage:
     """The bytes of the GPU's tensors."""
 
@@ -76,7 +81,7 @@ class Residence:
         self._size, self._usage = 0, USAGE
 
     def resize(self, size: int) -> None:
-        if (rounded := size + -size % _GRAIN) != self._size:
+        if (rounded := allocated_size(size)) != self._size:
             self._usage.change(rounded - self._size)
             self._size = rounded
 
@@ -115,7 +120,15 @@ def host_address_of(tensor: Any) -> int:
         return int(internals.TensorBase.data_ptr(tensor))
 
 
+@functools.cache
+def _first_process() -> int:
+    """The one that first used the GPU."""
+    return os.getpid()
+
+
 def put_on_gpu(holder: Any) -> None:
+    if os.getpid() != _first_process():
+        raise RuntimeError("Cannot re-initialize CUDA in forked subprocess: start it by the method 'spawn'")
     if not hasattr(holder, "residence"):
         holder.residence = Residence()
     if isinstance(holder, torch.UntypedStorage):

@@ -47,9 +47,6 @@ def check_types(operator: Any, operands: list[Any]) -> None:
     name = name_of(operator)
     if name in _ONLY_FLOATS and not (operands[0].is_floating_point() or operands[0].is_complex()):
         raise NotImplementedError(f'"{name}_cuda" not implemented for {operands[0].dtype}')
-    if (
-        name in _ONE_TYPE
-        and ".dtype" not in operator.name()
-        and (others := {each.dtype for each in operands} - {operands[0].dtype})
-    ):
+    needs_one_type = name in _ONE_TYPE and ".dtype" not in operator.name()
+    if needs_one_type and (others := {each.dtype for each in operands} - {operands[0].dtype}):
         raise RuntimeError(f"expected scalar type {operands[0].dtype} but found {others.pop()}")

@@ -10,7 +10,7 @@ import torch
 from ptxemu.base.errors import LaunchError
 from ptxemu.base.foreign import replace, wrap
 from ptxemu.model.chips import Chip
-from ptxemu.pytorch import autocast, compiling, cuda_module, generators, internals, tensors
+from ptxemu.pytorch import autocast, compiling, cuda_module, generators, internals, streams, tensors
 from ptxemu.pytorch.calls import Calls
 from ptxemu.pytorch.operators import Operators
 
@@ -59,6 +59,7 @@ def install(undo: contextlib.ExitStack, chip: Chip, *, finds_races: bool) -> Non
         _active.append(stand_in := _StandIn())
         undo.callback(_active.clear)
         undo.callback(stand_in.retire)
+        undo.callback(streams.synchronize)
         compiling.install(undo)
         autocast.install(undo)
         tensors.install(undo)

@@ -2,136 +2,115 @@
 
 import contextlib
 import functools
-import math
+import threading
+import zlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import torch
 
-from ptxemu.base.byte_runs import ByteMap, ByteRuns
 from ptxemu.base.errors import KernelFault
 from ptxemu.engine.observer import Observer
 from ptxemu.launch.arrays import storage_bounds
 from ptxemu.model.spaces import SLOT_BITS
 from ptxemu.observers.contacts import Contact, ContactLog
-from ptxemu.pytorch import internals, places
+from ptxemu.pytorch import internals, places, streams
+from ptxemu.pytorch.addresses import TAKEN
+from ptxemu.pytorch.ledgers import ListedBytes, Touch, Use, ViewBytes, has_ledger, ledger_of
 from ptxemu.pytorch.operands import name_of, tensors_in, written_by
 from ptxemu.pytorch.places import holder_of, is_on_gpu
-from ptxemu.pytorch.streams import HOST_CLOCK, CudaStream, current_stream, has_side_streams
+from ptxemu.pytorch.streams import HOST_CLOCK, CudaStream, current_stream
 from ptxemu.runtime.device import current_device
 from ptxemu.runtime.loans import owner_of
+from ptxemu.runtime.pages import host_bytes
 
-_USES_KEPT = 16
 _WAITING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _COPIES = {"_to_copy", "copy_", "to"}
+_LOCK = threading.RLock()
+
+_Touches = list[tuple[Any, Touch]]
+"""Each with its storage."""
 
 
-class ViewBytes(NamedTuple):
-    """The bytes of a storage that a view covers."""
-
-    offset: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    element: int
-
-    @classmethod
-    def of(cls, tensor: Any) -> "ViewBytes":
-        return cls(tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.element_size())
-
-    def runs(self) -> ByteRuns:
-        starts, length = np.array([self.offset] if math.prod(self.shape) else [], np.int64), 1
-        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
-            if stride == length:
-                length *= size
-            elif stride:
-                starts = np.add.outer(np.arange(size) * stride, starts).ravel()
-        return ByteRuns.of(starts * self.element, (starts + length) * self.element)
-
-
-class StorageAccess(NamedTuple):
-    storage: Any
-    bytes: ViewBytes | ByteRuns
-    writes: bool
-
-
-class _Use(NamedTuple):
-    stream: int
-    turn: int
-    work: str
-    bytes: ViewBytes | ByteRuns
-    writes: bool
-
-
-def is_used(storage: Any) -> bool:
-    return hasattr(storage, "uses")
-
-
-def note_work(work: str, touches: list[StorageAccess], stream: CudaStream | None) -> None:
+def _note_work(work: str, touches: _Touches, stream: CudaStream | None) -> None:
     """Faults if it races with earlier work. With no stream it is the host's, which has ended when it returns."""
-    turn, clock = (stream.begin_work(), stream.clock) if stream else (0, HOST_CLOCK)
-    for touch in touches:
-        uses: list[_Use] = getattr(touch.storage, "uses", [])
-        for use in uses:
-            if use.turn > clock.get(use.stream, 0) and (use.writes or touch.writes) and _overlap(use, touch):
-                raise _race(work, touch, stream, use)
-        if stream:
-            new = _Use(stream.stream_id, turn, work, touch.bytes, touch.writes)
-            touch.storage.uses = [*(use for use in uses[-_USES_KEPT:] if not _replaces(new, use)), new]
+    with _LOCK:
+        turn, clock = (stream.begin_work(), stream.clock) if stream else (0, HOST_CLOCK)
+        for storage, touch in touches:
+            ledger = ledger_of(storage)
+            for use in ledger.unfinished(clock):
+                if use.touch.conflicts_with(touch):
+                    raise _race(work, touch, stream, use)
+            if not stream:
+                continue
+            if touch.writes and (use_before := next((x for x in ledger.taken_over if not x.has_ended(clock)), None)):
+                raise _race_for_freed_memory(work, stream, use_before)
+            if streams.is_in_backward_pass():
+                ledger.awaited.add(stream.stream_id)
+            ledger.add(Use(stream.stream_id, turn, work, touch))
 
 
-def _replaces(new: _Use, old: _Use) -> bool:
-    is_alike = isinstance(old.bytes, ViewBytes) and isinstance(new.bytes, ViewBytes) and old.bytes == new.bytes
-    return is_alike and new.stream == old.stream and new.writes >= old.writes
-
-
-def _overlap(use: _Use, touch: StorageAccess) -> bool:
-    one, other = (each.runs() if isinstance(each, ViewBytes) else each for each in (use.bytes, touch.bytes))
-    if not (len(one.starts) and len(other.starts)):
-        return False
-    (painted := ByteMap()).paint(one)
-    return painted.first_above(0, other) is not None
-
-
-def _race(work: str, touch: StorageAccess, stream: CudaStream | None, earlier: _Use) -> KernelFault:
+def _race(work: str, touch: Touch, stream: CudaStream | None, earlier: Use) -> KernelFault:
     place = _stream_name(stream.stream_id) if stream else "the host"
-    message = (
-        f"`{work}` on {place} {'writes' if touch.writes else 'reads'} a tensor that `{earlier.work}` "
-        f"on {_stream_name(earlier.stream)} may still be {'writing' if earlier.writes else 'reading'}"
-    )
+    message = f"`{work}` on {place} {'writes' if touch.writes else 'reads'} a tensor that {_unfinished(earlier)}"
     hint = "order them with `stream.wait_stream(other)` or an event" if stream else "first `synchronize()` the stream"
     return KernelFault("race", message, hint=hint)
+
+
+def _race_for_freed_memory(work: str, stream: CudaStream, earlier: Use) -> KernelFault:
+    message = (
+        f"`{work}` on {_stream_name(stream.stream_id)} writes a new tensor, "
+        f"which may have got the memory of a freed one that {_unfinished(earlier)}"
+    )
+    hint = "first `wait_stream`; or if a tensor is used on another stream than it was made on, call its `record_stream`"
+    return KernelFault("race", message, hint=hint)
+
+
+def _unfinished(use: Use) -> str:
+    return f"`{use.work}` on {_stream_name(use.stream)} may still be {'writing' if use.touch.writes else 'reading'}"
 
 
 def _stream_name(number: int) -> str:
     return f"stream {number}" if number else "the default stream"
 
 
+def note_read_by_host(work: str, tensor: Any) -> None:
+    """For the methods that read memory without an operator."""
+    if has_ledger(holder_of(tensor)):
+        with internals.without_function_modes():
+            _note_work(work, _touches([tensor], writes=False), None)
+
+
 @contextlib.contextmanager
-def noting_launch(name: str, tensors: list[Any]) -> Iterator[list[Observer]]:
+def noting_launch(name: str, tensors: list[Any], *, makes_pointers: bool) -> Iterator[list[Observer]]:
     """Gives the observers that the launch needs.
 
-    To watch it costs time, so until there is a second stream it is taken to fill the tensors that nothing has used.
+    To watch it costs time. So until there is a second stream, it is taken to write all of each tensor that it has
+    changed, and to read the others. That will not do if it may reach tensors by their addresses.
     """
-    log = ContactLog(is_dependent=False) if has_side_streams() else None
-    yield [log] if log else []
-    with internals.without_function_modes():
-        given = _touches(tensors, writes=False)
-    guessed = [each._replace(writes=hasattr(each.storage, "followed") and not is_used(each.storage)) for each in given]
-    note_work(name, list(_touches_in(log)) if log else guessed, current_stream())
+    if streams.has_side_streams() or (makes_pointers and TAKEN):
+        yield [log := ContactLog(is_dependent=False)]
+        touches = list(_touches_in(log))
+    else:
+        with internals.without_function_modes():
+            given = [(*each, _checksum(*each)) for each in _touches(tensors, writes=False)]
+        yield []
+        touches = [(storage, x._replace(writes=_checksum(storage, x) != before)) for storage, x, before in given]
+    _note_work(name, touches, current_stream())
 
 
-def _touches_in(log: ContactLog) -> Iterator[StorageAccess]:
+def _checksum(storage: Any, touch: Touch) -> int:
+    span = touch.bytes.span()
+    return zlib.crc32(host_bytes(storage_bounds(storage)[0] + span.start, len(span)).data) if span else 0
+
+
+def _touches_in(log: ContactLog) -> Iterator[tuple[Any, Touch]]:
     for (slot, contact), runs in log.touched.items():
         allocation = current_device().slots.find(slot)
-        if (
-            allocation
-            and not contact & Contact.STRONG
-            and isinstance(storage := owner_of(allocation), torch.UntypedStorage)
-        ):
+        if allocation and isinstance(storage := owner_of(allocation), torch.UntypedStorage):
             shift = allocation.host - storage_bounds(storage)[0] - (slot << SLOT_BITS)
-            moved = runs._replace(starts=runs.starts + shift, stops=runs.stops + shift)
-            yield StorageAccess(storage, moved, bool(contact & Contact.WRITES))
+            listed = ListedBytes((runs.starts + shift).tobytes(), (runs.stops + shift).tobytes())
+            yield storage, Touch(listed, Contact.WRITES in contact, is_atomic=Contact.STRONG in contact)
 
 
 def note_operator(operator: Any, args: Any, kwargs: dict[str, Any], outputs: list[Any]) -> None:
@@ -144,7 +123,7 @@ def note_operator(operator: Any, args: Any, kwargs: dict[str, Any], outputs: lis
     if is_async and name != "copy_" and not sides[-1]:
         places.pin(outputs[0])
     if touches := [*_touches(inputs, writes=False), *_touches(outputs, writes=True)]:
-        note_work(name, touches, current_stream() if any(sides) else None)
+        _note_work(name, touches, current_stream() if any(sides) else None)
     if (waits and any(sides)) or is_async is False:
         current_stream().synchronize()
 
@@ -155,10 +134,10 @@ def _is_async_copy(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
     return bool(is_asked) and (name != "copy_" or is_on_gpu(args[0]) or places.is_pinned(args[0]))
 
 
-def _touches(tensors: Any, *, writes: bool) -> list[StorageAccess]:
+def _touches(tensors: Any, *, writes: bool) -> _Touches:
     reached = (each for each in tensors if is_on_gpu(each) or places.is_pinned(each))
     plain = (each for each in reached if each.layout is torch.strided and not each.is_nested)
-    return [StorageAccess(holder_of(each), ViewBytes.of(each), writes) for each in plain]
+    return [(holder_of(each), Touch(ViewBytes.of(each), writes)) for each in plain]
 
 
 @functools.cache

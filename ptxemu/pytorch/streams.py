@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any, Self
 from weakref import WeakSet
 
@@ -118,6 +120,7 @@ DEFAULT_STREAM = CudaStream()
 
 class _Current(threading.local):
     stream = DEFAULT_STREAM
+    is_in_backward_pass = False
 
 
 _CURRENT = _Current()
@@ -143,6 +146,16 @@ def synchronize(device: Any = None) -> None:
     _learn(HOST_CLOCK, _BEGUN)
 
 
-def wait_for_all() -> None:
-    """The current stream does, as when autograd orders a backward pass after the streams of its forward."""
+@contextlib.contextmanager
+def backward_pass() -> Iterator[None]:
+    """It follows all earlier work, as autograd orders it after the streams of its forward pass."""
     _learn(current_stream().clock, _BEGUN)
+    outer, _CURRENT.is_in_backward_pass = _CURRENT.is_in_backward_pass, True
+    try:
+        yield
+    finally:
+        _CURRENT.is_in_backward_pass = outer
+
+
+def is_in_backward_pass() -> bool:
+    return _CURRENT.is_in_backward_pass

@@ -9,7 +9,18 @@ import torch
 from ptxemu.base.foreign import replace, wrap
 from ptxemu.pytorch import internals, places, streams
 from ptxemu.pytorch.compiling import untraced
-from ptxemu.pytorch.places import GPU, GPU_ALIAS, check_ordinal, is_on_gpu, is_standing_in, put_on_gpu, residence_of
+from ptxemu.pytorch.ledgers import ledger_of
+from ptxemu.pytorch.places import (
+    GPU,
+    GPU_ALIAS,
+    check_ordinal,
+    holder_of,
+    is_on_gpu,
+    is_standing_in,
+    put_on_gpu,
+    residence_of,
+)
+from ptxemu.pytorch.stream_races import note_read_by_host
 
 _Original = Callable[..., Any]
 # PyTorch asks its own formats, from 10 upwards, only after this one.
@@ -56,12 +67,15 @@ def get_device(original: _Original, tensor: Any) -> Any:
 def numpy(original: _Original, tensor: Any, *, force: bool = False) -> Any:
     if tensor.is_cuda and not force:
         raise TypeError("can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() to copy it to the host")
-    return original(tensor.cpu() if tensor.is_cuda else tensor, force=force)
+    tensor = tensor.cpu() if tensor.is_cuda else tensor
+    note_read_by_host("numpy", tensor)  # What is done with the array cannot be seen.
+    return original(tensor, force=force)
 
 
 def _read_by_host(original: _Original, tensor: Any, **options: Any) -> Any:
     if tensor.is_cuda:
         streams.current_stream().synchronize()
+    note_read_by_host(original.__name__.strip("_"), tensor)
     return original(tensor, **options)
 
 
@@ -89,9 +103,9 @@ def type_(original: _Original, tensor: Any, dtype: Any = None, non_blocking: boo
 
 
 def record_stream(tensor: Any, stream: Any) -> None:
-    """Memory is not handed out again while a stream could still use it."""
     if not tensor.is_cuda:
         raise NotImplementedError("Could not run 'aten::record_stream' with arguments from the 'CPU' backend")
+    ledger_of(holder_of(tensor)).awaited.add(stream.stream_id)
 
 
 def _from_dlpack(original: _Original, source: Any, **options: Any) -> Any:

@@ -43,6 +43,10 @@ class CudaPlugin:
             self._warnings.setdefault(warning.partition("\n")[0], str(warning))
 
     def pytest_runtest_logfinish(self) -> None:
+        """Work that one test leaves on a stream must not be a race of the next."""
+        from ptxemu.pytorch import streams
+
+        streams.synchronize()
         self._emulation.results.clear()
 
     def pytest_sessionfinish(self) -> None:
@@ -59,6 +63,5 @@ class CudaPlugin:
             terminalreporter.line(warning + "\n")
         launches = f"{self._launches} launch{'es' * (self._launches != 1)}"
         warnings = f", with {len(self._warnings)} warning{'s' * (len(self._warnings) > 1)}" * bool(self._warnings)
-        terminalreporter.line(
-            f"ptxemu made {launches} on an emulated {self._chip}{warnings}", yellow=not self._launches
-        )
+        total = f"ptxemu made {launches} on an emulated {self._chip}{warnings}"
+        terminalreporter.line(total, yellow=not self._launches)

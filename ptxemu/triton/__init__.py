@@ -66,7 +66,7 @@ def enable(
 ) -> Emulation:
     """From now on, Triton compiles for `chip` and runs its kernels here, with these options of a launch.
 
-    With `cuda`, PyTorch has that chip as its GPU, and launches are sanitized unless told otherwise.
+    With `cuda`, PyTorch has that chip as its GPU, in child processes too, and launches are sanitized by default.
     """
     model = chip_named(chip)
     if model.architecture < _OLDEST_ARCHITECTURE:
@@ -86,8 +86,12 @@ def enable(
     with contextlib.ExitStack() as undo:
         if cuda:
             from ptxemu.pytorch import stand_in
+            from ptxemu.triton import children
 
             stand_in.install(undo, model, finds_races=looks_for_races(sanitize))
+            folder = None if capture is None else os.path.abspath(capture)
+            limits = {"threads": threads, "seed": seed, "max_steps": max_steps}
+            children.pass_on(undo, chip=model.name, sanitize=sanitize, autotune=autotune, capture=folder, **limits)
         driver.install(undo)
         return Emulation(driver.results, undo.pop_all())
 

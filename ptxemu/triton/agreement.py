@@ -4,6 +4,7 @@ Rounding errors grow with the terms of a sum, which may be far larger than its r
 beside the results is judged again, against how far they move when the inputs are nudged.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -49,17 +50,15 @@ class Probe:
     @lazy
     def _outcomes(self) -> list[Trial]:
         try:
-            return [each for sign in (1, -1) if (each := self._rerun(lambda: self._apply(sign)))]  # noqa: B023
+            return [each for sign in (1, -1) if (each := self._rerun(functools.partial(self._apply, sign)))]
         except KernelFault:
             return []  # Some of its floats steer it, and cannot be nudged.
 
     def _apply(self, sign: int) -> None:
         chance = np.random.default_rng(0)
         for buffer in self._floats:
-            values = _reals(buffer.before)
-            nudged = (values * (1 + sign * self.nudge * chance.choice([-1, 1], values.size))).astype(
-                buffer.before.dtype
-            )
+            factors = 1 + sign * self.nudge * chance.choice([-1, 1], buffer.before.size)
+            nudged = (_reals(buffer.before) * factors).astype(buffer.before.dtype)
             np.copyto(buffer.elements, nudged, where=np.isfinite(_reals(nudged)))
 
 
@@ -70,15 +69,24 @@ def describe_difference(buffers: SavedMemory, first: Trial, other: Trial, probe:
         one, two = first.contents(buffer), other.contents(buffer)
         if one is two or is_same(one, two).all():
             continue
-        apart = _apart(buffer, one, two, error, 0)
-        if apart.any() and not _is_rearranged(buffer, one, two, error, first.kernel.traits.has_atomics):
-            movement = probe.movement(buffer)
-            apart = _apart(buffer, one, two, error, movement / probe.nudge)
-            if (apart := apart if is_floating(one.dtype) else apart & (movement == 0)).any():
-                at = int(np.argmax(np.where(apart, np.nan_to_num(np.abs(_reals(one) - _reals(two)), nan=np.inf), -1)))
-                values = f"{_shown(one[at])} in the one and {_shown(two[at])} in the other"
-                return f"{buffer.name_of(at)} is {values}; {apart.sum()} of {apart.size} elements differ"
+        if not _apart(buffer, one, two, error, 0).any():
+            continue
+        if _is_rearranged(buffer, one, two, error, first.kernel.traits.has_atomics):
+            continue
+        movement = probe.movement(buffer)
+        apart = _apart(buffer, one, two, error, movement / probe.nudge)
+        if not is_floating(one.dtype):
+            apart &= movement == 0  # An integer that rounding decides may differ.
+        if apart.any():
+            return _describe_worst(buffer, one, two, apart)
     return None
+
+
+def _describe_worst(buffer: SavedStorage, one: NDArray[Any], two: NDArray[Any], apart: NDArray[np.bool_]) -> str:
+    distances = np.nan_to_num(np.abs(_reals(one) - _reals(two)), nan=np.inf)
+    at = int(np.argmax(np.where(apart, distances, -1)))
+    values = f"{_shown(one[at])} in the one and {_shown(two[at])} in the other"
+    return f"{buffer.name_of(at)} is {values}; {apart.sum()} of {apart.size} elements differ"
 
 
 def _apart(

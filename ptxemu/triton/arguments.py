@@ -68,16 +68,16 @@ def pointer(name: str, value: Any) -> Any:
 
 
 def _descriptor(name: str, descriptor: Any, layout: Mapping[str, Any] | None) -> Iterator[NamedValue]:
-    pointer = TensorPointer(name, descriptor.base)
-    extents = [(f"{name}.{field}[{index}]", number) for field in ("shape", "strides")
-               for index, number in enumerate(getattr(descriptor, field))]  # fmt: skip
+    base = TensorPointer(name, descriptor.base)
+    extents = [(f"{name}.shape[{axis}]", size) for axis, size in enumerate(descriptor.shape)]
+    extents += [(f"{name}.strides[{axis}]", stride) for axis, stride in enumerate(descriptor.strides)]
     if layout is None:
         # A chip without TMA gets the fields one by one, and does ordinary loads and stores.
-        yield from [(name, pointer), *extents, (f"{name}.padding", descriptor.padding == "nan")]
+        yield from [(name, base), *extents, (f"{name}.padding", descriptor.padding == "nan")]
         if hasattr(descriptor, "round_f32_to_tf32"):
             yield f"{name}.round_f32_to_tf32", descriptor.round_f32_to_tf32
     else:
-        yield name, _tensor_map(pointer.storage[pointer.offset :], descriptor, layout)
+        yield name, _tensor_map(base.storage[base.offset :], descriptor, layout)
     yield from extents
 
 

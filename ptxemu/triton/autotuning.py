@@ -2,13 +2,19 @@
 
 import contextlib
 import threading
+import zlib
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
+import triton
+import triton.language as tl
 
 from ptxemu.base.errors import Error, KernelFault
+from ptxemu.pytorch.ledgers import ViewBytes
+from ptxemu.pytorch.places import host_address_of
+from ptxemu.runtime.pages import host_bytes
 from ptxemu.triton import internals
 from ptxemu.triton.agreement import Probe, Trial, describe_difference
 from ptxemu.triton.arguments import named_tensors
@@ -16,6 +22,7 @@ from ptxemu.triton.buffers import SavedMemory
 from ptxemu.triton.kernels import CompiledKernel
 
 _TIE, _MISFIT = [0.0] * 3, [float("inf")] * 3
+_INDEX_TYPES = torch.int32, torch.int64, torch.uint32, torch.uint64
 
 
 class _Thread(threading.local):
@@ -43,7 +50,7 @@ class Tuning:
         if tuner not in self._choices_before:
             self._choices_before[tuner], tuner.cache = tuner.cache, {}
         if self._compares and len(tuner.configs) > 1:
-            problem, compared = _shape_of((args, tuple(kwargs.items()))), self._compared.setdefault(tuner, set())
+            problem, compared = _problem_in((args, tuple(kwargs.items()))), self._compared.setdefault(tuner, set())
             if problem not in compared:
                 self._compare(tuner, args, kwargs)
                 compared.add(problem)
@@ -92,15 +99,22 @@ class Tuning:
             self._thread.trial = outer
 
 
-def _shape_of(value: Any) -> Hashable:
-    """All of an argument that can make a problem ragged. Floats and the contents of tensors are left out."""
+def _problem_in(value: Any) -> Hashable:
+    """All of an argument that can steer a kernel. Floats are left out, but not tensors that may hold lengths."""
     if isinstance(value, torch.Tensor):
-        return value.dtype, value.shape, value.stride()
+        return value.dtype, value.shape, value.stride(), _checksum(value) if value.dtype in _INDEX_TYPES else None
     if isinstance(value, tuple | list):
-        return tuple(map(_shape_of, value))
+        return tuple(map(_problem_in, value))
+    if isinstance(value, tl.constexpr):
+        return _problem_in(value.value)
     if hasattr(value, "base"):
-        return _shape_of((value.base, getattr(value, "shape", None)))
-    return value if isinstance(value, int | str) else _shape_of(getattr(value, "value", ()) if value else ())
+        return _problem_in((value.base, getattr(value, "shape", None)))
+    return repr(value) if isinstance(value, int | str | tl.dtype | triton.JITFunction) else type(value).__name__
+
+
+def _checksum(tensor: Any) -> int:
+    size = len(ViewBytes.of(tensor).span())
+    return zlib.crc32(host_bytes(start, size).data) if size and (start := host_address_of(tensor)) else 0
 
 
 def _name_of(config: Any) -> str:

@@ -5,9 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from ptxemu.harness.comparison.closeness import bits
 from ptxemu.launch.arrays import storage_bounds
+from ptxemu.observers.why.elements import Element, index_at
 from ptxemu.pytorch.addresses import TAKEN
 from ptxemu.pytorch.places import holder_of, numpy_type
 from ptxemu.runtime.loans import followed_part
@@ -34,14 +37,11 @@ class SavedStorage:
 
     def name_of(self, element: int) -> str:
         """By its indices in the view, if it has any."""
-        if self._view is not None:
-            rest, indices = element - self._view.storage_offset(), [0] * self._view.dim()
-            for axis in sorted(range(self._view.dim()), key=lambda axis: -self._view.stride(axis)):
-                if rest > 0 and self._view.stride(axis):
-                    indices[axis] = min(rest // self._view.stride(axis), self._view.size(axis) - 1)
-                    rest -= indices[axis] * self._view.stride(axis)
-            if rest == 0:
-                return f"{self.name}[{','.join(map(str, indices))}]"
+        if (view := self._view) is not None and view.numel() and element >= (first := view.storage_offset()):
+            size = self.elements.itemsize
+            outline = as_strided(self.elements[first:], view.shape, [each * size for each in view.stride()])
+            if (index := index_at(outline, (element - first) * size)) is not None:
+                return str(Element(self.name, index))
         return f"element {element} of {self.name}"
 
 
@@ -67,5 +67,4 @@ class SavedMemory:
 
 def is_same(one: NDArray[Any], other: NDArray[Any]) -> NDArray[np.bool_]:
     """Bit for bit."""
-    bits = f"u{one.itemsize}" if one.itemsize <= 8 else f"V{one.itemsize}"
-    return np.asarray(one.view(bits) == other.view(bits))
+    return np.asarray(bits(one) == bits(other))

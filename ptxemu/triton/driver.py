@@ -159,9 +159,9 @@ class Driver:
     # The rest is for `triton.testing.do_bench`, which then times the emulator.
 
     def get_device_interface(self) -> Any:
-        return (
-            torch.cuda if self._is_cuda else SimpleNamespace(Event=streams.CudaEvent, synchronize=streams.synchronize)
-        )
+        if self._is_cuda:
+            return torch.cuda
+        return SimpleNamespace(Event=streams.CudaEvent, synchronize=streams.synchronize)
 
     def get_empty_cache_for_benchmark(self) -> None:
         """There is no L2 cache to flush."""

@@ -80,7 +80,8 @@ class CompiledKernel:
             if self.traits.makes_pointers:
                 around.enter_context(exchange.in_tables(given))
             if is_cuda and looks_for_races(options.sanitize):
-                observers = around.enter_context(noting_launch(metadata.name, given))
+                noting = noting_launch(metadata.name, given, makes_pointers=self.traits.makes_pointers)
+                observers = around.enter_context(noting)
             block, values = WARP_SIZE * metadata.num_warps, [value for _, value in named]
             return launch(executable_of(self._kernel), grid, block, values, options._replace(**shape), observers)
 

@@ -1,12 +1,19 @@
 """What the stand-in finds that a GPU hides, what it refuses, and that it leaves no trace."""
 
+import contextlib
+import gc
+import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 import ptxemu
 from tests import extras
+from tests.commands import write
 
 extras.require("triton")
 
@@ -15,7 +22,7 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from ptxemu.pytorch import autocast, internals
+from ptxemu.pytorch import autocast, internals, streams
 from ptxemu.triton import internals as tritons
 
 
@@ -173,12 +180,110 @@ def test_streams_may_share_a_tensor_but_not_its_bytes(emulation):
     assert (x == 2).all()
 
 
-def test_a_copy_that_does_not_block_must_be_awaited(emulation):
-    copy = torch.ones(8, device="cuda").to("cpu", non_blocking=True)
-    with pytest.raises(ptxemu.KernelFault, match="on the host reads"):
-        copy.sum()
+@pytest.mark.parametrize("method", ["sum", "tolist", "numpy"])
+def test_a_copy_that_does_not_block_must_be_awaited(emulation, method):
+    copy = torch.ones(1, device="cuda").to("cpu", non_blocking=True)
+    with pytest.raises(ptxemu.KernelFault, match=f"`{method}` on the host reads"):
+        getattr(copy, method)()
     torch.cuda.synchronize()
-    assert copy.sum() == 8
+    assert getattr(copy, method)() in (1, [1])
+
+
+def test_the_host_waits_only_for_the_current_stream(emulation):
+    with torch.cuda.Stream():
+        x = torch.ones(8, device="cuda")
+    with pytest.raises(ptxemu.KernelFault, match="`tolist` on the host reads"):
+        x.tolist()
+
+
+def test_the_first_of_many_slices_is_not_forgotten(emulation):
+    x = torch.empty(100, device="cuda")
+    for at in range(100):
+        x[at].zero_()
+    with torch.cuda.Stream(), pytest.raises(ptxemu.KernelFault, match="may still be writing"):
+        x[:1].sum()
+
+
+def test_a_launch_from_before_the_second_stream_has_written_what_it_changed(emulation):
+    x, y = torch.zeros(2, 8, device="cuda")
+    torch.cuda.synchronize()
+    gc.collect()  # Faults hold the streams of earlier tests.
+    assert not streams.has_side_streams()
+    add_one[(1,)](x, y, 8)
+    with torch.cuda.Stream():
+        x.sum()
+        with pytest.raises(ptxemu.KernelFault, match="`add_one` on the default stream may still be writing"):
+            y.sum()
+
+
+@triton.jit
+def count(x):
+    tl.atomic_add(x, 1)
+
+
+def test_atomics_race_with_plain_accesses_alone(emulation):
+    x, (first, second) = torch.zeros(1, device="cuda"), (torch.cuda.Stream() for _ in range(2))
+    with first, pytest.raises(ptxemu.KernelFault, match="`zeros` on the default stream may still be writing"):
+        count[(1,)](x)
+    torch.cuda.synchronize()
+    for stream in first, second:
+        with stream:
+            count[(1,)](x)
+
+
+@pytest.mark.parametrize("remedy", [None, "record_stream", "wait_stream", "synchronize"])
+def test_memory_that_is_freed_while_another_stream_reads_it(emulation, remedy):
+    default, loader = torch.cuda.current_stream(), torch.cuda.Stream()
+
+    def load():
+        with loader:
+            batch = torch.ones(8, pin_memory=True).cuda(non_blocking=True)
+        default.wait_stream(loader)
+        if remedy == "record_stream":
+            batch.record_stream(default)
+        return batch
+
+    load().sum()
+    if remedy == "wait_stream":
+        loader.wait_stream(default)
+    elif remedy == "synchronize":
+        default.synchronize()
+    with contextlib.nullcontext() if remedy else pytest.raises(ptxemu.KernelFault, match="freed one that `sum`"):
+        load()
+
+
+def test_a_backward_pass_needs_no_record_stream(emulation):
+    weight, side = torch.ones(8, device="cuda", requires_grad=True), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    for _ in range(2):
+        with side:
+            loss = weight.exp().sin().sum()
+        torch.cuda.current_stream().wait_stream(side)
+        (gradient,) = torch.autograd.grad(loss, weight)
+    assert gradient.is_cuda
+
+
+CHILD = """
+import importlib.util, os, sys
+assert "ptxemu" not in sys.modules and importlib.util.find_spec("torch")
+import triton.language, torch.nn
+assert torch.cuda.get_device_capability() == (8, 0) and sys.is_customized
+x = torch.ones(1, device="cuda")
+if os.fork():
+    os.wait()
+else:
+    x + 1
+"""
+
+
+def test_a_child_has_the_gpu_unless_it_is_forked(scratch, monkeypatch):
+    write("sitecustomize.py", "import sys; sys.is_customized = True")
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(scratch), str(Path(ptxemu.__file__).parents[1])]))
+    before = os.environ["PYTHONPATH"]
+    with ptxemu.triton.enable(cuda=True, chip="a100", sanitize=ptxemu.Checks(kinds=["race"])):
+        child = subprocess.run([sys.executable, "-c", CHILD], capture_output=True, text=True, check=False)
+    assert not child.returncode and "Cannot re-initialize CUDA in forked subprocess" in child.stderr, child.stderr
+    assert os.environ["PYTHONPATH"] == before and "PTXEMU_CUDA" not in os.environ
 
 
 def test_without_the_sanitizer_nothing_is_looked_for():

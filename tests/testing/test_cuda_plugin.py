@@ -42,6 +42,15 @@ def test_square(value):
     assert (z == 16 * value**2).all()
     clear[(2,)](z)
 
+SIDE = torch.cuda.Stream()
+
+@pytest.mark.parametrize("turn", range(3))
+def test_work_that_is_left_on_a_stream(turn):
+    x = torch.ones(8, device="cuda")
+    SIDE.wait_stream(torch.cuda.current_stream())
+    with SIDE:
+        x.add_(1)
+
 def test_chip():
     assert torch.cuda.get_device_capability() == (9, 0)
 
@@ -60,7 +69,7 @@ def test_under_xdist_with_one_summary_and_pythons_lines(scratch):
     output = run_pytest(
         "--ptx-cuda", "-p", "xdist.plugin", "-n", "2", "--ptx-lcov", "lcov.info", "--ptx-capture", "kept"
     )
-    assert "1 failed, 4 passed" in output and "kernels.py:19:5: fault[race]" in output
+    assert "1 failed, 7 passed" in output and "kernels.py:19:5: fault[race]" in output
     assert "ptxemu made 7 launches on an emulated h100, with 1 warning" in output, output
     lcov = Path("lcov.info").read_text()
     assert "kernels.py" in lcov and "DA:10,0" in lcov and "DA:11,0" not in lcov
@@ -70,6 +79,6 @@ def test_under_xdist_with_one_summary_and_pythons_lines(scratch):
 def test_the_options(scratch):
     write_project()
     output = run_pytest("--ptx-cuda", "--ptx-chip", "a100", "--ptx-no-sanitize")
-    assert "1 failed, 4 passed" in output and "FAILED test_it.py::test_chip" in output
+    assert "1 failed, 7 passed" in output and "FAILED test_it.py::test_chip" in output
     assert "did you mean `a100`" in run_pytest("--ptx-cuda", "--ptx-chip", "a1000")
     assert "need --ptx-cuda" in run_pytest("--ptx-chip", "a100")

@@ -64,6 +64,29 @@ def test_each_new_problem_is_compared_though_the_key_is_the_same():
 
 
 @triton.jit
+def total_of_some(x, out, length, STEP: tl.constexpr, BLOCK: tl.constexpr):
+    total(x, out, STEP(tl.load(length)), True, BLOCK)
+
+
+@triton.jit
+def same(n):
+    return n
+
+
+@triton.jit
+def less(n):
+    return n - 32
+
+
+@pytest.mark.parametrize(("length", "step"), [(224, same), (256, less)])
+def test_a_length_in_a_tensor_or_another_function_makes_a_new_problem(length, step):
+    kernel = tuned(total_of_some, (32, 64))
+    kernel[(1,)](torch.ones(256), torch.zeros(1), torch.tensor([256]), same)
+    with pytest.raises(ptxemu.KernelFault, match="different results"):
+        kernel[(1,)](torch.ones(256), torch.zeros(1), torch.tensor([length]), step)
+
+
+@triton.jit
 def bump(x, n, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(x + at, tl.load(x + at, at < n) + 1, at < n)
