@@ -45,19 +45,19 @@ def find_code(inspector: Inspector, where: int | str) -> CodePlace:
     file, _, number = text.rpartition(":")
     if not re.fullmatch(r"\d{1,20}", number, re.ASCII):
         found = _named(inspector, text)
-    elif file == PTX_FILE or program.sources_named(file) or not (file := file or current_file(inspector) or ""):
-        found = _on_ptx_line(inspector, "" if file == PTX_FILE else file, int(number))
+    elif file != PTX_FILE and not program.sources_named(file) and (source := file or _current_file(inspector)):
+        found = _on_source_line(inspector, source, int(number))
     else:
-        found = _on_source_line(inspector, file, int(number))
+        found = _on_ptx_line(inspector, "" if file == PTX_FILE else file, int(number))
     if not found.frames:
         raise LaunchError(f"the kernel has no instruction at `{text}`")
     return found
 
 
-def current_file(inspector: Inspector) -> str | None:
+def _current_file(inspector: Inspector) -> str | None:
     """The source file of the selected frame, if the debugger goes by source lines."""
     focus, info = inspector.focus, inspector.info
-    frames = focus.frames[focus.level :] if focus.view and focus.view.state.live else info.frames_at(0)
+    frames = focus.frames[focus.level :] if focus.is_running else info.frames_at(0)
     return next((each.place.file for each in frames if each.place and each.is_users and info.has_variables), None)
 
 

@@ -8,7 +8,6 @@ from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.debugger.code_places import code_names
 from ptxemu.debugger.commands.group import Desk, Lines, help_of, misuse
 from ptxemu.debugger.commands.moving import MovingCommands
-from ptxemu.debugger.commands.origins import OriginCommands
 from ptxemu.debugger.commands.stopping import StoppingCommands
 from ptxemu.debugger.commands.values import ValueCommands
 from ptxemu.debugger.commands.whereabouts import WhereaboutsCommands
@@ -16,7 +15,7 @@ from ptxemu.debugger.session import Debugger, inspector_of
 from ptxemu.debugger.stop import Stop
 from ptxemu.runtime.execution import Execution
 
-_GROUPS = StoppingCommands, MovingCommands, ValueCommands, WhereaboutsCommands, OriginCommands
+_GROUPS = StoppingCommands, MovingCommands, ValueCommands, WhereaboutsCommands
 _ALIASES = {
     "b": "break", "bt": "backtrace", "c": "continue", "d": "delete", "exit": "quit", "f": "frame", "h": "help",
     "i": "info", "l": "list", "n": "next", "ni": "nexti", "p": "print", "q": "quit", "r": "run",

@@ -1,4 +1,4 @@
-"""How the debugger words what it finds."""
+"""Where the launch is, in words: its stops, its text, its calls and its warps."""
 
 from __future__ import annotations
 
@@ -7,25 +7,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ptxemu.base.errors import LaunchError
 from ptxemu.base.places import SourcePlace
 from ptxemu.base.source import Source, printable
-from ptxemu.debugger import matrices
-from ptxemu.debugger.focus import Focus, Held
+from ptxemu.debugger import contents, matrices
+from ptxemu.debugger.focus import Focus
 from ptxemu.debugger.inspector import Inspector
-from ptxemu.debugger.matrices import ShownMatrix, fragments_of
+from ptxemu.debugger.matrices import fragments_of
 from ptxemu.debugger.stop import Stop
-from ptxemu.debugger.tables import WIDTH, lane_table, rows
+from ptxemu.debugger.tables import WIDTH
 from ptxemu.debugger.triggers import Who
 from ptxemu.debugger.warps import Path, WarpView, resident_warps
 from ptxemu.model.conduct import Act
-from ptxemu.model.spaces import SLOT_BITS, WINDOW_BASES, Space
-from ptxemu.model.state import ALL_LANES
-from ptxemu.model.tensor_memory import CELL_BYTES, column_of, lane_of
 from ptxemu.observers.listing import Listing
-from ptxemu.observers.values import LARGEST_DECIMAL_BITS, as_list, fold, spell
+from ptxemu.observers.values import as_list, spell
 from ptxemu.runtime.faults import call_stack, lanes_in, spell_numbers
 
 _ASYNCHRONOUS_WORDS = "reduce", "async", "bulk", "tensor", "mbarrier", "arrive", "mma", "cp", "st", "commit"
@@ -87,7 +82,7 @@ class Display:
             return {each.line for each in places if each and each.file == file}
 
         focus, points = self._focus, self._inspector.points.values()
-        here = numbers([focus.source_frame.place]) if focus.view and focus.view.state.live else set()
+        here = numbers([focus.source_frame.place]) if focus.is_running else set()
         marked = numbers(frame.place for point in points for frame in point.frames)
         for number in lines:
             yield _listed(number, text[number - 1], "=>" if number in here else "*" if number in marked else "")
@@ -95,7 +90,7 @@ class Display:
     def source(self, source: Source, lines: range) -> Iterator[str]:
         program, focus = self._program, self._focus
         numbers = {pc: each.at.line for pc, each in enumerate(program.instructions) if program.source_at(pc) is source}
-        here = numbers.get(focus.pc) if focus.view and focus.view.state.live else None
+        here = numbers.get(focus.pc) if focus.is_running else None
         marked = {numbers.get(pc) for point in self._inspector.points.values() for pc in point.trigger.pcs}
         first_pcs, shown = {number: pc for pc, number in reversed(numbers.items())}, None
         if len(program.sources) > 1:
@@ -106,59 +101,15 @@ class Display:
             mark = "=>" if number == here else "*" if number in marked else ""
             yield _listed(number, source.line(number), mark)
 
-    def register(self, held: Held, lane: int | None = None, *, hexadecimal: bool = False) -> Iterator[str]:
-        """Folded onto one line if that fits, and else as a table by lane."""
-        values = as_list(held.values)
-        hexadecimal |= held.type.kind == "b" and held.values.max() > LARGEST_DECIMAL_BITS
-        lanes = lanes_in(held.lanes)
-        if lane is not None:
-            if lane not in lanes:
-                raise LaunchError(f"lane {lane} has no `{held.name}` now: only {spell_numbers('lane', lanes)} do")
-            yield f"{held.name}[{lane}] = {spell([values[lane]], hexadecimal=hexadecimal)[0]}"
-            return
-        line = f"{held.name} = {fold([values[lane] for lane in lanes], hexadecimal=hexadecimal)}"
-        if len(line) <= WIDTH:
-            yield line + (f"  ({spell_numbers('lane', lanes)})" if held.lanes != ALL_LANES else "")
-            return
-        words = spell(values, hexadecimal=hexadecimal)
-        yield f"{held.name} ="
-        yield from lane_table({lane: words[lane] for lane in lanes})
-
-    def memory(self, address: int, values: NDArray[Any], *, hexadecimal: bool = False) -> Iterator[str]:
-        shown = values.view(f"u{values.itemsize}") if hexadecimal else values
-        words = spell(as_list(shown), hexadecimal=hexadecimal)
-        yield from rows(words, lambda at: f"{_address(address + at * values.itemsize)}:")
-
-    def cells(self, address: int, values: NDArray[Any], *, hexadecimal: bool = False) -> Iterator[str]:
-        """Of one lane of tensor memory."""
-        words = spell(as_list(values.view(f"u{values.itemsize}") if hexadecimal else values), hexadecimal=hexadecimal)
-        lane, column = lane_of(address), column_of(address)
-        yield from rows(words, lambda at: f"tensor:[{lane},{column + at * values.itemsize // CELL_BYTES}]:")
-
-    def matrix(self, matrix: ShownMatrix) -> Iterator[str]:
-        values, form, line = (
-            matrix.values,
-            self._program.instructions[matrix.pc].form,
-            self._program.spell_line(matrix.pc),
-        )
-        height, width = values.shape
-        yield f"{matrix.name} of the `{form.opcode}` on {line}: {height} x {width}, {matrix.where}"
-        if matrix.lacks_products:
-            yield f"Products are in flight, and are not in it until {matrix.lacks_products}."
-        cells = [list(map(_cell, row)) for row in as_list(values)]
-        size = max(len(str(width - 1)), *(len(cell) for row in cells for cell in row))
-        for label, row in ("", map(str, range(width))), *((f"{at}:", row) for at, row in enumerate(cells)):
-            yield f"{label:>4} " + " ".join(cell.rjust(size) for cell in row)
-
     def results(self, pc: int, frame: int, lanes: int) -> Iterator[str]:
         """What an instruction has just written. A product reads better as a matrix."""
         written, instruction = self._focus.results_of(pc, frame, lanes), self._program.instructions[pc]
         if written and Act.MULTIPLIES in instruction.form.acts:
             fragment = next(each for each in fragments_of(instruction) if each.is_result)
-            yield from self.matrix(matrices.shown(self._focus.warp, frame, fragment))
+            yield from contents.of_matrix(matrices.shown(self._focus.warp, frame, fragment), self._program)
             return
         for held in written:
-            yield from self.register(held)
+            yield from contents.of_register(held)
 
     def backtrace(self) -> Iterator[str]:
         frames, warp = self._focus.frames, self._focus.warp
@@ -195,13 +146,13 @@ class Display:
         if not (resident := resident_warps(self._inspector.execution)):
             yield "No warp is running."
         for (is_selected, block, lines), views in itertools.groupby(resident, state_of):
-            heading = (
-                f"{'*' if is_selected else ' '} block {block}, {spell_numbers('warp', (v.who.warp for v in views))}:"
-            )
+            numbers = spell_numbers("warp", (view.who.warp for view in views))
+            heading = f"{'*' if is_selected else ' '} block {block}, {numbers}:"
             yield from [f"{heading} {lines[0]}"] if len(lines) == 1 else [heading, *(f"    {each}" for each in lines)]
 
     def _watch_hit(self, stop: Stop) -> Iterator[str]:
-        hit, (description, trigger, *_) = self._inspector.watch_hit, self._inspector.points[stop.number or 0]
+        description, trigger, *_ = self._inspector.points[stop.number or 0]
+        hit = self._inspector.watch_hit
         assert hit
         by = f"{'read' if trigger.on_reads else 'written'} by {_lanes(hit.lanes)}"
         what = by if hit.lanes else "changed by asynchronous work that landed"
@@ -217,7 +168,7 @@ class Display:
             yield "  It holds what it held before."
         for index in changed[:_CHANGES_SHOWN]:
             pair = np.array([hit.old[index], new[index]])
-            was, now = spell(as_list(pair), hexadecimal=looks_like_bits(pair))
+            was, now = spell(as_list(pair), hexadecimal=contents.looks_like_bits(pair))
             yield f"  {f'[{index}] ' * (len(new) > 1)}{was} -> {now}"
         if changed.size > _CHANGES_SHOWN:
             yield f"  ... and {changed.size - _CHANGES_SHOWN} more, up to [{changed[-1]}]"
@@ -225,8 +176,10 @@ class Display:
     def _condition(self, stop: Stop) -> Iterator[str]:
         if condition := self._inspector.points[stop.number or 0].condition:
             (true, unknown, gap), text = condition.latest, printable(condition.text)
-            yield from [f"`{text}` holds in {spell_numbers('lane', true)}."] * bool(true)
-            yield from [f"`{text}` has no value in {spell_numbers('lane', unknown)}: {gap}."] * bool(unknown)
+            if true:
+                yield f"`{text}` holds in {spell_numbers('lane', true)}."
+            if unknown:
+                yield f"`{text}` has no value in {spell_numbers('lane', unknown)}: {gap}."
 
     def _inlined_calls(self, pc: int) -> Iterator[str]:
         place = self._info.source_map.place_at(pc)
@@ -241,9 +194,8 @@ class Display:
         return self._focus.view.who if self._focus.view else Who()
 
     def _path(self, path: Path) -> str:
-        return f"{_lanes(path.lanes)} at {self._line(path.pc, path.frame)}" + (
-            f" wait {path.waits}" if path.waits else ""
-        )
+        place = f"{_lanes(path.lanes)} at {self._line(path.pc, path.frame)}"
+        return f"{place} wait {path.waits}" if path.waits else place
 
     def _text(self, pc: int) -> str:
         instruction = self._program.instructions[pc]
@@ -268,24 +220,5 @@ def _as_shown(text: str) -> str:
     return printable(text.rstrip().expandtabs(4)[: 2 * WIDTH])
 
 
-def _cell(value: float | str) -> str:
-    if isinstance(value, float):
-        return f"{value:.0f}" if value.is_integer() and abs(value) < 1e7 else f"{value:.4g}"
-    return str(value)
-
-
-def looks_like_bits(values: NDArray[Any]) -> bool:
-    """Memory of no declared type is read as words, and large ones are seldom counts."""
-    return values.dtype == np.uint32 and bool(values.max() >> 24)
-
-
 def _lanes(mask: int) -> str:
     return spell_numbers("lane", lanes_in(mask))
-
-
-def _address(generic: int) -> str:
-    """As the kernel would give it, and as `x` takes it."""
-    for space in Space.SHARED, Space.LOCAL, Space.CONST, Space.PARAM:
-        if (generic >> SLOT_BITS) == (WINDOW_BASES[space] >> SLOT_BITS):
-            return f"{space}:{generic - WINDOW_BASES[space]:#x}"
-    return f"{generic:#x}"

@@ -49,6 +49,11 @@ def type_named(name: str) -> PtxType:
     return type
 
 
+def element_dtype(type_name: str) -> np.dtype[Any]:
+    """That of a pair is that of its halves."""
+    return dtype_of(element_of(type_named(type_name)))
+
+
 class Focus:
     """`view` is None once the launch has finished. `level` counts `frames` outwards, from 0 for the innermost."""
 
@@ -56,7 +61,13 @@ class Focus:
         self._info, self._execution, self._types = info, execution, info.register_types
         self.view, self.level = view, 0
         alive = lanes_in(view.state.live) if view else []
-        self.lane = lane if lane in alive else lanes_in(view.paths()[0].lanes)[0] if view and alive else 0
+        first = lanes_in(view.paths()[0].lanes)[0] if view and alive else 0
+        self.lane = lane if lane in alive else first
+
+    @property
+    def is_running(self) -> bool:
+        """Whether there is a warp, and it has not exited."""
+        return bool(self.view and self.view.state.live)
 
     @property
     def warp(self) -> WarpView:
@@ -98,7 +109,7 @@ class Focus:
     @property
     def vantage(self) -> Vantage:
         """That of the selected lane's path. Where no lane is running, it is the kernel's heading."""
-        if not (self.view and self.view.state.live):
+        if not self.is_running:
             return Vantage(self._info, self._execution, self._info.frames_at(0)[-1], lanes=1 << self.lane)
         vantage = Vantage(self._info, self._execution, self.source_frame, self.view, self.path.lanes)
         vantage.callers = self.frames
@@ -139,37 +150,30 @@ class Focus:
             if lanes and register.name
         ]
 
-    def names(self) -> dict[str, places.Place]:
-        """All that names memory here."""
-        return self.vantage.places
-
     def memory(
         self, where: str, dtype: DTypeLike | None = None, count: int | None = None, *, most: int | None = None
     ) -> tuple[int, NDArray[Any]]:
         """An address and a copy of what is there. With no `count`: all that a name holds or one element, or `most`."""
-        if isinstance(dtype, str):
-            dtype = dtype_of(element_of(type_named(dtype)))
-        wanted = None if dtype is None else np.dtype(dtype)
+        wanted = element_dtype(dtype) if isinstance(dtype, str) else None if dtype is None else np.dtype(dtype)
+        count = None if count is None else whole_number("count", count, 1)
         if tensor_memory.is_tensor_address(where):
-            address, count = tensor_memory.find_cell(where, self._address_in), count and whole_number("count", count, 1)
-            return address, tensor_memory.read_cells(
-                self.warp, address, wanted or np.dtype(np.uint32), count, most or 1
-            )
+            address, element = tensor_memory.find_cell(where, self._address_in), wanted or np.dtype(np.uint32)
+            return address, tensor_memory.read_cells(self.warp, address, element, count, most or 1)
         address, element, size, *_ = self._find_memory(where, wanted)
         execution, is_private = self._execution, (address >> SLOT_BITS) in (SHARED_SLOT, LOCAL_SLOT)
         memory = ThreadMemory(execution, self.warp.state, self.lane) if is_private else execution.memory
         rest = memory.bytes_from(address)
         if count is None:
-            whole = max((size if size is not None else len(rest) if most else 0) // element.itemsize, 1)
+            size = (len(rest) if most else 0) if size is None else size
+            whole = max(size // element.itemsize, 1)
             count = min(whole, most or whole)
-        if len(rest) < (needed := whole_number("count", count, 1) * element.itemsize):
+        if len(rest) < (needed := count * element.itemsize):
             if is_private:
                 place = describe_address(execution, self.warp.state, Space.GENERIC, address, needed)
             else:
                 place = describe_allocated(execution.memory, Space.GENERIC, address, needed, Use.LOAD)
-            raise LaunchError(
-                f"cannot read {needed} bytes at {address:#x}, {place.text}", hint=worded(place.hint, execution.program)
-            )
+            message = f"cannot read {needed} bytes at {address:#x}, {place.text}"
+            raise LaunchError(message, hint=worded(place.hint, execution.program))
         return address, rest[:needed].copy().view(element)
 
     def matrices(self, which: str | None, type_name: str | None = None) -> list[matrices.ShownMatrix]:
@@ -187,7 +191,7 @@ class Focus:
         base = places.base_of(text) or ""
         is_of_ptx = base.startswith("%") or base[:1].isdigit() or base in vantage.places or self.has_register(base)
         if base and is_of_ptx and vantage.variable(base) is None:
-            return places.find_memory(where, self.names(), self._address_in, dtype)
+            return places.find_memory(where, vantage.places, self._address_in, dtype)
         place = self._place_of(text)
         place = place._replace(dtype=dtype or place.dtype)
         return places.Place(place.address + moved, place.dtype) if moved else place
@@ -215,8 +219,7 @@ class Focus:
         return place._replace(dtype=np.dtype(np.uint8)) if (size or 0) % place.dtype.itemsize else place
 
     def has_register(self, name: str) -> bool:
-        running = self.view and self.view.state.live
-        registers = self._info.program.function_at(self.pc).registers if running else []
+        registers = self._info.program.function_at(self.pc).registers if self.is_running else []
         return any({name, f"%{name}"} & {each.name, each.name.partition(".")[0]} for each in registers)
 
     def _address_in(self, name: str) -> tuple[int, int]:

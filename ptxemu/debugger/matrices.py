@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.base.errors import LaunchError
-from ptxemu.debugger import tensor_memory
+from ptxemu.debugger import queued_products
 from ptxemu.debugger.warps import WarpView, register_bytes
 from ptxemu.isa.dtypes import from_fields
 from ptxemu.isa.tensor.layouts import Layout
@@ -58,17 +58,16 @@ def in_memory(
     warp: WarpView, pc: int, frame: int, lane: int, which: str | None, type: PtxType | None
 ) -> list[ShownMatrix]:
     """Of the `tcgen05.mma` that the lane is at, or else of its block's last. D is of the last, if there is one."""
-    last = tensor_memory.last_product(warp)
-    queued = last if which == "D" and last else tensor_memory.product_at(warp, pc, frame, lane) or last
+    last = queued_products.last_product(warp)
+    queued = last if which == "D" and last else queued_products.product_at(warp, pc, frame, lane) or last
     if not queued:
         raise LaunchError("the block has issued no `tcgen05.mma` for its tensor memory, and this warp is not at one")
     found = []
     for name in which or "ABC":
-        values, where = tensor_memory.matrix_of(warp, queued, name, type)
+        values, where = queued_products.matrix_of(warp, queued, name, type)
         is_late = name in "CD" and last is not None and last.in_flight
-        found.append(
-            ShownMatrix(name, queued.pc, where, values, "a commit's mbarrier is waited for" if is_late else None)
-        )
+        wait = "a commit's mbarrier is waited for" if is_late else None
+        found.append(ShownMatrix(name, queued.pc, where, values, wait))
     return found
 
 
@@ -145,9 +144,8 @@ def _warpgroup_frames(warp: WarpView, frame: int, count: int) -> list[int]:
     first, function_at = warp.state.index // count * count, warp.execution.program.function_at
     if first + count > warp.execution.plan.warps_per_block:
         raise LaunchError("this warp is not part of a whole warpgroup")
-    members = [
-        WarpState.host(Block.host(warp.state.block).warps + (first + at) * WarpState.SIZE) for at in range(count)
-    ]
+    states = Block.host(warp.state.block).warps
+    members = [WarpState.host(states + index * WarpState.SIZE) for index in range(first, first + count)]
     if frame == warp.state.kernel_frame:
         return [member.kernel_frame for member in members]
     if any(not member.live or function_at(member.pc) is not function_at(warp.state.pc) for member in members):

@@ -43,8 +43,10 @@ class Navigator:
         skip = count - 1 + (is_there and view.paths()[0].pc in stepper.pcs)
         triggers: dict[int | None, tuple[Trigger, int]] = {}
         for number, point in self._inspector.points.items():
-            if (trigger := point.trigger).size or trigger.who.covers(view.who):
-                triggers[number] = (trigger if trigger.size else replace(trigger, who=view.who)), 0
+            if point.trigger.size:
+                triggers[number] = point.trigger, 0
+            elif point.trigger.who.covers(view.who):
+                triggers[number] = replace(point.trigger, who=view.who), 0
         return self.run(triggers | {None: (replace(stepper, follows=True), skip)})
 
     def step_line(self, *, over_calls: bool) -> Stop:
@@ -158,10 +160,11 @@ class Navigator:
         if stop.reason == "breakpoint" and (point := self._inspector.points.get(stop.number or 0)):
             meant = (each.inlining for each in point.frames if each.pc == frames[0].pc)
             return frames[0].inlining - next(meant, frames[0].inlining)
-        is_by_instruction = not self._inspector.info.has_variables
+        if not self._inspector.info.has_variables:
+            return 0
         # A step that ends in a library's function was one instruction long, and is meant to show that.
         choices = [each for each in frames if stop.reason != "step" or each.depth == frames[0].depth]
-        return 0 if is_by_instruction else next((level for level, each in enumerate(choices) if each.is_users), 0)
+        return next((level for level, each in enumerate(choices) if each.is_users), 0)
 
     def _lanes_wanted(self, number: int) -> Sequence[int]:
         point = self._inspector.points[number]

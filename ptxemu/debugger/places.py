@@ -11,6 +11,7 @@ import numpy as np
 from ptxemu.base.demangling import variable_name
 from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.debugger.variables.debug_info import DebugInfo, is_declared_in
+from ptxemu.harness.comparison.closeness import is_number
 from ptxemu.isa.dtypes import dtype_of
 from ptxemu.isa.types import TYPES
 from ptxemu.launch.cpp_types import parse_type
@@ -89,19 +90,21 @@ def _by_source_name(names: Mapping[str, Place], function: str) -> dict[str, Plac
 def _parameters(executable: Executable, execution: Execution) -> dict[str, Place]:
     names, packed = {}, execution.memory.allocations[PARAM_SLOT].contents
     for each in executable.parameters:
-        declared = parse_type(each.cpp_type) if each.cpp_type else None
-        scalar = dtype_of(TYPES[declared.scalar]) if declared and declared.scalar else None
-        dtype = scalar if declared and not declared.depth else None
-        dtype = dtype_of(TYPES[each.type]) if dtype is None and not each.is_array else dtype
-        names[each.name] = _place(to_generic(Space.PARAM, each.offset), dtype, each.size)
+        own = _scalar_behind(each.cpp_type, 0) or (None if each.is_array else dtype_of(TYPES[each.type]))
+        names[each.name] = _place(to_generic(Space.PARAM, each.offset), own, each.size)
         pointer = int.from_bytes(packed[each.offset : each.offset + each.size].tobytes(), "little")
         slot, offset = divmod(pointer, 1 << SLOT_BITS)
         if each.size == 8 and (allocation := execution.memory.find(slot)):
-            held = scalar if declared and declared.depth == 1 and scalar is not None else allocation.dtype
-            is_number = held is not None and (held.kind in "iufb" or "float" in held.name) and held.itemsize <= 8
-            place = _place(pointer, held if is_number else None, allocation.size - offset)
+            held = _scalar_behind(each.cpp_type, 1) or allocation.dtype
+            place = _place(pointer, held if held and is_number(held) else None, allocation.size - offset)
             names[each.name] = place._replace(is_argument=True)
     return names
+
+
+def _scalar_behind(cpp_type: str | None, pointers: int) -> np.dtype[Any] | None:
+    """None unless the type is a scalar behind just so many pointers."""
+    declared = parse_type(cpp_type) if cpp_type else None
+    return dtype_of(TYPES[declared.scalar]) if declared and declared.scalar and declared.depth == pointers else None
 
 
 def _place(address: int, dtype: np.dtype[Any] | None, size: int) -> Place:
@@ -136,7 +139,7 @@ def find_memory(
         value, width = (integer(base), 8) if base[0].isdigit() else register(base)
         # A 32-bit register cannot hold a generic address, and nearly always holds a shared one.
         place = Place(to_generic(Space(space or ("shared" if width == 4 else "generic")), value))
-    dtype = dtype or (place.dtype if not (place.size or 0) % place.dtype.itemsize else np.dtype(np.uint8))
+    dtype = dtype or (np.dtype(np.uint8) if (place.size or 0) % place.dtype.itemsize else place.dtype)
     if not index and not offset:
         return place._replace(dtype=dtype)
     moved = integer(index or "0") * dtype.itemsize + integer(offset or "0") * (-1 if sign == "-" else 1)

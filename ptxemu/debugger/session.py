@@ -103,9 +103,8 @@ class Debugger:
         """
         focus = self._focus
         if is_tensor_address(str(where)):
-            raise LaunchError(
-                "tensor memory cannot be watched", hint="`why tensor:[LANE,COLUMN]` finds what wrote a cell"
-            )
+            hint = "`why tensor:[LANE,COLUMN]` finds what wrote a cell"
+            raise LaunchError("tensor memory cannot be watched", hint=hint)
         address, values = focus.memory(str(where), dtype, count)
         trigger = Trigger(Who(), address=address, size=values.nbytes, on_reads=reads)
         description = f"{where}, {values.nbytes} bytes"
@@ -127,11 +126,11 @@ class Debugger:
 
         Other warps run meanwhile, if the schedule has them do so.
         """
-        return self._by_line(self._navigator.step_line, count, False) or self.step_instruction(count)
+        return self._by_line(self._navigator.step_line, count, over_calls=False) or self.step_instruction(count)
 
     def next(self, count: int = 1) -> Stop:
         """The same, but it does not stop in what is called."""
-        return self._by_line(self._navigator.step_line, count, True) or self.next_instruction(count)
+        return self._by_line(self._navigator.step_line, count, over_calls=True) or self.next_instruction(count)
 
     def step_instruction(self, count: int = 1) -> Stop:
         """Run `count` instructions of the selected warp."""
@@ -157,13 +156,13 @@ class Debugger:
 
     def reverse_step(self, count: int = 1) -> Stop:
         """Take back what `step` runs, and all that other warps have done since."""
-        return self._by_line(self._navigator.reverse_line, count, False) or self.reverse_step_instruction(count)
+        stop = self._by_line(self._navigator.reverse_line, count, over_calls=False)
+        return stop or self.reverse_step_instruction(count)
 
     def reverse_next(self, count: int = 1) -> Stop:
         """Take back what `next` runs."""
-        return self._by_line(self._navigator.reverse_line, count, True) or self._navigator.reverse(
-            {None: self._navigator.stepper(self._focus.depth)}, count
-        )
+        stop = self._by_line(self._navigator.reverse_line, count, over_calls=True)
+        return stop or self._navigator.reverse({None: self._navigator.stepper(self._focus.depth)}, count)
 
     def reverse_step_instruction(self, count: int = 1) -> Stop:
         """Take back `count` instructions of the selected warp."""
@@ -272,12 +271,15 @@ class Debugger:
     def _warp(self, warp: int) -> int:
         return number_below(self._execution.plan.warps_per_block, warp, "warp", "warp")
 
-    def _by_line(self, move: Callable[..., Stop], count: int, over_calls: bool) -> Stop | None:
+    def _by_line(self, move: Callable[..., Stop], count: int, *, over_calls: bool) -> Stop | None:
         """Nothing happens without `-G`."""
-        for _ in range(whole_number("count", count, 1) * self._inspector.info.has_variables):
+        count = whole_number("count", count, 1)
+        if not self._inspector.info.has_variables:
+            return None
+        for _ in range(count):
             if move(over_calls=over_calls).reason != "step":
                 break
-        return self.stop if self._inspector.info.has_variables else None
+        return self.stop
 
 
 def inspector_of(debugger: Debugger) -> Inspector:

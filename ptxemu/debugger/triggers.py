@@ -183,9 +183,8 @@ class Triggers(Observer):
         self.records = (TriggerRecord.ctype * len(triggers))()
         self.old_bytes: list[Bytes] = [np.zeros(trigger.size, np.uint8) for trigger in triggers]
         self._pcs = np.zeros((len(triggers), self._length), bool)
-        for record, trigger, skip, pcs, old in zip(
-            self.records, triggers, skips, self._pcs, self.old_bytes, strict=True
-        ):
+        for index, (trigger, skip) in enumerate(zip(triggers, skips, strict=True)):
+            record, pcs, old = self.records[index], self._pcs[index], self.old_bytes[index]
             pcs[list(trigger.pcs)] = True
             record.who[:], record.pcs, record.old_bytes = trigger.who, host_address(pcs), host_address(old)
             record.skip, record.has_condition = min(skip, NEVER), trigger.condition is not None
@@ -254,9 +253,8 @@ def _touch_tiles(control: Control, work: TensorWork) -> None:
     reads, writes = jit.constant(True, BOOL), jit.constant(False, BOOL)
     for tile in work.a, work.b:
         with jit.for_range(work.block_count) as index, shared_operands.for_each_chunk(tile) as (_, _, address):
-            pointers, sizes = (
-                each.broadcast(WARP_SIZE) for each in (work.blocks[index].shared + address, tile.used_bytes.to(U64))
-            )
+            pointers = (work.blocks[index].shared + address).broadcast(WARP_SIZE)
+            sizes = tile.used_bytes.to(U64).broadcast(WARP_SIZE)
             _touch(control, work.issuer, pointers, sizes, 1 << work.lane, reads, writes)
 
 

@@ -80,9 +80,8 @@ class WarpView:
         if not state.live:
             raise LaunchError(f"warp {state.index} of block {self.block} has exited")
         lane = lanes_in(self.paths()[0].lanes)[0] if lane is None else lane
-        stack = [
-            (state.pc, state.frame) if (state.active >> lane) & 1 else (state.lane_pc[lane], state.lane_frame[lane])
-        ]
+        is_active = (state.active >> lane) & 1
+        stack = [(state.pc, state.frame) if is_active else (state.lane_pc[lane], state.lane_frame[lane])]
         while (frame := Frame.host(stack[-1][1])).caller:
             stack.append((frame.return_pc - 1, frame.caller))
         return [(pc, frame) for pc, frame in stack if not program.function_at(pc).supplied]

@@ -62,7 +62,7 @@ def test_backtrace_and_warps_say_who_waits_where():
 
 
 def test_values_in_any_type():
-    answers = session("b 11 warp 0; c; p r1[2]; p/x %r1[2]; p/bf16x2 %r1[2]; p %tid.x; x/2 y[8]; lane 9; x/2xh %d0")
+    answers = session("b 11 warp 0; c; p r1[2]; p/x %r1[2]; p/bf16x2 %r1[2]; p %tid.x; x/2 y[8]; lane 9; x/2hx %d0")
     assert [answer[0].split(":  ")[-1] for answer in answers[2:]] == [
         "%r1[2] = 2.0",
         "%r1[2] = 0x40000000",
@@ -98,7 +98,7 @@ def test_bad_commands_are_explained_and_the_session_goes_on(prelude):
         "nonsense; re; /x; b 999; b NOWHERE; b 4 warp 2; b 4 block; b other.cu:7; d 7; s 0; s x; s 1 2; s/x; finish; "
         "p; p %nothing; p/f64 %t; p/q %t; p/f8 %t; p %t[32]; p [; x y[64]; x/65 y; x 0; x nowhere:4; x %p0; x/0 y; "
         "x y+; watch z; x shared:0x9000; x/9999999999999999999999 y; matrix; matrix %t; list 99; l 5,x; frame 1; "
-        "warp 2; block 1; lane 32; goto 0; info x; help nonsense; ²; list ²"
+        "warp 2; block 1; lane 32; goto 0; info x; help nonsense; ²; list ²; b 4 warp 0 0; x/xx y"
     )
     answers = session(f"{prelude}; {mistakes}; help p", status=2)
     for mistake, answer in zip(mistakes.split("; "), answers[prelude.count(";") + 1 : -1], strict=True):

@@ -32,10 +32,11 @@ class Desk:
         """What follows the slash in the command at hand."""
 
     def memory_format(self) -> tuple[int | None, str | None, bool]:
-        """The count, the type, and whether to use hexadecimal."""
+        """The count, the type, and whether to use hexadecimal. gdb's two letters may come in either order."""
         count, type = re.findall(r"(\d*)(.*)", self.format)[0]
-        if letters := re.fullmatch(r"([xudf]?)([bhwg]?)", type) or re.fullmatch(r"(?=.([xudf]))([bhwg]).", type):
-            type = type and f"{GDB_LETTERS[letters[1] or 'x']}{_GDB_SIZES[letters[2] or 'w']}"
+        kinds, sizes = ([letter for letter in type if letter in each] for each in (GDB_LETTERS, _GDB_SIZES))
+        if type and len(kinds) <= 1 and len(sizes) <= 1 and len(kinds + sizes) == len(type):
+            type = f"{GDB_LETTERS[kinds[0] if kinds else 'x']}{_GDB_SIZES[sizes[0] if sizes else 'w']}"
         return integer(count) if count else None, type or None, bool(re.fullmatch(r"b\d+", type))
 
 

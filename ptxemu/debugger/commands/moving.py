@@ -100,8 +100,10 @@ class MovingCommands(CommandGroup):
         self, move: Callable[..., Stop], *counts: int, show_results: bool = False, as_ptx: bool = False
     ) -> Iterator[str]:
         focus, previous = self.inspector.focus, self.debugger.stop
-        ran = focus.calls[0] if show_results and counts == (1,) and previous.lanes and not focus.path.waits else None
-        stop, self.desk.next_line = move(*counts), None
+        runs_one = counts == (1,) and previous.lanes and not focus.path.waits
+        ran = focus.calls[0] if show_results and runs_one else None
+        stop = move(*counts)
+        self.desk.next_line = None
         self.desk.moved(stop, self.inspector.execution)
         if ran and stop.reason in ("step", "breakpoint") and (stop.block, stop.warp) == (previous.block, previous.warp):
             yield from self.display.results(*ran, sum(1 << lane for lane in previous.lanes))

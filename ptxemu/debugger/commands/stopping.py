@@ -16,13 +16,13 @@ class StoppingCommands(CommandGroup):
         the warp stops if it holds in any lane, and the first such lane is selected.
         """
         text, *condition = re.split(r"(?:^|\s)if\b\s*", " ".join(words), maxsplit=1)
-        if not (match := re.fullmatch(r"(.*?)((?:(?:^| )(?:block|warp|lane) \S+)*)", text)):
+        where, *choices = re.split(r" (?=(?:block|warp|lane)(?: |$))", f" {text}")
+        if condition == [""] or any(len(each.split()) != 2 for each in choices):
             raise misuse(self.do_break)
-        if re.search(r" (block|warp|lane)\b", match[1]) or condition == [""]:
-            raise misuse(self.do_break)
-        pairs = zip(match[2].split()[::2], match[2].split()[1::2], strict=True)
-        only: dict[str, Any] = {key: coordinates(text) if key == "block" else integer(text) for key, text in pairs}
-        number = self.debugger.break_at(match[1] or self._here(), condition=next(iter(condition), None), **only)
+        pairs = map(str.split, choices)
+        only: dict[str, Any] = {key: coordinates(value) if key == "block" else integer(value) for key, value in pairs}
+        where = where.strip() or self._here()
+        number = self.debugger.break_at(where, condition=condition[0] if condition else None, **only)
         yield f"Breakpoint {number} at {self.inspector.points[number].description}"
 
     def do_watch(self, address: str, *more: str, reads: bool = False) -> Lines:

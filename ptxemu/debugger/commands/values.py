@@ -1,21 +1,21 @@
-"""Commands that show what registers and memory hold."""
+"""Commands that show what registers and memory hold, and where that came from."""
 
 import re
 from typing import Any
 
 import numpy as np
 
+from ptxemu.debugger import contents
 from ptxemu.debugger.commands.group import GDB_LETTERS, CommandGroup, Lines, misuse
-from ptxemu.debugger.display import looks_like_bits
 from ptxemu.debugger.expressions.evaluation import Evaluation, parse_all
 from ptxemu.debugger.expressions.showing import Presenter
-from ptxemu.debugger.focus import Held, type_named
+from ptxemu.debugger.focus import Held, element_dtype
 from ptxemu.debugger.places import integer
 from ptxemu.debugger.tensor_memory import is_tensor_address
-from ptxemu.isa.dtypes import dtype_of
-from ptxemu.observers.registers import element_of
 
 _ELEMENTS_SHOWN = 32
+_NAME_AND_INDEX = re.compile(r"(?P<name>%?[A-Za-z_$][\w$.]*)(?:\[(?P<index>\d\w*)\])?")
+_THREAD_REGISTER = re.compile(r"n?(tid|ctaid)\.[xyz]|laneid")
 
 
 class ValueCommands(CommandGroup):
@@ -25,23 +25,10 @@ class ValueCommands(CommandGroup):
         With -G it may use the variables of the source, as in `print tile[t / 8][0] + pair.low`. `p[0]@8` is 8 elements.
         TYPE is any of PTX's, such as f32, s16 or bf16x2, or gdb's x, d, u or f. `%r3[5]` is lane 5 of a register.
         """
-        focus, text = self.inspector.focus, " ".join((expression, *more))
-        vantage = focus.vantage
-        words = [
-            re.fullmatch(r"(%?[A-Za-z_$][\w$.]*)(?:\[(\d\w*)\])?", each) for each in text.replace(",", " ").split()
-        ]
-        if not words or not all(word and self._is_of_ptx(word[1]) for word in words):
-            presenter = self._presenter()
-            for each in parse_all(vantage, text):
-                yield from presenter.in_full(each.text, Evaluation(vantage, each).value())
-            return
-        for word in filter(None, words):
-            if word[1] in vantage.places:
-                yield from self._show_memory(word[0], most=1 if word[2] else _ELEMENTS_SHOWN)
-                continue
-            for held in self._registers(word[1]):
-                lane = integer(word[2]) if word[2] else None
-                yield from self.display.register(held, lane, hexadecimal=self.desk.format == "x")
+        text = " ".join((expression, *more))
+        matches = [_NAME_AND_INDEX.fullmatch(each) for each in text.replace(",", " ").split()]
+        named = [each for each in matches if each and self._is_of_ptx(each["name"])]
+        return self._print_named(named) if named and len(named) == len(matches) else self._print_expressions(text)
 
     def do_x(self, address: str, *more: str) -> Lines:
         """x[/COUNT TYPE] ADDRESS
@@ -60,7 +47,17 @@ class ValueCommands(CommandGroup):
         Those of a `tcgen05.mma` are read from memory, for the one that the warp is at or else its block's last.
         """
         for matrix in self.inspector.focus.matrices(which or None, self.desk.format or None):
-            yield from self.display.matrix(matrix)
+            yield from contents.of_matrix(matrix, self.program)
+
+    def do_why(self, value: str, *more: str) -> Lines:
+        """why VALUE
+        Show where a value came from, down to the launch's inputs.
+        VALUE is an element such as out[95,0], a register such as %f3[5], a variable or an address.
+        """
+        try:
+            return self.debugger.why(" ".join((value, *more))).split("\n")
+        except KeyboardInterrupt:
+            return ["Interrupted."]
 
     def do_info(self, topic: str) -> Lines:
         """info locals | args | breakpoints | registers | warps
@@ -75,11 +72,27 @@ class ValueCommands(CommandGroup):
         elif "registers".startswith(topic):
             registers = self.program.function_at(self.inspector.focus.pc).registers
             for name in filter(None, dict.fromkeys(register.name for register in registers)):
-                yield from self.display.register(self._registers(name)[0])
+                yield from contents.of_register(self._registers(name)[0])
         elif "warps".startswith(topic) or "threads".startswith(topic):
             yield from self.display.warps()
         else:
             raise misuse(self.do_info)
+
+    def _print_named(self, named: list[re.Match[str]]) -> Lines:
+        """Registers, where an index is a lane, and memory whose C++ type is not known."""
+        for match in named:
+            name, index = match.group("name", "index")
+            if name in self.inspector.focus.vantage.places:
+                yield from self._show_memory(match[0], most=1 if index else _ELEMENTS_SHOWN)
+                continue
+            for held in self._registers(name):
+                lane = integer(index) if index else None
+                yield from contents.of_register(held, lane, hexadecimal=self.desk.format == "x")
+
+    def _print_expressions(self, text: str) -> Lines:
+        vantage, presenter = self.inspector.focus.vantage, self._presenter()
+        for each in parse_all(vantage, text):
+            yield from presenter.in_full(each.text, Evaluation(vantage, each).value())
 
     def _variables(self, *, of_parameters: bool) -> Lines:
         focus, presenter = self.inspector.focus, self._presenter()
@@ -92,19 +105,13 @@ class ValueCommands(CommandGroup):
         focus = self.inspector.focus
         if name.startswith("%") or focus.vantage.variable(name.partition(".")[0]):
             return name.startswith("%")
-        return (
-            name in focus.names()
-            or focus.has_register(name)
-            or bool(re.fullmatch(r"n?(tid|ctaid)\.[xyz]|laneid", name))
-        )
+        return name in focus.vantage.places or focus.has_register(name) or bool(_THREAD_REGISTER.fullmatch(name))
 
     def _presenter(self) -> Presenter:
         focus, format = self.inspector.focus, self.desk.format
 
         def view(size: int) -> np.dtype[Any]:
-            return dtype_of(
-                element_of(type_named(f"{GDB_LETTERS[format]}{8 * size}" if format in GDB_LETTERS else format))
-            )
+            return element_dtype(f"{GDB_LETTERS[format]}{8 * size}" if format in GDB_LETTERS else format)
 
         is_bits = format == "x" or bool(re.fullmatch(r"b\d+", format))
         return Presenter(focus.vantage, focus.lane, view if format else None, hexadecimal=is_bits)
@@ -119,5 +126,5 @@ class ValueCommands(CommandGroup):
     def _show_memory(self, where: str, most: int) -> Lines:
         count, type, hexadecimal = self.desk.memory_format()
         address, values = self.inspector.focus.memory(where, type, count, most=most)
-        show = self.display.cells if is_tensor_address(where) else self.display.memory
-        return show(address, values, hexadecimal=hexadecimal if type else looks_like_bits(values))
+        show = contents.of_cells if is_tensor_address(where) else contents.of_memory
+        return show(address, values, hexadecimal=hexadecimal if type else contents.looks_like_bits(values))

@@ -18,25 +18,15 @@ class WhereaboutsCommands(CommandGroup):
         Show the text, by default around the current line and then onwards.
         With -G that is the source, and `ptx` stands for the PTX, also as a FILE.
         """
-        desk, where = self.desk, " ".join(words)
-        span = re.fullmatch(r"(?:(.+):)?(\d+)(?:,(.*))?", where, re.ASCII)
-        if span:
-            desk.listed = self._file_named(span[1]) if span[1] else desk.listed if desk.next_line else self._here()[0]
-            start = integer(span[2]) - (_LINES_LISTED // 2 if span[3] is None else 0)
-        elif where or not desk.next_line:
-            desk.listed, line = self._here(as_ptx=bool(where)) if where in ("", PTX_FILE) else self._start_of(where)
-            start = line - _LINES_LISTED // 2
-        else:
-            start = desk.next_line
-        stop = integer(span[3]) + 1 if span and span[3] is not None else max(start, 1) + _LINES_LISTED
-        listed = desk.listed
+        listed, start, stop = self._lines_meant(" ".join(words))
+        stop = max(start, 1) + _LINES_LISTED if stop is None else stop
         text = listed.lines if isinstance(listed, Source) else self.inspector.info.source_map.lines_of(listed)
         if not text:
             raise LaunchError(f"the text of {listed} is not at hand", hint="put it beside the PTX, or try `list ptx`")
         length = len("\n".join(text).rstrip().split("\n"))
         if not (lines := range(max(start, 1), min(stop, length + 1))):
             raise LaunchError(f"there are no such lines: the file has {length}")
-        desk.next_line = lines.stop
+        self.desk.listed, self.desk.next_line = listed, lines.stop
         if isinstance(listed, Source):
             return self.display.source(listed, lines)
         return self.display.source_lines(listed, text, lines)
@@ -78,6 +68,18 @@ class WhereaboutsCommands(CommandGroup):
         Show who waits where and for what, and the asynchronous work in flight.
         """
         return self.display.warps()
+
+    def _lines_meant(self, where: str) -> tuple[Source | str, int, int | None]:
+        """The file, the first line, and the one after the last if that is given."""
+        desk, above = self.desk, _LINES_LISTED // 2
+        if span := re.fullmatch(r"(?:(.+):)?(\d+)(?:,(.*))?", where, re.ASCII):
+            name, first, last = span.groups()
+            file = self._file_named(name) if name else desk.listed if desk.next_line else self._here()[0]
+            return (file, integer(first) - above, None) if last is None else (file, integer(first), integer(last) + 1)
+        if not where and desk.next_line:
+            return desk.listed, desk.next_line, None
+        file, line = self._here(as_ptx=bool(where)) if where in ("", PTX_FILE) else self._start_of(where)
+        return file, line - above, None
 
     def _select(self, **choice: int) -> Lines:
         self.debugger.select(**choice)

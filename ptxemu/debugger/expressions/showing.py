@@ -14,8 +14,8 @@ from ptxemu.base.source import printable
 from ptxemu.debugger.expressions.values import Copied, CValue
 from ptxemu.debugger.expressions.vantage import Vantage
 from ptxemu.debugger.tables import WIDTH, lane_table, rows
+from ptxemu.debugger.variables import c_types
 from ptxemu.debugger.variables.c_types import CArray, CNumber, CPointer, CRecord, CType, CWideInteger, array_of
-from ptxemu.debugger.variables.c_types import number_type as number_of
 from ptxemu.debugger.variables.locations import Gap
 from ptxemu.model.state import WARP_SIZE
 from ptxemu.observers.values import as_list, fold, spell
@@ -55,7 +55,8 @@ class Presenter:
 
     def in_brief(self, name: str, value: CValue) -> str:
         copy = self._read(value)
-        for self._numbers_left in _NUMBERS_IN_BRIEF, _NUMBERS_IN_BRIEF // 4:
+        for most in _NUMBERS_IN_BRIEF, _NUMBERS_IN_BRIEF // 4:
+            self._numbers_left = most
             if len(line := f"{name} = {self._braced(copy)}") <= WIDTH:
                 break
         if self._differs(copy):
@@ -73,9 +74,11 @@ class Presenter:
         return bool(((gaps != gaps[0]) | ((data != data[0]) & (gaps == 0))).any())
 
     def _differing(self, path: str, copy: Copied) -> Iterator[tuple[str, Copied]]:
-        if self._differs(copy) and not _parts(copy):
+        if not self._differs(copy):
+            return
+        if not (parts := _parts(copy)):
             yield path, copy
-        for step, part in _parts(copy) or () if self._differs(copy) else ():
+        for step, part in parts or ():
             yield from self._differing(path + step, part)
 
     def _laid_out(self, label: str, copy: Copied) -> Iterator[str]:
@@ -131,17 +134,18 @@ class Presenter:
     def _across(self, copy: Copied) -> str:
         """In the order of the lanes, with what repeats or counts folded."""
         gaps, type, pieces = _gaps_of(copy), copy.type, []
-        is_plain = isinstance(type, CPointer) or (isinstance(type, CNumber) and type.dtype != bool)
-        is_plain &= not (isinstance(type, CNumber) and type.enumerators)
-        for word, group in itertools.groupby(
-            self._lanes, lambda lane: None if is_plain and not gaps[lane] else self._word(copy, lane)
-        ):
+        is_number = isinstance(type, CNumber) and type.dtype != bool and not type.enumerators
+
+        def word_unless_foldable(lane: int) -> str | None:
+            return None if (is_number or isinstance(type, CPointer)) and not gaps[lane] else self._word(copy, lane)
+
+        for word, group in itertools.groupby(self._lanes, word_unless_foldable):
             lanes = list(group)
             if word is None:
                 is_hexadecimal = self._hexadecimal or isinstance(type, CPointer)
                 word = fold(as_list(copy.scalars().numbers[lanes]), hexadecimal=is_hexadecimal)
-            is_repeated = len(lanes) > 1 and (word.startswith("<") or not {*word} & {",", " "}) and ".." not in word
-            pieces.append(word + f" x{len(lanes)}" * is_repeated)
+            is_one_value = word.startswith("<") or not any(mark in word for mark in (",", " ", ".."))
+            pieces.append(f"{word} x{len(lanes)}" if is_one_value and len(lanes) > 1 else word)
         return ", ".join(pieces)
 
     def _landmark(self, copy: Copied) -> str:
@@ -206,7 +210,7 @@ def _viewed(type: CType, view: Callable[[int], np.dtype[Any]]) -> CType:
         return replace(type, members=[each._replace(type=_viewed(each.type, view)) for each in type.members])
     if not isinstance(type, CNumber | CPointer):
         return type
-    number = number_of(view(type.size))
+    number = c_types.number_type(view(type.size))
     if number.size > type.size:
         raise LaunchError(f"a `{type.name}` is {8 * type.size} bits wide, so it is not a {number.dtype}")
     return number if number.size == type.size else array_of(number, type.size // number.size)

@@ -97,12 +97,7 @@ class Vantage:
     def register(self, name: str) -> CValue:
         """It has the type that the PTX gives it."""
         if name in _INDICES.values() or name == "%laneid":
-            special = self._warp.special_registers() if self._warp else {}
-            type, axes = (_INDEX, [".x", ".y", ".z"]) if name != "%laneid" else (number_type(np.uint32), [""])
-            if not special:
-                return Copied.missing(type, Gap.NOT_LIVE)
-            data = np.stack([special[name + axis] for axis in axes], axis=1).view(np.uint8)
-            return Copied(type, data, np.zeros_like(data))
+            return self._thread_register(name)
         registers = warps.registers_named(self._execution, self._frame.pc, name)
         parts = [self._in_register(each, self._type_of(each)) for each in registers]
         if len(parts) == 1:
@@ -114,7 +109,8 @@ class Vantage:
         return self.type_named([name]) is not None and name not in self.variables() and name not in self.places
 
     def type_named(self, words: Sequence[str]) -> CType | None:
-        words = self.template_arguments().get(words[0], " ".join(words)).split() if len(words) == 1 else words
+        if len(words) == 1:
+            words = self.template_arguments().get(words[0], words[0]).split()
         unit = self._info.unit_at(self._frame.pc)
         return (unit and unit.type_named("".join(words))) or c_types.builtin_type(words)
 
@@ -158,6 +154,14 @@ class Vantage:
         frame = self._frame
         pairs = ((scope, variable) for scope in frame.scopes for variable in scope.variables if variable.name)
         return {variable: self._info.declared_at(variable, scope, frame) for scope, variable in pairs}
+
+    def _thread_register(self, name: str) -> Copied:
+        type, axes = (number_type(np.uint32), [""]) if name == "%laneid" else (_INDEX, [".x", ".y", ".z"])
+        if not self._warp:
+            return Copied.missing(type, Gap.NOT_LIVE)
+        special = self._warp.special_registers()
+        data = np.stack([special[name + axis] for axis in axes], axis=1).view(np.uint8)
+        return Copied(type, data, np.zeros_like(data))
 
     def _static(self, name: str) -> CVariable | None:
         return self._info.static_variable(self._info.statics(self._frame)[name], self._frame.pc)
@@ -231,10 +235,9 @@ class Vantage:
             data = np.tile(np.frombuffer(location[: type.size], np.uint8), (WARP_SIZE, 1))
             return Copied(type, data, np.zeros_like(data))
         if isinstance(location, InMemory):
-            addresses = self._addresses_of(location.symbol)
-            gaps = no_gaps() + np.uint8(Gap.OPTIMIZED_OUT if addresses is None else Gap.NONE)
-            addresses = np.zeros(WARP_SIZE, np.uint64) if addresses is None else addresses
-            return Addressed(type, addresses + np.uint64(location.offset), gaps)
+            if (addresses := self._addresses_of(location.symbol)) is None:
+                return Addressed(type, np.zeros(WARP_SIZE, np.uint64), np.full(WARP_SIZE, Gap.OPTIMIZED_OUT, np.uint8))
+            return Addressed(type, addresses + np.uint64(location.offset), no_gaps())
         return Copied.missing(type, location if isinstance(location, Gap) else Gap.UNKNOWN_LOCATION)
 
     def _addresses_of(self, symbol: str) -> NDArray[np.uint64] | None:

@@ -11,7 +11,6 @@ from ptxemu.base.demangling import variable_name
 from ptxemu.base.errors import LaunchError
 from ptxemu.base.forks import lazy
 from ptxemu.base.places import SourcePlace
-from ptxemu.base.source import Source
 from ptxemu.base.source_files import is_library_file
 from ptxemu.debugger.variables import omissions
 from ptxemu.debugger.variables.entries import CScope, CVariable, DwarfUnit, function_name, static_key
@@ -67,7 +66,7 @@ class DebugInfo:
 
     def unit_at(self, pc: int) -> DwarfUnit | None:
         source = self.program.source_at(pc)
-        return source.derived(_read_unit) if source.name in self._debugged else None
+        return source.derived(DwarfUnit) if source.name in self._debugged else None
 
     def scope_of(self, function: Function) -> CScope | None:
         if function.index not in self._scopes:
@@ -141,10 +140,10 @@ class DebugInfo:
 
     def static_variable(self, symbol: str, pc: int) -> CVariable | None:
         """None if its type is not to be had."""
-        unit, key = self.unit_at(pc), static_key(symbol)
-        type = unit and (
-            unit.static_types.get(key) or self.program.source_at(pc).derived(omissions.static_types).get(key)
-        )
+        if not (unit := self.unit_at(pc)):
+            return None
+        key = static_key(symbol)
+        type = unit.static_types.get(key) or self.program.source_at(pc).derived(omissions.static_types).get(key)
         return CVariable(variable_name(symbol), type, InMemory(symbol), is_static=True) if type else None
 
     def definition_of(self, name: str, frame: SourceFrame) -> str | None:
@@ -196,7 +195,3 @@ def is_declared_in(variable: str, function: str) -> bool:
         return False
     prefix = f"_ZZ{function[2:]}E" if function.startswith("_Z") else f"_ZZ{len(function)}{function}E"
     return variable.startswith(prefix) or function.startswith(f"_ZZ{owner[1]}E")
-
-
-def _read_unit(source: Source) -> DwarfUnit:
-    return DwarfUnit(source)

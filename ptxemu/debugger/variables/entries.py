@@ -130,12 +130,10 @@ class DwarfUnit:
         declared = referred(entry, "abstract_origin") or entry
         home: Location | Itinerary
         if isinstance(offset := attribute(entry, "location"), int):
-            stays = [
-                Stay(
-                    self._pcs(function, each.begin_offset, each.end_offset), self._location(entry, each.loc_expr, flow)
-                )
-                for each in self._sections.info.location_lists().get_location_list_at_offset(offset, entry)
-            ]
+            stays = []
+            for each in self._sections.info.location_lists().get_location_list_at_offset(offset, entry):
+                pcs = self._pcs(function, each.begin_offset, each.end_offset)
+                stays.append(Stay(pcs, self._location(entry, each.loc_expr, flow)))
             home = Itinerary(flow, stays, scope.pcs)
         elif not isinstance(home := self._fixed_location(entry, flow), InMemory | bytes | Gap):
             home = Itinerary(flow, [Stay(function.pcs, home)], scope.pcs)
