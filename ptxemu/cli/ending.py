@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +21,17 @@ from ptxemu.launch.module import source_of
 from ptxemu.model.source_map import source_map
 
 _ABRIDGED_ABOVE = 256
+_Outlet = Callable[[str], None]
 
 
 class Ending:
-    """What to show, save and check after a launch. Making it refuses bad names and paths beforehand."""
+    """What to show, save and check after a launch. Making it refuses bad names and paths beforehand.
 
-    def __init__(self, launch: WrittenLaunch) -> None:
-        self._launch = launch
+    `show` is given the buffers, and `tell` each message, such as `ok: ...`.
+    """
+
+    def __init__(self, launch: WrittenLaunch, show: _Outlet = terminal.show, tell: _Outlet = terminal.tell) -> None:
+        self._launch, self._show, self._tell = launch, show, tell
         self._printed = {name: launch.buffer(name) for name in launch.recipe.get("print", ())}
         self._saved = [(Path(file), launch.buffer(name)) for name, file in launch.recipe.get("save", ())]
         _check_outputs(launch)
@@ -48,20 +52,26 @@ class Ending:
             summary.status = summary.status or KernelFault.exit_status
 
         for name, buffer in printed.items():
-            _show(name, buffer, threshold=sys.maxsize)
+            self._show(_as_text(name, buffer, threshold=sys.maxsize))
         if show_changes and not (printed or saved or fault):
-            _show_changes(launch)
+            self._show_changes()
         for path, buffer in saved:
             with reporting_to(summary):
                 write_array(path, buffer)
-
         for failure in failures:
-            terminal.tell(f"failed: {failure}")
+            self._tell(f"failed: {failure}")
         if failures and "arg" in recipe.flags and "expect" not in recipe.flags and "expect" in recipe.written:
-            terminal.tell("note: that is what the file expects of its own arguments; `--no-expect` ignores it")
+            self._tell("note: that is what the file expects of its own arguments; `--no-expect` ignores it")
         if recipe.is_test and not failures:
             met = [f"fault[{fault.kind}] on {_line_of(fault, launch)}"] if fault else []
-            terminal.tell(f"ok: {', '.join(met + [f'`{name}`' for name in recipe.named('expect')])} as expected")
+            self._tell(f"ok: {', '.join(met + [f'`{name}`' for name in recipe.named('expect')])} as expected")
+
+    def _show_changes(self) -> None:
+        buffers, changed = self._launch.buffers, self._launch.changed()
+        for name in changed:
+            self._show(_as_text(name, buffers[name], threshold=_ABRIDGED_ABOVE))
+        if buffers and not changed:
+            self._tell("note: the kernel changed no buffer")
 
 
 @contextlib.contextmanager
@@ -96,16 +106,9 @@ def _check_outputs(launch: WrittenLaunch) -> None:
             taken[real] = f"taken by {what}"
 
 
-def _show_changes(launch: WrittenLaunch) -> None:
-    for name in (changed := launch.changed()):
-        _show(name, launch.buffers[name])
-    if launch.buffers and not changed:
-        terminal.tell("note: the kernel changed no buffer")
-
-
-def _show(name: str, buffer: NDArray[Any], threshold: int = _ABRIDGED_ABOVE) -> None:
-    terminal.show(f"{name} = {type_name(buffer.dtype)}:{'x'.join(map(str, buffer.shape or [1]))}")
-    terminal.show(np.array2string(buffer, max_line_width=120, threshold=threshold, formatter={"all": _spelled}))
+def _as_text(name: str, buffer: NDArray[Any], *, threshold: int) -> str:
+    elements = np.array2string(buffer, max_line_width=120, threshold=threshold, formatter={"all": _spelled})
+    return f"{name} = {type_name(buffer.dtype)}:{'x'.join(map(str, buffer.shape or [1]))}\n{elements}"
 
 
 def _spelled(element: Any) -> str:

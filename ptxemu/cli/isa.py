@@ -57,10 +57,11 @@ def isa(word: str, markdown: bool) -> None:
 def _sections(words: list[str], *, in_full: bool) -> Iterator[_Section]:
     declared = [each for opcode in sorted(DECLARATIONS) if opcode[0] != "<" for each in DECLARATIONS[opcode]]
     is_opcode = bool(words) and words[0] in (*DECLARATIONS, *UNSUPPORTED)
+    opcode, modifiers = (words[0], words[1:]) if is_opcode else (None, words)
     chapters = defaultdict(list)
     for each in declared:
         vocabulary = {word.lower() for modifier in each.modifiers for word in modifier.choices}
-        if each.opcode == words[0] and vocabulary >= set(words[1:]) if is_opcode else vocabulary >= set(words):
+        if opcode in (None, each.opcode) and vocabulary.issuperset(modifiers):
             chapters[each.meaning.__module__.split(".")[2]].append(each)
     for chapter, members in sorted(chapters.items()):
         lines = _forms(members) if in_full else _wrapped(each.opcode for each in members)
@@ -94,9 +95,10 @@ def _operand_lists(declaration: Declaration) -> Iterator[str]:
         yield _readable(operands)
         return
     needed = {*parameter_names(operands), *(name for x in declaration.derived.values() for name in parameter_names(x))}
-    choices = [
-        [*[None] * each.optional, *each.choices][: None if each.name in needed else 1] for each in declaration.modifiers
-    ]
+    choices: list[list[str | None]] = []
+    for modifier in declaration.modifiers:
+        ways: list[str | None] = [None, *modifier.choices] if modifier.optional else [*modifier.choices]
+        choices.append(ways if modifier.name in needed else ways[:1])
     for words in itertools.product(*choices):
         found = candidates(declaration.opcode, tuple(filter(None, words)))
         yield from (_readable(call_by_name(operands, x.modifiers)) for x in found if x.declaration is declaration)

@@ -1,6 +1,7 @@
 """`ptxemu layout`"""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -16,6 +17,8 @@ from ptxemu.isa.tensor.tcgen05.layouts import MOVE_SHAPES
 
 _NUMBER = re.compile(r"(0x[\da-f][\da-f_]{0,40}|-?\d{1,30})u?l{0,2}", re.IGNORECASE)
 _USUAL_WGMMA = "wgmma.m64n64k16.f16"
+_Layout = tuple[list[str], list[Chart]]
+"""A heading, and the charts."""
 
 
 @click.command()
@@ -34,56 +37,59 @@ def layout(
     """
     if svg:
         check_writable(svg)
+    if not (words or operand or svg or transposed) and descriptor is None:
+        terminal.show("\n".join(_catalogue()))
+        return
     name = " ".join(word for word in words if not _NUMBER.fullmatch(word))
     numbers = [_parsed(each) for each in (*filter(_NUMBER.fullmatch, words), descriptor) if each is not None]
-    # Only the matrix descriptors of `tcgen05` have bit 46 set.
-    if re.search(r"tcgen05[.\s]+mma", name) or (not name and any((each >> 46) & 1 for each in numbers)):
-        if transposed:
-            raise LaunchError("a `tcgen05.mma` is transposed by bits 15 and 16 of its instruction descriptor")
-        _show(*in_tensor_memory.product_layout(name, operand, numbers), svg)
-        return
-    if re.search(r"tcgen05[.\s]+cp", name):
-        if numbers or operand or transposed:
-            raise LaunchError("a `tcgen05.cp` has one chart, which takes no operand or descriptor")
-        _show(*in_tensor_memory.copy_layout(name), svg)
-        return
-    if descriptor is None and (descriptor := next(filter(_NUMBER.fullmatch, words), None)):
-        words = tuple(word for word in words if word != descriptor)
-    if descriptor is not None:
-        heading, charts = _in_memory(" ".join(words) or _USUAL_WGMMA, operand, _parsed(descriptor), transposed)
-    elif transposed:
-        raise LaunchError("`--transposed` needs a `--descriptor`", hint="for `ldmatrix`, add `.trans` to the name")
-    elif words or operand or svg:
-        heading, charts = _in_registers(" ".join(words), operand)
-    else:
-        terminal.show("\n".join(f"{name:20} {' '.join(types)}" for name, types in catalogue().items()))
-        terminal.show("ldmatrix, stmatrix   x1 x2 x4, trans; for bytes m16n16, m8n16, m16n8\nmovmatrix")
-        terminal.show(
-            f"tcgen05.ld, .st      {' '.join(MOVE_SHAPES)}\ntcgen05.mma          {' '.join(KINDS)}\ntcgen05.cp"
-        )
-        return
-    _show(heading, charts, svg)
-
-
-def _show(heading: list[str], charts: list[Chart], svg: Path | None) -> None:
+    heading, charts = _layout_of(name, operand, numbers, transposed)
     terminal.show(as_text(heading, charts))
     if svg:
         replace_file(svg, as_svg(heading, charts))
 
 
-def _in_registers(name: str, operand: str | None) -> tuple[list[str], list[Chart]]:
+def _catalogue() -> Iterator[str]:
+    yield from (f"{name:20} {' '.join(types)}" for name, types in catalogue().items())
+    yield "ldmatrix, stmatrix   x1 x2 x4, trans; for bytes m16n16, m8n16, m16n8"
+    yield "movmatrix"
+    yield f"tcgen05.ld, .st      {' '.join(MOVE_SHAPES)}"
+    yield f"tcgen05.mma          {' '.join(KINDS)}"
+    yield "tcgen05.cp"
+
+
+def _layout_of(name: str, operand: str | None, descriptors: list[int], transposed: bool) -> _Layout:
+    # Only the matrix descriptors of `tcgen05` have bit 46 set.
+    if re.search(r"tcgen05[.\s]+mma", name) or (not name and any((each >> 46) & 1 for each in descriptors)):
+        if transposed:
+            raise LaunchError("a `tcgen05.mma` is transposed by bits 15 and 16 of its instruction descriptor")
+        return in_tensor_memory.product_layout(name, operand, descriptors)
+    if re.search(r"tcgen05[.\s]+cp", name):
+        if descriptors or operand or transposed:
+            raise LaunchError("a `tcgen05.cp` has one chart, which takes no operand or descriptor")
+        return in_tensor_memory.copy_layout(name)
+    if descriptors:
+        return _in_memory(name or _USUAL_WGMMA, operand, descriptors, transposed)
+    if transposed:
+        raise LaunchError("`--transposed` needs a `--descriptor`", hint="for `ldmatrix`, add `.trans` to the name")
+    return _in_registers(name, operand)
+
+
+def _in_registers(name: str, operand: str | None) -> _Layout:
     instruction = instruction_named(name)
     only = instruction.operand_named(operand) if operand or instruction.focus else None
     return in_registers.heading(instruction), list(in_registers.charts(instruction, only))
 
 
-def _in_memory(name: str, operand: str | None, descriptor: int, transposed: bool) -> tuple[list[str], list[Chart]]:
+def _in_memory(name: str, operand: str | None, descriptors: list[int], transposed: bool) -> _Layout:
     instruction = instruction_named(name)
     product, operand = instruction.product, (operand or instruction.focus or "B").upper()
     if not product or not product.opcode.startswith("wgmma"):
         raise LaunchError(f"`{instruction.name}` takes no descriptor", hint=f"name a `wgmma`, such as `{_USUAL_WGMMA}`")
     if operand not in ("A", "B"):
         raise LaunchError(f"a descriptor is for A or B, not for `{operand}`")
+    descriptor, *others = descriptors
+    if others:
+        raise LaunchError(f"a `wgmma`'s descriptors are shown one at a time, and {len(descriptors)} are given")
     return in_memory.heading(descriptor), [in_memory.chart(descriptor, product, operand, transposed=transposed)]
 
 

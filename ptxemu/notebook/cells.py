@@ -1,8 +1,5 @@
 """One `%%ptx` or `%%cuda` cell. It is to a notebook what `ptxemu run` is to a file."""
 
-import contextlib
-import io
-import re
 import shlex
 from collections.abc import MutableMapping
 from dataclasses import replace
@@ -15,6 +12,7 @@ from IPython.display import display
 
 from ptxemu.base import markup
 from ptxemu.base.errors import KernelFault, LaunchError
+from ptxemu.base.source import printable
 from ptxemu.cli import launching, observing
 from ptxemu.cli.ending import Ending
 from ptxemu.cli.findings import LaunchSummary
@@ -40,7 +38,6 @@ _OPTIONS = [
     launching.WHICH_LAUNCH,
 ]
 _BUILDING = {each.name for each in options.BUILDING}
-_MESSAGE = re.compile(r"^(ok|failed|note|error): ", re.MULTILINE)
 
 
 class MagicCell:
@@ -92,7 +89,7 @@ def _launch(pipeline: Pipeline, recipe: Recipe) -> None:
         keywords = {name: value for name, value in recipe.flags.items() if name.startswith("report")} | {"report": True}
         recipe = replace(recipe, flags={name: value for name, value in recipe.flags.items() if name not in keywords})
     launch = launching.set_up(pipeline, recipe)
-    ending, observation, fault = Ending(launch), observing.Observation(launch), None
+    outcome, observation, fault = _Outcome(launch), observing.Observation(launch), None
     runner = launch.prepare(observation.observers, **observation.keywords, **keywords)
     try:
         with runner:
@@ -105,19 +102,23 @@ def _launch(pipeline: Pipeline, recipe: Recipe) -> None:
     result = replace(result, stdout="") if fault else result  # The fault shows that itself.
     if result.stdout or result.warnings or result.profile is not None:
         display(result)
-    _conclude(launch, ending, fault)
+    outcome.show(fault)
 
 
-def _conclude(launch: WrittenLaunch, ending: Ending, fault: KernelFault | None) -> None:
-    launch.verdicts(fault)  # It raises a fault that was not expected.
-    summary, arrays, messages = LaunchSummary(), io.StringIO(), io.StringIO()
-    with contextlib.redirect_stdout(arrays), contextlib.redirect_stderr(messages):
-        ending.conclude(fault, summary)
-    if fault:
-        display(fault)
-    _, *parts = _MESSAGE.split(messages.getvalue())
-    headed = zip(parts[::2], map(str.rstrip, parts[1::2]), strict=True)
-    html = markup.inline("outcome.html", arrays=arrays.getvalue(), messages=headed)
-    display({"text/html": html, "text/plain": (arrays.getvalue() + messages.getvalue()).rstrip()}, raw=True)
-    if summary.status:
-        raise CellFailed(f"the launch of `{launch.kernel.name}` failed")
+class _Outcome:
+    """Gathers what the command line would write at the end of a launch, to show it as one output."""
+
+    def __init__(self, launch: WrittenLaunch) -> None:
+        self._launch, self._arrays, self._messages = launch, list[str](), list[str]()
+        self._ending = Ending(launch, self._arrays.append, self._messages.append)
+
+    def show(self, fault: KernelFault | None) -> None:
+        self._launch.verdicts(fault)  # It raises a fault that was not expected.
+        self._ending.conclude(fault, summary := LaunchSummary())
+        if fault:
+            display(fault)
+        headed = (each.split(": ", 1) for each in self._messages)
+        html = markup.inline("outcome.html", arrays="\n".join(self._arrays), messages=headed)
+        display({"text/html": html, "text/plain": printable("\n".join(self._arrays + self._messages))}, raw=True)
+        if summary.status:
+            raise CellFailed(f"the launch of `{self._launch.kernel.name}` failed")

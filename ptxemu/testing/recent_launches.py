@@ -63,14 +63,12 @@ class RecentLaunches(Capturer):
         self._allowance, self._counted_at = float(_MOST_BYTES), time.monotonic()
 
     def wants(self, execution: Execution) -> bool:
-        now, cost = (
-            time.monotonic(),
-            sum(each.size + _BYTES_FOR_ANY_ARRAY for each in execution.memory.allocations.values()),
-        )
+        now, allocations = time.monotonic(), execution.memory.allocations.values()
+        cost = _BYTES_FOR_ANY_LAUNCH + sum(each.size + _BYTES_FOR_ANY_ARRAY for each in allocations)
         self._allowance = min(self._allowance + (now - self._counted_at) * _BYTES_PER_SECOND, _MOST_BYTES)
         self._counted_at = now
-        if is_affordable := cost + _BYTES_FOR_ANY_LAUNCH <= self._allowance:
-            self._allowance -= cost + _BYTES_FOR_ANY_LAUNCH
+        if is_affordable := cost <= self._allowance:
+            self._allowance -= cost
         return is_affordable
 
     def started(self, recording: LaunchRecording) -> None:

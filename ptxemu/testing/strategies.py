@@ -157,9 +157,12 @@ def _floats(
 
 
 def _nearest_inside(bound: float, dtype: np.dtype[Any], inward: int) -> Any:
-    largest = float(_limits(dtype).max)
-    rounded = dtype.type(min(max(bound, -largest), largest))
-    return rounded if (float(rounded) - bound) * inward >= 0 else _from_rank(_rank(rounded) + inward, dtype)
+    """NaN if the type has no value on that side of the bound."""
+    lowest, highest = float(_limits(dtype).min), float(_limits(dtype).max)
+    rounded = dtype.type(min(max(bound, lowest), highest))
+    if (float(rounded) - bound) * inward >= 0:
+        return rounded
+    return _from_rank(_rank(rounded) + inward, dtype) if lowest <= bound <= highest else math.nan
 
 
 def _limits(dtype: np.dtype[Any]) -> Any:
@@ -172,8 +175,8 @@ def _rank(value: Any) -> int:
 
 def _from_rank(rank: int, dtype: np.dtype[Any]) -> Any:
     value = np.zeros(1, dtype)
-    bits(value)[0] = abs(rank) | ((rank < 0) << (8 * dtype.itemsize - 1))
-    return value[0]
+    bits(value)[0] = abs(rank)
+    return -value[0] if rank < 0 else value[0]
 
 
 def __dir__() -> list[str]:

@@ -1,9 +1,12 @@
+from pathlib import Path
+
 from ptxemu.isa.declaration import DECLARATIONS
 from tests.commands import command
 
 
 def test_the_page_holds_every_form_that_can_be_written():
-    lines = set(command("isa --markdown").stdout.splitlines())
+    """The tests of the docs hold the page to what `isa --markdown` writes."""
+    lines = set((Path(__file__).parents[2] / "docs/reference/instructions.md").read_text("utf-8").splitlines())
     patterns = {each.pattern for declarations in DECLARATIONS.values() for each in declarations}
     assert {pattern for pattern in patterns if pattern not in lines} == {each for each in patterns if each[0] == "<"}
 

@@ -55,6 +55,7 @@ def test_the_bytes_of_a_descriptor_are_summed_up():
         ("mma.m16n8k16 --transposed", "needs a `--descriptor`"),
         ("mma.m16n8k16 --svg missing/out.svg", "no folder"),
         ("wgmma.m64n8k32.s8 0x40 --transposed", "f16 or bf16"),
+        ("0x40 0x80", "one at a time"),
         ("0x40 --operand C", "for A or B"),
         ("0x10000000000000000", "not a 64-bit number"),
         ("--descriptor zzz", "not a 64-bit number"),

@@ -120,6 +120,7 @@ def test_saving_follows_links_and_keeps_permissions(scratch):
         ("--arg n=f32:4", "it is 4 bytes"),
         ("--arg x=pickled.npy", "pickle"),
         ("--expect z=1", "no buffer or variable is named `z`"),
+        ("--expect y=1 --expect y=2", "expects two values of `y`"),
         ("--expect y", "is not NAME=VALUE"),
         ("--expect y=null", "only a number or an array"),
         ("--expect y=1 --rtol nan", "rtol must be"),

@@ -43,6 +43,7 @@ def test_lost_output_is_an_error_that_does_not_stop_saving(dead_end):
     assert np.load("y.npy").tolist() == Y.tolist()
 
 
+@pytest.mark.parametrize("dead_end", ["broken pipe"], indirect=True)
 def test_lost_messages_do_not_stop_saving(dead_end):
     assert finished(*SMALL, "--expect", "y=0", "--save", "y=y.npy", stderr=dead_end[0])[0] == 1
     assert np.load("y.npy").tolist() == Y.tolist()

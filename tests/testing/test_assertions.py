@@ -31,6 +31,13 @@ def test_ulps_count_the_values_between(dtype):
     failure(actual[2:], -actual[2:], assert_close, ulps=3)
 
 
+def test_ulps_of_the_types_whose_top_bit_is_no_sign():
+    scales = np.array([1, 2, 2.0**-127], ml_dtypes.float8_e8m0fnu)
+    assert_close(scales[0], scales[1])
+    failure(scales[2], scales[1], assert_close)
+    assert_close(np.array([-0.125], ml_dtypes.float6_e2m3fn), [0])
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_zeros_and_nans(dtype):
     zero, nan = np.array([0.0], dtype), np.array([np.nan], dtype)

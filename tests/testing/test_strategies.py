@@ -32,6 +32,11 @@ def test_bounds_hold_even_if_the_type_lacks_them(name, data):
     assert array.max() <= 5.1
 
 
+@given(strategies.arrays("e2m3", 64, min_value=-3.1, max_value=-0.3))
+def test_negative_bounds_hold_in_six_bits(array):
+    assert -3.1 <= array.astype(float).min() <= array.astype(float).max() <= -0.3
+
+
 @given(strategies.arrays("e5m2", 64, finite=True), strategies.arrays("tf32", 64))
 def test_finite_and_tf32(finite, tf32):
     assert np.isfinite(finite).all()
@@ -58,5 +63,7 @@ def test_shapes_are_legal(block, whole, grid):
 def test_an_empty_range_is_refused():
     with pytest.raises(LaunchError, match="no float16 lies"):
         strategies.values("f16", min_value=1e6)
+    with pytest.raises(LaunchError, match="no float6_e2m3fn lies"):
+        strategies.values("e2m3", min_value=8)
     with pytest.raises(LaunchError, match="no multiple of 32"):
         strategies.sizes(31, multiple_of=32)

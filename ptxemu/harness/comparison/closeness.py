@@ -94,7 +94,7 @@ def ulps_apart(actual: AnyArray, expected: AnyArray) -> NDArray[np.float64]:
 
 def ranks(floats: AnyArray) -> NDArray[np.int64]:
     """Each float's place in the order of its type, with both zeros at 0."""
-    magnitude = (bits(floats) & ((1 << (8 * floats.itemsize - 1)) - 1)).astype(np.int64)
+    magnitude = bits(np.abs(floats)).astype(np.int64)
     return np.where(np.signbit(floats), -magnitude, magnitude)
 
 

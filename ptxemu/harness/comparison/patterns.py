@@ -1,5 +1,7 @@
 """The shapes that kernels' mistakes tend to take."""
 
+import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -42,9 +44,10 @@ def _never_written(actual: AnyArray, wrong: Mask, before: AnyArray | None) -> st
     if before is not None:
         same = (values == bits(before)[wrong]).all()
         return "never written: every wrong element still has its value from before the launch" if same else None
+    if not values.view(np.uint8).any():
+        return "never written, perhaps: every wrong element is zero"
     with np.errstate(invalid="ignore"):
-        filler = "zero" if not any(values.tobytes()) else "NaN" if (actual != actual)[wrong].all() else None
-    return filler and f"never written, perhaps: every wrong element is {filler}"
+        return "never written, perhaps: every wrong element is NaN" if (actual != actual)[wrong].all() else None
 
 
 def _ragged_edge(wrong: Mask) -> str | None:
@@ -52,17 +55,16 @@ def _ragged_edge(wrong: Mask) -> str | None:
     axes = ["element"] if wrong.ndim == 1 else ["row", "column"]
     wrong = np.asarray(wrong.any(axis=tuple(range(wrong.ndim - 2))))
     indices = np.nonzero(wrong)
-    choices = [[None, *_last_tiles(extent)] for extent in wrong.shape] + [[None]] * (wrong.ndim == 1)
-    best: tuple[int, str] | None = None
-    for starts in ((first, second) for first in choices[0] for second in choices[1]):
+    fits = []
+    for starts in itertools.product(*([None, *_last_tiles(extent)] for extent in wrong.shape)):
         edges = [(axis, start) for axis, start in enumerate(starts) if start is not None]
         if edges and np.logical_or.reduce([indices[axis] >= start for axis, start in edges]).all():
-            area = wrong.size - int(np.prod([start or n for start, n in zip(starts, wrong.shape, strict=False)]))
-            where = " and ".join(f"{axes[axis]}s from {start} on" for axis, start in edges)
-            best = min(best or (area, where), (area, where))
-    if best and 2 * len(indices[0]) > best[0]:
-        return f"the ragged edge: only {best[1]}, past the last whole tile"
-    return None
+            area = wrong.size - math.prod(start or extent for start, extent in zip(starts, wrong.shape, strict=True))
+            fits.append((area, " and ".join(f"{axes[axis]}s from {start} on" for axis, start in edges)))
+    if not fits:
+        return None
+    area, where = min(fits)
+    return f"the ragged edge: only {where}, past the last whole tile" if 2 * len(indices[0]) > area else None
 
 
 def _last_tiles(extent: int) -> set[int]:
@@ -78,7 +80,7 @@ def _one_tile(wrong: Mask) -> str | None:
         size = 1 << (first ^ last).bit_length()
         start = first - first % size
         spans.append(range(start, min(start + size, extent)))
-    area = int(np.prod([len(span) for span in spans]))
+    area = math.prod(map(len, spans))
     if area == wrong.size or area < _SMALLEST_TILE or 2 * wrong.sum() <= area:
         return None
     size_text = "x".join(str(len(span)) for span in spans[-2:])

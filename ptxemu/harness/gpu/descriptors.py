@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Collection
 from contextlib import ExitStack
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -28,9 +29,7 @@ class Descriptors:
     def __init__(self, cleanup: ExitStack, instructions: Collection[str]) -> None:
         self._cleanup, self._surfaces = cleanup, list[tuple[ImageDescription, Any]]()
         self._gathers = any(name.startswith("tld4.") for name in instructions)
-        self._fetches = any(
-            name.startswith("tex.") and ".1d." in name and name.endswith("s32") for name in instructions
-        )
+        self._fetches = any(fnmatchcase(name, "tex*.1d.*s32") for name in instructions)
 
     def encode(self, description: Description, address_of: AddressOf) -> bytes:
         """Its value as a parameter."""
@@ -71,9 +70,8 @@ class Descriptors:
             return resource
         if texture.layered:
             return self._array(texture, cuda.CUDA_ARRAY3D_LAYERED)
-        return self._array(
-            texture, cuda.CUDA_ARRAY3D_TEXTURE_GATHER * (self._gathers and geometry is Geometry.TEXTURE_2D)
-        )
+        is_gathered = self._gathers and geometry is Geometry.TEXTURE_2D
+        return self._array(texture, cuda.CUDA_ARRAY3D_TEXTURE_GATHER if is_gathered else 0)
 
     def _array(self, image: ImageDescription, flags: int) -> Any:
         """A resource that holds a copy of the texels."""

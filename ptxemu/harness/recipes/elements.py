@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.base.errors import LaunchError, did_you_mean
+from ptxemu.harness.comparison.closeness import rounded_to
 from ptxemu.isa.dtypes import dtype_of, is_floating
 from ptxemu.isa.types import TYPES
 
@@ -65,9 +66,9 @@ def _converted(number: int | float, dtype: np.dtype[Any]) -> Any:
             return int(number)
     elif isinstance(number, float) or number.bit_length() < 1024:
         with np.errstate(all="ignore"):
-            rounded = np.array(float(number)).astype(dtype)
+            rounded = rounded_to(np.array([float(number)]), dtype)[0]
         # The 6-bit types have no infinity or NaN, and would make their largest number or a zero of those.
         is_clamped = dtype.name.startswith("float6") and not abs(float(rounded) - number) <= max(abs(number) / 8, 0.125)
         if (np.isfinite(rounded) and not is_clamped) or str(float(rounded)) == str(number):
-            return rounded[()]
+            return rounded
     raise LaunchError(f"{number} does not fit in {type_name(dtype)}")

@@ -52,6 +52,7 @@ class WrittenLaunch(Invocation):
         self.args = self._read_arguments()
         self._set_variables()
         self._tolerance = Tolerance(recipe.get("rtol"), recipe.get("atol"), recipe.get("ulps"))
+        _check_expectations(recipe)
         self._expected = {name: self._expectation(name, *value) for name, value in recipe.named("expect").items()}
         self.before = {name: buffer.copy() for name, buffer in self.buffers.items()}
 
@@ -125,21 +126,26 @@ class WrittenLaunch(Invocation):
             fault.notes += [f"the launch expects fault[{kind}]"] * bool(kind)
             raise fault
         verdicts: dict[str, str | None] = {}
-        is_sanitized = "sanitize" in self.keywords
         if kind:
-            unchecked = ", with the sanitizer off" if kind in KINDS and not is_sanitized else ""
-            if kind in ONLY_WHEN_NAMED and kind not in self.recipe.get("check", ()):
-                unchecked = f", without `--check {kind}`"
-            finished = f"the launch expects fault[{kind}], but the kernel finished{unchecked}"
-            verdicts[f"fault[{kind}]"] = None if fault else finished
-        for name, (actual, expected) in self._expected.items():
-            before, remedy = self.before.get(self.labels.get(name, name)), None if is_sanitized else "--sanitize"
-            explain = functools.partial(self._how_to_ask, name, actual)
-            mismatch = describe_mismatch(
-                actual, expected, self._tolerance, before=before, sanitizer=remedy, explain=explain
-            )
-            verdicts[name] = mismatch and f"`{name}` is not as expected: {mismatch}"
-        return verdicts
+            verdicts[f"fault[{kind}]"] = None if fault else self._missing_fault(kind)
+        return verdicts | {name: self._mismatch(name, *pair) for name, pair in self._expected.items()}
+
+    def _missing_fault(self, kind: str) -> str:
+        problem = f"the launch expects fault[{kind}], but the kernel finished"
+        if kind in ONLY_WHEN_NAMED and kind not in self.recipe.get("check", ()):
+            return f"{problem}, without `--check {kind}`"
+        return f"{problem}, with the sanitizer off" if kind in KINDS and "sanitize" not in self.keywords else problem
+
+    def _mismatch(self, name: str, actual: NDArray[Any], expected: NDArray[Any]) -> str | None:
+        mismatch = describe_mismatch(
+            actual,
+            expected,
+            self._tolerance,
+            before=self.before.get(self.labels.get(name, name)),
+            sanitizer=None if "sanitize" in self.keywords else "--sanitize",
+            explain=functools.partial(self._how_to_ask, name, actual),
+        )
+        return mismatch and f"`{name}` is not as expected: {mismatch}"
 
     def _how_to_ask(self, name: str, actual: NDArray[Any], flat: int) -> str | None:
         """A variable may have been compared as another type than `why` takes it for."""
@@ -195,8 +201,8 @@ class WrittenLaunch(Invocation):
             # Compilers declare variables as bytes, and .npy files hold bf16 and fp8 as bytes, so these have no type.
             is_variable = self.labels.get(name, name) not in self.buffers
             is_typed = isinstance(value, np.ndarray | np.generic) and actual.nbytes % expected.itemsize == 0
-            if is_typed and (is_variable or (actual.dtype.kind == "V" and actual.dtype.type is np.void)):
-                actual = actual.view(expected.dtype) if actual.itemsize == expected.itemsize or is_variable else actual
+            if is_typed and (is_variable or (actual.dtype.type is np.void and actual.itemsize == expected.itemsize)):
+                actual = actual.view(expected.dtype)
             return actual, expected
 
 
@@ -210,6 +216,15 @@ def _open_capture(module: Module, recipe: Recipe) -> OpenCapture | None:
     return OpenCapture(source_of(module), recipe.manifest)
 
 
+def _check_expectations(recipe: Recipe) -> None:
+    """Of two for one buffer, the first would be lost in silence. A flag may still override a comment."""
+    for values, _ in recipe.layers("expect"):
+        first: dict[str, str] = {}
+        for name, text in values:
+            if first.setdefault(name, text) != text:
+                raise LaunchError(f"one launch expects two values of `{name}`: `{first[name]}` and `{text}`")
+
+
 def _same_bytes(first: NDArray[Any], second: NDArray[Any]) -> bool:
     return bool(np.array_equal(first.ravel().view(np.uint8), second.ravel().view(np.uint8)))
 
@@ -219,8 +234,7 @@ def _blaming(option: str, parameter: str | None = None) -> Iterator[None]:
     try:
         yield
     except LaunchError as error:
-        raise LaunchError(
-            f"{option}: {error.message}", parameter=parameter, hint=error.hint, notes=error.notes
-        ) from None
+        message = f"{option}: {error.message}"
+        raise LaunchError(message, parameter=parameter, hint=error.hint, notes=error.notes) from None
     except MemoryError:
         raise LaunchError(f"{option}: there is not enough memory for it", parameter=parameter) from None

@@ -77,16 +77,17 @@ def portable_arguments(capture: OpenCapture, args: Sequence[Any]) -> list[Any]:
     memory, own = capture.memory, storage_of(capture.module).addresses
     if memory.images:
         raise UnsupportedError("a capture with a texture or a surface on a GPU")
-    given = {
-        slot for each in args if isinstance(each, bytes) for slot, _ in slots_named_in(np.frombuffer(each, np.uint8))
-    }
-    if given & {*own.variables, own.constants}:
+    parameters = (np.frombuffer(each, np.uint8) for each in args if isinstance(each, bytes))
+    given = {slot for each in parameters for slot, _ in slots_named_in(each)}
+    variables = {*own.variables, own.constants}
+    if given & variables:
         raise UnsupportedError("a capture on a GPU if an argument points to one of the module's variables")
     for allocation in capture.allocations.values():
-        targets = {
-            slot for slot, offset in slots_named_in(allocation.contents) if _leads_somewhere(capture, slot, offset)
-        }
-        if targets if may_hold_pointers(allocation.dtype) else targets - given - {*own.variables, own.constants}:
+        named = slots_named_in(allocation.contents)
+        targets = {slot for slot, offset in named if _leads_somewhere(capture, slot, offset)}
+        if not may_hold_pointers(allocation.dtype):
+            targets -= given | variables
+        if targets:
             raise UnsupportedError(f"a capture on a GPU if its memory holds pointers, as {allocation.name} seems to")
     return [CapturedValue(each, [*_relocations(capture, each)]) if isinstance(each, bytes) else each for each in args]
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ptxemu.base.errors import LaunchError
 from ptxemu.base.text import UNDECODABLE, decode
+from ptxemu.harness.comparison.closeness import rounded_to
 from ptxemu.harness.recipes.elements import converted, parse_number, type_name
 from ptxemu.isa.dtypes import is_floating
 
@@ -77,7 +78,7 @@ class _Table:
         if not floating:
             return values
         with np.errstate(all="ignore"):
-            rounded = values.astype(self._dtype)
+            rounded = rounded_to(values, self._dtype)
         if len(lost := np.argwhere(~np.isfinite(rounded) & ~np.isnan(values) & (rounded != values))):
             row, column = lost[0]
             raise self._error(self._lines[row], f"{self._cells[row, column]} does not fit in {type_name(self._dtype)}")

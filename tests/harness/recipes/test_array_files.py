@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from ptxemu import LaunchError
+from ptxemu.harness.recipes import formats
 from ptxemu.harness.recipes.array_files import write_array
 from ptxemu.harness.recipes.values import ValueReader
 
@@ -181,12 +182,13 @@ def test_ordinary_raw_data_is_not_mistaken(dtype):
     rng = np.random.default_rng(0)
     arrays = [np.full(64, value) for value in range(128)] + [rng.normal(size=size) * 40 for size in range(8, 200)]
     for array in [np.arange(100), *arrays]:
-        array.astype(int if dtype[0] != "f" else float).astype(dtype).tofile("x.bin")
-        assert read(f"{np.dtype(dtype).name}:x.bin").tobytes() == Path("x.bin").read_bytes()
+        data = array.astype(int if dtype[0] != "f" else float).astype(dtype).tobytes()
+        assert not formats.format_of(data, Path("x.bin")) and not formats.looks_like_text(data)
 
 
-@pytest.mark.parametrize("type", ["f32", "f64", "f16", "bf16", "e5m2", "u64", "s8", "pred"])
-@pytest.mark.parametrize("name", ["x.csv", "x.tsv", "x.txt", "x.npz"])
+@pytest.mark.parametrize("type", ["f32", "f64", "f16", "bf16", "e4m3", "e5m2", "u64", "s8", "pred"])
+@pytest.mark.parametrize("name", ["x.csv", "x.tsv", "x.txt", "x.npy", "x.npz", "x.bin"])
 def test_what_is_saved_reads_back_the_same(type, name):
     write_array(Path(name), array := read(f"{type}:30x2:random"))
-    assert (read(f"{type}:{name}").shape, read(f"{type}:{name}").tobytes()) == (array.shape, array.tobytes())
+    again = read(f"{type}:{name}")
+    assert again.tobytes() == array.tobytes() and again.shape == ((60,) if name == "x.bin" else (30, 2))

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from ptxemu import LaunchError
-from ptxemu.harness.recipes.array_files import write_array
 from ptxemu.harness.recipes.values import ValueReader
 
 pytestmark = pytest.mark.usefixtures("scratch")
@@ -68,11 +67,10 @@ def test_npy_files_are_read_by_value():
     assert "Fortran order" in notes[0]
 
 
-@pytest.mark.parametrize("type", ["bf16", "e4m3", "e5m2", "f16"])
-@pytest.mark.parametrize("name", ["x.npy", "x.bin"])
-def test_what_is_saved_can_be_read(type, name):
-    write_array(Path(name), array := read(f"{type}:5:random"))
-    assert (read(f"{type}:{name}") == array).all()
+def test_a_number_is_rounded_once():
+    """It is just above a tie, which going by way of f32 would round down to 1."""
+    Path("x.csv").write_text(number := repr(1 + 2**-8 + 2**-40))
+    assert read(f"bf16:1:{number}").tolist() == read("bf16:x.csv").tolist() == [1 + 2**-7]
 
 
 @pytest.mark.parametrize(
