@@ -65,12 +65,12 @@ class ListedBytes(NamedTuple):
         return ByteRuns.of(np.frombuffer(self.starts, np.int64), np.frombuffer(self.stops, np.int64))
 
 
-class Touch(NamedTuple):
+class StorageTouch(NamedTuple):
     bytes: ViewBytes | ListedBytes
     writes: bool
     is_atomic: bool = False
 
-    def conflicts_with(self, other: Touch) -> bool:
+    def conflicts_with(self, other: StorageTouch) -> bool:
         if not (self.writes or other.writes) or (self.is_atomic and other.is_atomic):
             return False
         ours, theirs = self.bytes.span(), other.bytes.span()
@@ -80,13 +80,13 @@ class Touch(NamedTuple):
         return painted.first_above(0, other.bytes.runs()) is not None
 
 
-class Use(NamedTuple):
+class StreamUse(NamedTuple):
     """`turn` is the work's number on its stream."""
 
     stream: int
     turn: int
     work: str
-    touch: Touch
+    touch: StorageTouch
 
     def has_ended(self, clock: Clock) -> bool:
         return self.turn <= clock.get(self.stream, 0)
@@ -94,28 +94,28 @@ class Use(NamedTuple):
 
 _Block = tuple[int, int]
 """The stream that allocated some memory, and its size."""
-_freed: dict[_Block, dict[int, Use]] = {}
+_freed: dict[_Block, dict[int, StreamUse]] = {}
 """The last use by each stream of any such block that has been freed."""
 
 
-class Ledger:
+class StorageLedger:
     """It lasts as long as its storage. `block` is None if the allocator's part is not known."""
 
     def __init__(self, block: _Block | None = None) -> None:
         self._block = block
-        self._uses: dict[int, OrderedDict[Touch, Use]] = defaultdict(OrderedDict)
-        self.taken_over: list[Use] = _uses_of_blocks_for(*block) if block else []
+        self._uses: dict[int, OrderedDict[StorageTouch, StreamUse]] = defaultdict(OrderedDict)
+        self.taken_over: list[StreamUse] = _uses_of_blocks_for(*block) if block else []
         self.awaited: set[int] = set()
         """The streams whose work the allocator lets end before it uses the memory again."""
 
-    def add(self, use: Use) -> None:
+    def add(self, use: StreamUse) -> None:
         uses = self._uses[use.stream]
         uses[use.touch] = use
         uses.move_to_end(use.touch)
         while uses and next(iter(uses.values())).has_ended(HOST_CLOCK):
             uses.popitem(last=False)
 
-    def unfinished(self, clock: Clock) -> Iterator[Use]:
+    def unfinished(self, clock: Clock) -> Iterator[StreamUse]:
         """Each stream's latest comes first."""
         for uses in self._uses.values():
             yield from itertools.takewhile(lambda use: not use.has_ended(clock), reversed(uses.values()))
@@ -130,10 +130,10 @@ class Ledger:
                     latest[use.stream] = use
 
 
-def ledger_of(storage: Any) -> Ledger:
+def ledger_of(storage: Any) -> StorageLedger:
     if not has_ledger(storage):
-        storage.ledger = Ledger()
-    ledger: Ledger = storage.ledger
+        storage.ledger = StorageLedger()
+    ledger: StorageLedger = storage.ledger
     return ledger
 
 
@@ -144,10 +144,10 @@ def has_ledger(storage: Any) -> bool:
 def note_allocation(storage: Any) -> None:
     """A backward pass runs on one stream here, and on those of its forward pass on a GPU."""
     if isinstance(storage, torch.UntypedStorage) and not streams.is_in_backward_pass():
-        storage.ledger = Ledger((streams.current_stream().stream_id, allocated_size(storage.nbytes())))
+        storage.ledger = StorageLedger((streams.current_stream().stream_id, allocated_size(storage.nbytes())))
 
 
-def _uses_of_blocks_for(stream: int, size: int) -> list[Use]:
+def _uses_of_blocks_for(stream: int, size: int) -> list[StreamUse]:
     """The unfinished ones, of the freed blocks that the allocator could hand out."""
     found = []
     for block, latest in [*_freed.items()] if streams.has_side_streams() else ():

@@ -16,7 +16,7 @@ from ptxemu.model.spaces import SLOT_BITS
 from ptxemu.observers.contacts import Contact, ContactLog
 from ptxemu.pytorch import internals, places, streams
 from ptxemu.pytorch.addresses import TAKEN
-from ptxemu.pytorch.ledgers import ListedBytes, Touch, Use, ViewBytes, has_ledger, ledger_of
+from ptxemu.pytorch.ledgers import ListedBytes, StorageTouch, StreamUse, ViewBytes, has_ledger, ledger_of
 from ptxemu.pytorch.operands import name_of, tensors_in, written_by
 from ptxemu.pytorch.places import holder_of, is_on_gpu
 from ptxemu.pytorch.streams import HOST_CLOCK, CudaStream, current_stream
@@ -28,7 +28,7 @@ _WAITING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape
 _COPIES = {"_to_copy", "copy_", "to"}
 _LOCK = threading.RLock()
 
-_Touches = list[tuple[Any, Touch]]
+_Touches = list[tuple[Any, StorageTouch]]
 """Each with its storage."""
 
 
@@ -47,17 +47,17 @@ def _note_work(work: str, touches: _Touches, stream: CudaStream | None) -> None:
                 raise _race_for_freed_memory(work, stream, use_before)
             if streams.is_in_backward_pass():
                 ledger.awaited.add(stream.stream_id)
-            ledger.add(Use(stream.stream_id, turn, work, touch))
+            ledger.add(StreamUse(stream.stream_id, turn, work, touch))
 
 
-def _race(work: str, touch: Touch, stream: CudaStream | None, earlier: Use) -> KernelFault:
+def _race(work: str, touch: StorageTouch, stream: CudaStream | None, earlier: StreamUse) -> KernelFault:
     place = _stream_name(stream.stream_id) if stream else "the host"
     message = f"`{work}` on {place} {'writes' if touch.writes else 'reads'} a tensor that {_unfinished(earlier)}"
     hint = "order them with `stream.wait_stream(other)` or an event" if stream else "first `synchronize()` the stream"
     return KernelFault("race", message, hint=hint)
 
 
-def _race_for_freed_memory(work: str, stream: CudaStream, earlier: Use) -> KernelFault:
+def _race_for_freed_memory(work: str, stream: CudaStream, earlier: StreamUse) -> KernelFault:
     message = (
         f"`{work}` on {_stream_name(stream.stream_id)} writes a new tensor, "
         f"which may have got the memory of a freed one that {_unfinished(earlier)}"
@@ -66,7 +66,7 @@ def _race_for_freed_memory(work: str, stream: CudaStream, earlier: Use) -> Kerne
     return KernelFault("race", message, hint=hint)
 
 
-def _unfinished(use: Use) -> str:
+def _unfinished(use: StreamUse) -> str:
     return f"`{use.work}` on {_stream_name(use.stream)} may still be {'writing' if use.touch.writes else 'reading'}"
 
 
@@ -99,18 +99,18 @@ def noting_launch(name: str, tensors: list[Any], *, makes_pointers: bool) -> Ite
     _note_work(name, touches, current_stream())
 
 
-def _checksum(storage: Any, touch: Touch) -> int:
+def _checksum(storage: Any, touch: StorageTouch) -> int:
     span = touch.bytes.span()
     return zlib.crc32(host_bytes(storage_bounds(storage)[0] + span.start, len(span)).data) if span else 0
 
 
-def _touches_in(log: ContactLog) -> Iterator[tuple[Any, Touch]]:
+def _touches_in(log: ContactLog) -> Iterator[tuple[Any, StorageTouch]]:
     for (slot, contact), runs in log.touched.items():
         allocation = current_device().slots.find(slot)
         if allocation and isinstance(storage := owner_of(allocation), torch.UntypedStorage):
             shift = allocation.host - storage_bounds(storage)[0] - (slot << SLOT_BITS)
             listed = ListedBytes((runs.starts + shift).tobytes(), (runs.stops + shift).tobytes())
-            yield storage, Touch(listed, Contact.WRITES in contact, is_atomic=Contact.STRONG in contact)
+            yield storage, StorageTouch(listed, Contact.WRITES in contact, is_atomic=Contact.STRONG in contact)
 
 
 def note_operator(operator: Any, args: Any, kwargs: dict[str, Any], outputs: list[Any]) -> None:
@@ -137,7 +137,7 @@ def _is_async_copy(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
 def _touches(tensors: Any, *, writes: bool) -> _Touches:
     reached = (each for each in tensors if is_on_gpu(each) or places.is_pinned(each))
     plain = (each for each in reached if each.layout is torch.strided and not each.is_nested)
-    return [(holder_of(each), Touch(ViewBytes.of(each), writes)) for each in plain]
+    return [(holder_of(each), StorageTouch(ViewBytes.of(each), writes)) for each in plain]
 
 
 @functools.cache
