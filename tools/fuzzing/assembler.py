@@ -25,17 +25,17 @@ _ODDITIES = rb"""
 def check(data: bytes) -> bool:
     """Whether it is valid."""
     import ptxemu  # Not at the top, so that atheris can instrument it.
+    from tools.fuzzing.campaign import ending_of
+
+    return ending_of(lambda: lay_out_kernels(ptxemu.assemble(data))) == "finished"
+
+
+def lay_out_kernels(module) -> None:
     from ptxemu.launch.kernel import executable_of
 
-    try:
-        module = ptxemu.assemble(data)
-        for kernel in map(module.kernel, module.kernels):
-            assert all(executable_of(kernel).link(fmad=fmad).instructions for fmad in (False, True))
-            repr(kernel)
-    except ptxemu.Error as error:
-        assert all(map(str, [error, *getattr(error, "others", ())]))
-        return False
-    return True
+    for kernel in map(module.kernel, module.kernels):
+        assert all(executable_of(kernel).link(fmad=fmad).instructions for fmad in (False, True))
+        repr(kernel)
 
 
 def without_comments(file: Path) -> bytes:

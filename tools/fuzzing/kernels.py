@@ -4,11 +4,9 @@ A mutant may finish or raise a `ptxemu.Error`. A crash, a hang, any other except
 result that depends on being fused or observed is a bug. The mutant that is running is always in `mutant.ptx`.
 """
 
-import faulthandler
 import os
 import random
 import tempfile
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,14 +20,14 @@ from ptxemu.harness.recipes import values
 from ptxemu.harness.recipes.launch import WrittenLaunch
 from ptxemu.harness.recipes.recipe import read_recipes
 from ptxemu.launch.module import source_of
+from tools.fuzzing import campaign
 from tools.fuzzing.guard_pages import Guards
 from tools.fuzzing.mutations import mutated
 
-SEEDS = sorted(Path(__file__).with_name("seeds").glob("*.ptx"))
+SEEDS = sorted(campaign.SEED_FOLDER.glob("*.ptx"))
 MODES = ("fused", "profile", "trace", "sanitize", "seed")
 
 _MAX_STEPS = 20_000
-_SECONDS_FOR_A_HANG = 60
 
 Launcher = Callable[[str, Callable[[np.ndarray], np.ndarray], dict[str, Any]], object]
 """Launches PTX text with some options, on arrays that it has passed through a function."""
@@ -63,12 +61,7 @@ def run_once(text: str, mode: str, rng: random.Random, launcher: Launcher = laun
             "sanitize": {"sanitize": ptxemu.Checks(keep_going=True)},
             "seed": {"seed": rng.getrandbits(16)},
         }[mode]
-        try:
-            launcher(text, place, {"max_steps": _MAX_STEPS, "threads": 1} | options)
-            ending = "finished"
-        except ptxemu.Error as error:
-            assert str(error)
-            ending = getattr(error, "kind", type(error).__name__)
+        ending = campaign.ending_of(launcher, text, place, {"max_steps": _MAX_STEPS, "threads": 1} | options)
     assert guards.are_intact, "the kernel wrote outside its arrays"
     return Outcome(ending, [array.tobytes() for array in arrays])
 
@@ -88,20 +81,17 @@ def try_mutant(text: str, mode: str, rng: random.Random, launcher: Launcher = la
 
 @click.command(help=__doc__)
 @click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--first", default=0, help="The number of the first mutant. A number always gives the same mutant.")
-@click.option("--count", default=1000, help="How many mutants to run.")
-def main(files: tuple[Path, ...], first: int, count: int) -> None:
-    texts, endings = [file.read_text() for file in files or SEEDS], Counter()
-    faulthandler.enable()
-    for number in range(first, first + count):
-        rng = random.Random(number)
-        text, mode = mutated(rng.choice(texts), rng), rng.choice(MODES)
-        Path("mutant.ptx").write_text(f"{text}// Mutant {number}, mode {mode}\n")
-        faulthandler.dump_traceback_later(_SECONDS_FOR_A_HANG, exit=True)
-        endings[try_mutant(text, mode, rng)] += 1
-    faulthandler.cancel_dump_traceback_later()
-    Path("mutant.ptx").unlink(missing_ok=True)
-    click.echo(", ".join(f"{times} {ending}" for ending, times in endings.most_common()))
+@campaign.options
+def main(files: tuple[Path, ...], **bounds: Any) -> None:
+    texts = [file.read_text() for file in files or SEEDS]
+
+    def make(rng: random.Random) -> str:
+        return f"{mutated(rng.choice(texts), rng)}// {rng.choice(MODES)}"
+
+    def check(text: str) -> list[str]:
+        return [try_mutant(text, text.rpartition(" ")[2], random.Random(text))]
+
+    campaign.run(make, check, Path("mutant.ptx"), **bounds)
 
 
 if __name__ == "__main__":

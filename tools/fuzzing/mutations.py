@@ -1,4 +1,4 @@
-"""Small edits that leave a kernel valid, mostly, and make it do something wild."""
+"""Wild numbers, damaged bytes, and edits that mostly leave a kernel valid but make it do something wild."""
 
 import random
 import re
@@ -20,6 +20,22 @@ def mutated(text: str, rng: random.Random) -> str:
     return text
 
 
+def wild_number(rng: random.Random) -> int:
+    near_an_edge = rng.choice(_LARGE) + rng.choice([-16, -1, 0, 0, 16])
+    return rng.choice([1, 1, -1]) * rng.choice([*rng.choices(_SMALL, k=4), near_an_edge, rng.getrandbits(63)])
+
+
+def damaged(data: bytes, rng: random.Random) -> bytes:
+    """A field of a binary file is changed, or the file is cut. Headers and tables lie near its ends."""
+    width, reach = rng.choice([1, 2, 4, 8]), rng.choice([32, 96, 512, len(data)])
+    at = rng.choice([1, 1, -1]) * rng.randrange(reach + 1) % (len(data) + 1) // width * width
+    if rng.random() < 0.1:
+        return data[:at] + rng.choice([b"", data[at + width :], data])
+    old = int.from_bytes(data[at : at + width], "little")
+    new = rng.choice([wild_number(rng), old + rng.randint(-9, 9), old ^ (1 << rng.randrange(8 * width)), len(data)])
+    return data[:at] + (new % (1 << 8 * width)).to_bytes(width, "little") + data[at + width :]
+
+
 class _Mutator:
     """Each edit returns what replaces one instruction. Most reuse a few forms, since a new form must be compiled."""
 
@@ -35,6 +51,7 @@ class _Mutator:
 
     def mutated(self) -> str:
         edits = [self._disturb_register] * 5 + [self._change_number, self._swap_register, self._scribble] * 2
+        edits += [self._change_field] * 4 + [self._scribble_field] * 2
         edits += [self._drop, self._repeat, self._borrow, self._skip_in_some_lanes, self._leave_in_some_lanes]
         edited = self._rng.choice(edits)(self._target[0])
         return self._text[: self._target.start()] + edited + self._text[self._target.end() :]
@@ -44,7 +61,7 @@ class _Mutator:
             return self._change_number(instruction)
         register = self._rng.choice(registers)
         bits = int(self._type_of(register)[1:])
-        wild = self._wild() % (1 << bits)
+        wild = wild_number(self._rng) % (1 << bits)
         changes = [f"mov.b{bits} {register}, {wild};"]
         if not self._type_of(register).startswith("f"):
             changes += [f"{operation}{bits} {register}, {register}, {wild};" for operation in ("add.u", "xor.b")]
@@ -52,13 +69,29 @@ class _Mutator:
             changes += [f"{multiply} {register}, %lane_, {wild % (1 << 32)}, {register};"]
         return self._in_some_lanes(self._rng.choice(changes)) + instruction
 
+    def _change_field(self, instruction: str) -> str:
+        """A descriptor with only a few bits changed is often still legal."""
+        if not (registers := self._registers(instruction, "32", "64")):
+            return self._change_number(instruction)
+        register = self._rng.choice(registers)
+        bits = int(self._type_of(register)[1:])
+        return f"xor.b{bits} {register}, {register}, {self._field(bits)};{instruction}"
+
+    def _scribble_field(self, instruction: str) -> str:
+        """The same for a word of what may be a tensor map."""
+        if not (registers := self._registers(instruction, "64")):
+            return self._change_field(instruction)
+        place = f"[{self._rng.choice(registers)} + {4 * self._rng.randrange(32)}]"
+        change = f"ld.b32 %word_, {place}; xor.b32 %word_, %word_, {self._field(32)}; st.b32 {place}, %word_;"
+        return f"{{ .reg .b32 %word_; {change} }}{instruction}"
+
     def _change_number(self, instruction: str) -> str:
-        return self._replace_one(_NUMBER, instruction, lambda _: str(self._wild()))
+        return self._replace_one(_NUMBER, instruction, lambda _: str(wild_number(self._rng)))
 
     def _swap_register(self, instruction: str) -> str:
         def another(register: str) -> str:
             alike = self._registers(self._text[: self._target.start()], self._type_of(register)[1:])
-            return self._rng.choice([*alike[-30:], "_", str(self._wild())])
+            return self._rng.choice([*alike[-30:], "_", str(wild_number(self._rng))])
 
         return self._replace_one(_REGISTER, instruction, another)
 
@@ -69,7 +102,10 @@ class _Mutator:
         register = self._rng.choice(registers)
         space = ".shared" if self._type_of(register).endswith("32") else ""
         offset = 4 * self._rng.randrange(self._rng.choice([2, 32]))
-        return self._in_some_lanes(f"st{space}.b32 [{register} + {offset}], {self._wild() % (1 << 32)};") + instruction
+        return (
+            self._in_some_lanes(f"st{space}.b32 [{register} + {offset}], {wild_number(self._rng) % (1 << 32)};")
+            + instruction
+        )
 
     def _drop(self, instruction: str) -> str:
         return ""
@@ -108,7 +144,6 @@ class _Mutator:
     def _type_of(self, register: str) -> str:
         return self._types.get(register) or self._types.get(register.rstrip("0123456789"), "")
 
-    def _wild(self) -> int:
-        rng = self._rng
-        near_an_edge = rng.choice(_LARGE) + rng.choice([-16, -1, 0, 0, 16])
-        return rng.choice([1, 1, -1]) * rng.choice([*rng.choices(_SMALL, k=4), near_an_edge, rng.getrandbits(63)])
+    def _field(self, bits: int) -> int:
+        first = self._rng.randrange(self._rng.choice([bits, bits, 8]))
+        return (self._rng.randrange(1, 8) << first) % (1 << bits)
