@@ -11,7 +11,7 @@ from typing import Any
 
 from ptxemu.base.demangling import Signature, plain_name, signature_of
 from ptxemu.base.errors import AssemblyError, LaunchError, located
-from ptxemu.base.source import Source
+from ptxemu.base.source import Position, Source
 from ptxemu.launch.compile_options import CompiledSource, CompileOptions
 from ptxemu.launch.cuda import compilers, names, prototypes
 from ptxemu.launch.cuda.job import CompileJob
@@ -63,6 +63,9 @@ class CudaSource(CompiledSource):
 
 
 def compile_source(written: Source, options: CompileOptions, *, relocatable: bool = False) -> CudaSource:
+    if (nul := written.text.find("\0")) >= 0:  # NVRTC would take it for the end, and drop the rest in silence.
+        at = Position(written.text.count("\n", 0, nul) + 1, nul - written.text.rfind("\n", 0, nul))
+        raise located(AssemblyError("this line holds a NUL byte", at, hint="delete it"), written)
     path = Path(os.path.abspath(written.name))
     return _compile(written, CompileJob(written.text, path, options, relocatable=relocatable))
 
@@ -71,6 +74,8 @@ def _compile(written: Source, job: CompileJob, *, by_nvcc: bool = False) -> Cuda
     try:
         output = compilers.compile_ptx(job, by_nvcc=by_nvcc)
     except AssemblyError as error:
+        if "null character" in error.message:
+            error.hint = "if a header is saved as UTF-16, save it as UTF-8"
         raise located(error, written) from None
 
     def read(file: str) -> str:

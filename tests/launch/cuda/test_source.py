@@ -198,3 +198,9 @@ def test_variables_go_by_their_names():
     write("k.cu", text)
     command("run k.cu --block 1 --var ns::table=s32:2:7 --expect total=s32:1:7")
     assert "(cell: 4)" in command("check k.cu").stdout
+
+
+def test_the_code_after_a_nul_byte_is_not_dropped_in_silence():
+    with pytest.raises(ptxemu.AssemblyError, match="NUL byte") as raised:
+        load(FILL + "// \0\n__global__ void other() {}\n")
+    assert (raised.value.line, raised.value.column) == (5, 4)
