@@ -42,3 +42,17 @@ MAX_CALL_REGISTER_BYTES = 1 << 30
 MAX_RESIDENT_BYTES = 4 << 30
 # The disk cache. The entries that were used longest ago make way.
 MAX_CACHE_BYTES = 256 << 20
+
+# The files of one link, an archive's members included, and their text together.
+MAX_LINKED_FILES = 4096
+MAX_LINKED_BYTES = 256 << 20
+
+# What a program may pass to one call: an image or its file.
+MAX_IMAGE_BYTES = 2 << 30
+# Graphs within graphs, and the nodes of one that is copied into another.
+MAX_GRAPH_NESTING = 64
+MAX_CHILD_GRAPH_NODES = 1 << 16
+
+# The debugger: characters in an expression, and bytes in its value for one lane.
+MAX_EXPRESSION_LENGTH = 500
+MAX_VALUE_BYTES = 1 << 20

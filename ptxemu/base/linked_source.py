@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ptxemu.base.errors import LaunchError
+from ptxemu.base import limits
+from ptxemu.base.errors import AssemblyError, LaunchError
 from ptxemu.base.source import KernelNames, Source
 
 
@@ -16,9 +17,9 @@ class LinkedSource(Source):
     units: tuple[Source, ...]
 
     @classmethod
-    def of(cls, sources: Sequence[Source]) -> LinkedSource:
+    def of(cls, sources: Iterable[Source]) -> LinkedSource:
         units: dict[str, Source] = {}
-        for number, unit in enumerate((unit for source in sources for unit in source.for_linking()), 1):
+        for number, unit in enumerate(few_enough(unit for source in sources for unit in source.for_linking()), 1):
             # Every text that has no file is called the same, and messages must tell them apart.
             name = f"{unit.name} ({number})" if unit.name in units else unit.name
             units[name] = unit if name == unit.name else replace(unit, name=name)
@@ -60,3 +61,15 @@ class LinkedSource(Source):
 
     def _with(self, units: Sequence[Source]) -> Source:
         return self if tuple(units) == self.units else LinkedSource.of(units)
+
+
+def few_enough(units: Iterable[Source]) -> list[Source]:
+    """They are counted as they come, since a small image can unpack to very many."""
+    taken, size = [], 0
+    for unit in units:
+        taken.append(unit)
+        if len(taken) > limits.MAX_LINKED_FILES:
+            raise AssemblyError(f"there are more files to link than the limit of {limits.MAX_LINKED_FILES}")
+        if (size := size + len(unit.text)) > limits.MAX_LINKED_BYTES:
+            raise AssemblyError(f"the files to link are larger than the limit of {limits.MAX_LINKED_BYTES >> 20} MiB")
+    return taken

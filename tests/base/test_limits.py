@@ -113,3 +113,15 @@ def test_refusals_and_ordinary_launches_in_two_gibibytes_of_address_space(tmp_pa
     )
     assert process.communicate()[0] == ""
     assert process.returncode == 0
+
+
+def test_a_link_may_reach_its_limits_but_not_pass_them(monkeypatch):
+    module = ptxemu.assemble(text := kernel_text("").replace(".visible", ""))
+    monkeypatch.setattr(limits, "MAX_LINKED_FILES", 3)
+    assert len(ptxemu.link([module] * 3).kernels) == 3
+    with pytest.raises(ptxemu.AssemblyError, match="more files to link than the limit of 3"):
+        ptxemu.link([module] * 4)
+    monkeypatch.setattr(limits, "MAX_LINKED_BYTES", 2 * len(text))
+    assert len(ptxemu.link([module] * 2).kernels) == 2
+    with pytest.raises(ptxemu.AssemblyError, match="larger than the limit"):
+        ptxemu.link([module] * 3)

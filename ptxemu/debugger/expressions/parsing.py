@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import lark
 
 from ptxemu.base.errors import LaunchError
+from ptxemu.base.limits import MAX_EXPRESSION_LENGTH
 from ptxemu.base.resources import shipped_folder
 
 Node = lark.Tree[lark.Token]
 
-_LONGEST = 500
 _QUALIFIERS = {"const", "volatile", "struct", "class", "enum", "union", "__restrict__"}
 
 
@@ -37,8 +37,8 @@ def _parser() -> lark.Lark:
 
 def parse_expressions(line: str, is_type: Callable[[str], bool]) -> list[Expression]:
     """Commas part them."""
-    if len(line) > _LONGEST:
-        raise LaunchError(f"an expression may have at most {_LONGEST} characters")
+    if len(line) > MAX_EXPRESSION_LENGTH:
+        raise LaunchError(f"an expression may have at most {MAX_EXPRESSION_LENGTH} characters")
     parser: Any = _parser().parse_interactive()
     try:
         for token in _parser().lex(line):

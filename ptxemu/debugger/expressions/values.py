@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ptxemu.base.errors import LaunchError
+from ptxemu.base.limits import MAX_VALUE_BYTES
 from ptxemu.debugger.variables.c_types import CMember, CNumber, CPointer, CType, number_type
 from ptxemu.debugger.variables.locations import Gap
 from ptxemu.model.program import Register
@@ -18,7 +19,6 @@ from ptxemu.model.unwritten import UNWRITTEN, UNWRITTEN_BYTES
 Gaps = NDArray[np.uint8]
 """Members of `Gap`."""
 
-_LARGEST_VALUE = 1 << 20
 _UNWRITTEN_WORD = int.from_bytes(UNWRITTEN_BYTES * 2, "little")
 
 
@@ -103,8 +103,8 @@ def gaps_where(condition: ArrayLike, gap: Gap) -> Gaps:
 
 
 def checked_size(type: CType) -> int:
-    if type.size > _LARGEST_VALUE:
-        message = f"a `{type.name}` is too large to show: the most is {_LARGEST_VALUE} bytes"
+    if type.size > MAX_VALUE_BYTES:
+        message = f"a `{type.name}` is too large to show: the most is {MAX_VALUE_BYTES} bytes"
         raise LaunchError(message, hint="take a part of it, as in `a[0]@64`")
     return type.size
 

@@ -1,16 +1,19 @@
 """Looks into the files that compilers wrap code in: ELF, for cubins and the host's objects, and archives of them."""
 
+import itertools
 import os
 import struct
 from collections.abc import Callable, Iterator
 
-from ptxemu.host.status import Status, require
+from ptxemu.base.limits import MAX_IMAGE_BYTES
+from ptxemu.host.status import Refusal, Status, require
 
 ELF_MAGIC, ARCHIVE_MAGIC = b"\x7fELF", b"!<arch>\n"
 
 _FILE_HEADER = struct.Struct("<18xH12xQQ6xHHHHH")
 _SECTION = struct.Struct("<II16xQQ24x")
 _MEMBER = struct.Struct("16s32x10s2x")
+_DYNAMIC = struct.Struct("<QQ")
 _CUDA, _NO_BYTES = 190, 8
 _RUN_PATH_TAGS = 15, 29
 
@@ -26,6 +29,11 @@ def reader_of(data: bytes) -> Reader:
     return read
 
 
+def check_size(size: int) -> None:
+    if size > MAX_IMAGE_BYTES:
+        raise Refusal(f"an image beyond the limit of {MAX_IMAGE_BYTES >> 30} GiB", status=Status.INVALID_IMAGE)
+
+
 def is_cubin(read: Reader) -> bool:
     machine: int = _FILE_HEADER.unpack(read(0, _FILE_HEADER.size))[0]
     return machine == _CUDA
@@ -37,15 +45,16 @@ def sections(read: Reader, *prefixes: bytes) -> Iterator[bytes]:
     require(entry_bytes == _SECTION.size and names_index < count, "the ELF file is damaged", Status.INVALID_IMAGE)
     table = list(_SECTION.iter_unpack(read(table_at, count * entry_bytes)))
     names = read(*table[names_index][2:])
-    for name_at, kind, offset, size in table:
-        if kind != _NO_BYTES and names.startswith(prefixes, name_at):
-            yield read(offset, size)
+    wanted = [(at, size) for name, kind, at, size in table if kind != _NO_BYTES and names.startswith(prefixes, name)]
+    is_apart = all(at + size <= following for (at, size), (following, _) in itertools.pairwise(sorted(wanted)))
+    require(is_apart, "the sections of the ELF file overlap", Status.INVALID_IMAGE)
+    return (read(*each) for each in wanted)
 
 
 def run_paths(read: Reader) -> Iterator[str]:
     """The folders that a program tells the loader to look in."""
     for strings, entries in zip(sections(read, b".dynstr\0"), sections(read, b".dynamic\0"), strict=False):
-        for tag, at in struct.iter_unpack("<QQ", entries):
+        for tag, at in _DYNAMIC.iter_unpack(entries[: len(entries) - len(entries) % _DYNAMIC.size]):
             if tag in _RUN_PATH_TAGS:
                 yield from os.fsdecode(strings[at:].partition(b"\0")[0]).split(":")
 

@@ -11,12 +11,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from ptxemu.base import limits
 from ptxemu.host.core.callbacks import HostFunction
 from ptxemu.host.core.handles import Handle
 from ptxemu.host.core.pools import Allocating, Freeing
 from ptxemu.host.core.streams import Event, Operation, Work
 from ptxemu.host.core.transfers import Copying, Filling
-from ptxemu.host.status import ApiError, Status, require
+from ptxemu.host.status import ApiError, Refusal, Status, require
 
 PLAIN_EDGE = 0
 """An edge's data, as one word. Other kinds permit an earlier start, which ptxemu need not choose."""
@@ -122,10 +123,26 @@ class Graph(Handle):
     nodes: list[GraphNode] = field(default_factory=list)
     objects: Counter[UserObject] = field(default_factory=Counter)
     conditions: list[Condition] = field(default_factory=list)
-    is_nested: bool = False
+    depth: int = 0
+    """How many graphs it lies within."""
+
+    @property
+    def is_nested(self) -> bool:
+        return self.depth > 0
+
+    def adopt(self, work: Work) -> None:
+        """Take in the graphs of what is to be a node's work."""
+        children = work.graphs if isinstance(work, Nested) else []
+        members = [member for child in children for member in child.family()]
+        require(self not in members, "a graph cannot hold itself")
+        if any(self.depth + member.depth >= limits.MAX_GRAPH_NESTING for member in members):
+            raise Refusal(f"graphs that are nested beyond the limit of {limits.MAX_GRAPH_NESTING}")
+        for member in members:
+            member.depth += self.depth + 1
 
     def add(self, work: Work, dependencies: dict[GraphNode, int]) -> GraphNode:
         self.check_has(dependencies)
+        self.adopt(work)
         self.nodes.append(node := GraphNode(self, work, dict(dependencies)))
         return node
 
@@ -161,16 +178,22 @@ class Graph(Handle):
             each.references += count
         return self.objects.copy()
 
-    def copy(self, *, is_nested: bool = False) -> Graph:
-        graph = Graph([], self.share_objects(), list(self.conditions), is_nested)
-        copies = {node: GraphNode(graph, _with_own_graphs(node.work), {}, node) for node in self.nodes}
+    def as_child(self) -> Nested:
+        """A copy. One graph that is added to itself doubles each time, which is why there is a limit."""
+        if len(self.all_nodes()) > limits.MAX_CHILD_GRAPH_NODES:
+            raise Refusal(f"a child graph beyond the limit of {limits.MAX_CHILD_GRAPH_NODES} nodes")
+        return Nested([self.copy()])
+
+    def copy(self, depth: int = 0) -> Graph:
+        graph = Graph([], self.share_objects(), list(self.conditions), depth)
+        copies = {node: GraphNode(graph, _with_own_graphs(node.work, depth + 1), {}, node) for node in self.nodes}
         for before, node, data in self.edges():
             copies[node].dependencies[copies[before]] = data
         graph.nodes += copies.values()
         return graph
 
 
-def _with_own_graphs(work: Work) -> Work:
+def _with_own_graphs(work: Work, depth: int) -> Work:
     if not isinstance(work, Nested):
         return work
-    return replace(work, graphs=[each.copy(is_nested=True) for each in work.graphs])
+    return replace(work, graphs=[each.copy(depth) for each in work.graphs])

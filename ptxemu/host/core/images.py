@@ -7,10 +7,10 @@ PTX, each after a comment that names it. The program can keep that in a file, an
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from ptxemu.base.linked_source import LinkedSource
+from ptxemu.base.linked_source import LinkedSource, few_enough
 from ptxemu.base.source import Source
 from ptxemu.host.core import containers, fatbins
 from ptxemu.host.core.process import Process
@@ -43,8 +43,8 @@ def source_at(process: Process, address: int, name: str) -> Source:
 
 def source_of_fatbins(process: Process, units: Sequence[bytes]) -> Source:
     """Those that nvcc has embedded in the program."""
-    units = units if len(units) == 1 else [unit for unit in units if not fatbins.is_device_runtime(unit)]
-    return _joined([_source_in_fatbin(process, unit, f"<PTX of {process.name}>") for unit in units])
+    own = (unit for unit in units if len(units) == 1 or not fatbins.is_device_runtime(unit))
+    return _joined(_source_in_fatbin(process, unit, f"<PTX of {process.name}>") for unit in own)
 
 
 def source_in(process: Process, image: bytes, name: str) -> Source:
@@ -55,7 +55,7 @@ def source_in(process: Process, image: bytes, name: str) -> Source:
     before, *units = _HEADING.split(image.rstrip(b"\0"))
     if units and not before:
         named = zip(units[::2], units[1::2], strict=True)
-        return LinkedSource.of([_loaded_text(text, json.loads(unit)) for unit, text in named])
+        return LinkedSource.of(_loaded_text(text, json.loads(unit)) for unit, text in named)
     text = image if image.startswith((b"\xff\xfe", b"\xfe\xff")) else image.partition(b"\0")[0]
     require(b".version" in text.replace(b"\0", b""), f"{name} is not PTX, a fatbin or a cubin", Status.INVALID_IMAGE)
     return _loaded_text(text, name)
@@ -66,6 +66,7 @@ def read_file(process: Process, path: str) -> bytes:
     whole = os.path.join(f"/proc/{process.client.pid}/cwd", path)
     try:
         require(os.path.isfile(whole), f"there is no file `{path}`", Status.FILE_NOT_FOUND)
+        containers.check_size(os.path.getsize(whole))
         with open(whole, "rb") as file:
             return file.read()
     except OSError as error:
@@ -94,7 +95,7 @@ def _source_in_fatbin(process: Process, fatbin: bytes, name: str) -> Source:
 
 def _source_in_elf(process: Process, read: containers.Reader, name: str) -> Source:
     if not containers.is_cubin(read):
-        units = [_source_in_fatbin(process, each, name) for each in fatbins_in_object(read)]
+        units = few_enough(_source_in_fatbin(process, each, name) for each in fatbins_in_object(read))
         require(units, f"{name} holds no code for a GPU", Status.INVALID_IMAGE)
     elif not (units := _units_in(read, name)):
         hint = "load PTX, or compile with `-lineinfo`, which keeps the PTX in the cubin"
@@ -104,11 +105,11 @@ def _source_in_elf(process: Process, read: containers.Reader, name: str) -> Sour
 
 def _units_in(cubin: containers.Reader, name: str) -> list[Source]:
     """For a debugger's sake, a cubin with line numbers holds its PTX, with zeros for the ends of lines."""
-    return [_embedded(text.replace(b"\0", b"\n"), name) for text in containers.sections(cubin, _PTX_SECTION)]
+    return few_enough(_embedded(text.replace(b"\0", b"\n"), name) for text in containers.sections(cubin, _PTX_SECTION))
 
 
-def _joined(units: Sequence[Source]) -> Source:
-    require(units, "the image is empty", Status.INVALID_IMAGE)
+def _joined(sources: Iterable[Source]) -> Source:
+    require(units := few_enough(sources), "the image is empty", Status.INVALID_IMAGE)
     return units[0] if len(units) == 1 else LinkedSource.of(units)
 
 

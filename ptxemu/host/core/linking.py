@@ -1,11 +1,12 @@
 """Loading and linking while the program runs, for the driver and for nvJitLink."""
 
+import itertools
 from collections.abc import Iterator
 
 from ptxemu.assembler import externs
 from ptxemu.assembler.modules import assemble_module
 from ptxemu.base.errors import AssemblyError, LaunchError
-from ptxemu.base.linked_source import LinkedSource
+from ptxemu.base.linked_source import LinkedSource, few_enough
 from ptxemu.base.source import Source
 from ptxemu.host.core import containers, images
 from ptxemu.host.core.modules import DeviceModule
@@ -74,16 +75,19 @@ class LinkInputs:
             units = images.source_in(self._process, image, name).for_linking()
             for unit in units if is_checked_now else ():
                 assemble_module(unit)
-            self.units += units
+            self.units = few_enough([*self.units, *units])
         elif not is_device_runtime(image):
-            for member, content in containers.members(image):
-                for fatbin in images.fatbins_in_object(containers.reader_of(content)):
-                    self._on_demand += images.source_in(self._process, fatbin, f"{name}({member})").for_linking()
+            self._on_demand = few_enough(itertools.chain(self._on_demand, self._members_of(image, name)))
 
     def link(self) -> bytes:
         units = [*self.units, *self._wanted_members()]
         require(units, "there is nothing to link", Status.INVALID_IMAGE)
         return self._process.part(Loader).link(units)
+
+    def _members_of(self, archive: bytes, name: str) -> Iterator[Source]:
+        for member, content in containers.members(archive):
+            for fatbin in images.fatbins_in_object(containers.reader_of(content)):
+                yield from images.source_in(self._process, fatbin, f"{name}({member})").for_linking()
 
     def _wanted_members(self) -> Iterator[Source]:
         """An archive gives only the members that define what is lacking."""

@@ -5,6 +5,7 @@ A folder comes from someone else, so reading it believes nothing: native code tr
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import re
@@ -138,7 +139,7 @@ def read(path: Path, read_bytes: Callable[[Path], Bytes], read_text: Callable[[P
         raise LaunchError(f"cannot read `{path}`: {reason_for(error)}") from None
     except KeyError as error:
         raise LaunchError(f"`{path}` is damaged: it lacks {error}") from None
-    except (ValueError, TypeError, AttributeError, IndexError, OverflowError) as error:
+    except (ValueError, TypeError, AttributeError, IndexError, OverflowError, RuntimeError) as error:
         raise LaunchError(f"`{path}` is damaged: {error}") from None
 
 
@@ -247,7 +248,8 @@ def _array(name: str, described: Any, memory: DeviceSnapshot) -> SavedArray:
 
 def _text_of(lines: Mapping[str, str]) -> str:
     by_number = {_below(1 << 24, int(number)): _a(str, text) for number, text in lines.items()}
-    return "\n".join(by_number.get(number, "") for number in range(1, max(by_number, default=0) + 1))
+    numbers = sorted(by_number.keys() - {0})
+    return "".join("\n" * (number - before) + by_number[number] for before, number in itertools.pairwise([1, *numbers]))
 
 
 def _type_name(dtype: np.dtype[Any] | None) -> str | None:

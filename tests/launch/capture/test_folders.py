@@ -56,6 +56,7 @@ def first(table):
         (lambda described: first(described["allocations"]).update(type="O"), "no type"),
         (lambda described: first(described["arrays"]).update(shape=[999]), "does not fit"),
         (lambda described: first(described["images"]).update(size=[1 << 20, 1, 1]), "shorter than it says"),
+        (lambda described: first(described["images"]).update(size=[1, 1, 1, 1]), "is damaged"),
         (lambda described: first(described["images"]).update(level_count=99), "sizes that none can have"),
         (lambda described: described["module"].update(variables=[]), "not those that were captured"),
     ],

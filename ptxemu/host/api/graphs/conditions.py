@@ -61,7 +61,7 @@ def read_conditional(call: Call, address: int) -> Conditional:
     fields, unused = pointer_to(_ConditionalFields, call, address).get(), call.process.part(_UnusedConditions)
     require(fields.handle in unused, f"{fields.handle:#x} is no condition, or has its node already")
     require(0 < fields.size <= _MOST_BODIES.get(fields.form, 0), f"the node cannot have {fields.size} bodies")
-    work = Conditional([Graph(is_nested=True) for _ in range(fields.size)], unused.pop(fields.handle), fields.form)
+    work = Conditional([Graph() for _ in range(fields.size)], unused.pop(fields.handle), fields.form)
     call.memory.write(address, describe_conditional(call, work))
     return work
 

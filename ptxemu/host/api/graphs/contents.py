@@ -160,7 +160,7 @@ def _describe_free(call: Call, work: Freeing) -> bytes:
 
 def _read_child(call: Call, number: int) -> Work:
     check_can_be_copied(graph := call.process.handles.find(Graph, number))
-    return Nested([graph.copy(is_nested=True)])
+    return graph.as_child()
 
 
 def _describe_child(call: Call, work: Nested) -> bytes:

@@ -40,6 +40,7 @@ def _add(place: _Place, work: Work, data: EdgeData = None) -> None:
 
 def _set(call: Call, node: GraphNode, work: Work) -> None:
     _check_type(node, node_type(work))
+    node.graph.adopt(work)
     for graph in node.graphs:
         discard_graph(call, graph)
     node.work = _keeping_attributes(node.work, work)
@@ -203,7 +204,6 @@ def _read_any(call: Call, address: int, *, is_new: bool = False) -> Work:
 
 def _moved_child(graph: Graph) -> Work:
     require(not graph.is_nested, "the graph belongs to another node")
-    graph.is_nested = True
     return Nested([graph])
 
 
