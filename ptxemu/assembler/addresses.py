@@ -12,8 +12,10 @@ def space_of(term: Term, space: Space, candidate: Candidate, *, in_kernel: bool)
     variable, name = term.symbol, candidate.name
     opcode = candidate.declaration.opcode
     is_store, must_name_space = opcode == "st", opcode != "cp"
+    if in_kernel and space is Space.PARAM:
+        _check_kind_of_parameter(term, candidate)
     if variable is None:
-        of_kernel = "param::entry" in candidate.words or (in_kernel and not is_store)
+        of_kernel = in_kernel or "param::entry" in candidate.words
         return Space.LOCAL if space is Space.PARAM and not of_kernel else space
     if not isinstance(variable, VariableSymbol) or not variable.space:
         raise AssemblyError(f"`{variable.name}` is not a variable", term.at)
@@ -27,3 +29,13 @@ def space_of(term: Term, space: Space, candidate: Candidate, *, in_kernel: bool)
     if opcode == "ld" and variable.is_formal and not variable.is_input and space is Space.PARAM:
         raise AssemblyError(f"the result `{variable.name}` can only be written", term.at)
     return actual
+
+
+def _check_kind_of_parameter(term: Term, candidate: Candidate) -> None:
+    """In a kernel, only its name leads to the variable of a call. Any other address is among the kernel's own."""
+    is_passed = isinstance(term.symbol, VariableSymbol) and term.symbol.on_stack
+    if is_passed and "param::entry" in candidate.words:
+        raise AssemblyError("`.param::entry` is for a kernel's parameters, and this one is passed in a call", term.at)
+    is_store_by_pointer = candidate.declaration.opcode == "st" and term.symbol is None
+    if not is_passed and (is_store_by_pointer or "param::func" in candidate.words):
+        raise AssemblyError(f"in a kernel, `{candidate.name}` takes only a variable that is passed in a call", term.at)

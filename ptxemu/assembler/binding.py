@@ -221,7 +221,7 @@ class _Binder:
         return Style.VALUE, None
 
     def _check_restriction(self, slot: Slot, operand: Resolved) -> None:
-        only = restriction(self.candidate.declaration.opcode, slot.name)
+        only = restriction(self.candidate, slot.name)
         if not only or (Only.UNLESS_FLOAT in only and slot.type and slot.type.is_float):
             return
         if problem := breach(only, operand, slot.type.bits if slot.type else 0):
@@ -232,7 +232,7 @@ class _Binder:
         if isinstance(operand, Group) and operand.shape == "|":
             if all(each.is_sink for each in operand.items):
                 raise AssemblyError("at least one result must be a register", operand.at)
-            self._slot(first, operand.items[0], may_sink=self.candidate.declaration.opcode != "shfl")
+            self._slot(first, operand.items[0], may_sink=self.candidate.declaration.opcode not in ("shfl", "mbarrier"))
             self._slot(second, operand.items[1], may_sink=True)
         elif second.optional:
             self._slot(first, operand)
@@ -256,14 +256,19 @@ class _Binder:
                 self._add(OperandKind(slot.type.lanes, has_number=True), Operand())
             else:
                 self._value(slot, item, may_sink=may_sink and len(items) > 1)
-        kinds = self.kinds[start:]
+        self._check_list(slot, operand, self.kinds[start:])
+
+    def _check_list(self, slot: Slot, operand: Resolved, kinds: Sequence[OperandKind]) -> None:
+        terms = [each for each in operand.items if isinstance(each, Term)] if isinstance(operand, Group) else []
         if len({kind.register.bits for kind in kinds if kind.register}) > 1:
             raise AssemblyError("the registers of a list must all have one width", operand.at)
         if slot.syntax is Syntax.INDEXABLE and slot.type and not all(kind.register for kind in kinds):
             raise AssemblyError("expected a list of registers", operand.at)
-        named = [item for item in items if item is not operand and isinstance(item, Term) and item.symbol]
-        if named and slot.type:
-            raise AssemblyError("an address cannot be in a list", named[0].at, hint="`mov` it to a register first")
+        if slot.type and (named := next((each for each in terms if each.symbol), None)):
+            raise AssemblyError("an address cannot be in a list", named.at, hint="`mov` it to a register first")
+        if any(each.literal for each in terms) and any("." in (each.special or "") for each in terms):
+            message = "an element of a special register cannot be in a list with a constant"
+            raise AssemblyError(message, operand.at, hint="`mov` it to a register first")
         if slot.is_result and not any(kind.register for kind in kinds):
             raise AssemblyError("at least one result must be a register", operand.at)
 
@@ -370,7 +375,8 @@ class _Binder:
 
     def _takes_element(self) -> bool:
         """Whether `array[index]` may stand for an address."""
-        return self.candidate.declaration.opcode in ("ld", "ldu", "st") and "async" not in self.candidate.words
+        is_plain = {"async", "bulk"}.isdisjoint(self.candidate.words)
+        return is_plain and self.candidate.declaration.opcode in ("ld", "ldu", "st")
 
     def _sum(self, type: PtxType, term: Term) -> None:
         """A register, an address or both, plus a constant. Only locals and parameters are placed before linking."""

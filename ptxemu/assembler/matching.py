@@ -22,12 +22,12 @@ _COMPOUNDS = """
     clusterlaunchcontrol.try_cancel.async clusterlaunchcontrol.query_cancel mbarrier.check_layout st.bulk
     cp.async.bulk.prefetch cp.async.bulk.prefetch.tensor cp.reduce.async.bulk cp.reduce.async.bulk.tensor
     createpolicy.cvt createpolicy.fractional createpolicy.range cvt.pack cvta.to div.full dp2a.hi dp2a.lo fence.proxy
-    mad.hi mad.lo mad.wide mad24.hi mad24.lo madc.hi madc.lo mul.hi mul.lo mul.wide mul24.hi mul24.lo membar.proxy
+    clmad.hi clmad.lo mad.hi mad.lo mad.wide mad24.hi mad24.lo madc.hi madc.lo mul.hi mul.lo mul.wide mul24.hi mul24.lo
     mbarrier.init mbarrier.inval mbarrier.expect_tx mbarrier.complete_tx mbarrier.pending_count mbarrier.arrive
     mbarrier.arrive.expect_tx mbarrier.arrive_drop mbarrier.arrive_drop.expect_tx mbarrier.test_wait mbarrier.try_wait
     mbarrier.test_wait.parity mbarrier.try_wait.parity red.async st.async setmaxnreg.dec setmaxnreg.inc shf.l shf.r
     suld.b sust.b tcgen05.alloc tcgen05.commit tcgen05.cp tcgen05.dealloc tcgen05.ld tcgen05.mma tcgen05.mma.ws
-    tcgen05.relinquish_alloc_permit tcgen05.st tcgen05.wait::ld tcgen05.wait::st
+    tcgen05.relinquish_alloc_permit tcgen05.st tcgen05.wait::ld tcgen05.wait::st membar.proxy
     tensormap.replace tex.base tex.level txq.level wgmma.commit_group wgmma.fence wgmma.mma_async
     wgmma.wait_group wmma.load.a wmma.load.b wmma.load.c wmma.mma wmma.store.d
 """.split()  # noqa: SIM905

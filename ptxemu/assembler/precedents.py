@@ -10,7 +10,7 @@ from ptxemu.assembler.binding import Setting, bind
 from ptxemu.assembler.literals import literal_bits
 from ptxemu.assembler.matching import Candidate
 from ptxemu.assembler.operands import Resolved, Term
-from ptxemu.assembler.restrictions import Only, restriction
+from ptxemu.assembler.restrictions import ON_VALUES, restriction
 from ptxemu.base.source import Position
 from ptxemu.isa.signature import Slot, Syntax
 from ptxemu.isa.types import TYPES, PtxType
@@ -81,11 +81,11 @@ def _likeness(operands: Sequence[Resolved], terms: list[Term], with_values: bool
 def _heeds_values(candidates: tuple[Candidate, ...]) -> bool:
     """Whether the value of a number could decide between them, or be refused."""
 
-    def heeds(opcode: str, slot: Slot) -> bool:
-        is_limited = bool(restriction(opcode, slot.name) & (Only.WORD | Only.BIT))
-        return is_limited or slot.syntax is Syntax.CONSTANT or any(heeds(opcode, part) for part in slot.parts)
+    def heeds(candidate: Candidate, slot: Slot) -> bool:
+        is_limited = bool(restriction(candidate, slot.name) & ON_VALUES)
+        return is_limited or slot.syntax is Syntax.CONSTANT or any(heeds(candidate, part) for part in slot.parts)
 
     declarations = [candidate.declaration for candidate in candidates]
     asked = [name for each in declarations if each.check for name in parameter_names(each.check)]
-    slots = ((each.declaration.opcode, slot) for each in candidates for slot in each.signature)
+    slots = ((each, slot) for each in candidates for slot in each.signature)
     return any(name.endswith(("_literal", "_literals")) for name in asked) or any(heeds(*pair) for pair in slots)

@@ -4,6 +4,7 @@ import enum
 import functools
 from collections.abc import Iterator
 
+from ptxemu.assembler.matching import Candidate
 from ptxemu.assembler.operands import Resolved, Term
 from ptxemu.assembler.symbols import FunctionSymbol, VariableSymbol
 from ptxemu.isa.types import TYPES
@@ -17,6 +18,9 @@ class Only(enum.Flag):
     REGISTER = enum.auto()
     WHOLE = enum.auto()  # nothing added, and no element of a vector
     WORD = enum.auto()  # a constant must fit in 32 bits
+    UNSIGNED = enum.auto()  # a constant must fit in the operand's type, and not be negative
+    SINGLE = enum.auto()  # a constant must be written with `0f`
+    WIDE = enum.auto()  # a register must have 32 bits or more
     BIT = enum.auto()  # a constant must be 0 or 1
     DATA = enum.auto()  # no function and no special register
     SHARED = enum.auto()  # a variable must be there
@@ -27,17 +31,24 @@ class Only(enum.Flag):
     UNLESS_FLOAT = enum.auto()  # nor for the form whose type is a float
 
 
+ON_VALUES = Only.WORD | Only.UNSIGNED | Only.BIT
+"""Those that one integer can meet and another break."""
+
 _VIDEO = "vadd vsub vabsdiff vmin vmax vavrg vset"
 _PACKED_VIDEO = " ".join(f"{opcode}{count}" for opcode in _VIDEO.split() for count in (2, 4))
+_SCALAR_VIDEO = "vadd vsub vabsdiff vmin vmax vset vshl vshr vmad"
 
-# Opcodes, the names that their declarations give the operands, and what those must be.
+# Opcodes, perhaps with one modifier; the names that their declarations give the operands; and what those must be.
 _RESTRICTIONS = [
     ("ld st cp atom red createpolicy", "policy property", Only.INTEGER),
     ("bar elect match redux shfl vote", "members", Only.INTEGER),
     ("bar barrier", "number threads", Only.INTEGER),
     ("mbarrier", "state count size patience", Only.INTEGER),
     ("mbarrier", "phase", Only.INTEGER | Only.WORD),
+    ("mbarrier.init", "count", Only.WORD),
     ("mbarrier cp", "barrier", Only.SHARED),
+    ("cp.bulk tcgen05", "barrier", Only.WIDE),
+    ("cp tcgen05", "multicast", Only.UNSIGNED),
     ("cp", "present size left right", Only.INTEGER | Only.WORD),
     ("cp", "multicast byte_mask", Only.INTEGER),
     ("cp", "map", Only.WHOLE | Only.GLOBAL),
@@ -50,6 +61,7 @@ _RESTRICTIONS = [
     ("redux", "a d", Only.INTEGER | Only.UNLESS_FLOAT),
     ("st", "size", Only.INTEGER),
     ("cvt", "rbits scale", Only.REGISTER),
+    ("cvt.rna", "a", Only.SINGLE),
     ("nanosleep", "duration", Only.INTEGER),
     ("mapa", "rank", Only.INTEGER),
     ("mapa getctarank", "a", Only.DATA | Only.SHARED),
@@ -71,15 +83,17 @@ _RESTRICTIONS = [
     ("tcgen05", "d a metadata a_scales b_scales", Only.UNTYPED),
     ("tcgen05", "a b description source address columns multicast", Only.INTEGER),
     ("tcgen05", "slot barrier", Only.SHARED),
+    (_SCALAR_VIDEO, "d a b c", Only.WHOLE),
     (_PACKED_VIDEO, "d a b c", Only.WHOLE | Only.DATA),
 ]
 
 
-@functools.cache
-def restriction(opcode: str, operand: str) -> Only:
-    only = Only.ANYTHING
+@functools.lru_cache(maxsize=1 << 14)
+def restriction(candidate: Candidate, operand: str) -> Only:
+    only, opcode = Only.ANYTHING, candidate.declaration.opcode
+    names = {opcode, *(f"{opcode}.{word}" for word in candidate.words)}
     for opcodes, operands, each in _RESTRICTIONS:
-        if opcode in opcodes.split() and operand in operands.split():
+        if operand in operands.split() and not names.isdisjoint(opcodes.split()):
             only |= each
     return only
 
@@ -109,7 +123,13 @@ def _breaches(only: Only, term: Term, bits: int) -> Iterator[str]:
         yield "nothing can be added to this operand, and it cannot be an element of a vector"
     if Only.DATA in only and (term.special or isinstance(symbol, FunctionSymbol)):
         yield "a function or a special register cannot be used here"
+    if Only.WIDE in only and register and register.type.bits < 32:
+        yield f"`{register.name}` is `.{register.declared}`, which is too narrow for this address"
+    if Only.SINGLE in only and isinstance(literal, nodes.Float) and literal.width != 32:
+        yield "ptxas takes only a constant of 32 bits here, which is written as `0f3F800000`"
     if isinstance(literal, nodes.Integer):
+        if Only.UNSIGNED in only and not 0 <= literal.value < (1 << bits):
+            yield f"expected a number from 0 to {(1 << bits) - 1}, not {literal.value}"
         if Only.WORD in only and bits <= 32 and literal.value >= (1 << 32):
             yield f"{literal.value} does not fit in 32 bits"
         if Only.BIT in only and literal.value not in (0, 1):
