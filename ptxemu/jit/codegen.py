@@ -1,6 +1,6 @@
 """From IR text to object code.
 
-It imports nothing of ptxemu's, since `background.py` runs it as a program: then it reads a pickled list of `Order`
+It imports nothing of ptxemu's, since `children.py` runs it as a program: then it reads a pickled list of `Order`
 fields from standard input, and writes a pickled list of objects.
 """
 

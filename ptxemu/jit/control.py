@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from ptxemu.jit.arithmetic import trailing_zeros
 from ptxemu.jit.emitter import UNLIKELY, Label, current
 from ptxemu.jit.types import BOOL, U32
-from ptxemu.jit.values import Value, ValueLike, coerce, constant, emit, unify
+from ptxemu.jit.values import Value, ValueLike, coerce, constant, emit, intrinsic, unify
 
 
 class Variable:
@@ -101,11 +101,16 @@ def for_range(stop: ValueLike, *, start: ValueLike = 0, step: int = 1) -> Iterat
         start = constant(start, U32)
     start, stop = unify(start, stop)
     counter = Variable(start)
+    could_wrap = (stop.type.highest if stop.literal is None else stop.literal) - 1 + step > stop.type.highest
     with forever() as loop:
         index = counter.value
         loop.exit_if(index >= stop)
-        counter.value = index + step
+        counter.value = _saturating_sum(index, step) if could_wrap else index + step
         yield index
+
+
+def _saturating_sum(index: Value, step: int) -> Value:
+    return intrinsic("sadd.sat" if index.type.is_signed else "uadd.sat", index, step)
 
 
 @contextmanager

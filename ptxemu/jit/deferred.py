@@ -28,42 +28,31 @@ class Deferred(Value, abc.ABC):
         """Emit the plain value, here."""
 
 
-class _WithNan(Deferred):
-    def __init__(self, number: Value, nan: Value, type: Type) -> None:
+class _MaybeNan(Deferred):
+    """The bits of a float, as `type`. `remedy` sees to its NaNs, which more arithmetic could not tell apart."""
+
+    def __init__(self, number: Value, remedy: Callable[[Value], Value], type: Type) -> None:
         super().__init__(type, number.count)
-        self._number, self._nan = number, nan
+        self._number, self._remedy = number, remedy
 
     def compute(self) -> Value:
-        return where(self._number != self._number, self._nan, self._number).view(self.type)
+        return self._remedy(self._number).view(self.type)
 
     @property
     def any_nan(self) -> Value:
         return self._number if self.type.is_float else self
 
     def view(self, type: Type) -> Value:
-        return _WithNan(self._number, self._nan, type) if type.bits == self.type.bits else super().view(type)
+        return self.__class__(self._number, self._remedy, type) if type.bits == self.type.bits else super().view(type)
+
+
+class _UnlessNan(_MaybeNan):
+    """Its remedy only reports, so it must be `settled` while someone listens."""
 
 
 def replace_nan(number: Value, nan: Value) -> Value:
     """`nan` wherever the float is a NaN. It costs nothing if the result only feeds more arithmetic."""
-    return _WithNan(number.any_nan, nan, number.type)
-
-
-class _UnlessNan(Deferred):
-    def __init__(self, number: Value, report: Callable[[Value], None], type: Type) -> None:
-        super().__init__(type, number.count)
-        self._number, self._report = number, report
-
-    def compute(self) -> Value:
-        self._report(self._number != self._number)
-        return self._number.view(self.type)
-
-    @property
-    def any_nan(self) -> Value:
-        return self._number if self.type.is_float else self
-
-    def view(self, type: Type) -> Value:
-        return _UnlessNan(self._number, self._report, type) if type.bits == self.type.bits else super().view(type)
+    return _MaybeNan(number.any_nan, lambda plain: where(plain != plain, nan, plain), number.type)
 
 
 @contextmanager
@@ -77,8 +66,14 @@ def hoping_for_no_nan(report: Callable[[Value], None]) -> Iterator[None]:
 
 def unless_nan(number: Value) -> Value | None:
     """The float, if whoever is emitting will start again should its bits turn out to be needed, and a NaN's."""
-    report = current().report_nan
-    return _UnlessNan(number.any_nan, report, number.type) if report else None
+    if (report := current().report_nan) is None:
+        return None
+
+    def reported(plain: Value) -> Value:
+        report(plain != plain)
+        return plain
+
+    return _UnlessNan(number.any_nan, reported, number.type)
 
 
 def settled(value: Value) -> Value:

@@ -145,7 +145,7 @@ def _answer(mailbox: int) -> None:
             answer = np.full(site.returns.elements, result, site.returns.type.dtype)
             ctypes.memmove(cursor, answer.tobytes(), answer.nbytes)
         header.value = 0
-    except BaseException as error:  # An exception cannot cross native frames, so the Entry raises it again.
+    except BaseException as error:  # An exception cannot cross native frames, so `EntryPoint` raises it again.
         _visit.error = error
 
 

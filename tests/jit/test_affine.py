@@ -61,10 +61,9 @@ def next_link(random, base, last):
     return Both(last.value.view(other) if other.bits == type.bits else last.value.to(other), last.elements)
 
 
-@pytest.mark.parametrize("assumes", [False, True])
 @settings(max_examples=12)
-@given(random=st.randoms(use_true_random=True))
-def test_chains_of_operations(random, assumes):
+@given(st.randoms(use_true_random=True))
+def test_chains_of_operations(random):
     """A chain is code, so many share one compilation."""
     expected = {}
 
@@ -76,7 +75,7 @@ def test_chains_of_operations(random, assumes):
             def note(condition, holds=holds):
                 holds.value &= condition
 
-            with jit.assuming(note if assumes else None):
+            with jit.assuming(note if chain % 2 else None):
                 for _ in range(random.randint(1, 6)):
                     link = next_link(random, base, link)
             expected[chain] = np.broadcast_to(link.elements, (len(BASES), COUNT))

@@ -4,7 +4,7 @@ import pytest
 
 from ptxemu import jit
 from ptxemu.jit import BOOL, S8, S32, U8, U32, U64
-from tests.jit.native import agrees
+from tests.jit.native import agrees, native
 
 
 class Path:
@@ -56,7 +56,7 @@ def test_otherwise_needs_a_when_just_before_it():
         jit.draft(emit, [BOOL])
 
 
-@pytest.mark.parametrize(("type", "step"), [(U8, 1), (S8, 1), (S32, 1), (U32, 7), (S32, 32)], ids=str)
+@pytest.mark.parametrize(("type", "step"), [(U8, 1), (S8, 1), (U8, 7), (S8, 32), (S32, 32)], ids=str)
 def test_for_range(type, step):
     def emit(path, start, stop):
         with jit.for_range(stop.to(type), start=start.to(type), step=step) as index:
@@ -65,6 +65,22 @@ def test_for_range(type, step):
             path.visit(index)
 
     follows(emit, lambda start, stop: [*range(start, stop, step), 0, 1, 2], *[type.resized(8)] * 2)
+
+
+@pytest.mark.parametrize("type", [U32, S32], ids=str)
+@pytest.mark.parametrize("is_known", [False, True])
+def test_a_step_does_not_wrap_past_the_bound(type, is_known):
+    def function(stop):
+        rounds = jit.Variable(jit.constant(0, U32))
+        bound, enough = jit.constant(type.highest, type) if is_known else stop, jit.label()
+        with jit.for_range(bound, start=stop - 10, step=8):
+            rounds.value += 1
+            with jit.when(rounds.value > 5):
+                jit.jump(enough)
+        jit.place(enough)
+        return {"rounds": rounds.value}
+
+    assert native(function, (type, 1))([type.highest])["rounds"] == 2
 
 
 @pytest.mark.parametrize("type", [U8, S32, U64], ids=str)

@@ -97,3 +97,25 @@ def test_python_and_emitted_code_see_the_same_fields():
             assert same(swapped[name], emitted[name], type) and same(results[name], written[name], type), name
 
     check()
+
+
+@jit.callback
+def note_or_raise(log, number):
+    if number == 2:
+        raise ZeroDivisionError
+    log.append(number)
+
+
+def test_an_exception_in_a_callback_unwinds_native_code():
+    @jit.routine
+    def report(number):
+        jit.call_python(note_or_raise, number)
+
+    def function(count):
+        with jit.for_range(count) as number:
+            report(number)
+        return {"count": count}
+
+    with pytest.raises(ZeroDivisionError):
+        native(function, (U32, 1))([5], context=(log := []))
+    assert log == [0, 1]

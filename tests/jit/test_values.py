@@ -135,3 +135,12 @@ def test_elements(type, count):
         return picks | {"broadcast": a[:1] * 5, "of a scalar": a[1:2], "known": [1, 0]}
 
     agrees(function, reference, (type, count), (S64, 1))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [(lambda a, b: a + b, "expected u32, not u64"), (lambda a, b: a if a < 1 else b, "not known until run time")],
+)
+def test_mistakes_are_caught_while_emitting(mistake, words):
+    with pytest.raises(TypeError, match=words):
+        jit.draft(mistake, [U32, U64])

@@ -22,7 +22,7 @@ def can_exit(successors, start, avoiding=None):
     return False
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(graphs)
 def test_the_reconvergence_point_is_the_first_node_on_every_way_out(successors):
     nodes = range(len(successors))

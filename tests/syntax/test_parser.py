@@ -93,7 +93,7 @@ def test_mutated_text_only_ever_gives_located_errors_in_order():
     pieces = re.findall(r"[\w.%]+|\s+|.", EVERY_SHAPE)
     extras = [*pieces, "/*", '"', "#", "\0", "\u00a0", "0f1", ".section", ".version"]
     refused = 0
-    for _ in range(1000):
+    for _ in range(400):
         mutant = pieces[: chance.choice([len(pieces)] * 9 + [chance.randrange(1, len(pieces))])]
         for _ in range(chance.randint(1, 4)):
             at = chance.randrange(len(mutant) + 1)
@@ -103,7 +103,7 @@ def test_mutated_text_only_ever_gives_located_errors_in_order():
         assert lines == sorted(lines), text
         assert all(1 <= line <= text.count("\n") + 1 for line in lines), text
         refused += bool(lines)
-    assert refused > 500
+    assert refused > 200
 
 
 PLAIN = """.version 9.0

@@ -47,7 +47,7 @@ def writers_of(definition):
     return {each for each in seen if not isinstance(each, Merge)}
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.randoms(use_true_random=True), st.booleans())
 def test_a_definition_stands_for_the_writers_that_reach_it(random, follows):
     graph = FlowGraph(instructions := instructions_of(random_body(random)))

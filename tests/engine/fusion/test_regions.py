@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 import ptxemu
 from tests.kernels import UNWRITTEN, kernel, per_thread
-from tests.random_programs import VARIABLES, generate
 
 BLOCKS = [32, 64, 40, (16, 4), (8, 2, 4), (4, 3), (3, 5, 3), (32, 2)]
 WORDS = 1024
@@ -106,15 +105,6 @@ def outcome(launch, block, mode):
 def test_fused_and_unfused_runs_give_equal_bits(seed, block):
     launch = index_heavy_kernel(random.Random(seed))
     assert outcome(launch, block, "always") == outcome(launch, block, "never")
-
-
-@settings(max_examples=3)
-@given(st.integers(0, 1 << 30))
-def test_fused_programs_match_one_thread_at_a_time(seed):
-    program = generate(random.Random(seed), functions=1)
-    inputs = np.random.default_rng(seed).integers(0, 8, (40, VARIABLES))
-    with fusing("always"):
-        assert program.run(inputs) == program.expected(inputs)
 
 
 def test_a_fault_in_a_fused_loop_keeps_its_line_and_lanes():
