@@ -3,17 +3,20 @@
 import importlib.metadata
 import os
 import shutil
+import sys
 
 import pytest
 
 _DISTRIBUTIONS = {
-    "cuda": ["nvidia-cuda-nvrtc", "nvidia-cuda-nvcc", "nvidia-cuda-cccl"],
+    "cuda": ["nvidia-cuda-nvrtc", "nvidia-cuda-cccl"],
     "triton": ["triton", "torch"],
 }
 
 
 def require_host_compiler():
     require("cuda")
+    if sys.platform != "linux":
+        pytest.skip("nvcc is used only on Linux", allow_module_level=True)
     if not shutil.which("g++"):
         pytest.skip("there is no g++", allow_module_level=True)
 

@@ -3,7 +3,6 @@
 import ctypes
 import ctypes.util
 import multiprocessing
-import os
 import signal
 import sys
 import threading
@@ -17,6 +16,7 @@ import ptxemu
 from ptxemu.assembler import linker
 from ptxemu.jit import target
 from tests.kernels import kernel, kernel_text
+from tests.systems import needs_fork, press_ctrl_c
 
 # Each thread counts up to its index plus a number from memory, and leaves the sum of the counts.
 SUMMING = """mov.u32 %r0, 0; mov.u32 %r1, 0;
@@ -24,8 +24,6 @@ SUMMING = """mov.u32 %r0, 0; mov.u32 %r1, 0;
     more: add.u32 %r1, %r1, 1; add.u32 %r0, %r0, %r1; setp.lt.u32 %p0, %r1, %r2; @%p0 bra more;
     st.global.u32 [%d0], %r0;"""
 MALLOC = ".extern .func (.param .b64 address) malloc(.param .b64 size);"
-
-needs_posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs POSIX")
 
 
 def check_sums(summing, count):
@@ -64,7 +62,7 @@ def test_threads_share_a_heap_without_sharing_blocks():
     assert len(np.unique(addresses[addresses != 0])) == addresses.size
 
 
-@needs_posix
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_launches_while_its_parent_does():
     summing = kernel(SUMMING)
@@ -87,7 +85,6 @@ def test_fewer_threads_do_the_work_if_no_more_can_start(monkeypatch):
     assert total[0] == 20_000
 
 
-@needs_posix
 @pytest.mark.parametrize("work", ["", "call (%d1), malloc, (8);"], ids=["native", "in Python"])
 def test_ctrl_c_stops_an_endless_launch_and_leaves_the_kernel_usable(work, new_device):
     endless = kernel(
@@ -101,7 +98,7 @@ def test_ctrl_c_stops_an_endless_launch_and_leaves_the_kernel_usable(work, new_d
         while not (out[1] or over.wait(0.001)):
             pass
         if out[1]:
-            os.kill(os.getpid(), signal.SIGINT)
+            press_ctrl_c()
 
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -142,7 +139,7 @@ def test_flush_to_zero_and_the_rounding_mode_change_no_result():
     assert after[mxcsr] >> 6 == odd[mxcsr] >> 6
 
 
-@needs_posix
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_child_that_is_forked_during_a_first_launch_can_launch(monkeypatch):
     linking, link = threading.Event(), linker.link

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ptxemu.base import cache, limits
+from tests.systems import needs_modes
 
 ADD = "import ptxemu; print(ptxemu.evaluate('add.u32 d, a, b;', a=40, b=2))"
 
@@ -20,9 +21,14 @@ def add_in_a_new_process(_=None):
     return subprocess.run([sys.executable, "-c", ADD], capture_output=True, text=True, check=True).stdout
 
 
-def test_an_entry_is_built_once_and_is_private(folder):
+def test_an_entry_is_built_once(folder):
     assert cache.cached("recipe", lambda: b"first") == b"first"
     assert cache.cached("recipe", lambda: b"second") == b"first"
+
+
+@needs_modes
+def test_an_entry_is_private(folder):
+    cache.store("recipe", b"first")
     assert [path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir())] == [0, 0]
 
 
@@ -44,6 +50,7 @@ def test_an_entry_under_another_name_is_refused(folder):
     assert cache.lookup("two") is None
 
 
+@needs_modes
 def test_an_entry_that_others_could_have_written_is_refused(folder):
     cache.store("recipe", b"first")
     next(folder.iterdir()).chmod(0o666)

@@ -4,6 +4,7 @@ import time
 import pytest
 
 from ptxemu.base.edition import edition
+from tests.systems import needs_change_times
 
 
 @pytest.fixture
@@ -17,6 +18,7 @@ def later_edition(package):
     return edition(str(package), time.time_ns() + 10**10)
 
 
+@needs_change_times
 def test_any_edit_shows_even_if_it_keeps_the_size_and_the_time(package):
     table = package / "inner" / "table.txt"
     before, status = later_edition(package), table.stat()

@@ -1,10 +1,10 @@
 import os
-import pty
 
 import pytest
 
 from tests.commands import PROGRAMS, command, start_python, write
 from tests.kernels import kernel_text
+from tests.systems import needs_terminals
 
 BODY = """.loc 1 7 0
     setp.lt.u32 %p0, %t, 8; // \x1b[2J
@@ -116,9 +116,10 @@ def test_hopper_waits_and_work_in_flight():
     assert "64 x 64" in matrix and "in flight" in matrix
 
 
+@needs_terminals
 def test_a_terminal_has_completion_history_and_repetition():
     pytest.importorskip("readline")
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     arguments = ["-m", "ptxemu", "debug", "k.ptx", "--block", "32", "--arg", "u32:32"]
     process = start_python(*arguments, stdin=theirs, stdout=theirs, stderr=theirs, environment={"TERM": "dumb"})
 

@@ -3,13 +3,13 @@ import pickle
 import re
 import select
 import signal
-import sys
 
 import numpy as np
 import pytest
 
 from tests.commands import BARE_SAXPY, SAXPY, command, start_python, write
 from tests.kernels import kernel_text
+from tests.systems import needs_modes, needs_symlinks, needs_terminals
 
 SMALL = "--block 32 --arg n=4 --arg a=2 --arg x=f32:4:arange --arg y=f32:4:ones"
 PRINTS = """.version 8.0 .target sm_80 .address_size 64
@@ -98,6 +98,8 @@ def test_a_failed_launch_destroys_no_file(flags, status):
     assert kept.read_text() == "precious"
 
 
+@needs_symlinks
+@needs_modes
 def test_saving_follows_links_and_keeps_permissions(scratch):
     write("real.npy", "old").chmod(0o640)
     os.symlink("real.npy", "link.npy")
@@ -165,7 +167,7 @@ def read_until(terminal, wanted):
     return shown
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+@needs_terminals
 def test_a_long_launch_shows_a_bar_and_ctrl_c_stops_it():
     write("long.ptx", kernel_text("L: add.u64 %d1, %d1, 1; setp.ne.u64 %p1, %d1, 0; @%p1 bra L;", ""))
     ours, theirs = os.openpty()

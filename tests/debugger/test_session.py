@@ -1,4 +1,3 @@
-import os
 import signal
 
 import numpy as np
@@ -167,7 +166,7 @@ def test_an_interrupt_stops_an_endless_loop_where_it_can_go_on(monkeypatch):
     debugger = ptxemu.Debugger(kernel("L: add.u32 %r0, %r0, 1;\nbra L;"), 1, 32, [None])
     advance = Worker.advance
     with monkeypatch.context() as patch:
-        patch.setattr(Worker, "advance", lambda *args: os.kill(os.getpid(), signal.SIGINT) or advance(*args))
+        patch.setattr(Worker, "advance", lambda *args: signal.raise_signal(signal.SIGINT) or advance(*args))
         stop = debugger.resume()
     assert stop.reason == "interrupt" and debugger.step(2).steps == stop.steps + 2
     assert debugger.register("%r0")[0] - UNWRITTEN == stop.steps // 2

@@ -12,6 +12,7 @@ import pytest
 from ptxemu import jit
 from ptxemu.jit import POINTER, U64, codegen, compiler
 from ptxemu.jit.background import BackgroundJob
+from tests.systems import needs_fork
 
 ENDLESS = "import time; time.sleep(600)"
 
@@ -80,7 +81,7 @@ def test_a_job_that_is_dropped_ends_its_process(compiler_does):
     assert process.returncode is not None
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs POSIX")
+@needs_fork
 def test_a_fork_leaves_the_job_to_its_parent_and_exiting_ends_it(tmp_path):
     (script := tmp_path / "compiler.py").write_text(ENDLESS)
     program = f"""if True:

@@ -1,6 +1,5 @@
 import gzip
 import json
-import os
 import signal
 
 import numpy as np
@@ -134,7 +133,7 @@ def test_it_is_complete_up_to_an_interrupt(tmp_path, monkeypatch):
     def interrupt_once(tracer):
         drain(tracer)
         if interrupts:
-            os.kill(os.getpid(), interrupts.pop())
+            signal.raise_signal(interrupts.pop())
 
     monkeypatch.setattr(Drain, "empty", interrupt_once)
     count = np.zeros(1, np.uint32)
