@@ -1,7 +1,6 @@
 """Running `ptxemu` as a user would."""
 
 import os
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from click.testing import CliRunner
 
 import ptxemu
+from ptxemu.base import shell
 from ptxemu.base.resources import shipped_folder
 from ptxemu.cli import main
 
@@ -19,7 +19,7 @@ BARE_SAXPY = "".join(line for line in SAXPY.splitlines(True) if "ptxemu:" not in
 
 def command(line, status=0, **options):
     """In this process, which is quick."""
-    result = CliRunner().invoke(main, shlex.split(line), prog_name="ptxemu", catch_exceptions=False, **options)
+    result = CliRunner().invoke(main, shell.split(line), prog_name="ptxemu", catch_exceptions=False, **options)
     assert result.exit_code == status, result.output
     return result
 

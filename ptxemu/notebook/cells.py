@@ -1,6 +1,5 @@
 """One `%%ptx` or `%%cuda` cell. It is to a notebook what `ptxemu run` is to a file."""
 
-import shlex
 from collections.abc import MutableMapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +9,7 @@ import click
 import numpy as np
 from IPython.display import display
 
-from ptxemu.base import markup
+from ptxemu.base import markup, shell
 from ptxemu.base.errors import KernelFault, LaunchError
 from ptxemu.base.source import printable
 from ptxemu.cli import launching, observing
@@ -45,7 +44,7 @@ class MagicCell:
 
     def __init__(self, magic: str, line: str, text: str, variables: MutableMapping[str, Any]) -> None:
         try:
-            words = shlex.split(line)
+            words = shell.split(line)
         except ValueError:
             raise LaunchError(f"a quote is not closed after `%%{magic}`") from None
         self._name = words.pop(0) if words and words[0].isidentifier() else None

@@ -7,7 +7,6 @@ time: launches that would spend more than a twentieth of it are let go, and then
 from __future__ import annotations
 
 import contextlib
-import shlex
 import shutil
 import tempfile
 import time
@@ -21,7 +20,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from ptxemu.base import cache
+from ptxemu.base import cache, shell
 from ptxemu.base.errors import LaunchError
 from ptxemu.base.files import as_word
 from ptxemu.harness.comparison.closeness import is_number
@@ -89,9 +88,9 @@ class RecentLaunches(Capturer):
             launch, element, _ = max(found, key=lambda each: each[2])
             with contextlib.suppress(LaunchError, OSError):
                 launch.folder = launch.folder or _written(launch.captured)
-                return f"{_PURPOSE}, run: ptxemu why {as_word(launch.folder)} {shlex.quote(str(element))}"
+                return f"{_PURPOSE}, run: ptxemu why {as_word(launch.folder)} {shell.quoted(str(element))}"
         if lent := _as_lent(actual, flat):
-            return f'{_PURPOSE}, launch with `capture="launch"` and run: ptxemu why launch {shlex.quote(str(lent))}'
+            return f'{_PURPOSE}, launch with `capture="launch"` and run: ptxemu why launch {shell.quoted(str(lent))}'
         return None
 
 

@@ -1,12 +1,12 @@
 """`ptxemu why`, the debugger's `why`, and the failures that lead to them."""
 
 import re
-import shlex
 
 import numpy as np
 import pytest
 
 import ptxemu
+from ptxemu.base import shell
 from ptxemu.testing import assert_close, assertions
 from tests import extras
 from tests.commands import BARE_SAXPY, SAXPY, command, write
@@ -36,7 +36,7 @@ def test_a_failed_expectation_gives_the_command_with_the_same_launch():
         "// ptxemu: --block 1 --arg 1 --arg 2 --arg f32:1 --arg f32:1\n\n// ptxemu: --block 32 --arg n=6 --arg a=2"
     )
     write("-odd name's.ptx", f"{launches} --arg in=f32:2x3:arange --arg out=f32:2x3\n{BARE_SAXPY}")
-    file = shlex.quote("./-odd name's.ptx")
+    file = shell.quoted("./-odd name's.ptx")
     report = command(f"run {file} --launch 2 --arg a=3 --no-fmad --expect out=f32:6:0,3,6,9,0,0", status=1).stderr
     text = command(suggested(report)).stdout
     assert text.startswith("out[1,1] = 12.0") and "in[1,1] = 4.0, an input" in text and "a = 3.0" in text

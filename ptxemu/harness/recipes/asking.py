@@ -1,10 +1,10 @@
 """The command that asks why an element of a written launch has its value."""
 
 import os
-import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from ptxemu.base import shell
 from ptxemu.base.files import as_word
 from ptxemu.harness.recipes import options
 from ptxemu.harness.recipes.recipe import Recipe
@@ -15,7 +15,7 @@ def why_command(file: str, recipe: Recipe, element: str) -> str | None:
     if file != "<stdin>" and not os.path.isfile(file):
         return None
     words = [element, *(["--launch", str(recipe.number)] if recipe.number else []), *_flags_of(recipe)]
-    return f"ptxemu why {'-' if file == '<stdin>' else as_word(file)} {shlex.join(words)}"
+    return f"ptxemu why {'-' if file == '<stdin>' else as_word(file)} {shell.joined(words)}"
 
 
 def _flags_of(recipe: Recipe) -> Iterator[str]:

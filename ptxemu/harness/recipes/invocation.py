@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import shlex
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from ptxemu.base import shell
 from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.harness.recipes.recipe import Recipe
 from ptxemu.isa.types import TYPES
@@ -89,7 +89,7 @@ class Invocation:
             label, text, _ = chosen.get(each, (each.name, _example(each), None))
             words += ["--arg", f"{label}={text}"]
         listed = [f"its parameters are {', '.join(map(str, parameters))}"] * bool(parameters)
-        hint = f"edit this command:\n\n    {shlex.join(words)}\n"
+        hint = f"edit this command:\n\n    {shell.joined(words)}\n"
         return LaunchError(problem, parameter=parameter, notes=listed, hint=hint)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 
 import click
 
+from ptxemu.base import shell
 from ptxemu.base.errors import LaunchError, located
 from ptxemu.base.source import Position, Source
 from ptxemu.harness.recipes import options
@@ -115,10 +115,9 @@ def _comment_lines(source: Source, folder: Path) -> Iterator[tuple[int, Recipe]]
 
 
 def _parse(command: click.Command, text: str) -> dict[str, Any]:
-    words = shlex.shlex(text.rstrip().removesuffix("\\"), posix=True)
-    words.whitespace_split, words.commenters, words.escape = True, "", ""
     try:
-        values = options.given(command.make_context("ptxemu", list(words)).params)
+        words = shell.split(text.rstrip().removesuffix("\\"), escapes=False)
+        values = options.given(command.make_context("ptxemu", words).params)
     except click.UsageError as error:
         if isinstance(error, click.NoSuchOption) and (name := error.option_name.removeprefix("--")) in options.WRITING:
             raise _writes_a_file(name) from None
