@@ -9,6 +9,7 @@ from ptxemu.assembler.assembly import Assembly
 from ptxemu.assembler.placement import Placement
 from ptxemu.assembler.symbols import FunctionSymbol
 from ptxemu.assembler.units import assemble_whole
+from ptxemu.base.data_model import as_on_linux
 from ptxemu.base.demangling import kernel_names, signature_of
 from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.base.forks import LOCK, lazy
@@ -120,7 +121,8 @@ class Executable:
     def parameters(self) -> tuple[Parameter, ...]:
         declared = self.function.prototype.parameters
         names = self._written_names if len(self._written_names) == len(declared) else [""] * len(declared)
-        types = self.assembly.units[self.function.unit].source.parameter_types(self.function.name) if declared else ()
+        source = self.assembly.units[self.function.unit].source
+        types = [as_on_linux(each, source) for each in source.parameter_types(self.function.name)] if declared else []
         spellings = [*map(readable, types)] if len(types) == len(declared) else [""] * len(declared)
         return tuple(
             Parameter(name or each.name, each.type.name, each.size, each.alignment, each.address, spelling or None)

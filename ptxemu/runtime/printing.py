@@ -8,6 +8,7 @@ import struct
 from typing import NamedTuple, NoReturn
 
 from ptxemu.base import limits
+from ptxemu.base.data_model import long_bits
 from ptxemu.base.errors import FaultKind
 from ptxemu.runtime import faults
 from ptxemu.runtime.thread_memory import ThreadMemory
@@ -137,7 +138,8 @@ def _conversion(match: re.Match[str], values: _Values, memory: ThreadMemory) -> 
     elif letter == "p":
         value = values.take("Q") or "(nil)"
     elif letter in "diuoxX":
-        bits = _INTEGER_BITS[length]
+        source = memory.execution.program.source_at(memory.warp.pc)
+        bits = long_bits(source) if length == "l" else _INTEGER_BITS[length]
         bias = 1 << (bits - 1) if letter in "di" else 0
         value = (values.take("Q" if bits == 64 else "I") + bias) % (1 << bits) - bias
     else:

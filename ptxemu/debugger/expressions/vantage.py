@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from ptxemu.base.data_model import as_on_linux
 from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.base.forks import lazy
 from ptxemu.debugger import places, warps
@@ -112,7 +113,8 @@ class Vantage:
         if len(words) == 1:
             words = self.template_arguments().get(words[0], words[0]).split()
         unit = self._info.unit_at(self._frame.pc)
-        return (unit and unit.type_named("".join(words))) or c_types.builtin_type(words)
+        plain = as_on_linux(" ".join(words), self._execution.program.source_at(self._frame.pc))
+        return (unit and unit.type_named("".join(words))) or c_types.builtin_type(plain.split())
 
     def template_arguments(self) -> dict[str, str]:
         """A lambda has those of the function that it is in."""

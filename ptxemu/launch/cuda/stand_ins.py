@@ -5,6 +5,8 @@ None of this need be complete: a file that uses what is missing is refused by NV
 
 import math
 
+from ptxemu.base.data_model import HOST_LONG_BITS
+
 
 def _from_libcudacxx(header: str, names: str = "") -> str:
     usings = "".join(f"using cuda::std::{name};\n" for name in names.split())
@@ -21,7 +23,7 @@ def _macros(values: dict[str, object]) -> str:
 
 def _limits() -> dict[str, object]:
     limits: dict[str, object] = {"CHAR_BIT": 8, "CHAR_MIN": "SCHAR_MIN", "CHAR_MAX": "SCHAR_MAX"}
-    for name, bits in {"SCHAR": 8, "SHRT": 16, "INT": 32, "LONG": 64, "LLONG": 64}.items():
+    for name, bits in {"SCHAR": 8, "SHRT": 16, "INT": 32, "LONG": HOST_LONG_BITS, "LLONG": 64}.items():
         suffix = "L" * name.count("L")
         limits[f"{name}_MAX"] = f"{2 ** (bits - 1) - 1}{suffix}"
         limits[f"{name}_MIN"] = f"(-{name}_MAX - 1)"
@@ -95,7 +97,7 @@ _PRELUDE_TEXT = """
 typedef unsigned short ushort;
 typedef unsigned int uint;
 typedef unsigned long ulong;
-typedef long ssize_t;
+typedef ptrdiff_t ssize_t;
 typedef signed char int8_t;
 typedef short int16_t;
 typedef int int32_t;
