@@ -11,14 +11,16 @@ from typing import Any
 
 from ptxemu.base.errors import AssemblyError, LaunchError
 from ptxemu.launch.cuda import wheels
+from ptxemu.launch.cuda.headers import local_headers
 from ptxemu.launch.cuda.job import CompileJob, CompilerOutput, virtual_target
+from ptxemu.launch.cuda.narrow_paths import NarrowPaths, needs_alias
 from ptxemu.launch.cuda.stand_ins import PRELUDE, STAND_INS
 
 _COMPILER = "nvidia-cuda-nvrtc"
 _LIBRARY_VARIABLE = re.compile(r"^[.\w ]*\.global [.\w ]* (_ZN\w*?4cuda\w+).*;\n", re.MULTILINE)
 
 # libcu++ defines some of the prelude's macros again, with the same values.
-_NOISE = re.compile(rf"^.*/cuda/std/.*warning #47-D.*{PRELUDE}\)\n(.+\n)*\n(Remark: .*\n\n)?", re.MULTILINE)
+_NOISE = re.compile(rf"^.*\bcuda/std/.*warning #47-D.*{PRELUDE}\)\n(.+\n)*\n(Remark: .*\n\n)?", re.MULTILINE)
 
 
 def identity() -> object:
@@ -28,7 +30,9 @@ def identity() -> object:
 
 
 def compile_ptx(job: CompileJob, *, with_prelude: bool = True) -> CompilerOutput:
-    options = _options(job) + [f"--pre-include={PRELUDE}"] * with_prelude
+    paths = NarrowPaths()
+    options = _encoded(_options(job) + [f"--pre-include={PRELUDE}"] * with_prelude)
+    options += [b"--include-path=" + paths.folder(each) for each in _folders(job)]
     _load_compiler()
     from cuda.bindings import nvrtc
 
@@ -37,24 +41,23 @@ def compile_ptx(job: CompileJob, *, with_prelude: bool = True) -> CompilerOutput
     hidden = {name for name in STAND_INS for folder in folders if name.endswith(".h") and os.path.isfile(folder / name)}
     headers = {name: text for name, text in STAND_INS.items() if name not in hidden}
     names, contents = _encoded(list(headers)), _encoded(list(headers.values()))
-    program = _checked(nvrtc.nvrtcCreateProgram(job.text.encode(), os.fsencode(job.path), len(names), contents, names))
+    program = _checked(nvrtc.nvrtcCreateProgram(job.text.encode(), paths.file(job.path), len(names), contents, names))
     try:
         for instance in _encoded(job.instances):
             _checked(nvrtc.nvrtcAddNameExpression(program, instance))
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), _encoded(options))
-        log = _NOISE.sub("", _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)).strip()
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        log = _NOISE.sub("", _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
+        log = paths.restored(log).strip()
         if status:
             raise AssemblyError(f"NVRTC could not compile it:\n{log or status.name}")
         symbols = [_checked(nvrtc.nvrtcGetLoweredName(program, each)).decode() for each in _encoded(job.instances)]
-        ptx = _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+        ptx = paths.restored_ptx(_fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX))
         return CompilerOutput(_without_unused_constants(ptx), log, symbols)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
 
 def _options(job: CompileJob) -> list[str]:
-    roots = dict.fromkeys(map(wheels.root_of, wheels.HEADERS))
-    folders = [*job.options.include, *(root / each for root in roots for each in ("include", "include/cccl"))]
     return [
         f"--gpu-architecture={virtual_target(job.architecture)}",
         "--device-debug" if job.options.debug else "--generate-line-info",
@@ -65,8 +68,14 @@ def _options(job: CompileJob) -> list[str]:
         # Private names would otherwise differ between the variants of a module.
         f"--frandom-seed={zlib.crc32(os.fsencode(job.path))}",
         *(f"--define-macro={each}" for each in job.options.defines),
-        *(f"--include-path={each}" for each in folders),
     ]
+
+
+def _folders(job: CompileJob) -> list[Path]:
+    beside = [job.path.parent] if needs_alias(job.path) and local_headers(job) != {} else []
+    roots = dict.fromkeys(map(wheels.root_of, wheels.HEADERS))
+    own = [root / each for root in roots for each in ("include", "include/cccl")]
+    return [*beside, *map(Path, job.options.include), *own]
 
 
 def _load_compiler() -> None:

@@ -3,19 +3,20 @@
 import importlib.metadata
 import os
 import pickle
-import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ptxemu
+from ptxemu.base import shell
 from ptxemu.launch.cuda import nvcc
 from ptxemu.launch.module import source_of
 from tests import extras
 from tests.commands import command, write
+from tests.systems import needs_any_file_name
 
-extras.require_host_compiler()
+extras.require("cuda")
 pytestmark = pytest.mark.usefixtures("scratch")
 
 # If this ever ran, it would leave a file.
@@ -28,8 +29,15 @@ int main() { return !at_start; }
 
 @pytest.fixture(params=["", HOST_CODE], ids=["nvrtc", "nvcc"])
 def ending(request):
+    if request.param:
+        extras.require_host_compiler()
     yield request.param
     assert not os.path.exists("ran")
+
+
+@pytest.fixture
+def host_compiler():
+    extras.require_host_compiler()
 
 
 @pytest.fixture
@@ -98,6 +106,7 @@ def test_debugging_code_is_not_optimized(ending):
     assert "call" in debug and "call" not in plain
 
 
+@needs_any_file_name
 def test_the_users_text_stays_text(ending, scratch, monkeypatch):
     """Each of these would leave a file if it reached a shell, or came apart into options."""
     monkeypatch.setenv("PTXEMU_CACHE_DIR", str(scratch / "cache"))
@@ -140,7 +149,7 @@ def test_ptx_takes_no_options():
         ptxemu.load("k.ptx", debug=True)
 
 
-def test_the_stand_ins_agree_with_the_c_library(monkeypatch):
+def test_the_stand_ins_agree_with_the_c_library(host_compiler, monkeypatch):
     constants = "E LOG2E LOG10E LN2 LN10 PI PI_2 PI_4 1_PI 2_PI 2_SQRTPI SQRT2 SQRT1_2"
     names = [f"M_{name}{suffix}" for name in constants.split() for suffix in ("", "f")]
     names += [f"{name}_{end}" for name in ["CHAR", "SCHAR", "SHRT", "INT", "LONG", "LLONG"] for end in ("MIN", "MAX")]
@@ -169,13 +178,13 @@ def test_device_code_needs_no_host_compiler(no_host_compiler):
     #include <type_traits>
     #include <cub/cub.cuh>
     using namespace std;
-    __global__ void k(long* out) {
+    __global__ void k(long long* out) {
         cudaGridDependencySynchronize();
         __shared__ cub::BlockReduce<int, 1>::TempStorage room;
         out[0] = cub::BlockReduce<int, 1>(room).Sum(std::numeric_limits<short>::max() + is_same_v<uint, unsigned>);
         out[1] = (__int128(out[0]) << 70) >> 80;
         void* block = __nv_aligned_device_malloc(64, 4096);
-        out[2] = block ? long(block) % 4096 : -1;
+        out[2] = block ? (long long)block % 4096 : -1;
         free(block);
     }"""
     module = ptxemu.assemble(text, name="k.cu")
@@ -197,27 +206,27 @@ def test_files_of_other_dialects(text):
     ) == [7]
 
 
-def test_the_error_is_the_slip_and_not_the_host_code():
-    report = command(f"check {shlex.quote(str(write('my k.cu', HOST_CODE + 'int x = missing;')))}", status=3).stderr
+def test_the_error_is_the_slip_and_not_the_host_code(host_compiler):
+    report = command(f"check {shell.quoted(str(write('my k.cu', HOST_CODE + 'int x = missing;')))}", status=3).stderr
     assert 'my k.cu(5): error: identifier "missing" is undefined' in report
     assert report.count("error: ") == 2 and "ptxemu_" not in report
 
 
-def test_without_a_host_compiler(no_host_compiler):
+def test_without_a_host_compiler(host_compiler, no_host_compiler):
     with pytest.raises(ptxemu.LaunchError, match=r"(?s)needs nvcc.*`no-such-g\+\+` was not found.*apt install"):
         ptxemu.assemble("int main() {}", name="k.cu")
     with pytest.raises(ptxemu.AssemblyError, match='"missing" is undefined'):
         ptxemu.assemble("__global__ void k() { missing; }", name="k.cu")
 
 
-def test_without_the_wheel(monkeypatch):
+def test_without_the_wheel(host_compiler, monkeypatch):
     find = importlib.metadata.distribution
     monkeypatch.setattr(importlib.metadata, "distribution", lambda name: find(name.replace("nvcc", "absent")))
     with pytest.raises(ptxemu.LaunchError, match=r"(?s)`nvidia-cuda-nvcc` is not installed.*pip install"):
         ptxemu.assemble("int main() {}", name="k.cu")
 
 
-def test_the_cache_follows_what_nvcc_read(monkeypatch, scratch):
+def test_the_cache_follows_what_nvcc_read(host_compiler, monkeypatch, scratch):
     calls, compile_ptx = [], nvcc.compile_ptx
     monkeypatch.setattr(nvcc, "compile_ptx", lambda job: calls.append(1) or compile_ptx(job))
     # As with the system's headers, only the compiler knows of this one.
