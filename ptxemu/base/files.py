@@ -3,11 +3,11 @@
 import contextlib
 import os
 import re
-import shlex
 import stat
 import tempfile
 from pathlib import Path
 
+from ptxemu.base import shell
 from ptxemu.base.errors import LaunchError
 
 
@@ -60,15 +60,24 @@ def _stream_named_by(path: Path) -> int | None:
     """Standard output or error. Were it opened again, what has been written to it would be lost."""
     for descriptor in 1, 2:
         with contextlib.suppress(OSError):
-            if os.path.samestat(os.stat(path), os.fstat(descriptor)):
+            # To Windows, pipes, consoles and NUL are all the file 0.
+            if (status := os.stat(path)).st_ino and os.path.samestat(status, os.fstat(descriptor)):
                 return descriptor
     return None
+
+
+def identity(path: str | os.PathLike[str]) -> object:
+    """Equal for all names of one file, even where `K.ptx` is `k.ptx`. It need not exist."""
+    with contextlib.suppress(OSError):
+        if (status := os.stat(path)).st_ino:
+            return status.st_dev, status.st_ino
+    return os.path.normcase(os.path.realpath(path))
 
 
 def as_word(path: str | os.PathLike[str]) -> str:
     """For a command line, where it must not pass for an option."""
     name = os.fsdecode(path)
-    return shlex.quote(os.path.join(os.curdir, name) if name.startswith("-") else name)
+    return shell.quoted(os.path.join(os.curdir, name) if name.startswith("-") else name)
 
 
 def reason_for(error: Exception) -> str:

@@ -86,5 +86,5 @@ def call_notes(place: SourcePlace) -> list[str]:
 
 def names_file(name: str, file: str) -> bool:
     """A user names a file by its path, or by the last parts of that."""
-    wanted, path = os.path.normpath(name), os.path.abspath(file)
-    return path.endswith(os.sep + wanted) or path == os.path.abspath(wanted)
+    wanted, path = os.path.normcase(os.path.normpath(name)), os.path.normcase(os.path.abspath(file))
+    return path.endswith(os.sep + wanted) or path == os.path.normcase(os.path.abspath(wanted))

@@ -11,6 +11,7 @@ from ptxemu.base.source import Source
 # PTX can name any file, and reports get passed around: so only what looks like source code is ever read.
 _SOURCE_SUFFIXES = re.compile(r"\.(c|cc|cl|cpp|cu|cuh|cxx|f90|h|hh|hpp|hxx|inc|inl|jl|py|rs)")
 _LARGEST_SOURCE = 16 << 20
+_NETWORK_PATH = re.compile(r"\\(\\|\?\?)")
 
 _LIBRARIES = re.compile(
     r"""
@@ -55,6 +56,9 @@ def _read(source: Source, file: str) -> list[str]:
     folder = Path(source.name).parent
     paths = [Path(file)] if source.original else [folder / file, Path(file), folder / Path(file).name]
     for path in paths:
+        # Windows would log in to any server that a path names.
+        if not source.original and path.drive != folder.absolute().drive and _NETWORK_PATH.match(str(path)):
+            continue
         try:
             is_source = _SOURCE_SUFFIXES.fullmatch(path.resolve().suffix) and path.is_file()
             if is_source and path.stat().st_size <= _LARGEST_SOURCE:

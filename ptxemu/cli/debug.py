@@ -107,6 +107,6 @@ class _Session:
 def _piped() -> Iterator[str]:
     """Each command is echoed, so that the output reads as a session."""
     for raw in sys.stdin.buffer:
-        if line := raw.decode(errors="replace").strip():
+        if line := raw.decode("utf-8-sig", "replace").strip():
             terminal.show(_PROMPT + line)
             yield line

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxemu.base.errors import KernelFault, LaunchError
-from ptxemu.base.files import check_writable
+from ptxemu.base.files import check_writable, identity
 from ptxemu.cli import terminal
 from ptxemu.cli.findings import LaunchSummary
 from ptxemu.harness.recipes.array_files import check_savable, write_array
@@ -87,9 +87,9 @@ def reporting_to(summary: LaunchSummary) -> Iterator[None]:
 def _check_outputs(launch: WrittenLaunch) -> None:
     """No output may replace the kernel or another output. Only `--save` may replace an input, to update it."""
     source, recipe = source_of(launch.module).written.name, launch.recipe
-    taken = {os.path.realpath(source): "the kernel's own file"}
-    taken |= {os.path.realpath(each): "a linked file" for each in recipe.links}
-    inputs = set(map(os.path.realpath, launch.files_read))
+    taken = {identity(source): "the kernel's own file"}
+    taken |= {identity(each): "a linked file" for each in recipe.links}
+    inputs = set(map(identity, launch.files_read))
     outputs = [(file, f"`{name}`", False) for name, file in recipe.get("save", ())]
     outputs += [(recipe.get(name), f"the {name}", True) for name in ("trace", "report") if name in recipe.flags]
     for file, what, spares_inputs in outputs:
@@ -98,11 +98,11 @@ def _check_outputs(launch: WrittenLaunch) -> None:
                 raise LaunchError(f"cannot write {what} to standard output", hint="name a file")
             continue
         check_writable(Path(file))
-        real = os.path.realpath(file)
+        real = identity(file)
         if use := taken.get(real) or (spares_inputs and real in inputs and "an input of the launch"):
             raise LaunchError(f"cannot write {what} to `{file}`: it is {use}")
         # A device, such as /dev/null, can take several.
-        if os.path.isfile(real) or not os.path.exists(real):
+        if os.path.isfile(file) or not os.path.exists(file):
             taken[real] = f"taken by {what}"
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from ptxemu.base.errors import AssemblyError, LaunchError, located
+from ptxemu.base.files import identity
 from ptxemu.cli import exec as executing
 from ptxemu.cli import terminal
 from ptxemu.harness.recipes import options
@@ -50,7 +51,7 @@ def program(context: click.Context, /, file: str, arguments: tuple[str, ...], **
 
 def _check_outputs(flags: dict[str, Any], sources: list[str]) -> None:
     for name in sorted(options.WRITING & options.given(flags).keys()):
-        if os.path.realpath(flags[name]) in map(os.path.realpath, sources):
+        if identity(flags[name]) in map(identity, sources):
             raise LaunchError(f"cannot write the {name} to `{flags[name]}`: it is the program's own file")
 
 

@@ -1,9 +1,11 @@
 """Standard streams that may be closed or full. A write that fails is noted, and told of when the command ends."""
 
 import contextlib
+import errno
 import io
 import os
 import select
+import stat
 import sys
 from collections.abc import Iterator
 from typing import Any, TextIO
@@ -26,7 +28,9 @@ class _Outlet(io.FileIO):
                     return written
                 select.select([], [self], [])  # Another program has made the pipe non-blocking.
         except OSError as error:
-            self.failure = error
+            # Windows calls a pipe with no reader an invalid argument.
+            is_broken = error.errno == errno.EINVAL and stat.S_ISFIFO(os.fstat(self.fileno()).st_mode)
+            self.failure = OSError(errno.EPIPE, os.strerror(errno.EPIPE)) if is_broken else error
             if self.stops_the_command:
                 sys.exit(LaunchError.exit_status)
         return len(data)

@@ -97,5 +97,5 @@ class Crew:
     def _join(self) -> None:
         """In order, so each has been started, if it ever will be, by the time that its turn comes."""
         for helper in self._helpers:
-            if helper and helper.is_alive():
-                helper.join()
+            while helper and helper.is_alive():
+                helper.join(_SLICE_SECONDS)  # On Windows, Ctrl-C cannot end a wait.

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from ptxemu.base.source import Source, printable
+from ptxemu.host.system import check_system
 
 
 class CellFailed(Exception):
@@ -32,6 +33,7 @@ def ran_as_program(source: Source, words: list[str]) -> bool:
         words = ["--include", os.curdir, str(path), *words]
         if not as_program(click.Context(run), words, [str(path)]):
             return False
+        check_system()
         if status := _run(["run", *words], folder + os.sep):
             raise CellFailed(f"the program ended with status {status}")
     return True

@@ -1,7 +1,6 @@
 """The command as a process, whose streams and signals may misbehave."""
 
 import os
-import signal
 import subprocess
 from pathlib import Path
 
@@ -10,8 +9,9 @@ import pytest
 
 from tests.commands import PROGRAMS, start_python, write
 from tests.kernels import kernel_text
+from tests.systems import IS_WINDOWS, needs_descriptors, needs_limits
 
-pytestmark = [pytest.mark.usefixtures("scratch"), pytest.mark.skipif(os.name != "posix", reason="needs POSIX")]
+pytestmark = pytest.mark.usefixtures("scratch")
 
 RUN = "run", PROGRAMS / "saxpy.ptx"
 Y = np.float32(2 * np.arange(4) + 1)
@@ -29,7 +29,7 @@ def dead_end(request):
     if request.param == "broken pipe":
         reader, writer = os.pipe()
         os.close(reader)
-    elif os.path.exists("/dev/full"):
+    elif not IS_WINDOWS and os.path.exists("/dev/full"):
         writer = os.open("/dev/full", os.O_WRONLY)
     else:
         pytest.skip("needs /dev/full")
@@ -58,12 +58,14 @@ def test_an_endless_trace_ends_with_its_reader():
         assert (child.wait(60), child.stderr.read()) == (2, "error: cannot write to standard output: broken pipe\n")
 
 
+@needs_descriptors
 def test_closed_streams():
     assert finished("--help", preexec_fn=lambda: os.close(1))[0] == 2
     status, errors = finished("run", "-", preexec_fn=lambda: os.close(0))
     assert (status, errors.startswith("<stdin>")) == (3, True)
 
 
+@needs_descriptors
 def test_saving_to_standard_output_keeps_what_it_holds():
     write("out", "before")
     with open("out", "ab") as file:
@@ -71,6 +73,7 @@ def test_saving_to_standard_output_keeps_what_it_holds():
     assert Path("out").read_bytes() == b"before" + Y.tobytes()
 
 
+@needs_limits
 def test_a_file_that_does_not_fit_leaves_nothing_and_spares_the_others():
     import resource
 
@@ -87,5 +90,5 @@ def test_ctrl_c_during_start_up(module):
     hook = f"lambda event, args: event == 'import' and args[0] == {module!r} and signal.raise_signal(signal.SIGINT)"
     write("sitecustomize.py", f"import signal, sys\nsys.addaudithook({hook})")
     paths = {"PYTHONPATH": os.pathsep.join([os.getcwd(), str(Path(__file__).parents[2])])}
-    outcome = finished(*RUN, environment=paths, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    outcome = finished(*RUN, environment=paths)
     assert outcome == (130, "interrupted\n")

@@ -1,9 +1,11 @@
 import os
+from pathlib import Path
 
 import numpy as np
 
 import ptxemu
 from tests.kernels import kernel_text
+from tests.systems import needs_fifos, needs_symlinks, needs_windows
 
 
 def profiled(folder, file):
@@ -22,9 +24,20 @@ def test_the_source_line_is_found_beside_the_ptx_and_made_printable(tmp_path):
     assert profiled(tmp_path, "/built/elsewhere/k.cu").source == "k.cu:2: i = t + 1; // \\x1b[2J"
 
 
+@needs_symlinks
+@needs_fifos
 def test_only_source_code_is_read(tmp_path):
     (tmp_path / "notes.txt").write_text("private\nprivate\n")
     (tmp_path / "link.cu").symlink_to(tmp_path / "notes.txt")
     os.mkfifo(tmp_path / "pipe.cu")
     for name in "notes.txt", "link.cu", "pipe.cu":
         assert profiled(tmp_path, name).source == f"{name}:2"
+
+
+@needs_windows
+def test_no_server_is_asked_for_a_file(tmp_path, monkeypatch):
+    asked, resolve = [], Path.resolve
+    monkeypatch.setattr(Path, "resolve", lambda path: asked.append(path) or resolve(tmp_path))
+    # It has the form of a server's path, but the server `.` is this computer.
+    assert profiled(tmp_path, "//./share/k.cu").source == "k.cu:2"
+    assert asked == [tmp_path / "k.cu"]

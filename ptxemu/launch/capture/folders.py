@@ -30,6 +30,8 @@ from ptxemu.runtime.snapshots import DeviceSnapshot
 _LAUNCH_COMMENT = re.compile(r"^(?=[ \t]*//+[ \t]*ptxemu:)", re.MULTILINE)
 # Some systems leave these in any folder that is looked at.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+# To Windows, `aux.npy` is no file.
+_DEVICE = re.compile(r"^(aux|con|nul|prn|com\d|lpt\d)\b", re.IGNORECASE)
 
 
 class CapturedLaunch(NamedTuple):
@@ -177,7 +179,7 @@ def _as_array(memory: DeviceSnapshot, index: int) -> tuple[str, NDArray[Any]]:
 
 
 def _stem(name: str) -> str:
-    return label_of(name).encode("ascii", "replace").decode().replace("?", "_")
+    return _DEVICE.sub(r"\g<0>_", label_of(name).encode("ascii", "replace").decode().replace("?", "_"))
 
 
 def _refusal(folder: Path, reason: str, hint: str | None = None) -> LaunchError:

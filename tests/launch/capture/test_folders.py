@@ -116,3 +116,10 @@ def test_a_folder_of_several_launches_lists_them():
     capture("kept/a-1"), capture("kept/b-1")
     assert "kept/b-1/k.ptx" in command("run kept", status=2).stderr
     assert "no captured launch" in command("run .", status=2).stderr
+
+
+def test_no_file_has_the_name_of_a_device_of_windows():
+    arrays = [np.zeros(1, np.uint32) for _ in range(3)]
+    kernel("", "aux Con auxiliary")(1, 1, arrays, capture="cap")
+    assert sorted(each.name for each in Path("cap").glob("*.npy")) == ["Con_.npy", "aux_.npy", "auxiliary.npy"]
+    command("run cap")
