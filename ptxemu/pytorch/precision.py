@@ -1,5 +1,6 @@
-"""A GPU's operators sum 16-bit floats in f32. Some of a CPU's do not, and a reference made of those would stray."""
+"""Where a CPU's operator would stray from a GPU's: that sums 16-bit floats in f32, and saturates its integers."""
 
+import ctypes
 import functools
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 
 from ptxemu.pytorch import internals
 from ptxemu.pytorch.operands import name_of
+from ptxemu.pytorch.places import is_on_gpu
 from ptxemu.pytorch.refusals import PRODUCTS
 
 _NARROW = torch.float16, torch.bfloat16
@@ -17,6 +19,11 @@ _SUMS = {
 }
 # Their other results are statistics, which stay in f32.
 _ONE_NARROW_RESULT = {"native_layer_norm"}
+# Which operand each of these converts.
+_CONVERSIONS = {"_to_copy": 0, "to": 0, "type_as": 0, "copy_": 1}
+# A float becomes one of these narrow integers by way of a wider one.
+_WIDER = {torch.int8: torch.int32, torch.int16: torch.int32, torch.uint8: torch.int64, torch.uint16: torch.uint32}
+_INTEGERS = {*_WIDER, torch.int32, torch.int64, torch.uint32, torch.uint64}
 
 
 def as_on_a_gpu(operator: Any, operands: list[Any]) -> Any:
@@ -25,7 +32,24 @@ def as_on_a_gpu(operator: Any, operands: list[Any]) -> Any:
         return functools.partial(_product_with_type, operator.overloadpacket)
     if name in _SUMS and (dtype := operands[0].dtype) in _NARROW and not internals.written_arguments(operator):
         return functools.partial(_summed_wide, operator, dtype)
+    if name in _CONVERSIONS and (source := operands[_CONVERSIONS[name]]).is_floating_point() and is_on_gpu(source):
+        return functools.partial(_saturating, operator, source)
     return operator
+
+
+def _saturating(operator: Any, source: Any, *args: Any, **kwargs: Any) -> Any:
+    """As `cvt.rzi` converts what does not fit, where a CPU gives its least integer."""
+    result = operator(*args, **kwargs)
+    if result.dtype not in _INTEGERS or result.layout != torch.strided or result.is_nested:
+        return result
+    wide, reals = _WIDER.get(result.dtype, result.dtype), source.double()
+    limits = torch.iinfo(wide)
+    of_nan = 1 << (limits.bits - 1) if limits.bits == 64 or source.dtype == torch.float64 else 0
+    misfits = {limits.max: reals >= float(limits.max), limits.min: reals <= float(limits.min)}
+    whole = reals.to(wide).to(torch.int64)
+    for number, places in *misfits.items(), (of_nan, reals.isnan()):
+        whole.masked_fill_(places, ctypes.c_int64(number).value)
+    return result.copy_(whole)
 
 
 def _summed_wide(operator: Any, dtype: Any, *args: Any, **kwargs: Any) -> Any:

@@ -154,6 +154,25 @@ def test_a_move_copies_and_nothing_else_does():
     assert host.tolist() == moved.tolist() == [1, 0]
 
 
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize(
+    ("source", "target", "expected"),
+    [
+        (torch.float32, torch.int32, [2, -2, 2**31 - 1, -(2**31), 0]),
+        (torch.float64, torch.int32, [2, -2, 2**31 - 1, -(2**31), -(2**31)]),
+        (torch.bfloat16, torch.int64, [2, -2, 2**63 - 1, -(2**63), -(2**63)]),
+        (torch.float32, torch.int8, [2, -2, -1, 0, 0]),
+        (torch.float32, torch.uint8, [2, 254, 255, 0, 0]),
+        (torch.float32, torch.uint32, [2, 0, 2**32 - 1, 0, 0]),
+    ],
+)
+def test_floats_that_do_not_fit_an_integer(source, target, expected, mode):
+    """The answers are those of the `cvt.rzi` that nvcc makes of PyTorch's casts, cut to the type."""
+    with mode():
+        x = torch.tensor([2.5, -2.5, 1e30, -1e30, torch.nan], dtype=source, device="cuda")
+        assert x.to(target).tolist() == torch.empty(2, 5, dtype=target, device="cuda").copy_(x)[1].tolist() == expected
+
+
 def test_how_they_describe_themselves():
     x = torch.arange(2.0, device="cuda")
     assert repr(x) == "tensor([0., 1.], device='cuda:0')"
