@@ -16,7 +16,7 @@ standing_capturers.append(_recent)
 
 
 def assert_equal(actual: Any, expected: Any, *, nan_bits: bool = False, message: str = "") -> None:
-    """The same bits, so 0.0 is not -0.0. Any NaN matches any other, unless `nan_bits`.
+    """The same bits, so 0.0 is not -0.0. NaNs match unless `nan_bits`, but for that of unwritten memory.
 
     If `expected` has another type, it is first rounded to `actual`'s; integers are compared by value.
     """

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from ptxemu.base.errors import KernelFault
 from ptxemu.base.forks import lazy
+from ptxemu.harness.comparison.closeness import is_unwritten
 from ptxemu.isa.dtypes import is_floating
-from ptxemu.model.unwritten import UNWRITTEN_BYTES
 from ptxemu.triton.buffers import SavedMemory, SavedStorage, is_same
 from ptxemu.triton.kernels import CompiledKernel
 
@@ -102,7 +102,7 @@ def _apart(
     scale = np.maximum(size, terms)
     last_place = _ulp_of(one.dtype) * size + float(_facts_of(one.dtype).smallest_subnormal)
     allowed = 2 * last_place + error * (scale + np.sqrt(np.mean(scale[written] ** 2)))
-    are_nans = np.isnan(a) & np.isnan(b) & (_is_unwritten(one) == _is_unwritten(two))
+    are_nans = np.isnan(a) & np.isnan(b) & (is_unwritten(one) == is_unwritten(two))
     return np.asarray(differs & ~(np.abs(a - b) <= allowed) & ~are_nans)
 
 
@@ -111,7 +111,7 @@ def _is_rearranged(buffer: SavedStorage, one: NDArray[Any], two: NDArray[Any], e
     if has_atomics and is_same(np.sort(one), np.sort(two)).all():
         return True
     a, b = (_reals(each[~is_same(each, buffer.before)]) for each in (one, two))
-    if a.size == b.size or not (a.size and b.size) or _reals(buffer.before[~_is_unwritten(buffer.before)]).any():
+    if a.size == b.size or not (a.size and b.size) or _reals(buffer.before[~is_unwritten(buffer.before)]).any():
         return False
     relative = error + _ulp_of(one.dtype) if is_floating(one.dtype) else 0
     return bool(abs(a.sum() - b.sum()) <= relative * max(np.linalg.norm(a), np.linalg.norm(b), abs(a.sum())))
@@ -125,10 +125,5 @@ def _ulp_of(dtype: np.dtype[Any]) -> float:
     return float(_facts_of(dtype).eps)
 
 
-def _is_unwritten(elements: NDArray[Any]) -> NDArray[np.bool_]:
-    pattern = np.frombuffer(UNWRITTEN_BYTES * 8, elements.dtype)[:1]
-    return is_same(elements, pattern) & (elements.itemsize > 1)
-
-
 def _shown(element: Any) -> str:
-    return "never written" if _is_unwritten(np.array([element]))[0] else str(element)
+    return "never written" if is_unwritten(np.array([element]))[0] else str(element)

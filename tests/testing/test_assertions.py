@@ -2,6 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import ptxemu
 from ptxemu.testing import assert_close, assert_equal
 
 FLOATS = [np.float64, np.float32, np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
@@ -48,6 +49,13 @@ def test_zeros_and_nans(dtype):
     failure(nan, other_nan, nan_bits=True)
     failure(nan, zero, assert_close, atol=np.inf, ulps=2**70)
     failure(nan, [1e30])
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:4])
+def test_what_was_never_written_is_not_the_nan_that_was_expected(dtype):
+    unwritten = ptxemu.empty(2, dtype)
+    assert "`sanitize=True`" in failure(unwritten, np.nan, assert_close, atol=1)
+    assert_equal(unwritten, unwritten.copy())
 
 
 def test_infinity_is_close_only_to_itself():

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ptxemu.base.errors import LaunchError
 from ptxemu.isa.dtypes import is_floating
+from ptxemu.model.unwritten import UNWRITTEN_BYTES
 
 AnyArray = NDArray[Any]
 Mask = NDArray[np.bool_]
@@ -15,7 +16,10 @@ Mask = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class Tolerance:
-    """With no bound, bits must match, but any NaN matches any other unless `nan_bits`. With several, one is enough."""
+    """With no bound, bits must match, but NaNs need not unless `nan_bits`. With several, one is enough.
+
+    The NaN of unwritten memory matches only itself.
+    """
 
     rtol: float | None = None
     atol: float | None = None
@@ -44,7 +48,7 @@ class Tolerance:
                 rounded = rounded_to(expected, actual.dtype)
                 same = bits(actual) == bits(rounded)
                 if not self.nan_bits:
-                    same |= np.isnan(actual) & np.isnan(rounded)
+                    same |= np.isnan(actual) & np.isnan(rounded) & (is_unwritten(actual) == is_unwritten(rounded))
                 # fp8 has no infinity to overflow to, and its NaN must not pass for a number.
                 same &= np.isnan(actual) == np.isnan(expected)
             else:
@@ -63,6 +67,14 @@ def is_number(dtype: np.dtype[Any]) -> bool:
 
 def bits(array: AnyArray) -> AnyArray:
     return array.view(f"{'u' if array.itemsize in (1, 2, 4, 8) else 'V'}{array.itemsize}")
+
+
+def is_unwritten(array: AnyArray) -> Mask:
+    """Which elements hold the pattern of unwritten memory. One byte of it tells too little."""
+    if array.itemsize % 2:
+        return np.zeros(array.shape, bool)
+    pattern = np.frombuffer(UNWRITTEN_BYTES * (array.itemsize // 2), array.dtype)
+    return np.asarray(bits(array) == bits(pattern)[0])
 
 
 def rounded_to(array: AnyArray, dtype: np.dtype[Any]) -> AnyArray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ptxemu.harness.comparison.closeness import AnyArray, is_number
+from ptxemu.harness.comparison.closeness import AnyArray, is_number, is_unwritten
 from ptxemu.isa.dtypes import is_floating
 from ptxemu.model.unwritten import UNWRITTEN, UNWRITTEN_BYTES
 
@@ -29,9 +29,7 @@ def _holds_the_pattern(values: AnyArray) -> bool:
     if values.itemsize == 1:
         # One byte tells little, so all must fit.
         return set(values.tobytes()) == set(UNWRITTEN_BYTES)
-    if values.itemsize % 2:
-        return False
-    return bool((values.view(np.uint16).reshape(len(values), -1) == UNWRITTEN).all(axis=1).any())
+    return bool(is_unwritten(values).any())
 
 
 def _is_near_the_pattern(actual: AnyArray, expected: AnyArray) -> bool:
