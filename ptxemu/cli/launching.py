@@ -37,6 +37,10 @@ def launch_command(
 
 def load_linked(file: str, flags: dict[str, Any]) -> list[Module]:
     """The file as these flags of `options.BUILDING` make it, or else as each launch of its comments does."""
+    if os.path.isdir(file):
+        from ptxemu.harness.recipes.captures import module_in
+
+        return [module_in(file)]
     source, flags = read_file(file), options.given(flags)
     # A PTX file that asks for no linking is not held to account for its comments.
     matter = is_cuda(source.name) or ("link" not in flags and "--link" in source.text)

@@ -7,7 +7,7 @@ import click
 
 from ptxemu.base.errors import LaunchError
 from ptxemu.cli import observing, terminal
-from ptxemu.harness.recipes.options import LineType, flag, option
+from ptxemu.harness.recipes.options import IGNORE_LINE, flag, option
 from ptxemu.observers.sanitizer.options import ONLY_WHEN_NAMED, PROGRAM_KINDS, kinds_meant
 
 if TYPE_CHECKING:
@@ -21,18 +21,17 @@ OPTIONS = [
     option("--sanitize/--no-sanitize", "Find the bugs of kernels, races between streams, and misuse of memory."),
     option("--check", "Sanitize for only this kind; may be repeated.", **_KIND),
     option("--no-check", "Sanitize, but not for this kind, such as leak; may be repeated.", metavar="KIND", **_KIND),
-    option(
-        "--ignore-line",
-        "Sanitize, but report nothing that involves this line; may be repeated.",
-        type=LineType(),
-        multiple=True,
-    ),
+    IGNORE_LINE,
     option("--keep-going", "Go on after a fault, as if the kernel had ended there.", is_flag=True),
     option("--profile", "Count executions, divergence, bank conflicts and sectors, for each kernel.", is_flag=True),
     *observing.OPTIONS,
     option("--capture", "Keep each launch that faults in this folder, for `debug` and `why`.", metavar="FOLDER"),
     option("--kernel", "Profile, trace and report only this kernel; may be repeated.", multiple=True, metavar="NAME"),
-    option("--launch", "And only these launches of each kernel, from 1.", type=observing.NumbersType()),
+    option(
+        "--launch",
+        "Profile, trace and report only these launches of each kernel, from 1.",
+        type=observing.NumbersType(),
+    ),
 ]
 
 

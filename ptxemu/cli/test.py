@@ -23,7 +23,7 @@ _SUFFIXES = ".ptx", ".cu"
 @click.command(params=[*options.BUILDING, *options.KEYWORDS, options.SANITIZE])
 @click.argument("paths", nargs=-1, type=click.Path(exists=True, path_type=Path), metavar="[PATH]...")
 @click.option("--coverage", "show_coverage", is_flag=True, help="Show which lines the tests ran.")
-@click.option("--lcov", type=click.Path(readable=False, path_type=Path), metavar="FILE", help="Write that as LCOV.")
+@click.option("--lcov", type=click.Path(readable=False, path_type=Path), metavar="FILE", help="Write coverage as LCOV.")
 @click.option("--json", "as_json", is_flag=True, help="Print each test's verdict, faults and output as JSON.")
 def test(paths: tuple[Path, ...], show_coverage: bool, lcov: Path | None, as_json: bool, **flags: Any) -> None:
     """Run the launches that expect something, under the sanitizer.
@@ -43,7 +43,7 @@ def test(paths: tuple[Path, ...], show_coverage: bool, lcov: Path | None, as_jso
                 _present(name, verdict, as_json)
                 statuses.append(verdict.status)
     if not statuses:
-        raise LaunchError("no test_*.ptx file holds a test", hint=HOW_TO_TEST)
+        raise LaunchError("there is no test in any test_*.ptx or test_*.cu file", hint=HOW_TO_TEST)
     if show_coverage:
         terminal.show(f"\n{coverage.table()}\n")
     if lcov and coverage.rows():

@@ -118,6 +118,11 @@ def test_disasm():
     assert re.search(r" 9 +mov", kernel) and re.search(r" 9 +mad", function)
 
 
+def test_a_capture_is_checked_and_listed_with_its_other_files():
+    command(f"run {LAUNCH} --block 1 --capture kept")
+    assert "k(out: .u64)" in command("check kept").stdout and "function put in" in command("disasm kept").stdout
+
+
 def test_the_debugger(linked):
     with ptxemu.Debugger(linked, 1, 1, [np.zeros(1, np.uint32)]) as debugger:
         debugger.break_at(9)

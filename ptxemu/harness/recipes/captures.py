@@ -12,6 +12,7 @@ from ptxemu.base.errors import LaunchError
 from ptxemu.base.linked_source import LinkedSource
 from ptxemu.base.source import Source
 from ptxemu.harness.recipes.array_files import ArrayFile, read_array
+from ptxemu.harness.recipes.recipe import read_recipes
 from ptxemu.launch.arguments import ADDRESS_BYTES
 from ptxemu.launch.capture import manifest
 from ptxemu.launch.compilation import Compilation
@@ -41,6 +42,13 @@ def file_in(path: str) -> str:
     if not files:
         raise LaunchError(f"cannot read `{path}`: it is a folder, and holds no captured launch")
     return files[0]
+
+
+def module_in(folder: str) -> Module:
+    """With all the files that it was linked from."""
+    source = read_source(file := file_in(folder))
+    path = next((each.manifest for each in read_recipes(source, Path(file).parent) if each.manifest), None)
+    return OpenCapture(source, path).module if path else Module(source)
 
 
 class OpenCapture:

@@ -43,7 +43,7 @@ class _ShapeType(click.ParamType[tuple[int, ...]]):
         return tuple(map(int, re.split("[,x]", value)))
 
 
-class LineType(click.ParamType[int | str]):
+class _LineType(click.ParamType[int | str]):
     name = "[FILE:]N"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int | str:
@@ -90,24 +90,30 @@ KEYWORDS = [
     option("--chip", "The GPU to be; h100 by default.", metavar="NAME"),
     FMAD,
     option("--threads", "Use at most this many host threads.", type=int, metavar="N"),
-    option("--seed", "Pick another legal order of warps.", type=int, metavar="N"),
+    option(
+        "--seed",
+        "Pick another legal behaviour: the order of warps, their splits, and stale loads.",
+        type=int,
+        metavar="N",
+    ),
     option("--max-steps", "Fault after this many warp instructions.", type=int, metavar="N"),
 ]
 
 SANITIZE = option("--sanitize/--no-sanitize", "Find races, uninitialised values and asynchronous hazards.")
 
+IGNORE_LINE = option(
+    "--ignore-line",
+    "Sanitize, but report nothing that involves this line; may be repeated.",
+    type=_LineType(),
+    multiple=True,
+)
 # Any of these turns the sanitizer on, unless `--no-sanitize` is given.
 CHECKS = [
     SANITIZE,
     option(
         "--check", "Sanitize for only this kind; may be repeated.", type=click.Choice(NAMEABLE_KINDS), multiple=True
     ),
-    option(
-        "--ignore-line",
-        "Sanitize, but report nothing that involves this line; may be repeated.",
-        type=LineType(),
-        multiple=True,
-    ),
+    IGNORE_LINE,
     option("--keep-going", "Sanitize, and list every distinct fault at the end.", is_flag=True),
 ]
 
