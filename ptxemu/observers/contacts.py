@@ -85,7 +85,8 @@ class _ContactHooks(Hooks):
             with when(warp.mask != 0):
                 log.habits |= int(Habit.ADMITS) | (_is_early(warp.state).to(U32) * int(Habit.ADMITS_EARLY))
         if form.fence and form.fence.proxy is None and form.fence.ordering.scope in ("gpu", "sys"):
-            log.habits |= int(Habit.RELEASES | (Habit.ADDRESSES_HOST * (form.fence.ordering.scope == "sys")))
+            with when(warp.mask != 0):
+                log.habits |= int(Habit.RELEASES | (Habit.ADDRESSES_HOST * (form.fence.ordering.scope == "sys")))
 
     @classmethod
     def accessed(cls, warp: WatchedWarp, access: Access) -> None:

@@ -218,8 +218,8 @@ def _follow_contents(warp: WatchedWarp, watch: WarpWatch, access: Access, sizes:
         if access.use is Use.STORE:
             contents.pass_parameter(watch, lanes)
     elif _copies_to_shared(form) and not _is_mbarrier(form, access) and not _is_tensor_map(form, access):
-        if access.use is not Use.ATOMIC:
-            (contents.pick_up if access.use is Use.LOAD else contents.put_down)(watch, lanes, sizes)
+        steps = {Use.LOAD: contents.pick_up, Use.STORE: contents.put_down, Use.ATOMIC: contents.mix_in}
+        steps[access.use](watch, lanes, sizes)
     elif Act.ACCESSES in form.acts and access.use is Use.LOAD:
         contents.sample(watch, lanes, sizes)
     elif Act.DISCARDS in form.acts:

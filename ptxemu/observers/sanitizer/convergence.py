@@ -8,7 +8,7 @@ from ptxemu.model.conduct import Act
 from ptxemu.model.spaces import WINDOW_BASES, Space
 from ptxemu.model.state import WARP_SIZE, WarpState
 from ptxemu.observers.sanitizer import reports
-from ptxemu.observers.sanitizer.runtime import rule_wording, wording
+from ptxemu.observers.sanitizer.runtime import bounds_wording, warp_wording
 from ptxemu.observers.sanitizer.state import WarpWatch, watch_of
 
 MATRIX_PLACES = {"p": "address", "stride": "stride", "a": "descriptor of A", "b": "descriptor of B"}
@@ -25,13 +25,13 @@ def check_barrier(warp: WatchedWarp) -> None:
 def check_uniform(warp: WatchedWarp, operand: Lanes) -> None:
     """A warp comes to one barrier, with one count."""
     others = warp.mask & lane_set(operand != warp.first(operand))
-    reports.once(watch_of(warp.state), wording.uneven_barrier, others, warp.step.pc)
+    reports.once(watch_of(warp.state), warp_wording.uneven_barrier, others, warp.step.pc)
 
 
 def check_matrix_place(warp: WatchedWarp, name: str, operand: Lanes) -> None:
     """The lanes load, store or multiply one matrix together, so they must agree on where it is."""
     others = lane_set(operand != operand[0])
-    reports.once(watch_of(warp.state), rule_wording.uneven_matrix, others, jit.constant(0, U32), MATRIX_PLACES[name])
+    reports.once(watch_of(warp.state), warp_wording.uneven_matrix, others, jit.constant(0, U32), MATRIX_PLACES[name])
 
 
 def check_spare_rows(watch: WarpWatch, lanes: Value, size: int) -> None:
@@ -39,7 +39,7 @@ def check_spare_rows(watch: WarpWatch, lanes: Value, size: int) -> None:
     with when(watch.common.is_turing, unlikely=True):
         offsets = watch.common.touch.addresses - WINDOW_BASES[Space.SHARED]
         invalid = (offsets > (watch.state.launch.shared_bytes - size).to(U64)) | (offsets % size != 0)
-        reports.once(watch, rule_wording.invalid_spare_row, lanes & lane_set(invalid), jit.constant(0, U32))
+        reports.once(watch, bounds_wording.invalid_spare_row, lanes & lane_set(invalid), jit.constant(0, U32))
 
 
 @jit.routine
@@ -47,10 +47,10 @@ def _check_part(watch: WarpWatch, lanes: Value, aligned: Value) -> None:
     state = watch.state
     elsewhere = (state.at_barrier != 0) & (state.barrier_pc != state.pc)
     with when(elsewhere & (aligned | (state.barrier_pc == watch.aligned_barrier))):
-        reports.once(watch, wording.split_barrier, lanes, state.barrier_pc, state.at_barrier)
+        reports.once(watch, warp_wording.split_barrier, lanes, state.barrier_pc, state.at_barrier)
     with when(aligned):
         watch.aligned_barrier = state.pc
-        reports.once(watch, wording.skipped_barrier, state.active & ~lanes, state.pc, lanes)
+        reports.once(watch, warp_wording.skipped_barrier, state.active & ~lanes, state.pc, lanes)
 
 
 @jit.routine
@@ -60,14 +60,14 @@ def check_join(watch: WarpWatch) -> None:
     with when(state.barrier_pc == watch.aligned_barrier), jit.for_range(state.join_depth) as index:
         join = state.joins[index]
         with when((join.pc == state.pc) & (join.frame == state.frame.pointer) & ((join.lanes & state.at_barrier) != 0)):
-            reports.once(watch, wording.skipped_barrier, state.active, state.barrier_pc, state.at_barrier)
+            reports.once(watch, warp_wording.skipped_barrier, state.active, state.barrier_pc, state.at_barrier)
 
 
 def check_aligned_meeting(watch: WarpWatch, lanes: Value) -> None:
     state = watch.state
     others = state.resumed & lane_set(state.lane_pc != state.pc)
     with when(others != 0, unlikely=True):
-        reports.once(watch, wording.split_barrier, lanes, state.lane_pc[jit.trailing_zeros(others)], others)
+        reports.once(watch, warp_wording.split_barrier, lanes, state.lane_pc[jit.trailing_zeros(others)], others)
 
 
 def check_thread_count(state: WarpState) -> None:
@@ -76,7 +76,7 @@ def check_thread_count(state: WarpState) -> None:
         # No count at all agrees with one of the whole block.
         fewer, more = (pick(barrier.expected, state.barrier_request) for pick in (jit.minimum, jit.maximum))
         guilty = where((fewer == 0) & (more >= state.block.live_warps * WARP_SIZE), 0, state.live)
-        reports.once(watch_of(state), wording.mismatched_counts, guilty, state.barrier_pc, barrier.expected)
+        reports.once(watch_of(state), warp_wording.mismatched_counts, guilty, state.barrier_pc, barrier.expected)
 
 
 def check_same_instruction(state: WarpState) -> None:
@@ -85,7 +85,7 @@ def check_same_instruction(state: WarpState) -> None:
     with when((waiting != 0) & (state.barrier_request == 0)):
         other = state.block.warps[jit.trailing_zeros(waiting)]
         apart = where((other.barrier_pc != state.barrier_pc) & (other.barrier_request == 0), state.live, 0)
-        reports.once(watch_of(state), rule_wording.different_barriers, apart, other.barrier_pc, other.index)
+        reports.once(watch_of(state), warp_wording.different_barriers, apart, other.barrier_pc, other.index)
 
 
 def check_reduction(state: WarpState) -> None:
@@ -94,7 +94,7 @@ def check_reduction(state: WarpState) -> None:
     mine = where(state.barrier_repeats, bit, 0)
     with when((watch.block.reduces & bit) != mine, unlikely=True):
         with when(state.block.barriers[state.barrier].arrived != 0):
-            reports.once(watch, wording.mixed_reduction, state.live, state.barrier_pc)
+            reports.once(watch, warp_wording.mixed_reduction, state.live, state.barrier_pc)
         watch.block.reduces ^= bit
 
 
@@ -102,7 +102,7 @@ def check_reduction(state: WarpState) -> None:
 def check_members(watch: WarpWatch, lanes: Value, members: Lanes) -> None:
     """A lane must be in its own member mask, and give the same mask as the lanes that it names."""
     pc = watch.state.pc
-    reports.once(watch, wording.not_a_member, lanes & lane_set((members & LANE_BIT) == 0), pc, members)
+    reports.once(watch, warp_wording.not_a_member, lanes & lane_set((members & LANE_BIT) == 0), pc, members)
     with for_each_value(members, lanes & lane_set((members & LANE_BIT) != 0)) as (group, _):
         dissenters = lanes & group & lane_set((members != group) & ((members & LANE_BIT) != 0))
-        reports.once(watch, wording.different_masks, dissenters, pc, members, group)
+        reports.once(watch, warp_wording.different_masks, dissenters, pc, members, group)

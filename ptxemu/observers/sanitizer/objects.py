@@ -17,7 +17,7 @@ from ptxemu.model.spaces import RANK_SHIFT, SHARED_SLOT, SLOT_BITS
 from ptxemu.model.state import Cluster, Transfer
 from ptxemu.model.tensor_maps import GRAIN
 from ptxemu.observers.sanitizer import reports
-from ptxemu.observers.sanitizer.runtime import rule_wording
+from ptxemu.observers.sanitizer.runtime import lifetime_wording, product_wording
 from ptxemu.observers.sanitizer.state import LINE_BYTES, Line, WarpWatch, exists, watch_of
 
 _SWIZZLE_BITS = 8
@@ -40,9 +40,9 @@ def replace_mbarriers(watch: WarpWatch, lanes: Value) -> None:
         old = jit.load(shadow, U32)
         # Lanes of one instruction may all initialise the same barrier.
         again = begins & (old != 0) & ((lanes & ((1 << lane) - 1) & lane_set(offsets == offsets[lane])) == 0)
-        reports.once(watch, rule_wording.mbarrier_reinitialised, again.to(U32) << lane, old - 1)
+        reports.once(watch, lifetime_wording.mbarrier_reinitialised, again.to(U32) << lane, old - 1)
         with when(old != 0), _for_each_transfer(watch) as transfer, when(transfer.barrier == touch.memory[lane]):
-            reports.once(watch, rule_wording.mbarrier_in_use, 1 << lane, transfer.pc)
+            reports.once(watch, lifetime_wording.mbarrier_in_use, 1 << lane, transfer.pc)
         jit.store(shadow, where(begins, watch.state.pc + 1, 0))
         cluster.mbarriers_start = jit.minimum(cluster.mbarriers_start, offsets[lane])
         cluster.mbarriers_end = jit.maximum(cluster.mbarriers_end, offsets[lane] + MBARRIER_BYTES)
@@ -55,7 +55,7 @@ def check_end(watch: WarpWatch, lanes: Value) -> None:
     with _for_each_transfer(watch) as transfer:
         for end in transfer.barrier, transfer.source:
             is_ours = end.view(U64) - state.block.shared.view(U64) < state.launch.shared_bytes.to(U64)
-            reports.once(watch, rule_wording.abandoned_transfer, where(is_ours, lanes, 0), transfer.pc)
+            reports.once(watch, lifetime_wording.abandoned_transfer, where(is_ours, lanes, 0), transfer.pc)
 
 
 def check_data(watch: WarpWatch, lanes: Value, sizes: Lanes) -> None:
@@ -84,7 +84,7 @@ def check_swizzle(watch: WarpWatch, start: Value, read: Value) -> None:
             place = (state.block.shared + start).view(U64) + watch.cluster.to_lines
             write = Line((place & -LINE_BYTES).view(POINTER)).weak_writes.first
             with when(exists(write)), when(write.pc == pc):
-                reports.once(watch, rule_wording.other_swizzle, state.live, pc, written, read)
+                reports.once(watch, product_wording.other_swizzle, state.live, pc, written, read)
 
 
 @contextmanager
@@ -111,4 +111,4 @@ def _check_data(watch: WarpWatch, lanes: Value, sizes: Lanes) -> None:
         with jit.for_range(ends[lane], start=starts[lane], step=MBARRIER_BYTES) as offset:
             found = jit.load(shared + offset + cluster.to_objects, U32)
             guilty = (found != 0).to(U32) << lane
-            reports.once(watch, rule_wording.mbarrier_as_data, guilty, found - 1, offset, touch.entry)
+            reports.once(watch, lifetime_wording.mbarrier_as_data, guilty, found - 1, offset, touch.entry)

@@ -31,7 +31,7 @@ from ptxemu.observers.sanitizer.order import (
     usage,
     visits,
 )
-from ptxemu.observers.sanitizer.runtime import printed, shadows, wording
+from ptxemu.observers.sanitizer.runtime import lifetime_wording, printed, shadows
 from ptxemu.observers.sanitizer.runtime.facts import MATRIX_STORE
 from ptxemu.observers.sanitizer.runtime.findings import Findings
 from ptxemu.observers.sanitizer.runtime.suspects import Suspects
@@ -190,7 +190,9 @@ class _SanitizerHooks(Hooks):
 
     @classmethod
     def mbarrier_missed(cls, warp: WatchedWarp, lanes: Value, ranks: Value) -> None:
-        reports.once(watch_of(warp.state), wording.late_visit, lanes, warp.step.pc, ranks[jit.trailing_zeros(lanes)])
+        reports.once(
+            watch_of(warp.state), lifetime_wording.late_visit, lanes, warp.step.pc, ranks[jit.trailing_zeros(lanes)]
+        )
 
     @classmethod
     def phase_completed(cls, state: WarpState, barrier: Value) -> None:

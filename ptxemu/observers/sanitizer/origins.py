@@ -5,9 +5,9 @@ from ptxemu.jit import Number
 NEVER_WRITTEN = 0x7F7F7F7F
 """Of a register that nothing has read yet."""
 
-COPIED, ABSENT_LANE, MEMORY = 0xFD, 0xFE, 0xFF
-UNSPECIFIED, NO_RESULT, DISCARDED, PADDING = 0xF0, 0xF1, 0xF2, 0xF3
-CELL, TILE, UPPER_HALF, METADATA = 0xF4, 0xF5, 0xF6, 0xF7
+# The causes that are no operand's index
+UNSPECIFIED, NO_RESULT, DISCARDED, PADDING, COPIED, ABSENT_LANE, MEMORY = range(0xF0, 0xF7)
+CELL, TILE, UPPER_HALF, METADATA, GUARD = range(0xF7, 0xFC)
 _CAUSE_BITS = 8
 
 

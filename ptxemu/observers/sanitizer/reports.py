@@ -5,10 +5,10 @@ import zlib
 from ptxemu import jit
 from ptxemu.jit import U64, Value, when
 from ptxemu.machine.lanes import Lanes
-from ptxemu.observers.sanitizer.runtime import findings, wording
+from ptxemu.observers.sanitizer.runtime import bounds_wording, findings, race_wording, value_wording
 from ptxemu.observers.sanitizer.site_records import Bounds
 from ptxemu.observers.sanitizer.state import REPORTS_REMEMBERED, Footprint, WarpWatch
-from ptxemu.observers.sanitizer.terms import Conflict
+from ptxemu.observers.sanitizer.terms import Conflict, Custom
 from ptxemu.runtime.execution import Execution
 
 
@@ -36,13 +36,19 @@ def end_doubt(watch: WarpWatch) -> None:
 @jit.routine
 def conflict(watch: WarpWatch, kind: Value, lane: Value, earlier: Footprint, earlier_lanes: Value) -> None:
     other = earlier.pc * len(Conflict) + kind
-    once(watch, wording.conflict, 1 << lane, other, watch.common.touch, earlier, earlier_lanes)
+    once(watch, race_wording.conflict, 1 << lane, other, kind, watch.common.touch, earlier, earlier_lanes)
+
+
+@jit.routine
+def customary(watch: WarpWatch, custom: Value, lane: Value, earlier: Footprint, earlier_lanes: Value) -> None:
+    other = earlier.pc * len(Custom) + custom
+    once(watch, race_wording.customary, 1 << lane, other, custom, watch.common.touch, earlier, earlier_lanes)
 
 
 @jit.routine
 def undefined(watch: WarpWatch, sink: Value, lanes: Value, origin: Value) -> None:
-    once(watch, wording.undefined, lanes, origin, sink)
+    once(watch, value_wording.undefined, lanes, origin, sink)
 
 
 def overrun(watch: WarpWatch, lanes: Value, bounds: Bounds, offsets: Lanes, sizes: Lanes) -> None:
-    once(watch, wording.overrun, lanes, bounds.variable, bounds.size, offsets, sizes)
+    once(watch, bounds_wording.overrun, lanes, bounds.variable, bounds.size, offsets, sizes)

@@ -105,6 +105,7 @@ class Touch(Struct):
     stale = Field(U32)  # lanes whose strong read returns what the last write replaced
     repeats = Field(BOOL)  # it is a bulk store of the bytes that are there already, or on their way
     addresses = Field(U64, WARP_SIZE)  # generic
+    line_offset = Field(U64)  # in an access of many lines: from the first to the current one
     memory = Field(POINTER, WARP_SIZE)
     data = Field(POINTER, WARP_SIZE)  # what a store is about to write
     # What the copy that is being issued has read: each lane's undefined bits, or else a box's

@@ -21,8 +21,8 @@ from ptxemu.observers.sanitizer.runtime.facts import pooled_lanes
 KINDS_PROVED = frozenset({"race", "uninitialized", "async-hazard", "divergence", "out-of-bounds"})
 
 RULED_OUT = {
-    "data_race": "stamps.py: all accesses that conflict are suspect, unless a barrier lies between",
-    "conflict": "the same. What is in flight is nobody's until it is awaited, and tiles.py knows the proxy fences",
+    "conflict": "stamps.py: all accesses that conflict are suspect, unless a barrier lies between. What is in flight "
+    "is nobody's until it is awaited, and tiles.py knows the proxy fences",
     "customary": "each of these is a data race too. twins.py has the only ones that pass, where they draw no warning",
     "lockstep": "so is this, once volatile accesses count as plain ones",
     "undefined": "garbage.py follows unwritten registers. Any other source is suspect at once, in memory or not",

@@ -14,7 +14,7 @@ from ptxemu.observers.sanitizer.ledgers import LANDINGS_REMEMBERED, GroupWaits
 from ptxemu.observers.sanitizer.order import customs, knowledge, ordering, signals
 from ptxemu.observers.sanitizer.order.knowledge import join
 from ptxemu.observers.sanitizer.order.ordering import acquire, by_scope, tick
-from ptxemu.observers.sanitizer.runtime import wording
+from ptxemu.observers.sanitizer.runtime import lifetime_wording
 from ptxemu.observers.sanitizer.state import (
     GROUPS_REMEMBERED,
     LINE_BYTES,
@@ -67,7 +67,9 @@ def check_exit(watch: WarpWatch, lanes: Value) -> None:
     """Only its own thread can wait for a bulk store, and the block's shared memory goes to another when it ends."""
     with when((lanes & watch.storing) != 0, unlikely=True):
         guilty = lanes & watch.storing
-        reports.once(watch, wording.abandoned_store, guilty, words(watch, "store_pc")[jit.trailing_zeros(guilty)])
+        reports.once(
+            watch, lifetime_wording.abandoned_store, guilty, words(watch, "store_pc")[jit.trailing_zeros(guilty)]
+        )
 
 
 @jit.routine

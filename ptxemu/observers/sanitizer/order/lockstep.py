@@ -8,7 +8,7 @@ from ptxemu.jit import BOOL, U32, Value, when, where
 from ptxemu.machine.lanes import lane_set
 from ptxemu.observers.sanitizer import reports
 from ptxemu.observers.sanitizer.order import history, knowledge
-from ptxemu.observers.sanitizer.runtime import rule_wording
+from ptxemu.observers.sanitizer.runtime import warp_wording
 from ptxemu.observers.sanitizer.state import Footprint, History, Line, WarpWatch
 from ptxemu.observers.sanitizer.terms import Effect, Engine
 
@@ -44,4 +44,4 @@ def _check_volatile(watch: WarpWatch, line: Line) -> None:
             with when(where(reads & ((others & own) != 0), 0, others & ~own) != 0):
                 known = knowledge.times_of(common.knowledge, watch.views[lane], _THREAD, watch.agent)
                 unordered = others & ~own & lane_set(known <= entry.time)
-                reports.once(watch, rule_wording.lockstep, where(unordered != 0, own, 0), entry.pc, unordered, reads)
+                reports.once(watch, warp_wording.lockstep, where(unordered != 0, own, 0), entry.pc, unordered, reads)

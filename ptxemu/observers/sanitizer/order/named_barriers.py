@@ -9,7 +9,7 @@ from ptxemu.jit import U32, Value, when, where
 from ptxemu.model.state import Block, WarpState
 from ptxemu.observers.sanitizer import reports
 from ptxemu.observers.sanitizer.order import knowledge, ordering
-from ptxemu.observers.sanitizer.runtime import rule_wording
+from ptxemu.observers.sanitizer.runtime import warp_wording
 from ptxemu.observers.sanitizer.state import WarpWatch, watch_of, words
 from ptxemu.observers.sanitizer.terms import Engine
 
@@ -40,7 +40,7 @@ def _arrive(watch: WarpWatch) -> None:
         block.counted |= 1 << state.barrier
     pcs = words(phases, "pcs")
     twice = where((phases.came & own) != 0, state.live, 0)
-    reports.once(watch, rule_wording.repeated_arrival, twice, pcs[state.index])
+    reports.once(watch, warp_wording.repeated_arrival, twice, pcs[state.index])
     with when((phases.came_before != 0) & ((phases.waited_before & own) == 0)):
         known = watch.common.knowledge
         knowledge.tidy(known)
@@ -49,6 +49,6 @@ def _arrive(watch: WarpWatch) -> None:
             time = words(phases, "times_before")[index]
             times = knowledge.times_of(known, past, jit.constant(Engine.THREAD, U32), block.warps[index].agent)
             early = where((time >= block.floor) & jit.all_of(times <= time), state.live, 0)
-            reports.once(watch, rule_wording.contested_barrier, early, words(phases, "pcs_before")[index], index)
+            reports.once(watch, warp_wording.contested_barrier, early, words(phases, "pcs_before")[index], index)
     phases.came |= own
     words(phases, "times")[state.index], pcs[state.index] = watch.common.clock, state.barrier_pc

@@ -80,7 +80,9 @@ def _check_range(watch: WarpWatch, lane: Value, start: Value, end: Value) -> Non
         first = jit.maximum(start, line)
         offset, access.size = (first - line).to(U8), (jit.minimum(end, line + LINE_BYTES) - first).to(U8)
         access.offsets, access.bytes = where(lane == LANE, offset, ABSENT), bytes_at(offset, access.size)
+        touch.line_offset = line - (start & -LINE_BYTES)
         _visit(watch, Line(line.view(POINTER)))
+    touch.line_offset = 0
 
 
 @jit.routine

@@ -14,7 +14,7 @@ from ptxemu.observers.sanitizer.ledgers import MAPS_REMEMBERED, AcquiredMaps
 from ptxemu.observers.sanitizer.order import history, knowledge, ordering
 from ptxemu.observers.sanitizer.order.knowledge import join
 from ptxemu.observers.sanitizer.regions import shadow_of
-from ptxemu.observers.sanitizer.runtime import rule_wording
+from ptxemu.observers.sanitizer.runtime import lifetime_wording
 from ptxemu.observers.sanitizer.state import LINE_BYTES, Line, WarpWatch, words
 from ptxemu.observers.sanitizer.terms import Engine, Reach
 
@@ -55,7 +55,7 @@ def check_use(watch: WarpWatch, lanes: Value) -> None:
                 lines = shadow_of(launch, slot).lines + address % (1 << SLOT_BITS)
                 is_edited = _check_edits(watch, users, Line(lines), view)
                 stale = where((found == 0) & ~is_edited, users, 0)
-                reports.once(watch, rule_wording.unacquired_map, stale, jit.constant(0, U32))
+                reports.once(watch, lifetime_wording.unacquired_map, stale, jit.constant(0, U32))
 
 
 def _check_edits(watch: WarpWatch, users: Value, lines: Line, view: Value) -> Value:
@@ -66,7 +66,7 @@ def _check_edits(watch: WarpWatch, users: Value, lines: Line, view: Value) -> Va
         with when(edit.engine == Engine.THREAD):
             known = knowledge.times_of(watch.common.knowledge, view, jit.constant(Engine.THREAD, U32), edit.agent)
             unfenced = history.lanes_of(edit) & lane_set(known <= edit.time)
-            reports.once(watch, rule_wording.unfenced_map, where(unfenced != 0, users, 0), edit.pc)
+            reports.once(watch, lifetime_wording.unfenced_map, where(unfenced != 0, users, 0), edit.pc)
     return is_edited.value
 
 

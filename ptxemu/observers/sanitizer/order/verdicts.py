@@ -5,7 +5,7 @@ from ptxemu.jit import U32, Value, Variable, otherwise, when, where
 from ptxemu.machine.lanes import for_each_value
 from ptxemu.observers.sanitizer import reports
 from ptxemu.observers.sanitizer.order import causality, customs, history, lockstep, repeats
-from ptxemu.observers.sanitizer.runtime import race_wording, suspects
+from ptxemu.observers.sanitizer.runtime import suspects
 from ptxemu.observers.sanitizer.state import Footprint, Line, WarpWatch
 from ptxemu.observers.sanitizer.terms import Conflict, Custom, Effect, Engine
 
@@ -40,7 +40,7 @@ def judge(watch: WarpWatch, line: Line, entry: Footprint, racers: Value, kind: V
                 guilty.value |= 1 << lane
                 theirs.value |= racing
             with otherwise():
-                _warn(watch, custom.value, lane, entry, racing)
+                reports.customary(watch, custom.value, lane, entry, racing)
     with when(twins.value != 0):
         customs.notice_rewrite(watch)
 
@@ -51,11 +51,7 @@ def judge(watch: WarpWatch, line: Line, entry: Footprint, racers: Value, kind: V
         guilty.value = jit.call_python(suspects.examine, *details, returns=U32)
     with when(guilty.value != 0):
         lane = jit.trailing_zeros(guilty.value)
-        with when(by_threads):
-            other = entry.pc * len(Conflict) + kind
-            reports.once(watch, race_wording.data_race, 1 << lane, other, touch, entry, opponents(lane))
-        with otherwise():
-            reports.conflict(watch, jit.constant(Conflict.UNORDERED, U32), lane, entry, opponents(lane))
+        reports.conflict(watch, kind, lane, entry, opponents(lane))
 
 
 @jit.routine
@@ -70,7 +66,7 @@ def judge_collisions(watch: WarpWatch) -> None:
             with when(touch.has_data):
                 same.value = repeats.equal(touch.data[lane], touch.data[first], access.size.to(U32))
             with when(~same.value & customs.hold_one_total(watch, lane, first)):
-                _warn(watch, jit.constant(Custom.POOLED_TOTAL, U32), lane, access, 1 << first)
+                reports.customary(watch, jit.constant(Custom.POOLED_TOTAL, U32), lane, access, 1 << first)
             with otherwise():
                 kind = where(same.value, jit.constant(Conflict.SAME_VALUE, U32), Conflict.UNORDERED)
                 reports.conflict(watch, kind, lane, access, 1 << first)
@@ -81,8 +77,3 @@ def _in_lockstep(watch: WarpWatch, entry: Footprint, lane: Value, racing: Value)
     with when(follows := lockstep.follows_matrix_store(watch, entry, lane)):
         reports.conflict(watch, jit.constant(Conflict.LOCKSTEP, U32), lane, entry, racing)
     return follows
-
-
-def _warn(watch: WarpWatch, custom: Value, lane: Value, entry: Footprint, racing: Value) -> None:
-    other = entry.pc * len(Custom) + custom
-    reports.once(watch, race_wording.customary, 1 << lane, other, watch.common.touch, entry, racing)

@@ -9,7 +9,7 @@ from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS
 from ptxemu.observers.sanitizer import reports
 from ptxemu.observers.sanitizer.order import knowledge, ordering
-from ptxemu.observers.sanitizer.runtime import rule_wording, wording
+from ptxemu.observers.sanitizer.runtime import lifetime_wording
 from ptxemu.observers.sanitizer.state import WarpWatch, watch_of
 from ptxemu.observers.sanitizer.terms import Effect, Engine, Reach
 
@@ -29,7 +29,7 @@ def check_start(watch: WarpWatch, lanes: Value) -> None:
                 agent = watch_of(state.cluster.blocks[rank].warps[index]).agent
                 times = knowledge.times_of(known, watch.views[lane], jit.constant(Engine.THREAD, U32), agent)
                 has_heard.value |= jit.any_of(times != 0)
-            reports.once(watch, rule_wording.early_visit, where(has_heard.value, 0, 1 << lane), state.pc, rank)
+            reports.once(watch, lifetime_wording.early_visit, where(has_heard.value, 0, 1 << lane), state.pc, rank)
 
 
 @jit.routine
@@ -67,7 +67,9 @@ def check_end(watch: WarpWatch) -> None:
         # A strong access may be the very flag that the block has waited for.
         with when((((visitor.visited >> at) & 1) != 0) & ~(visit.is_strong & watch.block.polls)):
             times = knowledge.times_of(known, past.value, jit.constant(Engine.THREAD, U32), visitor.agent)
-            reports.once(visitor, wording.late_visit, visit.lanes & lane_set(times <= visit.time), visit.pc, block.rank)
+            reports.once(
+                visitor, lifetime_wording.late_visit, visit.lanes & lane_set(times <= visit.time), visit.pc, block.rank
+            )
 
 
 def _lanes_in(watch: WarpWatch, rank: Value, pointers: Lanes, lanes: Value) -> Value:

@@ -1,17 +1,23 @@
-"""What becomes of a finding: it is raised, kept for the end, made a warning, or dropped."""
+"""What becomes of a finding: it is raised, kept for the end, made a warning, or dropped.
+
+Native code calls the `*_wording.py` files through `reports.py`, and they `submit` what they have worded.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
 from ptxemu import jit
-from ptxemu.base.errors import KernelFault, caution_of
+from ptxemu.base.errors import FaultKind, KernelFault, caution_of
 from ptxemu.jit import Host
 from ptxemu.model.source_map import source_map
+from ptxemu.model.state import WarpState
 from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.observers.sanitizer.state import Common
+from ptxemu.runtime import faults
+from ptxemu.runtime.advice import Hint
 from ptxemu.runtime.execution import Execution
-from ptxemu.runtime.locations import site_of
+from ptxemu.runtime.locations import set_other, site_of
 
 _MOST_FAULTS = 1000
 
@@ -81,6 +87,38 @@ class Findings:
             return False
         self._seen.add(identity)
         return True
+
+
+def submit(
+    execution: Execution,
+    warp: Host[WarpState],
+    lanes: int,
+    kind: FaultKind,
+    message: str,
+    notes: Sequence[str] = (),
+    hint: Hint = None,
+    *,
+    pc: int | None = None,
+    other_pc: int | None = None,
+    warning: bool = False,
+    in_doubt: bool = False,
+    is_global: bool = False,
+) -> None:
+    """The finding is at the warp's current instruction, unless `pc` says otherwise."""
+    if kind in ("race", "async-hazard") and not is_global and source_map(execution.program).is_managed:
+        if warning:
+            return  # It does no harm, and the user could do nothing about it.
+        warning, hint = True, "only the compiler can mend this: report it, or try other options or another release"
+    stack = faults.call_stack(warp.pc, warp.frame) if pc is None else [pc]
+    fault = faults.make_fault(execution, warp, lanes, kind, message, notes=notes, hint=hint, stack=stack)
+    program, findings = execution.program, execution.attached(Findings)
+    if other_pc is not None:
+        set_other(fault, program, other_pc)
+    stack = faults.written_calls(program, stack)
+    if warning:
+        findings.warn(fault, stack, other_pc)
+    else:
+        findings.add(fault, stack, other_pc, in_doubt=in_doubt and execution.runs_to_end)
 
 
 @jit.callback

@@ -31,6 +31,18 @@ COHERENT_READ = Advice(
     "`.nc` and `ldu` are for data that is read-only in the launch",
     cuda="`__ldg` and `const __restrict__` are for data that is read-only in the launch: drop them",
 )
+PROXY_FENCE_AFTER_WRITE = Advice(
+    "put `fence.proxy.async` between the two, in the thread that writes or the one that copies",
+    triton="put `fence_async_shared()` between the two",
+)
+PROXY_FENCE_AFTER_READ = Advice(
+    "put `fence.proxy.async` between the two, in the thread that reads or the one that copies",
+    triton=PROXY_FENCE_AFTER_WRITE.triton,
+)
+PROXY_FENCE_AFTER_COPY = Advice(
+    "`cp.async` uses the generic proxy: put `fence.proxy.async` after the wait for it",
+    triton="`cp.async` uses the generic proxy: put `fence_async_shared()` after the wait for it",
+)
 
 _WIDER_SCOPE = Advice(
     "both are strong, but the scope of one leaves out the other's thread: widen it",

@@ -12,11 +12,10 @@ from ptxemu.model.conduct import Act, Formula, Spread
 from ptxemu.model.memory_model import Queue
 from ptxemu.model.program import Binding, Form, Instruction, Program, Style
 from ptxemu.model.state import ALL_LANES, WARP_SIZE, Frame, OperandRecord
+from ptxemu.observers.sanitizer import origins
 from ptxemu.observers.sanitizer.site_records import InstructionPlan, OperandPlan
 
 PROBE_REGISTER_BYTES = WARP_SIZE * U64.size
-GUARD = 0xFD
-"""The guard's index among the operands."""
 
 
 class Role(enum.IntEnum):
@@ -79,7 +78,8 @@ def plan(instruction: Instruction, pc: int) -> tuple[Host[InstructionPlan], obje
     record.is_copy = form.formula is Formula.MOVE and any(each is not instruction.guard for each in instruction.reads)
     record.addressing_lanes = _addressing_lanes(form)
     guard = record.guard
-    guard.register, guard.used_bits, guard.index = instruction.guard.offset if instruction.guard else 0, 1, GUARD
+    guard.register, guard.used_bits = instruction.guard.offset if instruction.guard else 0, 1
+    guard.index = origins.GUARD
 
     twins: dict[int, int] = {}
     for binding in form.inputs + form.outputs:

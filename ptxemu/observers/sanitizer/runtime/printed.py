@@ -5,7 +5,7 @@ import numpy as np
 from ptxemu.jit import U32, Host
 from ptxemu.model.state import Frame, WarpState
 from ptxemu.observers.sanitizer import origins
-from ptxemu.observers.sanitizer.runtime import wording
+from ptxemu.observers.sanitizer.runtime import value_wording
 from ptxemu.observers.sanitizer.state import SLOT, ClusterWatch, WarpWatch
 from ptxemu.observers.sanitizer.terms import Sink
 from ptxemu.runtime.execution import Execution
@@ -25,4 +25,4 @@ def check(execution: Execution, warp: Host[WarpState], lane: int, data: Bytes) -
         word = (start + int(undefined[0])) & -U32.size
         origin = int(shadow(word, cluster.to_origins, U32.size).view(np.uint32)[0])
         origin = origin or origins.at(Frame.host(warp.frame).return_pc - 1, origins.COPIED)
-        wording.undefined(execution, warp, 1 << lane, origin, Sink.PRINT)
+        value_wording.undefined(execution, warp, 1 << lane, origin, Sink.PRINT)

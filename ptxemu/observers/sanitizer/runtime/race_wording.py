@@ -1,17 +1,18 @@
-"""The wording of data races between threads."""
-
-from __future__ import annotations
+"""The wording of conflicts between two accesses to shared or global memory."""
 
 from typing import NamedTuple
 
 from ptxemu import jit
+from ptxemu.base.errors import FaultKind
 from ptxemu.jit import Host
-from ptxemu.model.source_map import source_map
-from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS
+from ptxemu.model.source_map import Language, source_map
 from ptxemu.model.state import WarpState
-from ptxemu.observers.sanitizer.runtime import mends, wording
-from ptxemu.observers.sanitizer.state import LINE_BYTES, Footprint, Touch
-from ptxemu.observers.sanitizer.terms import Conflict, Custom, Effect
+from ptxemu.observers.sanitizer.runtime import hints, mends
+from ptxemu.observers.sanitizer.runtime.findings import submit
+from ptxemu.observers.sanitizer.runtime.shadows import Shadows
+from ptxemu.observers.sanitizer.runtime.sides import NOUNS, Race, both_sides
+from ptxemu.observers.sanitizer.state import Footprint, Touch
+from ptxemu.observers.sanitizer.terms import Conflict, Custom, Effect, Engine
 from ptxemu.runtime.advice import Advice, Hint
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.faults import lanes_in
@@ -65,52 +66,47 @@ _CUSTOMS: dict[Custom, tuple[str, Hint]] = {
         "strong accesses are safe only on the very same bytes: give both one size",
     ),
 }
+# In Triton, which lanes hold an element is the compiler's choice, and so are the barriers of a cluster.
+_OF_COMPILERS = Custom.MEETING, Custom.RELAXED_ARRIVAL
 
 
 class Uses(dict[int, int]):
     """For each load whose racy value has mattered, the pc where it did."""
 
 
-class Race(NamedTuple):
-    """Copies of two accesses, with the lanes of each that take part, and the generic address of their line."""
-
-    access: Host[Footprint]
-    lanes: int
-    other: Host[Footprint]
-    other_lanes: int
-    line: int
-    kind: Conflict
-
-    @classmethod
-    def of(cls, touch: Host[Touch], lanes: int, earlier: Host[Footprint], earlier_lanes: int, kind: Conflict) -> Race:
-        access, other = (Footprint.ctype.from_buffer_copy(each) for each in (touch.entry, earlier))
-        address = touch.addresses[(lanes & -lanes).bit_length() - 1]
-        return cls(access, lanes, other, earlier_lanes, address - address % LINE_BYTES, kind)
-
-    @property
-    def is_global(self) -> bool:
-        return (self.line >> SLOT_BITS) != SHARED_SLOT
-
-    def reversed(self) -> Race:
-        return Race(self.other, self.other_lanes, self.access, self.lanes, self.line, self.kind)
-
-    def of_lane(self, lane: int) -> Race:
-        start, end, other = self.access.offsets[lane], self.access.offsets[lane] + self.access.size, self.other
-        overlapping = (each for each in lanes_in(self.other_lanes) if start - other.size < other.offsets[each] < end)
-        return self._replace(lanes=1 << lane, other_lanes=sum(1 << each for each in overlapping))
+class _Wording(NamedTuple):
+    kind: FaultKind
+    message: str
+    hint: Hint
+    is_warning: bool = False
+    notes: tuple[str, ...] = ()
 
 
 @jit.callback
-def data_race(
+def conflict(
     execution: Execution,
     warp: Host[WarpState],
     lanes: int,
-    other: int,
+    _: int,
+    kind: int,
     touch: Host[Touch],
     earlier: Host[Footprint],
     earlier_lanes: int,
 ) -> None:
-    report(execution, warp, Race.of(touch, lanes, earlier, earlier_lanes, Conflict(other % len(Conflict))))
+    race = Race.of(touch, lanes, earlier, earlier_lanes, Conflict(kind))
+    if race.kind is Conflict.SAME_VALUE:
+        if not _is_layout(execution, race):
+            _submit(execution, warp, race, _same_value(execution, race))
+    elif race.kind is Conflict.LOCKSTEP:
+        _submit(execution, warp, race, _lockstep(execution, race))
+    elif race.kind is Conflict.UNFENCED:
+        wording = _unfenced(execution, race)
+        execution.attached(Shadows).sites.records[warp.pc].lacks_proxy_fence |= wording.is_warning
+        _submit(execution, warp, race, wording)
+    elif earlier.engine == race.access.engine == Engine.THREAD:
+        report(execution, warp, race)
+    else:
+        _submit(execution, warp, race, _asynchronous(execution, warp, race, touch))
 
 
 @jit.callback
@@ -118,67 +114,98 @@ def customary(
     execution: Execution,
     warp: Host[WarpState],
     lanes: int,
-    other: int,
+    _: int,
+    custom: int,
     touch: Host[Touch],
     earlier: Host[Footprint],
     earlier_lanes: int,
 ) -> None:
-    race, custom = Race.of(touch, lanes, earlier, earlier_lanes, Conflict.UNORDERED), Custom(other % len(Custom))
-    reason, hint = _CUSTOMS[custom]
-    if custom in (Custom.MEETING, Custom.RELAXED_ARRIVAL) and source_map(execution.program).is_managed:
-        return  # Which lanes hold an element is the compiler's choice, and so is that barrier.
+    race, lines = Race.of(touch, lanes, earlier, earlier_lanes, Conflict.UNORDERED), source_map(execution.program)
+    if custom in _OF_COMPILERS and lines.is_managed:
+        return
+    if custom in (*_OF_COMPILERS, Custom.POOLED_TOTAL) and _is_layout(execution, race):
+        return
+    reason, hint = _CUSTOMS[Custom(custom)]
     message = f"{_headline(execution, race)}, which does no harm on today's GPUs"
-    notes = [*_notes(execution, warp, race), reason]
-    wording.submit(
-        execution,
-        warp,
-        lanes,
-        "race",
-        message,
-        notes,
-        hint,
-        other_pc=earlier.pc,
-        warning=True,
-        on_global_memory=race.is_global,
-    )
+    _submit(execution, warp, race, _Wording("race", message, hint, is_warning=True, notes=(reason,)))
 
 
 def report(execution: Execution, warp: Host[WarpState], race: Race, pc: int | None = None) -> None:
-    """The first access is the warp's."""
-    access, other, notes = race.access, race.other, _notes(execution, warp, race)
-    message = _headline(execution, race)
+    """A race between threads. The first access is the warp's."""
+    program, access, other = execution.program, race.access, race.other
+    message, notes = _headline(execution, race), both_sides(execution, warp, race)
     hint: Hint = mends.missing_order(execution, access, other)
     if race.kind is Conflict.PARTIAL_OVERLAP:
         hint = "both are strong, but on scalars of different sizes: access the very same bytes"
     elif race.kind is Conflict.NONCOHERENT:
-        message = (
-            f"this read through the non-coherent cache may miss the write on {spell_line(execution.program, other.pc)}"
-        )
+        message = f"this read through the non-coherent cache may miss the write on {spell_line(program, other.pc)}"
         hint = mends.COHERENT_READ
     load = access.pc if access.effect == Effect.READ else other.pc
     use = execution.attached(Uses).get(load, load)
-    if site_of(execution.program, [use]) != site_of(execution.program, [load]):
-        notes.insert(1, f"the value that is read matters on {spell_line(execution.program, use)}")
-    wording.submit(
+    if site_of(program, [use]) != site_of(program, [load]):
+        notes.insert(1, f"the value that is read matters on {spell_line(program, use)}")
+    is_global = race.is_global
+    submit(execution, warp, race.lanes, "race", message, notes, hint, pc=pc, other_pc=other.pc, is_global=is_global)
+
+
+def _submit(execution: Execution, warp: Host[WarpState], race: Race, wording: _Wording) -> None:
+    submit(
         execution,
         warp,
         race.lanes,
-        "race",
-        message,
-        notes,
-        hint,
-        pc=pc,
-        other_pc=other.pc,
-        on_global_memory=race.is_global,
+        wording.kind,
+        wording.message,
+        [*both_sides(execution, warp, race), *wording.notes],
+        wording.hint,
+        other_pc=race.other.pc,
+        warning=wording.is_warning,
+        is_global=race.is_global,
     )
 
 
+def _is_layout(execution: Execution, race: Race) -> bool:
+    """Even in Gluon, it is the compiler that lets every thread with a copy of an element put it in shared memory."""
+    return not race.is_global and source_map(execution.program).language is Language.TRITON
+
+
+def _same_value(execution: Execution, race: Race) -> _Wording:
+    message = f"this write and the one on {spell_line(execution.program, race.other.pc)} race, but store the same value"
+    return _Wording("race", message, mends.missing_order(execution, race.access, race.other), is_warning=True)
+
+
+def _lockstep(execution: Execution, race: Race) -> _Wording:
+    this, line = NOUNS[race.access.effect], spell_line(execution.program, race.other.pc)
+    message = f"this {this} follows the matrix store on {line} only if the warp runs in lockstep"
+    return _Wording("race", message, mends.LOCKSTEP, is_warning=True)
+
+
+def _unfenced(execution: Execution, race: Race) -> _Wording:
+    line = spell_line(execution.program, race.other.pc)
+    if race.other.effect == Effect.READ:
+        message = f"the async proxy may overwrite {_memory(race)} before the read on {line}"
+        return _Wording("async-hazard", message, mends.PROXY_FENCE_AFTER_READ, is_warning=True)
+    message = f"the async proxy may not see the write to {_memory(race)} on {line}"
+    if race.other.engine == Engine.COPY:
+        return _Wording("async-hazard", message, mends.PROXY_FENCE_AFTER_COPY, is_warning=True)
+    return _Wording("async-hazard", message, mends.PROXY_FENCE_AFTER_WRITE)
+
+
+def _asynchronous(execution: Execution, warp: Host[WarpState], race: Race, touch: Host[Touch]) -> _Wording:
+    access, earlier, lane = race.access, race.other, lanes_in(race.lanes)[0]
+    this, that = NOUNS[access.effect], f"{NOUNS[earlier.effect]} on {spell_line(execution.program, earlier.pc)}"
+    if earlier.engine == Engine.THREAD:
+        message = f"this asynchronous {this} may overlap with the {that}"
+    else:
+        message = f"this {this} may overlap with the asynchronous {that}"
+    on_host = (touch.memory[lane] or 0) + race.address - touch.addresses[lane]
+    hint = hints.for_conflict(execution, warp, access, earlier, lanes_in(race.other_lanes)[0], on_host)
+    return _Wording("async-hazard", message, hint or mends.missing_order(execution, access, earlier))
+
+
 def _headline(execution: Execution, race: Race) -> str:
-    memory = "global" if race.is_global else "shared"
-    this, that = wording.NOUNS[race.access.effect], wording.NOUNS[race.other.effect]
-    return f"this {this} of {memory} memory races with the {that} on {spell_line(execution.program, race.other.pc)}"
+    this, that = NOUNS[race.access.effect], NOUNS[race.other.effect]
+    return f"this {this} of {_memory(race)} races with the {that} on {spell_line(execution.program, race.other.pc)}"
 
 
-def _notes(execution: Execution, warp: Host[WarpState], race: Race) -> list[str]:
-    address = race.line + race.access.offsets[lanes_in(race.lanes)[0]]
-    return wording.both_sides(execution, warp, address, race.other, race.other_lanes)
+def _memory(race: Race) -> str:
+    return "global memory" if race.is_global else "shared memory"

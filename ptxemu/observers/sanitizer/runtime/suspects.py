@@ -14,8 +14,9 @@ from ptxemu.jit import U32, Host
 from ptxemu.model.conduct import Act
 from ptxemu.model.state import ALL_LANES, WarpState
 from ptxemu.observers.sanitizer.runtime import race_wording
-from ptxemu.observers.sanitizer.runtime.race_wording import Race, Uses
+from ptxemu.observers.sanitizer.runtime.race_wording import Uses
 from ptxemu.observers.sanitizer.runtime.shadows import Shadows
+from ptxemu.observers.sanitizer.runtime.sides import Race
 from ptxemu.observers.sanitizer.runtime.usage import SUSPECT_COLUMN, Fate, Routes
 from ptxemu.observers.sanitizer.state import WARP_BITS, Footprint, Touch
 from ptxemu.observers.sanitizer.terms import Conflict, Effect
@@ -38,10 +39,8 @@ class Suspects:
     def __init__(self, execution: Execution, shadows: Shadows) -> None:
         self._execution, self._sites = execution, shadows.sites.records
         self._routes = execution.program.derived(Routes)
-        width, warps = (
-            self._routes.column_count,
-            math.prod(execution.configuration.grid) * execution.plan.warps_per_block,
-        )
+        width = self._routes.column_count
+        warps = math.prod(execution.configuration.grid) * execution.plan.warps_per_block
         self._table = zeroed_pages(warps * width * U32.size).view(np.uint32).reshape(warps, width)
         self._awaited = np.zeros(width, np.uint8)
         common = shadows.common
@@ -113,10 +112,11 @@ def examine(
     race = Race.of(touch, lanes, earlier, earlier_lanes, Conflict(kind))
     if touch.entry.effect == Effect.READ:
         return execution.attached(Suspects).examine(race)
-    readers = execution.attached(Suspects).examine(race.reversed())
-    return sum(
-        {1 << lane for each in lanes_in(readers) for lane in lanes_in(race.reversed().of_lane(each).other_lanes)}
-    )
+    race = race.reversed()
+    writers = 0
+    for reader in lanes_in(execution.attached(Suspects).examine(race)):
+        writers |= race.of_lane(reader).other_lanes
+    return writers
 
 
 @jit.callback

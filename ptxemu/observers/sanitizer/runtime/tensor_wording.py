@@ -7,7 +7,9 @@ from ptxemu.jit import Host
 from ptxemu.model.conduct import Act
 from ptxemu.model.state import WARP_SIZE, Block, WarpState
 from ptxemu.model.tensor_memory import BAND_LANES, QUARTERS
-from ptxemu.observers.sanitizer.runtime import hints, wording
+from ptxemu.observers.sanitizer.runtime import hints
+from ptxemu.observers.sanitizer.runtime.findings import submit
+from ptxemu.observers.sanitizer.runtime.sides import NOUNS, other_side
 from ptxemu.observers.sanitizer.state import Footprint
 from ptxemu.observers.sanitizer.terms import Effect, Engine
 from ptxemu.runtime.execution import Execution
@@ -22,33 +24,32 @@ def hazard(
     execution: Execution,
     warp: Host[WarpState],
     lanes: int,
-    other: int,
+    _: int,
+    follows_issue: bool,
     access: Host[Footprint],
     earlier: Host[Footprint],
     rank: int,
     band: int,
     column: int,
 ) -> None:
-    """The earlier access is not known to be complete. The lowest bit of `other` says whether it has been issued."""
-    follows_issue, program = bool(other & 1), execution.program
+    """The earlier access is not known to be complete."""
+    program = execution.program
     if follows_issue and _are_pipelined(execution, access, earlier):
         return
-    this = "freeing" if access.engine == Engine.THREAD else wording.NOUNS[access.effect]
-    that = f"the asynchronous {wording.NOUNS[earlier.effect]} on {spell_line(program, earlier.pc)}"
+    this = "freeing" if access.engine == Engine.THREAD else NOUNS[access.effect]
+    that = f"the asynchronous {NOUNS[earlier.effect]} on {spell_line(program, earlier.pc)}"
     message = f"this {this} of tensor memory may overlap with {that}"
     where = f"column {column} of {spell_numbers('lane', range(band * BAND_LANES, (band + 1) * BAND_LANES))}"
     where += "" if rank == Block.host(warp.block).rank else ", in the other block of the pair"
     their_lanes = sum(1 << lane for lane, offset in enumerate(earlier.offsets) if offset == 0)
-    notes = [f"both touch {where}", wording.other_side(execution, earlier, their_lanes)]
-    hint = hints.AFTER_TENSOR_WORK
+    notes = [f"both touch {where}", other_side(execution, earlier, their_lanes)]
+    hint, excuse = hints.AFTER_TENSOR_WORK, follows_issue and _excuse(access, earlier)
     if earlier.engine != Engine.TENSOR_CORE:
         hint = f"its warp must run {_WAITS[earlier.engine]} first"
-        hint += ", and then synchronize with this one" * (earlier.agent != access.agent)
-    if excuse := follows_issue and _excuse(access, earlier):
+        hint += ", and then synchronize with this one" * (earlier.agent != access.agent and not excuse)
+    if excuse:
         message, notes = f"{message}, as far as the manual promises", [*notes, excuse]
-    wording.submit(
-        execution, warp, lanes, "async-hazard", message, notes, hint, other_pc=earlier.pc, warning=bool(excuse)
-    )
+    submit(execution, warp, lanes, "async-hazard", message, notes, hint, other_pc=earlier.pc, warning=bool(excuse))
 
 
 def _are_pipelined(execution: Execution, access: Host[Footprint], earlier: Host[Footprint]) -> bool:
@@ -77,11 +78,11 @@ def out_of_reach(execution: Execution, warp: Host[WarpState], lanes: int, lane: 
     message = f"the address names lane {lane} of tensor memory, but warp {warp.index} can reach only {own}"
     hint = "add 65536 x 32 x (the warp's number mod 4) to the address"
     notes = [f"it gets lane {first + lane % WARP_SIZE} instead"]
-    wording.submit(execution, warp, lanes, "out-of-bounds", message, notes, hint, warning=lane < WARP_SIZE)
+    submit(execution, warp, lanes, "out-of-bounds", message, notes, hint, warning=lane < WARP_SIZE)
 
 
 @jit.callback
 def growing_allocation(execution: Execution, warp: Host[WarpState], lanes: int, fewest: int, columns: int) -> None:
     message = f"this allocates {columns} columns of tensor memory after an allocation of {fewest}"
     hint = "the manual wants a block's allocations not to grow: make the largest first"
-    wording.submit(execution, warp, lanes, "out-of-bounds", message, hint=hint, warning=True)
+    submit(execution, warp, lanes, "out-of-bounds", message, hint=hint, warning=True)

@@ -195,5 +195,8 @@ def _examine(watch: WarpWatch, view: Value, entry: Footprint, rank: Value, band:
     with when(is_queued & ((entry.agent != watch.agent) | (theirs != history.lanes_of(access)))):
         behind = knowledge.of_lanes(known, Engine.TENSOR_CORE, entry.agent, theirs, entry.time + 1)
         watch.pipelined = join(known, watch.pipelined, behind)
-    other = (entry.pc * 2 + (entry.effect == Effect.READ).to(U32)) * 2 + follows_issue.to(U32)
-    reports.once(watch, tensor_wording.hazard, history.lanes_of(access), other, access, entry, rank, band, column)
+    # All that the verdict depends on, so that a harmless pair does not hide a harmful one of the same instructions.
+    facts = [entry.effect == Effect.READ, access.effect == Effect.READ, entry.agent == watch.agent, follows_issue]
+    case = (entry.pc << len(facts)) | jit.to_bitmask(jit.concatenate(facts)).to(U32)
+    details = follows_issue, access, entry, rank, band, column
+    reports.once(watch, tensor_wording.hazard, history.lanes_of(access), case, *details)

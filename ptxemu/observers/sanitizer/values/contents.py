@@ -4,6 +4,8 @@ Memory that begins unwritten has a shadow with its undefined bits, and one with 
 "never written". That is *scratch* memory (shared, local and the heap), where anything may be kept, and `empty` arrays.
 """
 
+import functools
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -56,13 +58,8 @@ def load(watch: WarpWatch, lanes: Value, size: int, executing: Value) -> None:
         with when(_undefined_lanes(watch, part, size) != 0):
             found = _origin(watch, part, size)
             origin = padding.origin_of_load(watch, part.lanes, jit.constant(size, U32), part.to_undefined, found)
-            _load_undefined(
-                watch,
-                where(part.lanes == lanes, executing, part.lanes),
-                part.slot,
-                part.to_undefined,
-                origin,
-            )
+            loading = where(part.lanes == lanes, executing, part.lanes)
+            _load_undefined(watch, loading, part.slot, part.to_undefined, origin)
 
 
 @jit.routine
@@ -146,6 +143,18 @@ def put_down(watch: WarpWatch, lanes: Value, size: Lanes) -> None:
             with otherwise():
                 jit.copy(bits, touch.source_bits[lane], touch.source_sizes[lane])
         _set_origins(watch, part, spoilt, size, origin)
+
+
+@jit.routine
+def mix_in(watch: WarpWatch, lanes: Value, size: Lanes) -> None:
+    """As `put_down`, for a reduction: what was undefined in its destination stays so."""
+    touch, origin = watch.common.touch, origins.at(watch.state.pc, origins.COPIED)
+    with _for_each_part(watch, lanes & lane_set(touch.source_bits != jit.NULL)) as part:
+        with jit.for_each_bit(part.lanes) as lane, jit.for_range(size[lane]) as offset:
+            place = _pointers(watch)[lane] + offset
+            with when(jit.load(touch.source_bits[lane] + offset, U8) != 0):
+                jit.store(place + part.to_undefined, jit.constant(U8.highest, U8))
+                jit.store(_word_of(place) + part.to_origins, origin)
 
 
 @jit.routine
@@ -246,7 +255,7 @@ def _undefined_lanes(watch: WarpWatch, part: _Part, size: Size) -> Value:
     if isinstance(size, int):
         word, shadows = jit.unsigned(8 * min(size, 8)), watch.common.touch.memory + part.to_undefined
         words = [jit.gather(shadows + at, word, jit.from_bitmask(part.lanes)) for at in range(0, size, word.size)]
-        return lane_set((words[0] | words[-1]) != 0)
+        return lane_set(functools.reduce(operator.or_, words) != 0)
     found = Variable(jit.constant(0, U32))
     with jit.for_each_bit(part.lanes) as lane:
         clean = _defined_prefix(_pointers(watch)[lane] + part.to_undefined, size[lane])

@@ -11,7 +11,7 @@ from ptxemu import jit
 from ptxemu.jit import BOOL, U32, Value, when, where
 from ptxemu.model.conduct import Spread
 from ptxemu.observers.sanitizer import reports
-from ptxemu.observers.sanitizer.runtime import rule_wording, wording
+from ptxemu.observers.sanitizer.runtime import product_wording
 from ptxemu.observers.sanitizer.runtime.plans import Role
 from ptxemu.observers.sanitizer.site_records import InstructionPlan, OperandPlan
 from ptxemu.observers.sanitizer.state import Mark, WarpWatch, exists
@@ -29,12 +29,14 @@ def claim_accumulators(watch: WarpWatch, accumulates: Value) -> None:
     """With scale-d off, they are not read."""
     state = watch.state
     plan = registers.plan_of(watch, state.pc)
-    reports.once(watch, wording.no_product_fence, where(watch.product_fences == 0, state.live, 0), jit.constant(0, U32))
+    reports.once(
+        watch, product_wording.no_product_fence, where(watch.product_fences == 0, state.live, 0), jit.constant(0, U32)
+    )
     with for_each_register(plan, Role.RESULT) as operand:
         origin = registers.origin_of(state.frame, operand, state.pc)
         mark_at(state.frame, operand.register).origin = where(accumulates, origin, 0)
         _claim(watch, operand, jit.constant(True, BOOL))
-    reports.once(watch, rule_wording.late_writes, state.live, jit.constant(0, U32))
+    reports.once(watch, product_wording.late_writes, state.live, jit.constant(0, U32))
 
 
 @jit.routine
@@ -65,7 +67,7 @@ def _alias(watch: WarpWatch, operand: OperandPlan, source: Mark, lanes: Value) -
     mark = mark_at(watch.state.frame, operand.register)
     with when(((mark.origin & OWNED) != 0) & _is_in_flight(watch, mark) & ~mark.is_alias):
         is_foreign = (mark.pc != source.pc) | (mark.group != source.group)
-        reports.once(watch, wording.owned_register, where(is_foreign, lanes, 0), mark.pc, operand, mark)
+        reports.once(watch, product_wording.owned_register, where(is_foreign, lanes, 0), mark.pc, operand, mark)
     with jit.otherwise():
         mark.origin |= OWNED
         mark.agent, mark.group, mark.pc = source.agent, source.group, source.pc
@@ -79,7 +81,7 @@ def _check_use(watch: WarpWatch, plan: InstructionPlan, operand: OperandPlan, la
     with when(((mark.origin & OWNED) != 0) & ~(is_product & writes) & (writes | mark.accumulates)):
         mine = mark.agent == watch.agent
         with when(_is_in_flight(watch, mark) & ~(writes & mark.is_alias)):
-            reports.once(watch, wording.owned_register, lanes, mark.pc, operand, mark)
+            reports.once(watch, product_wording.owned_register, lanes, mark.pc, operand, mark)
         with jit.otherwise():
             mark.origin &= ~OWNED
             with when(mine & ~watch.fenced_since_wait & ~plan.is_copy & ~is_product & ~mark.is_alias):
@@ -90,7 +92,7 @@ def _claim(watch: WarpWatch, operand: OperandPlan, accumulates: Value) -> None:
     state = watch.state
     mark = mark_at(state.frame, operand.register)
     unfenced = (mark.agent == ~watch.agent) & (mark.group == watch.product_fences)
-    reports.once(watch, wording.unfenced_register, where(unfenced, state.live, 0), mark.pc, operand)
+    reports.once(watch, product_wording.unfenced_register, where(unfenced, state.live, 0), mark.pc, operand)
     mark.origin |= OWNED
     mark.agent, mark.group, mark.pc = watch.agent, state.multiplications.committed, state.pc
     mark.accumulates, mark.is_alias = accumulates, False

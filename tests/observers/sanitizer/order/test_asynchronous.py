@@ -3,7 +3,7 @@ import pytest
 
 import ptxemu
 from tests.kernels import fault_of, kernel_text
-from tests.observers.sanitizer.verdicts import launch, outcome, verdict, verdicts, warns
+from tests.observers.sanitizer.verdicts import finding, launch, outcome, verdict, verdicts, warns
 
 COPY = "mad.wide.u32 %d0, %t, 4, %data; cp.async.ca.shared.global [%own], [%d0], 4;"
 COMMIT = "cp.async.commit_group;"
@@ -120,6 +120,19 @@ def test_a_thread_must_not_exit_before_its_store_has_read():
 def test_a_bulk_store_of_undefined_bytes():
     body = f"st.shared.v4.u32 [%s], {{1, 2, 3, 4}}; fence.proxy.async; {BULK_STORE} [%out], [%s], ?; {SENT}"
     assert verdicts(body, "32", "16", 1) == (("uninitialized", 1), None)
+
+
+def test_a_bulk_reduction_of_undefined_bytes_into_shared_memory():
+    reduce = "cp.reduce.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes.add.u32"
+    body = f"""{init(1)} st.shared.v4.u32 [%s], {{0, 0, 0, 0}}; st.shared.v2.u32 [%s+16], {{1, 2}}; fence.proxy.async;
+        {expect(16)} {reduce} [%s], [%s+16], 16, [%bar]; {wait()} ld.shared.u32 %r0, [%s+?];
+        st.global.u32 [%out], %r0;"""
+    assert verdicts(body, "8", "4", 1) == (("uninitialized", 2, 3), None)
+
+
+def test_a_report_names_the_byte_that_a_long_copy_shares():
+    body = f"{init(1)} st.shared.u32 [%s+712], 1; {expect(1024)} {BULK_LOAD} [%s], [%data], 1024, [%bar];"
+    assert "both touch offset 712 of `tile`" in finding(body, 1).notes
 
 
 def test_tensor_stores_of_two_blocks_to_one_box():
