@@ -43,7 +43,7 @@ def engine_of(warp: WatchedWarp, use: Use) -> Value:
     else:
         barrier = operand_named(warp, "barrier")
         assert barrier is not None
-        return completion.engine_for(watch_of(warp.state).common, warp.first(barrier))
+        return completion.engine_for(watch_of(warp.state), warp.first(barrier))
     return jit.constant(engine, U32)
 
 

@@ -1,10 +1,9 @@
 """The records of single rules, which those of `state.py` hold."""
 
-from ptxemu.jit import POINTER, U32, U64, Field, Struct
+from ptxemu.jit import POINTER, U32, U64, Field, Link, Struct
 from ptxemu.model.state import WARP_SIZE
 
 MOST_WARPS = 32
-MAPS_REMEMBERED = 32
 LANDINGS_REMEMBERED = 32
 
 
@@ -20,12 +19,14 @@ class BarrierPhases(Struct):
     pcs_before = Field(U32, MOST_WARPS)
 
 
-class AcquiredMaps(Struct):
-    """The tensor maps that a block has fenced, and what had been released then. See `order/tensor_maps.py`."""
+class AcquiredMap(Struct):
+    """A warp's fence for a tensor map, and the releases that it followed. See `order/tensor_maps.py`."""
 
-    count = Field(U32)
-    addresses = Field(U64, MAPS_REMEMBERED)
-    views = Field(U32, MAPS_REMEMBERED)
+    next = Link(lambda: AcquiredMap)
+    address = Field(U64)
+    view = Field(U32)
+    agent = Field(U32)
+    time = Field(U32)
 
 
 class GroupWaits(Struct):

@@ -6,9 +6,8 @@ from ptxemu import jit
 from ptxemu.engine.observer import Observer
 from ptxemu.isa.tensor.descriptors import MatrixDescriptor
 from ptxemu.isa.tensor.tcgen05.moves import move_of
-from ptxemu.jit import BOOL, U32, U64, Value, when
+from ptxemu.jit import U32, Value, when
 from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
-from ptxemu.machine.lanes import lane_set
 from ptxemu.model.conduct import Act, Fence, Spread
 from ptxemu.model.memory_model import Ordering, Queue, Use
 from ptxemu.model.program import Flow, Form, Style
@@ -18,14 +17,15 @@ from ptxemu.model.tensor_memory import CELL_COLUMNS, Patch, TensorWork
 from ptxemu.observers.sanitizer import accesses, convergence, objects, overruns, reports
 from ptxemu.observers.sanitizer.options import Checks
 from ptxemu.observers.sanitizer.order import (
-    asynchronous,
     customs,
     fences,
+    groups,
     history,
     knowledge,
     named_barriers,
     ordering,
     patterns,
+    phases,
     proxies,
     tensor_maps,
     usage,
@@ -69,14 +69,7 @@ class _SanitizerHooks(Hooks):
         usage.note(warp)
         if Act.TENSOR_CORE in form.acts:
             with when(warp.mask == ALL_LANES):
-                if (scale_d := accesses.operand_named(warp, "scale_d")) is not None:
-                    products.claim_accumulators(watch_of(warp.state), scale_d[0])
-                _inspect(warp, warp.mask)
-                _check_matrices(warp)
-                if form.queue is Queue.MULTIPLICATIONS and any(each.style is Style.LIST for each in form.inputs):
-                    products.claim_factors(watch_of(warp.state))
-                if Act.FENCES in form.acts:
-                    products.fence(watch_of(warp.state))
+                _before_matrix(warp)
         else:
             _inspect(warp, jit.constant(0, U32) if _exchanges(form) else warp.mask)
         if Act.ASYNC in form.acts and (barrier := accesses.operand_named(warp, "barrier")) is not None:
@@ -92,11 +85,7 @@ class _SanitizerHooks(Hooks):
                 if (operand := accesses.operand_named(warp, name)) is not None:
                     convergence.check_uniform(warp, operand.broadcast(WARP_SIZE))
         if form.flow is Flow.EXIT:
-            asynchronous.check_exit(watch_of(warp.state), warp.mask)
-            with when((warp.block.live_warps == 1) & (warp.mask == warp.state.live)):
-                objects.check_end(watch_of(warp.state), warp.mask)
-                with when(warp.cluster.block_count > 1):
-                    visits.check_end(watch_of(warp.state))
+            _before_exit(warp)
         if form.fence:
             with when(warp.mask != 0):
                 _fence(warp, form.fence)
@@ -164,12 +153,11 @@ class _SanitizerHooks(Hooks):
 
     @classmethod
     def cluster_barrier_reached(cls, warp: WatchedWarp, ordering: Ordering) -> None:
-        releases = jit.constant(ordering.semantics == "release", BOOL)
-        asynchronous.arrive_in_cluster(watch_of(warp.state), warp.mask, releases)
+        phases.arrive_in_cluster(watch_of(warp.state), warp.mask, ordering.semantics == "release")
 
     @classmethod
     def cluster_barrier_opened(cls, cluster: Cluster) -> None:
-        asynchronous.open_cluster_barrier(cluster)
+        phases.open_cluster_barrier(cluster)
 
     @classmethod
     def cluster_barrier_passed(cls, warp: WatchedWarp) -> None:
@@ -179,14 +167,10 @@ class _SanitizerHooks(Hooks):
 
     @classmethod
     def mbarrier_reached(cls, warp: WatchedWarp, barriers: Value, ordering: Ordering) -> None:
-        arriving, releases = warp.mask, jit.constant(ordering.semantics == "release", BOOL)
-        # The default scope is as narrow, but libraries leave it so when they free a stage of another block.
-        if ordering.scope == "cta":
-            offsets = barriers.view(U64) - warp.block.shared.view(U64)
-            arriving &= lane_set(offsets < warp.launch.shared_bytes.to(U64))
-        with when(releases & (warp.cluster.block_count > 1)):
-            visits.note_arrival(watch_of(warp.state), arriving, barriers)
-        asynchronous.arrive(watch_of(warp.state), arriving, barriers, releases)
+        if ordering.semantics == "release":
+            with when(warp.cluster.block_count > 1):
+                visits.note_arrival(watch_of(warp.state), warp.mask, barriers)
+        phases.arrive(watch_of(warp.state), warp.mask, barriers, ordering)
 
     @classmethod
     def mbarrier_missed(cls, warp: WatchedWarp, lanes: Value, ranks: Value) -> None:
@@ -196,46 +180,45 @@ class _SanitizerHooks(Hooks):
 
     @classmethod
     def phase_completed(cls, state: WarpState, barrier: Value) -> None:
-        asynchronous.complete_phase(watch_of(state), barrier)
+        phases.complete_phase(watch_of(state), barrier)
 
     @classmethod
     def phase_seen(cls, warp: WatchedWarp, lanes: Value, barriers: Value, ordering: Ordering) -> None:
-        acquires = jit.constant(ordering.semantics == "acquire", BOOL)
         if ordering.semantics != "acquire":
             watch_of(warp.state).block.polls = True
-        asynchronous.see_phase(watch_of(warp.state), lanes, barriers, acquires)
+        phases.see_phase(watch_of(warp.state), lanes, barriers, ordering)
 
     @classmethod
     def group_committed(cls, warp: WatchedWarp, queue: Queue) -> None:
         watch = watch_of(warp.state)
-        asynchronous.commit(watch, watch.copies if queue is Queue.COPIES else watch.bulk_copies, warp.mask)
+        groups.commit(watch, watch.copies if queue is Queue.COPIES else watch.bulk_copies, warp.mask)
 
     @classmethod
     def groups_awaited(cls, warp: WatchedWarp, queue: Queue, pending: int) -> None:
         watch, count = watch_of(warp.state), jit.constant(min(pending, U32.highest), U32)
         if queue is Queue.MULTIPLICATIONS:
-            asynchronous.await_products(watch, count)
+            groups.await_products(watch, count)
             watch.fenced_since_wait = False
         elif queue in (Queue.CELL_LOADS, Queue.CELL_STORES):
             hazards.await_moves(watch, Engine.CELL_LOAD if queue is Queue.CELL_LOADS else Engine.CELL_STORE)
         elif queue is Queue.COPIES:
-            asynchronous.await_groups(watch, watch.copies, warp.mask, count, _set_of(Engine.COPY))
+            groups.await_groups(watch, watch.copies, warp.mask, count, _set_of(Engine.COPY))
         else:
             engines = [Engine.BULK_READ] + [Engine.BULK_WRITE] * (queue is Queue.BULK_COPIES)
             map_reads = jit.where(watch.reads_maps, _set_of(Engine.MAP_READ), 0)
-            asynchronous.await_groups(watch, watch.bulk_copies, warp.mask, count, _set_of(*engines) | map_reads)
-            asynchronous.await_stores(watch, warp.mask, count)
+            groups.await_groups(watch, watch.bulk_copies, warp.mask, count, _set_of(*engines) | map_reads)
+            groups.await_stores(watch, warp.mask, count)
 
     @classmethod
     def transfer_issued(cls, warp: WatchedWarp, transfer: Transfer) -> None:
         if warp.form.queue is Queue.BULK_COPIES:
-            asynchronous.note_store(watch_of(warp.state), transfer.lanes)
+            groups.note_store(watch_of(warp.state), transfer.lanes)
         else:
-            asynchronous.note_issue(watch_of(warp.state), transfer, accesses.engine_of(warp, Use.STORE))
+            phases.note_issue(watch_of(warp.state), transfer, accesses.engine_of(warp, Use.STORE))
 
     @classmethod
     def transfer_landed(cls, transfer: Transfer) -> None:
-        asynchronous.land(transfer)
+        phases.land(transfer)
 
     @classmethod
     def columns_allocated(cls, warp: WatchedWarp, first: Value, count: Value) -> None:
@@ -301,10 +284,11 @@ def _start_block(block: Block) -> None:
     first = watch_of(block.warps)
     reports.end_doubt(first)
     ordering.start_block(block)
-    first.block.has_met, first.block.counted, first.block.maps.count = False, 0, 0
+    tensor_maps.start_block(first)
+    first.block.has_met, first.block.counted = False, 0
     first.block.fewest_columns = CELL_COLUMNS
     with when(block.rank == 0):
-        first.cluster.maps_released = first.cluster.landing_count = 0
+        first.cluster.landing_count = 0
         objects.start_cluster(block.warps.cluster)
     history.forget(first.common, block.shared + first.cluster.to_lines, launch.shared_bytes)
     contents.undefine(first, block.shared, launch.shared_bytes)
@@ -312,7 +296,7 @@ def _start_block(block: Block) -> None:
     jit.clear(block.shared + first.cluster.to_undefined, RESERVED_SHARED_BYTES)
     with jit.for_range(block.live_warps) as index:
         state = block.warps[index]
-        asynchronous.start_warp(first[index])
+        groups.start_warp(first[index])
         patterns.forget(first[index])
         usage.start_warp(first[index], block.live_warps)
         registers.start_frame(state.kernel_frame, launch.kernel, first.common.sites[launch.kernel.entry].bounds)
@@ -329,6 +313,27 @@ def _exchanges(form: Form) -> bool:
 def _inspect(warp: WatchedWarp, lanes: Value) -> None:
     with when(registers.any_marked(warp.frame, warp.step, len(warp.form.kinds)), unlikely=True):
         definedness.inspect(watch_of(warp.state), lanes)
+
+
+def _before_matrix(warp: WatchedWarp) -> None:
+    form, watch = warp.form, watch_of(warp.state)
+    if (scale_d := accesses.operand_named(warp, "scale_d")) is not None:
+        products.claim_accumulators(watch, scale_d[0])
+    _inspect(warp, warp.mask)
+    _check_matrices(warp)
+    if form.queue is Queue.MULTIPLICATIONS and any(each.style is Style.LIST for each in form.inputs):
+        products.claim_factors(watch)
+    if Act.FENCES in form.acts:
+        products.fence(watch)
+
+
+def _before_exit(warp: WatchedWarp) -> None:
+    watch = watch_of(warp.state)
+    groups.check_exit(watch, warp.mask)
+    with when((warp.block.live_warps == 1) & (warp.mask == warp.state.live)):
+        objects.check_end(watch, warp.mask)
+        with when(warp.cluster.block_count > 1):
+            visits.check_end(watch)
 
 
 def _check_matrices(warp: WatchedWarp) -> None:

@@ -57,7 +57,7 @@ class Site(Struct):
     is_volatile = Field(BOOL)
     stores_matrix = Field(BOOL)
     lacks_proxy_fence = Field(BOOL)  # that has been warned of
-    needs_no_proxy_fence = Field(BOOL)  # it is a `tcgen05.alloc`, whose result compilers let TMA overwrite
+    needs_no_proxy_fence = Field(BOOL)  # it is a `tcgen05.alloc`, or reads the result of one
     columns = Field(U32, 2)  # of the table in `runtime/usage.py`
     grain = Field(U8)  # the size of the scalars that it accesses, or 0 if that is left open
     is_noncoherent = Field(BOOL)

@@ -6,9 +6,9 @@ from ptxemu import jit
 from ptxemu.jit import BOOL, POINTER, S32, U8, U32, U64, Field, Link, Records, Struct, Value
 from ptxemu.model.state import BARRIERS_PER_BLOCK, WARP_SIZE, Box, ObserverSlot, WarpState
 from ptxemu.model.tensor_memory import WORK_QUEUE_LENGTH
-from ptxemu.observers.sanitizer.ledgers import LANDINGS_REMEMBERED, AcquiredMaps, BarrierPhases, GroupWaits, Landing
+from ptxemu.observers.sanitizer.ledgers import LANDINGS_REMEMBERED, AcquiredMap, BarrierPhases, GroupWaits, Landing
 from ptxemu.observers.sanitizer.site_records import Bounds, Site
-from ptxemu.observers.sanitizer.terms import MBARRIERS_KEPT_APART, SCOPES, Engine
+from ptxemu.observers.sanitizer.terms import MOST_MBARRIERS, SCOPES, Engine
 
 SLOT = ObserverSlot.SANITIZER
 LINE_BYTES = 64
@@ -19,6 +19,9 @@ WARP_BITS = 5
 
 ABSENT = 0xFF
 """The offset of a lane that takes no part in an access."""
+
+MERGED = 0
+"""The time of an entry that stands for several of blocks that have ended. See `order/thinning.py`."""
 
 
 class Pool(Struct):
@@ -72,13 +75,15 @@ class Signal(Struct):
     performed = Field(U32)  # the reads that its writers' barriers had waited for
     arrivals = Field(U32)  # of an mbarrier: all so far, and those of its completed phases
     completed = Field(U32)
+    remote_arrivals = Field(U32)  # the same from other blocks
+    remote_completed = Field(U32)
 
 
 class BegunPattern(Struct):
     """A release or acquire pattern that one thread has begun on a location. See `order/patterns.py`."""
 
     next = Link(lambda: BegunPattern)
-    location = Field(U64)  # the address of its `Line` plus its offset there, or 0 for any
+    location = Field(U64)  # the address of its `Line` plus its offset there
     views = Field(U32, len(SCOPES))
 
 
@@ -147,7 +152,6 @@ class ClusterWatch(Struct):
     to_objects = Field(U64)  # see `objects.py`
     mbarriers_start = Field(U32)  # every mbarrier lies between these offsets of its block's shared memory
     mbarriers_end = Field(U32)
-    maps_released = Field(U32)  # the view that has gone through a tensor map's release fence
     landing_count = Field(U32)
     landings = Records(Landing, LANDINGS_REMEMBERED)
     arrivals = Field(U32)  # at the cluster barrier: all so far, and those of its completed phases
@@ -164,7 +168,7 @@ class BlockWatch(Struct):
     has_met = Field(BOOL)  # it has been through the cluster's barrier
     counted = Field(U32)  # bit i: barrier i was last given a thread count, and its phases are kept
     phases = Records(BarrierPhases, BARRIERS_PER_BLOCK)
-    maps = Records(AcquiredMaps)
+    maps = Link(lambda: AcquiredMap)  # the newest of a list
     fewest_columns = Field(U32)  # that it has allocated of tensor memory at once
     commits = Field(U32, WORK_QUEUE_LENGTH)  # the view that each `tcgen05.commit` of its queue will bring
 
@@ -193,6 +197,8 @@ class WarpWatch(Struct):
     has_waited = Field(BOOL)
     reads_maps = Field(BOOL)  # it has used a tensor map that could be edited
     barrier = Field(U32)  # the offset of the mbarrier of the transfer that it is issuing
+    mbarrier_count = Field(U32)
+    mbarriers = Field(U32, MOST_MBARRIERS)  # the address for each engine that is in use
     tile = Link(lambda: Bounds)  # the variable in which the tile starts that its `wgmma` is reading, or null
     swizzle = Field(U32)  # of the tensor load that it is issuing
     storing = Field(U32)  # lanes that have issued a bulk store, and not waited for it to read
@@ -245,13 +251,13 @@ class Common(Struct):
     knowledge = Records(Knowledge)
     clock = Field(U32)
     blocks_per_cluster = Field(U32)
-    maps_released = Field(U32)  # as the cluster's, for the whole grid
+    maps_released = Field(U32)  # what has gone through a tensor map's release fence for the whole grid
     is_turing = Field(BOOL)  # the target is sm_75 or older
     any_released = Field(BOOL)  # some thread has released through global memory
     any_settled = Field(BOOL)  # some thread has run a `fence.sc`
     before_stale_reads = Field(U32)  # what was settled before reads that returned an old value
-    mbarrier_count = Field(U32)
-    mbarriers = Field(U32, MBARRIERS_KEPT_APART)  # the address for each engine that is in use
+    is_large = Field(BOOL)  # the history is, and so is kept shorter
+    resident_count = Field(U32)  # how many clusters have run side by side
     usage = Field(POINTER)  # the table in `runtime/usage.py`
     usage_columns = Field(U32)
     awaited_columns = Field(POINTER)  # a flag for each: a racy value waits there
@@ -259,6 +265,7 @@ class Common(Struct):
     entries = Records(Pool)
     signals = Records(Pool)
     patterns = Records(Pool)
+    maps = Records(Pool)
     sites = Link(lambda: Site)
     shared_variables = Link(lambda: Bounds)
     shared_variable_count = Field(U32)

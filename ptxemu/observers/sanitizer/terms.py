@@ -33,16 +33,20 @@ class Engine(enum.IntEnum):
     PERFORMED = enum.auto()
     ARRIVED = enum.auto()
     ARRIVED_FENCED = enum.auto()
+    NARROW_ARRIVAL = enum.auto()
+    NARROW_WAIT = enum.auto()
+    # What has gone through a tensor map's release fence: see `order/tensor_maps.py`.
+    MAP_RELEASED = enum.auto()
     # Those of `tcgen05`, and what is followed only in its issue: see `tensor/hazards.py`.
     CELL_LOAD = enum.auto()
     CELL_STORE = enum.auto()
     TENSOR_CORE = enum.auto()
     TENSOR_ISSUE = enum.auto()
     # Work that completes on an mbarrier takes a number from here up, by the barrier: see `order/completion.py`.
-    TRANSACTION = 32
+    TRANSACTION = 64
 
 
-MBARRIERS_KEPT_APART = U8.highest + 1 - Engine.TRANSACTION
+MOST_MBARRIERS = U8.highest + 1 - Engine.TRANSACTION
 
 
 class Reach(enum.IntEnum):
@@ -90,6 +94,8 @@ class Custom(enum.IntEnum):
     WIDER_ATOMIC = enum.auto()
     POOLED_TOTAL = enum.auto()
     RELAXED_ARRIVAL = enum.auto()
+    NARROW_ARRIVAL = enum.auto()
+    NARROW_WAIT = enum.auto()
 
 
 class Sink(enum.IntEnum):

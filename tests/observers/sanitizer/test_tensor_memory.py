@@ -2,6 +2,7 @@ import pytest
 
 from ptxemu.launch.kernel import executable_of
 from ptxemu.observers.filter.runtime.duties import duty_of, refusal
+from tests import kernels
 from tests.isa.tensor.tcgen05.bench import COMMIT, instruction_descriptor
 from tests.isa.tensor.tcgen05.snippets import ALLOC, COMPLETE, FREE, WAIT, kernel, launch, load, product, store
 from tests.kernels import fault_of
@@ -84,6 +85,29 @@ def test_only_the_issuing_thread_need_have_waited_for_a_tile():
 def test_what_libraries_do_against_the_manual_only_warns(body, why):
     [warning] = launch(body, sanitize=True).warnings
     assert why in warning
+
+
+def test_a_harmless_pair_of_lines_does_not_hide_a_harmful_one():
+    """Warps 0 and 4 share a quarter. The first stores after its own load, and the second may load too."""
+    body = f""".shared .b32 slots; .reg .b32 %base, %mine; .reg .pred %first; setp.lt.u32 %first, %t, 32; {ALLOC} {SYNC}
+        ld.shared.b32 %base, [slots]; mov.b32 %mine, %base; shr.u32 %r1, %t, 5; mov.u32 %r2, 0;
+        AGAIN: setp.eq.u32 %p2, %r2, 0; selp.u32 %r3, 0, ?, %p2; setp.eq.u32 %p1, %r1, %r3; @%p1 {load()} {SYNC}
+        @!%first bra PAST; {store(1)} {WAIT["st"]} PAST: {SYNC}
+        add.u32 %r2, %r2, 1; setp.lt.u32 %p2, %r2, 2; @%p2 bra AGAIN; {FREE}"""
+
+    def run(loader):
+        return kernels.kernel(body.replace("?", loader), "", target="sm_100a")(1, 160, [], sanitize=True, chip="b200")
+
+    assert run("0").warnings
+    assert fault_of(run, "4").kind == "async-hazard"
+
+
+def test_a_copy_may_overwrite_the_address_of_the_columns_with_no_fence():
+    copy = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [{}], [%out + 496], 16, [done];"
+    fetch = f"{SYNC} @%leader mbarrier.arrive.expect_tx.shared.b64 _, [done], 16; @%leader {copy} {{}} {SYNC}"
+    assert launch(fetch.format("slots", WAIT["phase"]), sanitize=True).warnings == []
+    [warning] = launch("ld.shared.b32 %r5, [tile];" + fetch.format("tile", WAIT["phase"]), sanitize=True).warnings
+    assert "before the read" in warning
 
 
 def test_another_warps_quarter_is_out_of_reach():

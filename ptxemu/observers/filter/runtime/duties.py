@@ -27,6 +27,7 @@ RULED_OUT = {
     "lockstep": "so is this, once volatile accesses count as plain ones",
     "undefined": "garbage.py follows unwritten registers. Any other source is suspect at once, in memory or not",
     "overrun": "each space checks the limits of limits.py",
+    "stray_write": "it stands for a race that may have been missed, and the stamps forget no read",
     "uneven_barrier": "convergence.check_uniform",
     "uneven_matrix": "convergence.check_uniform",
     "split_barrier": "convergence.check_lanes_at_barrier",

@@ -3,44 +3,62 @@
 Where such an order passes from thread to thread, views carry it under an engine of its own, apart from the real one.
 """
 
+import functools
+
 from ptxemu import jit
-from ptxemu.jit import U32, U64, Value, Variable, when, where
+from ptxemu.jit import U32, U64, Value, Variable, when
 from ptxemu.machine.lanes import Lanes
 from ptxemu.observers.sanitizer.order import causality, history, knowledge, ordering, proxies, repeats
 from ptxemu.observers.sanitizer.order.knowledge import join
-from ptxemu.observers.sanitizer.state import WARP_BITS, Footprint, Line, Signal, WarpWatch, words
+from ptxemu.observers.sanitizer.state import WARP_BITS, Footprint, Line, Signal, WarpWatch
 from ptxemu.observers.sanitizer.terms import Conflict, Custom, Effect, Engine, Reach
 
 
 @jit.routine
 def excuse(watch: WarpWatch, line: Line, entry: Footprint, lane: Value, racing: Value, kind: Value) -> Value:
-    """The `Custom` that covers one lane's race with some lanes of an earlier access."""
+    """The `Custom` that covers one lane's race with some lanes of an earlier access. Both are threads' own."""
     access = watch.common.touch.entry
     reads, was_read = access.effect == Effect.READ, entry.effect == Effect.READ
+    follows = functools.partial(_follows, watch, entry, lane, racing)
 
-    def follows(engine: Engine) -> Value:
-        return (racing & causality.unfollowed(watch, entry, jit.constant(engine, U32), lane)) == 0
-
-    def grant(custom: Custom, applies: Value) -> None:
-        with when(applies):
-            jit.leave(jit.constant(custom, U32))
-
-    grant(
-        Custom.WIDER_ATOMIC, (kind == Conflict.PARTIAL_OVERLAP) & (history.is_atomic(access) | history.is_atomic(entry))
-    )
-    grant(Custom.NONE, kind != Conflict.UNORDERED)
-    grant(Custom.FIRST_GUESS, _is_first_guess(watch, access, entry) | _is_first_guess(watch, entry, access))
-    grant(Custom.REWRITE, (was_read & (access.effect == Effect.REWRITE)) | (reads & (entry.effect == Effect.REWRITE)))
+    has_atomic = history.is_atomic(access) | history.is_atomic(entry)
+    _grant(Custom.WIDER_ATOMIC, (kind == Conflict.PARTIAL_OVERLAP) & has_atomic)
+    _grant(Custom.NONE, kind != Conflict.UNORDERED)
+    _grant(Custom.FIRST_GUESS, _is_first_guess(watch, access, entry) | _is_first_guess(watch, entry, access))
+    _grant(Custom.REWRITE, (was_read & (access.effect == Effect.REWRITE)) | (reads & (entry.effect == Effect.REWRITE)))
     with when(reads):
-        grant(Custom.REWRITE, _follows_a_twin(watch, line, entry, lane))
-    met_since = (
-        (entry.agent == watch.agent) & (entry.time < watch.met_at) & (((racing | (1 << lane)) & ~watch.met_lanes) == 0)
-    )
-    grant(Custom.MEETING, follows(Engine.MET) | (was_read & met_since))
-    grant(Custom.PERFORMED_READ, was_read & follows(Engine.PERFORMED))
+        _grant(Custom.REWRITE, _follows_a_twin(watch, line, entry, lane))
+    all_met = ((racing | (1 << lane)) & ~watch.met_lanes) == 0
+    met_since = (entry.agent == watch.agent) & (entry.time < watch.met_at) & all_met
+    _grant(Custom.MEETING, follows(Engine.MET) | (was_read & met_since))
+    _grant(Custom.PERFORMED_READ, was_read & follows(Engine.PERFORMED))
     may_be_stale = reads & (access.reach == Reach.WEAK) & line.cached
-    grant(Custom.TICKET, follows(Engine.TICKETED) & ~may_be_stale)
+    _grant(Custom.TICKET, follows(Engine.TICKETED) & ~may_be_stale)
+    _grant(Custom.NARROW_WAIT, follows(Engine.NARROW_WAIT) & ~(may_be_stale & watch.common.touch.is_global))
+    _grant(Custom.NARROW_ARRIVAL, follows(Engine.NARROW_ARRIVAL) & (was_read | _is_at_home(watch, line, entry)))
     return jit.constant(Custom.NONE, U32)
+
+
+@jit.routine
+def excuse_asynchronous(watch: WarpWatch, line: Line, entry: Footprint, lane: Value, racing: Value) -> Value:
+    """As `excuse`, where the current access is asynchronous."""
+    follows = functools.partial(_follows, watch, entry, lane, racing)
+    was_read, is_at_home = entry.effect == Effect.READ, _is_at_home(watch, line, entry)
+    _grant(Custom.RELAXED_ARRIVAL, is_at_home & follows(Engine.ARRIVED_FENCED))
+    _grant(Custom.NONE, ~was_read & (proxies.fence_needed(watch, entry) != Engine.THREAD))
+    _grant(Custom.NARROW_WAIT, follows(Engine.NARROW_WAIT))
+    _grant(Custom.NARROW_ARRIVAL, follows(Engine.NARROW_ARRIVAL) & (was_read | is_at_home))
+    _grant(Custom.RELAXED_ARRIVAL, is_at_home & follows(Engine.ARRIVED))
+    return jit.constant(Custom.NONE, U32)
+
+
+def _follows(watch: WarpWatch, entry: Footprint, lane: Value, racing: Value, engine: Engine) -> Value:
+    return (racing & causality.unfollowed(watch, entry, jit.constant(engine, U32), lane)) == 0
+
+
+def _grant(custom: Custom, applies: Value) -> None:
+    with when(applies):
+        jit.leave(jit.constant(custom, U32))
 
 
 # One lane releases or acquires for others that meet it only in a shuffle, a vote or a match. A GPU's fences work on
@@ -61,7 +79,7 @@ def _spread_news(watch: WarpWatch) -> None:
     known, lanes = watch.common.knowledge, watch.met_lanes & watch.state.live
     knowledge.tidy(known)
     watch.has_news = lanes != watch.state.live
-    everything = ordering.joined(watch, watch.views, lanes, jit.constant(0, U32))
+    everything = ordering.joined(watch, watch.views, lanes)
     news = knowledge.weakened(known, everything, Engine.MET)
     for engine in Engine.TICKETED, Engine.PERFORMED:
         news = join(known, news, knowledge.part(known, everything, engine, engine))
@@ -81,7 +99,7 @@ def speak_for_met(watch: WarpWatch, lanes: Value) -> None:
 
 def take_ticket(watch: WarpWatch, lane: Value, view: Value) -> None:
     with when(watch.common.touch.entry.effect == Effect.EXCHANGE):
-        _learn(watch, lane, knowledge.weakened(watch.common.knowledge, view, Engine.TICKETED))
+        ordering.learn(watch, lane, knowledge.weakened(watch.common.knowledge, view, Engine.TICKETED))
 
 
 # A block reads its input, passes a barrier, and raises a relaxed flag, after which others overwrite that input. The
@@ -97,27 +115,17 @@ def is_flag(watch: WarpWatch, lanes: Value) -> Value:
 
 @jit.routine
 def raise_flag(watch: WarpWatch, signal: Signal) -> None:
-    known, floor, watch.block.signals = watch.common.knowledge, watch.block.floor, True
-    own = knowledge.of_block(
-        known, jit.constant(Engine.PERFORMED, U32), watch.agent, floor.broadcast(watch.views.count), floor
-    )
-    heard = knowledge.part(
-        known,
-        watch.views[jit.trailing_zeros(history.lanes_of(watch.common.touch.entry))],
-        Engine.PERFORMED,
-        Engine.PERFORMED,
-    )
+    known, floor = watch.common.knowledge, watch.block.floor
+    watch.block.signals = True
+    engine, lane = jit.constant(Engine.PERFORMED, U32), jit.trailing_zeros(history.lanes_of(watch.common.touch.entry))
+    own = knowledge.of_block(known, engine, watch.agent, floor.broadcast(watch.views.count), floor)
+    heard = knowledge.part(known, watch.views[lane], Engine.PERFORMED, Engine.PERFORMED)
     signal.performed = join(known, signal.performed, join(known, own, heard))
 
 
 def see_flag(watch: WarpWatch, lane: Value, signal: Signal) -> None:
     with when(signal.performed != 0):
-        _learn(watch, lane, signal.performed)
-
-
-def _learn(watch: WarpWatch, lane: Value, view: Value) -> None:
-    views, watch.has_news = words(watch, "views"), True
-    views[lane] = join(watch.common.knowledge, views[lane], view)
+        ordering.learn(watch, lane, signal.performed)
 
 
 # A thread uses its own block's shared memory and comes to the cluster's barrier with no release. Then another block's
@@ -130,17 +138,25 @@ def arrive_relaxed(watch: WarpWatch, lanes: Value) -> Value:
     return join(known, knowledge.weakened(known, past, Engine.ARRIVED), fenced)
 
 
-@jit.routine
-def excuse_asynchronous(watch: WarpWatch, line: Line, entry: Footprint, lane: Value, racing: Value) -> Value:
-    """As `excuse`, where the current access is asynchronous and the earlier one is a thread's."""
+def _is_at_home(watch: WarpWatch, line: Line, entry: Footprint) -> Value:
+    """Whether an access was to the shared memory of its own block."""
     cluster = watch.state.cluster
     its_block = cluster.blocks[(entry.agent >> WARP_BITS) % cluster.block_count]
     offset = line.pointer.view(U64) - watch.cluster.to_lines - its_block.shared.view(U64)
-    is_own = ~watch.common.touch.is_global & (offset < cluster.launch.shared_bytes.to(U64))
-    needs_fence = (entry.effect != Effect.READ) & (proxies.fence_needed(watch, entry) != Engine.THREAD)
-    engine = where(needs_fence, jit.constant(Engine.ARRIVED_FENCED, U32), Engine.ARRIVED)
-    follows = (racing & causality.unfollowed(watch, entry, engine, lane)) == 0
-    return where(is_own & follows, jit.constant(Custom.RELAXED_ARRIVAL, U32), Custom.NONE)
+    return ~watch.common.touch.is_global & (offset < cluster.launch.shared_bytes.to(U64))
+
+
+# An mbarrier lies between two blocks, but its arrival or its wait has `.cta` scope. Such an arrival still comes after
+# its thread's reads, and its writes to its own block. Such a wait leaves old lines of global memory in its cache.
+
+
+@jit.routine
+def narrowed(watch: WarpWatch, view: Value, engine: Engine) -> Value:
+    known = watch.common.knowledge
+    lost = (1 << Engine.THREAD) | ((engine is Engine.NARROW_ARRIVAL) << Engine.FENCED_GLOBAL)
+    heirs = jit.constant((1 << engine) | (1 << Engine.TENSOR_ISSUE), U32)
+    rest = knowledge.without(known, view, jit.constant(lost, U32))
+    return join(known, rest, knowledge.relabelled(known, view, ordering.THREAD, heirs))
 
 
 # A plain load gives a compare-and-swap the value to expect. If that is stale or torn, the swap just fails.

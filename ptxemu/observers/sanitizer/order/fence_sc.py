@@ -14,8 +14,6 @@ from ptxemu.observers.sanitizer.order.ordering import by_scope, each_scope, lane
 from ptxemu.observers.sanitizer.state import Signal, WarpWatch
 from ptxemu.observers.sanitizer.terms import Engine, Reach
 
-_THREAD = jit.constant(Engine.THREAD, U32)
-
 
 @jit.routine
 def settle(watch: WarpWatch, lanes: Value, reach: Value) -> None:
@@ -23,7 +21,7 @@ def settle(watch: WarpWatch, lanes: Value, reach: Value) -> None:
     with jit.for_each_bit(lanes) as lane:
         knowledge.tidy(known)
         past = lanes_by_scope(watch, "released", reach)[lane]
-        ordering.acquire(watch, 1 << lane, knowledge.relabelled(known, past, _THREAD, 1 << _engine(reach)))
+        ordering.acquire(watch, 1 << lane, knowledge.relabelled(known, past, ordering.THREAD, 1 << _engine(reach)))
 
 
 @jit.routine
@@ -31,7 +29,7 @@ def settled_past(watch: WarpWatch, view: Value, narrowest: Value) -> Value:
     """The part of a view that is settled at some scope or wider."""
     known, past = watch.common.knowledge, Variable(jit.constant(0, U32))
     with each_scope(Reach.GRID, narrowest) as scope:
-        past.value = join(known, past.value, knowledge.relabelled(known, view, _engine(scope), 1 << _THREAD))
+        past.value = join(known, past.value, knowledge.relabelled(known, view, _engine(scope), 1 << ordering.THREAD))
     return past.value
 
 

@@ -1,21 +1,20 @@
 """The accesses that a line of memory remembers.
 
 A write takes its bytes over from the accesses before it, since whatever follows it follows them too. Reads and blind
-atomics take nothing over, so their lists are thinned instead.
+atomics take nothing over, so `thinning.py` shortens their lists instead.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from ptxemu import jit
-from ptxemu.jit import POINTER, S32, U32, U64, Field, Struct, Value, Variable, otherwise, when, where
+from ptxemu.jit import BOOL, POINTER, U32, U64, Value, Variable, otherwise, when, where
 from ptxemu.machine.lanes import lane_set
 from ptxemu.observers.sanitizer import pools
 from ptxemu.observers.sanitizer.order import signals
 from ptxemu.observers.sanitizer.state import (
     ABSENT,
     LINE_BYTES,
-    WARP_BITS,
     Common,
     Footprint,
     History,
@@ -23,20 +22,7 @@ from ptxemu.observers.sanitizer.state import (
     WarpWatch,
     exists,
 )
-from ptxemu.observers.sanitizer.terms import Effect, Engine, Reach
-
-_THIN_AFTER = 24
-_OUTSIDERS_KEPT = 256
-_WARPS = 1 << WARP_BITS
-_EARLIER_EPOCH, _NEIGHBOURS, _STRANGERS, _GROUPS = range(_WARPS, _WARPS + 4)
-
-
-class _Coverage(Struct):
-    """The bytes for which one and two accesses of a group have been kept."""
-
-    once = Field(U64)
-    twice = Field(U64)
-    newest = Field(POINTER)
+from ptxemu.observers.sanitizer.terms import Effect, Reach
 
 
 def lanes_of(entry: Footprint) -> Value:
@@ -71,14 +57,8 @@ def alike(a: Footprint, b: Footprint) -> Value:
     return (a.agent == b.agent) & (a.engine == b.engine) & (a.size == b.size) & jit.all_of(a.offsets == b.offsets)
 
 
-@contextmanager
-def for_each_entry(history: History) -> Iterator[Footprint]:
-    cursor = Variable(history.first.pointer)
-    with jit.forever() as walk:
-        entry = Footprint(cursor.value)
-        walk.exit_if(~exists(entry))
-        cursor.value = entry.next.pointer
-        yield entry
+def for_each_entry(history: History) -> AbstractContextManager[Footprint]:
+    return pools.for_each_linked(history.first)
 
 
 @contextmanager
@@ -99,19 +79,19 @@ def sweep(common: Common, history: History) -> Iterator[Footprint]:
 
 def record(watch: WarpWatch, history: History, access: Footprint) -> None:
     newest, grain = history.first, watch.common.sites[access.pc].grain
+    is_repeat = Variable(jit.constant(False, BOOL))
     with when(exists(newest)):
-        with when(alike(newest, access) & (newest.pc == access.pc) & (newest.effect == access.effect)):
-            newest.bytes, newest.time = access.bytes, access.time
-            jit.leave()
+        is_repeat.value = alike(newest, access) & (newest.pc == access.pc) & (newest.effect == access.effect)
     with otherwise():
         history.narrow, history.growth, history.grain = False, 0, grain
-    entry = Footprint(pools.take(watch.common.entries, Footprint))
-    jit.copy(entry.pointer, access.pointer, Footprint.SIZE)
-    entry.next, history.first = newest, entry
-    history.narrow |= (access.reach != Reach.GRID) | (grain != history.grain)
-    history.growth += 1
-    with when(history.growth >= _THIN_AFTER, unlikely=True):
-        _thin(watch, history)
+    with when(is_repeat.value):
+        newest.bytes, newest.time = access.bytes, access.time
+    with otherwise():
+        entry = Footprint(pools.take(watch.common.entries, Footprint))
+        jit.copy(entry.pointer, access.pointer, Footprint.SIZE)
+        entry.next, history.first = newest, entry
+        history.narrow |= (access.reach != Reach.GRID) | (grain != history.grain)
+        history.growth += 1
 
 
 @jit.routine
@@ -125,37 +105,3 @@ def forget(common: Common, start: Value, size: Value) -> None:
                     pools.give_back(common.entries, entry)
             signals.erase(common, line, jit.constant(-1, U64))
             jit.clear(line.pointer, Line.SIZE)
-
-
-@jit.routine
-def _thin(watch: WarpWatch, history: History) -> None:
-    """For each byte, keep two accesses by different threads from each group.
-
-    Each warp of this block is a group. So is all that the block did before its last barrier, all the rest of its
-    cluster, and all the rest of the grid. That loses nothing while a writer follows all of a group or none. Once blocks
-    release to each other it may follow just some, so many more of their plain reads are kept.
-    """
-    common = watch.common
-    groups = _Coverage(jit.scratch(_GROUPS * _Coverage.SIZE))
-    jit.clear(groups.pointer, _GROUPS * _Coverage.SIZE)
-    kept, outsiders = Variable(jit.constant(0, S32)), Variable(jit.constant(0, U32))
-    with sweep(common, history) as entry:
-        block, own_block = entry.agent >> WARP_BITS, watch.agent >> WARP_BITS
-        settled = (entry.time < watch.block.floor) & (entry.engine == Engine.THREAD)
-        near = block // common.blocks_per_cluster == own_block // common.blocks_per_cluster
-        outside = where(near, jit.constant(_NEIGHBOURS, U32), _STRANGERS)
-        group = groups[where(block == own_block, where(settled, _EARLIER_EPOCH, entry.agent % _WARPS), outside)]
-        with when(group.newest == jit.NULL):
-            group.newest = entry.pointer
-        newest = Footprint(group.newest)
-        same_threads = (newest.agent == entry.agent) & (lanes_of(newest) == lanes_of(entry))
-        same_threads &= (newest.engine == entry.engine) & (newest.pc == entry.pc)
-        with when((entry.bytes & ~where(same_threads, group.once, group.twice)) == 0):
-            is_outside_read = (block != own_block) & (entry.reach == Reach.WEAK) & (entry.effect == Effect.READ)
-            spared = common.any_released & is_outside_read & (outsiders.value < _OUTSIDERS_KEPT)
-            outsiders.value += spared.to(U32)
-            entry.bytes = where(spared, entry.bytes, 0)
-        group.twice |= where(same_threads, 0, group.once & entry.bytes)
-        group.once |= entry.bytes
-        kept.value += (entry.bytes != 0).to(S32)
-    history.growth = -kept.value

@@ -19,6 +19,7 @@ from ptxemu.observers.sanitizer.terms import Engine
 
 _BRANCH = jit.iota(BRANCHES)
 _FIRST_TWO_LEVEL_BRANCH = BRANCHES - (U8.highest + 1) // BRANCHES
+assert sorted(Engine)[-2] < _FIRST_TWO_LEVEL_BRANCH + Engine.TRANSACTION // BRANCHES, "too many engines"
 _CHEAP_MERGES = 31  # Joins that take no more would only crowd out those that are worth remembering.
 
 

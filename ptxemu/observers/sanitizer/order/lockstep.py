@@ -4,15 +4,13 @@ None of this is promised, yet old libraries and samples do it and today's GPUs o
 """
 
 from ptxemu import jit
-from ptxemu.jit import BOOL, U32, Value, when, where
+from ptxemu.jit import BOOL, Value, when, where
 from ptxemu.machine.lanes import lane_set
 from ptxemu.observers.sanitizer import reports
-from ptxemu.observers.sanitizer.order import history, knowledge
+from ptxemu.observers.sanitizer.order import history, knowledge, ordering
 from ptxemu.observers.sanitizer.runtime import warp_wording
 from ptxemu.observers.sanitizer.state import Footprint, History, Line, WarpWatch
-from ptxemu.observers.sanitizer.terms import Effect, Engine
-
-_THREAD = jit.constant(Engine.THREAD, U32)
+from ptxemu.observers.sanitizer.terms import Effect
 
 
 def check_volatile(watch: WarpWatch, line: Line) -> None:
@@ -26,7 +24,7 @@ def follows_matrix_store(watch: WarpWatch, entry: Footprint, lane: Value) -> Val
     """Whether an access is a matrix store, and this lane follows some lane's part of it."""
     with when(~watch.common.sites[entry.pc].stores_matrix):
         jit.leave(jit.constant(False, BOOL))
-    known = knowledge.times_of(watch.common.knowledge, watch.views[lane], _THREAD, entry.agent)
+    known = knowledge.times_of(watch.common.knowledge, watch.views[lane], ordering.THREAD, entry.agent)
     return (entry.agent == watch.agent) | jit.any_of(known > entry.time)
 
 
@@ -37,11 +35,9 @@ def _check_volatile(watch: WarpWatch, line: Line) -> None:
     with history.for_each_entry(History(where(reads, line.strong_writes.pointer, line.reads.pointer))) as entry:
         is_recent = (entry.agent == watch.agent) & (entry.time >= floor) & ((entry.bytes & access.bytes) != 0)
         with when(is_recent & common.sites[entry.pc].is_volatile), jit.for_each_bit(history.lanes_of(access)) as lane:
-            start = access.offsets[lane]
-            overlap = (entry.offsets < start + access.size) & (entry.offsets + entry.size > start)
-            others, own = history.lanes_of(entry) & lane_set(overlap), 1 << lane
+            others, own = history.overlapping(entry, access, lane), 1 << lane
             # A lane that has written the bytes itself need not wait for another to.
             with when(where(reads & ((others & own) != 0), 0, others & ~own) != 0):
-                known = knowledge.times_of(common.knowledge, watch.views[lane], _THREAD, watch.agent)
+                known = knowledge.times_of(common.knowledge, watch.views[lane], ordering.THREAD, watch.agent)
                 unordered = others & ~own & lane_set(known <= entry.time)
                 reports.once(watch, warp_wording.lockstep, where(unordered != 0, own, 0), entry.pc, unordered, reads)

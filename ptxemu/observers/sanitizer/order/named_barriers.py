@@ -5,13 +5,12 @@ phase before. Otherwise it could have taken the place of one of them.
 """
 
 from ptxemu import jit
-from ptxemu.jit import U32, Value, when, where
+from ptxemu.jit import Value, when, where
 from ptxemu.model.state import Block, WarpState
 from ptxemu.observers.sanitizer import reports
 from ptxemu.observers.sanitizer.order import knowledge, ordering
 from ptxemu.observers.sanitizer.runtime import warp_wording
 from ptxemu.observers.sanitizer.state import WarpWatch, watch_of, words
-from ptxemu.observers.sanitizer.terms import Engine
 
 
 def arrive(state: WarpState) -> None:
@@ -44,10 +43,10 @@ def _arrive(watch: WarpWatch) -> None:
     with when((phases.came_before != 0) & ((phases.waited_before & own) == 0)):
         known = watch.common.knowledge
         knowledge.tidy(known)
-        past = ordering.joined(watch, watch.views, state.threads, jit.constant(0, U32))
+        past = ordering.joined(watch, watch.views, state.threads)
         with jit.for_each_bit(phases.came_before & ~own) as index:
             time = words(phases, "times_before")[index]
-            times = knowledge.times_of(known, past, jit.constant(Engine.THREAD, U32), block.warps[index].agent)
+            times = knowledge.times_of(known, past, ordering.THREAD, block.warps[index].agent)
             early = where((time >= block.floor) & jit.all_of(times <= time), state.live, 0)
             reports.once(watch, warp_wording.contested_barrier, early, words(phases, "pcs_before")[index], index)
     phases.came |= own

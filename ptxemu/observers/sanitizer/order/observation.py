@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ptxemu import jit
-from ptxemu.jit import BOOL, U32, U64, Value, Variable, when, where
+from ptxemu.jit import U32, U64, Value, when, where
 from ptxemu.machine.lanes import for_each_value, lane_set
 from ptxemu.model.state import WARP_SIZE
+from ptxemu.observers.sanitizer import pools
 from ptxemu.observers.sanitizer.order import customs, fence_sc, knowledge, ordering, patterns, signals
 from ptxemu.observers.sanitizer.order.knowledge import join
 from ptxemu.observers.sanitizer.order.ordering import by_scope
@@ -68,17 +69,13 @@ def _for_each_scalar(common: Common, start: Value) -> Iterator[tuple[Value, Valu
 @contextmanager
 def _for_each_signal(line: Line, start: Value, size: Value) -> Iterator[Signal]:
     """Those that overlap only in part count too: unless they are ordered anyway, that is reported by itself."""
-    cursor = Variable(line.signals.pointer)
-    with jit.forever() as walk:
-        signal = Signal(cursor.value)
-        walk.exit_if(~exists(signal))
-        cursor.value = signal.next.pointer
+    with pools.for_each_linked(line.signals) as signal:
         with when((signal.offset < (start + size).to(U32)) & (signal.offset + signal.size > start.to(U32))):
             yield signal
 
 
 def _signal_for(common: Common, line: Line, offset: Value, size: Value) -> Signal:
-    signal: Signal = signals.signal_at(common, line, offset, jit.constant(True, BOOL))
+    signal: Signal = signals.signal_at(common, line, offset)
     signal.size = size
     return signal
 

@@ -18,7 +18,7 @@ from ptxemu.observers.sanitizer.runtime.nodes import NODE
 from ptxemu.observers.sanitizer.state import WARP_BITS, Common, Scoped, WarpWatch, watch_of, words
 from ptxemu.observers.sanitizer.terms import Engine, Reach
 
-_THREAD = jit.constant(Engine.THREAD, U32)
+THREAD = jit.constant(Engine.THREAD, U32)
 
 
 def tick(common: Common) -> Value:
@@ -67,8 +67,13 @@ def claim(watch: WarpWatch, scoped: Scoped) -> None:
     scoped.agent = watch.agent
 
 
+def joined(watch: WarpWatch, views: Lanes, lanes: Value, start: Value | None = None) -> Value:
+    """All that some lanes' views hold, and `start`."""
+    return _joined(watch, views, lanes, jit.constant(0, U32) if start is None else start)
+
+
 @jit.routine
-def joined(watch: WarpWatch, views: Lanes, lanes: Value, start: Value) -> Value:
+def _joined(watch: WarpWatch, views: Lanes, lanes: Value, start: Value) -> Value:
     result = Variable(start)
     with for_each_value(views, lanes) as (view, _):
         result.value = join(watch.common.knowledge, result.value, view)
@@ -80,7 +85,7 @@ def release(watch: WarpWatch, lanes: Value) -> Value:
     """All that these lanes have done, and all that they follow."""
     floor = watch.block.floor
     times = where(jit.from_bitmask(lanes), tick(watch.common), jit.maximum(watch.floor, floor))
-    own = knowledge.of_block(watch.common.knowledge, _THREAD, watch.agent, times, floor)
+    own = knowledge.of_block(watch.common.knowledge, THREAD, watch.agent, times, floor)
     return joined(watch, watch.views, lanes, own)
 
 
@@ -88,6 +93,12 @@ def release(watch: WarpWatch, lanes: Value) -> Value:
 def acquire(watch: WarpWatch, lanes: Value, view: Value) -> None:
     with for_each_value(watch.views, lanes) as (old, alike):
         watch.views = where(jit.from_bitmask(alike), join(watch.common.knowledge, old, view), watch.views)
+
+
+def learn(watch: WarpWatch, lane: Value, view: Value) -> None:
+    """One lane acquires through memory, which the lanes that it meets may count on: see `customs.meet`."""
+    views, watch.has_news = words(watch, "views"), True
+    views[lane] = join(watch.common.knowledge, views[lane], view)
 
 
 @jit.routine
@@ -113,7 +124,7 @@ def synchronize_lanes(watch: WarpWatch, lanes: Value, members: Lanes) -> None:
     knowledge.tidy(watch.common.knowledge)
     threads = watch.state.threads
     with when((lanes & lane_set((members & threads) == threads)) == watch.state.live):
-        watch.views = joined(watch, watch.views, threads, jit.constant(0, U32))
+        watch.views = joined(watch, watch.views, threads)
         watch.floor = tick(watch.common)
         jit.leave()
     with for_each_value(members, lanes) as (group, alike):

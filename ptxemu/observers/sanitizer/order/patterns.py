@@ -5,23 +5,22 @@
     2. that, and then a strong write on M               2. a strong read on M, and then that
     3. a fence, and then a strong write on M            3. a strong read on M, and then a fence
 
-`fences.py` has the fence's half of the third kind. For the second, each thread keeps what it has begun on its first few
-locations apart, and the rest together, as if they were one.
+`fences.py` has the fence's half of the third kind. For the second, each thread keeps what it has begun on its latest
+few locations. To forget the rest can only make for more races.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from ptxemu import jit
-from ptxemu.jit import NULL, POINTER, U32, Value, Variable, otherwise, when, where
+from ptxemu.jit import NULL, POINTER, U32, Value, Variable, otherwise, when
 from ptxemu.observers.sanitizer import pools
 from ptxemu.observers.sanitizer.order import customs, ordering
 from ptxemu.observers.sanitizer.order.knowledge import join
 from ptxemu.observers.sanitizer.order.ordering import add_view, each_scope, lanes_by_scope, view_in
-from ptxemu.observers.sanitizer.state import BegunPattern, BegunPatterns, Common, Scoped, WarpWatch, exists, words
+from ptxemu.observers.sanitizer.state import BegunPattern, BegunPatterns, Common, Scoped, WarpWatch
 
-_LOCATIONS_KEPT_APART = 8
-_ANY_LOCATION = 0
+_LOCATIONS_REMEMBERED = 16
 
 
 @jit.routine
@@ -46,7 +45,7 @@ def acquire_through(watch: WarpWatch, lane: Value, location: Value, scope: Value
     """A lane's strong read finds what was released at a scope that holds it."""
     common, touch = watch.common, watch.common.touch
     with when(touch.acquires & (scope <= touch.entry.reach.to(U32))):
-        _acquire(watch, lane, view)
+        ordering.learn(watch, lane, view)
     with otherwise():
         observed = lanes_by_scope(watch, "observed", scope)
         observed[lane] = join(common.knowledge, observed[lane], view)
@@ -59,7 +58,7 @@ def finish_acquire(watch: WarpWatch, lane: Value, location: Value) -> None:
     """An acquire operation also takes what its thread's earlier reads of the location found."""
     with _for_each_begun(watch.acquiring, lane, location) as begun:
         with each_scope(watch.common.touch.entry.reach.to(U32)) as scope:
-            _acquire(watch, lane, view_in(begun, scope))
+            ordering.learn(watch, lane, view_in(begun, scope))
 
 
 def forget(watch: WarpWatch) -> None:
@@ -67,36 +66,28 @@ def forget(watch: WarpWatch) -> None:
     for patterns in watch.releasing, watch.acquiring:
         with jit.for_each_bit(patterns.lanes) as lane:
             with _for_each_pattern(patterns, lane) as pattern:
-                pattern.views = 0
-                pools.give_back(watch.common.patterns, pattern)
+                _give_back(watch.common, pattern)
             _firsts(patterns)[lane] = NULL
         patterns.lanes = 0
 
 
-def _acquire(watch: WarpWatch, lane: Value, view: Value) -> None:
-    views, watch.has_news = words(watch, "views"), True
-    views[lane] = join(watch.common.knowledge, views[lane], view)
+def _give_back(common: Common, pattern: BegunPattern) -> None:
+    pattern.views = 0
+    pools.give_back(common.patterns, pattern)
 
 
 def _firsts(patterns: BegunPatterns) -> jit.Array:
     return jit.Array(patterns.address_of("firsts"), POINTER)
 
 
-@contextmanager
-def _for_each_pattern(patterns: BegunPatterns, lane: Value) -> Iterator[BegunPattern]:
-    cursor = Variable(_firsts(patterns)[lane])
-    with jit.forever() as walk:
-        pattern = BegunPattern(cursor.value)
-        walk.exit_if(~exists(pattern))
-        cursor.value = pattern.next.pointer
-        yield pattern
+def _for_each_pattern(patterns: BegunPatterns, lane: Value) -> AbstractContextManager[BegunPattern]:
+    return pools.for_each_linked(BegunPattern(_firsts(patterns)[lane]))
 
 
 @contextmanager
 def _for_each_begun(patterns: BegunPatterns, lane: Value, location: Value) -> Iterator[BegunPattern]:
-    with _for_each_pattern(patterns, lane) as pattern:
-        with when((pattern.location == location) | (pattern.location == _ANY_LOCATION)):
-            yield pattern
+    with _for_each_pattern(patterns, lane) as pattern, when(pattern.location == location):
+        yield pattern
 
 
 @jit.routine
@@ -104,10 +95,14 @@ def _begin(common: Common, patterns: BegunPatterns, lane: Value, location: Value
     with _for_each_begun(patterns, lane, location) as begun:
         jit.leave(begun)
     count = Variable(jit.constant(0, U32))
-    with _for_each_pattern(patterns, lane):
+    with _for_each_pattern(patterns, lane) as kept:
         count.value += 1
+        with when(count.value == _LOCATIONS_REMEMBERED - 1):
+            kept.next = BegunPattern(NULL)
+        with when(count.value == _LOCATIONS_REMEMBERED):
+            _give_back(common, kept)
     pattern = BegunPattern(pools.take(common.patterns, BegunPattern))
-    pattern.location, pattern.views = where(count.value < _LOCATIONS_KEPT_APART, location, _ANY_LOCATION), 0
+    pattern.location, pattern.views = location, 0
     pattern.next = BegunPattern(_firsts(patterns)[lane])
     _firsts(patterns)[lane] = pattern.pointer
     patterns.lanes |= 1 << lane

@@ -5,11 +5,15 @@ They follow an access through the generic proxy, a thread's or a `cp.async`'s, o
 
 from ptxemu import jit
 from ptxemu.jit import U32, Value, when, where
-from ptxemu.observers.sanitizer.order import knowledge, ordering
-from ptxemu.observers.sanitizer.state import Footprint, WarpWatch
+from ptxemu.observers.sanitizer.order import history, knowledge, ordering
+from ptxemu.observers.sanitizer.state import Footprint, Line, WarpWatch
 from ptxemu.observers.sanitizer.terms import Effect, Engine
 
-_THREAD = jit.constant(Engine.THREAD, U32)
+_ALSO_IN_SHARED = {
+    Engine.COPY: Engine.FENCED_COPIES,
+    Engine.SHARED_ONLY: Engine.FENCED_SHARED,
+    Engine.NARROW_ARRIVAL: Engine.FENCED_SHARED,
+}
 
 
 @jit.routine
@@ -18,12 +22,12 @@ def fence(watch: WarpWatch, lanes: Value, engines: Value) -> None:
     known = watch.common.knowledge
     knowledge.tidy(known)
     past = ordering.release(watch, lanes)
-    fenced = jit.Variable(knowledge.relabelled(known, past, _THREAD, engines))
+    fenced = jit.Variable(knowledge.relabelled(known, past, ordering.THREAD, engines))
+    waited = knowledge.relabelled(known, past, jit.constant(Engine.NARROW_WAIT, U32), engines)
+    fenced.value = knowledge.join(known, fenced.value, waited)
     with when(((engines >> Engine.FENCED_SHARED) & 1) != 0):
-        source, target = jit.constant(Engine.COPY, U32), jit.constant(1 << Engine.FENCED_COPIES, U32)
-        fenced.value = knowledge.join(known, fenced.value, knowledge.relabelled(known, past, source, target))
-        in_shared = knowledge.part(known, past, Engine.SHARED_ONLY, Engine.FENCED_SHARED)
-        fenced.value = knowledge.join(known, fenced.value, in_shared)
+        for source, target in _ALSO_IN_SHARED.items():
+            fenced.value = knowledge.join(known, fenced.value, knowledge.part(known, past, source, target))
     ordering.acquire(watch, lanes, fenced.value)
 
 
@@ -36,6 +40,15 @@ def fence_needed(watch: WarpWatch, earlier: Footprint) -> Value:
         by_copy = (earlier.engine == Engine.COPY) & writes
         # The rest draws only a warning, and one is enough.
         is_news = ~watch.common.sites[watch.state.pc].lacks_proxy_fence
-        copies = where(by_copy & is_news, jit.constant(Engine.FENCED_COPIES, U32), _THREAD)
+        copies = where(by_copy & is_news, jit.constant(Engine.FENCED_COPIES, U32), ordering.THREAD)
         needed.value = where(by_thread & (writes | is_news), needed.value, copies)
     return needed.value
+
+
+@jit.routine
+def spare_readers_of_columns(watch: WarpWatch, line: Line) -> None:
+    """Compilers let TMA overwrite the result of a `tcgen05.alloc` with no fence, after every thread has read it."""
+    sites = watch.common.sites
+    with history.for_each_entry(line.weak_writes) as write, when(sites[write.pc].needs_no_proxy_fence):
+        with history.for_each_entry(line.reads) as read, when((read.bytes & ~write.bytes) == 0):
+            sites[read.pc].needs_no_proxy_fence = True

@@ -22,11 +22,12 @@ from ptxemu.observers.sanitizer.order import (
     ordering,
     proxies,
     signals,
+    thinning,
     verdicts,
 )
 from ptxemu.observers.sanitizer.order.history import bytes_at, is_atomic, lanes_collide, lanes_of
 from ptxemu.observers.sanitizer.regions import shadow_of
-from ptxemu.observers.sanitizer.runtime import inputs
+from ptxemu.observers.sanitizer.runtime import bounds_wording
 from ptxemu.observers.sanitizer.state import ABSENT, LINE_BYTES, Common, Footprint, History, Line, WarpWatch, exists
 from ptxemu.observers.sanitizer.terms import Conflict, Effect, Engine, Reach
 
@@ -41,8 +42,7 @@ def check(watch: WarpWatch, lanes: Value, sizes: Lanes) -> None:
         with when((slot >= FIRST_GLOBAL_SLOT) & (region_of(watch.state.launch, slot).writable != 0)):
             shadow = shadow_of(watch.state.launch, slot)
             with when((touch.entry.effect != Effect.READ) & ~shadow.was_written, unlikely=True):
-                with when(shadow.lacks_reads):
-                    jit.call_python(inputs.warn_of_stray_write, slot)
+                reports.once(watch, bounds_wording.stray_write, where(shadow.lacks_reads, inside, 0), slot)
                 shadow.was_written, shadow.is_input = True, False
             shadow.lacks_reads |= shadow.is_input
             places.value, racy.value = shadow.lines.view(U64) + touch.addresses % (1 << SLOT_BITS), ~shadow.is_input
@@ -103,6 +103,8 @@ def _visit(watch: WarpWatch, line: Line) -> None:
 
     with when(overwrites & watch.block.signals & touch.is_global, unlikely=True):
         customs.notice_rewrite(watch)
+    with when(overwrites & (touch.fence == Engine.FENCED_SHARED)):
+        proxies.spare_readers_of_columns(watch, line)
     confront(line.weak_writes, overwrites)
     confront(line.strong_writes, overwrites | exchanges)
     with when(site.is_noncoherent & (exists(line.weak_writes.first) | exists(line.strong_writes.first)), unlikely=True):
@@ -121,6 +123,7 @@ def _visit(watch: WarpWatch, line: Line) -> None:
         _keep_last_lanes(access)
     kept_in = where(writes, where(weak, line.weak_writes.pointer, line.strong_writes.pointer), line.reads.pointer)
     history.record(watch, History(kept_in), access)
+    thinning.shorten(watch, History(kept_in))
     access.effect = effect
 
 

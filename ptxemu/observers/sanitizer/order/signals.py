@@ -1,23 +1,16 @@
 """A line's list of the locations through which threads synchronize: flags, counters, locks and mbarriers."""
 
 from ptxemu import jit
-from ptxemu.jit import NULL, U64, Value, Variable, when
+from ptxemu.jit import U64, Value, Variable, when
 from ptxemu.observers.sanitizer import pools
 from ptxemu.observers.sanitizer.state import Common, Line, Signal, exists
 
 
 @jit.routine
-def signal_at(common: Common, line: Line, offset: Value, create: Value) -> Signal:
-    """Null if there is none and `create` is false."""
-    cursor = Variable(line.signals.pointer)
-    with jit.forever() as search:
-        signal = Signal(cursor.value)
-        search.exit_if(~exists(signal))
-        with when(signal.offset == offset):
-            jit.leave(signal)
-        cursor.value = signal.next.pointer
-    with when(~create):
-        jit.leave(Signal(NULL))
+def signal_at(common: Common, line: Line, offset: Value) -> Signal:
+    """It is made if there is none."""
+    with pools.for_each_linked(line.signals) as signal, when(signal.offset == offset):
+        jit.leave(signal)
     signal = Signal(pools.take(common.signals, Signal))
     jit.clear(signal.pointer, Signal.SIZE)
     signal.next, signal.offset, line.signals = line.signals, offset, signal

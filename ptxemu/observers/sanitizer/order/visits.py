@@ -3,6 +3,8 @@
 The machine faults on an access that does come too late. This finds those that only happened to come in time.
 """
 
+import functools
+
 from ptxemu import jit
 from ptxemu.jit import BOOL, U32, U64, Value, Variable, when, where
 from ptxemu.machine.lanes import Lanes, lane_set
@@ -20,14 +22,14 @@ _ARRIVALS = 16
 @jit.routine
 def check_start(watch: WarpWatch, lanes: Value) -> None:
     """The block has not been through the cluster's barrier, so a lane must have heard from the block that it visits."""
-    state, touch, known = watch.state, watch.common.touch, watch.common.knowledge
+    state, touch = watch.state, watch.common.touch
     shared = lanes & lane_set((touch.addresses >> SLOT_BITS) == SHARED_SLOT)
     with jit.for_range(state.cluster.block_count) as rank, when(rank != state.block.rank):
         with jit.for_each_bit(_lanes_in(watch, rank, touch.memory, shared)) as lane:
             has_heard = Variable(jit.constant(False, BOOL))
             with jit.for_range(state.cluster.warp_count // state.cluster.block_count) as index:
                 agent = watch_of(state.cluster.blocks[rank].warps[index]).agent
-                times = knowledge.times_of(known, watch.views[lane], jit.constant(Engine.THREAD, U32), agent)
+                times = _times_heard(watch, watch.views[lane], agent)
                 has_heard.value |= jit.any_of(times != 0)
             reports.once(watch, lifetime_wording.early_visit, where(has_heard.value, 0, 1 << lane), state.pc, rank)
 
@@ -66,10 +68,17 @@ def check_end(watch: WarpWatch) -> None:
         visit = visitor.visits[at]
         # A strong access may be the very flag that the block has waited for.
         with when((((visitor.visited >> at) & 1) != 0) & ~(visit.is_strong & watch.block.polls)):
-            times = knowledge.times_of(known, past.value, jit.constant(Engine.THREAD, U32), visitor.agent)
+            times = _times_heard(watch, past.value, visitor.agent)
             reports.once(
                 visitor, lifetime_wording.late_visit, visit.lanes & lane_set(times <= visit.time), visit.pc, block.rank
             )
+
+
+def _times_heard(watch: WarpWatch, view: Value, agent: Value) -> Lanes:
+    """An mbarrier of any scope shows how far a block has come."""
+    engines = (jit.constant(each, U32) for each in (Engine.THREAD, Engine.NARROW_ARRIVAL, Engine.NARROW_WAIT))
+    times = (knowledge.times_of(watch.common.knowledge, view, engine, agent) for engine in engines)
+    return functools.reduce(jit.maximum, times)
 
 
 def _lanes_in(watch: WarpWatch, rank: Value, pointers: Lanes, lanes: Value) -> Value:

@@ -34,3 +34,13 @@ def overrun(
 def invalid_spare_row(execution: Execution, warp: Host[WarpState], lanes: int, _: int) -> None:
     message = "for sm_75, every lane of an `ldmatrix` needs a valid address, even if its row is not loaded"
     submit(execution, warp, lanes, "out-of-bounds", message, hint="give these lanes the addresses of lower ones")
+
+
+@jit.callback
+def stray_write(execution: Execution, warp: Host[WarpState], lanes: int, slot: int) -> None:
+    """See `inputs.py`."""
+    name = execution.memory.allocations[slot].name
+    message = f"this write may race with a read of {name}, whose reads were too many to remember"
+    notes = ["its address does not come from that array, which was therefore taken to be read-only"]
+    hint = "write it through its own parameter, or check a smaller launch"
+    submit(execution, warp, lanes, "race", message, notes, hint, is_global=True)

@@ -10,7 +10,6 @@ from collections import defaultdict
 
 import numpy as np
 
-from ptxemu import jit
 from ptxemu.jit import POINTER
 from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Queue
@@ -36,15 +35,6 @@ def slots_written(execution: Execution) -> set[int] | None:
             return None
         written |= slots
     return written
-
-
-@jit.callback
-def warn_of_stray_write(execution: Execution, slot: int) -> None:
-    name = execution.memory.allocations[slot].name
-    execution.warnings.append(
-        f"{name} is written through a pointer that does not come from it. Its reads were too many to remember, so a "
-        "race with one of them may have been missed"
-    )
 
 
 def _sources_of_writes(program: Program) -> set[frozenset[int]] | None:

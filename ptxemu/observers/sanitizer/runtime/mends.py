@@ -79,8 +79,8 @@ _IN_A_LOOP = Advice(
     triton="if these are two rounds of a loop, put `tl.debug_barrier()` between the rounds; if not, check the offsets",
 )
 _IN_A_CLUSTER = Advice(
-    "blocks of a cluster are ordered by `barrier.cluster`, or by an mbarrier",
-    cuda="blocks of a cluster are ordered by `cluster.sync()`, or by an mbarrier",
+    "blocks of a cluster are ordered by `barrier.cluster`, or by an mbarrier with `.cluster` scope on both sides",
+    cuda="blocks of a cluster are ordered by `cluster.sync()`, or by an mbarrier with `.cluster` scope on both sides",
 )
 _IN_A_GRID = Advice(
     "blocks are ordered only by a release and an acquire at `.gpu` scope: add those, or make both atomic",

@@ -61,13 +61,21 @@ _CUSTOMS: dict[Custom, tuple[str, Hint]] = {
         "the thread used its own block's memory, and has since come to the cluster's barrier",
         "a `.relaxed` arrival orders nothing: make it `.release`",
     ),
+    Custom.NARROW_ARRIVAL: (
+        "an mbarrier lies between them, but the arrival from the other block has only `.cta` scope",
+        "give the arrival `.release.cluster`, and the wait `.acquire.cluster`",
+    ),
+    Custom.NARROW_WAIT: (
+        "an mbarrier lies between them, but the wait for the other block has only `.cta` scope",
+        "give the wait `.acquire.cluster`",
+    ),
     Custom.WIDER_ATOMIC: (
         "they differ only in size, and one is an atomic",
         "strong accesses are safe only on the very same bytes: give both one size",
     ),
 }
 # In Triton, which lanes hold an element is the compiler's choice, and so are the barriers of a cluster.
-_OF_COMPILERS = Custom.MEETING, Custom.RELAXED_ARRIVAL
+_OF_COMPILERS = Custom.MEETING, Custom.RELAXED_ARRIVAL, Custom.NARROW_ARRIVAL, Custom.NARROW_WAIT
 
 
 class Uses(dict[int, int]):

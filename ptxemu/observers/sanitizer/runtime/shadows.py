@@ -26,6 +26,7 @@ from ptxemu.observers.sanitizer.state import (
     Pool,
     WarpWatch,
 )
+from ptxemu.observers.sanitizer.terms import MOST_MBARRIERS
 from ptxemu.runtime.allocations import Allocation
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.pages import Bytes, host_address, zeroed_pages
@@ -33,7 +34,7 @@ from ptxemu.runtime.pages import Bytes, host_address, zeroed_pages
 _MOST_BLOCKS = 1 << 25
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 16, 1 << 24
 _PAGES_FROM_BYTES = 1 << 16
-_HISTORY_FOR_INPUTS = 32 << 20
+_LARGE_HISTORY = 32 << 20
 
 
 class Shadows:
@@ -106,8 +107,9 @@ class Shadows:
         pool.fresh = self.reserve(size, holds_views=holds_views)
         pool.end = pool.fresh + size
 
-    def spare_inputs(self, execution: Execution) -> None:
-        if self._pool_bytes >= _HISTORY_FOR_INPUTS and self._written is None:
+    def economize(self, execution: Execution) -> None:
+        self.common.is_large = self._pool_bytes >= _LARGE_HISTORY
+        if self.common.is_large and self._written is None:
             self._written = inputs.slots_written(execution)
             for slot in () if self._written is None else self._by_slot.keys() - self._written:
                 record = AllocationShadow.host(host_address(self._by_slot[slot][0]))
@@ -131,6 +133,7 @@ def watch_cluster(execution: Execution, address: int) -> None:
     )
     blocks = shadows.reserve(len(resident.blocks) * BlockWatch.SIZE, holds_views=True)
     shadows.watch_warps(resident.warps)
+    shadows.common.resident_count += 1
     for number, state in enumerate(resident.warps):
         watch = WarpWatch.host(state.observer_state[SLOT])
         watch.common, watch.cluster, watch.state = shadows.address, ctypes.addressof(cluster), ctypes.addressof(state)
@@ -158,7 +161,7 @@ def make_plan(execution: Execution, pc: int) -> None:
 @jit.callback
 def refill(execution: Execution, pool: Host[Pool], record_size: int, holds_views: bool) -> None:
     execution.attached(Shadows).refill(pool, record_size, holds_views=holds_views)
-    execution.attached(Shadows).spare_inputs(execution)
+    execution.attached(Shadows).economize(execution)
 
 
 @jit.callback
@@ -175,6 +178,12 @@ def add_nodes(execution: Execution) -> None:
 @jit.callback
 def out_of_time(execution: Execution) -> NoReturn:
     raise LaunchError("the launch synchronizes more often than the sanitizer can count", limit="sanitize")
+
+
+@jit.callback
+def out_of_engines(execution: Execution) -> NoReturn:
+    message = f"the sanitizer follows one warp's copies to at most {MOST_MBARRIERS} mbarriers"
+    raise LaunchError(message, limit="sanitize", hint="use each mbarrier for several phases")
 
 
 def _zeroed_lines(size: int) -> Bytes:

@@ -9,7 +9,7 @@ import numpy as np
 from ptxemu.jit import Host
 from ptxemu.model.spaces import SHARED_SLOT, SLOT_BITS, Space
 from ptxemu.model.state import WarpState
-from ptxemu.observers.sanitizer.state import LINE_BYTES, WARP_BITS, Footprint, Touch
+from ptxemu.observers.sanitizer.state import LINE_BYTES, MERGED, WARP_BITS, Footprint, Touch
 from ptxemu.observers.sanitizer.terms import Conflict, Effect
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.faults import lanes_in, spell_numbers
@@ -69,6 +69,7 @@ def both_sides(execution: Execution, warp: Host[WarpState], race: Race) -> list[
 def other_side(execution: Execution, earlier: Host[Footprint], earlier_lanes: int) -> str:
     block, index = _block_id(execution, earlier.agent >> WARP_BITS), earlier.agent % (1 << WARP_BITS)
     who = f"block {block}, warp {index}, {spell_numbers('lane', lanes_in(earlier_lanes))}"
+    who = "a block that has ended" if earlier.time == MERGED else who
     return f"the other {NOUNS[earlier.effect]} is by {who}, {quote(execution.program, earlier.pc)}"
 
 

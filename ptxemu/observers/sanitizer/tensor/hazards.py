@@ -22,7 +22,7 @@ from ptxemu.model.tensor_memory import (
     lane_of,
 )
 from ptxemu.observers.sanitizer import objects, overruns, reports
-from ptxemu.observers.sanitizer.order import asynchronous, history, knowledge, ordering, races
+from ptxemu.observers.sanitizer.order import history, knowledge, ordering, phases, races, thinning
 from ptxemu.observers.sanitizer.order.knowledge import join
 from ptxemu.observers.sanitizer.runtime import tensor_wording
 from ptxemu.observers.sanitizer.state import ABSENT, WARP_BITS, Footprint, History, Line, WarpWatch, watch_of, words
@@ -95,7 +95,7 @@ def note_commit(watch: WarpWatch, work: TensorWork) -> None:
 def land_commit(work: TensorWork) -> None:
     watch, (views, slot) = watch_of(work.issuer), _commit_slot(work)
     knowledge.tidy(watch.common.knowledge)
-    asynchronous.add_to_phase(watch, work.barrier, views[slot])
+    phases.add_to_phase(watch, work.barrier, views[slot])
     views[slot] = 0
 
 
@@ -160,7 +160,7 @@ def _check_tile(watch: WarpWatch, lane: Value, block: Block, tile: SharedTile) -
 def _check_patch(watch: WarpWatch, lanes: Value, block: Block, patch: Patch, engine: Value, writes: Value) -> None:
     common = watch.common
     knowledge.tidy(common.knowledge)
-    access, view = _describe(watch, engine, writes), ordering.joined(watch, watch.views, lanes, jit.constant(0, U32))
+    access, view = _describe(watch, engine, writes), ordering.joined(watch, watch.views, lanes)
     access.offsets, access.size, access.bytes = where(jit.from_bitmask(lanes), jit.constant(0, U8), ABSENT), 1, 1
     examined = [Variable(jit.constant(0, U32, 4)) for _ in range(2)]
     with for_each_band(patch) as (band, column, offset):
@@ -177,6 +177,7 @@ def _check_patch(watch: WarpWatch, lanes: Value, block: Block, patch: Patch, eng
         kept_in = where(writes, line.weak_writes.pointer, line.reads.pointer)
         with when(engine != Engine.THREAD):
             history.record(watch, History(kept_in), access)
+            thinning.shorten(watch, History(kept_in))
 
 
 @jit.routine

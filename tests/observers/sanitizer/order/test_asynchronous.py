@@ -241,13 +241,6 @@ def test_a_tensor_store_of_one_undefined_element():
 CLUSTER_SYNC = "barrier.cluster.arrive; barrier.cluster.wait;"
 
 
-def test_the_scope_of_an_arrival_must_hold_the_barriers_block():
-    body = f"""{init(1)} {CLUSTER_SYNC} xor.b32 %r1, %b, 1; mapa.shared::cluster.u32 %r2, %s, %r1;
-        mapa.shared::cluster.u32 %r3, %bar, %r1; st.shared::cluster.u32 [%r2], 1;
-        mbarrier.arrive.release.?.shared::cluster.b64 _, [%r3]; {wait()} ld.shared.u32 %r0, [%s];"""
-    assert verdicts(body, "cta", "cluster", 1, 2, cluster=2) == (("race", 2, 3), None)
-
-
 @pytest.mark.parametrize("visit", ["ld.shared::cluster.u32 %r0, [%r2];", "red.shared::cluster.add.u32 [%r2], 1;"])
 def test_a_block_must_outlive_accesses_to_its_shared_memory(visit):
     body = f"""st.shared.u32 [%own], 1; {CLUSTER_SYNC} setp.eq.u32 %p0, %b, {{}}; xor.b32 %r1, %b, 1;

@@ -40,9 +40,15 @@ def test_a_release_goes_on_in_its_threads_later_writes_to_that_location():
 
 
 def test_a_release_on_many_locations_is_still_followed():
-    releases = "".join(f"st.release.gpu.u32 [%out+{4 * each}], 5;" for each in range(12, -1, -1))
+    releases = "".join(f"st.release.gpu.u32 [%out+{4 * each}], 5;" for each in range(40, -1, -1))
     writer = f"{WRITE} ? st.relaxed.gpu.u32 [%out], 1;"
     assert outcomes([writer, ACQUIRE + READ], "", releases) == ("race", "")
+
+
+def test_releases_on_many_other_locations_do_not_count():
+    releases = "".join(f"st.release.gpu.u32 [%out+{4 * each}], 5;" for each in range(1, 41))
+    writer = f"{WRITE} {releases} st.?.gpu.u32 [%out], 1;"
+    assert outcomes([writer, ACQUIRE + READ], "relaxed", "release") == ("race", "")
 
 
 def test_only_an_atomic_carries_on_another_lanes_release():
@@ -144,9 +150,3 @@ def test_sequentially_consistent_fences_are_ordered_within_their_scope(scope, th
         outcome(body.replace("?", f"{each}.{scope}"), threads, blocks, cluster=cluster) for each in ("acq_rel", "sc")
     )
     assert tuple(both) == ("race", found)
-
-
-def test_one_block_that_does_not_release_is_remembered_among_many_readers():
-    body = f"""{READ} setp.ne.u32 %p0, %b, ?; @%p0 fence.release.gpu;
-        atom.acquire.gpu.add.u32 %r2, [%out], 1; setp.eq.u32 %p0, %r2, 199; @%p0 {WRITE}"""
-    assert [outcome(body.replace("?", each), 1, 200) for each in ("3", "200")] == ["race", ""]

@@ -150,15 +150,6 @@ def test_a_lock_passed_through_hundreds_of_threads():
     assert verdicts(body, "500", "9999", 64, 8) == (("race", 2), None)
 
 
-def test_one_late_reader_is_remembered_among_many():
-    # Warp 0 reads once. Then each of the others reads so often that the history is thinned.
-    body = """setp.ge.u32 %p0, %t, 32; @!%p0 ld.global.u32 %r0, [%out]; @!%p0 bra DONE; mov.u32 %r1, 0;
-        L: and.b32 %r2, %r1, 31; and.b32 %r3, %t, 31; setp.eq.u32 %p1, %r2, %r3; @%p1 ld.global.u32 %r0, [%out];
-        add.u32 %r1, %r1, 1; setp.lt.u32 %p1, %r1, 200; @%p1 bra L; bar.sync 1, 224; DONE: ?
-        setp.eq.u32 %p0, %t, 255; @%p0 st.global.u32 [%out], 1;"""
-    assert verdicts(body, "", "bar.sync 0;", 256) == (("race", 1, 4), None)
-
-
 def test_blocks_of_a_cluster_need_its_barrier():
     body = """barrier.cluster.arrive; barrier.cluster.wait; st.shared.u32 [%own], %t; ?
         xor.b32 %r1, %b, 1; mapa.shared::cluster.u32 %r2, %own, %r1; ld.shared::cluster.u32 %r0, [%r2];

@@ -20,7 +20,7 @@ mov.u32 %r2, 0; @%p1 ld.global.u32 %r2, [%d1]; st.local.u32 [kept], %r2;
 @pytest.fixture
 def records(monkeypatch):
     """Each launch's history counts as large from its first entry on. Gives what is then known to be written."""
-    monkeypatch.setattr(shadows, "_HISTORY_FOR_INPUTS", 0)
+    monkeypatch.setattr(shadows, "_LARGE_HISTORY", 0)
     found, slots_written = [], shadows.inputs.slots_written
     monkeypatch.setattr(shadows.inputs, "slots_written", lambda each: found.append(slots_written(each)) or found[-1])
     return found
@@ -49,9 +49,9 @@ def test_so_do_all_if_it_writes_through_a_loaded_pointer(records):
     assert records[0] is None
 
 
-def test_an_input_has_none_and_a_write_that_strays_into_it_is_warned_of(records):
+def test_an_input_has_none_and_a_write_that_strays_into_it_is_a_fault(records):
     data = np.zeros(4, np.uint32)
     assert not _launch("add.u64 %d2, %out, 4;", data).warnings
     distance = lambda out: (int(_address_of(data)[0]) - int(_address_of(out)[0])) % (1 << 64)  # noqa: E731
-    (warning,) = _launch("add.u64 %d2, %out, %extra;", data, distance).warnings
-    assert "may have been missed" in warning
+    with pytest.raises(ptxemu.KernelFault, match="too many to remember"):
+        _launch("add.u64 %d2, %out, %extra;", data, distance)
