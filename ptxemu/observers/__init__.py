@@ -1,1 +1,1 @@
-"""Trace, profile and sanitizer. They watch a launch and never change its result."""
+"""What watches a launch, and never changes its result: trace, profile, report, sanitizer, filter and `why`."""

@@ -30,6 +30,13 @@ def kind_of(form: Form) -> str | None:
     return next((kind for act, kind in _KIND_OF_ACT.items() if act in form.acts), None)
 
 
+def is_unpriced(form: Form) -> bool:
+    """Whether it does take wavefronts or sectors, by rules that are not known here."""
+    moves_fragment = Act.TENSOR_CORE in form.acts and form.acts & (Act.LOADS | Act.STORES)
+    uses_image = Act.ACCESSES in form.acts and any(each.name == "image" for each in form.inputs)
+    return bool(moves_fragment or uses_image or Act.SAMPLES in form.acts)
+
+
 def width_of(form: Form, access: Access) -> int:
     """The bytes for each lane of a priced access. `cp.async` may read fewer than it copies."""
     width = access.size if isinstance(access.size, int) else dict(form.constants)["size"]

@@ -27,6 +27,8 @@ from ptxemu.runtime.execution import Execution
 
 _CAPACITY = 1 << 17
 _RECENT_BITS = 12
+_CONTACT_BITS = 3
+_CONTACT_MASK = (1 << _CONTACT_BITS) - 1
 
 
 class Contact(enum.IntFlag):
@@ -54,7 +56,7 @@ class Habit(enum.IntFlag):
 class _Entry(Struct):
     start = Field(U64)
     stop = Field(U64)
-    label = Field(U64)  # the pc, and below it 3 bits of `Contact`
+    label = Field(U64)  # the pc, and below it the `Contact`
 
 
 class _Log(Struct):
@@ -105,11 +107,16 @@ class _ContactHooks(Hooks):
                 log.habits |= int(_habits_of(access.use, access.ordering, has_result=bool(warp.form.outputs)))
             if access.use is Use.STORE and isinstance(access.size, int):
                 log.store_widths |= access.size
-            _note_lanes(log, lanes, starts, starts + size, _label(warp, contact))
+            _note_lanes(log, lanes, starts, starts + size, _label(warp.state, warp.step.pc, contact))
+
+    @classmethod
+    def texels_read(cls, state: WarpState, lanes: Value, addresses: Value, pointers: Value, size: Value) -> None:
+        label = _label(state, state.pc, Contact.READS)
+        _note_lanes(_log_of(state.launch), lanes, addresses, addresses + size.to(U64), label)
 
     @classmethod
     def box_accessed(cls, warp: WatchedWarp, tensor: Value, box: Box, use: Use) -> None:
-        _note_box(warp.launch, tensor >> SLOT_BITS, box, _label(warp, _contact_of(use, Ordering())))
+        _note_box(warp.launch, tensor >> SLOT_BITS, box, _label(warp.state, warp.step.pc, _contact_of(use, Ordering())))
 
     # Often one warp waits for the earlier grid, and the others for that warp.
 
@@ -156,11 +163,12 @@ class ContactLog(Observer):
 
     def sort_entries(self) -> None:
         starts, stops, labels = self._entries[: self._record.count].T
-        keys = ((starts >> SLOT_BITS) << 3) | (labels & 7)
+        keys = ((starts >> SLOT_BITS) << _CONTACT_BITS) | (labels & _CONTACT_MASK)
         order = np.argsort(keys, kind="stable")
         for group in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if order.size else ():
-            slot, contact = divmod(int(keys[group[0]]), 8)
-            self._maps[slot, Contact(contact)].paint(ByteRuns.of(starts[group], stops[group], (labels[group] >> 3) + 1))
+            slot, contact = divmod(int(keys[group[0]]), 1 << _CONTACT_BITS)
+            runs = ByteRuns.of(starts[group], stops[group], (labels[group] >> _CONTACT_BITS) + 1)
+            self._maps[slot, Contact(contact)].paint(runs)
         self._record.count = 0
 
 
@@ -201,8 +209,8 @@ def _set_early(state: WarpState, is_early: Value) -> None:
     jit.store(_early_flag(state), is_early.to(U64))
 
 
-def _label(warp: WatchedWarp, contact: Contact) -> Value:
-    return (warp.step.pc.to(U64) << 3) | (_is_early(warp.state).to(U64) * int(Contact.EARLY)) | int(contact)
+def _label(state: WarpState, pc: Value, contact: Contact) -> Value:
+    return (pc.to(U64) << _CONTACT_BITS) | (_is_early(state).to(U64) * int(Contact.EARLY)) | int(contact)
 
 
 @jit.routine
@@ -236,7 +244,7 @@ def _note_box(launch: Launch, slot: Value, box: Box, label: Value) -> None:
 @jit.routine
 def _note(log: _Log, start: Value, stop: Value, label: Value) -> None:
     recent = log.recent[((start * 0x9E3779B97F4A7C15) >> (64 - _RECENT_BITS)).to(U32)]
-    is_repeat = (recent.start == start) & (recent.stop >= stop) & (((recent.label ^ label) & 7) == 0)
+    is_repeat = (recent.start == start) & (recent.stop >= stop) & (((recent.label ^ label) & _CONTACT_MASK) == 0)
     with when(is_repeat | (start == stop)):
         jit.leave()
     with when(log.count == _CAPACITY, unlikely=True):

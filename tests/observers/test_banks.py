@@ -3,7 +3,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.kernels import kernel
@@ -66,7 +66,6 @@ def patterns(draw, width):
 
 
 @pytest.mark.parametrize("width", WIDTHS)
-@settings(max_examples=40)
 @given(data=st.data())
 def test_costs_match_a_plain_reference(width, data):
     warps = data.draw(patterns(width))

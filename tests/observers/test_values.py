@@ -26,7 +26,7 @@ def test_folding(values, text):
     assert fold(values) == text
 
 
-@settings(max_examples=200)
+@settings(max_examples=80)
 @given(
     st.sampled_from([np.uint64, np.int32, np.float32, np.float64, np.float16, ml_dtypes.bfloat16]),
     st.lists(

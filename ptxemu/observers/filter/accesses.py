@@ -64,7 +64,7 @@ def _deed_of(warp: WatchedWarp, intent: Intent) -> Deed:
 
 
 def _whole_granules(manner: Manner) -> Manner:
-    """A write of part of a granule would make all of it defined. `runtime/duties.py` chooses granules to suit."""
+    """A write of part of a granule would make all of it defined. `runtime/granules.py` chooses granules to suit."""
     if not manner.deed.reads and manner.size < manner.granule:
         suspect("a write of part of a granule")
     return manner

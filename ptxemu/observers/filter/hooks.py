@@ -73,10 +73,8 @@ def twin_hooks(granule: int, pooled: int) -> type[Hooks]:
 class PassingHooks(LightHooks):
     @classmethod
     def executing(cls, warp: WatchedWarp, arguments: Mapping[str, Any]) -> None:
-        ends = arguments["destination"].value, arguments["source"].value
-        local_memory.copy(
-            warp.state, warp.frame, accesses.site_of(warp), *ends, warp.first(arguments["size"]), warp.mask
-        )
+        ends, size = (arguments["destination"].value, arguments["source"].value), warp.first(arguments["size"])
+        local_memory.copy(warp.state, warp.frame, accesses.site_of(warp), *ends, size, warp.mask)
 
 
 class CallHooks(LightHooks):

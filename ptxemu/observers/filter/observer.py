@@ -24,6 +24,7 @@ from ptxemu.observers.filter.runtime.allocations import Allocations
 from ptxemu.observers.filter.runtime.duties import Duty
 from ptxemu.observers.filter.runtime.experience import Experience
 from ptxemu.observers.filter.runtime.garbage import garbage_routes
+from ptxemu.observers.filter.runtime.granules import granules_for, granules_of
 from ptxemu.observers.filter.runtime.intervals import lone_reads
 from ptxemu.observers.filter.runtime.parameters import proved_moves
 from ptxemu.observers.filter.runtime.suspicion import Contention
@@ -66,13 +67,13 @@ def _start_block(ledger: Ledger, first: WarpState) -> None:
 
 def _by_duty(program: Program, pc: int) -> HookSet:
     form = program.instructions[pc].form
-    duty, granules = duties.duty_of(form), program.derived(duties.granules_of)
+    duty, granules = duties.duty_of(form), program.derived(granules_of)
     if (pooled := program.derived(duties.twin_stores).get(pc)) is not None:
         return (hooks.twin_hooks(granules.in_shared, pooled),)
     if duty is Duty.ACCESS:
         # A bulk load that comes later must know of every read.
         is_lone = not program.derived(duties.has_transfers) and pc in program.derived(lone_reads)
-        return (hooks.access_hooks(duties.granules_for(program, form), is_lone),)
+        return (hooks.access_hooks(granules_for(program, form), is_lone),)
     if duty is Duty.TRANSFER:
         return (proxy_hooks.transfer_hooks(granules.in_global),)
     assert duty
@@ -84,8 +85,9 @@ def _beside_proxy(program: Program, pc: int) -> HookSet:
     if (duty := duties.duty_of(form)) is Duty.BARRIER:
         return (proxy_hooks.ProxyBarrierHooks,)
     is_heeded = Act.LOADS not in form.acts or program.derived(duties.has_transfers)
-    has_more_to_do = is_heeded and duty in (Duty.ACCESS, Duty.WAIT, Duty.FENCE)
-    return _by_duty(program, pc) + (proxy_hooks.BesideProxyHooks,) * has_more_to_do
+    if is_heeded and duty in (Duty.ACCESS, Duty.WAIT, Duty.FENCE):
+        return *_by_duty(program, pc), proxy_hooks.BesideProxyHooks
+    return _by_duty(program, pc)
 
 
 _BY_DUTY: dict[Duty, HookSet] = {
@@ -111,7 +113,7 @@ class RunFilter(Observer):
         self._experience = experience
 
     def start(self, execution: Execution) -> int:
-        granule = execution.program.derived(duties.granules_of).in_global
+        granule = execution.program.derived(granules_of).in_global
         self._ledgers, self._allocations = ledgers.Ledgers(execution), Allocations(execution, granule, self._experience)
         execution.attach(self._ledgers)
         execution.attach(self._allocations)

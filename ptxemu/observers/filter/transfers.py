@@ -35,9 +35,8 @@ def start_load(state: WarpState, limits: Limits, at: Lanes, sizes: Lanes, mask: 
         tiles.check_overwrite(state, low, high)
         tiles.set_stamps(ledger, low, high, BULK_LOADED)
         proxy.loads |= 1 << place
-        proxy.load_starts, proxy.load_ends = (
-            where(place == LANE, new, old) for new, old in ((low, proxy.load_starts), (high, proxy.load_ends))
-        )
+        proxy.load_starts = where(place == LANE, low, proxy.load_starts)
+        proxy.load_ends = where(place == LANE, high, proxy.load_ends)
 
 
 @jit.routine
@@ -74,9 +73,9 @@ def see_phase(state: WarpState, lanes: Value, barriers: Lanes) -> None:
 def pass_barrier(ledger: Ledger, warp_count: Value) -> None:
     proxy = ledger.proxy
     with when((seen := proxy.seen) != 0):
-        proxy.loads, proxy.landed, proxy.completed = (
-            each & ~seen for each in (proxy.loads, proxy.landed, proxy.completed)
-        )
+        proxy.loads &= ~seen
+        proxy.landed &= ~seen
+        proxy.completed &= ~seen
         proxy.seen = 0
         with jit.for_range(warp_count) as index:
             proxy.warps[index].loads_seen = 0

@@ -164,6 +164,8 @@ class Profiler(Observer):
             counters |= {"branches": runs.executions, "divergent_branches": runs.divergent}
         if Act.POLLS in form.acts:
             counters |= {"mbarrier_polls": runs.executions, "mbarrier_failed_polls": runs.failed_polls}
+        if banks.is_unpriced(form):
+            counters["unpriced_accesses"] = runs.executions
         if runs.tile_bytes:
             name = "wgmma_shared_bytes" if Act.MULTIPLIES in form.acts else "bulk_copy_bytes"
             counters["tcgen05_shared_bytes" if Act.TENSOR_MEMORY in form.acts else name] = runs.tile_bytes

@@ -27,6 +27,7 @@ COUNTERS = (
     "tcgen05_shared_bytes",
     "mbarrier_polls",
     "mbarrier_failed_polls",
+    "unpriced_accesses",
     *(
         f"{memory}_{kind}_{measure}"
         for memory, unit in (("shared", "wavefronts"), ("global", "sectors"))
@@ -134,8 +135,9 @@ class LineProfile:
 
     @property
     def remark(self) -> str:
-        """Its asynchronous work, and the line that it was compiled from."""
-        return "; ".join([*_asynchronous_work(self.counters), *filter(None, [None if self.label else self.source])])
+        """What its columns leave out, and the line that it was compiled from."""
+        remarks = [*_asynchronous_work(self.counters), *_unpriced_work(self.counters)]
+        return "; ".join([*remarks, self.source] if self.source and not self.label else remarks)
 
     @property
     def waste(self) -> int:
@@ -309,6 +311,12 @@ def summary(counters: Mapping[str, int]) -> Iterator[str]:
                 each = f"{cost / requests:.3g} an access"
                 yield f"{memory} {kind}: {requests:,} accesses, {cost:,} {unit} ({each}), ideally {ideal:,}"
     yield from _asynchronous_work(counters)
+    yield from _unpriced_work(counters)
+
+
+def _unpriced_work(counters: Mapping[str, int]) -> Iterator[str]:
+    if accesses := counters.get("unpriced_accesses"):
+        yield f"{accesses:,} not priced: accesses by `wmma`, textures or surfaces"
 
 
 def _asynchronous_work(counters: Mapping[str, int]) -> Iterator[str]:

@@ -15,11 +15,7 @@ from ptxemu.base.options import check_type
 from ptxemu.base.source import printable
 from ptxemu.model.state import WARP_SIZE
 from ptxemu.observers.profile.counting import Profiler
-from ptxemu.observers.profile.table import (
-    TEMPLATE_NAMES,
-    Profile,
-    summary,
-)
+from ptxemu.observers.profile.table import TEMPLATE_NAMES, Profile, summary
 from ptxemu.observers.report import listings
 from ptxemu.observers.report.timeline import Timeline, WarpHistory
 from ptxemu.runtime.faults import lanes_in, spell_numbers

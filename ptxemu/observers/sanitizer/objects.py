@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ptxemu import jit
-from ptxemu.jit import POINTER, U32, U64, Value, when, where
+from ptxemu.jit import U32, U64, Value, when, where
 from ptxemu.machine.asynchronous import mbarriers
 from ptxemu.machine.asynchronous.boxes import SHARED_ALIGNMENT
 from ptxemu.machine.lanes import Lanes, lane_set
@@ -18,7 +18,7 @@ from ptxemu.model.state import Cluster, Transfer
 from ptxemu.model.tensor_maps import GRAIN
 from ptxemu.observers.sanitizer import reports
 from ptxemu.observers.sanitizer.runtime import lifetime_wording, product_wording
-from ptxemu.observers.sanitizer.state import LINE_BYTES, Line, WarpWatch, exists, watch_of
+from ptxemu.observers.sanitizer.state import WarpWatch, exists, line_at, watch_of
 
 _SWIZZLE_BITS = 8
 
@@ -81,8 +81,7 @@ def check_swizzle(watch: WarpWatch, start: Value, read: Value) -> None:
         note = jit.load(piece + watch.cluster.to_objects + U32.size, U32)
         pc, written = note >> _SWIZZLE_BITS, note % (1 << _SWIZZLE_BITS)
         with when((note != 0) & (written != read), unlikely=True):
-            place = (state.block.shared + start).view(U64) + watch.cluster.to_lines
-            write = Line((place & -LINE_BYTES).view(POINTER)).weak_writes.first
+            write = line_at(watch, state.block.shared + start).weak_writes.first
             with when(exists(write)), when(write.pc == pc):
                 reports.once(watch, product_wording.other_swizzle, state.live, pc, written, read)
 

@@ -285,3 +285,8 @@ def words(record: Struct, field: str) -> jit.Array:
 
 def exists(record: Struct) -> Value:
     return record.pointer != jit.NULL
+
+
+def line_at(watch: WarpWatch, pointer: Value) -> Line:
+    """Of a host address in the cluster's own memory."""
+    return Line(((pointer.view(U64) + watch.cluster.to_lines) & -LINE_BYTES).view(POINTER))

@@ -17,6 +17,7 @@ from ptxemu.machine.hooks import Access, Hooks, WatchedWarp
 from ptxemu.machine.tensor_memory.cells import first_address
 from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Use
+from ptxemu.model.program import Form
 from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, Space
 from ptxemu.model.state import ALL_LANES, WARP_SIZE, Block, Launch, ObserverSlot
 from ptxemu.model.tensor_memory import BAND_BYTES, CELL_BYTES, Patch, PatchRole, TensorWork
@@ -25,7 +26,7 @@ from ptxemu.observers.steps import lanes_taking_part
 from ptxemu.observers.trace import buffer as native
 from ptxemu.observers.trace.drain import Drain
 from ptxemu.observers.trace.files import TraceWriter
-from ptxemu.observers.trace.items import CAPACITY, SPACES, USES, Buffer, Recording, Span
+from ptxemu.observers.trace.items import CAPACITY, SPACES, USES, AccessItem, Buffer, Recording, Span
 from ptxemu.observers.trace.records import Decoder
 from ptxemu.observers.trace.request import Filter, Trace
 from ptxemu.runtime.execution import Execution
@@ -57,17 +58,11 @@ class _TraceHooks(Hooks):
             item.mask, item.addresses = access.mask, access.address.value.to(U64)
             if Act.TRACKS in form.acts:  # The only memory that these touch is an mbarrier.
                 buffer.current.mbarrier = access.pointers[jit.trailing_zeros(access.mask)]
-            if not banks.kind_of(form):
+            if banks.kind_of(form):
+                _price(item, form, access)
+            else:
                 size = access.size
                 item.width = size[jit.trailing_zeros(access.mask)].to(U32) if isinstance(size, Value) else size
-            else:
-                item.width = width = banks.width_of(form, access)
-                if shared := banks.in_shared(access):
-                    item.wavefronts, item.ideal_wavefronts, _ = banks.wavefronts(
-                        *shared, width, banks.lanes_may_pair(form)
-                    )
-                if global_ := banks.in_global(access):
-                    item.sectors, item.ideal_sectors = banks.sectors(*global_, width)
 
     @classmethod
     def cells_accessed(cls, warp: WatchedWarp, address: Value, patches: list[Patch], use: Use) -> None:
@@ -95,6 +90,14 @@ class _TraceHooks(Hooks):
     @classmethod
     def after(cls, warp: WatchedWarp) -> None:
         native.end_step(Buffer(cls.native_state(warp.launch)), warp.state, warp.frame, warp.step)
+
+
+def _price(item: AccessItem, form: Form, access: Access) -> None:
+    item.width = width = banks.width_of(form, access)
+    if shared := banks.in_shared(access):
+        item.wavefronts, item.ideal_wavefronts, _ = banks.wavefronts(*shared, width, banks.lanes_may_pair(form))
+    if global_ := banks.in_global(access):
+        item.sectors, item.ideal_sectors = banks.sectors(*global_, width)
 
 
 def _add_access(warp: WatchedWarp, lanes: Value, space: Space, use: Use, addresses: Value, size: Value) -> None:

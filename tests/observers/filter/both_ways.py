@@ -13,6 +13,9 @@ from ptxemu.model.chips import H100
 from ptxemu.observers.filter.runtime.experience import Experience
 from ptxemu.runtime.loans import followed_part, lender_of
 
+SCALE = int(os.environ.get("FILTER_EXAMPLES", "1"))
+"""Multiplies the number of random examples, for a long search after a change to the filter."""
+
 
 class Ending(NamedTuple):
     """All that a launch leaves."""

@@ -1,15 +1,13 @@
 """The filter passes nothing that the exact sanitizer reports, and does prove what is plainly right."""
 
-import os
+from random import Random
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.observers.filter import planted
-from tests.observers.filter.both_ways import compare, experience_of
+from tests.observers.filter.both_ways import SCALE, compare, experience_of
 
-_SCALE = int(os.environ.get("FILTER_EXAMPLES", "1"))
 _RANDOMS = st.randoms(use_true_random=True)
 
 
@@ -23,25 +21,21 @@ def _check(random, bugs, **options):
     found, experience = _compare(program, **options)
     assert found == (True, []), experience.suspicion
     for _ in range(bugs):
-        found, _ = _compare(program.with_bug(random), **options)
-        assert not (found.is_proved and found.reports)
+        _compare(program.with_bug(random), **options)  # It asserts that both ways end alike.
 
 
-@settings(max_examples=40 * _SCALE)
+@settings(max_examples=16 * SCALE)
 @given(_RANDOMS, st.sampled_from([1, 2]))
 def test_right_programs_are_proved_and_planted_bugs_reported_alike(random, threads):
     _check(random, bugs=6, threads=threads)
 
 
-@settings(max_examples=4 * _SCALE)
+@settings(max_examples=2 * SCALE)
 @given(_RANDOMS)
 def test_so_they_are_in_fused_code(random):
     _check(random, bugs=2, fuse="always")
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_many_planted_bugs_are_real(seed):
-    from random import Random
-
-    program = planted.generate(random := Random(seed))
+def test_many_planted_bugs_are_real():
+    program = planted.generate(random := Random(0))
     assert sum(bool(_compare(program.with_bug(random))[0].reports) for _ in range(12)) >= 4

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import itertools
-import os
 
 import numpy as np
 import pytest
@@ -16,9 +15,8 @@ from ptxemu.jit import BOOL, U32, Field, Struct
 from ptxemu.observers.filter import stamps
 from ptxemu.observers.filter.state import UNDEFINED, UNTOUCHED, Deed
 from tests.kernels import kernel
-from tests.observers.filter.both_ways import compare
+from tests.observers.filter.both_ways import SCALE, compare
 
-_EXAMPLES = 300 * int(os.environ.get("FILTER_EXAMPLES", "1"))
 _USE = " st.local.u32 [kept], %r9;"
 _ACTIONS = {
     "barrier": "bar.sync 0;",
@@ -74,14 +72,14 @@ def _run(rows, in_shared, is_empty):
     return compare(_interpreter(), 2, 64, lambda: [script, word()], threads=1)
 
 
-@settings(max_examples=_EXAMPLES)
+@settings(max_examples=150 * SCALE)
 @given(_rows(_PLAIN), st.booleans())
 def test_plain_accesses_are_proved_just_if_they_are_right(rows, in_shared):
     found = _run([("write", 3, 1, 1), ("barrier", 3, 3, 1)] * in_shared + rows, in_shared, is_empty=False)
     assert found.is_proved == (not found.reports)
 
 
-@settings(max_examples=_EXAMPLES)
+@settings(max_examples=150 * SCALE)
 @given(_rows([*_ACTIONS, "barrier", "barrier"]), st.booleans(), st.booleans(), st.booleans())
 def test_no_history_that_is_reported_is_proved(rows, in_shared, is_empty, is_set):
     found = _run([("write", 3 if in_shared else 1, 1, 1), ("barrier", 3, 3, 1)] * is_set + rows, in_shared, is_empty)

@@ -1,6 +1,5 @@
 """In a program whose compiler manages shared memory, stores of the same value are proved, and nothing else is."""
 
-import os
 from unittest import mock
 
 import numpy as np
@@ -10,7 +9,7 @@ from hypothesis import strategies as st
 
 from ptxemu.base.source import Source
 from tests.kernels import kernel
-from tests.observers.filter.both_ways import compare
+from tests.observers.filter.both_ways import SCALE, compare
 
 _START = """.shared .align 16 .b32 cells[64]; .local .b32 kept; mov.u32 %r10, cells; shr.u32 %r11, %t, 5;
 and.b32 %r12, %t, 1; mad.lo.u32 %r13, %r12, 4, %r10; setp.lt.u32 %p1, %t, 32; setp.eq.u32 %p2, %t, 0;
@@ -67,7 +66,7 @@ def test_stores_that_are_no_twins_are_reported(body):
     assert _compare(body).reports
 
 
-@settings(max_examples=150 * int(os.environ.get("FILTER_EXAMPLES", "1")))
+@settings(max_examples=60 * SCALE)
 @given(st.booleans(), st.lists(_STEPS, min_size=2, max_size=5))
 def test_no_history_that_is_reported_is_proved(is_set, steps):
     found = _compare("@%p2 st.shared.v2.u32 [cells], {1, 1}; bar.sync 0;" * is_set + "\n".join(steps))

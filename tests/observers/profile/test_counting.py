@@ -48,3 +48,10 @@ def test_a_conflict_says_which_lanes_hit_which_banks():
 def test_without_the_option_there_are_no_counts():
     result = kernel("")(1, 32, [np.zeros(1)])
     assert result.counters == {} and result.profile is None
+
+
+def test_what_is_not_priced_says_so():
+    load = "wmma.load.c.sync.aligned.row.m16n16k16.shared.f16 {%r0, %r1, %r2, %r3}, [tile], 64;"
+    profile = kernel(f".shared .align 32 .b16 tile[1024];\n{load}")(1, 64, [np.zeros(1)], profile=True).profile
+    assert profile.counters["unpriced_accesses"] == 2
+    assert "not priced" in profile[2].remark

@@ -8,6 +8,7 @@ from ptxemu.model.conduct import Act, Formula
 from ptxemu.model.flow import FlowGraph
 from ptxemu.model.memory_model import Queue
 from ptxemu.model.program import Flow, Form, Instruction, Program, Register, Style
+from ptxemu.observers.filter.runtime.dataflow import flow_forward
 
 
 class _Hazard(Exception):
@@ -40,19 +41,16 @@ def are_registers_safe(program: Program) -> bool:
     if any(_is_of_products(each.form) and (each.guard or pc not in pcs) for pc, each in enumerate(instructions)):
         return False
     graph = FlowGraph(instructions[: pcs.stop])
-    entries, pending = {0: _State({}, {}, frozenset(), True, True)}, {0}
-    while pending:
-        pending.remove(index := min(pending))
-        state = entries[index]
-        try:
-            for instruction in map(graph.instruction, graph.blocks[index]):
-                state = _after(instruction, state)
-        except _Hazard:
-            return False
-        for successor in graph.successors[index]:
-            if (merged := state.merged(entries.get(successor, state))) != entries.get(successor):
-                entries[successor] = merged
-                pending.add(successor)
+
+    def after(block: range, state: _State) -> _State:
+        for pc in block:
+            state = _after(instructions[pc], state)
+        return state
+
+    try:
+        entries = flow_forward(graph, _State({}, {}, frozenset(), True, True), after, _State.merged)
+    except _Hazard:
+        return False
     # The exact sanitizer looks back from a product through the text, even into what cannot be reached.
     ends = (instructions[block[-1]] for index, block in enumerate(graph.blocks) if index not in entries)
     return all(each.form.flow not in (Flow.NEXT, Flow.JOIN) for each in ends)
@@ -90,7 +88,9 @@ def _after_other(instruction: Instruction, state: _State) -> _State:
     if not (state.sums.keys().isdisjoint([*reads, *writes]) and state.factors.keys().isdisjoint(writes)):
         raise _Hazard
     is_copy = is_move and any(each is not instruction.guard for each in reads)
-    used = [*reads, *writes] if state.has_waited and not is_copy else [] if is_move else writes
+    used = [] if is_move else [*writes]
+    if state.has_waited and not is_copy:
+        used = [*reads, *writes]
     # Before the first fence, any product is a hazard anyway.
     return state._replace(unfenced=state.unfenced.union(used)) if used and not state.has_no_fence else state
 

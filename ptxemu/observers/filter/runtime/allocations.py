@@ -94,10 +94,8 @@ class Allocations:
         for watched in self._watched.values():
             if watched.undefined is not None:
                 for start, stop in _pieces(watched.part.low, watched.part.high):
-                    is_unwritten, bits = (
-                        self._stamps_of(watched, start, stop) == UNDEFINED,
-                        watched.undefined[start:stop],
-                    )
+                    is_unwritten = self._stamps_of(watched, start, stop) == UNDEFINED
+                    bits = watched.undefined[start:stop]
                     if not is_unwritten.any():
                         bits.fill(0)
                     elif not is_unwritten.all():

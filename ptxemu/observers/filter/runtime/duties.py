@@ -8,14 +8,12 @@ from __future__ import annotations
 import enum
 
 from ptxemu.model.conduct import Act, Spread
-from ptxemu.model.mbarrier_bits import MBARRIER_BYTES
 from ptxemu.model.memory_model import Queue
 from ptxemu.model.program import Flow, Form, Program
 from ptxemu.model.source_map import source_map
 from ptxemu.model.spaces import Space
 from ptxemu.observers.filter.runtime.accumulators import are_registers_safe
 from ptxemu.observers.filter.runtime.garbage import garbage_routes
-from ptxemu.observers.filter.state import Granules
 from ptxemu.observers.sanitizer.runtime.facts import pooled_lanes
 
 KINDS_PROVED = frozenset({"race", "uninitialized", "async-hazard", "divergence", "out-of-bounds"})
@@ -93,7 +91,6 @@ _BY_FLOW = {
     Flow.CALL: Duty.CALL,
     Flow.EXIT: Duty.BARRIER,
 }
-_WIDEST_GRANULE, _WORD = 16, 4
 _FIRST_WITHOUT_SPARE_ROWS = 80
 
 
@@ -130,17 +127,17 @@ def refusal(program: Program) -> str | None:
             return "its `ldmatrix` needs addresses that it does not use"
     if program.derived(garbage_routes) is None:
         return "a function or a guard may read a register that was not written"
-    if Duty.PRODUCT in program.derived(_duties_of) and not are_registers_safe(program):
+    if Duty.PRODUCT in program.derived(duties_of) and not are_registers_safe(program):
         return "it may touch the registers of a `wgmma` too soon"
     return None
 
 
 def has_transfers(program: Program) -> bool:
-    return Duty.TRANSFER in program.derived(_duties_of)
+    return Duty.TRANSFER in program.derived(duties_of)
 
 
 def uses_async_proxy(program: Program) -> bool:
-    return not program.derived(_duties_of).isdisjoint((Duty.PRODUCT, Duty.MBARRIER, Duty.TRANSFER))
+    return not program.derived(duties_of).isdisjoint((Duty.PRODUCT, Duty.MBARRIER, Duty.TRANSFER))
 
 
 def twin_stores(program: Program) -> dict[int, int]:
@@ -151,48 +148,9 @@ def twin_stores(program: Program) -> dict[int, int]:
     return {pc: pooled.get(pc, 0) for pc, form in forms if form.acts == Act.STORES and _is_plain_shared(form)}
 
 
-def granules_of(program: Program) -> Granules:
-    """A granule as large as the smallest write loses nothing: whoever else touches it does conflict with that."""
-    in_shared = MBARRIER_BYTES if Duty.MBARRIER in program.derived(_duties_of) else _WIDEST_GRANULE
-    in_global = _WIDEST_GRANULE
-    for form in {each.form for each in program.instructions if duty_of(each.form) is Duty.ACCESS}:
-        size, is_read = _least_bytes(form), Act.LOADS in form.acts
-        if _may_be_shared(form):
-            # Reads of a word or more get whole granules too, so that their patterns always fit.
-            in_shared = min(in_shared, max(size, _WORD) if is_read else size)
-        if form.inputs[0].space in (Space.GLOBAL, Space.GENERIC) and not is_read:
-            in_global = min(in_global, size)
-    return Granules(in_shared, in_global)
-
-
-def granules_for(program: Program, form: Form) -> Granules:
-    """Only those that matter to an access, so that more programs can share its handler."""
-    granules = program.derived(granules_of)
-    is_global = any(each.space in (Space.GLOBAL, Space.GENERIC) for each in form.inputs)
-    return Granules(granules.in_shared if _may_be_shared(form) else _WORD, granules.in_global if is_global else _WORD)
-
-
-def _duties_of(program: Program) -> set[Duty | None]:
+def duties_of(program: Program) -> set[Duty | None]:
     return set(map(duty_of, {each.form for each in program.instructions}))
 
 
 def _is_plain_shared(form: Form) -> bool:
     return form.inputs[0].space is Space.SHARED and dict(form.constants).get("semantics") is None
-
-
-def _may_be_shared(form: Form) -> bool:
-    return form.inputs[0].space in (Space.SHARED, Space.CLUSTER, Space.GENERIC)
-
-
-def _least_bytes(form: Form) -> int:
-    """That a lane moves in one aligned piece."""
-    if Act.TENSOR_CORE in form.acts:
-        return _WORD
-    if Act.CONVERGES in form.acts:
-        return _WIDEST_GRANULE
-    if Act.COPIES in form.acts:
-        size = dict(form.constants)["size"]
-        assert isinstance(size, int)
-        return size
-    data = form.outputs[0] if Act.LOADS in form.acts else form.inputs[1]
-    return sum(form.kinds[index].type.size for index in data.operands)

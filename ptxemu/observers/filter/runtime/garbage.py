@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ptxemu.model.conduct import Spread
 from ptxemu.model.flow import FlowGraph
 from ptxemu.model.program import Form, Instruction, Program, Register
+from ptxemu.observers.filter.runtime.dataflow import flow_forward
 from ptxemu.observers.sanitizer.runtime.plans import Role, role_of
 
 
@@ -40,22 +41,19 @@ def garbage_routes(program: Program) -> dict[int, GarbageRoute] | None:
         return _passes_garbage(instruction.form) and guards.isdisjoint(instruction.writes)
 
     spoilt_inputs: dict[int, set[Register]] = {}
-    entries, pending = {0: unwritten}, {0}
-    while pending:
-        pending.remove(index := min(pending))
-        spoilt = set(entries[index])
-        for pc in graph.blocks[index]:
+
+    def after(block: range, before: frozenset[Register]) -> frozenset[Register]:
+        spoilt = set(before)
+        for pc in block:
             instruction = instructions[pc]
             spoilt_inputs[pc] = spoilt.intersection(instruction.reads)
             if spoilt_inputs[pc] and passes(instruction):
                 spoilt.update(instruction.writes)
             elif not instruction.guard:
                 spoilt.difference_update(instruction.writes)
-        for successor in graph.successors[index]:
-            if (merged := entries.get(successor, frozenset()) | spoilt) != entries.get(successor):
-                entries[successor] = merged
-                pending.add(successor)
+        return frozenset(spoilt)
 
+    flow_forward(graph, unwritten, after, frozenset.union)
     followed = set().union(*spoilt_inputs.values())
     routes = {
         pc: _route(instructions[pc], each, followed, passes(instructions[pc])) for pc, each in spoilt_inputs.items()

@@ -41,7 +41,9 @@ def _interval(instructions: list[Instruction], start: int) -> Iterator[int]:
         yield (pc := pending.pop())
         instruction, form = instructions[pc], instructions[pc].form
         stops = Act.BLOCK_BARRIER in form.acts or form.flow in (Flow.BRANCH, Flow.EXIT, Flow.TRAP)
-        following = {*instruction.targets, *[pc + 1] * (not stops or bool(instruction.guard) or instruction.leads_on)}
+        following = set(instruction.targets)
+        if not stops or instruction.guard or instruction.leads_on:
+            following.add(pc + 1)
         pending += following - seen
         seen |= following
 

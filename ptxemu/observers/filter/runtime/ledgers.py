@@ -9,6 +9,7 @@ from ptxemu.jit import U32, Host, divide_up
 from ptxemu.model.program import Program
 from ptxemu.model.state import Frame
 from ptxemu.observers.filter.runtime import duties
+from ptxemu.observers.filter.runtime.granules import granules_of
 from ptxemu.observers.filter.runtime.limits import LimitTables
 from ptxemu.observers.filter.runtime.planes import Planes
 from ptxemu.observers.filter.state import FILTER_SLOT, Ledger, Limits, ProxyLedger, span_of, tick_of
@@ -36,7 +37,7 @@ class Ledgers:
         ledger = Ledger.host(host_address(record := self._planes.take(Ledger.SIZE)))
         record.fill(0)
         ledger.tick, ledger.span = tick_of(configuration.block), span_of(configuration.grid, configuration.block)
-        ledger.sites, ledger.shared_granule = self._limits.plain, program.derived(duties.granules_of).in_shared
+        ledger.sites, ledger.shared_granule = self._limits.plain, program.derived(granules_of).in_shared
         stamps = divide_up(self._execution.plan.shared_bytes, ledger.shared_granule)
         ledger.shared_stamps = host_address(self._planes.take(stamps * U32.size))
         local_lanes = None

@@ -26,7 +26,7 @@ class LimitTables:
         self._plain = (SiteLimits.ctype * len(program.instructions))()
         self.plain = ctypes.addressof(self._plain)
         """For all functions, when nothing is known of their arguments."""
-        for trace in traces(program):
+        for trace in program.derived(traces):
             self._fill(self.plain, trace)
 
     def _table_for(self, trace: TracedFunction) -> int:

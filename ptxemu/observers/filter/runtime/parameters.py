@@ -13,6 +13,7 @@ from ptxemu.isa.special_registers import frame_base, stack_top
 from ptxemu.model.conduct import Act
 from ptxemu.model.flow import FlowGraph
 from ptxemu.model.program import Flow, Function, Instruction, Program
+from ptxemu.observers.filter.runtime.dataflow import flow_forward
 from ptxemu.observers.sanitizer.runtime.provenance import StackSlot, exposes_parameter, slot_of
 
 _DEEPEST_CALL = 50
@@ -57,11 +58,10 @@ class _Prover:
     def _work_out(self, function: Function, callers: tuple[int, ...]) -> _Contract:
         graph = FlowGraph(self._program.instructions[function.pcs.start : function.pcs.stop], function.pcs.start)
         needs, gives = set[int](), set(range(function.result_bytes))
-        entries, pending = {0: _Bytes()}, {0}
-        while pending:
-            pending.remove(index := min(pending))
-            written = set(entries[index])
-            for instruction in map(graph.instruction, graph.blocks[index]):
+
+        def after(block: range, before: _Bytes) -> _Bytes:
+            written = set(before)
+            for instruction in map(graph.instruction, block):
                 if not all(_is_own(function, slot) for slots in _move_of(instruction) or () for slot in slots):
                     raise _Unproved
                 for base, offset in self._apply(instruction, written, callers):
@@ -69,11 +69,10 @@ class _Prover:
                         raise _Unproved
                     needs.add(offset)
                 if instruction.form.flow is Flow.RETURN:
-                    gives &= {offset for base, offset in written if base is frame_base}
-            for successor in graph.successors[index]:
-                if (merged := entries.get(successor, _Bytes(written)) & written) != entries.get(successor):
-                    entries[successor] = merged
-                    pending.add(successor)
+                    gives.intersection_update(offset for base, offset in written if base is frame_base)
+            return _Bytes(written)
+
+        flow_forward(graph, _Bytes(), after, frozenset.intersection)
         return _Contract(frozenset(needs), frozenset(gives))
 
     def _apply(self, instruction: Instruction, written: set[StackSlot], callers: tuple[int, ...]) -> set[StackSlot]:

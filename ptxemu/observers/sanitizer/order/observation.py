@@ -13,10 +13,10 @@ from ptxemu.jit import U32, U64, Value, when, where
 from ptxemu.machine.lanes import for_each_value, lane_set
 from ptxemu.model.state import WARP_SIZE
 from ptxemu.observers.sanitizer import pools
-from ptxemu.observers.sanitizer.order import customs, fence_sc, knowledge, ordering, patterns, signals
+from ptxemu.observers.sanitizer.order import customs, fence_sc, history, knowledge, ordering, patterns, signals
 from ptxemu.observers.sanitizer.order.knowledge import join
 from ptxemu.observers.sanitizer.order.ordering import by_scope
-from ptxemu.observers.sanitizer.state import ABSENT, Common, Line, Signal, WarpWatch, exists
+from ptxemu.observers.sanitizer.state import Common, Line, Signal, WarpWatch, exists
 from ptxemu.observers.sanitizer.terms import Effect, Reach
 
 
@@ -24,7 +24,7 @@ from ptxemu.observers.sanitizer.terms import Effect, Reach
 def communicate(watch: WarpWatch, line: Line) -> None:
     """The current access is strong. Its lanes take their turns lowest first, as they do in memory."""
     common, touch = watch.common, watch.common.touch
-    access, lanes = touch.entry, lane_set(touch.entry.offsets != ABSENT)
+    access, lanes = touch.entry, history.lanes_of(touch.entry)
     # A `red` is no part of an acquire pattern. Nor can a thread tell what an `atom` read, if it drops the result.
     reads = (access.effect == Effect.READ) | (access.effect == Effect.EXCHANGE) | touch.acquires
     writes = access.effect != Effect.READ

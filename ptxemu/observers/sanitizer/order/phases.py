@@ -5,7 +5,7 @@ when all that they hand over is asynchronous work. So that passes, and what thre
 """
 
 from ptxemu import jit
-from ptxemu.jit import POINTER, U32, U64, Value, Variable, otherwise, when
+from ptxemu.jit import U32, U64, Value, Variable, otherwise, when, where
 from ptxemu.machine.lanes import Lanes, for_each_value
 from ptxemu.model.memory_model import Ordering
 from ptxemu.model.state import WARP_SIZE, Cluster, Transfer
@@ -13,7 +13,7 @@ from ptxemu.observers.sanitizer.ledgers import LANDINGS_REMEMBERED
 from ptxemu.observers.sanitizer.order import customs, knowledge, ordering, signals
 from ptxemu.observers.sanitizer.order.knowledge import join
 from ptxemu.observers.sanitizer.order.ordering import acquire, by_scope, lanes_by_scope, tick
-from ptxemu.observers.sanitizer.state import LINE_BYTES, Line, Signal, WarpWatch, watch_of
+from ptxemu.observers.sanitizer.state import LINE_BYTES, Signal, WarpWatch, line_at, watch_of
 from ptxemu.observers.sanitizer.terms import Engine, Reach
 
 # mbarriers
@@ -94,9 +94,8 @@ def _leave_for_fence(watch: WarpWatch, lanes: Value, scope: Reach, view: Value) 
 
 
 def _signal_of(watch: WarpWatch, barrier: Value) -> Signal:
-    place = barrier.view(U64) + watch.cluster.to_lines
-    line = Line((place & -LINE_BYTES).view(POINTER))
-    return signals.signal_at(watch.common, line, (place % LINE_BYTES).to(U32))
+    offset = (barrier.view(U64) + watch.cluster.to_lines) % LINE_BYTES
+    return signals.signal_at(watch.common, line_at(watch, barrier), offset.to(U32))
 
 
 # The cluster's barrier
@@ -119,7 +118,7 @@ def open_cluster_barrier(cluster: Cluster) -> None:
         state = cluster.warps[index]
         watch_of(state).visited = 0  # Even a relaxed barrier keeps the blocks alive.
         watch_of(state).block.has_met |= state.waits_for_cluster
-        acquire(watch_of(state), jit.where(state.waits_for_cluster, state.live, 0), shared.completed)
+        acquire(watch_of(state), where(state.waits_for_cluster, state.live, 0), shared.completed)
 
 
 def _offered(watch: WarpWatch, lanes: Value, scope: Reach, *, releases: bool) -> Value:

@@ -28,7 +28,17 @@ from ptxemu.observers.sanitizer.order import (
 from ptxemu.observers.sanitizer.order.history import bytes_at, is_atomic, lanes_collide, lanes_of
 from ptxemu.observers.sanitizer.regions import shadow_of
 from ptxemu.observers.sanitizer.runtime import bounds_wording
-from ptxemu.observers.sanitizer.state import ABSENT, LINE_BYTES, Common, Footprint, History, Line, WarpWatch, exists
+from ptxemu.observers.sanitizer.state import (
+    ABSENT,
+    LINE_BYTES,
+    AllocationShadow,
+    Common,
+    Footprint,
+    History,
+    Line,
+    WarpWatch,
+    exists,
+)
 from ptxemu.observers.sanitizer.terms import Conflict, Effect, Engine, Reach
 
 
@@ -41,10 +51,7 @@ def check(watch: WarpWatch, lanes: Value, sizes: Lanes) -> None:
         racy = Variable(slot == SHARED_SLOT)
         with when((slot >= FIRST_GLOBAL_SLOT) & (region_of(watch.state.launch, slot).writable != 0)):
             shadow = shadow_of(watch.state.launch, slot)
-            with when((touch.entry.effect != Effect.READ) & ~shadow.was_written, unlikely=True):
-                reports.once(watch, bounds_wording.stray_write, where(shadow.lacks_reads, inside, 0), slot)
-                shadow.was_written, shadow.is_input = True, False
-            shadow.lacks_reads |= shadow.is_input
+            _note_use(watch, inside, slot, shadow)
             places.value, racy.value = shadow.lines.view(U64) + touch.addresses % (1 << SLOT_BITS), ~shadow.is_input
         with when(racy.value):
             with when(touch.fence != Engine.THREAD):
@@ -54,6 +61,14 @@ def check(watch: WarpWatch, lanes: Value, sizes: Lanes) -> None:
     # A read with a later time than a strong write has observed it.
     with when((touch.entry.reach != Reach.WEAK) & (touch.entry.effect != Effect.READ)):
         ordering.tick(common)
+
+
+def _note_use(watch: WarpWatch, lanes: Value, slot: Value, shadow: AllocationShadow) -> None:
+    """The reads of an input are not remembered, so it had better not be written: see `runtime/inputs.py`."""
+    with when((watch.common.touch.entry.effect != Effect.READ) & ~shadow.was_written, unlikely=True):
+        reports.once(watch, bounds_wording.stray_write, where(shadow.lacks_reads, lanes, 0), slot)
+        shadow.was_written, shadow.is_input = True, False
+    shadow.lacks_reads |= shadow.is_input
 
 
 def _check_lines(watch: WarpWatch, lanes: Value, places: Lanes, sizes: Lanes) -> None:

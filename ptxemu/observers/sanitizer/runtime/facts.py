@@ -23,12 +23,7 @@ def of_sites(program: Program) -> ctypes.Array[Host[Site]]:
         site, form = sites[pc], instructions[pc].form
         site.columns[:], site.grain, site.compares = columns, _grain(form), _compares(form)
         site.is_noncoherent, site.initializes = Act.NONCOHERENT in form.acts, Act.INITIALIZES in form.acts
-    if any(sites[pc].compares for pc in routes.columns):
-        for pc in (pc for pc in routes.columns if Act.LOADS in instructions[pc].form.acts):
-            for user, operand in routes.destinations(pc):
-                sites[pc].is_expected |= _compares(user.form) and operand.name == "expected"
-                on_stack = Act.STORES in user.form.acts and user.form.inputs[0].space is Space.LOCAL
-                sites[pc].is_passed |= on_stack and operand.style is not Style.ADDRESS and not user.operands[0].register
+    _mark_atomics(program, routes, sites)
     for site, instruction in zip(sites, instructions, strict=True):
         if acts := instruction.form.acts:
             site.is_volatile, site.stores_matrix = Act.VOLATILE in acts, MATRIX_STORE in acts
@@ -51,6 +46,23 @@ def stores_padded_word(program: Program, store: int, pack: int) -> bool:
     written = {register for each in program.instructions for register in each.writes}
     is_stored = not set(instruction.writes).isdisjoint(program.instructions[store].reads)
     return is_stored and [each in written for each in instruction.reads] == [True, False]
+
+
+def _mark_atomics(program: Program, routes: Routes, sites: ctypes.Array[Host[Site]]) -> None:
+    """Which have their result used, and which loads may give a compare-and-swap the value to expect."""
+    instructions = program.instructions
+    if not (atomics := [pc for pc in routes.columns if Act.UPDATES in instructions[pc].form.acts]):
+        return
+    used = {register for each in instructions for register in each.reads}
+    for pc in atomics:
+        sites[pc].result_is_used = not used.isdisjoint(instructions[pc].writes)
+    if not any(sites[pc].compares for pc in atomics):
+        return
+    for pc in (pc for pc in routes.columns if Act.LOADS in instructions[pc].form.acts):
+        for user, operand in routes.destinations(pc):
+            sites[pc].is_expected |= _compares(user.form) and operand.name == "expected"
+            on_stack = Act.STORES in user.form.acts and user.form.inputs[0].space is Space.LOCAL
+            sites[pc].is_passed |= on_stack and operand.style is not Style.ADDRESS and not user.operands[0].register
 
 
 def _mark_copies(program: Program, routes: Routes, sites: ctypes.Array[Host[Site]]) -> None:

@@ -70,13 +70,9 @@ def _loaded(instruction: Instruction) -> list[tuple[Register, int]]:
     form = instruction.form
     if not form.acts & (Act.LOADS | Act.UPDATES):
         return []
-    address, results = (
-        instruction.operands[form.inputs[0].operands[0]],
-        form.outputs[0].operands if form.outputs else (),
-    )
+    address = instruction.operands[form.inputs[0].operands[0]]
     if form.inputs[0].space is not Space.PARAM or address.register:
         return [(each, _MEMORY) for each in instruction.writes if each.type.size == POINTER.size]
-    places = (
-        (instruction.operands[each].register, index * form.kinds[each].type.size) for index, each in enumerate(results)
-    )
-    return [(register, address.number + offset) for register, offset in places if register]
+    results = (instruction.operands[each].register for each in form.outputs[0].operands)
+    size = form.kinds[form.outputs[0].operands[0]].type.size
+    return [(register, address.number + index * size) for index, register in enumerate(results) if register]

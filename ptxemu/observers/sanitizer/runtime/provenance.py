@@ -70,17 +70,13 @@ class TracedFunction:
 
 
 def traces(program: Program) -> list[TracedFunction]:
-    """For each function, when nothing is known of its arguments."""
-    return program.derived(_trace_functions)
-
-
-def _trace_functions(program: Program) -> list[TracedFunction]:
+    """For each function, when nothing is known of its arguments. Get them by `Program.derived`."""
     tracer = _Tracer(program)
     return [tracer.trace(function, {}) for function in program.functions]
 
 
 def variable_addressed(program: Program, pc: int) -> NamedVariable | None:
-    source = next(each for each in traces(program) if pc in each.function.pcs).addressed.get(pc)
+    source = next(each for each in program.derived(traces) if pc in each.function.pcs).addressed.get(pc)
     return source.variable if isinstance(source, VariablePointer) else None
 
 
@@ -99,11 +95,8 @@ class _Tracer:
         self._budget -= len(function.pcs) if arguments else 0
         trace = self._done[key] = TracedFunction(function)
         body = self._program.instructions[function.pcs.start : function.pcs.stop]
-        if (
-            arguments
-            or self._program.shared_variables
-            or any(operand.variable for each in body for operand in each.operands)
-        ):
+        names_variables = any(operand.variable for each in body for operand in each.operands)
+        if arguments or self._program.shared_variables or names_variables:
             self._callers.append(function.index)
             start = {} if any(map(exposes_parameter, body)) else arguments
             self._follow(trace, FlowGraph(body, function.pcs.start), start)
@@ -246,29 +239,31 @@ def _step(instruction: Instruction, sources: Provenances) -> Provenance:
     addresses = [each for each in form.inputs if each.style is Style.ADDRESS and each.space is not Space.GLOBAL]
     addresses = [each for each in addresses if each.name != "map"]
     address = _source_of(operands[addresses[0].operands[0]], sources) if addresses else None
-    inputs = [_source_of(operands[index], sources) for each in form.inputs for index in each.operands]
-    result: Provenance
-    loaded = [each for each in inputs if _is_loaded(each)]
-    kept, inputs = inputs, [None if _is_loaded(each) else each for each in inputs]
-    if addresses:
-        result = None
-    elif not any(inputs):
-        is_added = form.formula is Formula.MULTIPLY_ADD and _is_loaded(kept[2])
-        result = loaded[0] if len(loaded) == 1 and (form.formula in _KEEP_LOADED or is_added) else None
-    elif form.formula is Formula.MASK and any(not each.register and each.number <= _LOW_BITS for each in operands):
-        result = Unknown.SOME_VARIABLE
-    elif form.formula is Formula.CHOICE:
-        result = _either(inputs[0], inputs[1], next(iter(instruction.writes), None))
-    elif form.formula in _KEEP_POINTER or (form.formula is Formula.DIFFERENCE and not any(inputs[1:])):
-        result = _sum(inputs)
-    elif form.formula is Formula.MULTIPLY_ADD and not any(inputs[:2]):
-        result = inputs[2]
-    else:
-        result = Unknown.SOME_VARIABLE
+    result = None if addresses else _computed(instruction, sources)
     is_same_place = form.formula is Formula.CHOICE or (form.formula in _KEEP_PLACE and len(operands) == 2)
     for register in instruction.writes:
         _assign(instruction, sources, register, result if is_same_place else _moved(result))
     return address
+
+
+def _computed(instruction: Instruction, sources: Provenances) -> Provenance:
+    """A loaded value may be a mere index, so it counts as the pointer only if no other input is one."""
+    form, operands = instruction.form, instruction.operands
+    given = [_source_of(operands[index], sources) for each in form.inputs for index in each.operands]
+    inputs = [None if _is_loaded(each) else each for each in given]
+    if not any(inputs):
+        loaded = [each for each in given if each]
+        is_added = form.formula is Formula.MULTIPLY_ADD and _is_loaded(given[2])
+        return loaded[0] if len(loaded) == 1 and (form.formula in _KEEP_LOADED or is_added) else None
+    if form.formula is Formula.MASK and any(not each.register and each.number <= _LOW_BITS for each in operands):
+        return Unknown.SOME_VARIABLE
+    if form.formula is Formula.CHOICE:
+        return _either(inputs[0], inputs[1], next(iter(instruction.writes), None))
+    if form.formula in _KEEP_POINTER or (form.formula is Formula.DIFFERENCE and not any(inputs[1:])):
+        return _sum(inputs)
+    if form.formula is Formula.MULTIPLY_ADD and not any(inputs[:2]):
+        return inputs[2]
+    return Unknown.SOME_VARIABLE
 
 
 def _assign(

@@ -4,7 +4,6 @@ import ctypes
 from collections.abc import Sequence
 
 from ptxemu.jit import Host
-from ptxemu.model.conduct import Act
 from ptxemu.model.program import NamedVariable, Placed, Program
 from ptxemu.model.spaces import Space
 from ptxemu.observers.sanitizer.runtime import facts, provenance
@@ -20,13 +19,9 @@ class Sites:
         self.records = (Site.ctype * len(instructions)).from_buffer_copy(program.derived(facts.of_sites))
         self.variables: list[NamedVariable] = []
         self._tables: dict[provenance.TracedFunction, ctypes.Array[Host[Bounds]]] = {}
-        for trace in provenance.traces(program):
+        for trace in program.derived(provenance.traces):
             self.records[trace.function.pcs.start].bounds = self._bounds(trace)
             self.records[trace.function.pcs.start].result_bytes = trace.function.result_bytes
-        if atomics := [pc for pc, each in enumerate(instructions) if Act.UPDATES in each.form.acts]:
-            used = {register for each in instructions for register in each.reads}
-            for pc in atomics:
-                self.records[pc].result_is_used = not used.isdisjoint(instructions[pc].writes)
 
     def describe_shared(self, common: Host[Common], variables: Sequence[Placed]) -> None:
         """For the addresses whose variable is known only as they are used."""

@@ -27,7 +27,7 @@ from ptxemu.observers.sanitizer.runtime.plans import Role
 from ptxemu.observers.sanitizer.state import WarpWatch, watch_of
 from ptxemu.observers.sanitizer.values import contents, registers
 
-_WIDEST = 256
+_MOST_COLUMNS = 256
 
 
 def start_columns(watch: WarpWatch, first: Value, count: Value) -> None:
@@ -113,19 +113,21 @@ def _collect_data(watch: WarpWatch, bits: Value) -> Value:
 
 
 def _multiply(watch: WarpWatch, work: TensorWork) -> None:
-    d, of_rows, of_columns = work.patches[PatchRole.D], jit.scratch(CELL_LANES * 4), jit.scratch(_WIDEST * 4)
+    """`of_rows` and `of_columns` get an origin for each row of A and column of B, which is 0 if it is defined."""
+    d = work.patches[PatchRole.D]
+    of_rows, of_columns = jit.scratch(CELL_LANES * U32.size), jit.scratch(_MOST_COLUMNS * U32.size)
     b_scales, pc = work.patches[PatchRole.B_SCALES], work.pc
-    jit.clear(of_columns, _WIDEST * 4)
+    jit.clear(of_columns, _MOST_COLUMNS * U32.size)
     lines = where(work.b.transposed, work.b.row_bytes // work.b.element_bytes, work.b.rows)
     with jit.for_range(work.block_count) as index:
-        _find_in_lines(watch, work.blocks[index], work.b, pc, of_columns + index * lines * 4)
+        _find_in_lines(watch, work.blocks[index], work.b, pc, of_columns + index * lines * U32.size)
     with jit.for_range(work.block_count) as index:
         block = work.blocks[index]
-        jit.clear(of_rows, CELL_LANES * 4)
+        jit.clear(of_rows, CELL_LANES * U32.size)
         _find_in_lines(watch, block, work.a, pc, of_rows)
         with jit.for_each_bit(d.bands) as band:
             enabled = landing.enabled_lanes(work, index, band)
-            in_shared = jit.load(of_rows + landing.first_row(work, band) * 4, U32, BAND_LANES)
+            in_shared = jit.load(of_rows + landing.first_row(work, band) * U32.size, U32, BAND_LANES)
             of_lanes = _either(in_shared, _find_in_lanes(watch, work, block, band))
             with jit.for_range(d.columns) as column:
                 of_column = Variable(jit.Array(of_columns, U32)[landing.first_column(work, band) + column])

@@ -4,8 +4,6 @@ Memory that begins unwritten has a shadow with its undefined bits, and one with 
 "never written". That is *scratch* memory (shared, local and the heap), where anything may be kept, and `empty` arrays.
 """
 
-import functools
-import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -255,7 +253,7 @@ def _undefined_lanes(watch: WarpWatch, part: _Part, size: Size) -> Value:
     if isinstance(size, int):
         word, shadows = jit.unsigned(8 * min(size, 8)), watch.common.touch.memory + part.to_undefined
         words = [jit.gather(shadows + at, word, jit.from_bitmask(part.lanes)) for at in range(0, size, word.size)]
-        return lane_set(functools.reduce(operator.or_, words) != 0)
+        return lane_set((words[0] | words[-1]) != 0)  # No access is announced in pieces of more than two.
     found = Variable(jit.constant(0, U32))
     with jit.for_each_bit(part.lanes) as lane:
         clean = _defined_prefix(_pointers(watch)[lane] + part.to_undefined, size[lane])

@@ -15,7 +15,7 @@ from ptxemu.observers.sanitizer.state import WarpWatch
 from ptxemu.observers.sanitizer.values import registers
 from ptxemu.observers.sanitizer.values.registers import for_each_register
 
-MOST_RESULTS = 16
+_MOST_OPERANDS, _MOST_RESULTS = 256, 16
 _MOST_VARIED_APART = 3
 
 
@@ -29,13 +29,13 @@ def find_dependence(watch: WarpWatch, plan: InstructionPlan, lanes: Value) -> No
     """Leaves as each result the bits that depend on undefined ones. A few inputs are varied in every combination."""
     frame = watch.state.frame
     # For each input, which bit of a combination's number sets it.
-    ranks, count = jit.Array(jit.scratch(256 * U32.size), U32), Variable(jit.constant(0, U32))
+    ranks, count = jit.Array(jit.scratch(_MOST_OPERANDS * U32.size), U32), Variable(jit.constant(0, U32))
     with for_each_register(plan, Role.DATA) as operand:
         ranks[operand.index] = where(operand.twin == operand.index, count.value, ranks[operand.twin])
         spoilt = (lanes & lane_set(registers.undefined_bits(frame, operand) != 0)) != 0
         count.value += (spoilt & (operand.twin == operand.index)).to(U32)
     apart = count.value <= _MOST_VARIED_APART
-    always, ever = (jit.scratch(MOST_RESULTS * PROBE_REGISTER_BYTES) for _ in range(2))
+    always, ever = (jit.scratch(_MOST_RESULTS * PROBE_REGISTER_BYTES) for _ in range(2))
     with jit.for_range(where(apart, 1 << count.value, 2)) as combination:
         with for_each_register(plan) as operand, when(operand.role != Role.RESULT):
             undefined = where(operand.role == Role.DATA, registers.undefined_bits(frame, operand), 0)
@@ -45,11 +45,11 @@ def find_dependence(watch: WarpWatch, plan: InstructionPlan, lanes: Value) -> No
             registers.write(_slot(watch, plan, operand), operand.size, varied)
         _run(watch, plan, lanes)
         with for_each_register(plan, Role.RESULT) as operand:
-            bits, at = result(watch, plan, operand), operand.index % MOST_RESULTS * PROBE_REGISTER_BYTES
+            bits, at = result(watch, plan, operand), operand.index % _MOST_RESULTS * PROBE_REGISTER_BYTES
             jit.store(always + at, where(combination == 0, bits, bits & jit.load(always + at, U64, WARP_SIZE)))
             jit.store(ever + at, where(combination == 0, bits, bits | jit.load(ever + at, U64, WARP_SIZE)))
     with for_each_register(plan, Role.RESULT) as operand:
-        at = operand.index % MOST_RESULTS * PROBE_REGISTER_BYTES
+        at = operand.index % _MOST_RESULTS * PROBE_REGISTER_BYTES
         changing = jit.load(always + at, U64, WARP_SIZE) ^ jit.load(ever + at, U64, WARP_SIZE)
         registers.write(_slot(watch, plan, operand), operand.size, changing)
 

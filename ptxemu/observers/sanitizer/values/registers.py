@@ -18,6 +18,7 @@ from ptxemu.observers.sanitizer.runtime.plans import Role
 from ptxemu.observers.sanitizer.site_records import Bounds, InstructionPlan, OperandPlan
 from ptxemu.observers.sanitizer.state import Mark, WarpWatch, exists
 
+_MOST_UNROLLED = 5
 OWNED = 1 << 31
 """Added to the origin of a register that a `wgmma` may still be using."""
 
@@ -50,7 +51,7 @@ def mark_at(frame: Frame, offset: Value) -> Mark:
 
 def any_marked(frame: Frame, step: Step, count: int) -> Value:
     marks = Variable(mark_at(frame, step.guard).origin)
-    if count <= 5:
+    if count <= _MOST_UNROLLED:
         for index in range(count):
             marks.value |= mark_at(frame, step.operands[index].register).origin
     else:

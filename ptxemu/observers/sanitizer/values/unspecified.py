@@ -18,6 +18,7 @@ from ptxemu.observers.sanitizer.state import WarpWatch, watch_of
 from ptxemu.observers.sanitizer.values import registers
 
 _PERIOD = 4
+"""A rule may give its lanes for up to this many results in turn."""
 
 
 def check(warp: WatchedWarp, rule: Unspecified) -> None:

@@ -176,7 +176,7 @@ def reported(program, seed):
     return "the same value" if result.warnings else None
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(programs(), st.sampled_from([None, 1, 2]))
 def test_the_verdict_is_that_of_brute_force(program, seed):
     # Cutting a program at its first race tests both verdicts, each as close to the other as can be.

@@ -139,7 +139,13 @@ def test_the_noncoherent_cache_may_miss_the_launchs_own_writes(load):
 
 @pytest.mark.parametrize(
     ("scope", "threads", "blocks", "cluster", "found"),
-    [("cta", 33, 1, 1, ""), ("cta", 1, 2, 2, "race"), ("cluster", 1, 2, 2, ""), ("cluster", 1, 2, 1, "race")],
+    [
+        ("gpu", 1, 2, 1, ""),
+        ("cta", 33, 1, 1, ""),
+        ("cta", 1, 2, 2, "race"),
+        ("cluster", 1, 2, 2, ""),
+        ("cluster", 1, 2, 1, "race"),
+    ],
 )
 def test_sequentially_consistent_fences_are_ordered_within_their_scope(scope, threads, blocks, cluster, found):
     body = """rem.u32 %r0, %t, 32; setp.ne.u32 %p0, %r0, 0; @%p0 ret; shr.u32 %r0, %t, 5; add.u32 %r0, %r0, %b;

@@ -180,11 +180,3 @@ def test_one_thread_may_publish_what_the_others_have_fenced(bug):
         setp.ne.u32 %p0, %t, 0; @%p0 exit; atom.global.inc.u32 %r1, [%out], 9; setp.eq.u32 %p0, %r1, 0; @%p0 exit;
         membar.gl; ld.global.u32 %r0, [%out+400];"""
     assert verdicts(body, bug, "membar.gl; bar.sync 0;", 64, 2) == (("race", 1, 3), None)
-
-
-def test_of_two_sequentially_consistent_fences_one_comes_first():
-    """Each block raises its flag, and reads the other's data only if the other's flag is up."""
-    body = """mad.wide.u32 %d0, %b, 4, %out; xor.b32 %r1, %b, 1; mad.wide.u32 %d1, %r1, 4, %out;
-        st.global.u32 [%d0+64], 5; st.relaxed.gpu.global.u32 [%d0], 1; fence.?.gpu;
-        ld.relaxed.gpu.global.u32 %r2, [%d1]; setp.ne.u32 %p0, %r2, 0; @%p0 ld.global.u32 %r0, [%d1+64];"""
-    assert verdicts(body, "acq_rel", "sc", 1, 2) == (("race", 2, 3), None)

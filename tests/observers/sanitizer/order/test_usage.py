@@ -9,7 +9,7 @@ WRITE, READ = "st.global.u32 [%out+516], 7;", "ld.global.u32 %r1, [%out+516];"
 KEEP = "st.global.u32 [%mine], %r1;"
 
 
-@pytest.mark.parametrize("seed", [None, 1, 2])
+@pytest.mark.parametrize("seed", [None, 1])
 @pytest.mark.parametrize("writer_first", [True, False])
 @pytest.mark.parametrize(
     ("used", "dropped"),

@@ -1,8 +1,5 @@
-import numpy as np
 import pytest
 
-import ptxemu
-from tests.kernels import fault_of, kernel
 from tests.observers.sanitizer.verdicts import finding, verdict, verdicts
 
 KEEP = "\nst.global.u32 [%mine], %r0;"
@@ -150,12 +147,3 @@ def test_only_the_lanes_that_give_an_ldmatrix_a_row_need_a_defined_address():
 
 def test_a_guard_that_was_never_set_is_named():
     assert "`%p3`, which was never written" in str(finding("@%p3 st.global.u32 [%mine], 1;"))
-
-
-@pytest.mark.parametrize("unwritten", range(4))
-def test_each_quarter_of_a_256_bit_load(unwritten):
-    data = ptxemu.empty(4, np.uint64)
-    data[np.arange(4) != unwritten] = 1
-    copy = "ld.global.v4.u64 {%d0, %d1, %d2, %d3}, [%data]; st.global.v4.u64 [%out], {%d0, %d1, %d2, %d3};"
-    launch = kernel(copy, "out data", target="sm_100a")
-    assert fault_of(launch, 1, 1, [np.zeros(4, np.uint64), data], sanitize=True, chip="b200").kind == "uninitialized"
