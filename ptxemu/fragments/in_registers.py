@@ -34,7 +34,8 @@ def heading(instruction: MatrixInstruction) -> list[str]:
         lines.append(
             "Rows are lanes of tensor memory, counted from the address. A 16-bit element is a cell's low half."
         )
-        lines += ["The right half of the columns starts at the second address."] * (SPLIT_SHAPE in instruction.name)
+        if SPLIT_SHAPE in instruction.name:
+            lines.append("The right half of the columns starts at the second address.")
     elif not product:
         lines.append("Both charts are of the matrix as it was: A is where an element starts, and D where it ends.")
     return lines

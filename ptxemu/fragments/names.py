@@ -1,14 +1,14 @@
 """Finds an instruction's operands from its name, however that is written."""
 
-import contextlib
 import itertools
 import re
 from collections import defaultdict
 from typing import NamedTuple
 
 from ptxemu.base.errors import LaunchError, did_you_mean
+from ptxemu.fragments.product_names import SCALE_WORDS, product_named
 from ptxemu.isa.tensor.layouts import MOVED_MATRIX, Layout, moved_matrices
-from ptxemu.isa.tensor.products import FAMILIES, SCALINGS, Product, every_product, product_named
+from ptxemu.isa.tensor.products import FAMILIES, Product, every_product
 from ptxemu.isa.tensor.tcgen05.layouts import MOST_MOVED, MOVE_SHAPES, REPEATS, CellMove
 from ptxemu.isa.types import TYPES, PtxType
 
@@ -17,7 +17,7 @@ _COUNTS = "x1", "x2", "x4"
 _MATRICES = "a", "b", "c", "d"
 _PRODUCT_WORDS = {"sp", "ordered", "metadata", "async", "load", "store", "row", "col", "global", "satfinite", "popc"}
 _PRODUCT_WORDS |= {"and", "xor", "rn", "rz", "rm", "rp", *_PRODUCTS, *_MATRICES, *TYPES}
-_PRODUCT_WORDS |= {"kind", "f8f6f4", "block", "scale", "vec", "1x", "2x", "4x", *SCALINGS}
+_PRODUCT_WORDS |= {"kind", "f8f6f4", "block", "vec", *SCALE_WORDS}
 _MOVED_SHAPES = {"ldmatrix": ("m8n8", "m16n16", "m8n16"), "stmatrix": ("m8n8", "m16n8"), "movmatrix": ("m8n8",)}
 _MOVE_WORDS = {"trans", "b16", "f16", "bf16", "b8", "s8", "s4", "b8x16", "b6x16", "p32", "b4x16", "p64", *_COUNTS}
 _IDLE_WORDS = {"", "sync", "aligned", "shared", "cta"}
@@ -130,8 +130,7 @@ def _product(words: list[str]) -> MatrixInstruction:
     # PTX puts the accumulator's type first, but people often say `f16.f32`.
     orders = [types, types[::-1]] if len(types) <= 4 else []
     for opcode, order in itertools.product([named] if named else reversed(_PRODUCTS), orders):
-        with contextlib.suppress(LaunchError):
-            product = product_named(".".join([opcode, *rest, *order]))
+        if product := product_named([opcode, *rest, *order]):
             operands = {key: MatrixOperand(each, product.type_of(key)) for key, each in product.fragments.items()}
             focus = next((word.upper() for word in words if word in _MATRICES), None)
             return MatrixInstruction(product.name, operands, product, focus)
@@ -141,7 +140,7 @@ def _product(words: list[str]) -> MatrixInstruction:
 def _alternatives(opcode: str | None, words: list[str]) -> str:
     """Those of the same shape or, if there are none, the opcode's shapes."""
     shape = next(filter(_SHAPE.fullmatch, words), None)
-    alike = [each for each in every_product() if f"m{each.m}n{each.n}k{each.k}" == shape]
+    alike = [each for each in every_product() if each.shape == shape]
     if names := dict.fromkeys(f"{each.opcode}.{shape}.{each.atype}" for each in alike):
         return f"with that shape there are {', '.join(names)}"
     if shapes := [name for name in catalogue() if name.rpartition(".")[0] == f"{opcode}{'.sp' * ('sp' in words)}"]:

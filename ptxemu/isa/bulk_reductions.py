@@ -3,10 +3,11 @@
 import functools
 
 from ptxemu import jit
-from ptxemu.isa.atomics import INTEGER_UPDATES, float_update
+from ptxemu.isa.atomics import INTEGER_UPDATES
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import POINTER, U32, Value, otherwise, when
 from ptxemu.machine.floats.formats import format_named
+from ptxemu.machine.memory.updates import float_update
 
 SHARED_REDUCTIONS = {"add": "u32 s32 u64", "min max": "u32 s32", "inc dec": "u32", "and or xor": "b32"}
 GLOBAL_REDUCTIONS = {

@@ -1,19 +1,21 @@
-"""Loads and stores, and the conversion of addresses between spaces."""
+"""Loads and stores."""
 
 from collections.abc import Callable
 from typing import Any
 
 from ptxemu import jit
 from ptxemu.isa.declaration import Meaning, Since, instruction
+from ptxemu.isa.movement import check_vector
 from ptxemu.isa.types import BITS, BYTES, FLOATS, INTEGERS, PtxType
 from ptxemu.jit import U32, U64
 from ptxemu.machine.control import clusters
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory import access, partial
+from ptxemu.machine.memory.windows import is_in_space
 from ptxemu.machine.warp import Warp
-from ptxemu.model.conduct import Act, Formula
+from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import WEAK, Ordering, Use
-from ptxemu.model.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
+from ptxemu.model.spaces import Address, Space
 from ptxemu.model.traits import Trait
 from ptxemu.runtime import faults
 
@@ -80,14 +82,11 @@ def _check(
             return "a vector is at most 128 bits wide, or 256 of 32- or 64-bit elements"
         return Since(100, 8.8) if space in (Space.GLOBAL, Space.GENERIC) else "256 bits are for global memory"
     if priority or b_sinks:
-        return f"{f'`.{priority}`' if priority else 'a `_` among the sources'} is for accesses of 256 bits"
+        feature = f"`.{priority}`" if priority else "a `_` among the sources"
+        return f"{feature} is for accesses of 256 bits"
     if semantics == "volatile" and space is Space.LOCAL:
         return Since(ptx=9.1)
     return Since(70, 8.4) if type.bits == 128 and scope == "sys" else None
-
-
-def _check_uniform(type: PtxType, vec: int) -> str | None:
-    return "a vector is at most 128 bits wide" if type.bits * vec > 128 else None
 
 
 def check_mmio_scope(mmio: bool, scope: str) -> str | None:
@@ -98,7 +97,7 @@ def _used_bytes(warp: Warp, a: Address, type: PtxType, count: int, sinks: int) -
     """Of an access of 256 bits, which leaves out the elements that are `_`."""
     if a.space is Space.GENERIC:
         message = "an access of 256 bits needs an address in global memory, not {:#x}"
-        warp.fault_if(~isspacep(warp, a.value, Space.GLOBAL), faults.invalid_operand, message, a.value)
+        warp.fault_if(~is_in_space(warp, a.value, Space.GLOBAL), faults.invalid_operand, message, a.value)
     element = (1 << type.size) - 1
     return sum(element << (index * type.size) for index in range(count) if not (sinks >> index) & 1)
 
@@ -115,7 +114,7 @@ def ordering(warp: Warp, space: Space, semantics: str | None, scope: str | None)
 _ACCESS: dict[str, Any] = {**_DATA, "eviction": EVICTIONS, "priority": _PRIORITIES, "newer": NEWER, "check": _check}
 _LOAD: dict[str, Any] = {**_ACCESS, "prefetch": PREFETCHES, "acts": Act.LOADS}
 _READ_ONLY_LOAD: dict[str, Any] = {**_LOAD, "acts": Act.LOADS | Act.NONCOHERENT}
-_UNIFORM_LOAD: dict[str, Any] = {**_READ_ONLY_LOAD, "vec": "v2 v4", "check": _check_uniform}
+_UNIFORM_LOAD: dict[str, Any] = {**_READ_ONLY_LOAD, "vec": "v2 v4", "check": check_vector}
 _PROXY_LOAD: dict[str, Any] = {**_READ_ONLY_LOAD, "type": f"{BYTES} {BITS} {INTEGERS} {FLOATS}"}
 _STRONG_LOAD: dict[str, Any] = {**_LOAD, "acts": Act.LOADS | Act.STRONG}
 _STORE: dict[str, Any] = {**_ACCESS, "acts": Act.STORES}
@@ -275,51 +274,3 @@ def st_bulk(warp: Warp, a: Address, size: Lanes) -> None:
     pointers = access.locate(warp, clusters.in_shared(warp, a, remote=False), size, Use.STORE, alignment=8)
     with jit.for_each_bit(warp.mask) as lane:
         jit.clear(pointers[lane], size[lane])
-
-
-_WINDOWS = f"global local param param::entry {SHARED}"
-_WINDOW_BYTES = {Space.CLUSTER: 1 << 32, Space.LOCAL: 1 << 24, Space.CONST: 1 << 16, Space.PARAM: 1 << 16}
-_NEWER_WINDOWS = {**NEWER, "const": Since(20, 3.1), "param": Since(70, 7.7), "param::entry": Since(70, 8.3)}
-
-
-@instruction(
-    "cvta.space.type", "d = a",
-    space=_WINDOWS, type="u32 u64", names=True, sm=20, ptx=2.0, newer=_NEWER_WINDOWS, formula=Formula.ADDRESS,
-)  # fmt: skip
-def to_generic(a: Lanes, space: Space) -> Lanes:
-    return a + WINDOW_BASES[space] if space in WINDOW_BASES else a
-
-
-@instruction(
-    "cvta.to.space.type", "d = a",
-    space=_WINDOWS, type="u32 u64", sm=20, ptx=2.0, newer=_NEWER_WINDOWS, formula=Formula.ADDRESS,
-)  # fmt: skip
-def from_generic(a: Lanes, space: Space) -> Lanes:
-    return a - WINDOW_BASES[space] if space in WINDOW_BASES else a
-
-
-@instruction("cvta.space.type", "d = a", space="const", type="u32 u64", names=True, sm=20, ptx=3.1, acts=Act.LOOKS)
-def const_to_generic(warp: Warp, a: Lanes) -> Lanes:
-    """Each module has constants of its own, so their window lies somewhere else for each."""
-    return a + warp.launch.const_base.to(a.type)
-
-
-@instruction("cvta.to.space.type", "d = a", space="const", type="u32 u64", sm=20, ptx=3.1, acts=Act.LOOKS)
-def generic_to_const(warp: Warp, a: Lanes) -> Lanes:
-    return a - warp.launch.const_base.to(a.type)
-
-
-@instruction(
-    "isspacep.space", "p:pred = a:u64", space=f"const {_WINDOWS}", sm=20, ptx=2.0, newer=_NEWER_WINDOWS, acts=Act.LOOKS
-)
-def isspacep(warp: Warp, a: Lanes, space: Space) -> Lanes:
-    def inside(window: Space) -> Lanes:
-        base = warp.launch.const_base if window is Space.CONST else WINDOW_BASES[window]
-        return a - base < _WINDOW_BYTES[window]
-
-    if space is Space.GLOBAL:
-        # Whatever is in no window is global, null included, and the hardware keeps parameters there too.
-        return ~(inside(Space.CLUSTER) | inside(Space.LOCAL) | inside(Space.CONST))
-    if space is Space.SHARED:
-        return ((a - WINDOW_BASES[space]) >> RANK_SHIFT) == warp.block.rank.to(U64)
-    return inside(space)

@@ -9,18 +9,17 @@ from ptxemu.isa.declaration import instruction, unsupported
 from ptxemu.isa.movement import check_vector
 from ptxemu.isa.texture import QUERIES, check_lengths, dimensions, extent
 from ptxemu.isa.types import PtxType
-from ptxemu.jit import BOOL, S32, U32, U64, Value, Variable, where
-from ptxemu.machine.lanes import Lanes, lane_set
+from ptxemu.jit import BOOL, S32, U32, Value, where
+from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory import access
 from ptxemu.machine.memory.rows import from_rows, read_each, to_rows, write_each
-from ptxemu.machine.texture_unit.handles import each_image, require_geometry
-from ptxemu.machine.warp import Warp, fault
+from ptxemu.machine.texture_unit import surfaces
+from ptxemu.machine.warp import Warp
 from ptxemu.model.conduct import Act
 from ptxemu.model.images import AXES, Geometry
 from ptxemu.model.memory_model import Use
 from ptxemu.model.spaces import Address, Space
-from ptxemu.model.state import WARP_SIZE, WarpState
-from ptxemu.runtime import faults
+from ptxemu.model.state import WARP_SIZE
 
 
 def _check(geometry: str, at_length: int, type: PtxType, vec: int) -> str | None:
@@ -65,7 +64,7 @@ def _locate(
     """Host pointers, and the lanes that have one. From its address on, this is a global access like any other."""
     used = at[: dimensions(geometry)]
     position = [each.broadcast(WARP_SIZE) for each in used + [jit.constant(0, S32)] * (AXES - len(used))]
-    addresses, lanes = _addresses(
+    addresses, lanes = surfaces.addresses_at(
         warp.state,
         warp.mask,
         image.value.broadcast(WARP_SIZE),
@@ -76,39 +75,6 @@ def _locate(
         jit.constant(edge == "trap", BOOL),
     )
     return access.locate(warp, Address(Space.GLOBAL, addresses), size, use, alignment=1, mask=lanes), lanes
-
-
-@jit.routine
-def _addresses(
-    state: WarpState,
-    mask: Value,
-    handles: Lanes,
-    geometry: Value,
-    position: list[Lanes],
-    size: Value,
-    clamps: Value,
-    traps: Value,
-) -> tuple[Lanes, Value]:
-    addresses, found = Variable(jit.constant(0, U64, WARP_SIZE)), Variable(jit.constant(0, U32))
-    with each_image(state, handles, mask, True) as (image, lanes):
-        require_geometry(state, lanes, image, geometry)
-        fault(
-            faults.misaligned_surface_access,
-            state,
-            lanes & lane_set((position[0] & (size - 1)) != 0),
-            position[0],
-            size,
-        )
-        row_bytes = image.size[0] * (image.channels * image.channel_bytes).signed
-        limits = [(row_bytes - size) & -size, image.size[1] - 1, image.size[2] - 1]
-        x, y, z = nearest = [jit.clamp(each, 0, limit) for each, limit in zip(position, limits, strict=True)]
-        unmoved = (nearest[0] == position[0]) & (nearest[1] == position[1]) & (nearest[2] == position[2])
-        fits = lanes & lane_set((clamps | unmoved) & (row_bytes >= size))
-        fault(faults.outside_surface, state, where(traps, lanes & ~fits, 0), image, position, size)
-        address = image.address + (z * image.size[1] + y).to(U64) * row_bytes.to(U64) + x.to(U64)
-        addresses.value = where(jit.from_bitmask(lanes), address, addresses.value)
-        found.value |= fits
-    return addresses.value, found.value
 
 
 for _opcode in "suld", "sust":

@@ -1,4 +1,4 @@
-"""TMA: copies of a box of a tensor, which a tensor map describes, and the instructions that edit such a map."""
+"""TMA: copies of a box of a tensor, which a tensor map describes."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,24 +8,22 @@ from ptxemu import jit
 from ptxemu.isa.bulk_copy import BULK, FANOUTS, HOPPER, NEWER_BULK, check_route, with_options
 from ptxemu.isa.bulk_reductions import GLOBAL_REDUCTIONS, combiner
 from ptxemu.isa.clusters import COMPLETE_TX, Receiver, for_each_transfer
-from ptxemu.isa.declaration import BLACKWELL, Since, instruction, unsupported
-from ptxemu.isa.load_store import SCOPES, with_policy
-from ptxemu.isa.proxy_fences import check_map_size, map_release
+from ptxemu.isa.declaration import Since, instruction, unsupported
+from ptxemu.isa.load_store import with_policy
+from ptxemu.isa.tensor_maps import locate_map
 from ptxemu.isa.types import TYPES
-from ptxemu.jit import NULL, U8, U32, Value, where
+from ptxemu.jit import NULL, Value, where
 from ptxemu.machine.asynchronous import boxes, transfers
 from ptxemu.machine.asynchronous.clipping import BoxRequest, Walk, clip
-from ptxemu.machine.control import rendezvous
-from ptxemu.machine.lanes import LANE, Lanes
+from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory import access
 from ptxemu.machine.warp import Warp
-from ptxemu.model import tensor_maps
 from ptxemu.model.chips import B200, H100, RTX5090, Chip
 from ptxemu.model.conduct import Act
 from ptxemu.model.memory_model import Queue, Use
 from ptxemu.model.spaces import Address, Space
 from ptxemu.model.state import Box, Transfer
-from ptxemu.model.tensor_maps import ATOMS, ELEMENTS, FIRST_PACKED, MAX_RANK, SWIZZLES, MapRecord
+from ptxemu.model.tensor_maps import ELEMENTS, MapRecord
 from ptxemu.model.traits import Trait
 from ptxemu.runtime import faults
 
@@ -71,16 +69,12 @@ def _store_operands(dim: str, walk: Walk, L2__cache_hint: bool) -> str:
     return with_policy(f"{_box(dim, walk)}, [source:shared]", L2__cache_hint)
 
 
-def _locate_map(warp: Warp, map: Address, use: Use) -> Lanes:
-    return access.locate(warp, map, tensor_maps.SIZE, use, alignment=tensor_maps.ALIGNMENT)
-
-
 @contextmanager
 def _for_each_box(
     warp: Warp, map: Address, corner: list[Lanes], offsets: Sequence[Lanes], shared: Address, request: BoxRequest
 ) -> Iterator[tuple[Value, MapRecord, Box]]:
     """Each lane's box may have its own size, so the lanes go one by one, with `warp.mask` narrowed to each."""
-    maps, box, everyone = _locate_map(warp, map, Use.LOAD), Box(jit.scratch(Box.SIZE)), warp.mask
+    maps, box, everyone = locate_map(warp, map, Use.LOAD), Box(jit.scratch(Box.SIZE)), warp.mask
     with jit.for_each_bit(everyone) as lane:
         record = MapRecord(maps[lane])
         clip(warp.state, lane, record, [each[lane] for each in corner], [each[lane] for each in offsets], request, box)
@@ -90,8 +84,10 @@ def _for_each_box(
 
 
 def _packs(chip: Chip, shared: Address) -> bool:
-    is_consumers = chip.architecture >= RTX5090.architecture
-    return chip.architecture >= B200.architecture and not (is_consumers and shared.space is Space.CLUSTER)
+    """Whether this route has packed elements and wide swizzle atoms."""
+    if chip.architecture >= RTX5090.architecture:
+        return shared.space is not Space.CLUSTER
+    return chip.architecture >= B200.architecture
 
 
 def _announce(warp: Warp, record: MapRecord, box: Box, use: Use) -> None:
@@ -181,48 +177,3 @@ def _combiner_for(warp: Warp, op: str, element: Value) -> Value:
 )  # fmt: skip
 def prefetch() -> None:
     """There is no cache to warm."""
-
-
-# The last swizzle is of 96 bytes, for chips that ptxemu lacks.
-_CHOICES = {"elemtype": len(ELEMENTS), "interleave_layout": 3, "swizzle_mode": len(SWIZZLES) + 1, "fill_mode": 2}
-_CHOICES |= {"swizzle_atomicity": len(ATOMS)}
-
-
-def _check_replace(field: str, value_literal: int | None, axis: int = 0) -> str | Since | None:
-    if not 0 <= axis < MAX_RANK:
-        return f"`.{field}` has places 0 to {MAX_RANK - 1}, not {axis}"
-    if field in _CHOICES and value_literal not in range(_CHOICES[field]):
-        return f"`.{field}` must be a constant from 0 to {_CHOICES[field] - 1}"
-    if (field, value_literal) == ("swizzle_mode", len(SWIZZLES)):
-        return Since("103a 107a", 8.8)
-    if field == "elemtype" and (value_literal or 0) >= FIRST_PACKED:
-        return Since(BLACKWELL, 8.7)
-    return Since(BLACKWELL, 8.6) if field == "swizzle_atomicity" else None
-
-
-_REPLACE = "tensormap.replace.tile.field{.space}.b1024.type"
-_EDIT: dict[str, Any] = {"space": "global shared::cta", "check": _check_replace, "sm": "90a+", "ptx": 8.3}
-
-
-@instruction(_REPLACE, "[map], value", field="global_address", type="b64", acts=Act.ACCESSES, **_EDIT)
-@instruction(_REPLACE, "[map], value", field=["rank", *_CHOICES], type="b32", acts=Act.ACCESSES, **_EDIT)
-@instruction(_REPLACE, "[map], #axis, value", field="global_stride", type="b64", acts=Act.ACCESSES, **_EDIT)
-@instruction(_REPLACE, "[map], #axis, value", field=tensor_maps.COUNTS, type="b32", acts=Act.ACCESSES, **_EDIT)
-def replace(warp: Warp, map: Address, value: Lanes, field: str, axis: int = 0) -> None:
-    maps, stored = _locate_map(warp, map, Use.STORE), value - int(field in tensor_maps.COUNTS)
-    if field == "rank" or field in _CHOICES:
-        stored = jit.minimum(stored, U8.highest).to(U8)
-    with jit.for_each_bit(warp.mask) as lane:
-        jit.Array(MapRecord(maps[lane]).address_of(field), stored.type)[axis] = stored[lane]
-
-
-@instruction(
-    "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.scope.sync.aligned",
-    "[destination:global], [source:shared], #size",
-    scope=SCOPES, check=check_map_size, sm=90, ptx=8.3, acts=Act.COPIES | Act.CONVERGES, fence=map_release,
-)  # fmt: skip
-def publish(warp: Warp, destination: Address, source: Address) -> None:
-    """The warp copies one map, a word for each lane."""
-    rendezvous.converge(warp)
-    offsets = LANE * U32.size
-    access.store(warp, destination.plus(offsets), access.load(warp, source.plus(offsets), U32))

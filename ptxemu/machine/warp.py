@@ -110,6 +110,12 @@ class Warp(WatchedWarp):
         self._note_scheduling()
         self.next_step.value = NULL
 
+    def sleep(self) -> None:
+        """After this instruction the warp is blocked, until whoever it waits for wakes it."""
+        self.state.blocked = True
+        self.state.barrier_pc, self.state.pc = self.step.pc, self.step.pc + 1
+        self.reschedule()
+
     def suspend(self) -> None:
         """Give up on this instruction for now, with no result. Its lanes must be parked on it."""
         self._note_scheduling()

@@ -3,7 +3,7 @@ import pytest
 
 import ptxemu
 from ptxemu.fragments import in_memory
-from ptxemu.isa.tensor.products import product_named
+from ptxemu.fragments.names import instruction_named
 
 # With A the identity, D shows B. Every half in shared memory holds the number of its 16-byte chunk.
 SHOW_B = """.version 8.0 .target sm_90a .address_size 64
@@ -31,6 +31,6 @@ def test_the_chart_shows_what_wgmma_reads(swizzle, transposed):
     ptxemu.assemble(SHOW_B.replace("TRANS", str(int(transposed)))).kernel()(1, 128, [descriptor, a, d])
     read = ptxemu.Fragment(name, "D").unpack(d)[:16] * 16
 
-    chart = in_memory.chart(descriptor, product_named(name), "B", transposed=transposed)
+    chart = in_memory.chart(descriptor, instruction_named(name).product, "B", transposed=transposed)
     shown = np.repeat([[int(cell.parts[0], 16) for cell in row] for row in chart.cells], 8, axis=1)
     assert (shown == (read if transposed else read.T)).all()

@@ -2,11 +2,16 @@ import pytest
 
 import ptxemu
 from ptxemu.fragments.names import catalogue, instruction_named
+from ptxemu.isa.tensor.products import every_product
 
 
 @pytest.mark.parametrize(
     ("written", "name"),
     [
+        ("mma.m16n8k16.f16.f16", "mma.m16n8k16.f16.f16.f16.f16"),
+        ("mma.sync.aligned.m8n8k4.col.row.f32.f16.f16.f16", "mma.m8n8k4.col.row.f32.f16.f16.f16"),
+        ("wmma.mma.sync.aligned.row.col.m32n8k16.f16.f32", "wmma.m32n8k16.f16.f16.f16.f32"),
+        ("wgmma.mma_async.sync.aligned.m64n128k32.f16.e4m3.e5m2 {%r0}", "wgmma.m64n128k32.f16.e4m3.e5m2.f16"),
         ("MMA 16x8x16 half", "mma.m16n8k16.f32.f16.f16.f32"),
         ("m16n8k16.f16.f32", "mma.m16n8k16.f32.f16.f16.f32"),
         ("mma_m16n8k16_int8", "mma.m16n8k16.s32.s8.s8.s32"),
@@ -20,6 +25,11 @@ from ptxemu.fragments.names import catalogue, instruction_named
 )
 def test_names(written, name):
     assert instruction_named(written).name == name
+
+
+def test_a_products_own_name_finds_it():
+    for product in (each for each in every_product() if each.n <= 32):
+        assert instruction_named(product.name).product == product
 
 
 def test_all_that_is_listed_can_be_named():

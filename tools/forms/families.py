@@ -216,7 +216,7 @@ class Matrices(Trial):
             byte = self.dice.pick(range(0, 4, self.details["product"].scaling.blocks), 1)[0]
             return f"{{{byte}, {self.dice.below(2 if slot.name == 'a_choice' else 4, 1)[0]}}}"
         if slot.name == "stride":
-            layout = self.details["layout"]
+            layout = self.details["moved"].layout
             return str(2 * layout.shape[self.details["order"] == "row"])
         return None
 

@@ -17,9 +17,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ptxemu
+from ptxemu.fragments.names import instruction_named
 from ptxemu.isa.dtypes import dtype_of
 from ptxemu.isa.tensor.layouts import Layout
-from ptxemu.isa.tensor.products import Product, product_named
+from ptxemu.isa.tensor.products import Product
 from ptxemu.isa.types import PtxType
 from ptxemu.model.chips import CHIPS
 
@@ -109,7 +110,7 @@ def kernel_text(instruction: str, product: Product, chip: str) -> str:
 
 def compare(recording: Recording) -> NDArray[Any]:
     """Whether each result has the recorded bits."""
-    chip, product = CHIP_OF_GPU[recording.gpu], product_named(recording.instruction)
+    chip, product = CHIP_OF_GPU[recording.gpu], instruction_named(recording.instruction).product
     a, b = read_floats(recording.a, 16), read_floats(recording.b, 16)
     c, recorded = read_floats(recording.c, 2), read_floats(recording.d, 2)
     d = np.zeros(len(recorded), np.uint32)
@@ -138,7 +139,8 @@ def main(folder: Path) -> None:
         except (OSError, ValueError, OverflowError, ptxemu.Error) as error:
             raise click.ClickException(f"cannot use the vectors of {recording.d}: {error}") from None
         equal, total = equal + outcome.sum(), total + outcome.size
-        print(f"{recording.gpu:5} {product_named(recording.instruction).name:40} {outcome.sum():6} of {outcome.size}")
+        name = instruction_named(recording.instruction).name
+        print(f"{recording.gpu:5} {name:40} {outcome.sum():6} of {outcome.size}")
     if not total:
         raise click.UsageError(f"{folder} has no files named <GPU>/<type>/d_*.txt")
     print(f"{equal} of {total} results have equal bits")

@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.isa.declaration import BLACKWELL, Since
 from ptxemu.isa.tensor import layouts
 from ptxemu.isa.tensor.layouts import Layout
@@ -26,14 +25,17 @@ class Family(NamedTuple):
     kind: str = ""
 
 
-def _every_width(k: int, widths: range | list[int] = range(8, 257, 8)) -> str:
+WIDEST_N = 256
+INTEGER_WIDTHS = 8, 16, 24, *range(32, WIDEST_N + 1, 16)
+
+
+def _every_width(k: int, widths: Sequence[int] = range(8, WIDEST_N + 1, 8)) -> str:
     return " ".join(f"m64n{n}k{k}" for n in widths)
 
 
 _FP8, _BYTES, _NIBBLES = "e4m3 e5m2", "s8 u8", "s4 u4"
 _NARROW = f"{_FP8} e3m2 e2m3 e2m1"
 _WMMA_SHAPES = "m16n16k16 m32n8k16 m8n32k16"
-_INTEGER_WIDTHS = [8, 16, 24, *range(32, 257, 16)]
 
 FAMILIES = [
     Family("mma", "m8n8k4", "f16", "f32 f16", Since(70, 6.4)),
@@ -81,21 +83,21 @@ FAMILIES = [
     Family("wgmma", _every_width(16), "bf16", "f32", Since("90a", 8.0)),
     Family("wgmma", _every_width(8), "tf32", "f32", Since("90a", 8.0)),
     Family("wgmma", _every_width(32), _FP8, "f32 f16", Since("90a", 8.0)),
-    Family("wgmma", _every_width(32, _INTEGER_WIDTHS), _BYTES, "s32", Since("90a", 8.0)),
-    Family("wgmma", _every_width(256, _INTEGER_WIDTHS), "b1", "s32", Since("90a", 8.0)),
+    Family("wgmma", _every_width(32, INTEGER_WIDTHS), _BYTES, "s32", Since("90a", 8.0)),
+    Family("wgmma", _every_width(256, INTEGER_WIDTHS), "b1", "s32", Since("90a", 8.0)),
     Family("wgmma.sp", _every_width(32), "f16", "f32 f16", Since("90a", 8.2)),
     Family("wgmma.sp", _every_width(32), "bf16", "f32", Since("90a", 8.2)),
     Family("wgmma.sp", _every_width(16), "tf32", "f32", Since("90a", 8.2)),
     Family("wgmma.sp", _every_width(64), _FP8, "f32 f16", Since("90a", 8.2)),
-    Family("wgmma.sp", _every_width(64, _INTEGER_WIDTHS), _BYTES, "s32", Since("90a", 8.2)),
+    Family("wgmma.sp", _every_width(64, INTEGER_WIDTHS), _BYTES, "s32", Since("90a", 8.2)),
 ]
 
-_SHAPE = re.compile(r"m(\d+)n(\d+)k(\d+)")
+SHAPE = re.compile(r"m(\d+)n(\d+)k(\d+)")
 
 
 def dimensions(shape: str) -> tuple[int, int, int]:
     """m, n and k"""
-    m, n, k = map(int, _SHAPE.findall(shape)[0])
+    m, n, k = map(int, SHAPE.findall(shape)[0])
     return m, n, k
 
 
@@ -112,7 +114,6 @@ SCALINGS = {
     "mxf4nvf4": [Scaling(TYPES["ue4m3"], 4), Scaling(TYPES["ue8m0"], 2), Scaling(TYPES["ue8m0"], 4)],
 }
 """What each kind with block scales allows."""
-_SCALE_WORDS = {"scale", "1x", "2x", "4x", "ue8m0", "ue4m3", *SCALINGS}
 
 
 @dataclass(frozen=True)
@@ -132,12 +133,16 @@ class Product:
     scaling: Scaling | None = None
 
     @property
+    def shape(self) -> str:
+        return f"m{self.m}n{self.n}k{self.k}"
+
+    @property
     def name(self) -> str:
         orders = f".{self.a_order}.{self.b_order}" if self.batch > 1 else ""
         types = f"{self.dtype}.{self.atype}.{self.btype}.{self.ctype}"
         if self.scaling:
             types = f"scale_vec::{self.scaling.blocks}X.{types}.{self.scaling.type}"
-        return f"{self.opcode}.m{self.m}n{self.n}k{self.k}{orders}.{types}"
+        return f"{self.opcode}.{self.shape}{orders}.{types}"
 
     @property
     def is_sparse(self) -> bool:
@@ -220,60 +225,9 @@ def _fragments(product: Product) -> dict[str, Layout]:
 def every_product() -> Iterator[Product]:
     """One for each shape, type of factor and type of accumulator."""
     for family in FAMILIES:
+        scalings: Sequence[Scaling | None] = SCALINGS[family.kind] if family.kind in SCALINGS else (None,)
         for shape in family.shapes.split():
             for factor in map(TYPES.__getitem__, family.factors.split()):
                 for total in map(TYPES.__getitem__, family.accumulators.split()):
-                    for scaling in _scalings(family):
+                    for scaling in scalings:
                         yield Product(family.opcode, *dimensions(shape), factor, factor, total, total, scaling=scaling)
-
-
-def _scalings(family: Family, words: Sequence[str] = ()) -> Sequence[Scaling | None]:
-    """Those that agree with what the words say of the kind and the scales."""
-    said = {word for word in words if word in _SCALE_WORDS}
-    if family.kind not in SCALINGS:
-        return [] if said else [None]
-    return [each for each in SCALINGS[family.kind] if said <= {"scale", family.kind, each.type.name, f"{each.blocks}x"}]
-
-
-def product_named(name: str) -> Product:
-    """From a whole instruction, or from as little as `mma.m16n8k16.f16`: the type of the factors is enough.
-
-    The name of a `wmma.load` or `wmma.store` gives a product that its fragment fits.
-    """
-    words = re.split(r"[.:_]+", name.strip().partition(" ")[0].lower())
-    opcode = f"{words[0]}.sp" if "sp" in words else words[0]
-    shape = next(filter(_SHAPE.fullmatch, words), None)
-    orders = [word for word in words if word in ("row", "col")]
-    dtype, atype, btype, ctype = _types_named(words)
-    for family in FAMILIES:
-        factors, sums = family.factors.split(), family.accumulators.split()
-        a, b = atype or factors[0], btype or factors[0]
-        c, d = ctype or sums[0], dtype or sums[0]
-        if family.opcode != opcode or shape not in family.shapes.split() or {a, b} - {*factors} or {c, d} - {*sums}:
-            continue
-        for scaling in _scalings(family, words):
-            product = Product(opcode, *dimensions(shape), TYPES[a], TYPES[b], TYPES[c], TYPES[d], scaling=scaling)
-            has_orders = product.batch > 1 and len(orders) == 2
-            return replace(product, a_order=orders[0], b_order=orders[1]) if has_orders else product
-    known = sorted({f"{each.opcode}.m{each.m}n{each.n}k{each.k}.{each.atype}" for each in every_product()})
-    hint = did_you_mean(name, known) or "name an opcode, a shape and a type, as in `mma.m16n8k16.f16`"
-    raise LaunchError(f"no Tensor Core instruction is named {name!r}", hint=hint)
-
-
-def _types_named(words: list[str]) -> tuple[str | None, ...]:
-    """Those of D, A, B and C, as far as they are given."""
-    match [word for word in words if word in TYPES and word not in _SCALE_WORDS]:
-        case []:
-            return None, None, None, None
-        case [total] if "c" in words or "d" in words:
-            return total, None, None, total
-        case [factor]:
-            return None, factor, factor, None
-        case [d, c] if words[0] == "wmma" and {d, c} <= {"f16", "f32"}:
-            return d, "f16", "f16", c
-        case [total, factor]:
-            return total, factor, factor, total
-        case [total, a, b]:
-            return total, a, b, total
-        case types:
-            return tuple(types[:4])

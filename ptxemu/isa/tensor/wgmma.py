@@ -15,7 +15,7 @@ from ptxemu.isa.tensor import notation, shared_tiles, tiles
 from ptxemu.isa.tensor.factors import COLUMNS, ROWS
 from ptxemu.isa.tensor.multiplier import Arithmetic, arithmetic_of, multiply
 from ptxemu.isa.tensor.notation import ON_FRAGMENTS
-from ptxemu.isa.tensor.products import FAMILIES, Family, Product, dimensions
+from ptxemu.isa.tensor.products import FAMILIES, WIDEST_N, Family, Product, dimensions
 from ptxemu.isa.tensor.shared_tiles import SharedMatrix
 from ptxemu.isa.tensor.sparsity import invalid_metadata
 from ptxemu.isa.types import PtxType
@@ -31,8 +31,6 @@ from ptxemu.model.conduct import Act, Spread
 from ptxemu.model.memory_model import Queue
 from ptxemu.model.state import Multiplication, WarpState
 from ptxemu.model.traits import Trait
-
-_WIDEST = 256
 
 
 class _Plan(NamedTuple):
@@ -92,7 +90,7 @@ def _landing(plan: _Plan) -> jit.Compiled:
 def _land(plan: _Plan, state: WarpState, entry: Multiplication) -> None:
     layout, columns = plan.part.d, entry.columns
     a = shared_tiles.a_tile(state, plan.a, entry.a_descriptor, _first_row(state)) if plan.a else entry.a
-    b, sums = jit.scratch(_WIDEST * plan.b.words * 4), jit.scratch(_WIDEST * ROWS * 4)
+    b, sums = jit.scratch(WIDEST_N * plan.b.words * 4), jit.scratch(WIDEST_N * ROWS * 4)
     shared_tiles.read_lines(state, plan.b, entry.b_descriptor, jit.constant(0, U32), columns, b)
     for hook in plan.hooks:
         hook.product_landing(state, entry, a, b, columns * (plan.b.words * 4), plan.part.atype)

@@ -8,7 +8,7 @@ from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.isa.tensor import notation, tiles
 from ptxemu.isa.tensor.layouts import Layout
 from ptxemu.isa.tensor.notation import ON_FRAGMENTS, fragment
-from ptxemu.isa.tensor.products import FAMILIES, Family, Product, dimensions, product_named
+from ptxemu.isa.tensor.products import FAMILIES, Family, Product, dimensions
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.jit import S64, U32, Type, Value
 from ptxemu.machine.control import rendezvous
@@ -109,12 +109,12 @@ def mma(
     return tiles.multiply_fragments(product, chip, option, a, b, c)
 
 
-def _layout(matrix: str, shape: str, type: PtxType) -> Layout:
-    return product_named(f"wmma.{matrix}.{shape}.{type}").fragments[matrix.upper()]
-
-
-def _moved(matrix: str, shape: str, type: PtxType) -> MovedMatrix:
-    return MovedMatrix(matrix.upper(), _layout(matrix, shape, type), type)
+def _moved(family: Family, matrix: str, shape: str, type: PtxType) -> MovedMatrix:
+    """Its layout is the same in all of the family's products that have this type."""
+    name = matrix.upper()
+    factor = type if name in "AB" else TYPES[family.factors.split()[0]]
+    total = type if name in "CD" else TYPES[family.accumulators.split()[0]]
+    return MovedMatrix(name, _product(shape, total, total, factor, factor).fragments[name], type)
 
 
 def _product(
@@ -141,33 +141,27 @@ def _declare(meaning: Callable[..., Any], pattern: str, operands: Callable[..., 
         instruction(pattern.replace(".aligned", ""), operands, removed=Since(ptx=6.3), **keywords)(meaning)
 
 
+def _load_operands(moved: MovedMatrix) -> str:
+    return f"{fragment('r', moved.layout, moved.type)} = [p], stride:s32?"
+
+
+def _store_operands(moved: MovedMatrix) -> str:
+    return f"[p], {fragment('r', moved.layout, moved.type)}, stride:s32?"
+
+
 def _declare_moves(family: Family, matrices: str, types: str) -> None:
+    def moved(matrix: str, shape: str, type: PtxType) -> MovedMatrix:
+        return _moved(family, matrix, shape, type)
+
     pattern = ".matrix.sync.aligned.order.shape{.space}.type"
     common: dict[str, Any] = {
-        "order": notation.ORDERS,
-        "shape": family.shapes,
-        "space": "global shared shared::cta",
-        "type": types,
-    }
-    common |= {"derived": {"layout": _layout, "moved": _moved}, **family.since._asdict()}
-
-    def load_operands(layout: Layout, type: PtxType) -> str:
-        return f"{fragment('r', layout, type)} = [p], stride:s32?"
-
-    def store_operands(layout: Layout, type: PtxType) -> str:
-        return f"[p], {fragment('r', layout, type)}, stride:s32?"
-
-    _declare(
-        load,
-        f"wmma.load{pattern}",
-        load_operands,
-        matrix=matrices,
-        check=_check_load,
-        acts=ON_FRAGMENTS | Act.LOADS,
-        **common,
-    )
+        "order": notation.ORDERS, "shape": family.shapes, "space": "global shared shared::cta", "type": types,
+        "derived": {"moved": moved}, **family.since._asdict(),
+    }  # fmt: skip
+    loads, stores = ON_FRAGMENTS | Act.LOADS, ON_FRAGMENTS | Act.STORES
+    _declare(load, f"wmma.load{pattern}", _load_operands, matrix=matrices, check=_check_load, acts=loads, **common)
     if matrices == "c":
-        _declare(store, f"wmma.store{pattern}", store_operands, matrix="d", acts=ON_FRAGMENTS | Act.STORES, **common)
+        _declare(store, f"wmma.store{pattern}", _store_operands, matrix="d", acts=stores, **common)
 
 
 for _family in (each for each in FAMILIES if each.opcode == "wmma"):

@@ -43,10 +43,9 @@ def wait_groups(warp: Warp, pending: int) -> None:
     _require_warpgroup(warp)
     with when(queue.committed - queue.awaited > pending):
         queue.awaited = queue.committed - pending
-        state.blocked = state.waits_for_warpgroup = True
-        state.barrier_pc, state.pc = warp.step.pc, warp.step.pc + 1
+        state.waits_for_warpgroup = True
+        warp.sleep()
         _release(state)
-        warp.reschedule()
 
 
 def in_flight(state: WarpState) -> Value:

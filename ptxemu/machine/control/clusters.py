@@ -84,9 +84,8 @@ def wait(warp: Warp) -> None:
     warp.fault_if(early, faults.cluster_barrier_misuse, "a thread waits at the cluster's barrier, but has not arrived")
     state.cluster_may_wait &= ~warp.mask
     with when((state.cluster_arrived & warp.mask) != 0):
-        state.blocked = state.waits_for_cluster = True
-        state.barrier_pc, state.pc = warp.step.pc, warp.step.pc + 1
-        warp.reschedule()
+        state.waits_for_cluster = True
+        warp.sleep()
     with jit.otherwise():
         for hook in warp.hooks:
             hook.cluster_barrier_passed(warp)

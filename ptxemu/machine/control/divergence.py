@@ -79,7 +79,6 @@ def ready_lanes(state: WarpState) -> Value:
 @jit.routine
 def choose_path(state: WarpState) -> Value:
     """Make some parked lanes the running path. Returns whether any could run."""
-
     with when(ready_lanes(state) == 0):
         # Lanes at an aligned instruction cannot be waiting for lanes at a join: those have already gone past it.
         only_aligned = (state.converging != 0) & ((state.meeting | state.at_barrier) == 0)
@@ -148,8 +147,8 @@ def record_split(
         state.frame, state.active = own_frame, running
 
 
-def forget(state: WarpState, lanes: Value) -> None:
-    """No join waits for these lanes any more, since they have exited."""
+def stop_waiting_for(state: WarpState, lanes: Value) -> None:
+    """These lanes have exited, so no join waits for them any more."""
     depth = state.join_depth
     with jit.for_range(depth) as from_top:
         index = depth - 1 - from_top

@@ -91,7 +91,7 @@ def _leave_warp(state: WarpState, lanes: Value, hooks: HookSet) -> None:
     state.live &= ~lanes
     state.active &= ~lanes
     divergence.park(state, state.active, state.pc + 1)
-    divergence.forget(state, lanes)
+    divergence.stop_waiting_for(state, lanes)
     state.converging = 0
     rendezvous.resume_complete_meetings(state)
     with when(state.at_barrier != 0):

@@ -22,10 +22,9 @@ def reallocate(warp: Warp, registers: int, *, grows: bool) -> None:
         message = f"`setmaxnreg.{'inc' if grows else 'dec'}` to {registers} registers, but the warp holds {{}}"
         warp.fault_if(held > registers if grows else held < registers, faults.invalid_operand, message, held)
         state.wanted_registers = registers - held
-        state.blocked = state.waits_for_registers = True
-        state.barrier_pc, state.pc = warp.step.pc, warp.step.pc + 1
+        state.waits_for_registers = True
+        warp.sleep()
         _grant(state)
-        warp.reschedule()
 
 
 @jit.routine

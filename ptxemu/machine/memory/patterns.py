@@ -73,13 +73,11 @@ def write(pointer: Value, pattern: Pattern, elements: list[Lanes], mask: Value, 
     """Only the lanes of the mask write, lowest first. No other host thread uses memory that `is_private`."""
     rows, count, runs = jit.interleave(elements), len(elements), list(pattern.runs())
     is_whole, pieces = mask.literal == ALL_LANES, _pieces(pattern, rows.type.size)
-    if len(offsets := set(pattern.offsets)) <= _MOST_SHARED_PLACES:
-        for offset in sorted(offsets):
-            writers = mask & sum(1 << lane for lane, own in enumerate(pattern.offsets) if own == offset)
-            with when(writers != 0):
-                last = WARP_SIZE - 1 - jit.leading_zeros(writers)
-                jit.store(pointer + offset, jit.concatenate([element[last] for element in elements]))
-    elif pieces and (is_private or jit.has_masked_stores()) and not (is_whole and len(runs) <= 2 * len(pieces)):
+    can_mask = is_private or jit.has_masked_stores()
+    runs_are_quicker = is_whole and len(runs) <= 2 * len(pieces)
+    if len(set(pattern.offsets)) <= _MOST_SHARED_PLACES:
+        _write_winners(pointer, pattern, elements, mask)
+    elif pieces and can_mask and not runs_are_quicker:
         for start, sources in pieces:
             picks = [source or 0 for source in sources]
             chosen = jit.vector([source is not None for source in sources], BOOL)
@@ -90,6 +88,15 @@ def write(pointer: Value, pattern: Pattern, elements: list[Lanes], mask: Value, 
             jit.store(pointer + pattern.offsets[run.start], rows[run.start * count : run.stop * count])
     else:
         _write_scattered(pointer, _table_of(pattern), rows, mask)
+
+
+def _write_winners(pointer: Value, pattern: Pattern, elements: list[Lanes], mask: Value) -> None:
+    """Of the lanes that store to each place, only the highest need."""
+    for offset in sorted(set(pattern.offsets)):
+        writers = mask & sum(1 << lane for lane, own in enumerate(pattern.offsets) if own == offset)
+        with when(writers != 0):
+            last = WARP_SIZE - 1 - jit.leading_zeros(writers)
+            jit.store(pointer + offset, jit.concatenate([element[last] for element in elements]))
 
 
 def _table_of(pattern: Pattern) -> Value:

@@ -77,7 +77,7 @@ class Staleness(Hooks):
 @jit.routine
 def read_stale(state: WarpState, pointers: Lanes, shared: Value, mask: Value, size: Value, rows: Value) -> Value:
     """Chooses the lanes whose load is stale, and puts their bytes in `rows`. `shared` are those in that space."""
-    recent, reader, stale = _recent(state), _number(state), Variable(jit.constant(0, U32))
+    recent, reader, stale = _recent(state), _warp_number(state), Variable(jit.constant(0, U32))
     with jit.for_each_bit(where(chance.one_in(state.cluster, 2), mask, 0)) as lane:
         first = _find(recent, pointers[lane])
         with when(first.pointer != NULL), when(first.writer != reader):
@@ -102,15 +102,15 @@ def read_stale(state: WarpState, pointers: Lanes, shared: Value, mask: Value, si
 
 def _must_see(state: WarpState, word: WrittenWord, scope: Value) -> Value:
     recent = _recent(state)
-    released = _times(recent, "released")[_domain(state, word.writer, scope)] > word.time
-    acquired = _times(recent, "acquired")[_domain(state, _number(state), scope)] > word.time
+    released = _table(recent, "released")[_domain(state, word.writer, scope)] > word.time
+    acquired = _table(recent, "acquired")[_domain(state, _warp_number(state), scope)] > word.time
     seen_here = (word.seen & _seen_bit(state, scope)) != 0
     return (word.time <= recent.certain_until) | seen_here | (acquired & (released | (word.seen != 0)))
 
 
 @jit.routine
 def _note_write(state: WarpState, pointers: Lanes, mask: Value, size: Value) -> None:
-    recent, newest = _recent(state), _times(_recent(state), "newest")
+    recent, newest = _recent(state), _table(_recent(state), "newest")
     recent.clock += 1
     with jit.for_each_bit(mask) as lane, jit.for_range(size, step=U32.size) as offset:
         address = _word_of(pointers[lane] + offset)
@@ -121,7 +121,7 @@ def _note_write(state: WarpState, pointers: Lanes, mask: Value, size: Value) -> 
             added.address, added.next = address, newest[_hash(address)]
             newest[_hash(address)], found.value = recent.count, added.pointer
         word = WrittenWord(found.value)
-        word.writer, word.time, word.seen = _number(state), recent.clock, 0
+        word.writer, word.time, word.seen = _warp_number(state), recent.clock, 0
         word.old = jit.load(address, U32)
 
 
@@ -138,18 +138,19 @@ def _synchronize(state: WarpState, ordering: Ordering) -> None:
 
 @jit.routine
 def _stamp(state: WarpState, table: str, widest: Value) -> None:
+    """Note the time for each domain that holds the warp, up to the `widest` scope."""
     recent = _recent(state)
     recent.clock += 1
     with jit.for_range(widest + 1) as scope:
-        _times(recent, table)[_domain(state, _number(state), scope)] = recent.clock
+        _table(recent, table)[_domain(state, _warp_number(state), scope)] = recent.clock
 
 
 @jit.routine
 def _acquire_observed(state: WarpState, widest: Value) -> None:
     """Unlike a `fence.sc` or a barrier, a mere acquire brings nothing newer than the last strong read."""
-    observed, acquired = _times(_recent(state), "observed"), _times(_recent(state), "acquired")
+    observed, acquired = _table(_recent(state), "observed"), _table(_recent(state), "acquired")
     with jit.for_range(widest + 1) as scope:
-        domain = _domain(state, _number(state), scope)
+        domain = _domain(state, _warp_number(state), scope)
         acquired[domain] = jit.maximum(acquired[domain], observed[domain])
 
 
@@ -162,7 +163,7 @@ def _show_all(state: WarpState) -> None:
 def _find(recent: RecentWrites, pointer: Value) -> WrittenWord:
     """Null if it is not remembered. Which words are owes nothing to their host addresses, so a seed can be repeated."""
     address = _word_of(pointer)
-    number = Variable(_times(recent, "newest")[_hash(address)])
+    number = Variable(_table(recent, "newest")[_hash(address)])
     with jit.forever() as search:
         search.exit_if((number.value == 0) | (recent.count - number.value >= WORDS_REMEMBERED))
         word = recent.words[number.value % WORDS_REMEMBERED]
@@ -176,7 +177,7 @@ def _recent(state: WarpState) -> RecentWrites:
     return RecentWrites(Staleness.native_state(state.launch))
 
 
-def _times(recent: RecentWrites, field: str) -> jit.Array:
+def _table(recent: RecentWrites, field: str) -> jit.Array:
     return jit.Array(recent.address_of(field), U64)
 
 
@@ -188,13 +189,13 @@ def _hash(address: Value) -> Value:
     return ((address.view(U64) * 0x9E3779B97F4A7C15) >> 40) % WORDS_REMEMBERED
 
 
-def _number(state: WarpState) -> Value:
+def _warp_number(state: WarpState) -> Value:
     block = state.cluster.index * state.cluster.block_count.to(U64) + state.block.rank.to(U64)
     return block * _MOST_WARPS + state.index.to(U64)
 
 
-def _member(state: WarpState, warp: Value, scope: Value) -> Value:
-    """The number of the domain that holds a warp: of itself, its block or its cluster."""
+def _domain_number(state: WarpState, warp: Value, scope: Value) -> Value:
+    """That of the domain that holds a warp: of itself, its block or its cluster."""
     block = warp // _MOST_WARPS
     return where(scope == _BLOCK, warp, where(scope == _CLUSTER, block, block // state.cluster.block_count.to(U64)))
 
@@ -202,7 +203,7 @@ def _member(state: WarpState, warp: Value, scope: Value) -> Value:
 def _scope_of(state: WarpState, warp: Value) -> Value:
     """The narrowest that holds this warp and another."""
     apart = [
-        _member(state, warp, scope) != _member(state, _number(state), scope)
+        _domain_number(state, warp, scope) != _domain_number(state, _warp_number(state), scope)
         for scope in (jit.constant(_CLUSTER, U32), jit.constant(_GRID, U32))
     ]
     return apart[0].to(U32) + apart[1].to(U32)
@@ -210,8 +211,9 @@ def _scope_of(state: WarpState, warp: Value) -> Value:
 
 def _domain(state: WarpState, warp: Value, scope: Value) -> Value:
     """Domains that share a place in the tables see more, and never less."""
-    return scope.to(U64) * DOMAINS_KEPT_APART + _member(state, warp, scope) % DOMAINS_KEPT_APART
+    return scope.to(U64) * DOMAINS_KEPT_APART + _domain_number(state, warp, scope) % DOMAINS_KEPT_APART
 
 
 def _seen_bit(state: WarpState, scope: Value) -> Value:
-    return jit.constant(1, U64) << ((_member(state, _number(state), scope) * len(SCOPES) + scope.to(U64)) % U64.bits)
+    own = _domain_number(state, _warp_number(state), scope)
+    return jit.constant(1, U64) << ((own * len(SCOPES) + scope.to(U64)) % U64.bits)

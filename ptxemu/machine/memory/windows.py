@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 from ptxemu import jit
 from ptxemu.jit import NULL, U32, U64, Value, Variable, when, where
+from ptxemu.machine.hooks import WatchedWarp
 from ptxemu.machine.lanes import LANE, Lanes, lane_set
 from ptxemu.machine.warp import fault
 from ptxemu.model.memory_model import Use
 from ptxemu.model.spaces import LOCAL_SLOT, RANK_SHIFT, REGION_ROWS, SHARED_SLOT, SLOT_BITS, WINDOW_BASES, Space
 from ptxemu.model.state import WARP_SIZE, Launch, Region, WarpState
 from ptxemu.runtime import faults, services
+
+_RANGE_BYTES = {Space.CLUSTER: 1 << 32, Space.LOCAL: 1 << 24, Space.CONST: 1 << 16, Space.PARAM: 1 << 16}
 
 
 class Window(NamedTuple):
@@ -30,6 +33,21 @@ class Window(NamedTuple):
     def holds_for_all_lanes(self, address: Value, size: int, alignment: int) -> Value:
         """Whether a scalar address starts `size` bytes that are the same memory for every lane."""
         return self.holds(address, size) & ((address & (alignment - 1)) == 0) & (self.lane_stride == 0)
+
+
+def is_in_space(warp: WatchedWarp, a: Lanes, space: Space) -> Lanes:
+    """Whether a generic address is in the range that is set aside for a space. It need not be a valid one."""
+
+    def inside(window: Space) -> Lanes:
+        base = warp.launch.const_base if window is Space.CONST else WINDOW_BASES[window]
+        return a - base < _RANGE_BYTES[window]
+
+    if space is Space.GLOBAL:
+        # Whatever is in no window is global, null included, and the hardware keeps parameters there too.
+        return ~(inside(Space.CLUSTER) | inside(Space.LOCAL) | inside(Space.CONST))
+    if space is Space.SHARED:
+        return ((a - WINDOW_BASES[space]) >> RANK_SHIFT) == warp.block.rank.to(U64)
+    return inside(space)
 
 
 def region_of(launch: Launch, slot: Value) -> Region:

@@ -3,7 +3,7 @@
 import functools
 
 from ptxemu import jit
-from ptxemu.jit import U32, Value, Variable, otherwise, when, where
+from ptxemu.jit import U32, U64, Value, Variable, otherwise, when, where
 from ptxemu.machine.memory.unwritten import forget
 from ptxemu.machine.tensor_memory import stores
 from ptxemu.machine.tensor_memory.cells import allocation_bits, cell, unit_of
@@ -76,9 +76,8 @@ def meet_peer(warp: Warp) -> None:
     own, other = unit_of(warp.block), unit_of(peer)
     with when(other.meetings == 0):
         own.meetings += 1
-        state.blocked = state.waits_for_peer = True
-        state.barrier_pc, state.pc = warp.step.pc, warp.step.pc + 1
-        warp.reschedule()
+        state.waits_for_peer = True
+        warp.sleep()
     with otherwise():
         other.meetings -= 1
         _wake_one(peer)
@@ -113,7 +112,8 @@ def _leave(state: WarpState) -> None:
     """The warp has exited. The last of its block leaves the unit as new."""
     block, unit = state.block, unit_of(state.block)
     stores.land(state)
-    jit.clear(unit.address_of("collected") + state.index * (COLLECTORS * 8), COLLECTORS * 8)
+    own_collectors = COLLECTORS * U64.size
+    jit.clear(unit.address_of("collected") + state.index * own_collectors, own_collectors)
     with when(block.live_warps == 0):
         fault(tensor_faults.leaked, state, where(unit.allocated != 0, state.threads, 0))
         unit.has_relinquished = False

@@ -13,7 +13,7 @@ from ptxemu.machine.warp import fault
 from ptxemu.model.images import FIRST_HANDLE, Geometry, Image
 from ptxemu.model.spaces import SLOT_BITS
 from ptxemu.model.state import WarpState
-from ptxemu.runtime import faults, services
+from ptxemu.runtime import image_faults, services
 
 
 @contextmanager
@@ -28,9 +28,10 @@ def each_image(state: WarpState, handles: Lanes, mask: Value, is_surface: bool) 
 
         with jit.when(is_unknown(), unlikely=True):
             jit.call_python(services.reach, slot)
-            fault(faults.invalid_handle, state, jit.where(is_unknown(), lanes, 0), handle, is_surface)
+            fault(image_faults.invalid_handle, state, jit.where(is_unknown(), lanes, 0), handle, is_surface)
         image = Image(region.image)
-        fault(faults.invalid_handle, state, jit.where(image.is_surface == is_surface, 0, lanes), handle, is_surface)
+        of_other_kind = jit.where(image.is_surface == is_surface, 0, lanes)
+        fault(image_faults.invalid_handle, state, of_other_kind, handle, is_surface)
         yield image, lanes
 
 
@@ -39,4 +40,4 @@ def require_geometry(state: WarpState, lanes: Value, image: Image, geometry: Val
     as_a_row = jit.where(image.is_surface, jit.constant(Geometry.SURFACE_1D, U32), Geometry.TEXTURE_1D)
     is_one_row = (image.dimensions == 2) & (image.layers == 0) & (image.size[1] == 1)
     fits = (image.geometry == geometry) | (is_one_row & (geometry == as_a_row))
-    fault(faults.wrong_geometry, state, jit.where(fits, 0, lanes), image.geometry, geometry)
+    fault(image_faults.wrong_geometry, state, jit.where(fits, 0, lanes), image.geometry, geometry)

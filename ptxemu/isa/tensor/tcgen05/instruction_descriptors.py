@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ptxemu.isa.tensor.products import Product, Scaling
+from ptxemu.isa.tensor.products import INTEGER_WIDTHS, WIDEST_N, Product, Scaling
 from ptxemu.isa.tensor.tcgen05.layouts import AccumulatorLayout
 from ptxemu.isa.types import TYPES, PtxType
 from ptxemu.runtime.tensor_faults import IllegalDescriptor
@@ -45,7 +45,6 @@ _COMMON_FIELDS = {
 }  # fmt: skip
 _UNSCALED_FIELDS = {"sparsity selector": (0, 2), "saturate": (3, 1), "D's type": (4, 2), "most shift": (30, 2)}
 _SCALED_FIELDS = {"B's first scale": (4, 2), "scales' type": (23, 1), "A's first scale": (29, 2)}
-_WIDEST = 256
 
 
 class ProductVariant(NamedTuple):
@@ -77,9 +76,9 @@ class ProductVariant(NamedTuple):
         if self.is_stationary:
             return (64, 128) if self.is_sparse else (64, 128, 256)
         if self.kind == "i8" and self.block_count == 1 and not transposes_bytes:
-            return 8, 16, 24, *range(32, _WIDEST + 1, 16)
+            return INTEGER_WIDTHS
         step = (16 if transposes_bytes or self.kind == "i8" else 8) * self.block_count
-        return range(step, _WIDEST + 1, step)
+        return range(step, WIDEST_N + 1, step)
 
 
 class DescribedProduct(NamedTuple):

@@ -7,6 +7,7 @@ from ptxemu import jit
 from ptxemu.isa.tensor import shared_tiles
 from ptxemu.isa.tensor.factors import BIAS, COLUMNS, ROWS
 from ptxemu.isa.tensor.multiplier import Arithmetic, multiply
+from ptxemu.isa.tensor.products import WIDEST_N
 from ptxemu.isa.tensor.shared_tiles import SharedMatrix
 from ptxemu.isa.tensor.tcgen05.layouts import METADATA_NIBBLES, metadata_pieces, metadata_place, scale_place
 from ptxemu.isa.types import TYPES, bits_below
@@ -27,7 +28,6 @@ from ptxemu.model.tensor_memory import (
 )
 from ptxemu.model.unwritten import UNWRITTEN
 
-_WIDEST = 256
 _E2M1_IN_A_BYTE = bits_below(TYPES["e2m1"], 8)
 
 
@@ -76,7 +76,7 @@ def scale_cells(block: Block, patch: Patch, band: Value, index: Value) -> Value:
 def _land(plan: LandingPlan, work: TensorWork) -> None:
     arithmetic, d = plan.arithmetic, work.patches[PatchRole.D]
     line_bytes = plan.b.words * 4
-    b, sums = jit.scratch(_WIDEST * line_bytes), jit.scratch(_WIDEST * BAND_BYTES)
+    b, sums = jit.scratch(WIDEST_N * line_bytes), jit.scratch(WIDEST_N * BAND_BYTES)
     lines = work.b.row_bytes // plan.b.element_bytes if plan.b.transposed else work.b.rows
     with jit.for_range(work.block_count) as index:
         own = b + index * lines * line_bytes
@@ -119,7 +119,7 @@ def _scales(work: TensorWork, block: Block, band: Value) -> tuple[Value, Value]:
         patch = work.patches[role]
         return jit.load(scale_cells(block, patch, band, first), U32, count) >> jit.trailing_zeros(patch.bits)
 
-    of_columns = jit.scratch(_WIDEST * CELL_BYTES)
+    of_columns = jit.scratch(WIDEST_N * CELL_BYTES)
     with jit.for_range(work.patches[PatchRole.D].columns, step=COLUMNS) as column:
         jit.store(of_columns + column * CELL_BYTES, read(PatchRole.B_SCALES, column, COLUMNS))
     return read(PatchRole.A_SCALES, first_row(work, band), ROWS), of_columns

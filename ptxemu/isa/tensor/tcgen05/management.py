@@ -18,8 +18,8 @@ from ptxemu.model.spaces import Address, Space
 from ptxemu.model.tensor_memory import ALLOCATION_COLUMNS, CELL_COLUMNS
 from ptxemu.runtime import faults
 
-BLACKWELL: dict[str, Any] = {"sm": "100f 110f", "ptx": 8.6}
-IN_GROUPS: dict[str, Any] = {**BLACKWELL, "cta_group": "cta_group::1 cta_group::2"}
+TCGEN05: dict[str, Any] = {"sm": "100f 110f", "ptx": 8.6}
+IN_GROUPS: dict[str, Any] = {**TCGEN05, "cta_group": "cta_group::1 cta_group::2"}
 BY_WARP = Act.TENSOR_MEMORY | Act.CONVERGES
 _EXCLUSIVE = {"exclusive": Since(ptx=9.4)}
 
@@ -86,7 +86,7 @@ def relinquish(warp: Warp, cta_group: str) -> None:
     allocation.relinquish(warp)
 
 
-@instruction("tcgen05.what.sync.aligned", what="wait::ld wait::st", acts=BY_WARP | Act.TRACKS, **BLACKWELL)
+@instruction("tcgen05.what.sync.aligned", what="wait::ld wait::st", acts=BY_WARP | Act.TRACKS, **TCGEN05)
 def wait(warp: Warp, what: str) -> None:
     """A load has its result at once, since a thread may use that before it waits."""
     rendezvous.converge(warp)
@@ -103,7 +103,7 @@ def _fence_of(side: str) -> Fence:
 
 @instruction(
     "tcgen05.side", side="fence::before_thread_sync fence::after_thread_sync",
-    acts=Act.TENSOR_MEMORY | Act.FENCES, fence=_fence_of, **BLACKWELL,
+    acts=Act.TENSOR_MEMORY | Act.FENCES, fence=_fence_of, **TCGEN05,
 )  # fmt: skip
 def fence(warp: Warp) -> None:
     """Work is issued in order here, so only the sanitizer has anything to do."""

@@ -11,7 +11,7 @@ from ptxemu import jit
 from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.isa.tensor.tcgen05 import operands, shared_operands
 from ptxemu.isa.tensor.tcgen05.instruction_descriptors import SCALE_COUNTS, ProductVariant
-from ptxemu.isa.tensor.tcgen05.management import BLACKWELL, IN_GROUPS, block_count
+from ptxemu.isa.tensor.tcgen05.management import IN_GROUPS, TCGEN05, block_count
 from ptxemu.isa.tensor.tcgen05.recipes import RecipeReader
 from ptxemu.jit import POINTER, U32, U64, Value, when, where
 from ptxemu.machine.asynchronous import tensor_work
@@ -30,7 +30,7 @@ _MOST_INPUT_SHIFT = 15
 _MASKS_OR_SHIFTS = (1 << 39) | (63 << 56)
 _WHOLE_CHIPS = "100a 103a 107a 110a"
 
-unsupported("tcgen05.mma.ashift", "`tcgen05.mma.ashift`", sm=BLACKWELL["sm"])
+unsupported("tcgen05.mma.ashift", "`tcgen05.mma.ashift`", sm=TCGEN05["sm"])
 for _word in "kind::ti16", "decompress::lut::b", *(f"collector::b::{use}" for use in _COLLECTOR_USES):
     unsupported(f"tcgen05.mma.{_word}", f"`tcgen05.mma.{_word}`", sm="107f")
 

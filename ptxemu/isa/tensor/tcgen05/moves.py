@@ -10,7 +10,7 @@ from ptxemu.isa.declaration import instruction, unsupported
 from ptxemu.isa.tensor.descriptors import CHUNK_BYTES
 from ptxemu.isa.tensor.tcgen05 import operands, shared_operands
 from ptxemu.isa.tensor.tcgen05.layouts import COPIED_QUARTERS, MOST_MOVED, MOVE_SHAPES, REPEATS, SPLIT_SHAPE, CellMove
-from ptxemu.isa.tensor.tcgen05.management import BLACKWELL, BY_WARP, IN_GROUPS, block_count
+from ptxemu.isa.tensor.tcgen05.management import BY_WARP, IN_GROUPS, TCGEN05, block_count
 from ptxemu.jit import U32, Value
 from ptxemu.machine.asynchronous import tensor_work
 from ptxemu.machine.control import rendezvous
@@ -42,8 +42,8 @@ unsupported("tcgen05.ld.red", "`tcgen05.ld.red`", sm="103f 110f")
 unsupported("tcgen05.ld.spcompress", "`tcgen05.ld.spcompress`", sm="107f")
 # The manual gives these only in figures, or leaves open which lanes they touch.
 unsupported("tcgen05.shift", "`tcgen05.shift`", sm="100a 103a 107a 110a")
-unsupported("tcgen05.cp.4x256b", "`tcgen05.cp.4x256b`", sm=BLACKWELL["sm"])
-unsupported("tcgen05.cp.b8x16", "a `tcgen05.cp` that widens 4- or 6-bit elements", sm=BLACKWELL["sm"])
+unsupported("tcgen05.cp.4x256b", "`tcgen05.cp.4x256b`", sm=TCGEN05["sm"])
+unsupported("tcgen05.cp.b8x16", "a `tcgen05.cp` that widens 4- or 6-bit elements", sm=TCGEN05["sm"])
 
 
 def move_of(form: Form) -> CellMove | None:
@@ -124,7 +124,7 @@ def _store_operands(move: CellMove) -> str:
 
 _MOVES: dict[str, Any] = {
     "shape": MOVE_SHAPES, "repeats": REPEATS, "derived": {"move": _move},
-    "check": _check, "acts": BY_WARP, **BLACKWELL,
+    "check": _check, "acts": BY_WARP, **TCGEN05,
 }  # fmt: skip
 
 
