@@ -1,5 +1,6 @@
 """IEEE 754 in exact fractions, as a reference. A number is a Fraction, or a float if it is a zero, infinite or NaN."""
 
+import functools
 import math
 from fractions import Fraction
 from typing import NamedTuple
@@ -26,6 +27,7 @@ class Limits(NamedTuple):
     largest: Fraction
 
 
+@functools.cache
 def limits(type):
     info = ml_dtypes.finfo(DTYPES[type])
     return Limits(info.bits, info.nmant, info.minexp, Fraction(float(info.max)))

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ptxemu import AssemblyError, evaluate
@@ -19,9 +19,10 @@ RELATIONS = {
 
 @pytest.mark.parametrize("relation", RELATIONS)
 @pytest.mark.parametrize("type", ["f32", "f64", "bf16"])
+@settings(max_examples=2)
 @given(data=st.data())
 def test_floats_compare_as_in_numpy(relation, type, data):
-    a, b = data.draw(edge_arrays(type, 2))
+    a, b = data.draw(edge_arrays(type, 2, size=600))
     b[::5] = a[::5]
     with np.errstate(invalid="ignore"):
         assert np.array_equal(evaluate(f"setp.{relation}.{type} p, a, b;", a=a, b=b), RELATIONS[relation](a, b))

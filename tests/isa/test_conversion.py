@@ -2,7 +2,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ptxemu import AssemblyError, evaluate
@@ -16,9 +16,13 @@ def dtype(integer_type):
 
 def edge_integers(type):
     """Sums of a few powers of two, which make ties at every precision."""
-    term = st.builds(lambda sign, power: sign << power, st.integers(-1, 1), st.integers(0, 8 * dtype(type).itemsize))
-    sums = st.lists(st.lists(term, max_size=4).map(lambda terms: sum(terms) % 2**64), min_size=8, max_size=8)
-    return sums.map(lambda values: np.array(values, np.uint64).astype(dtype(type)))
+
+    def draw(seed):
+        random, shape = np.random.default_rng(seed), (4, 64)
+        terms = random.integers(-1, 2, shape) << random.integers(8 * dtype(type).itemsize, size=shape)
+        return terms.sum(axis=0).astype(dtype(type))
+
+    return st.integers(0, 2**32).map(draw)
 
 
 def every_value(type):
@@ -27,11 +31,12 @@ def every_value(type):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("types", ["f32.f64", "f16.f64", "bf16.f64", "f16.f32", "bf16.f32", "f16.bf16", "bf16.f16"])
+@settings(max_examples=4)
 @given(data=st.data())
 def test_narrowing_rounds_once(mode, types, data):
     target, source = types.split(".")
     # The target's edges, and what lies halfway to their neighbours or just beside that.
-    [edges], [a] = data.draw(edge_arrays(target, size=12)), data.draw(edge_arrays(source, size=12))
+    [edges], [a] = data.draw(edge_arrays(target)), data.draw(edge_arrays(source))
     with np.errstate(all="ignore"):
         following = from_bits(edges.view(f"u{edges.itemsize}") + 1, target)
         ties = ((edges.astype(np.float64) + following.astype(np.float64)) / 2).astype(DTYPES[source])
@@ -49,6 +54,7 @@ def test_widening_keeps_every_value(types):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("types", ["f32.s32", "f32.u64", "f64.s64", "f16.s16", "bf16.s64"])
+@settings(max_examples=4)
 @given(data=st.data())
 def test_integers_round_once(mode, types, data):
     target, source = types.split(".")
@@ -59,10 +65,11 @@ def test_integers_round_once(mode, types, data):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("types", ["s32.f32", "u64.f32", "u8.f64", "s64.f64", "s16.f16"])
+@settings(max_examples=4)
 @given(data=st.data())
 def test_floats_round_and_saturate_to_integers(mode, types, data):
     target, source = types.split(".")
-    info, [a] = np.iinfo(dtype(target)), data.draw(edge_arrays(source))
+    info, [a] = np.iinfo(dtype(target)), data.draw(edge_arrays(source, size=192))
     a = np.concatenate([a, np.array([info.min, info.max, info.max - 0.5, -0.5, 2.5], a.dtype)])
     of_nan = (info.min or 1 << info.bits - 1) if "64" in types else 0
     expected = [of_nan if x != x else exact.to_whole(min(max(x, info.min), info.max), mode) for x in numbers(a)]
@@ -70,6 +77,7 @@ def test_floats_round_and_saturate_to_integers(mode, types, data):
 
 
 @pytest.mark.parametrize("types", ["u8.s32", "s16.u64", "u64.s8", "s32.u32"])
+@settings(max_examples=4)
 @given(data=st.data())
 def test_integers_wrap_or_saturate(types, data):
     target, source = types.split(".")

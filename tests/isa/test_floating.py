@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ptxemu import AssemblyError, evaluate
@@ -25,10 +25,11 @@ def run(form, *operands):
 @pytest.mark.parametrize("opcode", OPERATIONS)
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("suffix", ["f32", "ftz.f32", "f64"])
+@settings(max_examples=4)
 @given(data=st.data())
 def test_arithmetic_is_exact_then_rounded_once(opcode, mode, suffix, data):
     (names, operation), type, ftz = OPERATIONS[opcode], suffix[-3:], "ftz" in suffix
-    operands = data.draw(edge_arrays(type, len(names), size=24))
+    operands = data.draw(edge_arrays(type, len(names), size=96))
     if opcode == "fma":
         with np.errstate(all="ignore"):
             operands[2][::4] = -(operands[0] * operands[1])[::4]

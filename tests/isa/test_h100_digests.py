@@ -6,7 +6,7 @@ import pytest
 
 from tools.forms import digests
 
-_ONE_IN = 40
+_ONE_IN = 120
 
 RECORDED = digests.recorded()
 

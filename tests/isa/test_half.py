@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ptxemu import UnsupportedError, evaluate
@@ -11,10 +11,11 @@ from tests.isa.test_floating import OPERATIONS, run
 
 @pytest.mark.parametrize("opcode", ["add", "sub", "mul", "fma"])
 @pytest.mark.parametrize("suffix", ["f16", "ftz.f16", "bf16"])
+@settings(max_examples=4)
 @given(data=st.data())
 def test_singles_and_pairs_are_exact_then_rounded_once(opcode, suffix, data):
     (names, operation), type, ftz = OPERATIONS[opcode], suffix.removeprefix("ftz."), "ftz" in suffix
-    operands = data.draw(edge_arrays(type, len(names)))
+    operands = data.draw(edge_arrays(type, len(names), size=192))
     columns = [[exact.flushed(x, type) if ftz else x for x in numbers(array)] for array in operands]
     expected = [exact.rounded(operation("rn", *row), type, ftz=ftz) for row in zip(*columns, strict=True)]
     singles = run(f"{opcode}.rn.{suffix}", *operands)

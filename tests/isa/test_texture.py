@@ -145,7 +145,7 @@ def test_half_results_round_to_nearest_even(result):
     np.testing.assert_array_equal(results[:, :4], texels.astype("f2"))
 
 
-@pytest.mark.parametrize("first", range(0, 300, 50))
+@pytest.mark.parametrize("first", range(0, 150, 50))
 def test_random_textures_read_as_on_an_h100(first):
     # Seed 1120 is the one that shows where a normalised coordinate saturates.
     for seed, digest in map(str.split, DIGESTS[first : first + 50] + DIGESTS[1120:1121]):

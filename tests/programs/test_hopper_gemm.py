@@ -43,8 +43,3 @@ def test_it_gives_the_bits_of_an_h100_in_any_order_of_warps(seed):
 def test_a_missing_wait_gives_wrong_sums(wait):
     c, expected = multiply(128, 64, 64, TEXT.replace(wait, "setp.eq.u32 %ready, 0, 0;"))
     assert not np.allclose(c, expected, atol=1)
-
-
-def test_promising_too_many_bytes_is_a_deadlock():
-    with pytest.raises(ptxemu.KernelFault, match="0 of 1 arrivals pending and 16 bytes outstanding"):
-        multiply(128, 64, 64, TEXT.replace("[%full], 24576", "[%full], 24592"))

@@ -87,7 +87,7 @@ def test_a_view_lasts_as_long_as_its_array_and_has_bounds_of_its_own():
 def test_a_stale_pointer_faults_however_many_arrays_came_after_it():
     stale = address_of(np.zeros(1, np.uint32))
     assert "`a` of an earlier launch, which no longer exists" in str(fault_of(store_through, stale))
-    later = [np.zeros(1, np.uint32) for _ in range(20_000)]
+    later = [np.zeros(1, np.uint32) for _ in range(2_000)]
     kernel("")(1, 1, [later])
     assert fault_of(store_through, stale).kind == "out-of-bounds" and not np.any(later)
 

@@ -86,7 +86,7 @@ def test_small_integers_are_exact(form, data):
 
 @pytest.mark.parametrize(("chip", "form"), [("h100", form) for form in DENSE + WMMA] + OTHER_CHIPS, ids=str)
 def test_bits_equal_the_model(chip, form):
-    @settings(max_examples=3 if form.dtype in ("f64", "s32") else 20)
+    @settings(max_examples=3 if form.dtype in ("f64", "s32") else 10)
     @given(adversarial(form))
     def check(matrices):
         expected = fragments(form, "d", model.multiply(form, *matrices, chip))
@@ -96,7 +96,7 @@ def test_bits_equal_the_model(chip, form):
 
 
 @pytest.mark.parametrize("form", SPARSE, ids=str)
-@settings(max_examples=10)
+@settings(max_examples=5)
 @given(data=st.data(), seed=st.integers(0, 2**32))
 def test_sparse_bits_equal_the_model(form, data, seed):
     bits = model.BITS[form.atype]

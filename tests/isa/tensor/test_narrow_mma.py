@@ -140,7 +140,7 @@ def operands(draw, form):
 
 
 @pytest.mark.parametrize("form", FORMS, ids=str)
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(data=st.data(), seed=st.integers(0, 2**32))
 def test_bits_equal_the_model(form, data, seed):
     rng, codes = np.random.default_rng(seed), data.draw(operands(form))

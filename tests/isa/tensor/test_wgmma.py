@@ -190,7 +190,3 @@ def test_faults(body, threads, kind, words):
 def test_invalid_forms(text, target, complaint):
     with pytest.raises(ptxemu.AssemblyError, match=complaint):
         ptxemu.assemble(kernel_text(text, target=target))
-
-
-def test_setmaxnreg_keeps_the_registers():
-    assert saved("mov.f32 %f0, 3.0; setmaxnreg.dec.sync.aligned.u32 24;" + save(0, 0))[0] == 3

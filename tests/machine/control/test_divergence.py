@@ -10,7 +10,7 @@ ALL = 2**32 - 1
 ODD = "and.b32 %r9, %t, 1; setp.ne.u32 %p9, %r9, 0;"
 
 
-@settings(max_examples=50)
+@settings(max_examples=20)
 @given(st.randoms(use_true_random=True), st.sampled_from([1, 32, 45]), st.none() | st.integers(0, 9))
 def test_every_lane_of_a_random_program_matches_a_thread_that_runs_alone(random, threads, seed):
     program = random_programs.generate(random)

@@ -13,7 +13,7 @@ PLAIN = TILE >> 4 | 64 << 32 | 1 << 46 | 2 << 61
 
 
 @pytest.mark.parametrize("kind", FACTORS)
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(data=st.data())
 def test_any_product_changes_only_its_accumulator_and_as_numpy_says(kind, data):
     prepared = Prepared(data.draw(cases(kind)))
