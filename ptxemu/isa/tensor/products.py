@@ -225,7 +225,7 @@ def _fragments(product: Product) -> dict[str, Layout]:
 def every_product() -> Iterator[Product]:
     """One for each shape, type of factor and type of accumulator."""
     for family in FAMILIES:
-        scalings: Sequence[Scaling | None] = SCALINGS[family.kind] if family.kind in SCALINGS else (None,)
+        scalings: Sequence[Scaling | None] = SCALINGS.get(family.kind, (None,))
         for shape in family.shapes.split():
             for factor in map(TYPES.__getitem__, family.factors.split()):
                 for total in map(TYPES.__getitem__, family.accumulators.split()):
