@@ -158,9 +158,9 @@ class _Binder:
 
     def _check_address_size(self, operands: Sequence[Resolved]) -> None:
         if self.outputs and self.outputs[0].type_name in ("b32", "u32", "s32"):
-            formula, variable = self.candidate.declaration.formula, getattr(operands[-1], "symbol", None)
+            declaration, variable = self.candidate.declaration, getattr(operands[-1], "symbol", None)
             is_global = isinstance(variable, VariableSymbol) and variable.space is Space.GLOBAL
-            if formula is Formula.ADDRESS or (formula is Formula.MOVE and is_global):
+            if declaration.opcode == "cvta" or (declaration.formula is Formula.MOVE and is_global):
                 self.short_address = self.at
         if self.short_address and self.setting.target and self.setting.target.address_size == 64:
             message = "under `.address_size 64`, a global or generic address needs 64 bits"
@@ -262,6 +262,8 @@ class _Binder:
         terms = [each for each in operand.items if isinstance(each, Term)] if isinstance(operand, Group) else []
         if len({kind.register.bits for kind in kinds if kind.register}) > 1:
             raise AssemblyError("the registers of a list must all have one width", operand.at)
+        if slot.type is None and isinstance(operand, Term):
+            raise AssemblyError("expected the label of a `.branchtargets`", operand.at)
         if slot.syntax is Syntax.INDEXABLE and slot.type and not all(kind.register for kind in kinds):
             raise AssemblyError("expected a list of registers", operand.at)
         if slot.type and (named := next((each for each in terms if each.symbol), None)):

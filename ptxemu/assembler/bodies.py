@@ -36,6 +36,8 @@ from ptxemu.model.program import Flow, Instruction, Placed, Register
 from ptxemu.model.spaces import Space
 from ptxemu.syntax import nodes
 
+_MOST_PASSED_ALIGNMENT = 128
+
 
 def assemble_body(draft: BodyDraft, block: nodes.Block) -> Body:
     return _BodyAssembler(draft).assemble(block)
@@ -250,6 +252,8 @@ class _BodyAssembler:
     def _reserve(self, variable: VariableSymbol) -> None:
         if variable.space is Space.PARAM and not variable.on_stack:
             return
+        if variable.space is Space.PARAM and variable.alignment > _MOST_PASSED_ALIGNMENT:
+            raise AssemblyError(f"what a call passes is aligned to {_MOST_PASSED_ALIGNMENT} at most", variable.at)
         if variable.is_unsized:
             self.body.unsupported = UnsupportedError("a parameter array of no fixed size", variable.at)
         end = variable.address + variable.size

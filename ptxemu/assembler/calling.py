@@ -39,7 +39,7 @@ def call(draft: BodyDraft, node: nodes.Instruction) -> None:
     results = _list(draft, written.pop(0)) if written and isinstance(written[0], nodes.Parentheses) else ()
     if not written:
         raise AssemblyError("`call` needs a function", at)
-    target = resolve(written.pop(0), draft.scope)
+    target = _plain(draft, written.pop(0))
     arguments = _list(draft, written.pop(0)) if written and not isinstance(written[0], nodes.Name) else ()
     prototype = _prototype(draft, target, written, at)
     for kind, given, formals in ("result", results, prototype.results), ("argument", arguments, prototype.parameters):
@@ -132,8 +132,13 @@ def _words_of(formal: VariableSymbol) -> list[VariableSymbol]:
 
 
 def _list(draft: BodyDraft, node: nodes.Operand) -> Sequence[Resolved]:
-    resolved = resolve(node, draft.scope)
-    return resolved.items if isinstance(resolved, Group) and resolved.shape == "()" else (resolved,)
+    return [_plain(draft, each) for each in (node.items if isinstance(node, nodes.Parentheses) else [node])]
+
+
+def _plain(draft: BodyDraft, node: nodes.Operand) -> Resolved:
+    if not isinstance(node, nodes.Integer | nodes.Float) and (not isinstance(node, nodes.Name) or node.selector):
+        raise AssemblyError("a call takes only plain names and constants", node.at, hint="`mov` it to a register first")
+    return resolve(node, draft.scope)
 
 
 def _prototype(draft: BodyDraft, target: Resolved, rest: Sequence[nodes.Operand], at: Position) -> Prototype:
@@ -170,6 +175,8 @@ def _check_passed(draft: BodyDraft, operand: Resolved, formal: VariableSymbol) -
     if draft.module.has_abi and formal.type.name in _TOO_NARROW and not formal.dimensions and formal.vector == 1:
         raise AssemblyError(f"{name} is a `.{formal.type}`, which a call cannot pass", at, hint="use a `.b32`")
     variable = operand.symbol if isinstance(operand, Term) else None
+    if isinstance(variable, FunctionSymbol):
+        raise AssemblyError("a function cannot be passed as it is", at, hint="`mov` it to a register first")
     if not isinstance(variable, VariableSymbol) or variable.space is not Space.PARAM:
         if formal.dimensions and not operand.is_sink:
             raise AssemblyError(f"`{formal.name}` is an array, so it needs a `.param` variable", at)
