@@ -111,9 +111,7 @@ def described_api() -> dict[str, Any]:
     for library in (each for each in LIBRARIES if each not in (OWN, *COMPILERS)):
         for name in (each for each in library.exports if "_pt" not in each):
             if function := declaration.export_of(library, name).function:
-                fields = fields_of(function.meaning)
-                makes = [to[0][3] for _, _, field, _, to in fields if to and field in ("result", "handle")]
-                described = {"library": library.soname, "name": name, "fields": fields, "makes": makes}
+                described = {"library": library.soname, "name": name, "fields": fields_of(function.meaning)}
                 functions.setdefault((name, function), described)
     structs = [each for each in ctypes.Structure.__subclasses__() if each.__module__.startswith("ptxemu.host.")]
     layouts = [{"name": each.__name__, "fields": list(_fields(each, "", 0))} for each in structs]
@@ -148,7 +146,7 @@ def check(seed: int, accepted: set[str] | None = None) -> Iterator[str]:
     if accepted is not None:
         accepted.update(name for name, *code in calls if code == ["0"])
     yield from ("accepted" if code == ["0"] else "refused" for _, *code in calls)
-    yield from ["crashed by a wild callback"] * bool(status)
+    yield from ["the program killed itself"] * bool(status)
 
 
 @click.command(help=__doc__)

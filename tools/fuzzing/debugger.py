@@ -25,7 +25,7 @@ from tools.fuzzing.mutations import wild_number
 IN_CUDA, IN_PTX = "variables.cu", ("calls.ptx", "descriptors.ptx", "tensor_memory.ptx")
 
 _COMMANDS = 60
-_DWARF_NUMBER = re.compile(r"(?<=^\.b8 )\d+|(?<=^\.b\d\d )\S+", re.MULTILINE)
+_DWARF_NUMBER = re.compile(r"^\.b(?P<width>\d+) (?P<value>[^\s,]+)", re.MULTILINE)
 
 # Each `{name}` is replaced by one of that name's alternatives. The first four lead to little more.
 _RULES = """
@@ -101,10 +101,11 @@ def make(rng: random.Random, seeds: tuple[str, ...] = (*[IN_CUDA] * 9, *IN_PTX))
 
 def _with_damaged_dwarf(text: str, rng: random.Random) -> str:
     """The letters of names are most of it, and matter least."""
-    numbers = [each for each in _DWARF_NUMBER.finditer(text) if not each[0].isdigit() or not 64 < int(each[0]) < 123]
-    for match in sorted(rng.sample(numbers, rng.choice([1, 1, 2, 4])), key=lambda each: -each.start()):
-        alike = [each[0] for each in numbers if text[each.start() - 2] == text[match.start() - 2]]
-        new = rng.choice([rng.choice(alike), rng.randrange(20), rng.randrange(256)])
+    letters = {str(code) for code in range(ord("A"), ord("z") + 1)}
+    numbers = [each for each in _DWARF_NUMBER.finditer(text) if each["value"] not in letters]
+    for match in sorted(rng.sample(numbers, rng.choice([1, 1, 1, 2])), key=lambda each: -each.start()):
+        alike = [each["value"] for each in numbers if each["width"] == match["width"]]
+        new = f".b{match['width']} {rng.choice([rng.choice(alike), rng.randrange(20), rng.randrange(256)])}"
         text = f"{text[: match.start()]}{new}{text[match.end() :]}"
     return text
 

@@ -37,10 +37,38 @@ _MEANINGS = {
     "address|source|target|host|device|where|pointer|a|b|c|s|symbol|handle": "memory",
     "image|data": "text",
     "arguments": "arguments",
-    "result|value|map|uuid|text|alpha|beta|bodies|parameters": "room",
-    "size|width|height|depth|rows|columns|count|room|rank|m|n|k|sizes|dims|box|threads|bits": "size",
+    "result|value|map|uuid|text|alpha|beta|bodies|parameters|name": "room",
+    "size|width|height|depth|rows|columns|count|room|rank|m|n|k|sizes|dims|box|threads|steps|shape|._step": "size",
+    "bits|code": "format",
+    "type|allocation_type|element_bytes|direction": "kind",
     "pitch|ld.|strides|stride_.": "pitch",
-    "attribute|advice|limit|id|code|status|type_.": "enum",
+    "attribute|advice|limit|status|type_.|part": "enum",
+}
+_MAKERS = {
+    "Blas": "cublasCreate_v2",
+    "BlasLt": "cublasLtCreate",
+    "Context": "cuCtxCreate_v2 cuDevicePrimaryCtxRetain cuCtxGetCurrent",
+    "DeviceFunction": "cuModuleGetFunction",
+    "DriverLink": "cuLinkCreate_v2",
+    "Event": "cudaEventCreate",
+    "Graph": "cudaGraphCreate",
+    "GraphExec": "cudaGraphInstantiate",
+    "GraphNode": "cudaGraphAddKernelNode cudaGraphAddMemcpyNode1D cudaGraphAddMemsetNode cudaGraphAddEmptyNode",
+    "MemoryPool": "cudaDeviceGetDefaultMemPool cudaMemPoolCreate",
+    "MipmappedArray": "cudaMallocMipmappedArray",
+    "Stream": "cudaStreamCreate cudaStreamCreateWithFlags",
+    "TexelArray": "cudaMallocArray cudaMalloc3DArray",
+    "UserObject": "cudaUserObjectCreate",
+}
+# What is called first, so that a function has something to work on.
+_PREPARATIONS = {
+    r"Graph(?:Exec)?(?!Add)(\w+)Node[GSC]": ["cudaGraphCreate", "cudaGraphAdd{}Node", "cudaGraphInstantiate"],
+    "EndCapture|CaptureInfo|CaptureDep": ["cudaStreamCreate", "cudaStreamBeginCapture", "cudaMemsetAsync"],
+    "GraphLaunch|NodeGet|NodeSet": ["cudaGraphAddKernelNode", "cudaGraphInstantiate"],
+    "Unregister": ["cudaHostRegister"],
+    "Tex(?:ture)?Object(?:Get|Destroy)|DestroyTexture": ["cudaCreateTextureObject"],
+    "Tex(?:ture)?ObjectCreate|CreateTexture|Surf": ["cudaMallocArray"],
+    "MemFreeNode": ["cudaGraphAddMemAllocNode"],
 }
 _ONE_WORD_NODES = {"Event": "Event", "Child": "Graph", "MemFree": "memory"}
 
@@ -51,7 +79,7 @@ class Program:
     def __init__(self, rng: random.Random, functions: list[Any], structs: list[Any]) -> None:
         self._rng, self._functions, self._structs = rng, functions, structs
         self._held: dict[str, list[int]] = defaultdict(list)
-        self._making: set[str] = set()
+        self._made: set[str] = set()
         self._arena = _arena()
         self._held["callback"].append(ctypes.cast(ctypes.CDLL(None).getpagesize, ctypes.c_void_p).value or 0)
 
@@ -59,19 +87,19 @@ class Program:
         for number, function in enumerate(self._rng.choices(self._functions, k=_FUNCTIONS)):
             if number % 10 == 0:
                 self._furnish()
+            self._prepare_for(function["name"])
             if guess := self._accepted(function):
                 for _ in range(_WILD_CALLS):
                     self._call(function, guess.spoiled())
         _function("libcudart.so.13", "cudaDeviceSynchronize")()
 
     def held(self, kind: str) -> int:
-        """Mostly the latest, since an earlier one may be gone. If there is none, some function makes one."""
-        if (not self._held[kind] or self._rng.random() < 0.03) and kind not in self._making:
-            self._making.add(kind)
-            makers = [each for each in self._functions if kind in each["makes"]]
-            any(map(self._accepted, self._rng.sample(makers, min(len(makers), 4))))
-            self._making.remove(kind)
-        return self._rng.choice([*self._held[kind][-4:], *self._held[kind][-1:]] or [0])
+        """Mostly the latest, since an earlier one may be gone. The first is made on demand."""
+        if kind not in self._made:
+            self._made.add(kind)
+            if kind in _MAKERS:
+                self._prepare(self._rng.choice(_MAKERS[kind].split()))
+        return self._rng.choice([*self._held[kind][-3:], *self._held[kind][-1:] * 3] or [0])
 
     def anything_held(self) -> int:
         return self._rng.choice(self._rng.choice([each for each in self._held.values() if each]))
@@ -82,7 +110,20 @@ class Program:
         word = {"Memcpy": "Copy", "Memset": "Fill"}.get(word, word).lower()
         return self._rng.choice([x for x in self._structs if word in x["name"].lower()] or self._structs)["fields"]
 
+    def _prepare_for(self, name: str) -> None:
+        for pattern, names in _PREPARATIONS.items():
+            if match := re.search(pattern, name):
+                for each in names:
+                    self._prepare(each.format(*match.groups()))
+                return
+
+    def _prepare(self, name: str) -> None:
+        any(self._accepted(each) for each in self._functions if each["name"] == name)
+
     def _furnish(self) -> None:
+        """Wild calls ruin much, so this is done again and again."""
+        _function("libcudart.so.13", "cudaDeviceReset")()
+        self._made.clear()
         result, size = ctypes.c_size_t(), ctypes.c_size_t(_BUFFER_BYTES)
         _function("libcudart.so.13", "cudaSetDevice")(0)
         for name in "cudaMallocHost", "cudaMallocManaged", "cudaMalloc":
@@ -90,6 +131,9 @@ class Program:
             self._held["memory"].append(result.value)
         _function("libcuda.so.1", "cuModuleLoadData")(ctypes.byref(result), _PTX)
         self._held["DeviceModule"].append(result.value)
+        _function("libcudart.so.13", "__cudaRegisterVar")(
+            result, ctypes.c_size_t(self._held["memory"][-1]), 0, b"k_state"
+        )
 
     def _accepted(self, function: Any) -> "_Guess | None":
         for _ in range(_GUESSES):
@@ -120,6 +164,7 @@ class _Guess:
     def __init__(self, program: Program, rng: random.Random, function: Any) -> None:
         self._program, self._rng, self._name = program, rng, function["name"]
         self._size = rng.choice([1, 1, 2, 3, 4, 8, 16, 32])
+        self._format, self._kind = rng.choice([1, 8, 8, 16, 32, 32]), rng.choice([0, 1, 1, 2, 4])
         self._fields: list[tuple[int, int]] = []
         self.image, self.results = bytearray(), list[tuple[str, int]]()
         self._block(function["fields"])
@@ -157,15 +202,21 @@ class _Guess:
             return 0 if kind == "Stream" and rng.random() < 0.3 else self._program.held(kind)
         if name in ("x", "y", "z") and (width == 4 or "blas" in self._name):
             return self._program.held("memory") if width == 8 else 1
-        return self._number(name, meaning if width == 8 or meaning in ("size", "pitch", "enum") else "")
+        return self._number(
+            name, meaning if width == 8 or meaning in ("size", "pitch", "enum", "format", "kind") else ""
+        )
 
     def _number(self, name: str, meaning: str) -> int:
         rng = self._rng
         match meaning:
             case "":
-                return rng.choice([0, 0, 0, 0, 0, 1, 1, 1, 2, 3, 4])
+                return rng.choice([*[0] * 12, 1, 1, 1, 2, 3, 4])
             case "size":
                 return rng.choice([0, 1, *[self._size] * 6])
+            case "format":
+                return self._format
+            case "kind":
+                return rng.choice([*[self._kind] * 4, rng.randrange(14)])
             case "pitch":
                 return rng.choice([self._size, 32, 512])
             case "enum":
@@ -180,6 +231,8 @@ class _Guess:
                 return self._program.held(kinds[0])
             case "struct":
                 return self._block(self._program.struct(name, self._name))
+            case "memory" if name == "where" and rng.random() < 0.5:
+                return self._program.held("TexelArray")
             case "memory" if rng.random() < 0.2:
                 return rng.choice([_ARENA + _ARENA_BYTES - _BUFFER_BYTES, self._program.anything_held()])
         return 0 if meaning in ("TexelArray", "Stream") and rng.random() < 0.7 else self._program.held(meaning)
