@@ -53,6 +53,7 @@ MAX_IMAGE_BYTES = 2 << 30
 MAX_GRAPH_NESTING = 64
 MAX_CHILD_GRAPH_NODES = 1 << 16
 
-# The debugger: characters in an expression, and bytes in its value for one lane.
+# The debugger: characters in an expression, bytes in its value for one lane, and elements that one `x` shows.
 MAX_EXPRESSION_LENGTH = 500
 MAX_VALUE_BYTES = 1 << 20
+MAX_SHOWN_ELEMENTS = 1 << 20

@@ -142,3 +142,7 @@ def test_a_terminal_has_completion_history_and_repetition():
         process.kill()
         os.close(ours)
         os.close(theirs)
+
+
+def test_one_command_shows_only_so_many_elements():
+    assert "the limit is 1048576" in str(session("x/1048577 y", "--block 64 --arg y=u32:2000000", status=2))

@@ -125,6 +125,19 @@ def test_ptx_that_was_compiled_with_g_has_its_variables_unless_they_are_damaged(
     assert "DWARF of k.ptx is damaged" in command(f"debug k.ptx {LAUNCH}", 2, input="").output
 
 
+def test_a_member_that_lies_outside_its_struct_is_shown_as_damaged():
+    text = source_of(ptxemu.load("k.cu", debug=True)).text
+    write("k.ptx", text.replace(".b8 2\n.b8 35\n.b8 4\n", ".b8 2\n.b8 35\n.b8 6\n"))
+    assert session("b k.cu:13; c; p pair", f"k.ptx {LAUNCH}")[-1][0].startswith("pair = {low = 0.0, high = <damaged>}")
+
+
+def test_damage_that_only_a_later_question_meets_is_named_too():
+    write("k.cu", "__device__ int total = 3;\n__global__ void k() { total++; }")
+    before, _, after = source_of(ptxemu.load("k.cu", debug=True)).text.rpartition(".b8 3\n.b64 total")
+    write("k.ptx", f"{before}.b8 0\n.b64 total{after}")
+    assert "DWARF of k.ptx is damaged" in command("debug k.ptx --block 1", 2, input="p total + 1").output
+
+
 def test_without_g_lines_and_shared_arrays_are_known_and_locals_say_what_to_do():
     script = "b k.cu:13 if threadIdx.x == 5; c; d; b k.cu:3; c; d; b k.cu:18; c; x/2f32 tile+32; p x[threadIdx.x] * 2"
     answers = session(f"{script}; p sum; info locals; x sum; p tile[0] + 1", f"k.cu {LAUNCH}", status=2)

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ptxemu.base.errors import LaunchError
+from ptxemu.base.limits import MAX_SHOWN_ELEMENTS
 from ptxemu.debugger import contents
 from ptxemu.debugger.commands.group import GDB_LETTERS, CommandGroup, Lines, misuse
 from ptxemu.debugger.expressions.evaluation import Evaluation, parse_all
@@ -125,6 +127,8 @@ class ValueCommands(CommandGroup):
 
     def _show_memory(self, where: str, most: int) -> Lines:
         count, type, hexadecimal = self.desk.memory_format()
+        if count and count > MAX_SHOWN_ELEMENTS:
+            raise LaunchError(f"{count} elements are too many to show: the limit is {MAX_SHOWN_ELEMENTS}")
         address, values = self.inspector.focus.memory(where, type, count, most=most)
         show = contents.of_cells if is_tensor_address(where) else contents.of_memory
         return show(address, values, hexadecimal=hexadecimal if type else contents.looks_like_bits(values))

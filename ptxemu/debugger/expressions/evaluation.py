@@ -34,10 +34,12 @@ def parse_one(vantage: Vantage, line: str) -> Expression:
 
 
 class Evaluation:
-    """`defining` are the macros whose text it is part of."""
+    """`macros` has the value of each that has been met, or None for those whose text this is part of."""
 
-    def __init__(self, vantage: Vantage, expression: Expression, defining: Sequence[str] = ()) -> None:
-        self._vantage, self._expression, self._defining = vantage, expression, defining
+    def __init__(
+        self, vantage: Vantage, expression: Expression, macros: dict[str, CValue | None] | None = None
+    ) -> None:
+        self._vantage, self._expression, self._macros = vantage, expression, macros or {}
 
     def value(self) -> CValue:
         try:
@@ -164,12 +166,15 @@ class Evaluation:
     def _constant(self, name: str) -> CValue:
         """A macro such as `1 + 2` is refused, since what it means depends on the operators around it."""
         text = self._vantage.definition_of(name)
-        if not text or name in self._defining or self._vantage.is_type(name):
+        if not text or self._macros.get(name, True) is None or self._vantage.is_type(name):
             raise self._vantage.unknown(name)
         expression = parse_one(self._vantage, text)
         if expression.tree.data in ("binary", "conditional") and self._expression.text != name:
             raise LaunchError(f"`{name}` is a macro with no brackets around it", hint=f"write `({text})` or `{text}`")
-        return Evaluation(self._vantage, expression, (*self._defining, name)).value()
+        # Each is worked out once, since a chain of macros that use the next twice would never end.
+        value = self._macros.setdefault(name, None) or Evaluation(self._vantage, expression, self._macros).value()
+        self._macros[name] = value
+        return value
 
     def _quoted(self, node: Node) -> str:
         return f"`{self._expression.text_of(node)}`"

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from ptxemu.assembler.symbols import VariableSymbol
 from ptxemu.base.demangling import variable_name
-from ptxemu.base.errors import LaunchError
 from ptxemu.base.forks import lazy
 from ptxemu.base.places import SourcePlace
 from ptxemu.base.source_files import is_library_file
@@ -70,13 +69,9 @@ class DebugInfo:
 
     def scope_of(self, function: Function) -> CScope | None:
         if function.index not in self._scopes:
-            try:
-                unit = None if function.supplied else self.unit_at(function.pcs.start)
-                scope = unit.scope_of(function, FunctionFlow(self.program, function)) if unit else None
-            except Exception as error:  # pyelftools has no one class for what it finds wrong.
-                message = f"the DWARF of {function.source.name} is damaged: {error!r}"
-                raise LaunchError(message, hint="compile it again, or take `debug` out of its `.target`") from None
-            self._scopes[function.index] = scope
+            unit = None if function.supplied else self.unit_at(function.pcs.start)
+            flow = FunctionFlow(self.program, function)
+            self._scopes[function.index] = unit.scope_of(function, flow) if unit else None
         return self._scopes[function.index]
 
     def frames(self, calls: Sequence[tuple[int, int]]) -> list[SourceFrame]:

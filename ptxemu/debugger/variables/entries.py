@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from ptxemu.base.demangling import plain_name, signature_of
 from ptxemu.base.dwarf import debug_sections
+from ptxemu.base.errors import LaunchError
 from ptxemu.base.forks import lazy
 from ptxemu.base.source import Source
 from ptxemu.debugger.variables.c_types import CNumber, CType
@@ -19,11 +21,15 @@ from ptxemu.debugger.variables.type_entries import (
     TypeReader,
     attribute,
     name_of,
+    number,
     operations,
     referred,
     tag_of,
 )
 from ptxemu.model.program import Function
+
+_Given = ParamSpec("_Given")
+_Found = TypeVar("_Found")
 
 
 @dataclass(eq=False)
@@ -57,16 +63,36 @@ class CScope:
                 yield from scope.around(pc)
 
 
+def _naming_damage(
+    read: Callable[Concatenate[DwarfUnit, _Given], _Found],
+) -> Callable[Concatenate[DwarfUnit, _Given], _Found]:
+    """For each way into a unit. pyelftools reads only when asked, and has no one class for what it finds wrong."""
+
+    @functools.wraps(read)
+    def guarded(unit: DwarfUnit, /, *arguments: _Given.args, **keywords: _Given.kwargs) -> _Found:
+        try:
+            return read(unit, *arguments, **keywords)
+        except Exception as error:
+            message = f"the DWARF of {unit.file} is damaged: {error!r}"
+            raise LaunchError(message, hint="compile it again, or take `debug` out of its `.target`") from None
+
+    return guarded
+
+
 class DwarfUnit:
     """`globals` has the enumerators too. Their names include their namespaces."""
 
     def __init__(self, source: Source) -> None:
-        self._sections, self._types = debug_sections(source), TypeReader()
+        self.file, self._sections, self._types = source.name, debug_sections(source), TypeReader()
         self._functions: dict[str, Entry] = {}
         self._type_entries: dict[str, Entry] = {}
         self._enumerations: list[Entry] = []
         self._global_entries: list[Entry] = []
         self._static_entries: list[Entry] = []
+        self._note_all()
+
+    @_naming_damage
+    def _note_all(self) -> None:
         for unit in self._sections.info.iter_CUs() if self._sections.info else ():
             for entry in unit.iter_DIEs():
                 self._note(entry, tag_of(entry))
@@ -82,12 +108,14 @@ class DwarfUnit:
             self._type_entries.setdefault(name_of(entry), entry)
             self._enumerations += [entry] * (tag == "enumeration_type")
 
+    @_naming_damage
     def type_named(self, name: str) -> CType | None:
         """DWARF gives a type without its namespace."""
         entry = self._type_entries.get(name) or self._type_entries.get(name.rpartition("::")[2])
         return self._types.read(entry) if entry and name else None
 
     @lazy
+    @_naming_damage
     def globals(self) -> dict[str, CVariable]:
         found = {}
         for type in map(self._types.read, self._enumerations):
@@ -99,10 +127,12 @@ class DwarfUnit:
         return found
 
     @lazy
+    @_naming_damage
     def static_types(self) -> dict[str, CType]:
         """Of the static variables of functions, by `static_key`. They are not always told of in their scopes."""
         return {static_key(_symbol_of(each)): self._types.type_of(each) for each in self._static_entries}
 
+    @_naming_damage
     def scope_of(self, function: Function, flow: FunctionFlow) -> CScope | None:
         starts = (label for label, pc in function.labels.items() if pc == function.pcs.start)
         entry = next((self._functions[label] for label in starts if label in self._functions), None)
@@ -112,7 +142,7 @@ class DwarfUnit:
         scope = CScope(self._pcs(function, attribute(entry, "low_pc", 0), attribute(entry, "high_pc", 0)))
         declared = referred(entry, "abstract_origin") or entry
         if tag_of(entry) != "lexical_block":
-            scope.symbol, scope.line = _symbol_of(declared), attribute(declared, "decl_line", 0)
+            scope.symbol, scope.line = _symbol_of(declared), number(declared, "decl_line")
             scope.function = function_name(scope.symbol)
         for child in entry.iter_children():
             if tag_of(child) in ("lexical_block", "inlined_subroutine"):
@@ -141,7 +171,7 @@ class DwarfUnit:
             name_of(declared),
             self._types.type_of(declared),
             home,
-            attribute(declared, "decl_line", 0),
+            number(declared, "decl_line"),
             is_parameter=tag_of(entry) == "formal_parameter",
             is_static=attribute(declared, "MIPS_linkage_name") is not None,
         )
@@ -155,9 +185,9 @@ class DwarfUnit:
         match operations(entry, expression):
             case []:
                 return Gap.OPTIMIZED_OUT
-            case [("regx", [number])] if flow:
+            case [("regx", [code])] if flow:
                 # The number spells the register's name. One that no instruction uses has no room in the frame.
-                name = number.to_bytes((number.bit_length() + 7) // 8, "big").decode(errors="replace")
+                name = code.to_bytes((code.bit_length() + 7) // 8, "big").decode(errors="replace")
                 return flow.registers.get(name, Gap.NOT_LIVE)
             case [("addr", [address]), *rest] if all(step == "plus_uconst" for step, _ in rest):
                 if symbol := self._sections.symbol_at(address):

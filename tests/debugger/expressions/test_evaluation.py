@@ -97,6 +97,11 @@ def test_expressions_have_the_values_that_the_kernel_computes(host_code):
     assert found == dict(zip(EXPRESSIONS, expected.tolist(), strict=True))
 
 
+def test_a_macro_is_worked_out_once():
+    chain = "".join(f"#define M{number} (M{number + 1} + M{number + 1})\n" for number in range(40))
+    assert stopped(f"{SOURCE}{chain}#define M40 1L\n")[0].evaluate("M0")[0] == 1 << 40
+
+
 def test_arrays_and_structs_keep_their_shapes(debugger):
     assert debugger.evaluate("x[2]@3@2")[5].tolist() == [[2, 3, 4], [5, 6, 7]]
     assert debugger.evaluate("dynamic").shape == (32, 32) and debugger.evaluate("h").dtype == np.float16
