@@ -80,6 +80,13 @@ def as_word(path: str | os.PathLike[str]) -> str:
     return shell.quoted(os.path.join(os.curdir, name) if name.startswith("-") else name)
 
 
+def with_number(name: str, number: int) -> str:
+    """The second of `t.jsonl.gz` is `t-2.jsonl.gz`."""
+    path = Path(name)
+    suffix = "".join(path.suffixes[-2 if path.suffix.lower() == ".gz" else -1 :])
+    return f"{name.removesuffix(suffix)}-{number}{suffix}"
+
+
 def reason_for(error: Exception) -> str:
     """Worded to follow a colon."""
     reason = str(getattr(error, "strerror", None) or error)

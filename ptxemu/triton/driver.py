@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from ptxemu.base.errors import KernelFault, LaunchError
+from ptxemu.base.files import with_number
 from ptxemu.base.source import printable
 from ptxemu.launch.kernel import Result
 from ptxemu.launch.preparation import Options
@@ -22,6 +24,7 @@ from ptxemu.launch.shapes import THREADS_PER_BLOCK
 from ptxemu.model.boards import BOARDS
 from ptxemu.model.chips import REGISTERS_PER_MULTIPROCESSOR, chip_named
 from ptxemu.model.state import WARP_SIZE
+from ptxemu.observers.trace.request import Trace
 from ptxemu.pytorch import addresses, compiling, streams
 from ptxemu.pytorch.places import GPU, HOST, is_pinned_memory
 from ptxemu.triton import internals
@@ -44,6 +47,7 @@ class Driver:
         self._compiled_before: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
         self._loaded: WeakSet[Any] = WeakSet()
         self._trials_warnings: list[str] = []
+        self._launches_traced = 0
         self.results: list[Result] = []
         self.utils = self
 
@@ -85,6 +89,8 @@ class Driver:
     def launch(self, kernel: CompiledKernel, grid: Sequence[int], arguments: Sequence[Any]) -> None:
         trial = self.tuning.trial
         options = self._options._replace(profile=False, trace=None) if trial else self._options
+        if options.trace is not None:
+            self._keep_last_trace(options.trace)
         result = None
         try:
             result = kernel.launch(grid, arguments, options, self._exchange(), is_cuda=self._is_cuda)
@@ -103,6 +109,13 @@ class Driver:
             _print(result.stdout)
             warnings, self._trials_warnings = [*result.warnings, *self._trials_warnings], []
             self.results.append(replace(result, warnings=list(dict.fromkeys(warnings))))
+
+    def _keep_last_trace(self, trace: Trace | str | os.PathLike[str]) -> None:
+        """The file that was named holds the latest launch. Each earlier one moves to that name with its number."""
+        name = os.fspath(trace.file if isinstance(trace, Trace) else trace)
+        if self._launches_traced and name != "-" and os.path.isfile(name) and not os.path.islink(name):
+            os.replace(name, with_number(name, self._launches_traced))
+        self._launches_traced += 1
 
     def _exchange(self) -> addresses.Exchange:
         return addresses.Exchange(lambda storage: not self._is_cuda or is_pinned_memory(storage))

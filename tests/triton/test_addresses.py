@@ -1,5 +1,6 @@
 """Addresses from `data_ptr()`, in tables and as numbers."""
 
+import contextlib
 import ctypes
 import gc
 
@@ -66,6 +67,18 @@ def test_no_other_memory_is_within_reach(device):
         table = torch.tensor([taken.data_ptr(), other.ctypes.data], device=device)
         double_each[(2,)](table, torch.zeros_like(table))
     assert (other == 1).all()
+
+
+@triton.jit
+def copy_by_distance(x, distance):
+    tl.store(x + distance, tl.load(x))
+
+
+def test_the_distance_between_two_tensors_holds_on_the_gpu_and_faults_on_the_host(device):
+    x, y = torch.ones(1, device=device), torch.zeros(1, device=device)
+    with pytest.raises(ptxemu.KernelFault, match="out of bounds") if device == "cpu" else contextlib.nullcontext():
+        copy_by_distance[(1,)](x, (y.data_ptr() - x.data_ptr()) // 4)
+    assert y.item() == (device == "cuda")
 
 
 def test_the_hosts_addresses_stay_true(device):

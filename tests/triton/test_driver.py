@@ -95,6 +95,14 @@ def test_the_profile_charges_tritons_library_to_its_caller():
     assert {line.source.partition(": ")[2] for line in shuffles} == {total.src.splitlines()[1].strip()}
 
 
+def test_each_launch_keeps_its_trace(scratch):
+    with ptxemu.triton.enable(trace="t.jsonl"):
+        for programs in 1, 2, 3:
+            count[(programs,)](torch.zeros(128, dtype=torch.int32))
+    traces = (ptxemu.read_trace(name) for name in ("t-1.jsonl", "t-2.jsonl", "t.jsonl"))
+    assert [max(record["block"][0] for record in trace) for trace in traces] == [0, 1, 2]
+
+
 @triton.jit(debug=True)
 def talk(values):
     value = tl.load(values + tl.arange(0, 32))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from ptxemu.base.demangling import is_named, plain_name, signature_of
 from ptxemu.base.errors import KernelFault, LaunchError, did_you_mean
-from ptxemu.base.files import check_writable
+from ptxemu.base.files import check_writable, with_number
 from ptxemu.engine.observer import Observer
 from ptxemu.host.core.launches import KernelLaunch
 from ptxemu.host.core.listeners import Listener
@@ -120,9 +120,8 @@ class Inspection(Listener):
 
 
 def _numbered(name: str, number: int) -> str:
-    """The first launch has the name as it was given. After `t.jsonl.gz` comes `t-2.jsonl.gz`."""
+    """The first launch has the name as it was given."""
     path = Path(name)
     if number == 1 or name == "-" or path.is_char_device() or path.is_fifo():
         return name
-    suffix = "".join(path.suffixes[-2 if path.suffix.lower() == ".gz" else -1 :])
-    return f"{name.removesuffix(suffix)}-{number}{suffix}"
+    return with_number(name, number)
