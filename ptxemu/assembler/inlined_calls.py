@@ -32,7 +32,7 @@ class _Pointers:
             return
         form = instruction.form
         inputs = [self._value(instruction.operands[index]) for each in form.inputs for index in each.operands]
-        if form.formula in (Formula.MOVE, Formula.SUM):
+        if form.formula in (Formula.MOVE, Formula.ADDRESS, Formula.CONVERSION, Formula.SUM):
             bases, offset = sorted(base for base, _ in inputs if base), sum(offset for _, offset in inputs)
             self._values[results[0]] = bases[0] if len(bases) == 1 else self._base(tuple(bases)), offset
         else:
