@@ -20,6 +20,7 @@ class Versioned(Unversioned):
         return self.array.__dlpack__(**options)
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="this NumPy exports no read-only array")
 def test_only_a_capsule_that_says_so_is_read_only():
     array = np.zeros(4)
     as_array(Unversioned(array))[1] = 5

@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 
 _STATIC_RUNTIME = re.compile(r"-lcudart_static|-l:libcudart_static\.a|(.*/)?libcudart_static\.a")
 
@@ -37,7 +38,8 @@ def for_the_linker(argument: str) -> str:
         with open(argument[1:], errors="surrogateescape") as file:
             # A compiler writes such a file with an argument to each line.
             lines = [line if line.startswith("@") else for_the_linker(line) for line in file.read().split("\n")]
-        changed = os.memfd_create("arguments", 0)
+        with tempfile.TemporaryFile() as nameless:
+            os.set_inheritable(changed := os.dup(nameless.fileno()), True)
         os.write(changed, os.fsencode("\n".join(lines)))
         return f"@/proc/self/fd/{changed}"
     return argument

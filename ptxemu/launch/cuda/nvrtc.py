@@ -79,9 +79,12 @@ def _folders(job: CompileJob) -> list[Path]:
 
 
 def _load_compiler() -> None:
-    """The bindings take a library that is already loaded, and would otherwise search the machine."""
+    """The bindings take a library that is already loaded, and would otherwise search the machine.
+
+    So does NVRTC 13.0, for its built-in functions.
+    """
     for file in wheels.wheel(_COMPILER).files or ():
-        if re.fullmatch(r"libnvrtc\.so\.\d+|nvrtc64_\d+_\d+\.dll", file.name):
+        if re.fullmatch(r"libnvrtc(-builtins)?\.so[.\d]+|nvrtc(-builtins)?64[_\d]+\.dll", file.name):
             try:
                 ctypes.CDLL(str(file.locate()))
             except OSError as error:

@@ -57,7 +57,7 @@ class CudaPlugin:
     def pytest_testnodedown(self, node: Any) -> None:
         self._add(*getattr(node, "workeroutput", {}).get(_WORKER_KEY, (0, [])))
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         terminalreporter.section("ptxemu")
         for _, warning in sorted(self._warnings.items()):
             terminalreporter.line(warning + "\n")
