@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ptxemu.base.errors import LaunchError
+from ptxemu.base.extras import how_to_install
 from ptxemu.harness.comparison.closeness import bits, ranks
 from ptxemu.harness.recipes.elements import dtype_named
 from ptxemu.isa.dtypes import is_floating
@@ -18,7 +19,7 @@ from ptxemu.model.state import WARP_SIZE
 try:
     from hypothesis import strategies as st
 except ImportError as error:
-    raise ImportError("ptxemu.testing.strategies needs Hypothesis: pip install 'ptxemu[testing]'") from error
+    raise ImportError(f"ptxemu.testing.strategies needs Hypothesis: {how_to_install('testing')}") from error
 
 __all__ = ["arrays", "blocks", "grids", "sizes", "values"]
 

@@ -9,6 +9,7 @@ import warnings
 from typing import TYPE_CHECKING, Literal, Self
 
 from ptxemu.base.errors import LaunchError
+from ptxemu.base.extras import how_to_install
 from ptxemu.launch.kernel import Result
 from ptxemu.launch.preparation import Options
 from ptxemu.model.chips import chip_named
@@ -22,7 +23,6 @@ __all__ = ["Emulation", "enable"]
 # A driver is not part of Triton's public interface, so only releases that were tried are trusted.
 _OLDEST, _NEWEST = (3, 6), (3, 9)
 _OLDEST_ARCHITECTURE = 80
-_HOW_TO_INSTALL = 'in the folder of ptxemu\'s source, run `pip install ".[triton]"`'
 
 
 class Emulation:
@@ -102,12 +102,12 @@ def _check_triton() -> None:
         import triton
     except ImportError as error:
         raise LaunchError(
-            f"Triton kernels need PyTorch and the `triton` extra ({error})", hint=_HOW_TO_INSTALL
+            f"Triton kernels need PyTorch and the `triton` extra ({error})", hint=how_to_install("triton")
         ) from None
     version = tuple(map(int, triton.__version__.split(".")[:2]))
     known = "ptxemu works with Triton {}.{} to {}.{}".format(*_OLDEST, *_NEWEST)
     if version < _OLDEST:
-        raise LaunchError(f"{known}, not {triton.__version__}", hint=_HOW_TO_INSTALL)
+        raise LaunchError(f"{known}, not {triton.__version__}", hint=how_to_install("triton"))
     if version > _NEWEST:
         warnings.warn(f"{known}; {triton.__version__} has not been tried", stacklevel=3)
     if triton.knobs.runtime.interpret:
