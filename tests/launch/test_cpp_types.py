@@ -80,16 +80,14 @@ def test_tensors():
         ('#define REAL half\nusing In = const REAL*; extern "C" __global__ void k(In p) {}', "k"),
         ('extern "C" __global__ void k(const half* /* in */ __restrict__ p) {}', "k"),
         ('#define float half\nextern "C" __global__ void k(const float* p) {}', "k"),
+        ('namespace a { enum {}; namespace c::d { using R = half; extern "C" __global__ void k(const R* p) {} }}', "k"),
         ("template <class T> __global__ void k(const T* p) {}", "k<half>"),
         ("struct A { using in = half; }; template <class T> __global__ void k(const typename T::in* p) {}", "k<A>"),
-        (
-            '#include <vector>\nextern "C" __global__ void k(const half* p) {}\nstd::vector<int> v;',
-            "k",
-        ),
+        ('using R = half; extern "C" __global__ void k(const R* p) {}\nint main() {}', "k"),
     ],
 )
 def test_the_type_is_the_compilers(text, name):
-    extras.require_host_compiler() if "vector" in text else extras.require("cuda")
+    extras.require_host_compiler() if "main" in text else extras.require("cuda")
     kernel = ptxemu.load(write("k.cu", HEADERS + text)).kernel(name)
     assert kernel.parameters[0].cpp_type == "const half*"
     assert [accepts(kernel, np.zeros(1, dtype)) for dtype in ("f2", "f4")] == [True, False]

@@ -10,7 +10,11 @@ from ptxemu.base.source import KernelNames
 
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\([^{]*\{[^}]*?\.loc\s+(\d+)\s+(\d+)|\.entry\s+([\w$]+)")
 _TOKEN = re.compile(r"""//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\])*"|\w+|::|\.\.\.|\S)""", re.DOTALL)
-_NOT_CODE = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.DOTALL)
+NOT_CODE = re.compile(
+    r"(?s://[^\n]*|/\*.*?\*/"  # Comments
+    r'|R"(?P<delimiter>\w*)\(.*?\)(?P=delimiter)"'  # A raw string
+    r"""|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')"""
+)
 _MAIN = re.compile(r"\b(?:int|auto|signed|int32_t)\s+main\s*\(")
 _QUALIFIERS = {"const", "volatile", "struct", "class", "enum", "union", "typename", "restrict"}
 _QUALIFIERS |= {"__restrict", "__restrict__", "__grid_constant__"}
@@ -38,7 +42,21 @@ def has_main(text: str) -> bool:
 
 def code_of(text: str) -> str:
     """Without its comments and strings."""
-    return _NOT_CODE.sub(" ", text)
+    return NOT_CODE.sub(" ", text)
+
+
+def qualified_name(kernel: str, text: str) -> str | None:
+    """With the namespaces around it, if the text declares it. An `extern "C"` symbol does not have them."""
+    pattern = rf"\bnamespace\s+(?P<namespace>[\w:]+)\s*\{{|[{{}}]|\b__global__\b[^;{{}}]*\b{re.escape(kernel)}\s*\("
+    scopes: list[str | None] = []
+    for match in re.finditer(pattern, code_of(text)):
+        if match[0].endswith("("):
+            return "::".join([*filter(None, scopes), kernel])
+        if match[0].endswith("{"):
+            scopes.append(match["namespace"])
+        elif scopes:
+            scopes.pop()
+    return None
 
 
 def parameter_names(heading: str, function: str) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ from pathlib import Path
 from ptxemu.base.errors import AssemblyError, LaunchError
 from ptxemu.base.files import reason_for
 from ptxemu.launch.cuda import wheels
+from ptxemu.launch.cuda.headers import refuse_doubtful_headers, relocated
 from ptxemu.launch.cuda.job import CompileJob, CompilerOutput, virtual_target
 
 # Any other variable, such as NVCC_APPEND_FLAGS or CPATH, could change the output behind the cache's back.
@@ -71,7 +72,7 @@ def workshop(job: CompileJob, prologue: str = "") -> Iterator[Path]:
             # It is as deep as the user's, so that `#include "../x.h"` finds nothing around it.
             folder = Path(top, *"_" * len(job.path.resolve().parts))
             folder.mkdir(parents=True)
-            (folder / _UNIT).write_text(f"{prologue}\n{_unit(job)}", "utf-8")
+            (folder / _UNIT).write_text(f"{prologue}\n{_unit(job)}", "utf-8", "surrogateescape")
             (folder / _DEPENDENCIES).touch()
             (folder / _RESPONSES).write_bytes(_responses(job))
             yield folder
@@ -91,6 +92,8 @@ def run(job: CompileJob, folder: Path, flags: Sequence[str]) -> str:
     log = str(job.path).join(re.split(rf"\b{_UNIT}\b", log))
     if status:
         raise AssemblyError(f"nvcc could not compile it:\n{log or f'it ended with status {status}'}", hint=_hint(log))
+    if relocated(job).needs_its_folder:
+        refuse_doubtful_headers(job, files_read(folder))
     return log
 
 
@@ -106,9 +109,7 @@ def _hint(log: str) -> str | None:
         if re.search(rf"fatal error: {library}\w*\.h", log):
             return f"`pip install nvidia-{library}` brings that header"
     if re.search(r'identifier "(cublas|CUBLAS)\w+" is undefined', log):
-        return (
-            "ptxemu declares only the part of cuBLAS that it runs; `pip install nvidia-cublas` brings all its headers"
-        )
+        return "ptxemu declares only the part of cuBLAS that it runs; `pip install nvidia-cublas` brings all of it"
     return "`-I FOLDER` says where else to look for headers" if "No such file" in log else None
 
 
@@ -120,8 +121,8 @@ def _command(job: CompileJob, flags: Sequence[str]) -> list[str]:
     if job.relocatable and "--ptx" not in flags:
         # A program's units are tied together only where there is machine code to link.
         return [*command, f"--generate-code=arch={target},code={target.replace('compute', 'sm')}"]
-    # This stops ptxas from checking the PTX. The assembler does that, and names the user's line.
-    return [*command, "--ptxas-options=--version"]
+    # Asking for its version stops ptxas from checking the PTX. The assembler does that, and names the user's line.
+    return [*command, "--no-device-link", "--ptxas-options=--version"]
 
 
 def _attempt(command: Sequence[str], standard: str, folder: Path) -> tuple[int, str]:
@@ -137,11 +138,13 @@ def _unit(job: CompileJob) -> str:
     """The user's text under the user's name. Taking an instance's address makes it, and shows its symbol."""
     name = "".join(f"\\{byte:03o}" for byte in os.fsencode(job.path))
     instances = (f"__device__ auto* ptxemu_instance_{number} = {each};\n" for number, each in enumerate(job.instances))
-    return f'#line 1 "{name}"\n{job.text}\n\n{"".join(instances)}'
+    return f'#line 1 "{name}"\n{relocated(job).text}\n\n{"".join(instances)}'
 
 
 def _responses(job: CompileJob) -> bytes:
     """Each word begins with its option, so none can be taken for another. A backslash makes any byte plain."""
-    words = [f"-iquote{job.path.parent}", f"-isystem{wheels.OWN_HEADERS}"]
+    words = [f"-isystem{wheels.OWN_HEADERS}"]
+    if relocated(job).needs_its_folder:
+        words.append(f"-iquote{job.path.parent}")
     words += [f"-I{each}" for each in job.options.include] + [f"-D{each}" for each in job.options.defines]
     return b"\n".join(re.sub(rb"\W", rb"\\\g<0>", os.fsencode(word)) for word in words)

@@ -1,14 +1,16 @@
 """The types of a kernel's parameters, with every typedef and macro resolved."""
 
+import itertools
 import re
 from dataclasses import replace
+from pathlib import Path
 
 from ptxemu.base.demangling import listed_types, signature_of
 from ptxemu.base.errors import AssemblyError, LaunchError
 from ptxemu.launch.cuda import compilers
 from ptxemu.launch.cuda.headers import local_headers
 from ptxemu.launch.cuda.job import CompileJob
-from ptxemu.launch.cuda.names import code_of
+from ptxemu.launch.cuda.names import code_of, qualified_name
 from ptxemu.launch.cuda.results import remembered
 
 # The symbol of an instance of this spells out the type that it is given.
@@ -47,7 +49,9 @@ def _as_written(job: CompileJob, kernel: str) -> tuple[str, ...]:
 
 def _as_compiled(job: CompileJob, kernel: str, by_nvcc: bool) -> tuple[str, ...]:
     """None are known if the name does not find one kernel from the end of the file."""
-    instance = f"ptxemu_prototype<decltype(&{kernel})>"
+    headers = (Path(each).read_text("utf-8", "replace") for each in local_headers(job) or ())
+    names = (qualified_name(kernel, text) for text in itertools.chain([job.text], headers))
+    instance = f"ptxemu_prototype<decltype(&{next(filter(None, names), kernel)})>"
     probe = replace(job, text=job.text + _PROBE, instances=(instance,), needs_code=False)
 
     def ask() -> tuple[str, tuple[str, ...]]:

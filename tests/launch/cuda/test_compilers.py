@@ -88,16 +88,28 @@ def test_each_launch_has_its_own_options(ending):
     assert "test_k.cu:5:" in command("run project/src/test_k.cu --launch 2 --arg out=null --no-expect", status=1).stderr
 
 
-def test_a_header_beside_the_file_is_not_taken_for_a_librarys_own(ending):
-    write("config.h", "#define VALUE 1\n")
-    write("include/config.h", "#define VALUE 2\n")
+def write_two_headers_of_one_name():
+    write("config.h", "#define OWN 1\n")
+    write("include/config.h", "#define THEIRS 20\n")
     write("include/library/all.h", '#include "config.h"\n')
-    kernel = "\n__global__ void k(int* out) { *out = VALUE; }" + ending
-    write("own.cu", '#include "config.h"' + kernel)
-    write("nested.cu", "#include <library/all.h>" + kernel)
-    flags = "-I include --block 1 --arg out=s32:1"
-    assert "[1]" in command(f"run own.cu {flags}").stdout
-    assert "include/config.h, but" in command(f"run nested.cu {flags}", 3).stderr
+
+
+def test_each_file_finds_the_header_beside_it_and_then_those_to_include(ending):
+    write_two_headers_of_one_name()
+    text = """#include "config.h"
+    #include <library/all.h>
+    __global__ void k(int* out) { *out = OWN + THEIRS + sizeof(R"(
+    #include "config.h")"); }"""
+    kernel = ptxemu.load(write("k.cu", text + ending), include=["include"]).kernel()
+    assert results(kernel) == [21 + len('\n    #include "config.h"\0')]
+
+
+def test_nvcc_follows_a_macro_to_a_header_unless_there_is_doubt():
+    write_two_headers_of_one_name()
+    path = write("k.cu", "#include NAME\n__global__ void k(int* out) { *out = OWN; }" + HOST_CODE)
+    assert results(ptxemu.load(path, defines={"NAME": '"config.h"'}).kernel()) == [1]
+    with pytest.raises(ptxemu.AssemblyError, match=r"cannot tell .*/include/config\.h"):
+        ptxemu.load(path, defines={"NAME": "<library/all.h>"}, include=["include"])
 
 
 def test_debugging_code_is_not_optimized(ending):
