@@ -130,9 +130,9 @@ def _number(letter: str) -> Codec:
     layout, is_float = struct.Struct(f"<{letter}"), letter in "fd"
 
     def encode(call: Call, value: Any) -> bytes:
-        return (
-            layout.pack(value) if is_float else (int(value) % (1 << (8 * layout.size))).to_bytes(layout.size, "little")
-        )
+        if is_float:
+            return layout.pack(value)
+        return (int(value) % (1 << (8 * layout.size))).to_bytes(layout.size, "little")
 
     return Codec(layout.size, lambda _, data, at: layout.unpack_from(data, at)[0], encode, is_float)
 

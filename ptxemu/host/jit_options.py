@@ -52,7 +52,7 @@ class JitOptions:
     def _write_log(self, buffer: _Option, size: _Option, text: str) -> None:
         if (address := self._values.get(buffer)) and (room := self._values.get(size, 0) & 0xFFFF_FFFF):
             log = text.encode(errors="replace")
-            self._memory.write(address, log[: room - 1] + b"\0")
+            self._memory.write_string(address, room, log)
             self._give(size, struct.pack("<Q", min(len(log), room)))
 
     def _give(self, option: _Option, result: bytes) -> None:

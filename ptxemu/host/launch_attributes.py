@@ -57,8 +57,8 @@ def read_launch_attributes(call: Call, config: LaunchConfig) -> tuple[LaunchShap
 
 
 def shaped_by(attributes: dict[int, bytes], geometry: LaunchShape) -> LaunchShape:
-    for number in attributes.keys() - set(LaunchAttribute):
-        raise Refusal(f"launch attribute {number}")
+    if unknown := attributes.keys() - set(LaunchAttribute):
+        raise Refusal(f"launch attribute {min(unknown)}")
     cluster = struct.unpack_from("<3I", attributes.get(LaunchAttribute.CLUSTER_DIMENSION, bytes(12)))
     cooperative = any(attributes.get(LaunchAttribute.COOPERATIVE, b"")[:4])
     return geometry._replace(cluster=cluster if any(cluster) else None, cooperative=cooperative)

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from ptxemu.base.errors import Error
 from ptxemu.host.core.process import ExecSettings, HostThread, Process
 from ptxemu.host.declaration import answer
-from ptxemu.host.link.caller import Client
 from ptxemu.host.link.channel import Channel, Disconnected, Greeting
+from ptxemu.host.link.client import Client
 from ptxemu.host.status import ApiError
 
 _SECONDS_BETWEEN_ROLL_CALLS = 0.1

@@ -75,9 +75,13 @@ def destroy(warp: Warp, handle: Lanes) -> Lanes:
 
 
 @_runtime("EventRecord*", "status:u32 = event:u64, stream:u64")
+def record_event(warp: Warp, event: Lanes, stream: Lanes) -> Lanes:
+    return _status(warp, "record_event", event, stream)
+
+
 @_runtime("StreamWaitEvent*", "status:u32 = stream:u64, event:u64, flags:u32")
-def use_event(warp: Warp, event: Lanes, stream: Lanes) -> Lanes:
-    return _status(warp, "use_event", event, stream)
+def wait_for_event(warp: Warp, event: Lanes, stream: Lanes) -> Lanes:
+    return _status(warp, "wait_for_event", event, stream)
 
 
 @_runtime("Malloc", "status:u32 = result:u64, size:u64", acts=Act.ACCESSES)

@@ -17,6 +17,7 @@ from ptxemu.base import limits
 from ptxemu.base.errors import LaunchError
 from ptxemu.isa.dtypes import dtype_of
 from ptxemu.isa.types import TYPES
+from ptxemu.jit import round_up
 from ptxemu.launch.arrays import Allocate, ArrayPlacer, Pointer, as_array, view_of
 from ptxemu.launch.cpp_types import CppType, parse_type
 from ptxemu.launch.given import Given
@@ -76,6 +77,13 @@ class Descriptor:
 
 def description_of(argument: Descriptor | Description) -> Description:
     return argument._description if isinstance(argument, Descriptor) else argument  # noqa: SLF001
+
+
+def flag(name: str, value: Any) -> bool:
+    """A descriptor's option. Any text would be true, even "no"."""
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+        raise LaunchError(f"`{name}` must be True or False, not {value!r}")
+    return bool(value)
 
 
 class _Field(NamedTuple):
@@ -146,7 +154,7 @@ class _Packer:
             raise LaunchError(f"a `.{parameter.type}` takes a number, not an address", hint=hint)
         field = self._field(value, f"`{parameter.name}`")
         # A struct ends in more padding if it is declared with more alignment than its fields need.
-        padded = isinstance(value, tuple) and field.size + -field.size % parameter.alignment == parameter.size
+        padded = isinstance(value, tuple) and round_up(field.size, parameter.alignment) == parameter.size
         if field.size != parameter.size and not padded:
             what = "an address" if is_address else f"this {type(value).__name__}"
             raise LaunchError(f"it is {parameter.size} bytes, but {what} is {field.size}")
@@ -242,9 +250,9 @@ def _address_field(address: Callable[[], int]) -> _Field:
 def _struct(fields: Sequence[_Field]) -> _Field:
     alignment, size, offsets = max((field.alignment for field in fields), default=1), 0, []
     for field in fields:
-        offsets.append(size + -size % field.alignment)
+        offsets.append(round_up(size, field.alignment))
         size = offsets[-1] + field.size
-    size += -size % alignment
+    size = round_up(size, alignment)
 
     def encode() -> bytes:
         data = bytearray(size)

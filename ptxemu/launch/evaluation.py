@@ -19,7 +19,7 @@ from ptxemu.isa.dtypes import dtype_of, is_floating, is_raw
 from ptxemu.isa.signature import Slot, Syntax
 from ptxemu.isa.special_registers import SPECIAL_REGISTERS
 from ptxemu.isa.types import TYPES, PtxType
-from ptxemu.jit import default_float_mode
+from ptxemu.jit import default_float_mode, divide_up
 from ptxemu.launch.arrays import as_array
 from ptxemu.launch.kernel import Kernel, executable_of
 from ptxemu.launch.module import assemble
@@ -58,7 +58,7 @@ def evaluate(code: str, /, *, chip: str = "h100", fmad: bool = True, **inputs: A
     if count := int(np.prod(shape)):
         arguments = [count, *(np.array(array, order="C") for array in arrays), *results.values()]
         with _pointing_into(code, snippet.text):
-            kernel(-(-count // _BLOCK), _BLOCK, arguments, chip=chip, fmad=fmad)
+            kernel(divide_up(count, _BLOCK), _BLOCK, arguments, chip=chip, fmad=fmad)
     return next(iter(results.values())) if len(results) == 1 else results
 
 

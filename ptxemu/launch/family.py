@@ -14,33 +14,39 @@ from ptxemu.launch.preparation import Options, prepare
 from ptxemu.launch.shapes import launch_shapes
 from ptxemu.model.chips import SHARED_BYTES_WITHOUT_OPT_IN, chip_named
 from ptxemu.model.spaces import RESERVED_SHARED_BYTES
-from ptxemu.runtime.children import ChildCopy, ChildLaunch, Children, ChildWork
+from ptxemu.runtime.children import ChildCopy, ChildLaunch, Children, ChildWork, QueuedChild
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.pages import Bytes
+
+PENDING_BY_DEFAULT = 2048
+"""How many launches from the device a GPU keeps room for."""
 
 
 class LaunchFamily:
     """`adopt` each member before it runs. Children run depth first, so each ends before its next sibling starts."""
 
-    def __init__(self, root: Executable, options: Options) -> None:
-        self._root, self._options = root, options
+    def __init__(self, root: Executable, options: Options, most_pending: int = PENDING_BY_DEFAULT) -> None:
+        self._root, self._options, self._most_pending = root, options, most_pending
+        self._asked_by_latest = 0
         self._latest: Execution | None = None
 
     def adopt(self, execution: Execution) -> None:
         execution.children = Children(self._parameter_bytes, self._can_launch)
-        self._latest = execution
+        self._latest, self._asked_by_latest = execution, 0
 
-    def descendants(self) -> Iterator[ChildWork]:
-        """Do each before asking for the next."""
-        stack = self._left_by_latest()
-        while stack:
-            yield stack.pop()
-            stack += self._left_by_latest()
+    def take_children(self) -> list[QueuedChild]:
+        """What the member that has just ended asked for."""
+        execution, self._latest = self._latest, None
+        if not execution or not (children := execution.children):
+            return []
+        for slot in children.slots:
+            execution.memory.device.slots.remove(slot, "memory that the device's runtime lent to an earlier launch")
+        return children.in_order()
 
     def run_descendants(self, root: Execution) -> None:
         """What they print, and their warnings, are added to the root's."""
         try:
-            for child in self.descendants():
+            for child in self._descendants():
                 if isinstance(child, ChildLaunch):
                     self._launch(child, root)
                 else:
@@ -61,14 +67,12 @@ class LaunchFamily:
         root.stdout += runner.execution.stdout
         root.warnings += [each for each in runner.execution.warnings if each not in root.warnings]
 
-    def _left_by_latest(self) -> list[ChildWork]:
-        """The first to run comes last."""
-        execution, self._latest = self._latest, None
-        if not execution or not (children := execution.children):
-            return []
-        for slot in children.slots:
-            execution.memory.device.slots.remove(slot, "memory that the device's runtime lent to an earlier launch")
-        return [*children.work, *children.tail][::-1]
+    def _descendants(self) -> Iterator[ChildWork]:
+        """Do each before asking for the next."""
+        stack = self.take_children()[::-1]
+        while stack:
+            yield stack.pop().work
+            stack += self.take_children()[::-1]
 
     @lazy
     def kernels(self) -> dict[int, Executable]:
@@ -88,10 +92,18 @@ class LaunchFamily:
             check_fit(program, target, directives, chip, shapes, child.shared_bytes, cooperative=False)
         except LaunchError:
             return False
-        return (
-            max(program.static_shared_bytes - RESERVED_SHARED_BYTES, 0) + child.shared_bytes
-            <= SHARED_BYTES_WITHOUT_OPT_IN
-        )
+        self._count_pending()
+        static_bytes = max(program.static_shared_bytes - RESERVED_SHARED_BYTES, 0)
+        return static_bytes + child.shared_bytes <= SHARED_BYTES_WITHOUT_OPT_IN
+
+    def _count_pending(self) -> None:
+        """How many of them a GPU has finished by then depends on its timing, so too many is only a warning."""
+        self._asked_by_latest += 1
+        if self._latest and self._asked_by_latest == self._most_pending + 1:
+            self._latest.warnings.append(
+                f"a kernel makes more than {self._most_pending} launches, and a GPU refuses those that find so many "
+                "still pending. `cudaLimitDevRuntimePendingLaunchCount` allows more"
+            )
 
 
 def _bytes_at(root: Execution, address: int, size: int) -> Bytes:

@@ -88,8 +88,9 @@ class Kernel:
     ) -> Result:
         """Run the kernel to its end. Arrays among `args` are changed in place."""
         options = Options(
-            shared_mem, cluster, cooperative, sanitize, profile, trace, chip, fmad, threads, seed, max_steps, capture
-        )._replace(report=report, report_block=report_block, report_warp=report_warp)
+            shared_mem, cluster, cooperative, sanitize, profile, trace, chip, fmad, threads, seed, max_steps, capture,
+            report, report_block, report_warp,
+        )  # fmt: skip
         return launch(self._executable, grid, block, args, options)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -15,7 +15,8 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from ptxemu.base.errors import LaunchError, did_you_mean
-from ptxemu.launch.arguments import AddressOf, Description, Descriptor
+from ptxemu.jit import divide_up
+from ptxemu.launch.arguments import AddressOf, Description, Descriptor, flag
 from ptxemu.launch.arrays import as_array
 from ptxemu.launch.given import Given
 from ptxemu.model import tensor_maps
@@ -105,8 +106,8 @@ class TensorMap(Descriptor):
             raise _error(f"the swizzle must be 0, 32, 64 or 128 bytes, not {swizzle!r}")
         if not isinstance(swizzle_atom, int | np.integer) or swizzle_atom not in ATOMS:
             raise _error(f"the swizzle's atom must be 16, 32 or 64 bytes, not {swizzle_atom!r}")
-        swizzling = int(swizzle), int(swizzle_atom)
-        geometry = TensorGeometry(code, bits, dims, strides, box, steps, *swizzling, bool(nan_fill), corners)
+        swizzling, nan_fill = (int(swizzle), int(swizzle_atom)), flag("nan_fill", nan_fill)
+        geometry = TensorGeometry(code, bits, dims, strides, box, steps, *swizzling, nan_fill, corners)
         check_geometry(geometry)
         super().__init__(TensorDescription(geometry, _span(tensor)))
 
@@ -114,7 +115,7 @@ class TensorMap(Descriptor):
 def check_geometry(geometry: TensorGeometry) -> None:
     _enforce(tensor_maps.rules(geometry))
     steps = (1, 1) if geometry.corners else (1, *geometry.steps[1:])
-    elements = math.prod(-(-side // step) for side, step in zip(geometry.box, steps, strict=True))
+    elements = math.prod(divide_up(side, step) for side, step in zip(geometry.box, steps, strict=True))
     if (box_bytes := elements * geometry.element_bits // 8) > _LARGEST_BOX:
         raise _error(f"the box is {box_bytes} bytes, but a multiprocessor has {_LARGEST_BOX} of shared memory")
 

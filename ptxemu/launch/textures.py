@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ptxemu.base.errors import LaunchError, did_you_mean
 from ptxemu.jit import Host
-from ptxemu.launch.arguments import AddressOf, Description, Descriptor
+from ptxemu.launch.arguments import AddressOf, Description, Descriptor, flag
 from ptxemu.launch.arrays import as_array
 from ptxemu.launch.given import Given
 from ptxemu.model.images import AXES, CHANNELS, MAX_FILTERED_WIDTH, MAX_TEXELS, Addressing, Geometry, Image
@@ -141,9 +141,9 @@ class Texture(Descriptor):
         levels = texels if isinstance(texels, list | tuple) else [texels]
         if not levels:
             raise LaunchError("a texture needs at least one mip level")
-        image = _image("texture", levels, channels, _flag("layered", layered))
+        image = _image("texture", levels, channels, flag("layered", layered))
         _check_levels(image)
-        normalized = _flag("normalized", normalized)
+        normalized = flag("normalized", normalized)
         filters_texels = _choice("filter", filter, _FILTERS) == "linear"
         filters_levels = _choice("mip_filter", mip_filter, _FILTERS) == "linear" and len(levels) > 1
         normalized_reads = _choice("read", read, ("element", "normalized")) == "normalized"
@@ -260,12 +260,6 @@ def _choice(name: str, value: Any, choices: Sequence[str]) -> str:
         message = f"`{name}` must be {', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}, not {value!r}"
         raise LaunchError(message, hint=did_you_mean(str(value), choices))
     return value
-
-
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, int | np.bool_) or value not in (0, 1):
-        raise LaunchError(f"`{name}` must be True or False, not {value!r}")
-    return bool(value)
 
 
 def _spell(extents: Sequence[int]) -> str:

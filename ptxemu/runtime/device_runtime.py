@@ -3,14 +3,14 @@
 import ctypes
 import enum
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
 from ptxemu.base.errors import UnsupportedError
 from ptxemu.model.spaces import FIRST_GLOBAL_SLOT, SLOT_BITS
 from ptxemu.runtime.allocations import Allocation
-from ptxemu.runtime.children import ChildCopy, ChildFill, ChildLaunch, Children, ChildWork
+from ptxemu.runtime.children import ChildCopy, ChildFill, ChildLaunch, Children, ChildWork, QueuedChild
 from ptxemu.runtime.thread_memory import ThreadMemory
 
 _TAIL, _FIRE_AND_FORGET = 3, 4
@@ -101,11 +101,22 @@ def destroy(thread: ThreadMemory, handle: int) -> int:
 
 
 @_service
-def use_event(thread: ThreadMemory, event: int, stream: int) -> int:
-    """Recording it and waiting for it have nothing to do, since all work keeps the order that it was asked for in."""
-    handles = _children(thread).handles
-    is_valid = handles.get(event) == "event" and (stream < _TAIL or handles.get(stream) == "stream")
-    return 0 if is_valid else _fail(thread, DeviceStatus.cudaErrorInvalidValue)
+def record_event(thread: ThreadMemory, event: int, stream: int) -> int:
+    """Work keeps the order that it was asked for in. So events matter only to the sanitizer of a whole program."""
+    frontiers = _children(thread).frontiers
+    if not _can_use_event(thread, event, stream):
+        return _fail(thread, DeviceStatus.cudaErrorInvalidValue)
+    frontiers[event] = frontiers.get(_stream_meant(thread, stream), ())
+    return 0
+
+
+@_service
+def wait_for_event(thread: ThreadMemory, event: int, stream: int) -> int:
+    frontiers, waiting = _children(thread).frontiers, _stream_meant(thread, stream)
+    if not _can_use_event(thread, event, stream):
+        return _fail(thread, DeviceStatus.cudaErrorInvalidValue)
+    frontiers[waiting] = [*{*frontiers.get(waiting, ()), *frontiers.get(event, ())}]
+    return 0
 
 
 @_service
@@ -154,8 +165,26 @@ def _submit(thread: ThreadMemory, work: ChildWork, stream: int) -> int:
     children = _children(thread)
     if stream > _FIRE_AND_FORGET and children.handles.get(stream) != "stream":
         return _fail(thread, DeviceStatus.cudaErrorInvalidValue)
-    (children.tail if stream == _TAIL else children.work).append(work)
+    if stream == _TAIL:
+        children.tail.append(work)
+    elif stream == _FIRE_AND_FORGET:
+        children.work.append(QueuedChild(work, ()))
+    else:
+        meant = _stream_meant(thread, stream)
+        children.work.append(QueuedChild(work, children.frontiers.get(meant, ())))
+        children.frontiers[meant] = [len(children.work) - 1]
     return 0
+
+
+def _stream_meant(thread: ThreadMemory, stream: int) -> Hashable:
+    """Each block has a default stream of its own."""
+    cluster, _, _ = _identity(thread)
+    return (cluster, thread.warp.block) if stream < _TAIL else stream
+
+
+def _can_use_event(thread: ThreadMemory, event: int, stream: int) -> bool:
+    handles = _children(thread).handles
+    return handles.get(event) == "event" and (stream < _TAIL or handles.get(stream) == "stream")
 
 
 def _new_handle(thread: ThreadMemory, kind: str, has_valid_flags: bool) -> int:

@@ -60,9 +60,9 @@ def test_batches_and_types():
 
 
 @under_exec
-def test_tf32_is_used_where_it_is_allowed():
+def test_inputs_are_rounded_where_the_math_mode_allows_it():
     blas, a, c = Blas(), put("f", 1 + 2**-12, 1), put("f", 0)
-    for mode, expected in (0, 1 + 2**-12), (3, 1):
+    for mode, expected in (0, 1 + 2**-12), (1, 1), (2, 1 + 2**-12), (3, 1), (3 + 16, 1):
         blas.SetMathMode(mode)
         blas.Sgemm_v2(0, 0, 1, 1, 1, host("f", 1), a, 1, a + 4, 1, host("f", 0), c, 1)
         assert fetch("f", c, 1) == [expected]
@@ -127,6 +127,8 @@ def test_copies_and_handles():
     library.cublasSetMatrix(2, 2, 4, host("i", 1, 2, 3, 4), 2, there, 3)
     library.cublasGetVector(3, 4, there, 2, back, 1)
     assert (fetch("i", there, 6), struct.unpack_from("3i", back)) == ([1, 2, 0, 3, 4, 0], (1, 0, 4))
+    assert library.status("cublasSetVector", 1, 4, there, 1, back, 1) == INVALID
+    assert library.status("cublasGetVector", 1, 4, back, 1, there, 1) == INVALID
     light = Library("libcublasLt.so.13")
     light.cublasLtDestroy(handle := light.get("cublasLtCreate"))
     assert light.status("cublasLtDestroy", handle) == library.status("cublasSetStream_v2", 0, 0) == 1

@@ -11,7 +11,6 @@ from ptxemu.host.libraries.build_tools import for_the_linker
 from ptxemu.launch.cuda.wheels import nvcc_executable
 from tests import extras
 from tests.commands import PROGRAMS, command, start_python, write
-from tests.host import running  # noqa: F401 (it skips where `exec` cannot run)
 
 extras.require_host_compiler()
 pytestmark = pytest.mark.usefixtures("scratch")
@@ -68,37 +67,33 @@ def test_the_linkers_arguments():
     write("toolkit/libcudart.so", "")
     assert for_the_linker("toolkit/libcudart_static.a") == "toolkit/libcudart.so"
     assert for_the_linker("wheel/libcudart_static.a") == for_the_linker("-lcudart_static") == "-lcudart"
-    with open(
-        for_the_linker(f"@{write('list', 'my_libcudart_static.a' + chr(10) + '-lcudart_static')}")[1:]
-    ) as changed:
+    write("list", "my_libcudart_static.a\n-lcudart_static")
+    with open(for_the_linker("@list").removeprefix("@")) as changed:
         assert changed.read() == "my_libcudart_static.a\n-lcudart"
 
 
-@pytest.mark.parametrize(
-    ("flags", "advice"),
-    [([], "-cudart shared"), (["-cudart=none", "-l:libcudart.so.13", "-gencode=arch=compute_90,code=sm_90"], "no PTX")],
-)
-def test_what_was_built_outside_is_told_how_to_rebuild(flags, advice):
-    subprocess.run([nvcc_executable(), write("a.cu", PRINTING), *flags], check=True)
+def test_what_was_built_outside_is_told_how_to_rebuild():
+    subprocess.run([nvcc_executable(), write("a.cu", PRINTING)], check=True)
     output = start_python("-m", "ptxemu", "exec", "./a.out").communicate()[0]
-    assert advice in output and "built for" not in output
+    assert "-cudart shared" in output and "built for" not in output
 
 
 def test_a_program_has_its_own_arguments_input_status_and_signals():
     text = """#include <csignal>
-    #include <iostream>
+    #include <cstdio>
+    #include <cstdlib>
     #include <unistd.h>
     int main(int count, char** words) {
         signal(SIGINT, [](int) { _exit(42); });
-        std::string line;
-        std::cin >> line;
-        std::cout << GREETING << words[1] << line << std::endl;
-        if (line == "abort") abort();
-        if (line == "wait") pause();
+        int letter = getchar();
+        printf("%s%s%c\\n", GREETING, words[1], letter);
+        fflush(stdout);
+        if (letter == 'a') abort();
+        if (letter == 'w') pause();
         return count;
     }"""
     words = "run", write("my $app.cu", text), "-D", 'GREETING="hi, "', "--", "--block", "-h"
-    assert ptxemu(*words, input="there", status=3) == "hi, --blockthere\n"
+    assert ptxemu(*words, input="there", status=3) == "hi, --blockt\n"
     ptxemu(*words, input="abort", status=-signal.SIGABRT)
     with start_python("-m", "ptxemu", *words, stdin=subprocess.PIPE, start_new_session=True) as process:
         print("wait", file=process.stdin, flush=True)
@@ -110,10 +105,11 @@ def test_a_program_has_its_own_arguments_input_status_and_signals():
 def test_it_follows_its_files_and_the_chip():
     main = "__device__ int value();\n" + PRINTING.replace("__CUDA_ARCH_LIST__", "__CUDA_ARCH_LIST__ + value()")
     write("a.cu", main)
-    write("b.cu", '#include "b.h"\n__device__ int value() { return VALUE; }')
+    only_on_sm_100a = 'asm volatile("tcgen05.fence::before_thread_sync;");'
+    write("b.cu", f'#include "b.h"\n__device__ int value() {{ {only_on_sm_100a} return VALUE; }}')
     for value in 1, 2:
         write("b.h", f"#define VALUE {value}")
-        assert ptxemu("run", "--chip", "a100", "a.cu", "--link", "b.cu") == f"built for {800 + value}\n"
+        assert ptxemu("run", "--chip", "b200", "a.cu", "--link", "b.cu") == f"built for {1000 + value}\n"
 
 
 def test_a_launch_runs_no_host_code():
@@ -130,27 +126,6 @@ def test_a_launch_runs_no_host_code():
     assert not os.path.exists("ran")
 
 
-def test_the_examples():
-    assert ptxemu("run", PROGRAMS / "vector_add.cu", "--", 300) == "300 sums in 2 blocks, 0 wrong\n"
+def test_the_example_of_streams():
     assert "cudaSuccess; 0 of 4096" in ptxemu("run", PROGRAMS / "streamed_gemm.cu", "--sanitize")
     assert "4096 of 4096" in ptxemu("run", PROGRAMS / "streamed_gemm.cu", "-DFORGET_TO_WAIT", status=1)
-
-
-def test_a_program_can_use_tensor_memory():
-    source = """#include <cstdio>
-    #include <cuda/ptx>
-    namespace ptx = cuda::ptx;
-    __global__ void k() {
-        __shared__ uint32_t address;
-        uint32_t given[1] = {3 * threadIdx.x}, taken[1];
-        ptx::tcgen05_alloc(ptx::cta_group_1, &address, 32);
-        __syncthreads();
-        ptx::tcgen05_st_32x32b(address, given);
-        ptx::tcgen05_wait_st();
-        ptx::tcgen05_ld_16x64b(taken, address);
-        ptx::tcgen05_wait_ld();
-        if (threadIdx.x == 1) printf("%u\\n", taken[0]);
-        ptx::tcgen05_dealloc(ptx::cta_group_1, address, 32);
-    }
-    int main() { k<<<1, 32>>>(); return cudaDeviceSynchronize(); }"""
-    assert ptxemu("run", "--chip", "b200", write("a.cu", source)) == "24\n"

@@ -12,6 +12,7 @@ from tests.host.client import (
     launch,
     runtime,
     upload,
+    words,
 )
 from tests.host.running import run, under_exec
 
@@ -59,3 +60,20 @@ def test_a_name_is_resolved_for_the_version_and_the_kind_of_default_stream():
     ]:
         driver.cuGetProcAddress_v2(name, ctypes.byref(found := ctypes.c_void_p()), version, flags, None)
         assert found.value == (symbol and ctypes.cast(library[symbol], ctypes.c_void_p).value), name
+
+
+@under_exec
+def test_the_last_arguments_of_a_call_are_checked_too():
+    function, result = kernel(""), words(0)
+    for expected, library, *call in [
+        (INVALID_VALUE, driver, "cuMemAllocPitch_v2", result, result, 8, 8, 1),
+        (0, driver, "cuMemAllocPitch_v2", result, result, 8, 8, 16),
+        (INVALID_VALUE, driver, "cuOccupancyMaxPotentialBlockSizeWithFlags", result, result, function, 0, 0, 0, 2),
+        (0, driver, "cuOccupancyMaxPotentialBlockSizeWithFlags", result, result, function, 0, 0, 0, 1),
+        (101, driver, "cuKernelSetCacheConfig", function, 0, 1),
+        (101, runtime, "cudaKernelSetAttributeForDevice", function, 8, 0, 1),
+        (INVALID_VALUE, runtime, "cudaInitDevice", 0, 4, 2),
+        (0, runtime, "cudaInitDevice", 0, 4, 1),
+    ]:
+        assert library.status(*call) == expected, call
+    assert driver.get("cuCtxGetFlags", type=ctypes.c_uint) == 4

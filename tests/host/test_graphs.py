@@ -2,6 +2,8 @@ import ctypes
 import struct
 import time
 
+import pytest
+
 from ptxemu.host.core.launches import KernelLaunch
 from ptxemu.host.core.listeners import Listener
 from ptxemu.observers.sanitizer.options import PROGRAM_KINDS
@@ -190,18 +192,38 @@ def test_a_while_node_repeats_until_a_kernel_clears_its_condition():
         assert download(value, 1) == [expected]
 
 
-def test_the_sanitizer_finds_a_missing_edge():
-    def program(has_edge):
-        graph, value, function = runtime.get("cudaGraphCreate", 0), upload(1), kernel(DOUBLE)
-        first = runtime.get("cudaGraphAddKernelNode", graph, 0, 0, kernel_node(function, value))
-        runtime.get("cudaGraphAddKernelNode", graph, words(first), has_edge, kernel_node(function, value))
-        executable = runtime.get("cudaGraphInstantiate", graph, 0)
-        for _ in range(2):
-            runtime.cudaGraphLaunch(executable, runtime.get("cudaStreamCreate"))
-        runtime.cudaDeviceSynchronize()
+@under_exec
+def test_a_condition_without_a_default_does_not_start_as_zero():
+    graph, value = runtime.get("cudaGraphCreate", 0), upload(0)
+    condition = runtime.get("cudaGraphConditionalHandleCreate", graph, 0, 0)
+    runtime.get("cudaGraphAddNode", graph, 0, 0, 0, fields := packed("i12xQ2i224x", 13, condition, 0, 1))
+    body = ctypes.c_uint64.from_address(*struct.unpack_from("Q", fields, 32)).value
+    runtime.get("cudaGraphAddKernelNode", body, 0, 0, kernel_node(kernel(INCREMENT), value))
+    runtime.cudaGraphLaunch(runtime.get("cudaGraphInstantiate", graph, 0), 0)
+    assert download(value, 1) == [1]
 
-    assert set(sanitized(program, 0).kinds) == {"race"}
-    assert sanitized(program, 1).kinds == []
+
+@pytest.mark.parametrize("has_edge", [False, True])
+def test_the_nodes_of_a_loops_body_are_ordered_only_by_their_edges(has_edge):
+    def program(has_edge):
+        graph, value, rounds = runtime.get("cudaGraphCreate", 0), upload(1), upload(0)
+        condition = runtime.get("cudaGraphConditionalHandleCreate", graph, 1, 1)
+        count = kernel(
+            f"""ld.u32 %r0, [%p]; add.u32 %r0, %r0, 1; st.u32 [%p], %r0; set.lt.u32.u32 %r1, %r0, 3;
+            mov.u64 %q0, {condition}; call cudaGraphSetConditional, (%q0, %r1);""",
+            ".extern .func cudaGraphSetConditional(.param .b64 handle, .param .b32 value);",
+        )
+        runtime.get("cudaGraphAddNode", graph, 0, 0, 0, fields := packed("i12xQ2i224x", 13, condition, 1, 1))
+        body, double = ctypes.c_uint64.from_address(*struct.unpack_from("Q", fields, 32)).value, kernel(DOUBLE)
+        first = runtime.get("cudaGraphAddKernelNode", body, 0, 0, kernel_node(double, value))
+        runtime.get("cudaGraphAddKernelNode", body, words(first), int(has_edge), kernel_node(double, value))
+        runtime.get("cudaGraphAddKernelNode", body, 0, 0, kernel_node(count, rounds))
+        runtime.cudaGraphLaunch(runtime.get("cudaGraphInstantiate", graph, 0), 0)
+        assert download(value, 1) + download(rounds, 1) == [64, 3]
+
+    found = sanitized(program, has_edge)
+    assert set(found.kinds) == (set() if has_edge else {"race"})
+    assert ("another node of the graph" in found.told) != has_edge
 
 
 def test_a_graphs_allocation_is_unwritten_again_in_each_launch():

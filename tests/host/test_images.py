@@ -65,10 +65,7 @@ def test_a_box_goes_into_a_volume_or_into_layers():
     values = ints(*range(100, 108))
     for flags, instruction in (
         (0, "3d.v4.s32.f32 OUT, [%q0, {2.5, 1.5, 2.5, 0.0}]"),
-        (
-            LAYERED,
-            "a2d.v4.s32.s32 OUT, [%q0, {2, 2, 1, 0}]",
-        ),
+        (LAYERED, "a2d.v4.s32.s32 OUT, [%q0, {2, 2, 1, 0}]"),
     ):
         volume = array(SIGNED, 4, 2, 3, flags=flags)
         source = 0, 0, 0, 0, ctypes.addressof(values), 8, 2, 2
@@ -119,6 +116,15 @@ def test_misuse_has_the_codes_of_a_gpu():
     for filter, normalizes, expected in (1, 0, 26), (0, 1, 27):
         sampling = packed(SAMPLING, 0, 0, 0, filter, normalizes, *[0] * 13)
         assert runtime.status("cudaCreateTextureObject", words(0), resource, sampling, 0) == expected
+
+
+def test_anisotropic_filtering_is_refused():
+    def program():
+        mipmap = runtime.get("cudaMallocMipmappedArray", ints(32, 0, 0, 0, FLOAT), Extent((8, 8, 0)), 2, 0)
+        resource, sampling = packed(RESOURCE, MIPMAPPED, mipmap, *[0] * 8), packed(SAMPLING, *[0] * 11, 4, *[0] * 6)
+        assert runtime.status("cudaCreateTextureObject", words(0), resource, sampling, 0) == 801
+
+    assert "anisotropic filtering" in run(program).told
 
 
 def test_the_handle_of_what_is_gone_faults():

@@ -144,3 +144,8 @@ def test_the_heap_is_as_large_as_its_limit():
     runtime.cudaDeviceSetLimit(2, 10_000_001)
     launch(function, succeeded + 4)
     assert (download(succeeded, 2), runtime.get("cudaDeviceGetLimit", 2)) == ([0, 1], 10_027_008)
+
+    # As the runtime's header says, it is fixed from its first use until a reset.
+    assert runtime.status("cudaDeviceSetLimit", 2, 20_000_000) == INVALID_VALUE
+    runtime.cudaDeviceReset()
+    runtime.cudaDeviceSetLimit(2, 20_000_000)

@@ -3,11 +3,12 @@
 import ctypes
 import importlib.metadata
 import os
-import shutil
 import subprocess
 
 import pytest
 
+from ptxemu.launch.cuda.wheels import nvcc_executable
+from tests import extras
 from tests.host.client import (
     HEADER,
     INVALID_HANDLE,
@@ -18,6 +19,7 @@ from tests.host.client import (
     new_context,
     packed,
     stored_by,
+    words,
 )
 from tests.host.running import run, under_exec
 
@@ -46,8 +48,6 @@ CALLEE = f"""{HEADER}
 }}"""
 CUDA_CALLER = 'extern "C" __device__ int triple(int); extern "C" __global__ void k(int* p) { *p = triple(14); }'
 CUDA_CALLEE = 'extern "C" __device__ int triple(int x) { return 3 * x; }'
-
-needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="it takes nvcc")
 
 
 @under_exec
@@ -153,6 +153,18 @@ def test_the_driver_links_and_its_image_can_be_kept(tmp_path):
     assert run(later, str(tmp_path / "kept")) == (0, "")
 
 
+def test_an_input_of_a_link_can_have_its_own_log():
+    def program():
+        new_context()
+        driver.cuLinkCreate_v2(0, 0, 0, link := words(0))
+        log, wrong = ctypes.create_string_buffer(2000), CALLEE.replace("mul.lo", "mull")
+        options = 2, ints(ERROR_LOG, ERROR_LOG_BYTES), words(ctypes.addressof(log), 2000)
+        assert driver.status("cuLinkAddData_v2", link[0], PTX, wrong, len(wrong), 0, *options) == INVALID_PTX
+        assert b"mull" in log.value
+
+    assert "mull" in run(program).told
+
+
 def link_and_run(inputs, options=("-arch=sm_90",)):
     """A program. An input is PTX, a file's path, or CUDA C++ with the name of what NVRTC is to make of it."""
     linker, compiler, handle = Library("libnvJitLink.so.13"), Library("libnvrtc.so.13"), ctypes.c_size_t()
@@ -197,12 +209,12 @@ def test_what_nvrtc_compiles_is_linked(kinds):
 
 
 def built(folder, name, text, *flags):
+    extras.require_host_compiler()
     (folder / f"{name}.cu").write_text(text)
-    subprocess.run(["nvcc", "-arch=sm_90", *flags, f"{name}.cu", "-o", name], cwd=folder, check=True)
+    subprocess.run([nvcc_executable(), "-arch=sm_90", *flags, f"{name}.cu", "-o", name], cwd=folder, check=True)
     return str(folder / name)
 
 
-@needs_nvcc
 def test_an_archive_gives_only_the_objects_that_are_needed(tmp_path):
     callee = built(tmp_path, "callee", CUDA_CALLEE, "-dc")
     unwanted = built(tmp_path, "other", CUDA_CALLER.replace("triple", "absent"), "-dc")
@@ -211,7 +223,6 @@ def test_an_archive_gives_only_the_objects_that_are_needed(tmp_path):
     assert run(link_and_run, [CALLER, callee]) == (0, "")
 
 
-@needs_nvcc
 def test_a_cubin_runs_if_it_holds_its_ptx(tmp_path):
     def program(with_lines, without, wrapped):
         new_context()

@@ -3,11 +3,15 @@
 import ctypes
 import resource
 
+import pytest
+
+from ptxemu.host.core import shared
 from tests.host.client import (
     INFERRED,
     INVALID_VALUE,
     TO_DEVICE,
     TO_HOST,
+    cleared,
     download,
     driver,
     ints,
@@ -19,6 +23,7 @@ from tests.host.client import (
     upload,
 )
 from tests.host.running import run, under_exec
+from tests.host.tools.sanitizing import sanitized
 
 
 @under_exec
@@ -74,23 +79,66 @@ def test_wrong_frees_and_copies_are_errors_and_change_nothing():
 
 @under_exec
 def test_pinned_and_managed_memory_do_not_start_as_zeros():
-    for address in runtime.get("cudaMallocHost", 7), runtime.get("cudaMallocManaged", 1 << 30, 1):
-        assert ctypes.string_at(address, 7) == (b"\xf7\x7f" * 4)[:7]
+    for allocator, size in ("cudaHostAlloc", 7), ("cudaHostAlloc", 3 << 20), ("cudaMallocManaged", 3 << 20):
+        assert ctypes.string_at(runtime.get(allocator, size, 1), size) == (b"\xf7\x7f" * size)[:size]
 
 
-@under_exec
-def test_pinned_and_managed_memory_have_one_address_even_when_slots_run_short():
-    addresses = [runtime.get("cudaMallocManaged", 4, 1) for _ in range(1400)] + [runtime.get("cudaMallocHost", 4)]
-    double = kernel("ld.u32 %r0, [%p]; red.add.u32 [%p], %r0;")
-    for index, address in enumerate(addresses):
-        ints_at(address, 1)[0] = index
-    for address in addresses[::100]:
-        launch(double, address)
-    runtime.cudaDeviceSynchronize()
-    assert [ints_at(each, 1)[0] for each in addresses] == [n * (1 if n % 100 else 2) for n in range(1401)]
-    for address in addresses[:-1]:
-        runtime.cudaFree(address)
-    assert ints_at(addresses[-1], 1)[0] == 2800
+def test_more_managed_memory_than_the_computer_has_is_refused_by_name(monkeypatch):
+    def program():
+        assert runtime.status("cudaMallocManaged", packed("Q", 0), 1 << 30, 1) == 2
+
+    monkeypatch.setattr(shared, "available_bytes", lambda: 1 << 29)
+    assert "1024 MiB of pinned or managed memory on a computer that has 512 MiB" in run(program).told
+
+
+@pytest.fixture
+def few_slots(monkeypatch):
+    """Only two allocations get a slot to themselves."""
+    monkeypatch.setattr(shared, "_FREE_IN_A_PROGRAM", range(16, 18 + shared._SLOTS_KEPT_FOR_CROWDS))
+
+
+def test_pinned_and_managed_memory_have_one_address_even_when_slots_run_short(few_slots):
+    def program():
+        addresses = [runtime.get("cudaMallocManaged", 4, 1) for _ in range(5)] + [runtime.get("cudaMallocHost", 4)]
+        assert len({address >> 36 for address in addresses}) == 3
+        double = kernel("ld.u32 %r0, [%p]; red.add.u32 [%p], %r0;")
+        for index, address in enumerate(addresses):
+            ints_at(address, 1)[0] = index
+            launch(double, address)
+        runtime.cudaDeviceSynchronize()
+        assert [ints_at(each, 1)[0] for each in addresses] == [0, 2, 4, 6, 8, 10]
+        for address in addresses[:-1]:
+            runtime.cudaFree(address)
+        assert ints_at(addresses[-1], 1)[0] == 10
+
+    assert run(program) == (0, "")
+
+
+def test_allocations_that_share_a_slot_keep_their_bounds(few_slots):
+    def program(body, is_freed):
+        *_, address, _ = [cleared("cudaMallocManaged", 8, 1) for _ in range(5)]
+        if is_freed:
+            runtime.cudaFree(address)
+        launch(kernel(body), address)
+        assert runtime.status("cudaDeviceSynchronize") == 700
+
+    told = run(program, "st.u32 [%p + 4], 1;\nst.u32 [%p + 8], 1;", False).told
+    assert "global store out of bounds" in told and "st.u32 [%p + 8]" in told and "offset 8 of" in told
+    assert "offset -4 of" in run(program, "ld.u32 %r0, [%p + -4];", False).told
+    assert "global load out of bounds" in run(program, "ld.u32 %r0, [%p];", True).told
+    assert sanitized(program, "st.u32 [%p + 512], 1;", False, keep_going=False).kinds == ["out-of-bounds"]
+
+
+def test_a_kernel_cannot_write_memory_that_is_registered_as_read_only():
+    def program():
+        runtime.cudaHostRegister(host := ints(7), 4, 8)
+        mapped, copy = runtime.get("cudaHostGetDevicePointer", host, 0), upload(0)
+        launch(kernel(f"mov.u64 %q0, {copy}; ld.u32 %r0, [%p]; st.u32 [%q0], %r0;"), mapped)
+        assert download(copy, 1) == [7]
+        launch(kernel("st.u32 [%p], 1;"), mapped)
+        assert (runtime.status("cudaDeviceSynchronize"), host[0]) == (700, 7)
+
+    assert "read-only" in run(program).told
 
 
 @under_exec

@@ -63,15 +63,15 @@ def test_frees_that_are_still_queued_make_room():
         runtime.cudaFreeAsync(runtime.get("cudaMallocAsync", 20 << 30, 0), 0)
 
 
-def test_a_free_races_with_a_use_in_another_stream():
+def test_a_plain_free_of_a_pools_memory_waits_for_nothing(never_quiet):
     def program(waits):
-        user, freer = runtime.get("cudaStreamCreate"), runtime.get("cudaStreamCreate")
-        address = runtime.get("cudaMallocAsync", 4, user)
-        launch(kernel("st.u32 [%p], 5;"), address, stream=user)
+        stream = runtime.get("cudaStreamCreate")
+        launch(kernel("st.u32 [%p], 5;"), address := runtime.get("cudaMallocAsync", 4, stream), stream=stream)
         if waits:
-            runtime.cudaStreamSynchronize(user)
-        runtime.cudaFreeAsync(address, freer)
-        runtime.cudaDeviceSynchronize()
+            runtime.cudaStreamSynchronize(stream)
+        runtime.cudaFree(address)
+        runtime.status("cudaDeviceSynchronize")
 
+    assert "which `cudaFree` has freed" in run(program, False).told
     assert sanitized(program, False).kinds == ["race"]
     assert sanitized(program, True).kinds == []

@@ -20,6 +20,8 @@ def test_the_newest_ptx_that_the_chip_runs_is_chosen(chip, chosen):
     assert ptx_in(data, chip) == chosen
     with pytest.raises(Refusal, match="PTX only for sm_75"):
         ptx_in(data, V100)
+    with pytest.raises(Refusal, match="holds no PTX"):
+        ptx_in(fatbin(), chip)
 
 
 def test_ptx_may_be_compressed():

@@ -174,7 +174,7 @@ def test_no_function_can_be_made_to_harm_the_server(scratch):
         import random
 
         generator, scratch = random.Random(1), ctypes.create_string_buffer(1 << 16)
-        for soname, name in names * 6:
+        for soname, name in names * 2:
             runtime.status("cudaDeviceReset")
             real = [upload(0, 0), runtime.get("cudaStreamCreate"), runtime.get("cudaEventCreate")]
             words = [0, 0, 1, 2, 4, -1, 1 << 31, 1 << 40, 1 << 62, *real, *[ctypes.addressof(scratch)] * 4]

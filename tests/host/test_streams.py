@@ -3,17 +3,10 @@ import time
 
 import pytest
 
-from ptxemu.host.core import scheduler
 from tests.host.client import INFERRED, NOT_READY, cleared, download, ints, ints_at, kernel, launch, runtime, upload
 from tests.host.running import run, under_exec
 
 SPIN = "wait: ld.volatile.u32 %r0, [%p]; setp.eq.u32 %c, %r0, 0; @%c bra wait; st.u32 [%p + 4], %r0;"
-
-
-@pytest.fixture
-def never_quiet(monkeypatch):
-    """However busy this computer is, nothing runs unasked."""
-    monkeypatch.setattr(scheduler, "_QUIET_SECONDS", 1000)
 
 
 def test_only_what_is_waited_for_runs(never_quiet):

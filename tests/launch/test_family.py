@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 
 import ptxemu
+from ptxemu.launch.family import LaunchFamily
+from ptxemu.launch.kernel import executable_of
+from ptxemu.launch.preparation import Options, prepare
 
 DECLARATIONS = """.version 8.0
 .target sm_90
@@ -11,6 +14,9 @@ DECLARATIONS = """.version 8.0
 .extern .func (.param .b32 r) __cudaCDP2LaunchDeviceV2(.param .b64 buffer, .param .b64 stream);
 .extern .func (.param .b32 r) __cudaCDP2GetLastError();
 .extern .func (.param .b32 r) __cudaCDP2StreamCreateWithFlags(.param .b64 stream, .param .b32 flags);
+.extern .func (.param .b32 r) __cudaCDP2EventCreateWithFlags(.param .b64 event, .param .b32 flags);
+.extern .func (.param .b32 r) __cudaCDP2EventRecord(.param .b64 event, .param .b64 stream);
+.extern .func (.param .b32 r) __cudaCDP2StreamWaitEvent(.param .b64 stream, .param .b64 event, .param .b32 flags);
 .extern .func (.param .b32 r) __cudaCDP2MemsetAsync(.param .b64 p, .param .b32 x, .param .b64 n, .param .b64 stream);
 """
 TAIL, FIRE_AND_FORGET = 3, 4
@@ -57,6 +63,16 @@ def test_a_child_ends_with_its_descendants_and_tail_launches_come_last(sanitize)
 def test_a_chain_of_tail_launches_can_be_long():
     body = f"{APPEND} add.u32 %mark, %mark, 1; setp.eq.u32 %p, %mark, 1200; @%p ret; {child('root', '%mark', TAIL)}"
     assert log_of(entry("root", body), room=1201) == list(range(1200))
+
+
+def test_more_pending_launches_than_a_gpu_has_room_for_earn_a_warning():
+    kernel = ptxemu.assemble(program(entry("root", child("note", 1)))).kernel("root")
+    for threads, warnings in (4, 0), (5, 1):
+        arguments, options = [np.zeros(1, np.int32), 0], Options()
+        with prepare(executable_of(kernel), 1, threads, arguments, options) as runner:
+            LaunchFamily(executable_of(kernel), options, most_pending=4).adopt(runner.execution)
+            runner.run()
+        assert ["more than 4 launches" in each for each in runner.execution.warnings] == [True] * warnings
 
 
 def test_a_bad_launch_is_the_threads_last_error_once():

@@ -49,6 +49,7 @@ def test_a_flat_array_is_packed_storage_for_the_dims_given():
         (MATRIX, {"box": (32, 2), "swizzle": 32}, "wider than the swizzle"),
         (MATRIX, {"swizzle": 16}, "0, 32, 64 or 128"),
         (MATRIX, {"nan_fill": True}, "floating-point"),
+        (MATRIX.view(np.float16), {"nan_fill": "no"}, "must be True or False"),
         (MATRIX, {"element_strides": (1, 9)}, "1 to 8, not 9"),
         (MATRIX, {"swizzle_atom": 32}, "only the swizzle of 128"),
         (MATRIX, {"im2col": ([], [])}, "3 to 5 dimensions"),

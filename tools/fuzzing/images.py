@@ -18,7 +18,7 @@ import numpy as np
 
 from ptxemu.host.core import containers, fatbins, images
 from ptxemu.host.core.linking import LinkInputs
-from ptxemu.host.link.client import ClientMemory
+from ptxemu.host.link.memory import ClientMemory
 from ptxemu.host.status import ApiError, Status
 from ptxemu.model.chips import H100
 from tools.fuzzing import campaign

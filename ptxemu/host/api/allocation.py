@@ -3,7 +3,9 @@
 from ptxemu.host.arguments import Address, Out, Size, UInt
 from ptxemu.host.core.buffers import ApiBuffer, MemoryKind
 from ptxemu.host.core.call import Call
-from ptxemu.host.core.pools import release
+from ptxemu.host.core.memory import REGISTERED_READ_ONLY
+from ptxemu.host.core.pools import Freeing, MemoryPool, release
+from ptxemu.host.core.streams import NON_BLOCKING
 from ptxemu.host.declaration import api
 from ptxemu.host.parameters import Extent, PitchedPointer, check_flags
 from ptxemu.host.status import InvalidFree, Status, require
@@ -11,6 +13,7 @@ from ptxemu.jit import round_up
 
 _PITCH_GRAIN = 512
 _ATTACH_GLOBAL, _ATTACH_HOST = 1, 2
+_PINNING_FLAGS = 0b111  # For all contexts, mapped, and write-combined or for I/O. None makes a difference here.
 
 
 @api("cudaMalloc cuMemAlloc_v2")
@@ -18,11 +21,19 @@ def allocate_on_device(call: Call, result: Out[Address], size: Size) -> None:
     result.set(_allocate(call, MemoryKind.DEVICE, size))
 
 
-@api("cudaMallocPitch cuMemAllocPitch_v2")
+@api("cudaMallocPitch")
 def allocate_rows(call: Call, result: Out[Address], pitch: Out[Size], width: Size, height: Size) -> None:
     """Each row is padded, so that all start well aligned."""
     pitch.set(padded := round_up(width, _PITCH_GRAIN) if height else 0)
     allocate_on_device(call, result, padded * height)
+
+
+@api("cuMemAllocPitch_v2")
+def driver_allocate_rows(
+    call: Call, result: Out[Address], pitch: Out[Size], width: Size, height: Size, element_bytes: UInt
+) -> None:
+    require(element_bytes in (4, 8, 16), f"an element is 4, 8 or 16 bytes, not {element_bytes}")
+    allocate_rows(call, result, pitch, width, height)
 
 
 @api("cudaMalloc3D")
@@ -40,7 +51,7 @@ def allocate_managed(call: Call, result: Out[Address], size: Size, flags: UInt) 
 
 @api("cudaHostAlloc cuMemHostAlloc")
 def allocate_pinned_with(call: Call, result: Out[Address], size: Size, flags: UInt) -> None:
-    check_flags(flags, 0b111)
+    check_flags(flags, _PINNING_FLAGS)
     call.context.check()
     result.set(_allocate(call, MemoryKind.PINNED, size, flags) if size else 0)
 
@@ -52,7 +63,7 @@ def allocate_pinned(call: Call, result: Out[Address], size: Size) -> None:
 
 @api("cudaHostRegister cuMemHostRegister_v2")
 def register(call: Call, address: Address, size: Size, flags: UInt) -> None:
-    check_flags(flags, 0b1111)
+    check_flags(flags, _PINNING_FLAGS | REGISTERED_READ_ONLY)
     require(0 < size <= call.process.memory.capacity, f"{size} bytes cannot be registered")
     call.process.memory.register(address, size, call.site, call.context, flags)
 
@@ -109,4 +120,17 @@ def _free(call: Call, address: int, *kinds: MemoryKind) -> None:
     buffer = call.process.memory.starting_at(address)
     if not buffer or buffer.is_released or buffer.kind not in kinds:
         raise InvalidFree(address, f"{address:#x} is not the start of an allocation of {kinds[0].value} memory")
-    free_when_idle(call, buffer)
+    if buffer.kind is MemoryKind.DEVICE and MemoryPool in buffer.notes and not call.process.memory.is_reserved(buffer):
+        _free_at_once(call, buffer)
+    else:
+        free_when_idle(call, buffer)
+
+
+def _free_at_once(call: Call, buffer: ApiBuffer) -> None:
+    """CUDA waits for nothing before it frees what came from a pool. The program must have done that."""
+    release(buffer)
+    stream = call.context.new_stream(NON_BLOCKING)
+    try:
+        call.submit(Freeing(call.process.memory, buffer), stream, wait=True)
+    finally:
+        stream.destroy()

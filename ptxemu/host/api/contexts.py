@@ -15,7 +15,7 @@ def create(call: Call, result: Out[Context], flags: UInt, device: Int) -> None:
     check_device(device)
     check_context_flags(flags)
     result.set(context := Context(flags))
-    context.is_active, context.retained = True, 1
+    context.retain()
     call.thread.contexts.append(context)
 
 
@@ -28,7 +28,8 @@ def create_with_affinity(call: Call, result: Out[Context], _: Address, count: In
 
 @api("cuCtxCreate_v4")
 def create_with(call: Call, result: Out[Context], parameters: Address, flags: UInt, device: Int) -> None:
-    if parameters and any(call.memory.words(parameters, 3)[::2]):
+    affinities, _, graphics = call.memory.words(parameters, 3) if parameters else (0, 0, 0)
+    if affinities or graphics:
         raise Refusal("a context with parameters")
     create(call, result, flags, device)
 
@@ -48,7 +49,8 @@ def destroy(call: Call, context: Context | None) -> None:
 def attach(call: Call, result: Out[Context], flags: UInt) -> None:
     check_flags(flags, 0)
     result.set(context := call.current_context)
-    context.retained += context is not call.process.primary_context
+    if context is not call.process.primary_context:
+        context.retain()
 
 
 @api("cuCtxDetach")
@@ -63,7 +65,7 @@ def detach(call: Call, context: Context) -> None:
 @api("cuDevicePrimaryCtxRetain")
 def retain_primary(call: Call, result: Out[Context], device: Int) -> None:
     result.set(context := _primary(call, device))
-    context.is_active, context.retained = True, context.retained + 1
+    context.retain()
 
 
 @api("cuDevicePrimaryCtxRelease cuDevicePrimaryCtxRelease_v2")
@@ -106,8 +108,9 @@ def get_current(call: Call, result: Out[Context | None]) -> None:
 
 @api("cuCtxPushCurrent cuCtxPushCurrent_v2")
 def push(call: Call, context: Context | None) -> None:
-    require(context, "the context is null")
-    call.thread.contexts += [context] if context else []
+    if not context:
+        raise ApiError(Status.INVALID_VALUE, "the context is null")
+    call.thread.contexts.append(context)
 
 
 @api("cuCtxPopCurrent cuCtxPopCurrent_v2")

@@ -1,36 +1,15 @@
-"""Copying memory. Every address says by itself where it is, so a direction is only checked."""
-
-import enum
+"""Copying memory, and to and from a module's variables."""
 
 from ptxemu.host.arguments import Address, Int, Out, Size
-from ptxemu.host.core import transfers
-from ptxemu.host.core.buffers import Area
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.modules import Registry
 from ptxemu.host.core.streams import Stream
+from ptxemu.host.core.transfers import Direction, checked_copy
 from ptxemu.host.declaration import api
 from ptxemu.host.parameters import check_device
 from ptxemu.host.status import BadRange, Status, require
 
-
-class Direction(enum.IntEnum):
-    HOST_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, INFERRED = range(5)
-
-
 _TO, _FROM = Direction.HOST_TO_DEVICE, Direction.DEVICE_TO_HOST
-
-
-def checked_copy(call: Call, target: Area, source: Area, direction: int, stream: Stream | None) -> None:
-    check_direction(target, source, direction)
-    transfers.copy(call, target, source, stream)
-
-
-def check_direction(target: Area, source: Area, direction: int) -> None:
-    require(0 <= direction <= Direction.INFERRED, f"there is no direction {direction}", Status.INVALID_DIRECTION)
-    if direction != Direction.INFERRED and target.rows.size:
-        for name, area, is_device in ("target", target, direction & 1), ("source", source, direction & 2):
-            if is_device and not area.buffer:
-                raise BadRange(area.address, f"the {name}, {area.address:#x}, is not device memory")
 
 
 @api("cudaMemcpyAsync")

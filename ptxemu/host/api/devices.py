@@ -5,10 +5,11 @@ from ptxemu.host.core import properties
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.limits import HEAP_SIZE, STACK_SIZE, as_granted, limit_of
 from ptxemu.host.declaration import api
-from ptxemu.host.parameters import check_context_flags, check_device
+from ptxemu.host.parameters import check_context_flags, check_device, check_flags
 from ptxemu.host.status import ApiError, Status, require
 
 _MAPS_HOST_MEMORY = 8
+_CONTEXT_FLAGS_ARE_VALID = 1
 _BUS_ID = "0000:00:00.0"
 _LARGEST_STACK = 512 << 10
 
@@ -31,8 +32,17 @@ def set_device(call: Call, device: Int) -> None:
 
 
 @api("cudaInitDevice")
-def initialize_device(call: Call, device: Int) -> None:
+def initialize_device(call: Call, device: Int, context_flags: UInt, flags: UInt) -> None:
+    """It does not become the thread's current one."""
     check_device(device)
+    check_flags(flags, _CONTEXT_FLAGS_ARE_VALID)
+    call.process.initialize()
+    context = call.process.primary_context
+    if flags:
+        check_context_flags(context_flags)
+        context.flags = context_flags
+    if not context.is_active:
+        context.retain()
 
 
 @api("cudaSetValidDevices")
@@ -58,8 +68,7 @@ def get_attribute(call: Call, value: Out[Int], attribute: Int, device: Int) -> N
 @api("cudaDeviceGetPCIBusId cuDeviceGetPCIBusId")
 def get_bus_id(call: Call, text: Address, room: Int, device: Int) -> None:
     check_device(device)
-    require(room > 0, "there is no room for the text")
-    call.memory.write(text, _BUS_ID.encode()[: room - 1] + b"\0")
+    call.memory.write_string(text, room, _BUS_ID.encode())
 
 
 @api("cudaDeviceGetByPCIBusId cuDeviceGetByPCIBusId")
@@ -111,10 +120,12 @@ def get_limit(call: Call, value: Out[Size], limit: Int) -> None:
 @api("cudaDeviceSetLimit cudaThreadSetLimit cuCtxSetLimit")
 def set_limit(call: Call, limit: Int, value: Size) -> None:
     context, memory = call.context, call.process.memory
-    limit_of(context, limit)
-    require(value <= (memory.capacity if limit else _LARGEST_STACK), f"the limit cannot be as high as {value}")
+    current, highest = limit_of(context, limit), _LARGEST_STACK if limit == STACK_SIZE else memory.capacity
+    require(value <= highest, f"the limit cannot be as high as {value}")
     call.synchronize()
-    value = context.limits[limit] = as_granted(limit, value)
+    value = as_granted(limit, value)
+    require(value == current or limit not in context.limits_in_use, "a kernel has already used what this limits")
+    context.limits[limit] = value
     if limit == HEAP_SIZE:
         memory.device.heap.capacity = value
     elif limit == STACK_SIZE:

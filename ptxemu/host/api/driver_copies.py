@@ -3,13 +3,13 @@
 import ctypes
 import enum
 
-from ptxemu.host.api.copies import Direction, checked_copy
 from ptxemu.host.arguments import Address, In, Size
 from ptxemu.host.core import transfers
 from ptxemu.host.core.arrays import TexelArray
 from ptxemu.host.core.buffers import Area, Rows
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.streams import Context, Stream
+from ptxemu.host.core.transfers import Direction, checked_copy
 from ptxemu.host.declaration import api
 from ptxemu.host.parameters import Extent, PitchedPointer
 from ptxemu.host.status import require
@@ -79,8 +79,8 @@ def copy_to_context(call: Call, target: Address, to: Context, source: Address, o
 def copy_to_context_async(
     call: Call, target: Address, to: Context, source: Address, of: Context, size: Size, stream: Stream
 ) -> None:
-    areas = [call.process.memory.area(address, size) for address in (target, source)]
-    checked_copy(call, areas[0], areas[1], Direction.DEVICE_TO_DEVICE, stream)
+    memory = call.process.memory
+    checked_copy(call, memory.area(target, size), memory.area(source, size), Direction.DEVICE_TO_DEVICE, stream)
 
 
 def driver_box_areas(call: Call, box: DriverBoxCopy) -> tuple[Area, Area]:

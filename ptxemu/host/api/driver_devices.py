@@ -30,8 +30,7 @@ def get_device(call: Call, device: Out[Int], ordinal: Int) -> None:
 @api("cuDeviceGetName")
 def get_name(call: Call, text: Address, room: Int, device: Int) -> None:
     check_device(device)
-    require(room > 0, "there is no room for the text")
-    call.memory.write(text, properties.device_name(call.process.chip).encode()[: room - 1] + b"\0")
+    call.memory.write_string(text, room, properties.device_name(call.process.chip).encode())
 
 
 @api("cuDeviceGetUuid cuDeviceGetUuid_v2")
@@ -62,7 +61,7 @@ def supports_affinity(call: Call, answer: Out[Int], kind: Int, device: Int) -> N
 @api("cuGetExportTable")
 def get_private_table(call: Call) -> None:
     """NVIDIA's own code reaches the driver's undocumented functions by this. Its compilers can do without them."""
-    paths = (path for addresses, path in call.process.client.files() if call.site.return_address in addresses)
+    paths = (each.path for each in call.process.client.files() if call.site.return_address in each.addresses)
     file = os.path.basename(next(paths, call.process.name))
     if _COMPILERS.match(file):
         raise ApiError(Status.NOT_SUPPORTED, "the driver's private functions are not documented")

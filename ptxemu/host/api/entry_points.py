@@ -20,13 +20,15 @@ def find_entry_point(
     """A plain name means the newest of `name`, `name_v2` and so on that the caller's version of CUDA has."""
     require(flags <= _PER_THREAD, f"the flags {flags:#x} mean nothing")
     exports = DRIVER.exports
-    symbols = itertools.takewhile(exports.__contains__, (f"{name}_v{n}" if n > 1 else name for n in itertools.count(1)))
+    spellings = itertools.chain([name], (f"{name}_v{number}" for number in itertools.count(2)))
+    symbols = itertools.takewhile(exports.__contains__, spellings)
     old_enough = [symbol for symbol in symbols if exports[symbol] <= version]
     if old_enough and (flags == _PER_THREAD or (flags == _DEFAULT and call.is_per_thread)):
         old_enough += [twin for suffix in ("_ptds", "_ptsz") if (twin := old_enough[-1] + suffix) in exports]
     address.set(call.caller.symbol(old_enough[-1], DRIVER) if old_enough else 0)
     if outcome:
-        outcome.set(_FOUND if old_enough else _VERSION_TOO_OLD if name in exports else _NO_SUCH_NAME)
+        otherwise = _VERSION_TOO_OLD if name in exports else _NO_SUCH_NAME
+        outcome.set(_FOUND if old_enough else otherwise)
 
 
 @api("cuGetProcAddress")

@@ -7,12 +7,13 @@ from ptxemu.host.declaration import api
 from ptxemu.host.parameters import check_flags
 from ptxemu.host.status import Status, require
 
-_DISABLE_TIMING, _INTERPROCESS, _EXTERNAL = 2, 4, 1
+_BLOCKING, _DISABLE_TIMING, _INTERPROCESS = 1, 2, 4
+_EXTERNAL = 1
 
 
 @api("cudaEventCreateWithFlags cuEventCreate")
 def create_with_flags(call: Call, result: Out[Event], flags: UInt) -> None:
-    check_flags(flags, 0b111)
+    check_flags(flags, _BLOCKING | _DISABLE_TIMING | _INTERPROCESS)
     require(flags & _DISABLE_TIMING or not flags & _INTERPROCESS, "an event for other processes cannot be timed")
     result.set(Event(call.context, flags))
 
@@ -47,7 +48,8 @@ def record_with_flags(call: Call, event: Event, stream: Stream, flags: UInt) -> 
 def make_stream_wait(call: Call, stream: Stream, event: Event, flags: UInt) -> None:
     """Recording the event again later makes no difference to this."""
     _check_external(stream, flags)
-    if capture := stream.capture if flags else event.capture or stream.capture:
+    capture = stream.capture if flags else event.capture or stream.capture
+    if capture:
         capture.wait(stream, event, bool(flags))
     elif event.recorded:
         call.submit(Work(), stream, after=[event.recorded])

@@ -15,7 +15,7 @@ from ptxemu.host.core.kernel_attributes import (
 from ptxemu.host.core.modules import DeviceFunction
 from ptxemu.host.declaration import api
 from ptxemu.host.launch_attributes import LaunchConfig, read_launch_attributes
-from ptxemu.host.parameters import check_flags
+from ptxemu.host.parameters import check_device, check_flags
 from ptxemu.host.status import Status, require
 from ptxemu.launch.shapes import THREADS_PER_BLOCK
 from ptxemu.model.spaces import RESERVED_SHARED_BYTES
@@ -24,6 +24,11 @@ from ptxemu.model.state import WARP_SIZE
 # A `cudaFuncAttributes`, and the number of the attribute in each of its fields.
 _ALL_ATTRIBUTES = struct.Struct("<3Q13i")
 _FIELDS = 1, 2, 3, 0, *range(4, 14), 15, 14
+_DISABLE_CACHING_OVERRIDE = 1
+_SHARED_GRAIN = 128
+
+_Suggestion = tuple[Out[Int], Out[Int]]
+"""The number of blocks that fill the GPU, and their size."""
 
 
 @api("cudaFuncGetAttributes")
@@ -37,16 +42,28 @@ def get_attribute(call: Call, value: Out[Int], attribute: Int, function: DeviceF
     value.set(kernel_attribute(function, attribute))
 
 
-@api("cudaFuncSetAttribute cuFuncSetAttribute cudaKernelSetAttributeForDevice")
+@api("cudaFuncSetAttribute cuFuncSetAttribute")
 def set_attribute(call: Call, function: DeviceFunction, attribute: Int, value: Int) -> None:
     call.context.check()
     set_kernel_attribute(function, attribute, value)
 
 
-@api("cudaFuncSetCacheConfig cuFuncSetCacheConfig cuKernelSetCacheConfig", has_effect=False)
+@api("cudaKernelSetAttributeForDevice")
+def set_attribute_on(call: Call, function: DeviceFunction, attribute: Int, value: Int, device: Int) -> None:
+    check_device(device)
+    set_attribute(call, function, attribute, value)
+
+
+@api("cudaFuncSetCacheConfig cuFuncSetCacheConfig", has_effect=False)
 @api("cudaFuncSetSharedMemConfig cuFuncSetSharedMemConfig", has_effect=False)
 def prefer(call: Call, function: DeviceFunction, preference: UInt) -> None:
     require(preference <= 3, f"there is no preference {preference}")
+
+
+@api("cuKernelSetCacheConfig", has_effect=False)
+def prefer_on(call: Call, function: DeviceFunction, preference: UInt, device: Int) -> None:
+    check_device(device)
+    prefer(call, function, preference)
 
 
 @api("cudaFuncGetName cuFuncGetName cuKernelGetName")
@@ -54,7 +71,7 @@ def get_name(call: Call, name: Out[str], function: DeviceFunction) -> None:
     name.set(function.symbol)
 
 
-@api("cudaFuncGetParamCount")
+@api("cudaFuncGetParamCount cuFuncGetParamCount cuKernelGetParamCount")
 def count_parameters(call: Call, function: DeviceFunction, count: Out[Size]) -> None:
     count.set(len(function.executable.parameters))
 
@@ -78,15 +95,14 @@ def get_occupancy(call: Call, blocks: Out[Int], function: DeviceFunction, thread
 def get_occupancy_with_flags(
     call: Call, blocks: Out[Int], function: DeviceFunction, threads: Int, shared_bytes: Size, flags: UInt
 ) -> None:
-    check_flags(flags, 1)
+    check_flags(flags, _DISABLE_CACHING_OVERRIDE)
     get_occupancy(call, blocks, function, threads, shared_bytes)
 
 
-@api("cuOccupancyMaxPotentialBlockSize cuOccupancyMaxPotentialBlockSizeWithFlags")
+@api("cuOccupancyMaxPotentialBlockSize")
 def suggest_block(
     call: Call,
-    grid: Out[Int],
-    block: Out[Int],
+    suggestion: _Suggestion,
     function: DeviceFunction,
     shared_bytes_for: Address,
     shared_bytes: Size,
@@ -101,15 +117,26 @@ def suggest_block(
             with call.process.client.unlocked():
                 shared_bytes = call.caller.call(shared_bytes_for, threads)
         best = max(best, (_occupancy(call, function, threads, shared_bytes), threads), key=math.prod)
+    grid, block = suggestion
     grid.set(best[0] * call.process.chip.multiprocessors)
     block.set(best[1])
+
+
+@api("cuOccupancyMaxPotentialBlockSizeWithFlags")
+def suggest_block_with_flags(
+    call: Call, suggestion: _Suggestion, function: DeviceFunction, needs: tuple[Address, Size, Int], flags: UInt
+) -> None:
+    check_flags(flags, _DISABLE_CACHING_OVERRIDE)
+    suggest_block(call, suggestion, function, *needs)
 
 
 @api("cudaOccupancyAvailableDynamicSMemPerBlock cuOccupancyAvailableDynamicSMemPerBlock")
 def get_spare_shared_bytes(call: Call, result: Out[Size], function: DeviceFunction, blocks: Int, threads: Int) -> None:
     require(threads > 0 and 0 < blocks <= _occupancy(call, function, threads, 0), f"{blocks} such blocks do not fit")
     # Like the driver, it forgets what the system reserves in each block.
-    share = (call.process.chip.shared_bytes_per_block + RESERVED_SHARED_BYTES) // blocks // 128 * 128
+    share = (
+        (call.process.chip.shared_bytes_per_block + RESERVED_SHARED_BYTES) // blocks // _SHARED_GRAIN * _SHARED_GRAIN
+    )
     allowed = kernel_attribute(function, KernelAttribute.MAX_DYNAMIC_SHARED_BYTES)
     result.set(min(share - function.static_shared_bytes, allowed))
 
@@ -139,9 +166,8 @@ def _resident_clusters(call: Call, function: DeviceFunction, config: LaunchConfi
 
 
 def _occupancy(call: Call, function: DeviceFunction, threads: int, shared_bytes: int) -> int:
-    if threads > THREADS_PER_BLOCK or shared_bytes > kernel_attribute(
-        function, KernelAttribute.MAX_DYNAMIC_SHARED_BYTES
-    ):
+    most_shared_bytes = kernel_attribute(function, KernelAttribute.MAX_DYNAMIC_SHARED_BYTES)
+    if threads > THREADS_PER_BLOCK or shared_bytes > most_shared_bytes:
         return 0
     registers = kernel_attribute(function, KernelAttribute.REGISTERS)
     return call.process.chip.occupancy(threads, registers, function.static_shared_bytes + shared_bytes)

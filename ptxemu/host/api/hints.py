@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,7 @@ _CPU, _NOWHERE = -1, -2
 _ON_DEVICE, _LAST_LOCATION_TYPE = 1, 4
 _READ_MOSTLY, _PREFERRED_LOCATION, _ACCESSED_BY, _LAST_PREFETCH = range(1, 5)
 _ACCESSED_BY_CPU = 0
+_ATTACH_GLOBAL, _ATTACH_HOST, _ATTACH_SINGLE = 1, 2, 4
 
 _STREAM_ATTRIBUTES = {
     LaunchAttribute.ACCESS_POLICY_WINDOW,
@@ -25,6 +27,22 @@ _STREAM_ATTRIBUTES = {
     LaunchAttribute.PRIORITY,
     LaunchAttribute.MEMORY_SYNC_DOMAIN_MAP,
     LaunchAttribute.MEMORY_SYNC_DOMAIN,
+}
+
+
+class _Advice(NamedTuple):
+    attribute: int
+    sets: bool
+    names_a_place: bool
+
+
+_ADVICE = {
+    1: _Advice(_READ_MOSTLY, sets=True, names_a_place=False),
+    2: _Advice(_READ_MOSTLY, sets=False, names_a_place=False),
+    3: _Advice(_PREFERRED_LOCATION, sets=True, names_a_place=True),
+    4: _Advice(_PREFERRED_LOCATION, sets=False, names_a_place=False),
+    5: _Advice(_ACCESSED_BY, sets=True, names_a_place=True),
+    6: _Advice(_ACCESSED_BY, sets=False, names_a_place=True),
 }
 
 
@@ -58,11 +76,9 @@ class _Pages:
 
 @api("cudaMemAdvise@12 cuMemAdvise", has_effect=False)
 def advise(call: Call, address: Address, size: Size, advice: UInt, device: Int) -> None:
-    """Advice comes in pairs: the odd one sets an attribute, and the next unsets it."""
-    require(1 <= advice <= 6, f"there is no advice {advice}")
-    attribute, sets = (advice + 1) // 2, advice % 2
-    if attribute == _READ_MOSTLY or (attribute == _PREFERRED_LOCATION and not sets):
-        device = 0
+    require(advice in _ADVICE, f"there is no advice {advice}")
+    attribute, sets, names_a_place = _ADVICE[advice]
+    device = device if names_a_place else 0
     _check_processor(device)
     row = _ACCESSED_BY_CPU if (attribute, device) == (_ACCESSED_BY, _CPU) else attribute
     _Pages(call, address, size).said[row] = device if sets else _NOWHERE
@@ -70,7 +86,8 @@ def advise(call: Call, address: Address, size: Size, advice: UInt, device: Int) 
 
 @api("cudaMemAdvise@13 cudaMemAdvise_v2 cuMemAdvise_v2", has_effect=False)
 def advise_of_location(call: Call, address: Address, size: Size, advice: UInt, location: MemoryLocation) -> None:
-    advise(call, address, size, advice, location.device if advice in (3, 5, 6) else 0)
+    names_a_place = advice in _ADVICE and _ADVICE[advice].names_a_place
+    advise(call, address, size, advice, location.device if names_a_place else 0)
 
 
 @api("cudaMemPrefetchAsync@12 cuMemPrefetchAsync", has_effect=False)
@@ -93,9 +110,8 @@ def get_advice(call: Call, result: Out[Int], room: Size, attribute: UInt, addres
     pages = _Pages(call, address, size)
     if attribute > _LAST_PREFETCH:
         raise Refusal(f"attribute {attribute} of a range")
-    require(
-        attribute and room % 4 == 0 and 4 <= room <= (4096 if attribute == _ACCESSED_BY else 4), "the size is wrong"
-    )
+    most_room = 4096 if attribute == _ACCESSED_BY else 4
+    require(attribute and room % 4 == 0 and 4 <= room <= most_room, "the size is wrong")
     if attribute == _ACCESSED_BY:
         devices = [each for each in map(pages.common, (_ACCESSED_BY, _ACCESSED_BY_CPU)) if each != _NOWHERE]
         result.write([*devices, *[_NOWHERE] * room][: room // 4])
@@ -122,7 +138,8 @@ def attach(call: Call, stream: Stream, address: Address, size: Size, flags: UInt
     buffer = call.process.memory.find(address)
     is_whole = buffer and buffer.kind is MemoryKind.MANAGED and buffer.address == address and size in (0, buffer.size)
     require(is_whole, f"{address:#x} is not a whole allocation of managed memory")
-    require(flags in ((1, 2) if stream.is_legacy else (1, 2, 4)), f"the flags cannot be {flags}")
+    is_allowed = flags in (_ATTACH_GLOBAL, _ATTACH_HOST) or (flags == _ATTACH_SINGLE and not stream.is_legacy)
+    require(is_allowed, f"the flags cannot be {flags}")
     call.submit(Work(), stream)
 
 

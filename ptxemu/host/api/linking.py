@@ -28,14 +28,16 @@ def create(call: Call, options: JitArguments, result: Out[DriverLink]) -> None:
 
 
 @api("cuLinkAddData cuLinkAddData_v2")
-def add_data(call: Call, link: DriverLink, kind: Int, data: Address, size: Size, name: str | None) -> None:
-    with link.options.logging():
+def add_data(
+    call: Call, link: DriverLink, kind: Int, data: Address, size: Size, name: str | None, options: JitArguments
+) -> None:
+    with link.options.logging(), JitOptions(call, options).logging():
         _add(link, kind, call.memory.read(data, size), name or "<ptx>")
 
 
 @api("cuLinkAddFile cuLinkAddFile_v2")
-def add_file(call: Call, link: DriverLink, kind: Int, path: str) -> None:
-    with link.options.logging():
+def add_file(call: Call, link: DriverLink, kind: Int, path: str, options: JitArguments) -> None:
+    with link.options.logging(), JitOptions(call, options).logging():
         _add(link, kind, images.read_file(call.process, path), path)
 
 

@@ -131,11 +131,6 @@ def change_kernel_attribute(call: Call, attribute: Int, value: Int, kernel: Devi
     set_kernel_attribute(kernel, attribute, value)
 
 
-@api("cuFuncGetParamCount cuKernelGetParamCount")
-def count_parameters(call: Call, function: DeviceFunction, count: Out[Size]) -> None:
-    count.set(len(function.executable.parameters))
-
-
 @api("cuFuncSetBlockShape", has_effect=False)
 def set_block_shape(call: Call, function: DeviceFunction, shape: tuple[Int, Int, Int]) -> None:
     """Only `cuLaunchGrid` would use it, which is refused. PyCUDA calls this, and then `cuLaunchKernel`."""
@@ -163,11 +158,13 @@ def _load(call: Call, source: Callable[[], Source], options: JitArguments, conte
 
 
 def _load_library(call: Call, source: Callable[[], Source], jit: _Options, own: _Options) -> DriverModule:
-    for option in pointer_to(Int, call, own[0]).read(own[2]):
+    own_numbers, _, own_count = own
+    for option in pointer_to(Int, call, own_numbers).read(own_count):
         require(option in set(_LibraryOption), f"a library has no option {option}")
         if option == _LibraryOption.HOST_TABLE:
             raise Refusal("a library with a table of the host's functions")
-    return _load(call, source, (jit[2], jit[0], jit[1]), None)
+    numbers, values, count = jit
+    return _load(call, source, (count, numbers, values), None)
 
 
 def _source_in_file(call: Call, path: str) -> Source:

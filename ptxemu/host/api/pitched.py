@@ -2,13 +2,13 @@
 
 import ctypes
 
-from ptxemu.host.api.copies import Direction, check_direction, checked_copy
 from ptxemu.host.arguments import Address, In, Int, Size
 from ptxemu.host.core import transfers
 from ptxemu.host.core.arrays import TexelArray
 from ptxemu.host.core.buffers import Area, Rows
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.streams import Stream
+from ptxemu.host.core.transfers import FROM_DEVICE, TO_DEVICE, Direction, check_direction, checked_copy
 from ptxemu.host.declaration import api
 from ptxemu.host.parameters import Extent, PitchedPointer
 from ptxemu.host.status import Status, require
@@ -83,12 +83,11 @@ def box_areas(call: Call, box: BoxCopy) -> tuple[Area, Area]:
         else side.pointer.area(call, rows, side.x, side.y, side.z)
         for side, array in zip(sides, arrays, strict=True)
     )
-    check_array_direction(arrays[0], arrays[1], box.direction)
+    check_array_direction(bool(box.target.array), bool(box.source.array), box.direction)
     check_direction(target, source, box.direction)
     return target, source
 
 
-def check_array_direction(target: object, source: object, direction: int) -> None:
-    """Each of the two is true if that side is an array."""
-    agrees = (direction & 1 or not target) and (direction & 2 or not source)
+def check_array_direction(to_array: bool, from_array: bool, direction: int) -> None:
+    agrees = (direction in TO_DEVICE or not to_array) and (direction in FROM_DEVICE or not from_array)
     require(agrees or direction == Direction.INFERRED, "an array is on the device", Status.INVALID_DIRECTION)

@@ -17,6 +17,8 @@ from ptxemu.host.status import ApiError, Status, require
 from ptxemu.model.spaces import SLOT_BITS
 from ptxemu.runtime.allocations import Allocation
 
+_LAZY_PEER_ACCESS = 1
+
 
 class _Token(ctypes.Structure):
     _fields_ = (("bytes", ctypes.c_ubyte * 64),)
@@ -58,7 +60,7 @@ def offer(call: Call, token: Out[_Token], address: Address) -> None:
 @api("cudaIpcOpenMemHandle cuIpcOpenMemHandle cuIpcOpenMemHandle_v2")
 def open_memory(call: Call, result: Out[Address], token: _Token, flags: UInt) -> None:
     call.context.check()
-    check_flags(flags, 1)
+    check_flags(flags, _LAZY_PEER_ACCESS)
     found, opened = _offers.get(bytes(token)), call.process.part(_Opened)
     if not (found and (buffer := found.buffer())) or buffer.is_freed or found.process.client.memory.is_gone:
         raise ApiError(Status.INVALID_HANDLE, "no process under this `ptxemu exec` has such memory")

@@ -85,4 +85,6 @@ def _work_in(call: Call, stream: Stream) -> list[Operation]:
         raise stream.capture.forbid(f"`{call.site.function}`")
     call.check_not_implicit(stream)
     call.check_capture_allows(stream.context)
-    return stream.frontier() if stream.is_legacy else [stream.last] if stream.last else []
+    if stream.is_legacy:
+        return stream.frontier()
+    return [stream.last] if stream.last else []

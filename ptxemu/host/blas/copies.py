@@ -4,7 +4,7 @@ from ptxemu.host.arguments import Address, Int
 from ptxemu.host.core.buffers import Rows
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.streams import Stream
-from ptxemu.host.core.transfers import copy
+from ptxemu.host.core.transfers import Direction, checked_copy
 from ptxemu.host.declaration import api
 from ptxemu.host.status import require
 
@@ -53,5 +53,6 @@ def _copy(
     """Each side is an address, and the elements from one column to the next."""
     require(min(rows, columns) >= 0 and size > 0, "a size is not valid")
     require(min(source[1], target[1]) >= max(rows, 1), "the columns overlap")
-    areas = (call.process.memory.area(at, Rows(rows * size, columns), step * size) for at, step in (target, source))
-    copy(call, next(areas), next(areas), stream)
+    to, of = (call.process.memory.area(at, Rows(rows * size, columns), step * size) for at, step in (target, source))
+    is_upload = call.site.function.startswith("cublasSet")
+    checked_copy(call, to, of, Direction.HOST_TO_DEVICE if is_upload else Direction.DEVICE_TO_HOST, stream)

@@ -9,7 +9,10 @@ from ptxemu.host.core.handles import Handle
 from ptxemu.host.declaration import api
 from ptxemu.host.status import require
 
-_TF32_MATH, _LAST_MATH_FLAG = 3, 16
+HALF_MATH, TF32_MATH = 1, 3
+"""The math modes that let a product of floats round its inputs."""
+
+_NO_REDUCED_PRECISION_SUMS = 16
 _WORKSPACE_ALIGNMENT = 256
 
 
@@ -23,8 +26,9 @@ class Blas(Handle):
     atomics_mode: int = 0
 
     @property
-    def allows_tf32(self) -> bool:
-        return self.math_mode % _LAST_MATH_FLAG == _TF32_MATH
+    def math(self) -> int:
+        """The mode without its flag."""
+        return self.math_mode & ~_NO_REDUCED_PRECISION_SUMS
 
 
 class BlasLt(Handle):
@@ -76,7 +80,7 @@ def get_pointer_mode(call: Call, handle: Blas, mode: Out[Int]) -> None:
 
 @api("cublasSetMathMode")
 def set_math_mode(call: Call, handle: Blas, mode: Int) -> None:
-    require(0 <= mode < 2 * _LAST_MATH_FLAG, f"there is no math mode {mode}")
+    require(0 <= mode < 2 * _NO_REDUCED_PRECISION_SUMS, f"there is no math mode {mode}")
     handle.math_mode = mode
 
 
@@ -119,9 +123,8 @@ def get_property(call: Call, part: Int, value: Out[Int]) -> None:
 
 @api("cublasGetStatusName cublasLtGetStatusName")
 def status_name(call: Call, code: Int) -> int:
-    return call.caller.constant(
-        f"CUBLAS_STATUS_{blas_status.NAMES[code][0]}" if code in blas_status.NAMES else "<unknown>"
-    )
+    name = f"CUBLAS_STATUS_{blas_status.NAMES[code][0]}" if code in blas_status.NAMES else "<unknown>"
+    return call.caller.constant(name)
 
 
 @api("cublasGetStatusString cublasLtGetStatusString")

@@ -107,8 +107,10 @@ class Scalar:
 
     def __init__(self, call: Call, handle: Blas, name: str, address: int, dtype: DTypeLike, count: int = 1) -> None:
         require(address, f"`{name}` is null")
-        self.operands = [vector(call, name, address, np.dtype(dtype), count, 1)] * handle.scalars_are_on_device
-        if not self.operands:
+        self.operands: list[BlasArray] = []
+        if handle.scalars_are_on_device:
+            self.operands.append(vector(call, name, address, np.dtype(dtype), count, 1))
+        else:
             self._known = np.frombuffer(call.memory.read(address, count * np.dtype(dtype).itemsize), dtype)
 
     @property

@@ -6,32 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ptxemu.host import blas_status
 from ptxemu.host.arguments import Address, Int, Long
 from ptxemu.host.blas.handles import Blas
 from ptxemu.host.blas.operands import BY_NUMBER, BlasArray, Numbers, Scalar, letter_type, vector, widened
+from ptxemu.host.blas.precision import Compute, precision_of
 from ptxemu.host.blas.work import check_arguments, submit
 from ptxemu.host.core.call import Call
 from ptxemu.host.declaration import api
-from ptxemu.host.status import ApiError, Refusal
+from ptxemu.host.status import Refusal
 
-_PLAIN, _TRANSPOSED, _CONJUGATED = _OPERATIONS = range(3)
+_PLAIN, _, _CONJUGATED = _OPERATIONS = range(3)
 _ADDRESS = np.dtype(np.uint64)
 _LARGEST_BATCH = 1 << 20
-
-# By `cublasComputeType_t`: the types of A and B, then of C, that it takes.
-_SINGLES = ["float16 float16", "bfloat16 bfloat16", "float16 float32", "bfloat16 float32", "int8 float32"]
-_FULL_SINGLES = ["float32 float32", "complex64 complex64"]
-_COMPUTE_32F, _FAST_16F, _FAST_16BF, _FAST_TF32 = 68, 74, 75, 77
-_HALF_MODES = 64, 65
-_TAKES = {
-    **dict.fromkeys(_HALF_MODES, ("float16 float16",)),
-    **dict.fromkeys([_COMPUTE_32F, 69, _FAST_16F, _FAST_16BF, _FAST_TF32, 78], (*_SINGLES, *_FULL_SINGLES)),
-    **dict.fromkeys([70, 71, 79], ("float64 float64", "complex128 complex128")),
-    **dict.fromkeys([72, 73], ("int8 int32",)),
-}
-_BY_DEFAULT = {"float16": 64, "float32": _COMPUTE_32F, "complex64": _COMPUTE_32F, "float64": 70, "complex128": 70}
-_FRACTION_BITS = {_FAST_16F: 10, _FAST_16BF: 7, _FAST_TF32: 10}
 
 
 class Stored(NamedTuple):
@@ -61,33 +47,36 @@ class Gemm:
         """`mode` is a `cublasComputeType_t`."""
         shape_a = (self.k, self.m) if self.op_a else (self.m, self.k)
         shape_b = (self.n, self.k) if self.op_b else (self.k, self.n)
-        validity = {1: self.op_a in _OPERATIONS, 2: self.op_b in _OPERATIONS, 3: self.m >= 0, 4: self.n >= 0}
-        validity |= {5: self.k >= 0, 8: a.step >= max(1, shape_a[0]), 10: b.step >= max(1, shape_b[0])}
-        check_arguments(self.call, validity | {13: c.step >= max(1, self.m), 14: count >= 0})
-        mode = _BY_DEFAULT[c.dtype.name] if mode is None else mode
-        if a.dtype != b.dtype or f"{a.dtype} {c.dtype}" not in _TAKES.get(mode, ()):
-            raise ApiError(
-                blas_status.NOT_SUPPORTED, f"compute type {mode} cannot make {c.dtype} of {a.dtype} and {b.dtype}"
-            )
+        validity = {
+            1: self.op_a in _OPERATIONS,
+            2: self.op_b in _OPERATIONS,
+            3: self.m >= 0,
+            4: self.n >= 0,
+            5: self.k >= 0,
+            8: a.step >= max(1, shape_a[0]),
+            10: b.step >= max(1, shape_b[0]),
+            13: c.step >= max(1, self.m),
+            14: count >= 0,
+        }
+        check_arguments(self.call, validity)
+        precision = precision_of(self.handle, a.dtype, b.dtype, c.dtype, mode)
         if count > _LARGEST_BATCH:
             raise Refusal(f"a batch of more than {_LARGEST_BATCH} products")
         if not (self.m and self.n and count):
             return
-        factor_type = np.float32 if c.dtype.itemsize == 2 and mode not in _HALF_MODES else c.dtype
-        mode = _FAST_TF32 if mode == _COMPUTE_32F and self.handle.allows_tf32 else mode
-        bits = _FRACTION_BITS.get(mode) if f"{a.dtype} {c.dtype}" in _FULL_SINGLES else None
 
         def product(left: BlasArray, right: BlasArray) -> Numbers:
-            return _applied(self.op_a, _shortened(left.read(), bits)) @ _applied(
-                self.op_b, _shortened(right.read(), bits)
-            )
+            first, second = precision.rounded(left.read()), precision.rounded(right.read())
+            return _applied(self.op_a, first) @ _applied(self.op_b, second)
 
         tables: list[BlasArray] = []
         batches = [
             self._batch(name, stored, shape, count, tables)
             for name, stored, shape in [("A", a, shape_a), ("B", b, shape_b), ("C", c, (self.m, self.n))]
         ]
-        factors = [Scalar(self.call, self.handle, *each, factor_type) for each in [("alpha", alpha), ("beta", beta)]]
+        factors = [
+            Scalar(self.call, self.handle, *each, precision.factor_type) for each in [("alpha", alpha), ("beta", beta)]
+        ]
         _accumulate(self.call, self.handle, factors, product if self.k else None, batches, tables)
 
     def _batch(
@@ -98,9 +87,8 @@ class Gemm:
         def locate(index: int) -> Callable[[], int]:
             if (stride := stored.stride) is not None:
                 return lambda: stored.address + index * stride * stored.dtype.itemsize
-            entry = vector(
-                self.call, f"the table of {name}", stored.address + index * _ADDRESS.itemsize, _ADDRESS, 1, 1
-            )
+            address = stored.address + index * _ADDRESS.itemsize
+            entry = vector(self.call, f"the table of {name}", address, _ADDRESS, 1, 1)
             tables.append(entry)
             return lambda: int(entry.read()[0, 0])
 
@@ -131,19 +119,8 @@ def _accumulate(
 
 
 def _applied(operation: int, matrix: Numbers) -> Numbers:
-    matrix = widened(matrix)
-    return matrix if operation == _PLAIN else matrix.T if operation == _TRANSPOSED else matrix.conj().T
-
-
-def _shortened(values: Numbers, fraction_bits: int | None) -> Numbers:
-    """Tensor cores may round their inputs so, and a program that allows it must bear the error."""
-    if fraction_bits is None:
-        return values
-    if values.dtype.kind == "c":
-        return _shortened(values.real, fraction_bits) + 1j * _shortened(values.imag, fraction_bits)
-    fraction, exponent = np.frexp(values)
-    rounded: Numbers = np.ldexp(np.rint(fraction * 2 ** (fraction_bits + 1)), exponent - fraction_bits - 1)
-    return rounded
+    matrix = widened(matrix).conj() if operation == _CONJUGATED else widened(matrix)
+    return matrix if operation == _PLAIN else matrix.T
 
 
 def _data_type(number: int) -> np.dtype[Any]:
@@ -193,7 +170,7 @@ def single_gemm_ex(
     beta: Address, c: Address, type_c: Int, ldc: Int,
 ) -> None:
     matrices = a, type_a, lda, b, type_b, ldb, beta, c, type_c, ldc
-    gemm_ex(call, handle, op_a, op_b, m, n, k, alpha, *matrices, _COMPUTE_32F)
+    gemm_ex(call, handle, op_a, op_b, m, n, k, alpha, *matrices, Compute.F32)
 
 
 @api("cublasGemmEx")
@@ -202,6 +179,7 @@ def gemm_ex(
     a: Address, type_a: Int, lda: Int, b: Address, type_b: Int, ldb: Int,
     beta: Address, c: Address, type_c: Int, ldc: Int, mode: Int,
 ) -> None:
+    """The last parameter chooses among cuBLAS's kernels, which all compute this."""
     left, right = Stored(a, _data_type(type_a), lda), Stored(b, _data_type(type_b), ldb)
     total = Stored(c, _data_type(type_c), ldc)
     Gemm(call, handle, op_a, op_b, m, n, k).submit(alpha, left, right, beta, total, 1, mode)

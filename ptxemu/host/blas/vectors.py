@@ -86,7 +86,10 @@ def rotate_modified(
         flag, xx, yx, xy, yy = given.values
         if flag == -2:
             return x, y
-        xx, yx, xy, yy = (xx, yx, xy, yy) if flag < 0 else (1, yx, xy, 1) if flag == 0 else (xx, -1, 1, yy)
+        if flag == 0:
+            xx, yy = 1, 1
+        elif flag > 0:
+            yx, xy = -1, 1
         return xx * widened(x) + xy * widened(y), yx * widened(x) + yy * widened(y)
 
     _transform(call, handle, _pair(call, n, x, x_step, y, y_step), [given], rotated)
@@ -101,7 +104,9 @@ def make_rotation(call: Call, handle: Blas, a: Address, b: Address, c: Address, 
         length = math.copysign(math.hypot(x, y), x if abs(x) > abs(y) else y)
         cosine, sine = (x / length, y / length) if length else (1.0, 0.0)
         # One number from which both can be had again.
-        packed = sine if abs(x) > abs(y) or not length else 1 / cosine if cosine else 1.0
+        packed = sine
+        if length and abs(x) <= abs(y):
+            packed = 1 / cosine if cosine else 1.0
         for place, value in zip(places, (length, packed, cosine, sine), strict=True):
             place.write(value)
 
@@ -111,19 +116,19 @@ def make_rotation(call: Call, handle: Blas, a: Address, b: Address, c: Address, 
 @api("cublasSdot_v2 cublasDdot_v2 cublasCdotu_v2 cublasZdotu_v2 cublasCdotc_v2 cublasZdotc_v2")
 def dot(call: Call, handle: Blas, n: Int, x: Address, x_step: Int, y: Address, y_step: Int, total: Address) -> None:
     product = np.vdot if call.site.function.endswith("c") else np.dot
-    _reduce(call, handle, _pair(call, n, x, x_step, y, y_step) * (n > 0), product, total, letter_type(call))
+    _reduce(call, handle, _pair(call, n, x, x_step, y, y_step), product, total, letter_type(call))
 
 
 @api(_names("nrm2", "S D Sc Dz"))
 def norm(call: Call, handle: Blas, n: Int, x: Address, step: Int, total: Address) -> None:
     given = vector(call, "x", x, _factor_type(call, "nrm2"), n, step)
-    _reduce(call, handle, [given] * (min(n, step) > 0), lambda x: np.hypot.reduce(abs(x)), total, letter_type(call))
+    _reduce(call, handle, [given], lambda x: np.hypot.reduce(abs(x)), total, letter_type(call))
 
 
 @api(_names("asum", "S D Sc Dz"))
 def absolute_sum(call: Call, handle: Blas, n: Int, x: Address, step: Int, total: Address) -> None:
     given = vector(call, "x", x, _factor_type(call, "asum"), n, step)
-    _reduce(call, handle, [given] * (min(n, step) > 0), lambda x: _sizes(x).sum(), total, letter_type(call))
+    _reduce(call, handle, [given], lambda x: _sizes(x).sum(), total, letter_type(call))
 
 
 @api(f"{_names('amax', 'Is Id Ic Iz')} {_names('amin', 'Is Id Ic Iz')}")
@@ -131,7 +136,7 @@ def extreme(call: Call, handle: Blas, n: Int, x: Address, step: Int, index: Addr
     """Its index counts from 1."""
     given = vector(call, "x", x, letter_type(call, 1), n, step)
     find = np.argmax if call.site.function.endswith("max") else np.argmin
-    _reduce(call, handle, [given] * (min(n, step) > 0), lambda x: find(_sizes(x)) + 1, index, np.int32)
+    _reduce(call, handle, [given], lambda x: find(_sizes(x)) + 1, index, np.int32)
 
 
 def _sizes(values: Numbers) -> Numbers:
@@ -157,7 +162,9 @@ def _transform(
 def _reduce(
     call: Call, handle: Blas, vectors: list[BlasArray], reduce: Callable[..., Any], address: int, dtype: DTypeLike
 ) -> None:
-    """With no vectors, the result is zero."""
+    """With no elements the result is zero, and so it is for a lone vector that does not run forwards."""
+    if vectors[0].columns <= 0 or (len(vectors) == 1 and vectors[0].step <= 0):
+        vectors = []
     place = result(call, handle, "result", address, dtype)
 
     def compute() -> None:

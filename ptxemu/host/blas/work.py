@@ -70,9 +70,8 @@ def check_arguments(call: Call, validity: dict[int, bool]) -> None:
     """By their places after the handle. As in every BLAS, the first that is wrong is named on standard output."""
     if wrong := [place for place, is_valid in validity.items() if not is_valid]:
         routine = call.site.function.removeprefix("cublas").upper()
-        call.process.printed += (
-            f" ** On entry to {routine:6} parameter number {min(wrong)} had an illegal value\n".encode()
-        )
+        complaint = f" ** On entry to {routine:6} parameter number {min(wrong)} had an illegal value\n"
+        call.process.printed += complaint.encode()
         call.show_printed()
         raise ApiError(blas_status.INVALID_VALUE, f"argument {min(wrong)} is not valid")
 

@@ -49,7 +49,8 @@ class RealCompilers:
             value = os.fsdecode(call.memory.string(address)) if address else ""
             return [Path(f"/proc/{pid}/cwd", each).resolve() for each in value.split(":") if each]
 
-        packages = {Path(match[0]) for _, file in self._process.client.files() if (match := _PACKAGES.match(file))}
+        files = self._process.client.files()
+        packages = {Path(match[0]) for each in files if (match := _PACKAGES.match(each.path))}
         program = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes().partition(b"\0")[0])
         for prefix in Path(f"/proc/{pid}/cwd", program).parent.parent.resolve(), *variable("VIRTUAL_ENV"):
             packages.update(prefix.glob("lib/python*/site-packages"))

@@ -11,7 +11,7 @@ from ptxemu.host.compilers.locating import RealCompilers, status_of_real
 from ptxemu.host.core import containers, fatbins, images
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.handles import Handle
-from ptxemu.host.core.linking import LinkInputs, is_device_runtime
+from ptxemu.host.core.linking import LinkInputs, is_runtime_archive
 from ptxemu.host.declaration import api
 from ptxemu.host.jit_options import log_of
 from ptxemu.host.status import ApiError, require
@@ -123,7 +123,7 @@ def _add(link: JitLink, added: _Input) -> None:
 
 
 def _as_ptx(call: Call, link: JitLink) -> LinkInputs:
-    inputs, own = LinkInputs(call.process), [each for each in link.inputs if not is_device_runtime(each.image)]
+    inputs, own = LinkInputs(call.process), [each for each in link.inputs if not is_runtime_archive(each.image)]
     in_ir = [each for each in own if "-lto" in link.options and _has_lto_ir(each)]
     if not in_ir:
         for each in own:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ptxemu.host.core.origin import CallSite
-from ptxemu.host.link.client import ClientMemory
+from ptxemu.host.link.memory import ClientMemory
 from ptxemu.runtime.pages import Bytes
 
 

@@ -39,7 +39,7 @@ class Call:
         if not (context := contexts[-1]).is_active:
             revives = context is self.process.primary_context and not self.is_driver
             require(revives, "the current context has been destroyed", Status.CONTEXT_IS_DESTROYED)
-            context.is_active, context.retained = True, context.retained + 1
+            context.retain()
         return context
 
     @property

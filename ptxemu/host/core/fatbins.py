@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ptxemu.base import limits
-from ptxemu.host.link.client import ClientMemory
+from ptxemu.host.link.memory import ClientMemory
 from ptxemu.host.status import ApiError, Refusal, Status, require
 from ptxemu.model.chips import Chip
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.graphs import Condition, Conditional, EventRecord, EventWait, Graph, GraphNode, Nested
 from ptxemu.host.core.handles import Handle
 from ptxemu.host.core.pools import Allocating, Freeing, Pools, release
-from ptxemu.host.core.streams import NON_BLOCKING, Operation, Stream, Work
+from ptxemu.host.core.streams import NON_BLOCKING, Operation, Part, Stream, Work
 from ptxemu.host.status import Status, require
 
 AUTO_FREE = 1
@@ -41,8 +41,8 @@ class GraphExec(Handle):
 
 def launch_graph(call: Call, executable: GraphExec, stream: Stream) -> None:
     graph, frees = executable.graph, _frees_before(executable)
-    defaults = [each for member in graph.family() for each in member.conditions if each.default is not None]
-    for work in *frees, _Resetting(defaults) if defaults else Work():
+    conditions = [each for member in graph.family() for each in member.conditions]
+    for work in *frees, _Resetting(conditions) if conditions else Work():
         start = call.submit(work, stream, after=[executable.last] if executable.last else [])
     assert start
     for work in frees:
@@ -74,11 +74,12 @@ class _Submission:
         ends: dict[GraphNode, list[Operation]] = {}
         for node in graph.in_order():
             before = [each for dependency in node.dependencies for each in ends[dependency]]
-            ends[node] = self._of_node(node, list(dict.fromkeys(before)) or after)
+            overlapped = [each for dependency in node.programmatic_dependencies for each in ends[dependency]]
+            ends[node] = self._of_node(node, list(dict.fromkeys(before)) or after, overlapped)
         awaited = {each for node in graph.nodes for each in node.dependencies}
         return [each for node in graph.nodes if node not in awaited for each in ends[node]] or after
 
-    def _of_node(self, node: GraphNode, after: list[Operation]) -> list[Operation]:
+    def _of_node(self, node: GraphNode, after: list[Operation], overlapped: list[Operation]) -> list[Operation]:
         work, process = node.work if node.is_enabled else Work(), self._call.process
         match work:
             case Conditional():
@@ -94,12 +95,13 @@ class _Submission:
                 process.part(Pools).of_graphs.take(work.buffer)
             case Freeing():
                 release(work.buffer)
-        return [self._submit(work, after)]
+        return [self._submit(work, after, overlapped)]
 
-    def _submit(self, work: Work, after: list[Operation]) -> Operation:
+    def _submit(self, work: Work, after: list[Operation], overlapped: Sequence[Operation] = ()) -> Operation:
         """It carries on the stream of a predecessor, unless another node has done so."""
         tail = next((each for each in after if each in self._tails), None)
-        operation = Operation(work, tail.stream if tail else next(self._spare_branches), self._call.site, after)
+        stream = tail.stream if tail else next(self._spare_branches)
+        operation = Operation(work, stream, self._call.site, after, overlapped=overlapped)
         self._tails.difference_update([tail])
         self._tails.add(operation)
         self._call.process.scheduler.submit(operation)
@@ -119,17 +121,24 @@ class _Resetting(Work):
 
     def run(self, operation: Operation) -> None:
         for each in self.conditions:
-            each.cell[0] = each.default or 0
+            each.cell[0] = each.initial
 
 
 @dataclass(eq=False)
-class _InTurn(Work):
-    """A graph in a conditional node, whose own nodes run one after another."""
+class _Body(Work):
+    """A graph in a conditional node, as it was at the launch: its nodes in order, each with its dependencies."""
 
-    steps: list[Work]
+    steps: dict[GraphNode, tuple[Work, list[GraphNode]]]
 
-    def run(self, operation: Operation) -> list[Work]:
-        return self.steps
+    @classmethod
+    def of(cls, graph: Graph) -> _Body:
+        return cls({node: (_step_of(node), list(node.dependencies)) for node in graph.in_order()})
+
+    def run(self, operation: Operation) -> Iterable[Part]:
+        parts: dict[GraphNode, Part] = {}
+        for node, (work, dependencies) in self.steps.items():
+            parts[node] = Part(work, [parts[each] for each in dependencies])
+        return parts.values()
 
 
 @dataclass(eq=False)
@@ -137,21 +146,23 @@ class _Choosing(Work):
     """A conditional node. Which of its bodies run is known only then, so they are parts of its one operation."""
 
     node: Conditional
-    bodies: list[_InTurn]
+    bodies: list[_Body]
 
-    def run(self, operation: Operation) -> Iterator[Work]:
+    def run(self, operation: Operation) -> Iterator[Part]:
         cell = self.node.condition.cell
         if self.node.form == Conditional.Form.WHILE:
+            last_round: list[Part] = []
             while cell[0]:
-                yield self.bodies[0]
+                yield (this_round := Part(self.bodies[0], last_round))
+                this_round.after, last_round = (), [this_round]  # Or each round would keep all earlier ones alive.
         else:
             index = int(cell[0] if self.node.form == Conditional.Form.SWITCH else not cell[0])
-            yield from self.bodies[index : index + 1]
+            yield from map(Part, self.bodies[index : index + 1])
 
 
 def _step_of(node: GraphNode) -> Work:
     work = node.work
     if not isinstance(work, Nested):
         return work if node.is_enabled else Work()
-    bodies = [_InTurn([_step_of(each) for each in graph.in_order()]) for graph in work.graphs]
+    bodies = [_Body.of(graph) for graph in work.graphs]
     return _Choosing(work, bodies) if isinstance(work, Conditional) else bodies[0]

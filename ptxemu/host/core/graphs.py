@@ -20,7 +20,9 @@ from ptxemu.host.core.transfers import Copying, Filling
 from ptxemu.host.status import ApiError, Refusal, Status, require
 
 PLAIN_EDGE = 0
-"""An edge's data, as one word. Other kinds permit an earlier start, which ptxemu need not choose."""
+"""An edge's data, as one word: a byte each for the port that it leaves by, the one that it enters by, and its type."""
+_PROGRAMMATIC = 1 << 16
+_EDGES_BETWEEN_KERNELS = {port | type for port in range(3) for type in (PLAIN_EDGE, _PROGRAMMATIC)}
 
 
 class NodeType(enum.IntEnum):
@@ -46,7 +48,7 @@ class Condition:
 
     cell: NDArray[np.uint32]
     address: int
-    default: int | None
+    initial: int
     """What each launch starts it at."""
 
 
@@ -89,6 +91,14 @@ _NODE_TYPES = {
 }
 
 
+def check_edge(data: int, start: Work, end: Work) -> None:
+    if data != PLAIN_EDGE:
+        require(data in _EDGES_BETWEEN_KERNELS, f"an edge cannot have the data {data:#x}")
+        require(node_type(start) is NodeType.KERNEL, "only a kernel has other ports than the default one")
+        is_allowed = not data & _PROGRAMMATIC or node_type(end) is NodeType.KERNEL
+        require(is_allowed, "a programmatic edge leads to a kernel")
+
+
 def node_type(work: Work) -> NodeType:
     """A library's work, such as a matrix product, would be a kernel on a GPU."""
     otherwise = NodeType.EMPTY if type(work) is Work else NodeType.KERNEL
@@ -110,6 +120,11 @@ class GraphNode(Handle):
     @property
     def type(self) -> NodeType:
         return node_type(self.work)
+
+    @property
+    def programmatic_dependencies(self) -> list[GraphNode]:
+        """A GPU may start it before these end. It waits for them here, and the sanitizer minds the difference."""
+        return [node for node, data in self.dependencies.items() if data & _PROGRAMMATIC]
 
     @property
     def graphs(self) -> list[Graph]:
@@ -142,6 +157,8 @@ class Graph(Handle):
 
     def add(self, work: Work, dependencies: dict[GraphNode, int]) -> GraphNode:
         self.check_has(dependencies)
+        for before, data in dependencies.items():
+            check_edge(data, before.work, work)
         self.adopt(work)
         self.nodes.append(node := GraphNode(self, work, dict(dependencies)))
         return node

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,16 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from ptxemu.base.demangling import plain_name
-from ptxemu.base.errors import KernelFault, LaunchError
+from ptxemu.base.errors import LaunchError
 from ptxemu.engine.observer import Observer
 from ptxemu.host.core.buffers import Area
 from ptxemu.host.core.call import Call
+from ptxemu.host.core.crowds import CrowdCheck
 from ptxemu.host.core.kernel_attributes import KernelAttribute, cluster_that_was_set, kernel_attribute, largest_cluster
-from ptxemu.host.core.mirrors import Mirrors
+from ptxemu.host.core.limits import PENDING_LAUNCHES, limit_of
 from ptxemu.host.core.modules import DeviceFunction
-from ptxemu.host.core.streams import Operation, Stream, Work
+from ptxemu.host.core.running import RunningKernel
+from ptxemu.host.core.streams import Operation, Part, Stream, Work
 from ptxemu.host.core.transfers import Copying, Filling
-from ptxemu.host.link.channel import Disconnected
 from ptxemu.host.status import ApiError, Status, require
 from ptxemu.launch.family import LaunchFamily, freed_too_soon
 from ptxemu.launch.fit import check_fit
@@ -28,7 +28,7 @@ from ptxemu.launch.given import Given
 from ptxemu.launch.preparation import Options, prepare
 from ptxemu.launch.shapes import launch_shapes
 from ptxemu.model.state import Shape
-from ptxemu.runtime.children import ChildCopy, ChildFill, ChildLaunch
+from ptxemu.runtime.children import ChildCopy, ChildLaunch, ChildWork, QueuedChild
 
 _BY_LIMIT = {
     "grid": Status.INVALID_CONFIGURATION,
@@ -47,8 +47,6 @@ _BY_FAULT = {
     "step-limit": Status.LAUNCH_TIMEOUT,
     "invalid-operand": Status.ILLEGAL_INSTRUCTION,
 }
-_NAP_SECONDS = 0.005
-_SECONDS_ALONE = 2.0
 _SHAPES_REMEMBERED = 256
 
 
@@ -81,80 +79,58 @@ class KernelLaunch(Work):
             function.options_by_shape[geometry] = _checked_options(function, geometry)
         self.options = function.options_by_shape[geometry]
 
-    def run(self, operation: Operation) -> Iterator[Work] | None:
-        self._run_alone(operation, family := self.family or LaunchFamily(self.executable, self.options))
-        return None if self.family else self._descendants(family)
+    def run(self, operation: Operation) -> Iterator[Part] | None:
+        most_pending = limit_of(operation.stream.context, PENDING_LAUNCHES)
+        family = self.family or LaunchFamily(self.executable, self.options, most_pending)
+        self._run_alone(operation, family)
+        children = family.take_children()
+        return self._parts_for(children, family) if children else None
 
-    def _descendants(self, family: LaunchFamily) -> Iterator[Work]:
-        memory = self.process.memory
+    def _parts_for(self, children: list[QueuedChild], family: LaunchFamily) -> Iterator[Part]:
+        """Each is made when its turn has come, since its memory may have been freed by then."""
+        parts: list[Part] = []
+        for child, after in children:
+            parts.append(Part(self._work_for(child, family), [parts[each] for each in after]))
+            yield parts[-1]
 
+    def _work_for(self, child: ChildWork, family: LaunchFamily) -> Work:
         def area(address: int, size: int) -> Area:
-            if not memory.find(address):
+            if not self.process.memory.find(address):
                 raise freed_too_soon(address)
-            return memory.area(address, size)
+            return self.process.memory.area(address, size)
 
-        for child in family.descendants():
-            if isinstance(child, ChildLaunch):
-                function = self.function.module.function(family.kernels[child.kernel].function.name)
-                geometry = LaunchShape(child.grid, child.block, child.shared_bytes)
-                yield KernelLaunch(function, geometry, child.parameters, family=family)
-            elif child.size and isinstance(child, ChildCopy):
-                yield Copying(area(child.target, child.size), area(child.source, child.size))
-            elif child.size and isinstance(child, ChildFill):
-                yield Filling(area(child.target, child.size), bytes([child.byte]))
+        if isinstance(child, ChildLaunch):
+            function = self.function.module.function(family.kernels[child.kernel].function.name)
+            geometry = LaunchShape(child.grid, child.block, child.shared_bytes)
+            return KernelLaunch(function, geometry, child.parameters, family=family)
+        if not child.size:
+            return Work()
+        if isinstance(child, ChildCopy):
+            return Copying(area(child.target, child.size), area(child.source, child.size))
+        return Filling(area(child.target, child.size), bytes([child.byte]))
 
     def _run_alone(self, operation: Operation, family: LaunchFamily) -> None:
         process, options, observers = self.process, self.options, list[Observer]()
         for listener in process.listeners:
             options = listener.launching(operation, options, observers)
-        fault = self._execute(operation, options, observers, family)
-        if fault:
-            process.reporter.fail(fault)
-            if process.settings.faults_are_sticky:
-                raise ApiError(_BY_FAULT.get(fault.kind, Status.LAUNCH_FAILED), fault.message)
+        crowds = CrowdCheck(process.memory.shared, observers) if process.memory.shared.crowds else None
 
-    def _execute(
-        self, operation: Operation, options: Options, observers: list[Observer], family: LaunchFamily
-    ) -> KernelFault | None:
-        process, fault = self.process, None
         given = Given(process.memory.device, np.frombuffer(bytearray(self.parameters), np.uint8))
         given.allocations |= process.memory.pointed_to_by(self.parameters)
         runner = prepare(self.executable, self.geometry.grid, self.geometry.block, given, options, observers)
-        execution, mirrors = runner.execution, Mirrors(process.memory)
-        alone_until = time.monotonic() + _SECONDS_ALONE
+        family.adopt(execution := runner.execution)
+        fault = RunningKernel(process, operation, runner).run()
+        if crowds and not fault:
+            fault = crowds.fault(execution.program)
 
-        def may_be_released(fingerprint: bytes) -> bool:
-            time.sleep(_NAP_SECONDS)
-            mirrors.exchange()
-            with process.client.lock:
-                return process.scheduler.may_be_released(operation, fingerprint, process.has_other_threads)
-
-        def between_slices(started: int, clusters: int) -> None:
-            nonlocal alone_until
-            if process.client.memory.is_gone:
-                raise Disconnected
-            # One that counts or reads the clock as it waits never repeats a state, so it only looks slow.
-            if time.monotonic() > alone_until and runner.could_poll:
-                alone_until = time.monotonic() + _SECONDS_ALONE
-                mirrors.exchange()
-                with process.client.lock:
-                    process.scheduler.start_what_is_ready()
-
-        family.adopt(execution)
-        execution.may_be_released = may_be_released
-        execution.memory.on_map.append(mirrors.fetch)
-        try:
-            with process.client.unlocked(), runner:
-                runner.run(between_slices)
-        except KernelFault as raised:
-            fault = raised
-        mirrors.store()
-        process.printed += execution.stdout
         for listener in process.listeners:
             listener.launched(operation, execution, fault)
         for warning in execution.warnings:
             process.reporter.tell_once(warning if "warning" in warning else f"warning: {warning}")
-        return fault
+        if fault:
+            process.reporter.fail(fault)
+            if process.settings.faults_are_sticky:
+                raise ApiError(_BY_FAULT.get(fault.kind, Status.LAUNCH_FAILED), fault.message)
 
 
 def launch(
@@ -205,9 +181,8 @@ def _checked_options(function: DeviceFunction, shape: LaunchShape) -> Options:
         target = executable.assembly.target
         check_fit(function.program, target, directives, process.chip, shapes, shared_bytes, cooperative=cooperative)
     except LaunchError as error:
-        raise ApiError(
-            _BY_LIMIT.get(error.limit or error.parameter or "", Status.INVALID_VALUE), error.message
-        ) from None
+        status = _BY_LIMIT.get(error.limit or error.parameter or "", Status.INVALID_VALUE)
+        raise ApiError(status, error.message) from None
     if math.prod(shapes.cluster or ()) > (most := largest_cluster(function)):
         reason = f"a cluster has at most {most} blocks unless `cudaFuncSetAttribute` allows more"
         raise ApiError(Status.INVALID_CLUSTER_SIZE, reason)

@@ -4,6 +4,7 @@ from ptxemu.base import limits
 from ptxemu.host.core.streams import Context
 from ptxemu.host.status import Status, require
 from ptxemu.jit import round_up
+from ptxemu.launch.family import PENDING_BY_DEFAULT
 
 STACK_SIZE, PRINTF_FIFO_SIZE, HEAP_SIZE, _, PENDING_LAUNCHES, L2_FETCH_GRANULARITY, PERSISTING_L2_SIZE = range(7)
 
@@ -11,7 +12,7 @@ _DEFAULTS = {
     STACK_SIZE: limits.GPU_STACK_BYTES,
     PRINTF_FIFO_SIZE: 8_650_752,
     HEAP_SIZE: limits.HEAP_BYTES,
-    PENDING_LAUNCHES: 2048,
+    PENDING_LAUNCHES: PENDING_BY_DEFAULT,
     L2_FETCH_GRANULARITY: 64,
     PERSISTING_L2_SIZE: 9_830_400,
 }

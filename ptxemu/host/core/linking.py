@@ -76,7 +76,7 @@ class LinkInputs:
             for unit in units if is_checked_now else ():
                 assemble_module(unit)
             self.units = few_enough([*self.units, *units])
-        elif not is_device_runtime(image):
+        elif not is_runtime_archive(image):
             self._on_demand = few_enough(itertools.chain(self._on_demand, self._members_of(image, name)))
 
     def link(self) -> bytes:
@@ -104,7 +104,7 @@ class LinkInputs:
             yield member
 
 
-def is_device_runtime(image: bytes) -> bool:
+def is_runtime_archive(image: bytes) -> bool:
     """libcudadevrt is machine code. What ptxemu can do of its work is supplied without it."""
     return image.startswith(containers.ARCHIVE_MAGIC) and _DEVICE_RUNTIME in image
 

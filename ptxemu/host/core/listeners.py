@@ -8,7 +8,7 @@ from ptxemu.base.places import SourcePlace
 from ptxemu.engine.observer import Observer
 from ptxemu.host.core.buffers import ApiBuffer
 from ptxemu.host.core.origin import CallSite
-from ptxemu.host.core.streams import Operation
+from ptxemu.host.core.streams import Operation, Part
 from ptxemu.host.status import ApiError
 from ptxemu.launch.preparation import Options
 from ptxemu.runtime.execution import Execution
@@ -43,7 +43,13 @@ class Listener:
         pass
 
     def ran(self, operation: Operation) -> None:
-        """Its work is done, and did not fail. One operation may start and run several works in turn."""
+        """Its work is done, and did not fail. It starts and runs again for each of its parts."""
+
+    def part_begins(self, operation: Operation, part: Part) -> None:
+        pass
+
+    def part_ended(self, operation: Operation, part: Part) -> None:
+        """So have all the parts that it led to."""
 
     def finished(self, operation: Operation) -> None:
         """It has run or been skipped, though the host may not know."""

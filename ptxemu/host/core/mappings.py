@@ -1,15 +1,18 @@
-"""Pages for a program's allocations. None costs anything until it is touched."""
+"""Pages for a program's allocations. Those of device memory cost nothing until they are touched."""
 
 import ctypes
 import functools
 import mmap
 import os
+import re
 import threading
 import weakref
+from pathlib import Path
 
 import numpy as np
 
 from ptxemu.host.status import ApiError, Status
+from ptxemu.jit import round_up
 from ptxemu.model.unwritten import UNWRITTEN_BYTES
 from ptxemu.runtime.pages import Bytes, host_address
 from ptxemu.runtime.unwritten import GRAIN, FollowedBytes, Unwritten
@@ -33,18 +36,21 @@ def shared_pages(descriptor: int, size: int) -> Bytes:
 
 
 def discard(pages: Bytes) -> None:
-    """Give back the whole pages that lie within some shared ones."""
-    start, stop = host_address(pages), host_address(pages) + pages.size
-    start, stop = start + -start % mmap.PAGESIZE, stop - stop % mmap.PAGESIZE
-    if start < stop:
-        _libc.madvise(start, stop - start, mmap.MADV_REMOVE)
+    """Give back shared pages that start at a page, with the rest of the last."""
+    _libc.madvise(host_address(pages), pages.size, mmap.MADV_REMOVE)
+
+
+def available_bytes() -> int:
+    """What this computer can still give, from its memory and its swap."""
+    kibibytes = re.findall(r"(?:MemAvailable|SwapFree): +(\d+)", Path("/proc/meminfo").read_text("ascii"))
+    return sum(map(int, kibibytes)) << 10
 
 
 def unwritten_pages(size: int) -> FollowedBytes:
     """Memory that holds the pattern. If it is large, that is one tile, mapped again and again and copied on writing."""
-    if size + -size % GRAIN < _LAZY_FROM_BYTES:
+    if (padded := round_up(size, GRAIN)) < _LAZY_FROM_BYTES:
         return FollowedBytes.of(size)
-    pages = repeated_pages(size + -size % GRAIN, UNWRITTEN_BYTES).view(FollowedBytes)
+    pages = repeated_pages(padded, UNWRITTEN_BYTES).view(FollowedBytes)
     pages.unwritten = Unwritten(pages.size)
     return pages
 
@@ -79,12 +85,11 @@ class _Tile:
 
     def __init__(self, pattern: bytes) -> None:
         self._pattern = pattern
-        self._lock, self._descriptor, self._size = threading.Lock(), -1, 0
+        self._lock, self._descriptor, self._size = threading.Lock(), os.memfd_create("unwritten"), 0
 
     def of_at_least(self, size: int) -> int:
         with self._lock:
             if self._size < size:
-                self._descriptor = self._descriptor if self._size else os.memfd_create("unwritten")
                 part = self._pattern * (_LAZY_FROM_BYTES // len(self._pattern))
                 while self._size < size:
                     self._size += os.write(self._descriptor, part)

@@ -14,19 +14,21 @@ from ptxemu.host.core.mappings import renew, unwritten_pages
 from ptxemu.host.core.origin import CallSite
 from ptxemu.host.core.shared import SharedMemory
 from ptxemu.host.link.caller import Caller
-from ptxemu.host.link.client import ClientMemory
+from ptxemu.host.link.memory import ClientMemory
 from ptxemu.host.status import ApiError, BadRange, Refusal, Status, require
 from ptxemu.model.spaces import LARGEST_ALLOCATION, SLOT_BITS
-from ptxemu.model.unwritten import UNWRITTEN_BYTES
 from ptxemu.runtime.allocations import Allocation
 from ptxemu.runtime.device import Device
 from ptxemu.runtime.pages import Bytes, host_address, zeroed_pages
+from ptxemu.runtime.unwritten import FollowedBytes
 
+REGISTERED_READ_ONLY = 8
+"""The flag of registered memory that kernels may not write."""
+
+_WORDS_SEARCHED = 32
 _FIRST_DEVICE_SLOT = 2048
 _HOST_ADDRESSES = _FIRST_DEVICE_SLOT << SLOT_BITS
 """Device memory lies above every address of the host, so a program that dereferences it crashes, as it should."""
-_PATTERNED_BYTES = 1 << 20
-"""Shared pages cannot get the pattern when they are first touched, so only so many bytes of each allocation hold it."""
 
 
 class AddressSpace:
@@ -51,20 +53,18 @@ class AddressSpace:
         name = f"the buffer from `{site.function}`"
         if kind is MemoryKind.DEVICE:
             pages = unwritten_pages(size)
-            address = self._take_slot(Allocation(name, host_address(pages), size, True, pages, followed=pages))
+            address = self._take_slot(_followed_allocation(name, pages, size))
             contents = np.asarray(pages)[:size]
             self.device_bytes_in_use += size
         else:
-            address, contents = self.shared.allocate(site.caller, size, name)
-            start = contents[:_PATTERNED_BYTES]
-            start[0::2], start[1::2] = UNWRITTEN_BYTES
+            address, contents = self.shared.allocate_unwritten(site.caller, size, name)
         return self._add(ApiBuffer(kind, address, contents, site, context, flags))
 
     def reserve(self, size: int, site: CallSite, context: object) -> ApiBuffer:
         """An address for a graph's allocation. Nothing is there before `revive`, which can follow each `free`."""
         self._check_room(size, 0)
         pages, name = unwritten_pages(size), f"the graph's buffer from `{site.function}`"
-        address = self._take_slot(allocation := Allocation(name, host_address(pages), size, True, pages, None, pages))
+        address = self._take_slot(allocation := _followed_allocation(name, pages, size))
         self.device.slots.remove(address >> SLOT_BITS, f"{name}, which no launch of the graph has allocated yet")
         buffer = ApiBuffer(MemoryKind.DEVICE, address, np.asarray(pages)[:size], site, context)
         buffer.notes[Allocation], buffer.is_released, buffer.is_freed = allocation, True, True
@@ -87,7 +87,7 @@ class AddressSpace:
 
     def place_variable(self, caller: Caller, name: str, size: int) -> tuple[int, Bytes]:
         """The slot and the memory of a `__managed__` variable, which lasts as long as the process."""
-        address, contents = self.shared.allocate(caller, max(size, 1), name, alone=True)
+        address, contents = self.shared.allocate_zeroed(caller, max(size, 1), name)
         self._list(ApiBuffer(MemoryKind.MANAGED, address, contents[:size]))
         return address >> SLOT_BITS, contents[:size]
 
@@ -97,9 +97,9 @@ class AddressSpace:
             is_registered = before.kind is MemoryKind.REGISTERED
             status = Status.ALREADY_REGISTERED if is_registered else Status.INVALID_VALUE
             raise ApiError(status, f"it overlaps {before.kind.value} memory")
-        self.client.gather([(address, 1), (address + size - 1, 1)])
-        copy = zeroed_pages(size)
-        device_address = self._take_slot(Allocation.of(f"the buffer given to `{site.function}`", copy))
+        self.client.check_readable(address, size)
+        copy, name = zeroed_pages(size), f"the buffer given to `{site.function}`"
+        device_address = self._take_slot(Allocation.of(name, copy, writable=not flags & REGISTERED_READ_ONLY))
         buffer = ApiBuffer(MemoryKind.REGISTERED, address, copy, site, context, flags, device_address)
         self.registered[device_address >> SLOT_BITS] = buffer
         return self._add(buffer)
@@ -144,7 +144,7 @@ class AddressSpace:
     def pointed_to_by(self, parameters: bytes) -> dict[int, Allocation]:
         """By slot, what a kernel seems to be given. It would find that by itself, but more slowly."""
         found = {}
-        for word in memoryview(parameters)[: min(len(parameters), 256) // 8 * 8].cast("Q"):
+        for word in memoryview(parameters)[: 8 * min(len(parameters) // 8, _WORDS_SEARCHED)].cast("Q"):
             buffer = self._buffers.get((word >> SLOT_BITS) << SLOT_BITS)
             if buffer and buffer.site and (allocation := self.device.slots.find(word >> SLOT_BITS)):
                 found[word >> SLOT_BITS] = allocation
@@ -153,8 +153,11 @@ class AddressSpace:
     def area(self, address: int, rows: Rows | int, pitch: int = 0, slice_pitch: int = 0) -> Area:
         """Without pitches, the rows lie end to end."""
         rows = Rows(rows) if isinstance(rows, int) else rows
-        buffer, pitch = self.find(address), (rows.height * rows.depth > 1 and pitch) or rows.width
-        slice_pitch = (rows.depth > 1 and slice_pitch) or pitch * rows.height
+        if not pitch or rows.height * rows.depth <= 1:
+            pitch = rows.width
+        if not slice_pitch or rows.depth <= 1:
+            slice_pitch = pitch * rows.height
+        buffer = self.find(address)
         if buffer and address >= _HOST_ADDRESSES:
             address += buffer.address - buffer.device_address
         area = Area(self.client, buffer, address, rows, pitch, slice_pitch)
@@ -163,7 +166,7 @@ class AddressSpace:
         if not buffer and area.span and not 0 < address <= _HOST_ADDRESSES - area.span:
             raise BadRange(address, f"there are no {area.span} bytes at {address:#x}")
         if not buffer and area.span not in (0, rows.size):  # Or a wild height would show only after listing every row.
-            self.client.gather([(address, 1), (address + area.span - 1, 1)])
+            self.client.check_readable(address, area.span)
         return area
 
     def forget(self) -> None:
@@ -199,3 +202,7 @@ class AddressSpace:
         for listener in self._listeners:
             listener.allocated(buffer)
         return buffer
+
+
+def _followed_allocation(name: str, pages: FollowedBytes, size: int) -> Allocation:
+    return Allocation(name, host_address(pages), size, writable=True, owner=pages, followed=pages)

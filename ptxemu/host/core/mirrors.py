@@ -4,7 +4,6 @@ import numpy as np
 
 from ptxemu.host.core.buffers import ApiBuffer
 from ptxemu.host.core.memory import AddressSpace
-from ptxemu.runtime.allocations import Allocation
 from ptxemu.runtime.pages import Bytes
 
 
@@ -15,7 +14,7 @@ class Mirrors:
         self._memory = memory
         self._agreed: dict[ApiBuffer, Bytes] = {}
 
-    def fetch(self, slot: int, allocation: Allocation) -> None:
+    def fetch(self, slot: int) -> None:
         if buffer := self._memory.registered.get(slot):
             self._fetch(buffer)
 

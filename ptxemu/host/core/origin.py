@@ -16,6 +16,10 @@ class CallSite(NamedTuple):
     """Only until the call returns: a listener can use it to take a backtrace."""
 
     @property
+    def launches_a_graph(self) -> bool:
+        return self.function.endswith("GraphLaunch")
+
+    @property
     def spelling(self) -> str:
         """For a message."""
         return "<<<...>>>" if self.function.startswith("__cudaLaunchKernel") else self.function

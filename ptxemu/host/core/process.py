@@ -12,14 +12,15 @@ from typing import Any, TypeVar
 
 from ptxemu.base import limits
 from ptxemu.base.errors import AssemblyError, Error, KernelFault, UnsupportedError
-from ptxemu.host.core.handles import Handles
+from ptxemu.host.core.handles import Handle, Handles
 from ptxemu.host.core.listeners import Listener, Reporter
 from ptxemu.host.core.memory import AddressSpace
 from ptxemu.host.core.origin import CallSite
 from ptxemu.host.core.properties import memory_bytes
 from ptxemu.host.core.scheduler import Scheduler
 from ptxemu.host.core.streams import Context, Event, Stream
-from ptxemu.host.link.caller import Caller, Client
+from ptxemu.host.link.caller import Caller
+from ptxemu.host.link.client import Client
 from ptxemu.host.link.lent import LentThread
 from ptxemu.host.status import ApiError, Status
 from ptxemu.launch.preparation import Options
@@ -136,18 +137,14 @@ class Process:
         for buffer in self.memory:
             if buffer.context is context:
                 self.memory.free(buffer, site)
-        for stream in self.handles.every(Stream):
-            if stream.context is context:
-                self.handles.remove(stream)
-        for event in self.handles.every(Event):
-            if event.context is context:
-                self.handles.remove(event)
+        for handle in self.handles.every(Handle):
+            if isinstance(handle, Stream | Event) and handle.context is context:
+                self.handles.remove(handle)
         for thread in self.threads.values():
             thread.own_streams.pop(context, None)
         if context is self.primary_context:
             self._reset_device()
-        context.legacy_stream, context.streams, context.limits = Stream(context), [], {}
-        context.ruin, context.is_active, context.flags = Status.SUCCESS, False, 0
+        context.clear()
 
     def as_api_error(self, error: Exception) -> ApiError:
         """The code for an exception. If it is not one that a GPU's driver would have, the user is told."""

@@ -19,6 +19,7 @@ _LACKED = """
     HOST_NUMA_MEMORY_POOLS_SUPPORTED HOST_MEMORY_POOLS_SUPPORTED HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
 """
 _PROPERTIES_BYTES = {12: 1032, 13: 1008}
+_COLUMNS_OF_A_PROPERTY = 6
 
 
 def device_name(chip: Chip) -> str:
@@ -61,10 +62,10 @@ def device_properties(chip: Chip, version: int) -> bytes:
     properties = bytearray(device_name(chip).encode().ljust(256, b"\0") + device_uuid(chip).ljust(32, b"\0"))
     properties += memory_bytes(chip).to_bytes(8, "little")
     properties = properties.ljust(_PROPERTIES_BYTES[version], b"\0")
-    for number, _, _, *place in _rows():
-        if place and (offset := place[1 if version == 12 else 2]) != "-":
-            start, size = int(offset), int(place[0])
-            properties[start : start + size] = attributes(chip)[int(number)].to_bytes(size, "little", signed=True)
+    for number, _, _, size, in_12, in_13 in (row for row in _rows() if len(row) == _COLUMNS_OF_A_PROPERTY):
+        if (offset := in_12 if version == 12 else in_13) != "-":
+            field = attributes(chip)[int(number)].to_bytes(int(size), "little", signed=True)
+            properties[int(offset) : int(offset) + len(field)] = field
     return bytes(properties)
 
 

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 
 from ptxemu.base.errors import KernelFault
 from ptxemu.host.core.listeners import Listener
-from ptxemu.host.core.streams import Operation, Progress, Work
-from ptxemu.host.link.caller import Client
+from ptxemu.host.core.streams import Operation, Part, Progress, Work
 from ptxemu.host.link.channel import Disconnected
+from ptxemu.host.link.client import Client
 from ptxemu.host.status import ApiError, Status
 
 _QUIET_SECONDS = 0.2
@@ -23,6 +23,7 @@ _CATCHING_UP_SECONDS = 5.0
 _LONGEST_QUEUE = 1024
 # How long a kernel that one host thread waits for may spin, if another thread could still release it.
 _PATIENCE_SECONDS = 10.0
+_SECONDS_FOR_EACH_OTHER_KERNEL = 0.5
 
 
 @dataclass
@@ -32,6 +33,9 @@ class _Stall:
     state: object
     since: float
     count: int = 0
+
+    def is_stuck(self, since: float) -> bool:
+        return self.count > 2 and self.since <= since
 
 
 class Scheduler:
@@ -102,9 +106,9 @@ class Scheduler:
         if ready or not is_awaited or not stall or stall.state != state:
             stall = self._running[operation] = _Stall(state, time.monotonic())
         stall.count += 1
-        patience = _PATIENCE_SECONDS if host_can_act else 0.5 * (len(self._running) - 1)
+        patience = _PATIENCE_SECONDS if host_can_act else _SECONDS_FOR_EACH_OTHER_KERNEL * (len(self._running) - 1)
         deadline = time.monotonic() - patience
-        return not all(each and each.count > 2 and each.since <= deadline for each in self._running.values())
+        return not all(each and each.is_stuck(deadline) for each in self._running.values())
 
     def catch_up(self) -> None:
         """Give everything a few seconds to run, which a kernel that never ends cannot prolong."""
@@ -112,15 +116,15 @@ class Scheduler:
             deadline = time.monotonic() + _CATCHING_UP_SECONDS
             while self._unfinished and not (self._has_given_up or self._client.memory.is_gone):
                 self._one_finished.wait(_QUIET_SECONDS / 4)
-                only_spins = (
-                    bool(self._running) and all(self._running.values()) and not any(map(_is_ready, self._unfinished))
-                )
-                self._has_given_up = only_spins or time.monotonic() > deadline
+                self._has_given_up = self._only_spins() or time.monotonic() > deadline
 
     def stop(self) -> None:
         """The process is gone. Kernels notice that within a slice."""
         self._one_queried.notify_all()
         self._one_finished.wait_for(lambda: not self._running)
+
+    def _only_spins(self) -> bool:
+        return bool(self._running) and all(self._running.values()) and not any(map(_is_ready, self._unfinished))
 
     def _finish(self, operations: Iterable[Operation], *, awaited: bool = False) -> None:
         needed = _with_predecessors(operations)
@@ -153,26 +157,47 @@ class Scheduler:
             self._one_finished.notify_all()
         for listener in self._listeners:
             listener.finished(operation)
-        operation.predecessors = ()
+        operation.predecessors = operation.overlapped = ()
 
     def _start(self, operation: Operation) -> None:
+        whole = operation.work
+        try:
+            if parts := self._do_work(operation):
+                self._do_parts(operation, parts)
+        finally:
+            operation.work = whole
+
+    def _do_work(self, operation: Operation) -> Iterable[Part]:
         for area in *operation.work.reads, *operation.work.writes:
             if area.buffer and area.buffer.is_freed:
                 message = f"the work of `{operation.site.function}` uses {area.address:#x}, which is not allocated"
                 raise KernelFault("out-of-bounds", message, notes=["it was freed before that work's turn came"])
         for listener in self._listeners:
             listener.starting(operation)
-        whole, parts = operation.work, operation.work.run(operation)
+        parts = operation.work.run(operation)
         for listener in self._listeners:
             listener.ran(operation)
-        try:
-            for part in parts or ():
-                if self._client.memory.is_gone:
-                    raise Disconnected
-                operation.work = part
-                self._start(operation)
-        finally:
-            operation.work = whole
+        return parts or ()
+
+    def _do_parts(self, operation: Operation, parts: Iterable[Part]) -> None:
+        """Depth first, and without recursion, since a chain of tail launches can be long."""
+        begun: list[Part] = []
+        waiting = [iter(parts)]
+        while waiting:
+            if self._client.memory.is_gone:
+                raise Disconnected
+            if part := next(waiting[-1], None):
+                operation.work = part.work
+                for listener in self._listeners:
+                    listener.part_begins(operation, part)
+                begun.append(part)
+                waiting.append(iter(self._do_work(operation)))
+            else:
+                waiting.pop()
+                if begun:
+                    ended = begun.pop()
+                    for listener in self._listeners:
+                        listener.part_ended(operation, ended)
 
     def _be_the_device(self) -> None:
         while not self._client.memory.is_gone:

@@ -27,15 +27,25 @@ class Work:
     writes: Sequence[Area] = ()
     """What is known beforehand, which for a kernel is nothing."""
 
-    def run(self, operation: Operation) -> Iterable[Work] | None:
+    def run(self, operation: Operation) -> Iterable[Part] | None:
         """It holds the client's lock. An `ApiError` goes to the call if that waits, and else ruins the context.
 
-        It may return more work, such as a kernel's children, which is done in turn as a part of the same operation.
+        It may return more work, such as a kernel's children, which is done in turn within the same operation.
         """
         return None
 
     def skip(self, operation: Operation) -> None:
         """In place of `run`, once the context is ruined."""
+
+
+@dataclass(eq=False, slots=True)
+class Part:
+    """Work that other work has led to. It follows that, and ends when the parts that it leads to itself have."""
+
+    work: Work
+    after: Sequence[Part] = ()
+    """Of the parts that were returned before it, those that a GPU too would finish first."""
+    notes: dict[object, object] = field(default_factory=dict)
 
 
 class Progress(enum.Enum):
@@ -53,6 +63,8 @@ class Operation:
     """Those that must end before it starts, done or not. It forgets them when it is done itself."""
     is_synchronous: bool = False
     """Whether its call waits for it."""
+    overlapped: Sequence[Operation] = ()
+    """Of its predecessors, those that a graph's programmatic edges would let it start under on a GPU."""
     number: int = 0
     """Its place in the order of submission."""
     progress: Progress = Progress.PENDING
@@ -138,6 +150,12 @@ class Context(Handle):
         self.is_active = False
         self.retained = self.cache_preference = 0
         self.limits: dict[int, int] = {}
+        self.limits_in_use: set[int] = set()
+        """Those of the heap and of `printf` are fixed once a kernel has used that."""
+
+    def retain(self) -> None:
+        self.is_active = True
+        self.retained += 1
 
     def new_stream(self, flags: int = 0, priority: int = 0) -> Stream:
         self.streams.append(stream := Stream(self, flags, priority))
@@ -145,6 +163,12 @@ class Context(Handle):
 
     def frontier(self) -> list[Operation]:
         return [each.last for each in (self.legacy_stream, *self.streams) if each.last]
+
+    def clear(self) -> None:
+        """It is as it was before its first use, but for who has retained it."""
+        self.legacy_stream, self.streams = Stream(self), []
+        self.limits, self.limits_in_use = {}, set()
+        self.ruin, self.is_active, self.flags = Status.SUCCESS, False, 0
 
     def check(self) -> None:
         if self.ruin:

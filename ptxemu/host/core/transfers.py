@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +10,18 @@ import numpy as np
 from ptxemu.host.core.buffers import Area, MemoryKind
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.streams import Operation, Stream, Work
-from ptxemu.host.status import BadRange, require
+from ptxemu.host.status import BadRange, Status, require
 from ptxemu.runtime.pages import Bytes
+
+
+class Direction(enum.IntEnum):
+    """Every address says by itself where it is, so a direction is only checked."""
+
+    HOST_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, INFERRED = range(5)
+
+
+TO_DEVICE = Direction.HOST_TO_DEVICE, Direction.DEVICE_TO_DEVICE
+FROM_DEVICE = Direction.DEVICE_TO_HOST, Direction.DEVICE_TO_DEVICE
 
 
 @dataclass(eq=False)
@@ -62,6 +73,18 @@ def copy(call: Call, target: Area, source: Area, stream: Stream | None) -> None:
             work = Copying(target, source, source.read())
     if target.rows.size:
         call.submit(work, stream, wait=wait)
+
+
+def checked_copy(call: Call, target: Area, source: Area, direction: int, stream: Stream | None) -> None:
+    check_direction(target, source, direction)
+    copy(call, target, source, stream)
+
+
+def check_direction(target: Area, source: Area, direction: int) -> None:
+    require(0 <= direction <= Direction.INFERRED, f"there is no direction {direction}", Status.INVALID_DIRECTION)
+    for name, area, on_device in ("target", target, TO_DEVICE), ("source", source, FROM_DEVICE):
+        if direction in on_device and area.rows.size and not area.buffer:
+            raise BadRange(area.address, f"the {name}, {area.address:#x}, is not device memory")
 
 
 def fill(call: Call, target: Area, element: bytes, stream: Stream | None) -> None:

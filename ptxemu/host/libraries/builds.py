@@ -8,11 +8,11 @@ import sys
 from pathlib import Path
 
 from ptxemu.base.errors import LaunchError
-from ptxemu.host.libraries.elf import PAGE, SharedObject
+from ptxemu.host.libraries.elf import SharedObject
+from ptxemu.host.libraries.forwarder import assembled
 from ptxemu.launch.cuda.wheels import OWN_HEADERS, nvcc_executable
 
 DETOUR = "libptxemu-nvcc-detour.so"
-DETOUR_SOURCE = Path(__file__).with_name("nvcc_detour.s")
 
 _IMPORTS = "basename", "execv", "getauxval", "getenv", "setenv", "strcmp"
 _BEFORE_NVCC = "before-nvcc"
@@ -20,10 +20,7 @@ _LINKERS = "ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold"
 
 
 def detour() -> bytes:
-    from ptxemu.jit.compiler import assemble_native
-
-    labels = "".join(f".set import_{name}, imports + {8 * index}\n" for index, name in enumerate(_IMPORTS))
-    code = assemble_native(DETOUR_SOURCE.read_text("ascii") + labels)[:PAGE]
+    code = assembled(Path(__file__).with_name("nvcc_detour.s"), _IMPORTS)
     return SharedObject(DETOUR, code, {}, _IMPORTS, ["libc.so.6"], on_load=0).image()
 
 

@@ -1,7 +1,7 @@
 """Which libraries ptxemu stands in for."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,9 +19,6 @@ class Library:
     code: Callable[[Status], int] = int
     """Its own code for one of the core's."""
     has_symbol_versions: bool = True
-    needs: Callable[[], Sequence[str]] = tuple
-    """The paths of real libraries, in which `dlsym` finds what this one does not export."""
-    is_wanted: Callable[[], bool] = lambda: True
     has_names_for_releases: bool = False
     """If so, its header calls `__NAME_13_2` for `NAME`."""
 

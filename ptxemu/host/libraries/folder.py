@@ -1,18 +1,19 @@
 """Puts the libraries where a program will load them. They are code, so only a folder that is ours alone will do."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
 import stat
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from ptxemu.base import cache
 from ptxemu.base.errors import LaunchError
 from ptxemu.host.libraries import builds, forwarder
-from ptxemu.host.libraries.catalogue import LIBRARIES, Library
+from ptxemu.host.libraries.catalogue import LIBRARIES
 
 # The loader splits its variables at these, or expands them, and has no way to quote.
 _SEPARATORS = re.compile(r"[\s:;$]")
@@ -23,7 +24,7 @@ def installed() -> Iterator[dict[str, str]]:
     """Yields the environment variables that make a program use them."""
     with private_folder() as folder:
         # LD_LIBRARY_PATH alone would lose to a program's RPATH.
-        names = [builds.DETOUR, *(library.soname for library in LIBRARIES if library.is_wanted())]
+        names = [builds.DETOUR, *(library.soname for library in LIBRARIES)]
         changes = builds.extended("LD_PRELOAD", last=":".join(str(folder / name) for name in names))
         changes |= builds.extended("LD_LIBRARY_PATH", first=folder)
         # AddressSanitizer insists on being loaded first, lest another library replace `malloc`. These do not.
@@ -34,7 +35,7 @@ def installed() -> Iterator[dict[str, str]]:
 @contextlib.contextmanager
 def private_folder() -> Iterator[Path]:
     """It holds the libraries, and the scripts for builds."""
-    files = _files([library for library in LIBRARIES if library.is_wanted()])
+    files = _files()
     digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:16]
     with contextlib.ExitStack() as stack:
         folder = Path(os.path.realpath(cache.folder())) / f"libraries-{digest}"
@@ -46,14 +47,14 @@ def private_folder() -> Iterator[Path]:
         yield folder
 
 
-def _files(libraries: Sequence[Library]) -> dict[str, bytes]:
+def _files() -> dict[str, bytes]:
     here = Path(__file__).parent
     recipe = "".join(path.read_text("utf-8") for path in sorted([*here.glob("*.py"), *here.glob("*.s")]))
     files = {forwarder.SONAME: cache.cached(recipe, forwarder.forwarder)}
     files |= {builds.DETOUR: cache.cached(recipe + builds.DETOUR, builds.detour), **builds.files()}
-    for library in libraries:
-        particulars = repr((library.soname, list(library.exports), library.needs()))
-        files[library.soname] = cache.cached(recipe + particulars, lambda: forwarder.stand_in(library))  # noqa: B023
+    for library in LIBRARIES:
+        particulars = repr((library.soname, list(library.exports)))
+        files[library.soname] = cache.cached(recipe + particulars, functools.partial(forwarder.stand_in, library))
     return files
 
 

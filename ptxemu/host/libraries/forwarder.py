@@ -1,6 +1,7 @@
 """The machine code of the libraries: `forwarder.s` once, and for each exported function a jump to it."""
 
 import struct
+from collections.abc import Sequence
 from pathlib import Path
 
 from ptxemu.host.libraries.catalogue import Library, first_number
@@ -9,7 +10,6 @@ from ptxemu.host.libraries.elf import PAGE, SharedObject
 SERVER_VARIABLE = "PTXEMU_SERVER"
 SERVER_NAME_BYTES = 32
 SONAME = "libptxemu-forwarder.so"
-SOURCE = Path(__file__).with_suffix(".s")
 
 IMPORTS = (
     *("close", "getenv", "pthread_getspecific", "pthread_key_create", "pthread_setspecific", "strncpy"),
@@ -24,11 +24,16 @@ _NOT_FORWARDED = {"__cudaPushCallConfiguration": 1, "__cudaPopCallConfiguration"
 _ENTRY = struct.Struct("<BI2si5x")
 
 
-def forwarder() -> bytes:
+def assembled(source: Path, imports: Sequence[str]) -> bytes:
+    """A page of code, which finds the address of each import at the label `import_NAME`."""
     from ptxemu.jit.compiler import assemble_native
 
-    labels = "".join(f".set import_{name}, imports + {8 * index}\n" for index, name in enumerate(IMPORTS))
-    code = assemble_native(SOURCE.read_text("ascii") + labels)[:PAGE]
+    labels = "".join(f".set import_{name}, imports + {8 * index}\n" for index, name in enumerate(imports))
+    return assemble_native(source.read_text("ascii") + labels)[:PAGE]
+
+
+def forwarder() -> bytes:
+    code = assembled(Path(__file__).with_suffix(".s"), IMPORTS)
     on_load, unwinding, *routines = struct.unpack_from("<5I", code)
     exports, needs = dict(zip(_ROUTINES, routines, strict=True)), ["libc.so.6", "libdl.so.2", "libpthread.so.0"]
     return SharedObject(SONAME, code, exports, IMPORTS, needs, on_load=on_load, unwinding=unwinding).image()
@@ -43,5 +48,4 @@ def stand_in(library: Library) -> bytes:
         # mov eax, NUMBER; jmp [rip + ROUTINE]. The two take 11 bytes.
         routine_at = import_at + 8 * _NOT_FORWARDED.get(name, 0)
         code += _ENTRY.pack(0xB8, number, b"\xff\x25", routine_at - (offset + 11))
-    needs = [SONAME, *library.needs()]
-    return SharedObject(library.soname, code, offsets, _ROUTINES, needs, library.has_symbol_versions).image()
+    return SharedObject(library.soname, code, offsets, _ROUTINES, [SONAME], library.has_symbol_versions).image()

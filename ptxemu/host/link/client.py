@@ -1,129 +1,70 @@
-"""The program's memory. The kernel does the copying, so a wild pointer is an error and harms nobody."""
+"""One process of the program, as the server reaches it."""
 
-import ctypes
-import errno
-import struct
-from collections.abc import Callable, Sequence
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 from ptxemu.base.errors import LaunchError
-from ptxemu.host.link.channel import Disconnected
-from ptxemu.host.status import ApiError, Status, require
-from ptxemu.runtime.pages import Bytes, host_address, host_bytes
-
-_PAGE = 4096
-_LONGEST_READ = 1 << 31
-_PIECES_AT_ONCE = 1024
-_BYTES_AT_ONCE = 1 << 30
-_PIECE = struct.Struct("<QQ")
-
-_libc = ctypes.CDLL(None, use_errno=True)
-_READ, _WRITE = _libc.process_vm_readv, _libc.process_vm_writev
-for _function in _READ, _WRITE:
-    _function.argtypes = [
-        ctypes.c_int,
-        ctypes.c_char_p,
-        ctypes.c_ulong,
-        ctypes.c_char_p,
-        ctypes.c_ulong,
-        ctypes.c_ulong,
-    ]
-    _function.restype = ctypes.c_ssize_t
+from ptxemu.host.libraries.forwarder import BIRTH_OFFSET, IMPORTS, MARK_OFFSET
+from ptxemu.host.link.channel import Channel, Disconnected, Greeting
+from ptxemu.host.link.memory import ClientMemory
+from ptxemu.host.status import ApiError
 
 
-class ClientMemory:
-    def __init__(self, pid: int) -> None:
-        self._pid = pid
-        self.is_gone = False
-        """Once it is, the pid may be another process's."""
-        self.behind_guard: Callable[[int, Bytes, bool], bool] | None = None
-        """If a tool shuts pages, this reads or else writes the bytes at an address in spite of that, if it can."""
+class MemoryRegion(NamedTuple):
+    """A line of `/proc/PID/maps`. Without a file, `path` is empty or such as `[heap]`."""
 
-    def read(self, address: int, size: int) -> bytes:
-        if size <= _PAGE:
-            return self.gather([(address, size)])
-        require(size < _LONGEST_READ, f"{size} bytes are too many")
-        # In parts, so that a wild size fails before it takes much room.
-        step = 256 * _PAGE
-        return b"".join(self.gather([(address + at, min(step, size - at))]) for at in range(0, size, step))
+    addresses: range
+    permissions: str
+    offset: int
+    inode: int
+    path: str
 
-    def gather(self, pieces: Sequence[tuple[int, int]]) -> bytes:
-        """The bytes at each address and size, end to end."""
-        data = (ctypes.c_char * (total := sum([size for _, size in pieces])))()
-        if len(pieces) <= _PIECES_AT_ONCE and total <= _BYTES_AT_ONCE:
-            self._move(_READ, ctypes.addressof(data), pieces, total)
-        else:
-            self._move_pieces(_READ, ctypes.addressof(data), pieces)
-        return data.raw
 
-    def write(self, address: int, data: bytes) -> None:
-        copy = (ctypes.c_char * len(data)).from_buffer_copy(data)
-        self._move(_WRITE, ctypes.addressof(copy), [(address, len(data))], len(data))
+class Client:
+    """Each call holds `lock`, except while it waits or runs a kernel."""
 
-    def read_into(self, array: Bytes, pieces: Sequence[tuple[int, int]]) -> None:
-        """Fill a contiguous array from the pieces."""
-        assert array.flags.c_contiguous and array.size == sum(size for _, size in pieces)
-        self._move_pieces(_READ, host_address(array), pieces)
+    def __init__(self, pid: int, greeting: Greeting) -> None:
+        self.pid, self.memory, self._greeting = pid, ClientMemory(pid), greeting
+        self.lock = threading.Lock()
+        self.symbols = dict(zip(IMPORTS, self.memory.words(greeting.imports, len(IMPORTS)), strict=True))
+        self.channels: set[Channel] = set()
+        self.constants: dict[bytes, int] = {}
 
-    def write_from(self, array: Bytes, pieces: Sequence[tuple[int, int]]) -> None:
-        assert array.flags.c_contiguous and array.size == sum(size for _, size in pieces)
-        self._move_pieces(_WRITE, host_address(array), pieces)
+    def is_alive(self) -> bool:
+        """Whether its pid is still that of the same program."""
+        try:
+            return self.memory.word(self._greeting.imports + BIRTH_OFFSET) == self._greeting.birth
+        except (ApiError, Disconnected):
+            return False
+        except LaunchError:  # It has shut debuggers out since, and its next call will say so.
+            return True
 
-    def word(self, address: int) -> int:
-        return int.from_bytes(self.read(address, 8), "little")
+    def test_and_set_mark(self) -> bool:
+        """The mark is a word of its memory, so a forked child inherits it."""
+        address = self._greeting.imports + MARK_OFFSET
+        was_set = bool(self.memory.word(address))
+        self.memory.write(address, b"\1")
+        return was_set
 
-    def words(self, address: int, count: int) -> tuple[int, ...]:
-        data = self.read(address, 8 * count)
-        return struct.unpack(f"<{count}Q", data)
+    def regions(self) -> Iterator[MemoryRegion]:
+        """In the order of their addresses."""
+        for line in Path(f"/proc/{self.pid}/maps").read_bytes().splitlines():
+            span, permissions, offset, _, inode, *path = os.fsdecode(line).split(maxsplit=5)
+            addresses = range(*(int(end, 16) for end in span.split("-")))
+            yield MemoryRegion(addresses, permissions, int(offset, 16), int(inode), "".join(path))
 
-    def string(self, address: int) -> bytes:
-        """What lies before the next zero. It is read by the page, since the one after it may not exist."""
-        parts = []
-        while True:
-            page = self.read(address, _PAGE - address % _PAGE)
-            text, zero, _ = page.partition(b"\0")
-            parts.append(text)
-            if zero:
-                return b"".join(parts)
-            address += len(page)
+    def files(self) -> Iterator[MemoryRegion]:
+        return (each for each in self.regions() if each.path.startswith("/"))
 
-    def _move_pieces(self, function: "ctypes._NamedFuncPointer", ours: int, pieces: Sequence[tuple[int, int]]) -> None:
-        """One system call takes only so many pieces and bytes."""
-        batch: list[tuple[int, int]] = []
-        total = 0
-        for address, size in pieces:
-            while size:
-                part = min(size, _BYTES_AT_ONCE - total)
-                batch.append((address, part))
-                address, size, total = address + part, size - part, total + part
-                if total == _BYTES_AT_ONCE or len(batch) == _PIECES_AT_ONCE:
-                    self._move(function, ours, batch, total)
-                    ours, batch, total = ours + total, [], 0
-        if batch:
-            self._move(function, ours, batch, total)
-
-    def _move(
-        self, function: "ctypes._NamedFuncPointer", ours: int, pieces: Sequence[tuple[int, int]], total: int
-    ) -> None:
-        if self.is_gone:
-            raise Disconnected
-        theirs = b"".join([_PIECE.pack(address % (1 << 64), size) for address, size in pieces])
-        moved = function(self._pid, _PIECE.pack(ours, total), 1, theirs, len(pieces), 0)
-        if moved == total:
-            return
-        if moved < 0 and ctypes.get_errno() == errno.ESRCH:
-            raise Disconnected
-        if moved < 0 and ctypes.get_errno() in (errno.EPERM, errno.ENOSYS, errno.EACCES):
-            raise LaunchError(
-                f"this system does not let ptxemu read the memory of process {self._pid}",
-                notes=["it takes `process_vm_readv`, and the permission that a debugger needs for its own child"],
-                hint="kernel.yama.ptrace_scope must be 0 or 1; in a container, try `--cap-add SYS_PTRACE`",
-            )
-        if self.behind_guard and len(pieces) > 1:
-            for piece in pieces:
-                self._move(function, ours, [piece], piece[1])
-                ours += piece[1]
-            return
-        if self.behind_guard and self.behind_guard(pieces[0][0], host_bytes(ours, total), function is _WRITE):
-            return
-        verb = "read" if function is _READ else "write"
-        raise ApiError(Status.INVALID_VALUE, f"the program cannot {verb} {total} bytes at {pieces[0][0]:#x}")
+    @contextlib.contextmanager
+    def unlocked(self) -> Iterator[None]:
+        """Let the calls of other threads in."""
+        self.lock.release()
+        try:
+            yield
+        finally:
+            self.lock.acquire()

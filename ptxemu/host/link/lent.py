@@ -5,8 +5,9 @@ import threading
 from collections.abc import Iterator
 
 from ptxemu.host.libraries.catalogue import OWN
-from ptxemu.host.link.caller import Caller, Client
+from ptxemu.host.link.caller import Caller
 from ptxemu.host.link.channel import Disconnected
+from ptxemu.host.link.client import Client
 from ptxemu.host.status import Status, require
 
 
@@ -20,7 +21,7 @@ class LentThread:
     def start(self, caller: Caller) -> None:
         routine = caller.symbol("ptxemuLendThread", OWN)
         if not self.is_started:
-            failed = caller.call("pthread_create", caller.scratch, 0, routine, 0) & 0xFFFF_FFFF
+            failed = caller.call_for_int("pthread_create", caller.scratch, 0, routine, 0)
             require(not failed, "the program cannot start another thread", Status.OUT_OF_MEMORY)
             self.is_started = True
 

@@ -6,14 +6,14 @@ import bisect
 import contextlib
 import os
 import re
-from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from ptxemu.base.demangling import signature_of
 from ptxemu.base.places import SourceLine
 from ptxemu.host.core.origin import CallSite
-from ptxemu.host.link.caller import Caller, Client
+from ptxemu.host.link.caller import Caller
+from ptxemu.host.link.client import Client, MemoryRegion
 
 _DEPTH = 24
 # What lies between a program's own line and the API: our stand-ins, interpreters, nvcc's stubs, and libraries' headers.
@@ -22,14 +22,6 @@ _GO_BETWEEN_SYMBOLS = re.compile(
     r"(_Z[ZLNK]*\d+)?(cuda[A-Z\d]|__cuda|(thrust|cub|__gnu_cxx)\d|\w*__device_stub_)|_Z[ZNK]*St|_start$"
 )
 _GO_BETWEEN_SOURCES = re.compile(r"\.stub\.c$|/(cuda_runtime\.h|crt/|cccl/|thrust/|cub/|include/c\+\+/)")
-
-
-class _Mapped(NamedTuple):
-    start: int
-    stop: int
-    offset: int
-    path: str
-    inode: int
 
 
 class ProgramPlace(NamedTuple):
@@ -50,7 +42,7 @@ class CallStacks:
         self._client = client
         self._stacks: WeakKeyDictionary[Caller, tuple[int, ...]] = WeakKeyDictionary()
         self._seen: dict[tuple[int, ...], tuple[int, ...]] = {}
-        self._code: list[_Mapped] = []
+        self._code: list[MemoryRegion] = []
         self._backtrace: int | None = None
 
     def prepare(self, caller: Caller) -> None:
@@ -67,10 +59,10 @@ class CallStacks:
         if caller in self._stacks:
             return
         if self._backtrace:
-            count = caller.call(self._backtrace, caller.scratch, _DEPTH) & 0xFFFF_FFFF
+            count = caller.call_for_int(self._backtrace, caller.scratch, _DEPTH)
             stack += self._client.memory.words(caller.scratch, count)[2:]
-        if stack not in self._seen and not all(map(self._mapping_of, stack)):
-            self._read_mappings()
+        if stack not in self._seen and not all(map(self._region_of, stack)):
+            self._read_regions()
         self._stacks[caller] = self._seen.setdefault(stack, stack)
 
     def of(self, site: CallSite) -> tuple[int, ...]:
@@ -88,10 +80,10 @@ class CallStacks:
     def _own_place(self, address: int, kernel: str | None) -> ProgramPlace | None:
         from ptxemu.host.tools.debug_info import binary_at
 
-        mapped = self._mapping_of(address)
-        if not mapped or _GO_BETWEEN_FILES.match(os.path.basename(mapped.path)):
+        region = self._region_of(address)
+        if not region or _GO_BETWEEN_FILES.match(os.path.basename(region.path)):
             return None
-        binary, offset = binary_at(mapped.path, mapped.inode), address - mapped.start + mapped.offset
+        binary, offset = binary_at(region.path, region.inode), address - region.addresses.start + region.offset
         # A static function's debug information has only its plain name.
         stubs = (kernel, signature_of(kernel).path.rpartition("::")[2]) if kernel else ()
         for symbol, line in binary.places_at(offset) if binary else ():
@@ -100,16 +92,11 @@ class CallStacks:
                 return ProgramPlace(symbol, line)
         return None
 
-    def _mapping_of(self, address: int) -> _Mapped | None:
-        index = bisect.bisect_right(self._code, address, key=lambda each: each.start)
-        return self._code[index - 1] if index and address < self._code[index - 1].stop else None
+    def _region_of(self, address: int) -> MemoryRegion | None:
+        index = bisect.bisect_right(self._code, address, key=lambda each: each.addresses.start)
+        return self._code[index - 1] if index and address in self._code[index - 1].addresses else None
 
-    def _read_mappings(self) -> None:
+    def _read_regions(self) -> None:
         """Now, since the process may be gone by the time of a report."""
         with contextlib.suppress(OSError):
-            text = os.fsdecode(Path(f"/proc/{self._client.pid}/maps").read_bytes())
-            rows = re.findall(r"^(\w+)-(\w+) ..x. (\w+) \S+ (\d+) *(.*)$", text, re.MULTILINE)
-            self._code = [
-                _Mapped(int(start, 16), int(stop, 16), int(offset, 16), path, int(inode))
-                for start, stop, offset, inode, path in rows
-            ]
+            self._code = [each for each in self._client.regions() if "x" in each.permissions]

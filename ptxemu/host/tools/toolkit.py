@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from ptxemu.base.demangling import plain_name
 from ptxemu.base.errors import KernelFault, LaunchError, with_others
 from ptxemu.host.core.listeners import Listener, Reporter
 from ptxemu.host.core.process import ExecSettings, Process
@@ -69,8 +70,6 @@ class _LaunchNamer(Listener):
 
     def launched(self, operation: Operation, execution: Execution, fault: KernelFault | None) -> None:
         if fault:
-            from ptxemu.base.demangling import plain_name
-
             name = plain_name(execution.program.functions[0].name)
             for each in with_others(fault):
                 each.notes.append(f"in kernel `{name}`, launched by `{operation.site.spelling}`")

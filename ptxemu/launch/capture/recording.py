@@ -63,7 +63,8 @@ class LaunchRecording:
     def captured(self, fault: KernelFault | None = None, *, only_touched: bool = False) -> CapturedLaunch:
         """With `only_touched` it is quick, but of use only for running the very same launch again."""
         # A deadlock waits too, but nothing comes.
-        if len(self._waits) > (fault is not None and fault.kind == "deadlock"):
+        waits_in_vain = 1 if fault and fault.kind == "deadlock" else 0
+        if len(self._waits) > waits_in_vain:
             raise LaunchError("it waited for the host or for another kernel, which a capture does not hold")
         executable, configuration = self.executable, self._execution.configuration
         slots = () if only_touched else configuration.slots
@@ -94,9 +95,8 @@ def _leave_out_initial_values(memory: DeviceSnapshot, executable: Executable) ->
     for address in (each.address for each in memory.arrays.values()):
         uses[memory.allocations[address >> SLOT_BITS].spot.stretch] += 1
     for variable in storage.contents:
-        if (
-            slot := storage.placement.address(variable) >> SLOT_BITS
-        ) in memory.allocations and variable.space is Space.GLOBAL:
+        slot = storage.placement.address(variable) >> SLOT_BITS
+        if variable.space is Space.GLOBAL and slot in memory.allocations:
             contents, initial = memory.contents_of(slot), storage.initial(variable)
             is_initial = contents[: len(initial)].tobytes() == initial and not contents[len(initial) :].any()
             if is_initial and uses[memory.allocations[slot].spot.stretch] == 1:

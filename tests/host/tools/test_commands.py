@@ -65,25 +65,22 @@ def test_keep_going_needs_no_sanitizer_and_leaks_can_be_switched_off():
 
     for flags, leaks in ("", 0), ("--sanitize", 1), ("--no-check leak --seed 3", 0):
         output, told = run_ptxemu(f"exec --keep-going {flags} --", *command_for(program), status=1)
-        assert output == "[2]\n" and told.count("fault[leak]") == leaks
+        assert output == "[2]\n" and told.count("fault[leak]") == leaks and "`--capture FOLDER` keeps" in told
         assert told.count("fault[out-of-bounds]") == told.count("kernel `k`, launched by `cudaLaunchKernel`") == 1
 
 
 def test_a_launch_that_faults_is_kept_with_its_memory_as_it_was():
     def program():
         far, table = upload(5), runtime.get("cudaMalloc", 16)
-        runtime.cudaMemcpy(table + 8, ctypes.byref(ctypes.c_uint64(far)), 8, 1)  # noqa: F821
+        runtime.cudaMemcpy(table + 8, words(far), 8, 1)
         step = kernel("ld.u64 %q0, [%p]; atom.add.u32 %r0, [%q0], 1; setp.eq.u32 %c, %r0, 6; @%c st.u32 [%q0 + 4], 0;")
         for _ in range(2):
             launch(step, table + 8)
         runtime.status("cudaDeviceSynchronize")
 
-    assert "`--capture FOLDER` keeps" in run_ptxemu("exec --", *command_for(program), status=1)[1]
     for flags, folder in ("", "kept/k-1"), ("--no-check leak", "kept/k-2"):
-        assert (
-            f"ptxemu debug {folder}"
-            in run_ptxemu(f"exec --capture kept {flags} --", *command_for(program), status=1)[1]
-        )
+        _, told = run_ptxemu(f"exec --capture kept {flags} --", *command_for(program), status=1)
+        assert f"ptxemu debug {folder}" in told
         assert "offset 4" in command(f"run {folder}", status=1).stderr
 
 

@@ -2,7 +2,20 @@ import ctypes
 
 import pytest
 
-from tests.host.client import INFERRED, TO_DEVICE, Blas, download, host, ints, kernel, launch, put, runtime, upload
+from tests.host.client import (
+    INFERRED,
+    TO_DEVICE,
+    Blas,
+    download,
+    host,
+    ints,
+    ints_at,
+    kernel,
+    launch,
+    put,
+    runtime,
+    upload,
+)
 from tests.host.running import run
 from tests.host.tools.sanitizing import sanitized
 
@@ -20,6 +33,33 @@ def test_a_kernel_uses_what_a_copy_brought_from_another_buffer(size, cleared, is
 
     found = sanitized(program, size, cleared)
     assert found.kinds == UNINITIALIZED * is_bug and ("launched by `cudaLaunchKernel`" in found.told) == is_bug
+
+
+@pytest.mark.parametrize("allocator", ["cudaHostAlloc", "cudaMallocManaged"])
+def test_a_kernel_may_use_only_the_shared_memory_that_something_has_written(allocator):
+    def program(allocator, last):
+        data, copy = runtime.get(allocator, 16, 1), kernel("ld.u32 %r0, [%p]; st.u32 [%p], %r0;")
+        ints_at(data, 1)[0] = 0
+        runtime.cudaMemset(data + 4, 0, 4)
+        launch(kernel("st.u32 [%p + 8], 1; fence.sys;"), data)
+        for index in range(last + 1):
+            launch(copy, data + 4 * index)
+
+    assert sanitized(program, allocator, 2).kinds == []
+    assert sanitized(program, allocator, 3).kinds == UNINITIALIZED
+
+
+def test_a_kernel_may_wait_for_the_host_to_write_what_it_uses():
+    def program():
+        words = ints_at(data := runtime.get("cudaMallocHost", 12), 3)
+        words[0] = 0
+        wait = "AGAIN: ld.acquire.sys.u32 %r0, [%p]; setp.eq.u32 %c, %r0, 0; @%c bra AGAIN;"
+        launch(kernel(f"{wait} ld.u32 %r1, [%p + 4]; st.u32 [%p + 8], %r1;"), data)
+        words[1], words[0] = 7, 1
+        runtime.cudaDeviceSynchronize()
+        assert words[2] == 7
+
+    assert sanitized(program).kinds == []
 
 
 def test_data_that_looks_like_the_pattern_is_data():
@@ -136,7 +176,7 @@ def test_a_host_pointer_in_a_kernel_is_called_one_even_without_the_sanitizer():
 def test_what_is_never_freed_is_a_leak(allocate):
     def program(allocate, ending):
         addresses = [runtime.get(allocate, size, 1) for size in (100, 200, 300)]
-        for address in addresses[ending == "leak" :: 2 if ending == "leak" else 1] if ending != "reset" else ():
+        for address in {"leak": addresses[1:2], "free": addresses, "reset": []}[ending]:
             getattr(runtime, "cudaFreeHost" if "Host" in allocate else "cudaFree")(address)
         if ending == "reset":
             runtime.cudaDeviceReset()

@@ -236,6 +236,22 @@ def test_nodes_of_a_graph_are_ordered_only_by_their_edges(has_edge):
     assert found.kinds == ["race"] * (not has_edge) and ("another node of the graph" in found.told) != has_edge
 
 
+@pytest.mark.parametrize(("second", "races"), [(READ + WAIT, True), (WAIT + READ, False)])
+def test_a_programmatic_edge_makes_a_dependent_launch(second, races):
+    def program(second):
+        graph, data, programmatic = runtime.get("cudaGraphCreate", 0), upload(0), bytes([1, 0, 1, 0, 0, 0, 0, 0])
+        nodes = [
+            words(runtime.get("cudaGraphAddKernelNode", graph, 0, 0, kernel_node(kernel(body), data)))
+            for body in (ADMIT + WRITE, second)
+        ]
+        empty = words(runtime.get("cudaGraphAddEmptyNode", graph, 0, 0))
+        assert runtime.status("cudaGraphAddDependencies", graph, empty, nodes[1], programmatic, 1) == 1
+        runtime.cudaGraphAddDependencies(graph, *nodes, programmatic, 1)
+        runtime.cudaGraphLaunch(runtime.get("cudaGraphInstantiate", graph, 0), 0)
+
+    assert sanitized(program, second).kinds == ["race"] * races
+
+
 @pytest.mark.parametrize("missing", [None, "after the allocation", "before the free"])
 def test_a_pools_memory_is_allocated_and_freed_in_its_streams_order(missing):
     def program(missing):

@@ -13,14 +13,20 @@ from ptxemu.host.declaration import api
 from ptxemu.host.parameters import check_flags
 from ptxemu.host.status import require
 from ptxemu.model.spaces import SLOT_BITS
+from ptxemu.model.unwritten import UNWRITTEN_BYTES
 from ptxemu.runtime.allocations import Allocation
 
 _ASSIGN_DEFAULT = 1
+_UNSET = int.from_bytes(UNWRITTEN_BYTES * 2, "little")  # Without that flag, a launch starts with any value.
 _MOST_BODIES = {Conditional.Form.IF: 2, Conditional.Form.WHILE: 1, Conditional.Form.SWITCH: 1 << 16}
-_ALLOWED_IN_A_BODY = {
-    *(NodeType.KERNEL, NodeType.MEMCPY, NodeType.MEMSET),
-    *(NodeType.EMPTY, NodeType.GRAPH, NodeType.CONDITIONAL),
-}
+_ALLOWED_IN_A_BODY = (
+    NodeType.KERNEL,
+    NodeType.MEMCPY,
+    NodeType.MEMSET,
+    NodeType.EMPTY,
+    NodeType.GRAPH,
+    NodeType.CONDITIONAL,
+)
 
 
 class _ConditionalFields(ctypes.Structure):
@@ -44,7 +50,7 @@ def create_handle(call: Call, result: Out[Address], graph: Graph, default: UInt,
     check_flags(flags, _ASSIGN_DEFAULT)
     cell = np.zeros(1, np.uint32)
     address = call.process.memory.device.slots.add(Allocation.of("a graph's condition", cell)) << SLOT_BITS
-    graph.conditions.append(condition := Condition(cell, address, default if flags else None))
+    graph.conditions.append(condition := Condition(cell, address, default if flags else _UNSET))
     call.process.part(_UnusedConditions)[address] = condition
     result.set(address)
 

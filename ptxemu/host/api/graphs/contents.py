@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ptxemu.host.api.copies import Direction
 from ptxemu.host.api.driver_copies import DriverBoxCopy, DriverBoxSide, MemoryType, driver_box_areas
 from ptxemu.host.api.graphs.structure import check_can_be_copied
 from ptxemu.host.api.launching import driver_parameters
@@ -21,7 +20,7 @@ from ptxemu.host.core.launches import KernelLaunch, LaunchShape
 from ptxemu.host.core.modules import Registry
 from ptxemu.host.core.pools import Allocating, Freeing
 from ptxemu.host.core.streams import Event, Work
-from ptxemu.host.core.transfers import Copying, Filling
+from ptxemu.host.core.transfers import Copying, Direction, Filling
 from ptxemu.host.parameters import Dim3, Extent, PitchedPointer, find_function
 from ptxemu.host.status import Refusal, require
 

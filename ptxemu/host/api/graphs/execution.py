@@ -7,14 +7,14 @@ from ptxemu.host.api.graphs.lifetime import discard_graph
 from ptxemu.host.api.graphs.structure import MEMORY_NODES
 from ptxemu.host.arguments import Out, Size
 from ptxemu.host.core.call import Call
-from ptxemu.host.core.graph_launch import GraphExec, launch_graph
+from ptxemu.host.core.graph_launch import AUTO_FREE, GraphExec, launch_graph
 from ptxemu.host.core.graphs import Graph, NodeType
 from ptxemu.host.core.streams import Stream
 from ptxemu.host.declaration import api
 from ptxemu.host.parameters import check_flags
 from ptxemu.host.status import Refusal, Status, require
 
-_UPLOAD, _DEVICE_LAUNCH = 2, 4
+_UPLOAD, _DEVICE_LAUNCH, _NODE_PRIORITIES = 2, 4, 8
 _SUCCEEDED, _FAILED = range(2)
 
 
@@ -30,11 +30,11 @@ class _Instantiation(ctypes.Structure):
 @api("cudaGraphInstantiate cudaGraphInstantiateWithFlags cuGraphInstantiateWithFlags")
 def instantiate(call: Call, result: Out[GraphExec], graph: Graph, flags: Size) -> None:
     call.check_capture_allows(call.context)
-    check_flags(flags, 0b1111 & ~_UPLOAD)
+    check_flags(flags, AUTO_FREE | _DEVICE_LAUNCH | _NODE_PRIORITIES)
     if flags & _DEVICE_LAUNCH:
         raise Refusal("a graph that kernels launch")
     for each in graph.family():
-        each.in_order()
+        each.in_order()  # That fails if it has a cycle.
     check_conditionals(call, graph)
     if graph.has(*MEMORY_NODES, NodeType.CONDITIONAL):
         is_first = not any(each.source is graph for each in call.process.handles.every(GraphExec))

@@ -3,20 +3,20 @@
 import struct
 from dataclasses import replace
 
-from ptxemu.host.api.copies import Direction, check_direction, in_symbol
+from ptxemu.host.api.copies import in_symbol
 from ptxemu.host.api.graphs.conditions import describe_conditional, read_conditional
 from ptxemu.host.api.graphs.contents import CONTENTS
 from ptxemu.host.api.graphs.lifetime import discard_graph
 from ptxemu.host.api.graphs.structure import MEMORY_NODES, EdgeData, Nodes, read_dependencies
 from ptxemu.host.api.graphs.updates import update_node
-from ptxemu.host.arguments import Address, Int, Out, Size
+from ptxemu.host.arguments import Address, Int, Out, Size, UInt, pointer_to
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.graph_launch import GraphExec
 from ptxemu.host.core.graphs import Conditional, Graph, GraphNode, Nested, NodeType, node_type
 from ptxemu.host.core.launches import KernelLaunch
 from ptxemu.host.core.pools import Freeing
 from ptxemu.host.core.streams import Work
-from ptxemu.host.core.transfers import Copying
+from ptxemu.host.core.transfers import Copying, Direction, check_direction
 from ptxemu.host.declaration import api
 from ptxemu.host.launch_attributes import ATTRIBUTE_VALUE_BYTES, LaunchAttribute, shaped_by
 from ptxemu.host.status import ApiError, Refusal, Status, require
@@ -26,6 +26,7 @@ _Place = tuple[Out[GraphNode], Graph, Nodes, Size]
 
 # In the struct for any type of node, that type's own starts here, and a copy's has a heading too.
 _FIELDS_AT, _COPY_HEADING_BYTES, _FIELDS_BYTES = 16, 16, 240
+_IS_MOVED_AT = 8  # In the fields of a child graph.
 
 
 def _add(place: _Place, work: Work, data: EdgeData = None) -> None:
@@ -116,9 +117,10 @@ def set_any_in(call: Call, executable: GraphExec, node: GraphNode, given: Addres
 @api("cudaGraphNodeGetParams cuGraphNodeGetParams")
 def get_any(call: Call, node: GraphNode, result: Address) -> None:
     work = node.work
-    own = (
-        describe_conditional(call, work) if isinstance(work, Conditional) else CONTENTS[node.type].describe(call, work)
-    )
+    if isinstance(work, Conditional):
+        own = describe_conditional(call, work)
+    else:
+        own = CONTENTS[node.type].describe(call, work)
     fields = bytes(_COPY_HEADING_BYTES * (node.type is NodeType.MEMCPY)) + own
     call.memory.write(result, struct.pack(f"<i{_FIELDS_AT - 4}x{_FIELDS_BYTES}s", node.type, fields))
 
@@ -188,15 +190,15 @@ def copy_kernel_attributes(call: Call, target: GraphNode, source: GraphNode) -> 
 
 
 def _read_any(call: Call, address: int, *, is_new: bool = False) -> Work:
-    type, fields = call.memory.word(address) & 0xFFFF_FFFF, address + _FIELDS_AT
+    type, fields = pointer_to(UInt, call, address).get(), address + _FIELDS_AT
     require(is_new or type not in (*MEMORY_NODES, NodeType.CONDITIONAL), "it cannot be changed", Status.NOT_SUPPORTED)
     if type == NodeType.CONDITIONAL:
         return read_conditional(call, fields)
     if type not in CONTENTS:
         require(type < NodeType.CONDITIONAL, f"there is no type of node {type}")
         raise Refusal("a node for semaphores or for operations on words of memory")
-    if type == NodeType.GRAPH and call.memory.word(fields + 8) & 0xFFFF_FFFF:
-        return _moved_child(call.process.handles.find(Graph, call.memory.word(fields)))
+    if type == NodeType.GRAPH and pointer_to(UInt, call, fields + _IS_MOVED_AT).get():
+        return _moved_child(pointer_to(Graph, call, fields).get())
     contents = CONTENTS[NodeType(type)]
     fields += _COPY_HEADING_BYTES * (type == NodeType.MEMCPY)
     return contents.read(call, call.memory.word(fields) if contents.is_one_word else fields)

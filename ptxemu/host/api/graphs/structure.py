@@ -6,7 +6,7 @@ from typing import Any
 from ptxemu.host.api.graphs.lifetime import discard_graph, discard_node
 from ptxemu.host.arguments import Int, Out, Size, UInt
 from ptxemu.host.core.call import Call
-from ptxemu.host.core.graphs import PLAIN_EDGE, Graph, GraphNode, NodeType
+from ptxemu.host.core.graphs import PLAIN_EDGE, Graph, GraphNode, NodeType, check_edge
 from ptxemu.host.declaration import api
 from ptxemu.host.parameters import check_flags
 from ptxemu.host.status import Status, require
@@ -14,8 +14,6 @@ from ptxemu.host.status import Status, require
 Nodes = Out[GraphNode] | None
 EdgeData = Out[Size] | None
 MEMORY_NODES = NodeType.ALLOCATE, NodeType.FREE
-
-_LOSSY_QUERY = 402
 
 
 def read_dependencies(nodes: Nodes, data: EdgeData, count: int) -> dict[GraphNode, int]:
@@ -123,6 +121,8 @@ def add_edges(call: Call, graph: Graph, starts: Nodes, ends: Nodes, data: EdgeDa
     edges = _read_edges(graph, starts, ends, data, count)
     require(not any(start is end or start in end.dependencies for start, end in edges), "an edge exists, or is a loop")
     for (start, end), kind in edges.items():
+        check_edge(kind, start.work, end.work)
+    for (start, end), kind in edges.items():
         end.dependencies[start] = kind
 
 
@@ -155,7 +155,7 @@ def draw(call: Call, graph: Graph, path: str) -> None:
     file = call.caller.call("fopen", call.caller.constant(path), call.caller.constant("w"))
     require(file, f"{path} cannot be written", Status.OPERATING_SYSTEM)
     written = call.caller.call("fwrite", text, 1, len(text), file)
-    is_closed = not call.caller.call("fclose", file) & 0xFFFF_FFFF
+    is_closed = not call.caller.call_for_int("fclose", file)
     require(is_closed and written == len(text), f"{path} cannot be written", Status.OPERATING_SYSTEM)
 
 
@@ -187,7 +187,7 @@ def _list_neighbours(call: Call, found: dict[GraphNode, int], nodes: Nodes, data
 
 
 def _check_nothing_is_lost(nodes: Nodes, data: EdgeData, kinds: Sequence[int]) -> None:
-    require(data or not nodes or not any(kinds), "an edge has data, and there is no room for it", _LOSSY_QUERY)
+    require(data or not nodes or not any(kinds), "an edge has data, and there is no room for it", Status.LOSSY_QUERY)
 
 
 def _list(call: Call, count: Out[int], *columns: tuple[Out[Any] | None, Sequence[Any]]) -> None:

@@ -76,7 +76,7 @@ def _difference(old: Graph, new: Graph) -> _Difference | None:
         return _Difference(_UpdateResult.TOPOLOGY_CHANGED)
     partners = dict(zip(old.nodes, new.nodes, strict=True))
     for node, partner in partners.items():
-        if [partners[each] for each in node.dependencies] != list(partner.dependencies):
+        if [(partners[each], data) for each, data in node.dependencies.items()] != [*partner.dependencies.items()]:
             return _Difference(_UpdateResult.TOPOLOGY_CHANGED, partner)
         if node.type is not partner.type:
             return _Difference(_UpdateResult.NODE_TYPE_CHANGED, partner)

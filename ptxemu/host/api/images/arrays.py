@@ -119,16 +119,15 @@ def _levels(call: Call, format: TexelFormat, extent: Extent, flags: int, count: 
     check_flags(flags, LAYERED | _SURFACE | _GATHER)
     width, height, depth = sizes = extent.width, extent.height, extent.depth
     is_layered, present = bool(flags & LAYERED), list(filter(None, sizes))
-    require(
-        0 < width <= MAX_FILTERED_WIDTH and (depth if is_layered else height or not depth), "no array has that shape"
-    )
+    has_its_axes = depth if is_layered else height or not depth
+    require(0 < width <= MAX_FILTERED_WIDTH and has_its_axes, "no array has that shape")
     geometry = Geometry.of("texture", f"{'a' * is_layered}{len(present) - is_layered}d")
     require(geometry is Geometry.TEXTURE_2D or not flags & _GATHER, "only a 2-D array is for gathering")
     count = min(max(count, 1), max(width, height, 0 if is_layered else depth).bit_length())
     with call.checking():
         check_size("array", geometry, present, count)
 
-    call.process.part(ImageObjects)
+    call.process.part(ImageObjects)  # It ends an array when its buffer is freed.
     levels, memory = [], call.process.memory
     for level in range(count):
         x, y, z = (size and max(size >> level, 1) for size in sizes)

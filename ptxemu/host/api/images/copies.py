@@ -1,12 +1,12 @@
 """The copies that are only for arrays. Widths and offsets along x are in bytes."""
 
-from ptxemu.host.api.copies import Direction, checked_copy
 from ptxemu.host.api.pitched import check_array_direction, pitched_area
 from ptxemu.host.arguments import Address, Int, Size
 from ptxemu.host.core.arrays import TexelArray
 from ptxemu.host.core.buffers import Area, Rows
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.streams import Stream
+from ptxemu.host.core.transfers import Direction, checked_copy
 from ptxemu.host.declaration import api
 
 _Corner = tuple[TexelArray, Size, Size]

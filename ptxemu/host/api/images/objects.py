@@ -72,7 +72,9 @@ class _Texels(NamedTuple):
         description = description_of(checked)
         assert isinstance(description, ImageDescription)
         record = description.record(self.buffers[0].address)
-        record.size[0], record.row_padding = record.size[0] if self.width is None else self.width, self.row_padding
+        record.row_padding = self.row_padding
+        if self.width is not None:
+            record.size[0] = self.width
         return record
 
 
@@ -83,6 +85,8 @@ def create_texture(call: Call, result: Out[Size], resource: Address, sampling: A
     wanted = how.for_runtime(texels.format) if call.is_driver else how
     if view or wanted.is_srgb:
         raise Refusal("a view of a resource" if view else "a texture in sRGB")
+    if wanted.anisotropy > 1 and len(texels.levels) > 1:
+        raise Refusal("anisotropic filtering", hint="set `maxAnisotropy` to 1")
     with call.checking({} if call.is_driver else _BY_PARAMETER):
         record = texels.record(_texture(texels, wanted))
     record.lowest_level, record.highest_level, record.level_bias = wanted.lowest, wanted.highest, wanted.bias
@@ -112,16 +116,14 @@ def destroy_surface(call: Call, handle: Size) -> None:
 
 @api("cudaGetTextureObjectResourceDesc cuTexObjectGetResourceDesc")
 def get_resource_of_texture(call: Call, result: Address, handle: Size) -> None:
-    _give_back(
-        call, result, call.process.part(ImageObjects).find("texture", handle).resource, _Resource, _DriverResource
-    )
+    texture = call.process.part(ImageObjects).find("texture", handle)
+    _give_back(call, result, texture.resource, _DriverResource if call.is_driver else _Resource)
 
 
 @api("cudaGetTextureObjectTextureDesc cuTexObjectGetTextureDesc")
 def get_sampling(call: Call, result: Address, handle: Size) -> None:
-    _give_back(
-        call, result, call.process.part(ImageObjects).find("texture", handle).sampling, _Sampling, _DriverSampling
-    )
+    texture = call.process.part(ImageObjects).find("texture", handle)
+    _give_back(call, result, texture.sampling, _DriverSampling if call.is_driver else _Sampling)
 
 
 @api("cudaGetSurfaceObjectResourceDesc cuSurfObjectGetResourceDesc")
@@ -129,16 +131,18 @@ def get_resource_of_surface(call: Call, result: Address, handle: Size) -> None:
     call.memory.write(result, call.process.part(ImageObjects).find("surface", handle).resource)
 
 
-def _give_back(call: Call, result: int, given: bytes, runtime: Any, driver: Any) -> None:
-    if len(given) != ctypes.sizeof(driver if call.is_driver else runtime):
+def _give_back(call: Call, result: int, given: bytes, layout: type[ctypes.Structure]) -> None:
+    if len(given) != ctypes.sizeof(layout):
         raise Refusal("a look at a texture that the other API made")
     call.memory.write(result, given)
 
 
 def _destroy(call: Call, kind: str, handle: int) -> None:
     """Like a GPU, it passes over what is no object. Kernels that were launched before still find this one."""
-    call.process.scheduler.wait(call.context.frontier() if call.process.part(ImageObjects).has(kind, handle) else [])
-    if (images := call.process.part(ImageObjects)).has(kind, handle):
+    images = call.process.part(ImageObjects)
+    if images.has(kind, handle):
+        call.process.scheduler.wait(call.context.frontier())
+    if images.has(kind, handle):  # Unless another thread has destroyed it meanwhile.
         images.remove(handle, f"that `{call.site.function}` has destroyed")
 
 

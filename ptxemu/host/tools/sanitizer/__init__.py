@@ -7,5 +7,6 @@
 | Operations that nothing orders share no byte that one of them writes | `races.py` |
 | Nor does the host, until it has waited | `hazards.py`, `guards.py`, `snapshots.py`, `system_calls.py` |
 | What was never written does not reach the host | `unwritten.py`, `padding.py` |
+| Nor does a kernel use it, in memory that the host shares | `shared_values.py` |
 | An allocation is freed once, and used only within its bounds and its life | `lifetimes.py` |
 """

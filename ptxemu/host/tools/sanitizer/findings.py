@@ -46,10 +46,8 @@ class HostFindings:
     @lazy
     def checks(self) -> Checks:
         """Those of the kernels' own sanitizer."""
-        kinds, keep_going = (
-            [each for each in NAMEABLE_KINDS if each in self.kinds],
-            not self._process.settings.faults_are_sticky,
-        )
+        kinds = [each for each in NAMEABLE_KINDS if each in self.kinds]
+        keep_going = not self._process.settings.faults_are_sticky
         return Checks(kinds=kinds, ignore_lines=self._ignore_lines, keep_going=keep_going)
 
     def fault_at(self, party: Party, kind: FaultKind, message: str, notes: Sequence[str], hint: str) -> KernelFault:
@@ -63,7 +61,7 @@ class HostFindings:
     def operation(self, moment: Moment) -> str:
         stream = moment.stream
         where = "the default stream" if stream.is_legacy else f"stream {self._process.handles.number(stream):#x}"
-        where = "" if "Graph" in moment.site.function else f", in {where}"
+        where = "" if moment.site.launches_a_graph else f", in {where}"
         if not moment.program:
             return f"{self.call(moment.site)}{where}"
         symbol = moment.program.functions[0].name

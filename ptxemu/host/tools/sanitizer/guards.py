@@ -10,11 +10,9 @@ import contextlib
 import itertools
 import mmap
 import os
-import re
 import signal
 import struct
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -94,9 +92,8 @@ class PageGuards:
         if start >= stop or not buffer.site:
             return
         with contextlib.suppress(OSError):
-            maps = Path(f"/proc/{self._client.pid}/maps").read_bytes()
-            spans = re.findall(rb"^(\w+)-(\w+) rw-p", maps, re.MULTILINE)
-            if any(int(first, 16) <= start and stop <= int(last, 16) for first, last in spans):
+            ordinary = (each.addresses for each in self._client.regions() if each.permissions == "rw-p")
+            if any(start in addresses and stop - 1 in addresses for addresses in ordinary):
                 _protect(buffer.site.caller, start, 1, SHUT)
                 can_reach = self._force(start, np.empty(1, np.uint8), writes=False)
                 _protect(buffer.site.caller, start, 1, OPEN)
@@ -136,35 +133,41 @@ class PageGuards:
             self._levels[slot] = levels
 
     def handle(self, caller: Caller, thread: int, number: int, information: int, context: int) -> None:
-        registers = self._client.memory.words(context + _REGISTERS_AT, _ERROR + 1)
-        flags_at = context + _REGISTERS_AT + 8 * _FLAGS
-        if number == signal.SIGTRAP:
-            if thread not in self._stepping:
-                return self._pass_on(caller, number, again=True)
+        """The last three are the arguments of a signal's handler."""
+        code, address = struct.unpack("<8xi4xQ", self._client.memory.read(information, 24))
+        if number == signal.SIGTRAP and thread in self._stepping:
             for page in self._stepping.pop(thread):
                 _protect(caller, page, 1, self._level_of(page).sum())
-            return self._client.memory.write(flags_at, struct.pack("<Q", registers[_FLAGS] & ~_TRAP_FLAG))
+            self._set_trap_flag(context, is_set=False)
+        elif number == signal.SIGTRAP or code <= 0:  # Some process sent it.
+            self._pass_on(caller, number, again=True)
+        else:
+            registers = self._client.memory.words(context + _REGISTERS_AT, _ERROR + 1)
+            writes = bool(registers[_ERROR] & _ERROR_OF_A_WRITE)
+            access = HostAccess(address, writes, registers[_RIP], registers[:_GENERAL_REGISTERS])
+            if self._part_holding(address) and address != access.pc:
+                self._let_through(caller, thread, access, context)
+            else:
+                self.on_crash(caller, access)
+                self._pass_on(caller, number, again=False)
 
-        code, address = struct.unpack("<8xi4xQ", self._client.memory.read(information, 24))
-        if code <= 0:  # Some process sent it.
-            return self._pass_on(caller, number, again=True)
-        writes = bool(registers[_ERROR] & _ERROR_OF_A_WRITE)
-        access = HostAccess(address, writes, registers[_RIP], registers[:_GENERAL_REGISTERS])
-        if not self._part_holding(address) or address == access.pc:
-            self.on_crash(caller, access)
-            return self._pass_on(caller, number, again=False)
-
-        page, is_innocent = address - address % PAGE, self.on_access(caller, access)
+    def _let_through(self, caller: Caller, thread: int, access: HostAccess, context: int) -> None:
+        """The page opens for this one instruction if that is innocent, and otherwise for good."""
+        page, is_innocent = access.address - access.address % PAGE, self.on_access(caller, access)
         _protect(caller, page, 1, OPEN)
-        if not (level := self._level_of(page)).any():
-            return None
-        if not is_innocent or not self._steps_left:
+        level = self._level_of(page)
+        if level.any() and is_innocent and self._steps_left:
+            self._steps_left -= 1
+            self.install(caller, signal.SIGTRAP)
+            self._stepping.setdefault(thread, []).append(page)
+            self._set_trap_flag(context, is_set=True)
+        else:
             level[:] = OPEN
-            return None
-        self._steps_left -= 1
-        self.install(caller, signal.SIGTRAP)
-        self._stepping.setdefault(thread, []).append(page)
-        return self._client.memory.write(flags_at, struct.pack("<Q", registers[_FLAGS] | _TRAP_FLAG))
+
+    def _set_trap_flag(self, context: int, *, is_set: bool) -> None:
+        address = context + _REGISTERS_AT + 8 * _FLAGS
+        others = self._client.memory.word(address) & ~_TRAP_FLAG
+        self._client.memory.write(address, struct.pack("<Q", others | _TRAP_FLAG if is_set else others))
 
     def _pass_on(self, caller: Caller, number: int, *, again: bool) -> None:
         """To the program's own handler, if any. An instruction that crashed will do so again by itself."""

@@ -58,22 +58,17 @@ class Hazards:
                 self._settle(_overlapping(area.address, area.address + area.span))
 
     def ran(self, operation: Operation, moment: Moment, touched: Touched) -> None:
-        parts = list(self._in_host_memory(operation, touched)) if self._is_wanted else []
-        for (slot, contact), runs in touched.items() if parts and not moment.is_in(self._order.host) else ():
-            if part := self._guards.part_of(slot):
-                self._stale_slots.add(slot)
-                if slot in self._levels:
-                    _raise_levels(self._levels[slot], part, contact, ByteRuns.of(runs.starts, runs.stops))
+        if not self._is_wanted or not (parts := list(self._in_host_memory(operation, touched))):
+            return
         for contact, runs, _ in parts:
             if Contact.WRITES in contact:
                 self._snapshots.drop(_overlapping(int(runs.starts[0]), int(runs.stops[-1])))
+        if moment.is_in(self._order.host):
+            return
+        self._guard(touched)
         for contact, runs, is_guarded in parts:
-            start, stop = int(runs.starts[0]), int(runs.stops[-1])
-            if operation.is_synchronous or moment.is_in(self._order.host) or _is_shared_atomic(moment, contact):
-                continue
-            only_ends = is_guarded and stop - start > 2 * PAGE
-            for first, last in [(start, start + PAGE), (stop - PAGE, stop)] if only_ends else [(start, stop)]:
-                self._snapshots.take(moment, contact, runs, first, last)
+            if not (operation.is_synchronous or _is_shared_atomic(moment, contact)):
+                self._take_snapshots(moment, contact, runs, is_guarded=is_guarded)
 
     def freed(self, buffer: ApiBuffer, site: CallSite) -> None:
         if self._levels.pop(slot := buffer.device_address >> SLOT_BITS, None) is not None:
@@ -94,6 +89,19 @@ class Hazards:
     @property
     def has_stale_guards(self) -> bool:
         return bool(self._stale_slots)
+
+    def _guard(self, touched: Touched) -> None:
+        for (slot, contact), runs in touched.items():
+            if part := self._guards.part_of(slot):
+                self._stale_slots.add(slot)
+                if slot in self._levels:
+                    _raise_levels(self._levels[slot], part, contact, ByteRuns.of(runs.starts, runs.stops))
+
+    def _take_snapshots(self, moment: Moment, contact: Contact, runs: ByteRuns, *, is_guarded: bool) -> None:
+        start, stop = int(runs.starts[0]), int(runs.stops[-1])
+        only_ends = is_guarded and stop - start > 2 * PAGE
+        for first, last in [(start, start + PAGE), (stop - PAGE, stop)] if only_ends else [(start, stop)]:
+            self._snapshots.take(moment, contact, runs, first, last)
 
     def _is_visible(self, slot: int) -> bool:
         return slot in self._memory.registered or self._memory.shared.pages_in(slot) is not None
@@ -172,6 +180,7 @@ class Hazards:
 
 
 def _raise_levels(levels: Bytes, part: Guardable, contact: Contact, runs: ByteRuns) -> None:
+    """On each page that a small run touches, and on each that a large one covers wholly."""
     starts, stops = (np.clip(each - part.device_address, 0, part.size) for each in (runs.starts, runs.stops))
     is_small = runs.sizes <= PAGE
     firsts = (starts + (PAGE - 1) * ~is_small) // PAGE

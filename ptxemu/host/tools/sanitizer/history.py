@@ -119,6 +119,7 @@ def touched_by(work: Work) -> Touched:
         for area in areas:
             if area.buffer and area.span:
                 runs, key = runs_of(area), (area.buffer.device_address >> SLOT_BITS, contact)
-                both = zip(runs, touched[key], strict=True) if key in touched else ()
-                touched[key] = ByteRuns.of(*map(np.concatenate, both)) if both else runs
+                if key in touched:
+                    runs = ByteRuns.of(*map(np.concatenate, zip(runs, touched[key], strict=True)))
+                touched[key] = runs
     return touched

@@ -53,7 +53,8 @@ class Lifetimes:
         findings, address = self._findings, error.address
         if findings.is_wanted("out-of-bounds", site):
             notes = self.history_of(address)
-            notes = notes or [f"it starts at {findings.byte_at(address)}"] * bool(self._memory.find(address))
+            if not notes and self._memory.find(address):
+                notes = [f"it starts at {findings.byte_at(address)}"]
             message = f"{findings.call(site)} is out of bounds: {error.reason}"
             findings.report(KernelFault("out-of-bounds", message, notes=notes))
 

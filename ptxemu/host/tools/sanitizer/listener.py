@@ -17,7 +17,7 @@ from ptxemu.host.core.launches import KernelLaunch
 from ptxemu.host.core.listeners import Listener
 from ptxemu.host.core.origin import CallSite
 from ptxemu.host.core.process import Process
-from ptxemu.host.core.streams import Operation, Work
+from ptxemu.host.core.streams import Operation, Part, Work
 from ptxemu.host.status import ApiError, BadRange, InvalidFree
 from ptxemu.host.tools.sanitizer import races
 from ptxemu.host.tools.sanitizer.findings import HostFindings
@@ -26,6 +26,7 @@ from ptxemu.host.tools.sanitizer.hazards import Hazards
 from ptxemu.host.tools.sanitizer.history import AccessHistory, Touched, touched_by
 from ptxemu.host.tools.sanitizer.lifetimes import Lifetimes
 from ptxemu.host.tools.sanitizer.order import HappensBefore, Moment, moment_of
+from ptxemu.host.tools.sanitizer.shared_values import SharedValues
 from ptxemu.host.tools.sanitizer.system_calls import FailedSystemCalls
 from ptxemu.host.tools.sanitizer.unwritten import UnwrittenRule
 from ptxemu.launch.preparation import Options
@@ -45,6 +46,7 @@ class HostSanitizer(Listener):
         self._running: set[Operation] = set()
         self._hazards = Hazards(process, self._order, self._history, findings, self._running)
         self._unwritten, self._lifetimes = UnwrittenRule(process.memory, findings), Lifetimes(process, findings)
+        self._shared_values = SharedValues(process.memory)
         self._guards = process.part(PageGuards)
         self._system_calls = FailedSystemCalls(process, findings)
         self._calls: dict[int, list[Operation]] = {}
@@ -91,6 +93,8 @@ class HostSanitizer(Listener):
 
     def allocated(self, buffer: ApiBuffer) -> None:
         self._unwritten.allocated(buffer)
+        if "uninitialized" in self._findings.kinds:
+            self._shared_values.allocated(buffer)
         if buffer.kind is MemoryKind.REGISTERED:
             self._guards.add_registered(buffer)
         if buffer.site and self._note_stack(buffer.site) and not self._has_allocated:
@@ -100,6 +104,7 @@ class HostSanitizer(Listener):
     def freed(self, buffer: ApiBuffer, site: CallSite) -> None:
         self._note_stack(site)
         self._lifetimes.freed(buffer, site)
+        self._shared_values.freed(buffer)
         self._hazards.freed(buffer, site)
 
     def submitted(self, operation: Operation) -> None:
@@ -115,8 +120,6 @@ class HostSanitizer(Listener):
             self._calls[id(operation.site)].append(operation)
 
     def starting(self, operation: Operation) -> None:
-        if operation in self._running:
-            self._order.continue_with_part(operation)
         moment = self._order.place(operation)
         if isinstance(operation.work, HostFunction):
             # It is the host's code, and may tell any thread that its turn has come.
@@ -132,6 +135,7 @@ class HostSanitizer(Listener):
         assert isinstance(operation.work, KernelLaunch)
         moment = moment_of(operation)
         moment.program = operation.work.function.program
+        self._shared_values.launching(operation, moment.program)
         self._logs[operation] = ContactLog(is_dependent=moment.early_clock is not None)
         observers.append(self._logs[operation])
         is_ignored = self._findings.ignores_launch(moment)
@@ -143,6 +147,7 @@ class HostSanitizer(Listener):
         for each in with_others(fault) if fault else ():
             each.notes.append(f"in {self._findings.operation(moment)}")
         moment.habits = log.habits
+        self._shared_values.ended(operation)
         self._unwritten.launched(operation.work, log)
         self._account_for(operation, log.touched)
 
@@ -150,9 +155,16 @@ class HostSanitizer(Listener):
         if not isinstance(operation.work, KernelLaunch):
             self._account_for(operation, touched_by(operation.work))
 
+    def part_begins(self, operation: Operation, part: Part) -> None:
+        self._order.begin_part(operation, part)
+
+    def part_ended(self, operation: Operation, part: Part) -> None:
+        self._order.end_part(operation, part)
+
     def finished(self, operation: Operation) -> None:
-        self._order.place(operation)
+        self._order.finish(operation)
         self._logs.pop(operation, None)
+        self._shared_values.ended(operation)
         self._running.discard(operation)
         self._left_to_wait.discard(operation)
         self._findings.has_stopped_program |= bool(operation.stream.context.ruin)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from ptxemu.host.core.launches import KernelLaunch
 from ptxemu.host.core.origin import CallSite
-from ptxemu.host.core.streams import Operation, Stream
+from ptxemu.host.core.streams import Operation, Part, Stream
 from ptxemu.host.launch_attributes import LaunchAttribute
 from ptxemu.model.program import Program
 from ptxemu.observers.contacts import Habit
@@ -38,6 +38,8 @@ class Moment:
     time: int = 0
     earlier_clock: Clock | None = None
     """For a kernel, all that it follows but itself."""
+    clock_of_parts: Clock | None = None
+    """If it has led to parts, the end of those that have ended. Each of them follows it."""
     program: Program | None = None
     habits: Habit = Habit.NONE
     busy_until: float = 0.0
@@ -50,7 +52,9 @@ class Moment:
     def clock_for_dependents(self) -> Clock:
         """What is sure to be done when it lets a dependent launch start, or else when its blocks exit."""
         has_waited = Habit.AWAITS in self.habits and Habit.ADMITS_EARLY not in self.habits
-        return self.earlier_clock or {} if self.early_clock is None or has_waited else self.early_clock
+        if self.early_clock is None or has_waited:
+            return self.earlier_clock or {}
+        return self.early_clock
 
 
 class HappensBefore:
@@ -61,9 +65,22 @@ class HappensBefore:
     def submit(self, operation: Operation) -> None:
         operation.notes[Moment] = Moment(operation.site, operation.stream, self.host)
 
-    def continue_with_part(self, operation: Operation) -> None:
-        """It starts one more piece of work, as a graph's loop does."""
-        operation.notes[Moment] = Moment(operation.site, operation.stream, moment_of(operation).clock)
+    def begin_part(self, operation: Operation, part: Part) -> None:
+        """Until it ends, the operation's moment is the part's."""
+        part.notes[Moment] = outer = moment_of(operation)
+        clock = joined([outer.clock, *(_end_of(each) for each in part.after)])
+        operation.notes[Moment] = Moment(operation.site, operation.stream, clock)
+
+    def end_part(self, operation: Operation, part: Part) -> None:
+        inner, outer = moment_of(operation), moment_of(part)
+        part.notes[Moment], operation.notes[Moment] = inner, outer
+        outer.clock_of_parts = joined([outer.clock_of_parts or {}, _end_of(part)])
+
+    def finish(self, operation: Operation) -> None:
+        """What follows it follows all its parts."""
+        if moment_of(operation).clock_of_parts:
+            operation.notes[Moment] = Moment(operation.site, operation.stream, _end_of(operation))
+        self.place(operation)
 
     def place(self, operation: Operation) -> Moment:
         """Its predecessors are done."""
@@ -71,17 +88,13 @@ class HappensBefore:
         if moment.time:
             return moment
         earlier = [moment_of(each) for each in operation.predecessors]
-        if _is_dependent(operation):
-            overlapped = [each for each in earlier if each.program and each.stream is moment.stream]
+        if overlapped := _overlapped_by(operation):
             clocks = [each.clock_for_dependents if each in overlapped else each.clock for each in earlier]
             moment.early_clock = joined([moment.clock, *clocks])
         clock = joined([moment.clock, *(each.clock for each in earlier)])
-        preferred = [each.chain for each in earlier if each.stream is moment.stream]
-        ended = (chain for chains in (preferred, clock) for chain in chains if clock[chain] == self._lengths[chain])
-        moment.chain = next(ended, len(self._lengths))
-        if moment.chain == len(self._lengths):
-            self._lengths.append(0)
-        moment.time = self._lengths[moment.chain] = self._lengths[moment.chain] + 1
+        moment.chain = self._chain_after(clock, [each.chain for each in earlier if each.stream is moment.stream])
+        self._lengths[moment.chain] += 1
+        moment.time = self._lengths[moment.chain]
         moment.clock = {**clock, moment.chain: moment.time}
         moment.earlier_clock = clock if isinstance(operation.work, KernelLaunch) else None
         return moment
@@ -92,11 +105,24 @@ class HappensBefore:
         self.host = joined([self.host, *news])
         return bool(news)
 
+    def _chain_after(self, clock: Clock, preferred: list[int]) -> int:
+        """One whose end is in the clock, or else a new one."""
+        for chain in *preferred, *clock:
+            if clock[chain] == self._lengths[chain]:
+                return chain
+        self._lengths.append(0)
+        return len(self._lengths) - 1
 
-def moment_of(operation: Operation) -> Moment:
-    moment = operation.notes[Moment]
+
+def moment_of(work: Operation | Part) -> Moment:
+    moment = work.notes[Moment]
     assert isinstance(moment, Moment)
     return moment
+
+
+def _end_of(work: Operation | Part) -> Clock:
+    moment = moment_of(work)
+    return moment.clock_of_parts or moment.clock
 
 
 def joined(clocks: list[Clock]) -> Clock:
@@ -109,6 +135,11 @@ def joined(clocks: list[Clock]) -> Clock:
     return latest
 
 
-def _is_dependent(operation: Operation) -> bool:
-    attributes = operation.work.attributes if isinstance(operation.work, KernelLaunch) else {}
-    return any(attributes.get(LaunchAttribute.PROGRAMMATIC_STREAM_SERIALIZATION, b"")[:4])
+def _overlapped_by(operation: Operation) -> list[Moment]:
+    """The kernels that a dependent launch may start under: by its attribute those of its stream, or by its edges."""
+    if not isinstance(operation.work, KernelLaunch):
+        return []
+    overlapped = operation.overlapped
+    if any(operation.work.attributes.get(LaunchAttribute.PROGRAMMATIC_STREAM_SERIALIZATION, b"")[:4]):
+        overlapped = [*overlapped, *(each for each in operation.predecessors if each.stream is operation.stream)]
+    return [moment for moment in map(moment_of, overlapped) if moment.program]

@@ -32,7 +32,7 @@ def check(moment: Moment, touched: Touched, history: AccessHistory, findings: Ho
 
 def _clashes(moment: Moment, touched: Touched, history: AccessHistory) -> Iterator[tuple[Contact, Clash]]:
     for (slot, contact), runs in touched.items():
-        clock = moment.early_clock or {} if Contact.EARLY in contact else moment.clock
+        clock = (moment.early_clock or {}) if Contact.EARLY in contact else moment.clock
         for trail in history.trails_in(slot):
             if Contact.WRITES in (contact | trail.contact) and (clash := trail.clash(clock, runs)):
                 yield contact, clash
@@ -62,17 +62,16 @@ def _signals(moment: Moment, contact: Contact) -> bool:
 
 def _report(party: Party, other: Party, address: int, findings: HostFindings, *, is_early: bool) -> None:
     moment, streams = party.moment, (party.moment.stream, other.moment.stream)
-    where, hint = (
-        "in another stream",
-        "record an event after the one, and `cudaStreamWaitEvent` for it before the other",
-    )
+    where = "in another stream"
+    hint = "record an event after the one, and `cudaStreamWaitEvent` for it before the other"
     if is_early:
-        where, hint = (
-            "of the grid that it depends on",
-            "call `cudaGridDependencySynchronize` (`griddepcontrol.wait`) first",
-        )
-    elif moment.site is other.moment.site:
+        where = "of the grid that it depends on"
+        hint = "call `cudaGridDependencySynchronize` (`griddepcontrol.wait`) first"
+    elif moment.site is other.moment.site and moment.site.launches_a_graph:
         where, hint = "in another node of the graph", "make one node depend on the other"
+    elif moment.site is other.moment.site:
+        where = "in other work that the same kernel has led to"
+        hint = "on the device, only a stream or an event orders launches, and each block has its own default stream"
     elif any(each.is_legacy for each in streams) and any(each.flags & NON_BLOCKING for each in streams):
         hint = f"the default stream and a non-blocking one do not wait for each other: {hint}"
     subject = "this" if moment.program else "a"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ptxemu.base.byte_runs import ByteRuns
-from ptxemu.host.link.client import ClientMemory
+from ptxemu.host.link.memory import ClientMemory
 from ptxemu.host.status import ApiError
 from ptxemu.host.tools.sanitizer.history import Party
 from ptxemu.host.tools.sanitizer.order import Moment

@@ -12,7 +12,7 @@ import numpy as np
 
 from ptxemu.base.byte_runs import ByteRuns
 from ptxemu.base.errors import KernelFault
-from ptxemu.host.core.buffers import ApiBuffer, Area
+from ptxemu.host.core.buffers import ApiBuffer, Area, MemoryKind
 from ptxemu.host.core.launches import KernelLaunch
 from ptxemu.host.core.mappings import repeated_pages
 from ptxemu.host.core.memory import AddressSpace
@@ -138,7 +138,7 @@ class UnwrittenRule:
 
     def _whole_of(self, buffer: ApiBuffer) -> FollowedBytes | None:
         allocation = self._memory.device.slots.find(buffer.device_address >> SLOT_BITS)
-        return allocation.followed if allocation else None
+        return allocation.followed if allocation and buffer.kind is MemoryKind.DEVICE else None
 
     def _offset_of(self, area: Area, whole: FollowedBytes) -> int:
         assert area.buffer
