@@ -83,7 +83,8 @@ def test_every_kind_of_fault_and_environment_variable_is_documented():
     table = REFERENCE.partition("| `kind` |")[2].partition("\n\n")[0]
     assert re.findall(r"^\| `([a-z-]+)` \|", table, re.MULTILINE) == list(typing.get_args(FaultKind))
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "ptxemu").rglob("*.py"))
-    assert set(re.findall(r'environ\.get\("(\w+)"', source)) <= words_in_code("library.md")
+    only_passed_on = {"PYTHONPATH"}
+    assert set(re.findall(r'environ\.get\("(\w+)"', source)) - only_passed_on <= words_in_code("library.md")
 
 
 @pytest.mark.parametrize(
