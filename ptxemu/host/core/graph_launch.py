@@ -10,7 +10,7 @@ from ptxemu.host.core.call import Call
 from ptxemu.host.core.graphs import Condition, Conditional, EventRecord, EventWait, Graph, GraphNode, Nested
 from ptxemu.host.core.handles import Handle
 from ptxemu.host.core.pools import Allocating, Freeing, Pools, release
-from ptxemu.host.core.streams import NON_BLOCKING, Operation, Part, Stream, Work
+from ptxemu.host.core.streams import NON_BLOCKING, Operation, Stream, Work, WorkPart
 from ptxemu.host.status import Status, require
 
 AUTO_FREE = 1
@@ -134,10 +134,10 @@ class _Body(Work):
     def of(cls, graph: Graph) -> _Body:
         return cls({node: (_step_of(node), list(node.dependencies)) for node in graph.in_order()})
 
-    def run(self, operation: Operation) -> Iterable[Part]:
-        parts: dict[GraphNode, Part] = {}
+    def run(self, operation: Operation) -> Iterable[WorkPart]:
+        parts: dict[GraphNode, WorkPart] = {}
         for node, (work, dependencies) in self.steps.items():
-            parts[node] = Part(work, [parts[each] for each in dependencies])
+            parts[node] = WorkPart(work, [parts[each] for each in dependencies])
         return parts.values()
 
 
@@ -148,16 +148,16 @@ class _Choosing(Work):
     node: Conditional
     bodies: list[_Body]
 
-    def run(self, operation: Operation) -> Iterator[Part]:
+    def run(self, operation: Operation) -> Iterator[WorkPart]:
         cell = self.node.condition.cell
         if self.node.form == Conditional.Form.WHILE:
-            last_round: list[Part] = []
+            last_round: list[WorkPart] = []
             while cell[0]:
-                yield (this_round := Part(self.bodies[0], last_round))
+                yield (this_round := WorkPart(self.bodies[0], last_round))
                 this_round.after, last_round = (), [this_round]  # Or each round would keep all earlier ones alive.
         else:
             index = int(cell[0] if self.node.form == Conditional.Form.SWITCH else not cell[0])
-            yield from map(Part, self.bodies[index : index + 1])
+            yield from map(WorkPart, self.bodies[index : index + 1])
 
 
 def _step_of(node: GraphNode) -> Work:

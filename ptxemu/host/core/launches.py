@@ -19,7 +19,7 @@ from ptxemu.host.core.kernel_attributes import KernelAttribute, cluster_that_was
 from ptxemu.host.core.limits import PENDING_LAUNCHES, limit_of
 from ptxemu.host.core.modules import DeviceFunction
 from ptxemu.host.core.running import RunningKernel
-from ptxemu.host.core.streams import Operation, Part, Stream, Work
+from ptxemu.host.core.streams import Operation, Stream, Work, WorkPart
 from ptxemu.host.core.transfers import Copying, Filling
 from ptxemu.host.status import ApiError, Status, require
 from ptxemu.launch.family import LaunchFamily, freed_too_soon
@@ -79,18 +79,18 @@ class KernelLaunch(Work):
             function.options_by_shape[geometry] = _checked_options(function, geometry)
         self.options = function.options_by_shape[geometry]
 
-    def run(self, operation: Operation) -> Iterator[Part] | None:
+    def run(self, operation: Operation) -> Iterator[WorkPart] | None:
         most_pending = limit_of(operation.stream.context, PENDING_LAUNCHES)
         family = self.family or LaunchFamily(self.executable, self.options, most_pending)
         self._run_alone(operation, family)
         children = family.take_children()
         return self._parts_for(children, family) if children else None
 
-    def _parts_for(self, children: list[QueuedChild], family: LaunchFamily) -> Iterator[Part]:
+    def _parts_for(self, children: list[QueuedChild], family: LaunchFamily) -> Iterator[WorkPart]:
         """Each is made when its turn has come, since its memory may have been freed by then."""
-        parts: list[Part] = []
+        parts: list[WorkPart] = []
         for child, after in children:
-            parts.append(Part(self._work_for(child, family), [parts[each] for each in after]))
+            parts.append(WorkPart(self._work_for(child, family), [parts[each] for each in after]))
             yield parts[-1]
 
     def _work_for(self, child: ChildWork, family: LaunchFamily) -> Work:

@@ -8,7 +8,7 @@ from ptxemu.base.places import SourcePlace
 from ptxemu.engine.observer import Observer
 from ptxemu.host.core.buffers import ApiBuffer
 from ptxemu.host.core.origin import CallSite
-from ptxemu.host.core.streams import Operation, Part
+from ptxemu.host.core.streams import Operation, WorkPart
 from ptxemu.host.status import ApiError
 from ptxemu.launch.preparation import Options
 from ptxemu.runtime.execution import Execution
@@ -45,10 +45,10 @@ class Listener:
     def ran(self, operation: Operation) -> None:
         """Its work is done, and did not fail. It starts and runs again for each of its parts."""
 
-    def part_begins(self, operation: Operation, part: Part) -> None:
+    def part_begins(self, operation: Operation, part: WorkPart) -> None:
         pass
 
-    def part_ended(self, operation: Operation, part: Part) -> None:
+    def part_ended(self, operation: Operation, part: WorkPart) -> None:
         """So have all the parts that it led to."""
 
     def finished(self, operation: Operation) -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from ptxemu.base.errors import KernelFault
 from ptxemu.host.core.listeners import Listener
-from ptxemu.host.core.streams import Operation, Part, Progress, Work
+from ptxemu.host.core.streams import Operation, Progress, Work, WorkPart
 from ptxemu.host.link.channel import Disconnected
 from ptxemu.host.link.client import Client
 from ptxemu.host.status import ApiError, Status
@@ -167,7 +167,7 @@ class Scheduler:
         finally:
             operation.work = whole
 
-    def _do_work(self, operation: Operation) -> Iterable[Part]:
+    def _do_work(self, operation: Operation) -> Iterable[WorkPart]:
         for area in *operation.work.reads, *operation.work.writes:
             if area.buffer and area.buffer.is_freed:
                 message = f"the work of `{operation.site.function}` uses {area.address:#x}, which is not allocated"
@@ -179,9 +179,9 @@ class Scheduler:
             listener.ran(operation)
         return parts or ()
 
-    def _do_parts(self, operation: Operation, parts: Iterable[Part]) -> None:
+    def _do_parts(self, operation: Operation, parts: Iterable[WorkPart]) -> None:
         """Depth first, and without recursion, since a chain of tail launches can be long."""
-        begun: list[Part] = []
+        begun: list[WorkPart] = []
         waiting = [iter(parts)]
         while waiting:
             if self._client.memory.is_gone:

@@ -27,7 +27,7 @@ class Work:
     writes: Sequence[Area] = ()
     """What is known beforehand, which for a kernel is nothing."""
 
-    def run(self, operation: Operation) -> Iterable[Part] | None:
+    def run(self, operation: Operation) -> Iterable[WorkPart] | None:
         """It holds the client's lock. An `ApiError` goes to the call if that waits, and else ruins the context.
 
         It may return more work, such as a kernel's children, which is done in turn within the same operation.
@@ -39,11 +39,11 @@ class Work:
 
 
 @dataclass(eq=False, slots=True)
-class Part:
+class WorkPart:
     """Work that other work has led to. It follows that, and ends when the parts that it leads to itself have."""
 
     work: Work
-    after: Sequence[Part] = ()
+    after: Sequence[WorkPart] = ()
     """Of the parts that were returned before it, those that a GPU too would finish first."""
     notes: dict[object, object] = field(default_factory=dict)
 

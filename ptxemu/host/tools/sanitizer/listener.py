@@ -17,7 +17,7 @@ from ptxemu.host.core.launches import KernelLaunch
 from ptxemu.host.core.listeners import Listener
 from ptxemu.host.core.origin import CallSite
 from ptxemu.host.core.process import Process
-from ptxemu.host.core.streams import Operation, Part, Work
+from ptxemu.host.core.streams import Operation, Work, WorkPart
 from ptxemu.host.status import ApiError, BadRange, InvalidFree
 from ptxemu.host.tools.sanitizer import races
 from ptxemu.host.tools.sanitizer.findings import HostFindings
@@ -155,10 +155,10 @@ class HostSanitizer(Listener):
         if not isinstance(operation.work, KernelLaunch):
             self._account_for(operation, touched_by(operation.work))
 
-    def part_begins(self, operation: Operation, part: Part) -> None:
+    def part_begins(self, operation: Operation, part: WorkPart) -> None:
         self._order.begin_part(operation, part)
 
-    def part_ended(self, operation: Operation, part: Part) -> None:
+    def part_ended(self, operation: Operation, part: WorkPart) -> None:
         self._order.end_part(operation, part)
 
     def finished(self, operation: Operation) -> None:

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from ptxemu.host.core.launches import KernelLaunch
 from ptxemu.host.core.origin import CallSite
-from ptxemu.host.core.streams import Operation, Part, Stream
+from ptxemu.host.core.streams import Operation, Stream, WorkPart
 from ptxemu.host.launch_attributes import LaunchAttribute
 from ptxemu.model.program import Program
 from ptxemu.observers.contacts import Habit
@@ -65,13 +65,13 @@ class HappensBefore:
     def submit(self, operation: Operation) -> None:
         operation.notes[Moment] = Moment(operation.site, operation.stream, self.host)
 
-    def begin_part(self, operation: Operation, part: Part) -> None:
+    def begin_part(self, operation: Operation, part: WorkPart) -> None:
         """Until it ends, the operation's moment is the part's."""
         part.notes[Moment] = outer = moment_of(operation)
         clock = joined([outer.clock, *(_end_of(each) for each in part.after)])
         operation.notes[Moment] = Moment(operation.site, operation.stream, clock)
 
-    def end_part(self, operation: Operation, part: Part) -> None:
+    def end_part(self, operation: Operation, part: WorkPart) -> None:
         inner, outer = moment_of(operation), moment_of(part)
         part.notes[Moment], operation.notes[Moment] = inner, outer
         outer.clock_of_parts = joined([outer.clock_of_parts or {}, _end_of(part)])
@@ -114,13 +114,13 @@ class HappensBefore:
         return len(self._lengths) - 1
 
 
-def moment_of(work: Operation | Part) -> Moment:
+def moment_of(work: Operation | WorkPart) -> Moment:
     moment = work.notes[Moment]
     assert isinstance(moment, Moment)
     return moment
 
 
-def _end_of(work: Operation | Part) -> Clock:
+def _end_of(work: Operation | WorkPart) -> Clock:
     moment = moment_of(work)
     return moment.clock_of_parts or moment.clock
 
