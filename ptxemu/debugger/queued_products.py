@@ -24,8 +24,9 @@ from ptxemu.model.tensor_memory import (
     TensorWork,
 )
 from ptxemu.observers.registers import element_of
+from ptxemu.runtime.descriptors import IllegalDescriptor
 from ptxemu.runtime.pages import Bytes, host_bytes
-from ptxemu.runtime.tensor_faults import IllegalDescriptor, allocated_columns
+from ptxemu.runtime.tensor_faults import allocated_columns
 
 
 class QueuedProduct(NamedTuple):

@@ -21,7 +21,7 @@ from ptxemu.isa.tensor.tcgen05.instruction_descriptors import (
 from ptxemu.isa.tensor.tcgen05.layouts import COPIED_QUARTERS
 from ptxemu.model.state import WARP_SIZE
 from ptxemu.model.tensor_memory import BAND_LANES, CELL_BYTES, COLUMN_BYTES
-from ptxemu.runtime.tensor_faults import IllegalDescriptor
+from ptxemu.runtime.descriptors import IllegalDescriptor
 
 _SHAPE = re.compile(r"m(\d{1,3})n(\d{1,3})(?:k\d{1,3})?")
 _PLAIN_WORDS = "tcgen05", "mma", "sp", "ws", "block_scale", "cta_group::1", "cta_group::2", ""

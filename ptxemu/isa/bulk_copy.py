@@ -9,12 +9,13 @@ from typing import Any
 from ptxemu import jit
 from ptxemu.isa.async_copy import check_pending
 from ptxemu.isa.bulk_reductions import GLOBAL_REDUCTIONS, SHARED_REDUCTIONS, combiner
-from ptxemu.isa.clusters import COMPLETE_TX, Receiver, for_each_transfer
+from ptxemu.isa.clusters import COMPLETE_TX
 from ptxemu.isa.declaration import Meaning, Since, instruction
 from ptxemu.isa.load_store import SCOPES, with_policy
 from ptxemu.isa.types import PtxType
 from ptxemu.jit import U32
 from ptxemu.machine.asynchronous import queues, transfers
+from ptxemu.machine.asynchronous.receivers import Receiver, for_each_transfer
 from ptxemu.machine.hooks import following_landings
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory import access

@@ -1,27 +1,22 @@
 """Clusters: other blocks' shared memory, the barrier across blocks, and stores that announce themselves."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 from ptxemu import jit
-from ptxemu.isa import mbarrier
 from ptxemu.isa.bulk_reductions import SHARED_REDUCTIONS, combiner
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.movement import check_vector
 from ptxemu.isa.types import PtxType
-from ptxemu.jit import U32, Value
-from ptxemu.machine.asynchronous import mbarriers, transfers
+from ptxemu.jit import U32
+from ptxemu.machine.asynchronous import transfers
+from ptxemu.machine.asynchronous.receivers import Receiver, for_each_transfer
 from ptxemu.machine.control import clusters
 from ptxemu.machine.lanes import Lanes
-from ptxemu.machine.memory import access
 from ptxemu.machine.memory.rows import to_rows
 from ptxemu.machine.warp import Warp
 from ptxemu.model.conduct import Act, Formula
 from ptxemu.model.memory_model import Ordering, Use
 from ptxemu.model.spaces import RANK_SHIFT, WINDOW_BASES, Address, Space
-from ptxemu.model.state import Transfer
-from ptxemu.runtime import faults
 
 COMPLETE_TX = "mbarrier::complete_tx::bytes"
 
@@ -58,59 +53,6 @@ def arrive(warp: Warp, semantics: str | None) -> None:
 @instruction("barrier.cluster.wait{.acquire}{.aligned}", **_BARRIER)
 def wait(warp: Warp) -> None:
     clusters.wait(warp)
-
-
-class Receiver(NamedTuple):
-    """Where a lane sends data: `size` bytes at `destination`, to be counted at `barrier` in the same block.
-
-    If it `is_paired`, the barrier may be in the other block of that one's pair.
-    """
-
-    destination: Address
-    barrier: Address
-    size: Lanes
-    alignment: int
-    is_paired: bool = False
-
-
-@contextmanager
-def for_each_transfer(
-    warp: Warp, receiver: Receiver, move: transfers.Move, multicast: Lanes | None = None, use: Use = Use.STORE
-) -> Iterator[tuple[Value, Transfer]]:
-    """Issue each lane's transfer, and yield the lane with it. Under `multicast` there is one for each block named."""
-    destination = clusters.in_shared(warp, receiver.destination, remote=True)
-    barrier = clusters.in_shared(warp, receiver.barrier, remote=True)
-    if multicast is None:
-        ranks = clusters.rank_of(warp, destination), clusters.rank_of(warp, barrier)
-        message = "the data goes to the block of rank {}, but its mbarrier is in the block of rank {}"
-        warp.fault_if((ranks[0] ^ ranks[1]) > int(receiver.is_paired), faults.invalid_operand, message, *ranks)
-        with _issue_each(warp, warp.mask, receiver._replace(destination=destination, barrier=barrier), move, use) as it:
-            yield it
-        return
-    with clusters.for_each_receiver(warp, multicast) as (rank, lanes):
-        counter = (rank & ~1) | (clusters.rank_of(warp, barrier) & 1) if receiver.is_paired else rank
-        there = receiver._replace(
-            destination=Address(Space.CLUSTER, clusters.in_block(destination.value, rank)),
-            barrier=Address(Space.CLUSTER, clusters.in_block(barrier.value, counter)),
-        )
-        with _issue_each(warp, lanes, there, move, use) as it:
-            yield it
-
-
-@contextmanager
-def _issue_each(
-    warp: Warp, lanes: Value, receiver: Receiver, move: transfers.Move, use: Use
-) -> Iterator[tuple[Value, Transfer]]:
-    size = receiver.size
-    destinations = access.locate(warp, receiver.destination, size, use, alignment=receiver.alignment, mask=lanes)
-    barriers = mbarrier.locate(
-        warp, receiver.barrier, Use.ATOMIC, Ordering("relaxed", "cluster"), remote=True, mask=lanes
-    )
-    with jit.for_each_bit(lanes) as lane:
-        mbarriers.require_valid(warp.state, 1 << lane, barriers[lane])
-        transfer = transfers.issue(warp, 1 << lane, move, size[lane], barriers[lane])
-        transfer.destination = destinations[lane]
-        yield lane, transfer
 
 
 def _check_store(type: PtxType, vec: int, space: Space, words: tuple[str, ...]) -> str | None:

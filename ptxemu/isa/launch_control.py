@@ -3,10 +3,11 @@
 from typing import Any
 
 from ptxemu import jit
-from ptxemu.isa.clusters import COMPLETE_TX, Receiver, for_each_transfer
+from ptxemu.isa.clusters import COMPLETE_TX
 from ptxemu.isa.declaration import BLACKWELL, Since, instruction
 from ptxemu.jit import U32, U64, Value, where
 from ptxemu.machine.asynchronous import transfers
+from ptxemu.machine.asynchronous.receivers import Receiver, for_each_transfer
 from ptxemu.machine.control import clusters, lifecycle
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.warp import Warp

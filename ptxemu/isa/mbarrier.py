@@ -6,7 +6,7 @@ from ptxemu import jit
 from ptxemu.isa.declaration import Since, instruction
 from ptxemu.isa.load_store import SHARED
 from ptxemu.jit import BOOL, U8, U32, U64, Value, Variable, when, where
-from ptxemu.machine.asynchronous import mbarriers, tensor_work, transfers
+from ptxemu.machine.asynchronous import mbarriers, polls, transfers
 from ptxemu.machine.asynchronous.mbarriers import Change
 from ptxemu.machine.control import clusters, divergence
 from ptxemu.machine.lanes import Lanes, for_each_value, lane_set
@@ -15,9 +15,9 @@ from ptxemu.machine.warp import Warp
 from ptxemu.model import mbarrier_bits
 from ptxemu.model.conduct import Act
 from ptxemu.model.mbarrier_bits import MOST, MOST_IN_V1, V1_TAG, VALID_TAG
-from ptxemu.model.memory_model import WEAK, Ordering, Queue, Use
+from ptxemu.model.memory_model import Ordering, Queue, Use
 from ptxemu.model.spaces import Address, Space
-from ptxemu.model.state import WARP_SIZE, WarpState
+from ptxemu.model.state import WARP_SIZE
 from ptxemu.runtime import faults
 
 _NEWER = {
@@ -49,14 +49,6 @@ def _check(
     return Since(90, 8.6) if semantics == "relaxed" and not op.endswith("_tx") else None
 
 
-def locate(
-    warp: Warp, barrier: Address, use: Use, ordering: Ordering = WEAK, *, remote: bool, mask: Value | None = None
-) -> Lanes:
-    """The host address of each lane's barrier."""
-    barrier = clusters.in_shared(warp, barrier, remote=remote)
-    return access.locate(warp, barrier, mbarrier_bits.MBARRIER_BYTES, use, ordering=ordering, mask=mask)
-
-
 def _change_each(warp: Warp, barriers: Lanes, change: Change) -> Lanes:
     """The lanes take turns, lowest first. Each gets the bits that it found, which tell what phase it arrived in."""
     found = jit.Array.of(jit.constant(0, U64, WARP_SIZE))
@@ -86,7 +78,7 @@ def init(warp: Warp, barrier: Address, count: Lanes, layout: str = "layout::v0")
 
 @instruction("mbarrier.check_layout.layout{.space}.b64", "d:pred = [barrier]", acts=Act.TRACKS, **_LAYOUTS)
 def check_layout(warp: Warp, barrier: Address, layout: str) -> Lanes:
-    barriers = locate(warp, barrier, Use.LOAD, Ordering("relaxed", "cta"), remote=False)
+    barriers = mbarriers.locate(warp, barrier, Use.LOAD, Ordering("relaxed", "cta"), remote=False)
     alike = Variable(jit.constant(0, U32))
     with for_each_value(barriers, warp.mask) as (pointer, lanes):
         mbarriers.require_valid(warp.state, lanes, pointer)
@@ -105,7 +97,7 @@ def inval(warp: Warp, barrier: Address) -> None:
 )  # fmt: skip
 def count_bytes(warp: Warp, barrier: Address, size: Lanes, op: str, scope: str | None) -> None:
     with clusters.without_departed(warp, barrier):
-        barriers = locate(warp, barrier, Use.ATOMIC, Ordering("relaxed", scope or "cta"), remote=True)
+        barriers = mbarriers.locate(warp, barrier, Use.ATOMIC, Ordering("relaxed", scope or "cta"), remote=True)
         _change_each(warp, barriers, Change(bytes=size if op == "expect_tx" else -size.to(jit.S64)))
 
 
@@ -142,7 +134,7 @@ def arrive(
         _require_count(warp, count)
     semantics = semantics or "release"
     with clusters.without_departed(warp, barrier):
-        barriers = locate(warp, barrier, Use.ATOMIC, Ordering(semantics, scope or "cta"), remote=True)
+        barriers = mbarriers.locate(warp, barrier, Use.ATOMIC, Ordering(semantics, scope or "cta"), remote=True)
         for hook in warp.hooks:
             hook.mbarrier_reached(warp, barriers, Ordering(semantics, scope))
         state = _change_each(warp, barriers, Change(count, size, drops=count if op == "arrive_drop" else 0))
@@ -162,7 +154,7 @@ def pending_count(state: Lanes) -> Lanes:
 @instruction("cp.async.mbarrier.arrive{.noinc}{.space}.b64", "[barrier]", acts=Act.ASYNC, queue=Queue.COPIES, **_OWN)
 def arrive_after_copies(warp: Warp, barrier: Address, noinc: bool) -> None:
     """Unless the barrier's count allows for this arrival (`.noinc`), the phase now waits for one more."""
-    barriers = locate(warp, barrier, Use.ATOMIC, Ordering("relaxed", "cta"), remote=False)
+    barriers = mbarriers.locate(warp, barrier, Use.ATOMIC, Ordering("relaxed", "cta"), remote=False)
     if not noinc:
         _change_each(warp, barriers, Change(arrivals=-1))
     with for_each_value(barriers, warp.mask) as (pointer, lanes):
@@ -183,11 +175,11 @@ _WAIT: dict[str, Any] = {
 def wait_for_parity(warp: Warp, barrier: Address, phase: Lanes, semantics: str | None, scope: str | None) -> Lanes:
     """Whether the last phase of this parity is complete. A poll that fails makes the barrier's copies land."""
     ordering = Ordering(semantics or "acquire", scope or "cta")
-    barriers = locate(warp, barrier, Use.LOAD, ordering, remote=False)
-    waiting = _still_waiting(warp.state, barriers, warp.mask, lane_set((phase & 1) != 0))
+    barriers = mbarriers.locate(warp, barrier, Use.LOAD, ordering, remote=False)
+    waiting = polls.still_waiting(warp.state, barriers, warp.mask, lane_set((phase & 1) != 0))
     for hook in warp.hooks:
         hook.phase_seen(warp, warp.mask & ~waiting, barriers, ordering)
-    with warp.rarely(waiting != 0), when(_hurry(warp.state, barriers, waiting)):
+    with warp.rarely(waiting != 0), when(polls.hurry(warp.state, barriers, waiting)):
         divergence.yield_turn(warp)
     return jit.from_bitmask(~waiting)
 
@@ -235,27 +227,3 @@ for _wait, _patience in ("test_wait", ""), ("try_wait", ", patience:u32?"):
         instruction(_pattern, f"done:pred|flag:pred, report:b8 = {_inputs}", **_BY_PHASE_TYPE)(wait_with_report)
     _pattern = f"mbarrier.{_wait}.parity.phase_type::conditional{_ORDERED}"
     instruction(_pattern, f"done:pred = [barrier], phase:u32{_patience}", **_BY_PHASE_TYPE)(wait_for_parity)
-
-
-@jit.routine
-def _still_waiting(state: WarpState, barriers: Lanes, mask: Value, odd: Value) -> Value:
-    """The lanes whose phase is the barrier's current one. Those in `odd` ask about an odd phase."""
-    waiting = Variable(jit.constant(0, U32))
-    with for_each_value(barriers, mask) as (barrier, lanes):
-        mbarriers.require_valid(state, lanes, barrier)
-        waiting.value |= lanes & where(mbarriers.read(barrier).parity == 1, odd, ~odd)
-    return waiting.value
-
-
-@jit.routine
-def _hurry(state: WarpState, barriers: Lanes, waiting: Value) -> Value:
-    """Land what the barriers wait for. Returns whether any of them needs other threads to act as well."""
-    state.polled_barrier = where(jit.from_bitmask(waiting), barriers, state.polled_barrier)
-    stalled = Variable(jit.constant(False, jit.BOOL))
-    with for_each_value(barriers, waiting) as (barrier, _):
-        parity = mbarriers.read(barrier).parity
-        transfers.land_until_complete(state.cluster, barrier)
-        with when(mbarriers.read(barrier).parity == parity):
-            tensor_work.land_until_complete(state.cluster, barrier)
-        stalled.value |= mbarriers.read(barrier).parity == parity
-    return stalled.value

@@ -7,7 +7,7 @@ from typing import Any
 from ptxemu import jit
 from ptxemu.isa.bulk_copy import BULK, FANOUTS, HOPPER, NEWER_BULK, check_route, with_options
 from ptxemu.isa.bulk_reductions import GLOBAL_REDUCTIONS, combiner
-from ptxemu.isa.clusters import COMPLETE_TX, Receiver, for_each_transfer
+from ptxemu.isa.clusters import COMPLETE_TX
 from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.isa.load_store import with_policy
 from ptxemu.isa.tensor_maps import locate_map
@@ -15,6 +15,7 @@ from ptxemu.isa.types import TYPES
 from ptxemu.jit import NULL, Value, where
 from ptxemu.machine.asynchronous import boxes, transfers
 from ptxemu.machine.asynchronous.clipping import BoxRequest, Walk, clip
+from ptxemu.machine.asynchronous.receivers import Receiver, for_each_transfer
 from ptxemu.machine.lanes import Lanes
 from ptxemu.machine.memory import access
 from ptxemu.machine.warp import Warp

@@ -100,6 +100,11 @@ class Warp(WatchedWarp):
             yield
         self._in_rare_case = False
 
+    def leave_to_handler_if(self, condition: Value) -> None:
+        """For fused code that has no way of its own for a rare case. What follows need not allow for it."""
+        with self.rarely(condition):
+            pass
+
     def go_to(self, pc: Value) -> None:
         """After this instruction, the path goes on there."""
         self._note_scheduling()

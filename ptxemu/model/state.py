@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import enum
 
-from ptxemu.jit import BOOL, POINTER, S32, S64, U8, U16, U32, U64, Field, Link, Records, Struct
+from ptxemu.jit import BOOL, POINTER, S32, S64, U8, U16, U32, U64, Field, Link, Records, Struct, Value
 
 WARP_SIZE = 32
 ALL_LANES = (1 << WARP_SIZE) - 1
@@ -403,3 +403,7 @@ class Cluster(Struct):
     polling_rounds = Field(U32)
     patience = Field(U32)  # after this many of those, other clusters get a chance
     stop_after_round = Field(BOOL)
+
+    @property
+    def warps_per_block(self) -> Value:
+        return self.warp_count // self.block_count

@@ -1,12 +1,11 @@
-"""The wording of faults in tensor memory, and the decoding of instruction descriptors, which only a launch knows."""
+"""The wording of faults in tensor memory."""
 
 from __future__ import annotations
 
 import ctypes
-from typing import NoReturn, Protocol
+from typing import NoReturn
 
 from ptxemu import jit
-from ptxemu.base.forks import LOCK
 from ptxemu.jit import Host
 from ptxemu.model.state import Block, WarpState
 from ptxemu.model.tensor_memory import (
@@ -16,12 +15,11 @@ from ptxemu.model.tensor_memory import (
     Patch,
     PatchRole,
     TensorUnit,
-    TensorWork,
     lane_of,
 )
 from ptxemu.model.unwritten import looks_unwritten
 from ptxemu.runtime.execution import Execution
-from ptxemu.runtime.faults import make_fault, refuse, spell_numbers
+from ptxemu.runtime.faults import make_fault, spell_numbers
 
 ROLE_NAMES = {
     PatchRole.D: "D",
@@ -90,29 +88,3 @@ def leaked(execution: Execution, warp: Host[WarpState], lanes: int) -> NoReturn:
     message = "the block ends without freeing this tensor memory"
     notes, hint = [f"it still {describe_allocations(block)}"], "one warp must run `tcgen05.dealloc` before the end"
     raise make_fault(execution, warp, lanes, "leak", message, notes=notes, hint=hint, stack=[unit.allocated_at[first]])
-
-
-class IllegalDescriptor(Exception):
-    """Its text says why. If `is_unsupported`, a GPU may take it, and the text names the feature."""
-
-    def __init__(self, why: str, *, is_unsupported: bool = False) -> None:
-        super().__init__(why)
-        self.is_unsupported = is_unsupported
-
-
-class DescriptorReader(Protocol):
-    def recipe(self, descriptor: int) -> Host[TensorWork]:
-        """The work that an instruction descriptor asks for, less the other operands. It is never freed."""
-
-
-@jit.callback
-def decode(execution: Execution, warp: Host[WarpState], lanes: int, reader: DescriptorReader, descriptor: int) -> int:
-    try:
-        with LOCK:
-            return ctypes.addressof(reader.recipe(descriptor))
-    except IllegalDescriptor as error:
-        if error.is_unsupported:
-            refuse(execution, warp, lanes, str(error))
-        message = f"the instruction descriptor {descriptor:#010x} {error}"
-        hint = f"`ptxemu layout {execution.program.instructions[warp.pc].form.name} {descriptor:#x}` shows its fields"
-        raise make_fault(execution, warp, lanes, "invalid-operand", message, hint=hint) from None

@@ -107,8 +107,8 @@ def _call(state: WarpState, targets: Lanes, join_pc: Value, hooks: HookSet) -> N
 def _go_on_into(warp: Warp, inlined: InlinedCallee) -> None:
     """A call that fused code follows. Its program's stack cannot overflow."""
     state, function, callee = warp.state, inlined.function, warp.launch.callees[inlined.row]
-    with warp.rarely((state.fuel <= 1) | (jit.Array(state.cluster.frame_pools, POINTER)[callee.index] == NULL)):
-        pass
+    has_no_frame = jit.Array(state.cluster.frame_pools, POINTER)[callee.index] == NULL
+    warp.leave_to_handler_if((state.fuel <= 1) | has_no_frame)
     state.fuel -= 1
     start = warp.stack_top + function.argument_bytes
     if function.variable_bytes:

@@ -31,7 +31,7 @@ def start_cluster(cluster: Cluster, hooks: HookSet) -> None:
     with jit.for_range(cluster.block_count) as rank:
         block = cluster.blocks[rank]
         block.id = corner + block.place
-        block.live_warps = cluster.warp_count // cluster.block_count
+        block.live_warps = cluster.warps_per_block
         with jit.for_each_bit(block.busy_barriers) as number:
             jit.clear(block.barriers[number].pointer, block.barriers.SIZE)
         block.busy_barriers = 0

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ptxemu import jit
-from ptxemu.jit import S32, Value, Variable, when
+from ptxemu.jit import S32, Variable, when
 from ptxemu.machine.warp import Warp
 from ptxemu.model.chips import REGISTER_FILES
 from ptxemu.model.state import WarpState
@@ -47,6 +47,5 @@ def _grant_if_free(state: WarpState, free: Variable) -> None:
 
 @contextmanager
 def _for_each_rival(state: WarpState) -> Iterator[WarpState]:
-    warps: Value = state.cluster.warp_count // state.cluster.block_count
-    with jit.for_range(warps, start=state.index % REGISTER_FILES, step=REGISTER_FILES) as index:
+    with jit.for_range(state.cluster.warps_per_block, start=state.index % REGISTER_FILES, step=REGISTER_FILES) as index:
         yield state.block.warps[index]

@@ -55,8 +55,7 @@ def load(warp: Warp, address: Address, type: Type, count: int, *, in_general: Ge
                 keep(patterns.read(window.pointer(pattern.start), pattern, raw))
         elif warp.may_guess and space in (Space.GLOBAL, Space.SHARED) and gathers.suits(type, count):
             window = _window_at(warp, space, warp.first(at), Use.LOAD)
-            with warp.rarely(~gathers.holds(window, at, warp.mask, raw)):
-                pass
+            warp.leave_to_handler_if(~gathers.holds(window, at, warp.mask, raw))
             keep([gathers.load(window, at, warp.mask, raw, functools.partial(_prefetch, warp, space, window.host))])
         else:
             load_anywhere()

@@ -65,7 +65,7 @@ class Staleness(Hooks):
     @classmethod
     def barrier_opened(cls, block: Block, number: Value) -> None:
         cluster = block.warps.cluster
-        with jit.for_range(cluster.warp_count // cluster.block_count) as index:
+        with jit.for_range(cluster.warps_per_block) as index:
             _synchronize(block.warps[index], Ordering("sc", "cta"))
 
     @classmethod

@@ -58,7 +58,7 @@ def free(warp: Warp, first: Value, columns: Value) -> None:
     unit = unit_of(warp.block)
     unit.allocated &= ~allocation_bits(first, columns)
     unit.starts &= unit.allocated
-    with jit.for_range(warp.cluster.warp_count // warp.cluster.block_count) as index:
+    with jit.for_range(warp.cluster.warps_per_block) as index:
         other = warp.block.warps[index]
         stores.land(other)
         with when(other.wanted_columns != 0):
@@ -85,7 +85,7 @@ def meet_peer(warp: Warp) -> None:
 
 @jit.routine
 def _wake_one(block: Block) -> None:
-    with jit.for_range(block.warps.cluster.warp_count // block.warps.cluster.block_count) as index:
+    with jit.for_range(block.warps.cluster.warps_per_block) as index:
         with when(block.warps[index].waits_for_peer):
             block.warps[index].blocked = block.warps[index].waits_for_peer = False
             jit.leave()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ptxemu.isa.tensor.products import INTEGER_WIDTHS, WIDEST_N, Product, Scaling
 from ptxemu.isa.tensor.tcgen05.layouts import AccumulatorLayout
 from ptxemu.isa.types import TYPES, PtxType
-from ptxemu.runtime.tensor_faults import IllegalDescriptor
+from ptxemu.runtime.descriptors import IllegalDescriptor
 
 
 class ProductKind(NamedTuple):

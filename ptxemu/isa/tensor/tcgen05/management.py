@@ -3,7 +3,6 @@
 from typing import Any
 
 from ptxemu import jit
-from ptxemu.isa import mbarrier
 from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.jit import U32, Value
 from ptxemu.machine.asynchronous import mbarriers, tensor_work
@@ -127,7 +126,7 @@ def commit(warp: Warp, barrier: Address, cta_group: str, multicast: Lanes | None
         with clusters.without_departed(warp, barrier):
             lanes &= warp.mask
             ordering = Ordering("relaxed", "cluster")
-            pointers = mbarrier.locate(warp, barrier, Use.ATOMIC, ordering, remote=True, mask=lanes)
+            pointers = mbarriers.locate(warp, barrier, Use.ATOMIC, ordering, remote=True, mask=lanes)
             with jit.for_each_bit(lanes) as lane:
                 mbarriers.require_valid(warp.state, 1 << lane, pointers[lane])
                 work = tensor_work.draft(warp, lane, blocks, count)

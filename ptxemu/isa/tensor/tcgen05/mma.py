@@ -22,7 +22,7 @@ from ptxemu.model.conduct import Act
 from ptxemu.model.spaces import Address
 from ptxemu.model.state import WarpState
 from ptxemu.model.tensor_memory import COLLECTORS, QUARTERS, RECIPES_REMEMBERED, PatchRole
-from ptxemu.runtime import faults, tensor_faults
+from ptxemu.runtime import descriptors, faults
 
 _COLLECTOR_BUFFERS = "a", "b0", "b1", "b2", "b3"
 _COLLECTOR_USES = "fill", "use", "lastuse", "discard"
@@ -82,7 +82,7 @@ def _recipe(state: WarpState, lanes: Value, reader: RecipeReader, descriptor: Va
     keys, recipes = jit.Array(unit.address_of("recipe_keys"), U64), jit.Array(unit.address_of("recipes"), POINTER)
     with jit.for_range(jit.minimum(unit.recipe_count, RECIPES_REMEMBERED)) as index, when(keys[index] == key):
         jit.leave(recipes[index])
-    recipe: Value = jit.call_python(tensor_faults.decode, state, lanes, reader, descriptor, returns=POINTER)
+    recipe: Value = jit.call_python(descriptors.decode, state, lanes, reader, descriptor, returns=POINTER)
     slot = unit.recipe_count % RECIPES_REMEMBERED
     keys[slot], recipes[slot] = key, recipe
     unit.recipe_count += 1
