@@ -12,6 +12,7 @@ from ptxemu.machine.asynchronous import transfers
 from ptxemu.machine.asynchronous.receivers import Receiver, for_each_transfer
 from ptxemu.machine.control import clusters
 from ptxemu.machine.lanes import Lanes
+from ptxemu.machine.memory import cluster_memory
 from ptxemu.machine.memory.rows import to_rows
 from ptxemu.machine.warp import Warp
 from ptxemu.model.conduct import Act, Formula
@@ -29,7 +30,7 @@ def _window_base(space: Space) -> int:
 
 @instruction("mapa{.space}.type", "d = a, rank:u32", formula=Formula.CONVERSION, **_ADDRESSES)
 def mapa(a: Lanes, rank: Lanes, space: Space) -> Lanes:
-    return clusters.in_block(a, rank) + _window_base(space)
+    return cluster_memory.in_block(a, rank) + _window_base(space)
 
 
 @instruction("getctarank{.space}.type", "d:u32 = a", **_ADDRESSES)

@@ -8,8 +8,9 @@ from ptxemu.isa.declaration import BLACKWELL, Since, instruction
 from ptxemu.jit import U32, U64, Value, where
 from ptxemu.machine.asynchronous import transfers
 from ptxemu.machine.asynchronous.receivers import Receiver, for_each_transfer
-from ptxemu.machine.control import clusters, lifecycle
+from ptxemu.machine.control import lifecycle
 from ptxemu.machine.lanes import Lanes
+from ptxemu.machine.memory import cluster_memory
 from ptxemu.machine.warp import Warp
 from ptxemu.model.conduct import Act, Unspecified
 from ptxemu.model.spaces import Address
@@ -28,7 +29,7 @@ _STARTS_EVERY, _LONGEST_RUN = 8, 16
 )  # fmt: skip
 def try_cancel(warp: Warp, a: Address, barrier: Address, multicast__cluster__all: bool) -> None:
     warp.traits.add(Trait.ORDERED)
-    a, barrier = (clusters.in_shared(warp, each, remote=False) for each in (a, barrier))
+    a, barrier = (cluster_memory.in_shared(warp, each, remote=False) for each in (a, barrier))
     responses = jit.scratch(WARP_SIZE * _RESPONSE_BYTES)
     with jit.for_each_bit(warp.mask) as lane:
         jit.store(responses + lane * _RESPONSE_BYTES, _cancel_next(warp.launch))

@@ -8,9 +8,8 @@ from ptxemu.isa.declaration import Meaning, Since, instruction
 from ptxemu.isa.movement import check_vector
 from ptxemu.isa.types import BITS, BYTES, FLOATS, INTEGERS, PtxType
 from ptxemu.jit import U32, U64
-from ptxemu.machine.control import clusters
 from ptxemu.machine.lanes import Lanes
-from ptxemu.machine.memory import access, partial
+from ptxemu.machine.memory import access, cluster_memory, partial
 from ptxemu.machine.memory.windows import is_in_space
 from ptxemu.machine.warp import Warp
 from ptxemu.model.conduct import Act
@@ -271,6 +270,6 @@ def st_bulk(warp: Warp, a: Address, size: Lanes) -> None:
     message = f"`st.bulk` clears a multiple of 8 bytes, up to {_MOST_CLEARED}, not {{}}"
     warp.fault_if((size % 8 != 0) | (size > _MOST_CLEARED), faults.invalid_operand, message, size)
     size = size.to(U32)
-    pointers = access.locate(warp, clusters.in_shared(warp, a, remote=False), size, Use.STORE, alignment=8)
+    pointers = access.locate(warp, cluster_memory.in_shared(warp, a, remote=False), size, Use.STORE, alignment=8)
     with jit.for_each_bit(warp.mask) as lane:
         jit.clear(pointers[lane], size[lane])

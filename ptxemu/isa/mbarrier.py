@@ -8,9 +8,9 @@ from ptxemu.isa.load_store import SHARED
 from ptxemu.jit import BOOL, U8, U32, U64, Value, Variable, when, where
 from ptxemu.machine.asynchronous import mbarriers, polls, transfers
 from ptxemu.machine.asynchronous.mbarriers import Change
-from ptxemu.machine.control import clusters, divergence
+from ptxemu.machine.control import divergence
 from ptxemu.machine.lanes import Lanes, for_each_value, lane_set
-from ptxemu.machine.memory import access
+from ptxemu.machine.memory import access, cluster_memory
 from ptxemu.machine.warp import Warp
 from ptxemu.model import mbarrier_bits
 from ptxemu.model.conduct import Act
@@ -73,7 +73,7 @@ _LAYOUTS: dict[str, Any] = {**_OWN, "layout": list(_TAGS), "sm": 90, "ptx": 9.3}
 @instruction("mbarrier.init.layout{.space}.b64", "[barrier], count:u32", acts=Act.TRACKS | Act.INITIALIZES, **_LAYOUTS)
 def init(warp: Warp, barrier: Address, count: Lanes, layout: str = "layout::v0") -> None:
     _require_count(warp, count, MOST_IN_V1 if _TAGS[layout] == V1_TAG else MOST)
-    access.store(warp, clusters.in_shared(warp, barrier, remote=False), [mbarriers.fresh(count, _TAGS[layout])])
+    access.store(warp, cluster_memory.in_shared(warp, barrier, remote=False), [mbarriers.fresh(count, _TAGS[layout])])
 
 
 @instruction("mbarrier.check_layout.layout{.space}.b64", "d:pred = [barrier]", acts=Act.TRACKS, **_LAYOUTS)
@@ -88,7 +88,7 @@ def check_layout(warp: Warp, barrier: Address, layout: str) -> Lanes:
 
 @instruction("mbarrier.inval{.space}.b64", "[barrier]", acts=Act.TRACKS, **_OWN)
 def inval(warp: Warp, barrier: Address) -> None:
-    access.store(warp, clusters.in_shared(warp, barrier, remote=False), [jit.constant(0, U64)])
+    access.store(warp, cluster_memory.in_shared(warp, barrier, remote=False), [jit.constant(0, U64)])
 
 
 @instruction(
@@ -96,7 +96,7 @@ def inval(warp: Warp, barrier: Address) -> None:
     scope="cta cluster", space=SHARED, check=_check, sm=90, ptx=8.0, acts=Act.TRACKS,
 )  # fmt: skip
 def count_bytes(warp: Warp, barrier: Address, size: Lanes, op: str, scope: str | None) -> None:
-    with clusters.without_departed(warp, barrier):
+    with cluster_memory.without_departed(warp, barrier):
         barriers = mbarriers.locate(warp, barrier, Use.ATOMIC, Ordering("relaxed", scope or "cta"), remote=True)
         _change_each(warp, barriers, Change(bytes=size if op == "expect_tx" else -size.to(jit.S64)))
 
@@ -133,7 +133,7 @@ def arrive(
     else:
         _require_count(warp, count)
     semantics = semantics or "release"
-    with clusters.without_departed(warp, barrier):
+    with cluster_memory.without_departed(warp, barrier):
         barriers = mbarriers.locate(warp, barrier, Use.ATOMIC, Ordering(semantics, scope or "cta"), remote=True)
         for hook in warp.hooks:
             hook.mbarrier_reached(warp, barriers, Ordering(semantics, scope))

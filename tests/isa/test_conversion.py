@@ -9,17 +9,21 @@ from ptxemu import AssemblyError, evaluate
 from tests import exact
 from tests.exact import DTYPES, MODES, assert_same, edge_arrays, from_bits, numbers, to_bits
 
+PRECISIONS = [exact.limits(type).places + 1 for type in ("bf16", "f16", "f32", "f64")]
+
 
 def dtype(integer_type):
     return np.dtype(f"{integer_type[0].replace('s', 'i')}{int(integer_type[1:]) // 8}")
 
 
 def edge_integers(type):
-    """Sums of a few powers of two, which make ties at every precision."""
+    """Sums of a few powers of two, which make ties at every precision, and near misses."""
 
     def draw(seed):
-        random, shape = np.random.default_rng(seed), (4, 64)
-        terms = random.integers(-1, 2, shape) << random.integers(8 * dtype(type).itemsize, size=shape)
+        random = np.random.default_rng(seed)
+        top, other = random.integers(8 * dtype(type).itemsize, size=(2, 256))
+        powers = np.array([top, top - random.choice(PRECISIONS, 256), other, np.zeros_like(top)]).clip(0)
+        terms = random.integers(-1, 2, powers.shape) << powers
         return terms.sum(axis=0).astype(dtype(type))
 
     return st.integers(0, 2**32).map(draw)

@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 from ptxemu import jit
 from ptxemu.jit import U64, Value, where
-from ptxemu.machine.control import clusters
 from ptxemu.machine.hooks import HookSet
 from ptxemu.machine.lanes import Lanes
-from ptxemu.machine.memory import access
+from ptxemu.machine.memory import access, cluster_memory
 from ptxemu.machine.warp import Warp, fault
 from ptxemu.model.mbarrier_bits import MBARRIER_BYTES, MOST, MbarrierContents, pack, unpack
 from ptxemu.model.memory_model import WEAK, Ordering, Use
@@ -26,7 +25,7 @@ def locate(
     warp: Warp, barrier: Address, use: Use, ordering: Ordering = WEAK, *, remote: bool, mask: Value | None = None
 ) -> Lanes:
     """The host address of each lane's barrier."""
-    barrier = clusters.in_shared(warp, barrier, remote=remote)
+    barrier = cluster_memory.in_shared(warp, barrier, remote=remote)
     return access.locate(warp, barrier, MBARRIER_BYTES, use, ordering=ordering, mask=mask)
 
 

@@ -7,9 +7,8 @@ from typing import NamedTuple
 from ptxemu import jit
 from ptxemu.jit import Value
 from ptxemu.machine.asynchronous import mbarriers, transfers
-from ptxemu.machine.control import clusters
 from ptxemu.machine.lanes import Lanes
-from ptxemu.machine.memory import access
+from ptxemu.machine.memory import access, cluster_memory
 from ptxemu.machine.warp import Warp
 from ptxemu.model.memory_model import Ordering, Use
 from ptxemu.model.spaces import Address, Space
@@ -37,20 +36,20 @@ def for_each_transfer(
     warp: Warp, receiver: Receiver, move: transfers.Move, multicast: Lanes | None = None, use: Use = Use.STORE
 ) -> Iterator[tuple[Value, Transfer]]:
     """Issue each lane's transfer, and yield the lane with it. Under `multicast` there is one for each block named."""
-    destination = clusters.in_shared(warp, receiver.destination, remote=True)
-    barrier = clusters.in_shared(warp, receiver.barrier, remote=True)
+    destination = cluster_memory.in_shared(warp, receiver.destination, remote=True)
+    barrier = cluster_memory.in_shared(warp, receiver.barrier, remote=True)
     if multicast is None:
-        ranks = clusters.rank_of(warp, destination), clusters.rank_of(warp, barrier)
+        ranks = cluster_memory.rank_of(warp, destination), cluster_memory.rank_of(warp, barrier)
         message = "the data goes to the block of rank {}, but its mbarrier is in the block of rank {}"
         warp.fault_if((ranks[0] ^ ranks[1]) > int(receiver.is_paired), faults.invalid_operand, message, *ranks)
         with _issue_each(warp, warp.mask, receiver._replace(destination=destination, barrier=barrier), move, use) as it:
             yield it
         return
-    with clusters.for_each_receiver(warp, multicast) as (rank, lanes):
-        counter = (rank & ~1) | (clusters.rank_of(warp, barrier) & 1) if receiver.is_paired else rank
+    with cluster_memory.for_each_receiver(warp, multicast) as (rank, lanes):
+        counter = (rank & ~1) | (cluster_memory.rank_of(warp, barrier) & 1) if receiver.is_paired else rank
         there = receiver._replace(
-            destination=Address(Space.CLUSTER, clusters.in_block(destination.value, rank)),
-            barrier=Address(Space.CLUSTER, clusters.in_block(barrier.value, counter)),
+            destination=Address(Space.CLUSTER, cluster_memory.in_block(destination.value, rank)),
+            barrier=Address(Space.CLUSTER, cluster_memory.in_block(barrier.value, counter)),
         )
         with _issue_each(warp, lanes, there, move, use) as it:
             yield it

@@ -6,9 +6,9 @@ from ptxemu import jit
 from ptxemu.isa.declaration import Since, instruction, unsupported
 from ptxemu.jit import U32, Value
 from ptxemu.machine.asynchronous import mbarriers, tensor_work
-from ptxemu.machine.control import clusters, rendezvous
+from ptxemu.machine.control import rendezvous
 from ptxemu.machine.lanes import Lanes
-from ptxemu.machine.memory import access
+from ptxemu.machine.memory import access, cluster_memory
 from ptxemu.machine.tensor_memory import allocation, cells, stores
 from ptxemu.machine.warp import Warp
 from ptxemu.model.conduct import Act, Fence
@@ -55,7 +55,7 @@ def alloc(warp: Warp, slot: Address, columns: Lanes, cta_group: str, exclusive: 
     count = cells.uniform(warp, columns, "number of columns")
     is_legal = allocation.is_legal_count(count, exclusive=exclusive)
     warp.fault_if(~is_legal, faults.invalid_operand, f"{_count_rule(exclusive)}, not {{}}", count)
-    slot = clusters.in_shared(warp, slot, remote=False)
+    slot = cluster_memory.in_shared(warp, slot, remote=False)
     first = allocation.find_room(warp, count, exclusive=exclusive)
     jit.store(access.locate(warp, slot, U32.size, Use.STORE, mask=jit.constant(1, U32))[0], first)
     allocation.allocate(warp, first, count)
@@ -123,7 +123,7 @@ def commit(warp: Warp, barrier: Address, cta_group: str, multicast: Lanes | None
     blocks = cells.group_of(warp, count)
 
     def arrive_at(barrier: Address, lanes: Value) -> None:
-        with clusters.without_departed(warp, barrier):
+        with cluster_memory.without_departed(warp, barrier):
             lanes &= warp.mask
             ordering = Ordering("relaxed", "cluster")
             pointers = mbarriers.locate(warp, barrier, Use.ATOMIC, ordering, remote=True, mask=lanes)
@@ -133,9 +133,9 @@ def commit(warp: Warp, barrier: Address, cta_group: str, multicast: Lanes | None
                 work.barrier = pointers[lane]
                 tensor_work.issue(warp, work)
 
-    barrier = clusters.in_shared(warp, barrier, remote=True)
+    barrier = cluster_memory.in_shared(warp, barrier, remote=True)
     if multicast is None:
         arrive_at(barrier, warp.mask)
         return
-    with clusters.for_each_receiver(warp, multicast) as (rank, lanes):
-        arrive_at(Address(Space.CLUSTER, clusters.in_block(barrier.value, rank)), lanes)
+    with cluster_memory.for_each_receiver(warp, multicast) as (rank, lanes):
+        arrive_at(Address(Space.CLUSTER, cluster_memory.in_block(barrier.value, rank)), lanes)
