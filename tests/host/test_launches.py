@@ -27,6 +27,8 @@ from tests.host.running import run, under_exec
         ("trap;", 719, "trap"),
         ("st.u32 [%p + 1], 1;", 716, "misaligned"),
         ("st.u32 [%p + 64], 1;", 700, "out-of-bounds"),
+        ("st.u32 [%p + 65], 1;", 716, "misaligned"),
+        ("alloca.u32 %r0, 4096; st.local.u32 [%r0], 1;", 700, "stack-overflow"),
     ],
 )
 def test_a_fault_is_sticky_until_the_device_is_reset(body, code, kind):

@@ -65,6 +65,7 @@ class Process:
         self.memory = AddressSpace(client.memory, memory_bytes(self.chip), self.listeners)
         self.here = threading.local()
         """`here.caller` is the thread of the program that this thread of the server answers."""
+        self.memory.device.stack_is_settled = True
         self.memory.device.place_managed = lambda name, size: self.memory.place_variable(self.here.caller, name, size)
         self.scheduler = Scheduler(client, self.listeners, self.as_api_error)
         self.has_started_driver = False
