@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ptxemu import jit
-from ptxemu.base.errors import UnsupportedError
+from ptxemu.base.errors import LaunchError
 from ptxemu.engine.loaded import Loaded
 from ptxemu.isa.dtypes import is_floating
 from ptxemu.model.spaces import SLOT_BITS
@@ -77,9 +77,8 @@ class NanCases:
         """The launch must not pass for checked. It goes on only if it has a fault to end with."""
         if not execution.deferred_faults:
             hint = "check a smaller launch or one with fewer NaNs among its inputs, or ignore a line that means them"
-            error = UnsupportedError(f"the check `nan` to the end of this launch: {reason}", hint=hint)
-            error.notes.append(f"the last is written {quote(execution.program, store)}")
-            raise error
+            notes = [f"the last is written {quote(execution.program, store)}"]
+            raise LaunchError(f"the check `nan` cannot finish: {reason}", limit="sanitize", notes=notes, hint=hint)
         self._has_given_up = True
         self._stop()
         execution.warnings.append(f"the check `nan` has stopped early: {reason}")

@@ -91,7 +91,7 @@ def test_keeping_going_lists_each_maker_once_and_lines_can_be_ignored():
 def test_a_launch_with_too_many_to_follow_does_not_pass(monkeypatch):
     monkeypatch.setattr(nan_cases, "_MOST_CASES", 10)
     body = START + MAKE + "max.f32 %f5, %f4, %f1; mul.f32 %f3, %f3, %f5;\nst.global.v2.f32 [%out], {%f3, %f5};"
-    with pytest.raises(ptxemu.UnsupportedError, match=r"(?s)after 10 NaNs.*line 4"):
+    with pytest.raises(ptxemu.LaunchError, match=r"(?s)after 10 NaNs.*line 4"):
         kernel(body, "x out")(1, 32, arguments(), sanitize=NAN)
     # What an ignored line makes is never followed.
     kernel(body, "x out")(1, 32, arguments(), sanitize=ptxemu.Checks(kinds=["nan"], ignore_lines=[2]))
