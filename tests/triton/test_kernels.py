@@ -115,6 +115,8 @@ def test_persistent_matmul_through_tma(dtype, tile, blocks, chip):
 
 @pytest.mark.parametrize("chip", ["h100", "b200"])
 def test_warp_specialization(chip):
+    if chip == "b200" and triton.__version__.startswith("3.6"):
+        pytest.skip("Triton 3.6 cannot compile this kernel for Blackwell")
     a, b, c = small_integers(torch.float16)
     # Before 3.8, Triton sets up unused mbarriers where TMA later writes, with no proxy fence between.
     checks = ptxemu.Checks(kinds=["race", "uninitialized"]) if triton.__version__.startswith(("3.6", "3.7")) else True

@@ -4,7 +4,7 @@ from typing import Any
 
 from ptxemu import jit
 from ptxemu.isa.declaration import Since, instruction, unsupported
-from ptxemu.jit import U32, Value
+from ptxemu.jit import U32, U64, Value
 from ptxemu.machine.asynchronous import mbarriers, tensor_work
 from ptxemu.machine.control import rendezvous
 from ptxemu.machine.lanes import Lanes
@@ -13,7 +13,7 @@ from ptxemu.machine.tensor_memory import allocation, cells, stores
 from ptxemu.machine.warp import Warp
 from ptxemu.model.conduct import Act, Fence
 from ptxemu.model.memory_model import Ordering, Queue, Use
-from ptxemu.model.spaces import Address, Space
+from ptxemu.model.spaces import WINDOW_BASES, Address, Space
 from ptxemu.model.tensor_memory import ALLOCATION_COLUMNS, CELL_COLUMNS
 from ptxemu.runtime import faults
 
@@ -133,6 +133,10 @@ def commit(warp: Warp, barrier: Address, cta_group: str, multicast: Lanes | None
                 work.barrier = pointers[lane]
                 tensor_work.issue(warp, work)
 
+    if barrier.space is Space.GENERIC:
+        # Triton 3.6 gives a shared address as a generic one, which works since ptxas keeps only the low 32 bits.
+        given = barrier.value.to(U64)
+        barrier = Address(Space.GENERIC, jit.where((given >> 32) == 0, given + WINDOW_BASES[Space.CLUSTER], given))
     barrier = cluster_memory.in_shared(warp, barrier, remote=True)
     if multicast is None:
         arrive_at(barrier, warp.mask)

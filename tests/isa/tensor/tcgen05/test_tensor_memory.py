@@ -85,6 +85,14 @@ def test_a_product_lands_only_when_its_commit_is_waited_for(waits, value):
     assert launch(f"{product()} {WAIT['commit']} bar.sync 0; {WAIT['phase'] * waits} {load()}").out == [value] * 128
 
 
+@pytest.mark.parametrize("address", ["cvta.shared.u64 %d0, done;", "mov.u64 %d0, done;"])
+def test_a_commit_with_no_space_takes_a_generic_or_a_shared_address(address):
+    """For sm_100a, ptxas 13.0 hands the low 32 bits to the same instruction as with `.shared::cluster`."""
+    commit = "@%leader tcgen05.commit.cta_group::1.mbarrier::arrive::one.b64 [%d0];"
+    body = f"{product()} {address} {commit} {WAIT['phase']} {load()}"
+    assert launch(body).out == [np.float32(16).view(np.uint32)] * 128
+
+
 def test_a_wait_lands_nothing_behind_its_commit():
     body = (
         f"{product()} {WAIT['commit']} {product(accumulates=1)} {WAIT['commit']} bar.sync 0; {WAIT['phase']} {load()}"
