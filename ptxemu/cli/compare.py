@@ -77,9 +77,8 @@ def _compare(pipeline: Pipeline, recipe: Recipe, gpu: Gpu, tolerance: Tolerance)
     names = list(dict.fromkeys([*real.buffers, *on_both]))
     differences = list(_different_lines(result.stdout, printed))
     for name in names:
-        if mismatch := describe_mismatch(
-            emulated.buffer(name), real.buffer(name), tolerance, before=real.before.get(name)
-        ):
+        ours, theirs = emulated.buffer(name), real.buffer(name)
+        if mismatch := describe_mismatch(ours, theirs, tolerance, before=real.before.get(name)):
             differences.append(f"`{name}` is not what the GPU computed: {mismatch}")
     for difference in differences:
         terminal.tell(f"failed: {difference}")

@@ -45,9 +45,9 @@ def _saturating(operator: Any, source: Any, *args: Any, **kwargs: Any) -> Any:
     wide, reals = _WIDER.get(result.dtype, result.dtype), source.double()
     limits = torch.iinfo(wide)
     of_nan = 1 << (limits.bits - 1) if limits.bits == 64 or source.dtype == torch.float64 else 0
-    misfits = {limits.max: reals >= float(limits.max), limits.min: reals <= float(limits.min)}
+    too_high, too_low = reals >= float(limits.max), reals <= float(limits.min)
     whole = reals.to(wide).to(torch.int64)
-    for number, places in *misfits.items(), (of_nan, reals.isnan()):
+    for places, number in (too_high, limits.max), (too_low, limits.min), (reals.isnan(), of_nan):
         whole.masked_fill_(places, ctypes.c_int64(number).value)
     return result.copy_(whole)
 
