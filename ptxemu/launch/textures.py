@@ -88,16 +88,16 @@ class ImageDescription(Description):
         return self.levels
 
     def encode(self, address_of: AddressOf, given: Given) -> bytes:
-        image = self.record(address_of(self.levels[0]))
+        image = self.record([address_of(level) for level in self.levels])
         return given.lend_image(f"a {self.kind}", image, self).to_bytes(self.size, "little")
 
-    def record(self, address: int) -> Host[Image]:
+    def record(self, addresses: Sequence[int]) -> Host[Image]:
         image, dtype = Image.ctype(), self.levels[0].dtype
         image.geometry, image.dimensions = self.geometry, self.dimensions
         image.size[:] = (*self.extents[: self.dimensions], 1, 1)[:AXES]
         image.layers, image.level_count = self.extents[-1] * self.layered, len(self.levels)
         image.levels[: len(self.levels)] = [host_address(level) for level in self.levels]
-        image.address = address
+        image.address, image.later_addresses[: len(addresses) - 1] = addresses[0], addresses[1:]
         image.channels, image.channel_bytes = self.channels, dtype.itemsize
         image.is_float, image.is_signed = dtype.kind == "f", dtype.kind == "i"
         image.is_surface = self.sampler is None

@@ -143,7 +143,7 @@ class Hooks:
 
     @classmethod
     def texels_read(cls, state: WarpState, lanes: Value, addresses: Value, pointers: Value, size: Value) -> None:
-        """A texture read uses one texel of level 0 for each lane, at a global address and on the host."""
+        """A texture read uses one texel for each lane, at a global address and on the host."""
 
     @classmethod
     def after(cls, warp: WatchedWarp) -> None:

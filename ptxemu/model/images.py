@@ -57,6 +57,7 @@ class Image(Struct):
     levels = Field(POINTER, MAX_LEVELS)  # where each lies on the host
     row_padding = Field(S32)  # texels from the end of one row to the start of the next, in pitched memory
     address = Field(U64)  # of level 0, on the device
+    later_addresses = Field(U64, MAX_LEVELS - 1)  # of the others, which only observers need
 
     channels = Field(U32)
     channel_bytes = Field(U32)

@@ -206,7 +206,7 @@ class _Reader:
         return SavedAllocation(_a(str, described["name"]), spot, size, writable, dtype, on_heap)
 
     def _image(self, described: Any) -> SavedImage:
-        record = Image.ctype()
+        record, described = Image.ctype(), {"later_addresses": [], **described}
         for name in _IMAGE_FIELDS:
             setattr(record, name, tuple(value) if isinstance(value := described[name], list) else value)
         _require(_is_sound(record), "a texture or surface has sizes that none can have")

@@ -149,15 +149,20 @@ def _lay_taps(
 
 
 def _announce(state: WarpState, image: Image, tap: Tap, lanes: Value, hooks: HookSet) -> None:
-    """Only level 0 has an address on the device."""
-    for hook in hooks:
-        offsets, size = tap.texel.view(U64) - image.levels[0].view(U64), image.channels * image.channel_bytes
-        width, height, depth = (image.size[axis].to(U64) for axis in range(AXES))
-        rows, padding = height * depth * jit.maximum(image.layers, 1).to(U64), image.row_padding.to(U64)
+    if not hooks:
+        return
+    size, padding = image.channels * image.channel_bytes, image.row_padding.to(U64)
+    with jit.for_range(image.level_count) as level:
+        width, height, depth = (each.to(U64) for each in level_size(image, level.signed))
+        rows = height * depth * jit.maximum(image.layers, 1).to(U64)
         extent = (rows * (width + padding) - padding) * size.to(U64)
+        offsets = tap.texel.view(U64) - jit.Array(image.address_of("levels"), U64)[level]
         readers = lanes & tap.inside & lane_set(offsets < extent)
-        with when(mapped_window_at(state, Space.GLOBAL, image.address, Use.LOAD).holds(image.address, extent)):
-            hook.texels_read(state, readers, image.address + offsets, tap.texel, size)
+        later = jit.Array(image.address_of("later_addresses"), U64)[jit.maximum(level, 1) - 1]
+        start = where(level == 0, image.address, later)
+        with when(readers != 0), when(mapped_window_at(state, Space.GLOBAL, start, Use.LOAD).holds(start, extent)):
+            for hook in hooks:
+                hook.texels_read(state, readers, start + offsets, tap.texel, size)
 
 
 def _place(request: Request) -> tuple[Lanes, list[Lanes], list[Lanes]]:

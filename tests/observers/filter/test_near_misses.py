@@ -40,6 +40,11 @@ _CASES = {
         "4",
         "8",
     ),
+    "a local variable that only some lanes write": (
+        "? st.local.u32 [own], %t; ld.local.u32 %r9, [own];" + _KEEP,
+        "",
+        "@%p1",
+    ),
     "warps at two barrier instructions": ("? bar.sync 0; bra END; ELSE: bar.sync 0; END:", "", "@%p0 bra ELSE;"),
     "an argument that some threads do not write": (
         "{ .param .b32 x, r; ? st.param.b32 [x], %t; GO: call (r), same, (x); ld.param.b32 %r9, [r]; }" + _KEEP,

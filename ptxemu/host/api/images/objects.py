@@ -71,7 +71,7 @@ class _Texels(NamedTuple):
     def record(self, checked: Descriptor) -> Host[Image]:
         description = description_of(checked)
         assert isinstance(description, ImageDescription)
-        record = description.record(self.buffers[0].address)
+        record = description.record([each.address for each in self.buffers])
         record.row_padding = self.row_padding
         if self.width is not None:
             record.size[0] = self.width

@@ -38,3 +38,13 @@ def test_an_undefined_texel(image, read, bug, mend):
 def test_a_texture_read_races_with_a_write():
     fault = fault_of(run, f"tex.2d.v4.f32.s32 {TEXELS}, [%image, {{1, 0}}]; @!%p0 {KEEP}", ptxemu.Texture, 2)
     assert (fault.kind, fault.line, fault.other_line) == ("race", 2, 1)
+
+
+def test_a_later_mip_level_is_followed_too():
+    def as_second_level(texels):
+        return ptxemu.Texture([np.ones((4, 8), np.float32), texels], normalized=True)
+
+    read = f"tex.level.2d.v4.f32.f32 {TEXELS}, [%image, {{0.3, ?}}], 1.0;"
+    run(read.replace("?", "0.25") + KEEP, as_second_level)
+    assert fault_of(run, read.replace("?", "0.75") + KEEP, as_second_level).kind == "uninitialized"
+    assert fault_of(run, read.replace("?", "0.25") + f"@!%p0 {KEEP}", as_second_level, 2).kind == "race"
