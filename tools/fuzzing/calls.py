@@ -7,6 +7,7 @@ of the server's that is no `ptxemu.Error` is a bug.
 import ctypes
 import functools
 import inspect
+import itertools
 import json
 import os
 import struct
@@ -26,7 +27,7 @@ import ptxemu
 from ptxemu.host import declaration
 from ptxemu.host.arguments import Out, decoders_for
 from ptxemu.host.child import run_child
-from ptxemu.host.core import process
+from ptxemu.host.core import handles, process
 from ptxemu.host.core.handles import Handle
 from ptxemu.host.core.listeners import Reporter
 from ptxemu.host.libraries.catalogue import COMPILERS, LIBRARIES, OWN
@@ -134,6 +135,8 @@ def check(seed: int, accepted: set[str] | None = None) -> Iterator[str]:
         open(os.devnull, "wb") as nowhere,
         mock.patch.object(process.Process, "as_api_error", noting),
         mock.patch.object(process, "memory_bytes", lambda chip: _MEMORY_BYTES),
+        # Handles are also passed as sizes, so they must not depend on earlier mutants.
+        mock.patch.object(handles, "new_number", itertools.count((0x7F << 48) + 16 * (seed % 30_000), 16).__next__),
     ):
         Path(folder, "api.json").write_text(json.dumps(described_api()))
         command = [sys.executable, "-S", "-m", "tools.fuzzing.wild_program", folder, str(seed)]

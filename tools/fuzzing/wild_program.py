@@ -65,6 +65,8 @@ _PREPARATIONS = {
     r"Graph(?:Exec)?(?!Add)(\w+)Node[GSC]": ["cudaGraphCreate", "cudaGraphAdd{}Node", "cudaGraphInstantiate"],
     "EndCapture|CaptureInfo|CaptureDep": ["cudaStreamCreate", "cudaStreamBeginCapture", "cudaMemsetAsync"],
     "GraphLaunch|NodeGet|NodeSet": ["cudaGraphAddKernelNode", "cudaGraphInstantiate"],
+    "cuLinkComplete": ["cuLinkAddData_v2"],
+    "ElapsedTime": ["cudaEventRecord", "cudaDeviceSynchronize"],
     "Unregister": ["cudaHostRegister"],
     "Tex(?:ture)?Object(?:Get|Destroy)|DestroyTexture": ["cudaCreateTextureObject"],
     "Tex(?:ture)?ObjectCreate|CreateTexture|Surf": ["cudaMallocArray"],
@@ -195,7 +197,7 @@ class _Guess:
         if (meaning := _meaning_of(name) if kind == "number" else kind) != "callback":
             self._fields.append((at, width))
         if kind == "pointer":
-            if name in ("result", "handle", "nodes", "address"):
+            if name in ("result", "handle", "nodes"):
                 self.results.append((target[0][3].replace("number", "memory"), len(self.image)))
             return self._block([] if name == "result" else target)
         if kind != "number":
@@ -211,6 +213,8 @@ class _Guess:
         match meaning:
             case "":
                 return rng.choice([*[0] * 12, 1, 1, 1, 2, 3, 4])
+            case "size" if "cuLinkAddData" in self._name:
+                return len(_PTX)
             case "size":
                 return rng.choice([0, 1, *[self._size] * 6])
             case "format":
