@@ -46,9 +46,14 @@ MAX_CACHE_BYTES = 256 << 20
 # The files of one link, an archive's members included, and their text together.
 MAX_LINKED_FILES = 4096
 MAX_LINKED_BYTES = 256 << 20
+# One fatbin's entries, each for an architecture, and what one of them may unpack to.
+MAX_FATBIN_ENTRIES = 256
+MAX_UNPACKED_BYTES = 64 << 20
 
-# What a program may pass to one call: an image or its file.
+# What a program may pass to one call: an image or its file, a name or a path, and an array of handles or numbers.
 MAX_IMAGE_BYTES = 2 << 30
+MAX_STRING_BYTES = 1 << 20
+MAX_ARRAY_LENGTH = 1 << 22
 # Graphs within graphs, and the nodes of one that is copied into another.
 MAX_GRAPH_NESTING = 64
 MAX_CHILD_GRAPH_NODES = 1 << 16

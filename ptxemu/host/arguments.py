@@ -21,10 +21,11 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
+from ptxemu.base.limits import MAX_ARRAY_LENGTH
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.handles import Handle
 from ptxemu.host.link.channel import FLOAT_REGISTERS, INTEGER_REGISTERS, STACK_WORDS
-from ptxemu.host.status import ApiError, Status, require
+from ptxemu.host.status import ApiError, Status, check_limit, require
 
 _T = TypeVar("_T")
 _Held = TypeVar("_Held", bound=Handle)
@@ -63,6 +64,7 @@ class Out(Generic[_T]):
 
     def read(self, count: int) -> list[_T]:
         require(count >= 0, f"there cannot be {count} elements")
+        check_limit(count, MAX_ARRAY_LENGTH, "elements in an array")
         data = self._call.memory.read(self.address, count * self._codec.size)
         return [self._codec.decode(self._call, data, at) for at in range(0, len(data), self._codec.size)]
 

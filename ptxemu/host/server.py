@@ -33,6 +33,7 @@ class Server:
 
     def __exit__(self, *error: object) -> None:
         self._closed.set()
+        self._listening.shutdown(socket.SHUT_RDWR)  # Closing it would not end the thread that waits in `accept`.
         self._watcher.join()
         for key in list(self._processes):
             self._end(key)

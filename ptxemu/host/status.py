@@ -97,6 +97,12 @@ def require(condition: object, reason: str, status: int = Status.INVALID_VALUE) 
         raise ApiError(status, reason)
 
 
+def check_limit(count: int, limit: int, things: str, status: int = Status.INVALID_VALUE) -> None:
+    """For a limit of ptxemu's own."""
+    if count > limit:
+        raise Refusal(f"more than its limit of {limit} {things}", status=status)
+
+
 class StatusNames(NamedTuple):
     """A name is None if that API lacks the code."""
 

@@ -1,17 +1,30 @@
 """The limits of what a program may pass, and what the fuzzers have found."""
 
+import ctypes
 import struct
+import threading
 
 import pytest
 
 from ptxemu.base import limits
-from ptxemu.host.core import containers
+from ptxemu.host.core import containers, fatbins
 from ptxemu.host.status import ApiError
-from tests.host.client import INVALID_VALUE, NOT_SUPPORTED, count_of, driver, new_context, packed, runtime, words
+from tests.host.client import (
+    INVALID_VALUE,
+    NOT_SUPPORTED,
+    count_of,
+    driver,
+    new_context,
+    packed,
+    runtime,
+    upload,
+    words,
+)
 from tests.host.running import in_program, run, under_exec
 from tools.fuzzing.images import archive, elf, fatbin, fatbin_entry
 
 INVALID_IMAGE, INVALID_PTX, CHILD_GRAPH, MOVE, ZSTD, LIBRARY = 200, 218, 4, 1, 0x8000, 4
+FILE_NOT_FOUND, TO_HOST_ITSELF, TO_DEVICE = 301, 0, 1
 
 
 @in_program
@@ -39,7 +52,7 @@ def test_graphs_nest_as_deep_as_the_limit():
         runtime.cudaGraphLaunch(runtime.get("cudaGraphInstantiate", graphs[0], 0), 0)
         runtime.cudaDeviceSynchronize()
 
-    assert "nested beyond the limit of 64" in run(program, limits.MAX_GRAPH_NESTING).told
+    assert "limit of 64 graphs" in run(program, limits.MAX_GRAPH_NESTING).told
 
 
 def test_a_graph_that_is_added_to_itself_stops_doubling(monkeypatch):
@@ -49,7 +62,7 @@ def test_a_graph_that_is_added_to_itself_stops_doubling(monkeypatch):
         assert statuses == [0] * 7 + [NOT_SUPPORTED] * 33
 
     monkeypatch.setattr(limits, "MAX_CHILD_GRAPH_NODES", 63)
-    assert "beyond the limit of 63 nodes" in run(program).told
+    assert "limit of 63 nodes" in run(program).told
 
 
 def test_a_small_archive_cannot_unpack_to_more_than_a_link_takes(tmp_path, monkeypatch):
@@ -71,7 +84,7 @@ def test_a_file_that_is_too_large_is_not_read(tmp_path):
 
     with open(tmp_path / "sparse", "wb") as file:
         file.truncate(limits.MAX_IMAGE_BYTES + 1)
-    assert "beyond the limit of 2 GiB" in run(program, file.name).told
+    assert f"limit of {2 << 30} bytes" in run(program, file.name).told
 
 
 def test_sections_cannot_share_their_bytes():
@@ -85,3 +98,43 @@ def test_sections_cannot_share_their_bytes():
 def test_a_table_of_run_paths_may_be_cut_short():
     image = elf(62, [(b".dynstr", b"\0a:b\0"), (b".dynamic", struct.pack("<3Q", 29, 1, 29))])
     assert list(containers.run_paths(containers.reader_of(image))) == ["a", "b"]
+
+
+def test_a_fatbin_may_reach_its_limits_but_not_pass_them():
+    entry = fatbin_entry(b"a", flags=ZSTD)
+    assert len(list(fatbins.entries(fatbin([entry] * limits.MAX_FATBIN_ENTRIES)))) == 256
+    with pytest.raises(ApiError, match="limit of 256 entries"):
+        list(fatbins.entries(fatbin([entry] * 257)))
+    [first] = fatbins.entries(fatbin([entry]))
+    assert first._replace(plain_size=limits.MAX_UNPACKED_BYTES).unpacked() == b"a"
+    with pytest.raises(ApiError, match=f"limit of {64 << 20} bytes"):
+        first._replace(plain_size=limits.MAX_UNPACKED_BYTES + 1).unpacked()
+
+
+def test_strings_and_arrays_have_limits():
+    def program(longest, most):
+        new_context()
+        assert driver.status("cuModuleLoad", words(0), "a" * longest) == FILE_NOT_FOUND
+        assert driver.status("cuModuleLoad", words(0), "a" * (longest + 1)) == INVALID_VALUE
+        assert runtime.status("cudaSetValidDevices", (ctypes.c_int * (most + 1))(), most + 1) == INVALID_VALUE
+
+    told = run(program, limits.MAX_STRING_BYTES, limits.MAX_ARRAY_LENGTH).told
+    assert f"limit of {1 << 20} bytes in a string" in told and f"limit of {1 << 22} elements" in told
+
+
+@under_exec
+def test_a_copy_of_wild_size_is_judged_before_room_is_made_for_it():
+    device, host = upload(0), words(0)
+    runtime.cudaMemcpy2DAsync(device, 4, host, 4, 0, -1, TO_DEVICE, 0)
+    assert runtime.status("cudaMemcpyAsync", host, host, 1 << 39, TO_HOST_ITSELF, 0) == INVALID_VALUE
+
+
+def test_a_server_leaves_no_thread_waiting_for_connections():
+    def program():
+        pass
+
+    before = set(threading.enumerate())
+    run(program)
+    for thread in set(threading.enumerate()) - before:
+        thread.join(30)
+        assert not thread.is_alive()

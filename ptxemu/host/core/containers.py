@@ -5,8 +5,7 @@ import os
 import struct
 from collections.abc import Callable, Iterator
 
-from ptxemu.base.limits import MAX_IMAGE_BYTES
-from ptxemu.host.status import Refusal, Status, require
+from ptxemu.host.status import Status, require
 
 ELF_MAGIC, ARCHIVE_MAGIC = b"\x7fELF", b"!<arch>\n"
 
@@ -27,11 +26,6 @@ def reader_of(data: bytes) -> Reader:
         return data[offset : offset + size]
 
     return read
-
-
-def check_size(size: int) -> None:
-    if size > MAX_IMAGE_BYTES:
-        raise Refusal(f"an image beyond the limit of {MAX_IMAGE_BYTES >> 30} GiB", status=Status.INVALID_IMAGE)
 
 
 def is_cubin(read: Reader) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ptxemu.base import limits
 from ptxemu.host.link.memory import ClientMemory
-from ptxemu.host.status import ApiError, Refusal, Status, require
+from ptxemu.host.status import ApiError, Refusal, Status, check_limit, require
 from ptxemu.model.chips import Chip
 
 FATBIN_MAGIC = struct.pack("<I", 0xBA55ED50)
@@ -51,8 +51,7 @@ class FatbinEntry(NamedTuple):
             return self.payload
         import cramjam
 
-        if self.plain_size > 4 * limits.MAX_SOURCE_BYTES:
-            raise Refusal(f"a module of {self.plain_size} bytes", status=Status.INVALID_IMAGE)
+        check_limit(self.plain_size, limits.MAX_UNPACKED_BYTES, "bytes in a fatbin's entry", Status.INVALID_IMAGE)
         try:
             if self.flags & _LZ4:
                 return bytes(cramjam.lz4.decompress_block(self.payload, output_len=self.plain_size))
@@ -70,6 +69,7 @@ def read_wrapped(memory: ClientMemory, address: int) -> list[bytes]:
         return [read_fatbin(memory, fatbin)]
     fatbins: list[bytes] = []
     while unit := memory.word(units + 8 * len(fatbins)):
+        check_limit(len(fatbins) + 1, limits.MAX_LINKED_FILES, "files in a link", Status.INVALID_IMAGE)
         fatbins.append(read_fatbin(memory, unit))
     return fatbins
 
@@ -93,8 +93,9 @@ def split(section: bytes) -> Iterator[bytes]:
 def entries(fatbin: bytes) -> Iterator[FatbinEntry]:
     require(len(fatbin) >= _HEADER.size, "a fatbin is cut short", Status.INVALID_IMAGE)
     _, at, size = _HEADER.unpack_from(fatbin)
-    end = at + size
+    end, count = at + size, 0
     while at < end:
+        check_limit(count := count + 1, limits.MAX_FATBIN_ENTRIES, "entries in a fatbin", Status.INVALID_IMAGE)
         require(at + _ENTRY.size <= len(fatbin), "a fatbin is cut short", Status.INVALID_IMAGE)
         kind, header_size, size, packed_size, architecture, flags, plain_size = _ENTRY.unpack_from(fatbin, at)
         require(header_size >= _ENTRY.size, "a fatbin is damaged", Status.INVALID_IMAGE)

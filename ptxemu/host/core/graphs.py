@@ -17,7 +17,7 @@ from ptxemu.host.core.handles import Handle
 from ptxemu.host.core.pools import Allocating, Freeing
 from ptxemu.host.core.streams import Event, Operation, Work
 from ptxemu.host.core.transfers import Copying, Filling
-from ptxemu.host.status import ApiError, Refusal, Status, require
+from ptxemu.host.status import ApiError, Status, check_limit, require
 
 PLAIN_EDGE = 0
 """An edge's data, as one word: a byte each for the port that it leaves by, the one that it enters by, and its type."""
@@ -150,8 +150,8 @@ class Graph(Handle):
         children = work.graphs if isinstance(work, Nested) else []
         members = [member for child in children for member in child.family()]
         require(self not in members, "a graph cannot hold itself")
-        if any(self.depth + member.depth >= limits.MAX_GRAPH_NESTING for member in members):
-            raise Refusal(f"graphs that are nested beyond the limit of {limits.MAX_GRAPH_NESTING}")
+        deepest = max((self.depth + 1 + member.depth for member in members), default=0)
+        check_limit(deepest, limits.MAX_GRAPH_NESTING, "graphs within each other", Status.NOT_SUPPORTED)
         for member in members:
             member.depth += self.depth + 1
 
@@ -197,8 +197,7 @@ class Graph(Handle):
 
     def as_child(self) -> Nested:
         """A copy. One graph that is added to itself doubles each time, which is why there is a limit."""
-        if len(self.all_nodes()) > limits.MAX_CHILD_GRAPH_NODES:
-            raise Refusal(f"a child graph beyond the limit of {limits.MAX_CHILD_GRAPH_NODES} nodes")
+        check_limit(len(self.all_nodes()), limits.MAX_CHILD_GRAPH_NODES, "nodes in a child graph", Status.NOT_SUPPORTED)
         return Nested([self.copy()])
 
     def copy(self, depth: int = 0) -> Graph:

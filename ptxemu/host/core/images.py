@@ -10,11 +10,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from ptxemu.base.limits import MAX_IMAGE_BYTES
 from ptxemu.base.linked_source import LinkedSource, few_enough
 from ptxemu.base.source import Source
 from ptxemu.host.core import containers, fatbins
 from ptxemu.host.core.process import Process
-from ptxemu.host.status import ApiError, Refusal, Status, require
+from ptxemu.host.status import ApiError, Refusal, Status, check_limit, require
 from ptxemu.syntax import decode_source
 
 _UNIT = "// Linked by ptxemu: "
@@ -38,7 +39,7 @@ def source_at(process: Process, address: int, name: str) -> Source:
         return source_in(process, fatbins.read_fatbin(memory, address), name)
     if magic == containers.ELF_MAGIC:
         return _source_in_elf(process, lambda offset, size: memory.read(address + offset, size), name)
-    return source_in(process, memory.string(address), name)
+    return source_in(process, memory.string(address, MAX_IMAGE_BYTES), name)
 
 
 def source_of_fatbins(process: Process, units: Sequence[bytes]) -> Source:
@@ -66,7 +67,7 @@ def read_file(process: Process, path: str) -> bytes:
     whole = os.path.join(f"/proc/{process.client.pid}/cwd", path)
     try:
         require(os.path.isfile(whole), f"there is no file `{path}`", Status.FILE_NOT_FOUND)
-        containers.check_size(os.path.getsize(whole))
+        check_limit(os.path.getsize(whole), MAX_IMAGE_BYTES, "bytes in an image", Status.INVALID_IMAGE)
         with open(whole, "rb") as file:
             return file.read()
     except OSError as error:

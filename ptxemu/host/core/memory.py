@@ -26,6 +26,7 @@ REGISTERED_READ_ONLY = 8
 """The flag of registered memory that kernels may not write."""
 
 _WORDS_SEARCHED = 32
+_UNCHECKED_BYTES = 1 << 16
 _FIRST_DEVICE_SLOT = 2048
 _HOST_ADDRESSES = _FIRST_DEVICE_SLOT << SLOT_BITS
 """Device memory lies above every address of the host, so a program that dereferences it crashes, as it should."""
@@ -153,6 +154,7 @@ class AddressSpace:
     def area(self, address: int, rows: Rows | int, pitch: int = 0, slice_pitch: int = 0) -> Area:
         """Without pitches, the rows lie end to end."""
         rows = Rows(rows) if isinstance(rows, int) else rows
+        rows = rows if rows.size else Rows(0)  # Where one side is 0, the others may be anything.
         if not pitch or rows.height * rows.depth <= 1:
             pitch = rows.width
         if not slice_pitch or rows.depth <= 1:
@@ -165,7 +167,8 @@ class AddressSpace:
             raise BadRange(address, f"it runs {excess} bytes past the end of a buffer of {buffer.size}")
         if not buffer and area.span and not 0 < address <= _HOST_ADDRESSES - area.span:
             raise BadRange(address, f"there are no {area.span} bytes at {address:#x}")
-        if not buffer and area.span not in (0, rows.size):  # Or a wild height would show only after listing every row.
+        # Or a wild size would show only after every row had been listed, and room made for them.
+        if not buffer and area.span > _UNCHECKED_BYTES:
             self.client.check_readable(address, area.span)
         return area
 

@@ -5,13 +5,13 @@ import errno
 import struct
 from collections.abc import Callable, Sequence
 
+from ptxemu.base import limits
 from ptxemu.base.errors import LaunchError
 from ptxemu.host.link.channel import Disconnected
-from ptxemu.host.status import ApiError, Status, require
+from ptxemu.host.status import ApiError, Status, check_limit, require
 from ptxemu.runtime.pages import Bytes, host_address, host_bytes
 
 _PAGE = 4096
-_LONGEST_READ = 1 << 31
 _PIECES_AT_ONCE = 1024
 _BYTES_AT_ONCE = 1 << 30
 _PIECE = struct.Struct("<QQ")
@@ -35,7 +35,7 @@ class ClientMemory:
     def read(self, address: int, size: int) -> bytes:
         if size <= _PAGE:
             return self.gather([(address, size)])
-        require(size < _LONGEST_READ, f"{size} bytes are too many")
+        check_limit(size, limits.MAX_IMAGE_BYTES, "bytes in an image")
         # In parts, so that a wild size fails before it takes much room.
         step = 256 * _PAGE
         return b"".join(self.gather([(address + at, min(step, size - at))]) for at in range(0, size, step))
@@ -78,12 +78,13 @@ class ClientMemory:
         data = self.read(address, 8 * count)
         return struct.unpack(f"<{count}Q", data)
 
-    def string(self, address: int) -> bytes:
+    def string(self, address: int, longest: int = limits.MAX_STRING_BYTES) -> bytes:
         """What lies before the next zero. It is read by the page, since the one after it may not exist."""
-        parts = []
+        parts, start = [], address
         while True:
             page = self.read(address, _PAGE - address % _PAGE)
             text, zero, _ = page.partition(b"\0")
+            check_limit(address + len(text) - start, longest, "bytes in a string")
             parts.append(text)
             if zero:
                 return b"".join(parts)

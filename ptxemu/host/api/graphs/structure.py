@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ptxemu.base.limits import MAX_ARRAY_LENGTH
 from ptxemu.host.api.graphs.lifetime import discard_graph, discard_node
 from ptxemu.host.arguments import Int, Out, Size, UInt
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.graphs import PLAIN_EDGE, Graph, GraphNode, NodeType, check_edge
 from ptxemu.host.declaration import api
 from ptxemu.host.parameters import check_flags
-from ptxemu.host.status import Status, require
+from ptxemu.host.status import Status, check_limit, require
 
 Nodes = Out[GraphNode] | None
 EdgeData = Out[Size] | None
@@ -194,7 +195,7 @@ def _list(call: Call, count: Out[int], *columns: tuple[Out[Any] | None, Sequence
     """Without arrays it only counts. With them, `count` comes in as their length, and spare places are cleared."""
     first, found = columns[0]
     room = count.get() if first else len(found)
-    require(room < (1 << 24), f"there cannot be room for {room}")
+    check_limit(room, MAX_ARRAY_LENGTH, "elements in an array")
     for array, values in columns:
         if array:
             array.write(values[:room])
