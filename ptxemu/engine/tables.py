@@ -12,7 +12,7 @@ from ptxemu.machine.hooks import HookSet
 from ptxemu.model.conduct import Act
 from ptxemu.model.pressure import least_frames
 from ptxemu.model.program import Program
-from ptxemu.model.spaces import CODE_BASE, FUNCTION_SPACING, Space
+from ptxemu.model.spaces import Space, function_address
 from ptxemu.model.state import ALL_LANES, NO_JOIN, RECENT_ACCESSES, Callee, Frame, OperandRecord, Step
 from ptxemu.model.traits import Reduction, Trait
 
@@ -27,7 +27,17 @@ class Tables:
         self.run_clusters = scheduler.run_clusters(hooks)  # type: ignore[arg-type]
         self.steps_per_slice = 0  # as its last long launch found
         self.traits: set[Hashable] = set().union(*{each.traits for each in self.handlers})
+        self._lay_out_steps()
+        self._lay_out_callees()
 
+        self.interleaves_locals = Trait.FLAT_LOCALS not in self.traits and all(each.is_light for each in hooks)
+        shows_otherwise = Trait.ORDERED in self.traits or self._reductions_show_order()
+        self.order_shows = shows_otherwise or Trait.SUMS_FLOATS in self.traits
+        self.sums_can_wait = self.order_shows and not shows_otherwise and self._sums_go_unseen()
+        """Whether the order shows only in the rounding of sums, which `OrderedSums` can keep on many host threads."""
+
+    def _lay_out_steps(self) -> None:
+        instructions = self._program.instructions
         records = [
             OperandRecord.ctype(operand.register.offset if operand.register else 0, operand.number)
             for instruction in instructions
@@ -46,8 +56,11 @@ class Tables:
             accesses += any(each.space in (Space.GLOBAL, Space.GENERIC) for each in instruction.form.inputs)
             operands += len(instruction.operands) * OperandRecord.SIZE
 
+    def _lay_out_callees(self) -> None:
+        program = self._program
         numbers = [each.index for each in program.functions[1:]] or [0]
-        self.first_callee = CODE_BASE + (lowest := min(numbers)) * FUNCTION_SPACING
+        lowest = min(numbers)
+        self.first_callee = function_address(lowest)
         self.callees = (Callee.ctype * (max(numbers) - lowest + 1))()
         self.kernel = Callee.ctype()
         self.gpu_frames = program.derived(least_frames) if program.has_growing_stack else []
@@ -58,12 +71,6 @@ class Tables:
             callee.argument_bytes, callee.local_bytes = function.argument_bytes, function.local_bytes
             callee.variable_bytes = function.variable_bytes
             callee.gpu_excess = self.gpu_frames[number] - function.local_bytes if self.gpu_frames else 0
-
-        self.interleaves_locals = Trait.FLAT_LOCALS not in self.traits and all(each.is_light for each in hooks)
-        shows_otherwise = Trait.ORDERED in self.traits or self._reductions_show_order()
-        self.order_shows = shows_otherwise or Trait.SUMS_FLOATS in self.traits
-        self.sums_can_wait = self.order_shows and not shows_otherwise and self._sums_go_unseen()
-        """Whether the order shows only in the rounding of sums, which `OrderedSums` can keep on many host threads."""
 
     def identity(self) -> object:
         """All that code for the whole program could be emitted from, in a form that is quick to `jit.describe`."""
@@ -77,7 +84,7 @@ class Tables:
         # A kernel's own number depends on what else is loaded, and no code uses it.
         functions = [replace(program.functions[0], index=0), *program.functions[1:]]
         sizes = [_without(each, "source", "labels", "registers") for each in functions]
-        sizes.append(_without(program, "instructions", "functions", "_derived"))
+        sizes.append(_without(program, "instructions", "functions"))
         return self.hooks, list(kinds), repr((rows, variables, sizes)), bytes(self._operands)
 
     def gpu_stack_limit(self, stack_bytes: int) -> int:

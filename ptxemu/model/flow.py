@@ -119,6 +119,19 @@ class FlowGraph:
                 live[index] = needed
         return live
 
+    def live_within(self, block: int) -> Iterator[tuple[int, int]]:
+        """Each pc of a block from the last to the first, with the registers that are live before it."""
+        bits, live = self.register_bits, 0
+        for successor in self.successors[block]:
+            live |= self.live_in[successor]
+        for pc in reversed(self.blocks[block]):
+            instruction = self.instruction(pc)
+            for register in () if instruction.guard else instruction.writes:
+                live &= ~(1 << bits[register])
+            for register in instruction.reads:
+                live |= 1 << bits[register]
+            yield pc, live
+
     def _next_pcs(self, block: range) -> list[int]:
         last = self.instruction(block[-1])
         falls_through = last.guard or not (last.form.flow is Flow.BRANCH or last.form.flow in _ENDS)

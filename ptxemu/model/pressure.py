@@ -5,9 +5,7 @@ move a load of memory that may change, or a store, across a barrier, a call or t
 from such a load before that point to such an access after it must be held there, in one form or another.
 """
 
-import functools
 import heapq
-import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -97,19 +95,11 @@ class _Values:
         return max((Pressure(self._held(each), each.after.start) for each in busiest), default=Pressure(0, 0))
 
     def _points(self, is_point: Callable[[Instruction], bool]) -> Iterator[_Point]:
-        graph = self._graph
-        for block, successors in zip(graph.blocks, graph.successors, strict=True):
-            if not any(is_point(self._instructions[pc]) for pc in block):
-                continue
-            live = functools.reduce(operator.or_, (graph.live_in[each] for each in successors), 0)
-            for pc in reversed(block):
-                instruction = self._instructions[pc]
-                for register in () if instruction.guard else instruction.writes:
-                    live &= ~(1 << graph.register_bits[register])
-                for register in instruction.reads:
-                    live |= 1 << graph.register_bits[register]
-                if is_point(instruction):
-                    yield _Point(live, range(pc, self._pcs.stop))
+        for block, pcs in enumerate(self._graph.blocks):
+            if points := {pc for pc in pcs if is_point(self._instructions[pc])}:
+                for pc, live in self._graph.live_within(block):
+                    if pc in points:
+                        yield _Point(live, range(pc, self._pcs.stop))
 
     def _loop_heads(self) -> Iterator[_Point]:
         graph = self._graph

@@ -8,7 +8,12 @@ import pytest
 from ptxemu.base import cache, limits
 from tests.systems import needs_modes
 
-ADD = "import ptxemu; print(ptxemu.evaluate('add.u32 d, a, b;', a=40, b=2))"
+STORE = """if True:
+    import ctypes
+    from ptxemu import jit
+    code = jit.draft(lambda cell: jit.store(cell, jit.constant(42, jit.U64)), [jit.POINTER]).compile()
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address)(ctypes.byref(cell := ctypes.c_uint64()))
+    print(cell.value)"""
 
 
 @pytest.fixture
@@ -17,8 +22,8 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-def add_in_a_new_process(_=None):
-    return subprocess.run([sys.executable, "-c", ADD], capture_output=True, text=True, check=True).stdout
+def compile_in_a_new_process(_=None):
+    return subprocess.run([sys.executable, "-c", STORE], capture_output=True, text=True, check=True).stdout
 
 
 def test_an_entry_is_built_once(folder):
@@ -75,9 +80,10 @@ def test_a_cache_that_cannot_be_written_is_no_error(folder):
 
 def test_processes_share_a_cache_and_survive_its_corruption(folder):
     with ThreadPoolExecutor() as pool:
-        assert list(pool.map(add_in_a_new_process, range(3))) == ["42\n"] * 3
+        assert list(pool.map(compile_in_a_new_process, range(3))) == ["42\n"] * 3
+    assert any(folder.iterdir())
     for entry in folder.iterdir():
         data = bytearray(entry.read_bytes())
         data[len(data) // 2] ^= 0x40
         entry.write_bytes(data)
-    assert add_in_a_new_process() == "42\n"
+    assert compile_in_a_new_process() == "42\n"

@@ -35,9 +35,10 @@ def emits(edition):
 
 def test_a_later_process_emits_nothing_until_the_source_changes_or_code_is_lost():
     assert [emits("first"), emits("first"), emits("second")] == [True, False, True]
-    for entry in cache.folder().iterdir():
-        if b"ELF" in entry.read_bytes()[:40] or sys.platform != "linux":
-            os.unlink(entry)
+    entries = sorted(cache.folder().iterdir(), key=os.path.getsize)
+    objects = [entry for entry in entries if b"ELF" in entry.read_bytes()[:40]]
+    for entry in objects[:1] or entries:
+        entry.unlink()
     assert emits("second")
 
 

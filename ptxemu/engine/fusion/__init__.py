@@ -4,9 +4,10 @@ A region does what the scheduler would, in the same order. Whatever is out of th
 guess that turns out wrong) makes it write its state back and hand that instruction to its plain handler. So fused code
 takes the same turns, and gives the same bits and faults, as unfused code.
 
-    fuser, gates             when to fuse, and how paths get in
+    fuser, time_sheet, gates when to fuse, and how paths get in
     planning, regularity     what a region holds, and what it may guess of its registers
     regions, walks           emitting it: the ways out, and the ways through
+    registers, pitches       the values in hand, and the parameters that are taken for constants
     junctions, splits        where ways meet, and where lanes part
     instructions, context    one instruction, and what its function sees
 """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import math
 import os
@@ -9,18 +10,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
 from ptxemu import jit
 from ptxemu.base.errors import LaunchError
 from ptxemu.base.forks import LOCK
 from ptxemu.engine.fusion import pitches
 from ptxemu.engine.fusion.context import Formation
-from ptxemu.engine.fusion.gates import LET_DOWN, PARTIAL, WHOLE, Gates
+from ptxemu.engine.fusion.gates import PARTIAL, WHOLE, Gates
 from ptxemu.engine.fusion.planning import Lessons, Planner, RegionPlan
+from ptxemu.engine.fusion.time_sheet import TimeSheet
 from ptxemu.engine.tables import Tables
 from ptxemu.model.program import Program
-from ptxemu.model.state import VISIT_COUNTS
 from ptxemu.runtime.execution import Execution
 from ptxemu.runtime.residents import Resident
 
@@ -32,13 +31,7 @@ _RECALLING = 1e-4, 2e-6  # looking for an earlier process's regions
 _COUNTING = 0.03, 1e-4  # counting visits
 _REVIEWING = 0.03, 2e-5  # looking at the counts again
 
-# Seconds that emitting takes: for a region, and for each line of its instructions' handlers.
-_EMITTING = 1e-3, 1.5e-6
 _PAYBACK = 2
-_FUSED_STEPS_PER_STEP = 6  # in the time that they take
-_LET_DOWN_SECONDS = 1e-7
-_BEARABLE_SHARE = 0.05  # of the time, for the failures of one guess
-_FEWEST_VISITS = 50
 _LINES_PER_JOB = 20_000
 
 # How large a region may be. LLVM takes about a second for 10,000. At once, nothing says which parts will ever run.
@@ -95,6 +88,7 @@ class Fuser:
         self._progress = _Progress(Lessons(None) if at_once else Lessons())
         self._planner = Planner(program, tables, formation, self._progress.lessons)
         self._gates: Gates | None = None
+        self._sheet: TimeSheet  # It comes with the gates.
         self._has_recalled = False
         self._memo: str | None = None
         self._job: _Job | None = None
@@ -174,28 +168,15 @@ class Fuser:
         return {pc: pitches.value_loaded(self._program.instructions[pc], parameters) for pc in loads}
 
     def _add_gates(self, resident: Resident) -> None:
-        count = len(self._program.instructions)
-        self._lengths, self._lines = np.zeros((2, count), np.int64)
-        for segment in self._progress.segments:
-            self._lengths[segment.start] = len(segment)
-            self._lines[segment.start] = sum(self._tables.handlers[pc].lines for pc in segment)
-        # For each pc and kind of visit: how many there were, and their seconds, that no region has been charged to.
-        self._visits, self._spent = np.zeros((2, count, VISIT_COUNTS))
+        self._sheet = TimeSheet(self._tables, self._progress.segments)
         self._tallied_at, self._steps, resident.visits[:] = self._seconds, 0, 0
         self._gates = Gates(self._tables, self._progress.segments, _fuse_now if self._at_once else None)
 
     def _tally(self, resident: Resident) -> None:
-        """Share the time since the last tally among the segments. Going by time charges an `mma` for what it costs."""
-        visits, resident.visits[:], seconds = resident.visits.copy(), 0, self._seconds - self._tallied_at
-        unfused = visits[:, :LET_DOWN] * self._lengths[:, None]
-        total = unfused.sum() + max(self._steps - unfused.sum(), 0) / _FUSED_STEPS_PER_STEP
-        self._spent[:, :LET_DOWN] += unfused * (seconds / max(total, 1))
-        lost = visits[:, LET_DOWN] * _LET_DOWN_SECONDS
-        self._spent[:, LET_DOWN] += np.where(lost > _BEARABLE_SHARE * seconds, lost, 0)
-        self._visits += visits
+        visits, resident.visits[:] = resident.visits.copy(), 0
+        visited = self._sheet.enter(visits, self._steps, self._seconds - self._tallied_at)
         self._tallied_at, self._steps = self._seconds, 0
-        failing = np.flatnonzero(self._spent[:, LET_DOWN] > self._time_for(_REVIEWING) * _BEARABLE_SHARE)
-        self._learn({(pc, version) for pc, version in np.argwhere(unfused).tolist()}, set(failing.tolist()))
+        self._learn(visited, self._sheet.failing_guesses(self._time_for(_REVIEWING)))
 
     def _learn(self, visited: set[tuple[int, int]], let_downs: set[int]) -> None:
         progress, lessons = self._progress, self._progress.lessons
@@ -224,19 +205,17 @@ class Fuser:
 
     def _worthwhile_regions(self) -> Iterator[tuple[float, _Way, frozenset[int]]]:
         """Each with its gain for the effort. A segment within one gets its own only if paths still come to it."""
-        spent, covered = self._spent[:, :LET_DOWN].copy(), set[int]()
-        is_hot = self._visits >= _FEWEST_VISITS
-        hot = (_Way(pc, version) for version in (WHOLE, PARTIAL) for pc in np.flatnonzero(is_hot[:, version]).tolist())
+        sheet, covered = copy.deepcopy(self._sheet), set[int]()
+        hot = [_Way(pc, version) for version in (WHOLE, PARTIAL) for pc in sheet.hot_segments(version)]
         for way in [*sorted(self._progress.outdated), *(way for way in hot if way not in self._progress.regions)]:
             is_outdated = way in self._progress.outdated
             if not is_outdated and way.entry in covered:
                 continue
             segments = self._planner.region(*way)
-            rows, columns = list(segments), slice(way.version + 1)  # The version for a whole warp serves both.
-            gain = spent[rows, columns].sum() / (_EMITTING[0] + _EMITTING[1] * self._lines[rows].sum())
+            gain = sheet.gain(segments, way.version)
             if gain >= _PAYBACK or is_outdated:
                 covered.update(segments)
-                spent[rows, columns] = 0
+                sheet.charge(segments, way.version)
                 yield math.inf if is_outdated else gain, way, segments
 
     def _collect_job(self, resident: Resident) -> None:
@@ -249,7 +228,7 @@ class Fuser:
             self._tally(resident)
             jit.remember(self._memo, self._progress)
             for way, segments in regions.items():
-                self._visits[list(segments), : way.version + 1] = self._spent[list(segments), : way.version + 1] = 0
+                self._sheet.charge(segments, way.version)
 
     def _install(self, regions: dict[_Way, _Fused]) -> None:
         assert self._gates

@@ -17,7 +17,7 @@ from ptxemu.engine.tables import Tables
 from ptxemu.machine.warp import InlinedCallee
 from ptxemu.model.flow import FlowGraph, postorder
 from ptxemu.model.program import Flow, Function, Instruction, Program, Register, Style
-from ptxemu.model.spaces import CODE_BASE, FUNCTION_SPACING
+from ptxemu.model.spaces import FUNCTION_SPACING
 from ptxemu.model.traits import Trait
 
 # LLVM's time grows faster than a function's length.
@@ -132,13 +132,11 @@ class Outline:
     def callee(self, pc: int) -> InlinedCallee | None:
         """The function that a region can follow this instruction into."""
         call, program = self.instructions[pc], self._program
-        if call.form.flow is not Flow.CALL or call.reads or not program.derived(_stack_always_suffices):
+        if call.form.flow is not Flow.CALL or not program.derived(_stack_always_suffices):
             return None
-        address = call.operands[0].number
-        for function in program.functions[1:]:
-            if address == CODE_BASE + function.index * FUNCTION_SPACING and len(function.pcs) <= _LONGEST_CALLEE:
-                return InlinedCallee(function, (address - self._tables.first_callee) // FUNCTION_SPACING)
-        return None
+        if (function := program.callee_of(call)) is None or len(function.pcs) > _LONGEST_CALLEE:
+            return None
+        return InlinedCallee(function, (call.operands[0].number - self._tables.first_callee) // FUNCTION_SPACING)
 
     def successors(self, start: int) -> list[int]:
         pc = self.segments[start][-1]
@@ -177,16 +175,7 @@ class Outline:
     def live_before(self, pc: int) -> IsLive:
         graph, bits = self.graph, self.graph.register_bits
         if pc not in self._live:
-            live, block = 0, graph.block_of(pc)
-            for successor in graph.successors[block]:
-                live |= graph.live_in[successor]
-            for each in reversed(graph.blocks[block]):
-                instruction = self.instructions[each]
-                for register in () if instruction.guard else instruction.writes:
-                    live &= ~(1 << bits[register])
-                for register in instruction.reads:
-                    live |= 1 << bits[register]
-                self._live[each] = live
+            self._live.update(graph.live_within(graph.block_of(pc)))
         found = self._live[pc]
         return lambda register: bool((found >> bits[register]) & 1)
 
@@ -199,4 +188,4 @@ def is_jump(instruction: Instruction) -> bool:
 
 def _stack_always_suffices(program: Program) -> bool:
     """So it is if nothing recurses or uses `alloca`, and all the functions' variables fit at once."""
-    return program.stack_limit == sum(function.local_bytes for function in program.functions) < MAX_LOCAL_BYTES
+    return not program.has_growing_stack and program.stack_limit < MAX_LOCAL_BYTES

@@ -7,7 +7,7 @@ import pytest
 
 import ptxemu
 from ptxemu.engine import crew, runner
-from ptxemu.engine.fusion import fuser
+from ptxemu.engine.fusion import fuser, time_sheet
 from ptxemu.jit import memos
 from ptxemu.jit.background import BackgroundJob
 from tests.kernels import kernel
@@ -92,7 +92,7 @@ def test_an_unknown_mode_is_refused(monkeypatch):
 
 def test_a_guess_that_keeps_failing_is_dropped(drafts):
     launch = kernel(COUNT_UP.replace("again:", "again: sub.s32 %r3, %t, %r2; shr.s32 %r4, %r3, 31;"), "out rounds")
-    with mock.patch.object(fuser, "_LET_DOWN_SECONDS", 1e-3):
+    with mock.patch.object(time_sheet, "_LET_DOWN_SECONDS", 1e-3):
         count_up(launch, 200_000)
     planner = drafts.call_args.args[0]
     assert [planner.program.instructions[pc].form.opcode for pc in planner.lessons.let_downs] == ["shr"]
