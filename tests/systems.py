@@ -45,6 +45,11 @@ def require(mark):
         pytest.skip(mark.kwargs["reason"], allow_module_level=True)
 
 
+def native(text):
+    """With this system's separator in its paths."""
+    return text.replace("/", os.sep)
+
+
 def press_ctrl_c():
     # On Windows, `kill` does just that, whatever the signal.
     if IS_WINDOWS:

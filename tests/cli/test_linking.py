@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import ptxemu
+from tests.systems import native
 from tests.commands import command, write
 
 MAIN = """.version 8.0
@@ -49,7 +50,7 @@ def test_comments_link_relative_to_their_file_and_flags_override_them():
     write("other.ptx", LIBRARY.replace("40", "41"))
     assert "ok" in command("run tests/test_k.ptx").stderr
     assert "1 passed" in command("test tests").stdout
-    assert "tests/test_k.ptx + tests/../lib.ptx" in command("check tests/test_k.ptx").stdout
+    assert native("tests/test_k.ptx + tests/../lib.ptx") in command(native("check tests/test_k.ptx")).stdout
     command("run tests/test_k.ptx --link other.ptx", status=1)
     command("test tests --link other.ptx", status=1)
 
@@ -110,7 +111,7 @@ def test_coverage():
     command("test tests --lcov lcov.info")
     records = {each.split()[0]: each for each in Path("lcov.info").read_text().split("end_of_record\n")[:-1]}
     assert "DA:4,0\nDA:8,1\nDA:9,1\nDA:10,1\nLF" in records["SF:lib.ptx"]
-    assert "DA:8,1\nDA:9,1\nDA:10,1\nDA:11,1\nLF" in records["SF:tests/test_k.ptx"]
+    assert "DA:8,1\nDA:9,1\nDA:10,1\nDA:11,1\nLF" in records[native("SF:tests/test_k.ptx")]
 
 
 def test_disasm():

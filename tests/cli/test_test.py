@@ -10,12 +10,12 @@ def test_folders_are_searched_and_every_launch_reported(scratch):
     write(".venv/test_other.ptx", f"{LAUNCH} --expect y=4\n{BARE_SAXPY}")
     result = command("test", 1)
     assert result.stdout.splitlines() == [
-        "passed a/test_good.ptx::launch-1",
-        "FAILED b/test_bad.ptx::launch-1",
-        "passed b/test_bad.ptx::launch-2",
+        native("passed a/test_good.ptx::launch-1"),
+        native("FAILED b/test_bad.ptx::launch-1"),
+        native("passed b/test_bad.ptx::launch-2"),
         "2 passed, 1 failed",
     ]
-    assert "b/test_bad.ptx:1: failed: `y` is not as expected: 4 of 4" in result.stderr
+    assert native("b/test_bad.ptx:1: failed: `y` is not as expected: 4 of 4") in result.stderr
 
 
 def test_the_sanitizer_is_on_unless_it_is_turned_off(scratch):

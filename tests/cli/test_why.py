@@ -114,7 +114,7 @@ def test_cuda_is_told_by_its_own_lines(flags):
 
 
 def test_the_debugger_takes_variables_and_shared_memory():
-    extras.require("cuda")
+    extras.require_host_compiler()
     write("k.cu", RATIO)
     text = command("debug k.cu -G", input="break k.cu:10\ncontinue\nlane 9\nwhy ratio\nwhy tile[t + 1]\n").stdout
     assert re.search(r"ratio = 0.313.*x\[9\] = 9.0.*tile\[t \+ 1\] = 0.157.*x\[10\] = 10.0", text, re.DOTALL), text
