@@ -1,5 +1,6 @@
 """Skipping the tests of what an operating system lacks."""
 
+import ctypes
 import os
 import platform
 import signal
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 IS_WINDOWS = sys.platform == "win32"
+_IS_WINE = IS_WINDOWS and hasattr(ctypes.CDLL("ntdll"), "wine_get_version")
 
 
 def _lacking(what, is_there):
@@ -36,6 +38,7 @@ needs_limits = _lacking("limits on a process's resources", not IS_WINDOWS)
 needs_any_file_name = _lacking("file names with quotes or control characters", not IS_WINDOWS)
 needs_symlinks = _lacking("symbolic links", _makes_symlinks())
 needs_whole_programs = _lacking("ELF programs for x86-64", (sys.platform, platform.machine()) == ("linux", "x86_64"))
+needs_real_clock = _lacking("clock that ticks as Dask expects of Windows", not _IS_WINE)
 needs_windows = _lacking("drives, code pages or PowerShell", IS_WINDOWS)
 
 

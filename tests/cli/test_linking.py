@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import ptxemu
-from tests.systems import native
 from tests.commands import command, write
+from tests.systems import native
 
 MAIN = """.version 8.0
 .target sm_90

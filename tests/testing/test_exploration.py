@@ -8,6 +8,7 @@ import ptxemu
 from ptxemu.launch.kernel import executable_of
 from ptxemu.testing import ScheduleDependence, explore
 from tests.kernels import kernel
+from tests.systems import needs_real_clock
 
 # The last warp to run leaves its number.
 RACY = "shr.u32 %r1, %t, 5; st.u32 [%out], %r1;"
@@ -62,6 +63,7 @@ def test_bad_requests_are_refused():
         explore(kernel(RACY), 1, 1, [None], seeds=0)
 
 
+@needs_real_clock
 def test_kernels_results_and_errors_travel_through_a_dask_cluster():
     impatient, arguments = kernel(IMPATIENT), (1, 128, [np.zeros(1, np.uint32)])
     with Client(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
