@@ -1,5 +1,6 @@
 from tests.commands import BARE_SAXPY, SAXPY, command, write
 from tests.kernels import kernel_text
+from tests.systems import native
 
 LAUNCH = "// ptxemu: --block 4 --arg 4 --arg 2 --arg f32:4:ones --arg f32:4:ones"
 

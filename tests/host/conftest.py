@@ -1,10 +1,17 @@
-import platform
-import sys
-
 import pytest
 
-# Whole programs take Linux on x86-64.
-collect_ignore_glob = [] if (sys.platform, platform.machine()) == ("linux", "x86_64") else ["*"]
+from tests.systems import needs_whole_programs, require
+
+
+class _ModuleOfPrograms(pytest.Module):
+    def collect(self):
+        """On other systems it cannot even be imported."""
+        require(needs_whole_programs)
+        return super().collect()
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return _ModuleOfPrograms.from_parent(parent, path=module_path)
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -49,6 +50,9 @@ def host_compiler() -> str:
 
 def identity() -> object:
     """All that its output depends on, besides a job and the files that it read."""
+    if sys.platform != "linux":
+        hint = "use WSL, or put the kernels in a file of their own"
+        raise LaunchError("ptxemu runs nvcc only on Linux", hint=hint)
     versions = [wheels.wheel(name).version for name in (wheels.NVCC, "nvidia-nvvm", *wheels.HEADERS)]
     return versions, _FLAGS, os.path.realpath(host_compiler()), os.stat(host_compiler()).st_mtime_ns
 

@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from ptxemu.base.data_model import HOST_LONG_BITS
 from ptxemu.base.demangling import listed_types, signature_of
 from ptxemu.base.errors import AssemblyError, LaunchError
 from ptxemu.launch.cuda import compilers
@@ -16,12 +17,13 @@ from ptxemu.launch.cuda.results import remembered
 # The symbol of an instance of this spells out the type that it is given.
 _PROBE = "\n\ntemplate <class Kernel> __global__ void ptxemu_prototype() {}\n"
 
+_INT64 = "long" if HOST_LONG_BITS == 64 else "long long"
 _PLAIN_TYPES = {
     **{name: name for name in ("void", "bool", "char", "short", "int", "long", "long long", "float", "double")},
     **{name: name for name in ("unsigned char", "unsigned int", "unsigned long long", "__half", "__nv_bfloat16")},
-    "unsigned": "unsigned int", "size_t": "unsigned long", "half": "__half", "nv_bfloat16": "__nv_bfloat16",
-    "uint8_t": "unsigned char", "int32_t": "int", "uint32_t": "unsigned int", "int64_t": "long",
-    "uint64_t": "unsigned long", "float4": "float4",
+    "unsigned": "unsigned int", "size_t": f"unsigned {_INT64}", "half": "__half", "nv_bfloat16": "__nv_bfloat16",
+    "uint8_t": "unsigned char", "int32_t": "int", "uint32_t": "unsigned int", "int64_t": _INT64,
+    "uint64_t": f"unsigned {_INT64}", "float4": "float4",
 }  # fmt: skip
 _PLAIN_PARAMETER = re.compile(r"(const )?([\w ]+?)( \*)?(?: __restrict(?:__)?)? (\w+)")
 

@@ -3,6 +3,7 @@
 import importlib.metadata
 import os
 import pickle
+import types
 from pathlib import Path
 
 import numpy as np
@@ -229,6 +230,12 @@ def test_without_a_host_compiler(host_compiler, no_host_compiler):
         ptxemu.assemble("int main() {}", name="k.cu")
     with pytest.raises(ptxemu.AssemblyError, match='"missing" is undefined'):
         ptxemu.assemble("__global__ void k() { missing; }", name="k.cu")
+
+
+def test_nvcc_is_only_for_linux(monkeypatch):
+    monkeypatch.setattr(nvcc, "sys", types.SimpleNamespace(platform="win32"))
+    with pytest.raises(ptxemu.LaunchError, match=r"(?s)needs nvcc.*only on Linux.*WSL"):
+        ptxemu.assemble("int main() {}", name="k.cu")
 
 
 def test_without_the_wheel(host_compiler, monkeypatch):
