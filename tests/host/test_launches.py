@@ -150,4 +150,6 @@ def test_the_heap_is_as_large_as_its_limit():
     # As the runtime's header says, it is fixed from its first use until a reset.
     assert runtime.status("cudaDeviceSetLimit", 2, 20_000_000) == INVALID_VALUE
     runtime.cudaDeviceReset()
-    runtime.cudaDeviceSetLimit(2, 20_000_000)
+    runtime.cudaDeviceSetLimit(2, 15_000_000)
+    launch(kernel(body, declaration), succeeded := upload(7))
+    assert download(succeeded, 1) == [1]

@@ -9,6 +9,7 @@ from ptxemu.host.core import shared
 from tests.host.client import (
     INFERRED,
     INVALID_VALUE,
+    NOT_READY,
     TO_DEVICE,
     TO_HOST,
     cleared,
@@ -152,6 +153,18 @@ def test_a_kernel_changes_only_what_it_writes_of_registered_memory():
     assert list(host) == [9, 42, 3]
     runtime.cudaHostUnregister(host)
     assert runtime.status("cudaHostUnregister", host) == 713
+
+
+@under_exec
+def test_what_the_host_writes_to_registered_memory_reaches_a_kernel_that_waits():
+    runtime.cudaHostRegister(flags := ints(0, 0), 8, 0)
+    body = "st.volatile.u32 [%p + 4], 1; wait: ld.volatile.u32 %r0, [%p]; setp.eq.u32 %c, %r0, 0; @%c bra wait;"
+    launch(kernel(body), runtime.get("cudaHostGetDevicePointer", flags, 0))
+    while not flags[1]:
+        assert runtime.status("cudaStreamQuery", 0) == NOT_READY
+    flags[0] = 5
+    runtime.cudaDeviceSynchronize()
+    assert list(flags) == [5, 1]
 
 
 @under_exec
