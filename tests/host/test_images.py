@@ -3,6 +3,8 @@
 import ctypes
 import struct
 
+import pytest
+
 from tests.host.client import (
     INFERRED,
     INVALID_VALUE,
@@ -18,6 +20,7 @@ from tests.host.client import (
     words,
 )
 from tests.host.running import in_program, run, under_exec
+from tests.host.tools.sanitizing import sanitized
 
 RESOURCE, SAMPLING = "iQ5i3Q80x", "6i4f3i3f2i"
 ARRAY, MIPMAPPED, LINEAR, PITCHED = range(4)
@@ -116,6 +119,22 @@ def test_misuse_has_the_codes_of_a_gpu():
     for filter, normalizes, expected in (1, 0, 26), (0, 1, 27):
         sampling = packed(SAMPLING, 0, 0, 0, filter, normalizes, *[0] * 13)
         assert runtime.status("cudaCreateTextureObject", words(0), resource, sampling, 0) == expected
+
+
+@pytest.mark.parametrize(
+    "body", ["tex.1d.v4.s32.s32 {%r0, %r1, %r2, %r3}, [%p, {0}];", "sust.b.1d.b32.trap [%p, {0}], {7};"]
+)
+def test_a_copy_to_an_array_races_with_a_kernel_in_another_stream(body):
+    def program(body):
+        row = array(SIGNED, 4, 0, 0)
+        resource = ARRAY, row, *[0] * 8
+        runtime.cudaMemcpyToArray(row, 0, 0, ints(1, 2, 3, 4), 16, INFERRED)
+        surface = runtime.get("cudaCreateSurfaceObject", packed(RESOURCE, *resource))
+        handle = texture(resource) if body.startswith("tex") else surface
+        launch(kernel(body), handle, stream=runtime.get("cudaStreamCreate"))
+        runtime.cudaMemcpyToArrayAsync(row, 0, 0, ints(5), 4, INFERRED, runtime.get("cudaStreamCreate"))
+
+    assert sanitized(program, body).kinds == ["race"]
 
 
 def test_anisotropic_filtering_is_refused():
