@@ -17,7 +17,7 @@ from ptxemu.model.mbarrier_bits import MOST
 from ptxemu.model.memory_model import Use
 from ptxemu.model.program import Program
 from ptxemu.model.source_map import Language, source_map
-from ptxemu.model.spaces import SLOT_BITS, Space
+from ptxemu.model.spaces import LOCAL_SLOT, SHARED_SLOT, SLOT_BITS, Space, to_generic
 from ptxemu.model.state import WARP_SIZE, Block, Frame, Shape, WarpState
 from ptxemu.model.unwritten import looks_unwritten
 from ptxemu.runtime.advice import Advice, Hint, worded
@@ -122,8 +122,12 @@ def bad_access(
     place = describe_address(execution, warp, space, address, size, use)
     notes = [f"lane {lane} uses address {address:#x}, {place.text}"]
     is_forbidden = place.is_outside or place.is_read_only
-    # A GPU looks at the alignment first. But what was never written is odd only here.
-    is_misaligned = address % alignment != 0 and not (is_forbidden and looks_unwritten(address))
+    # A GPU checks the bounds of shared and local memory first, but a global address's alignment.
+    # What was never written is odd only here.
+    bounds_come_first = (to_generic(space, address) >> SLOT_BITS) in (SHARED_SLOT, LOCAL_SLOT) or looks_unwritten(
+        address
+    )
+    is_misaligned = address % alignment != 0 and not (is_forbidden and bounds_come_first)
     problems = []
     if is_forbidden or not is_misaligned:
         problems.append("to read-only memory" if place.is_read_only else "out of bounds")

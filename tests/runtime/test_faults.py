@@ -27,6 +27,9 @@ def fault_in(body):
         ("mov.u64 %d0, -4; ld.u32 %r0, [%d0];", "in no allocation"),
         ("st.shared.u32 [s+16], 0;", "reaching 4 bytes past its end and outside the block's shared memory"),
         ("st.local.u32 [l+4000], 0;", "of `l` (16 bytes), reaching 3988 bytes past its end and outside the thread's"),
+        # An H200 reports these as out of bounds, though they are misaligned too.
+        ("st.shared.u32 [s+5001], 0;", "outside the block's shared memory"),
+        ("cvta.local.u64 %d0, l; st.u32 [%d0+5001], 0;", "outside the thread's"),
         ("ld.local.u32 %r0, [l+-4];", "4 bytes before the start of `l`"),
         ("ld.const.u32 %r0, [c+8];", "offset 8 of constant memory (8 bytes)"),
         ("cvta.const.u64 %d0, c; st.u32 [%d0], 0;", "constant memory, which is read-only"),

@@ -14,9 +14,6 @@ CORNERS = 1 << AXES
 
 _OUTSIDE = -1
 _NORMALIZED_STEPS = 2.0**21
-# In a texture that is larger than this along an axis, a GPU can keep more bits than that, by a rule that is not known.
-_LARGEST_MEASURED = 8192, 8192, 2048
-_FINEST_STEPS = 2.0**32
 _LARGEST_NORMALIZED = 32.0
 _ALL_EVEN_FROM = 2.0**24
 _BEYOND_ANY_EDGE = 2.0**20
@@ -71,8 +68,7 @@ def lay_taps(
     for axis, size in enumerate(level_size(image, level)):
         found = [Variable(jit.constant(0, S32, WARP_SIZE)) for _ in range(3)]
         with when(axis < image.dimensions):
-            mode, steps = image.addressing[axis], jit.constant(_NORMALIZED_STEPS, F64)
-            values = _neighbours(image, mode, gathers, size, coordinates[axis], offsets[axis], steps)
+            values = _neighbours(image, image.addressing[axis], gathers, size, coordinates[axis], offsets[axis])
             for variable, value in zip(found, values, strict=True):
                 variable.value = value
         axes.append([variable.value for variable in found])
@@ -85,27 +81,12 @@ def lay_taps(
         _weigh(taps[corner], level_weight, list(fractions), is_second)
 
 
-def doubtful_lanes(image: Image, gathers: Value, level: Lanes, coordinates: list[Lanes], offsets: list[Lanes]) -> Value:
-    """Those whose taps depend on how many bits of a normalised coordinate the GPU keeps."""
-    is_large = jit.any_of(image.size > jit.vector(_LARGEST_MEASURED, S32))
-    lanes = Variable(jit.constant(0, U32))
-    with when(image.normalized_coordinates & is_large, unlikely=True):
-        for axis, size in enumerate(level_size(image, level)):
-            with when(axis < image.dimensions):
-                place = image, image.addressing[axis], gathers, size, coordinates[axis], offsets[axis]
-                coarse = _neighbours(*place, jit.constant(_NORMALIZED_STEPS, F64))
-                fine = _neighbours(*place, jit.constant(_FINEST_STEPS, F64))
-                for one, other in zip(coarse, fine, strict=True):
-                    lanes.value |= lane_set(one != other)
-    return lanes.value
-
-
 @jit.routine
 def _neighbours(
-    image: Image, mode: Value, gathers: Value, size: Lanes, coordinate: Lanes, offset: Lanes, steps: Value
+    image: Image, mode: Value, gathers: Value, size: Lanes, coordinate: Lanes, offset: Lanes
 ) -> list[Lanes]:
     """Along one axis: the texel at or before a coordinate, the next, and how far the coordinate is towards that."""
-    x = _in_texels(image, mode, size, coordinate, steps)
+    x = _in_texels(image, mode, size, coordinate)
     nearest = jit.truncate_in_range(jit.floor(x)).to(S32) * ONE
     # Texel i has its centre at i + 1/2.
     between = jit.truncate_in_range(jit.floor(x * ONE + 0.5)).to(S32) - ONE // 2
@@ -115,13 +96,13 @@ def _neighbours(
     return [_address(mode, size, first), _address(mode, size, first + 1), position & (ONE - 1)]
 
 
-def _in_texels(image: Image, mode: Value, size: Lanes, coordinate: Lanes, steps: Value) -> Lanes:
-    """A normalised coordinate is rounded down to a multiple of 1 / `steps`. All else is exact in f64."""
+def _in_texels(image: Image, mode: Value, size: Lanes, coordinate: Lanes) -> Lanes:
+    """Every step is exact in f64."""
     normal = where(abs(coordinate) >= SINGLE.smallest_normal, coordinate, 0.0)
     u = jit.clamp(normal, -_ALL_EVEN_FROM, _ALL_EVEN_FROM).to(F64)
     x = Variable(u)
     with when(image.normalized_coordinates):
-        u = jit.floor(u * steps) * (1.0 / steps)
+        u = jit.floor(u * _NORMALIZED_STEPS) * (1 / _NORMALIZED_STEPS)
         u = where(_repeats(mode), u - 2.0 * jit.floor(u * 0.5), jit.minimum(u, _LARGEST_NORMALIZED))
         x.value = u * size.to(F64)
     return jit.clamp(x.value, -_BEYOND_ANY_EDGE, _BEYOND_ANY_EDGE)

@@ -7,7 +7,6 @@ from ptxemu.jit import BOOL, F32, S32, U32, U64, Field, Records, Struct, Value, 
 from ptxemu.machine.hooks import HookSet
 from ptxemu.machine.lanes import Lanes, lane_set
 from ptxemu.machine.memory.windows import mapped_window_at
-from ptxemu.machine.texture_unit import footprint
 from ptxemu.machine.texture_unit.blending import blended, unblended
 from ptxemu.machine.texture_unit.footprint import (
     CORNERS,
@@ -16,6 +15,7 @@ from ptxemu.machine.texture_unit.footprint import (
     Tap,
     aim,
     corner_count,
+    lay_taps,
     level_size,
     new_taps,
 )
@@ -28,7 +28,6 @@ from ptxemu.model.state import ALL_LANES, WARP_SIZE, WarpState
 from ptxemu.runtime import faults
 
 _GATHER_ORDER = (0b10, 0b11, 0b01, 0b00)
-_FINE_COORDINATES = "a read that needs over 21 bits of a normalised coordinate, in a texture this large"
 
 
 class _Row(Struct):
@@ -65,7 +64,7 @@ def sample(state: WarpState, request: Request, hooks: HookSet) -> list[Lanes]:
         levels, taps = image.filters_levels.to(U32) + 1, new_taps(2 * CORNERS)
         with jit.for_range(levels) as index:
             level, weight = jit.minimum(first + index, last), where(index == 0, ONE - fraction, fraction)
-            _lay_taps(state, lanes, request, taps[index * CORNERS], image, level, weight, gathers=False)
+            lay_taps(taps[index * CORNERS], image, jit.constant(False, BOOL), level, weight, *_place(request))
             if hooks:
                 with jit.for_range(corner_count(image, image.filters_texels)) as corner:
                     tap = taps[index * CORNERS + corner]
@@ -88,7 +87,7 @@ def gather(state: WarpState, request: Request, channel: Value, hooks: HookSet) -
     def read(image: Image, lanes: Value, results: _Row) -> None:
         taps, single = new_taps(CORNERS), jit.constant(1, U32)
         level, weight = jit.constant(0, U32, WARP_SIZE), jit.constant(ONE, S32, WARP_SIZE)
-        _lay_taps(state, lanes, request, taps, image, level, weight, gathers=True)
+        lay_taps(taps, image, jit.constant(True, BOOL), level, weight, *_place(request))
         with when(channel < image.channels), jit.for_range(CHANNELS) as index:
             tap = taps[jit.vector(_GATHER_ORDER, U32)[index]]
             _announce(state, image, tap, lanes, hooks)
@@ -130,22 +129,6 @@ def extent(state: WarpState, mask: Value, handles: Lanes, is_surface: bool, axis
         size = where(axis < image.dimensions, jit.maximum(image.size[axis].unsigned >> level, 1), beyond)
         result.value = where(jit.from_bitmask(lanes), where(level < image.level_count, size, 0), result.value)
     return result.value
-
-
-def _lay_taps(
-    state: WarpState,
-    lanes: Value,
-    request: Request,
-    taps: Tap,
-    image: Image,
-    level: Lanes,
-    weight: Lanes,
-    gathers: bool,
-) -> None:
-    (layer, coordinates, offsets), is_gather = _place(request), jit.constant(gathers, BOOL)
-    doubtful = footprint.doubtful_lanes(image, is_gather, level, coordinates, offsets)
-    fault(faults.refuse, state, lanes & doubtful, _FINE_COORDINATES)
-    footprint.lay_taps(taps, image, is_gather, level, weight, layer, coordinates, offsets)
 
 
 def _announce(state: WarpState, image: Image, tap: Tap, lanes: Value, hooks: HookSet) -> None:
