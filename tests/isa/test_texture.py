@@ -235,15 +235,31 @@ def test_reads_that_have_no_meaning_are_faults(instruction, texels, words):
         read(instruction, ptxemu.Texture(texels), [[0]])
 
 
-def test_a_large_texture_is_read_only_where_the_precision_of_its_coordinates_cannot_matter():
-    def texel_at(x, width, **options):
-        texture = ptxemu.Texture(np.arange(width, dtype="f4"), normalized=True, **options)
-        return read("tex.1d.v4.f32.f32", texture, [[x / width]])[0, 0]
-
-    assert texel_at(1234.5, 20000) == texel_at(1234.5, 16384, filter="linear") == 1234
-    assert texel_at(100.5 + 3 / 1024, 8192, filter="linear") == 100
-    with pytest.raises(ptxemu.UnsupportedError, match="over 21 bits"):
-        texel_at(100.5 + 3 / 1024, 16384, filter="linear")
+@pytest.mark.parametrize(
+    ("sizes", "axis", "coordinate", "in_256ths"),
+    [
+        ((8192,), 0, 0.13387664, 2103),
+        ((8193,), 0, 0.13387664, 2138),
+        ((65536,), 0, 0.7247156, 1652),
+        ((65537,), 0, 0.7247156, 1840),
+        ((8193, 501, 3), 1, 0.3217591, 8372),
+        ((8193, 3, 501), 2, 0.3217591, 8371),
+        ((4, 4, 2300), 2, 0.13387664, 13162),
+        ((4, 4, 2301), 2, 0.35089812, 9963),
+        ((501, 1, 2301), 0, 0.3217591, 8372),
+        ((4, 4, 16383), 2, 0.7247156, 8323),
+        ((4, 4, 16385), 2, 0.789652, 2547),
+    ],
+)
+def test_a_large_texture_keeps_more_bits_of_its_coordinates(sizes, axis, coordinate, in_256ths):
+    """An H200's results, each of which would differ with the precision on the other side of the nearest threshold."""
+    ramp = np.indices(sizes[::-1], sparse=True)[-1 - axis] % 64
+    address = ["wrap" if each == axis else "clamp" for each in range(len(sizes))]
+    texture = ptxemu.Texture(
+        np.zeros(sizes[::-1], "f4") + ramp.astype("f4"), normalized=True, filter="linear", address=address
+    )
+    at = np.eye(len(sizes))[axis] * coordinate
+    assert read(f"tex.{len(sizes)}d.v4.f32.f32", texture, [at])[0, 0] * 256 == in_256ths
 
 
 FOUR = "{%f0, %f1, %f2, %f3}"

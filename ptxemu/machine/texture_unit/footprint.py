@@ -13,7 +13,9 @@ CORNERS = 1 << AXES
 """A level has room for this many taps. Bit 0 of a corner's number means x + 1, bit 1 y + 1, and bit 2 z + 1."""
 
 _OUTSIDE = -1
-_NORMALIZED_STEPS = 2.0**21
+_FEWEST_COORDINATE_BITS = 21
+# A normalised coordinate keeps a bit more past each of these sizes, as measured on an H200.
+_LARGE_PLANES, _LARGE_DEPTHS = (8192, 65536), (2300, 16384)
 _LARGEST_NORMALIZED = 32.0
 _ALL_EVEN_FROM = 2.0**24
 _BEYOND_ANY_EDGE = 2.0**20
@@ -64,11 +66,11 @@ def lay_taps(
     offsets: list[Lanes],
 ) -> None:
     """Fill in one level's taps: the texel at the coordinates, or the 2, 4 or 8 around them."""
-    axes = []
-    for axis, size in enumerate(level_size(image, level)):
+    axes, sizes = [], level_size(image, level)
+    for axis, (size, bits) in enumerate(zip(sizes, _coordinate_bits(*sizes), strict=True)):
         found = [Variable(jit.constant(0, S32, WARP_SIZE)) for _ in range(3)]
         with when(axis < image.dimensions):
-            values = _neighbours(image, image.addressing[axis], gathers, size, coordinates[axis], offsets[axis])
+            values = _neighbours(image, image.addressing[axis], gathers, size, bits, coordinates[axis], offsets[axis])
             for variable, value in zip(found, values, strict=True):
                 variable.value = value
         axes.append([variable.value for variable in found])
@@ -81,12 +83,23 @@ def lay_taps(
         _weigh(taps[corner], level_weight, list(fractions), is_second)
 
 
+def _coordinate_bits(width: Lanes, height: Lanes, depth: Lanes) -> list[Lanes]:
+    """The fraction bits of each normalised coordinate. Depth counts for all three, and the plane for x and y."""
+
+    def bits_for(size: Lanes, steps: tuple[int, int]) -> Lanes:
+        return _FEWEST_COORDINATE_BITS + (size > steps[0]).to(S32) + (size > steps[1]).to(S32)
+
+    of_depth = bits_for(depth, _LARGE_DEPTHS)
+    of_plane = jit.maximum(bits_for(jit.maximum(width, height), _LARGE_PLANES), of_depth)
+    return [of_plane, of_plane, of_depth]
+
+
 @jit.routine
 def _neighbours(
-    image: Image, mode: Value, gathers: Value, size: Lanes, coordinate: Lanes, offset: Lanes
+    image: Image, mode: Value, gathers: Value, size: Lanes, bits: Lanes, coordinate: Lanes, offset: Lanes
 ) -> list[Lanes]:
     """Along one axis: the texel at or before a coordinate, the next, and how far the coordinate is towards that."""
-    x = _in_texels(image, mode, size, coordinate)
+    x = _in_texels(image, mode, size, bits, coordinate)
     nearest = jit.truncate_in_range(jit.floor(x)).to(S32) * ONE
     # Texel i has its centre at i + 1/2.
     between = jit.truncate_in_range(jit.floor(x * ONE + 0.5)).to(S32) - ONE // 2
@@ -96,13 +109,14 @@ def _neighbours(
     return [_address(mode, size, first), _address(mode, size, first + 1), position & (ONE - 1)]
 
 
-def _in_texels(image: Image, mode: Value, size: Lanes, coordinate: Lanes) -> Lanes:
+def _in_texels(image: Image, mode: Value, size: Lanes, bits: Lanes, coordinate: Lanes) -> Lanes:
     """Every step is exact in f64."""
     normal = where(abs(coordinate) >= SINGLE.smallest_normal, coordinate, 0.0)
     u = jit.clamp(normal, -_ALL_EVEN_FROM, _ALL_EVEN_FROM).to(F64)
     x = Variable(u)
     with when(image.normalized_coordinates):
-        u = jit.floor(u * _NORMALIZED_STEPS) * (1 / _NORMALIZED_STEPS)
+        steps = (1 << bits).to(F64)
+        u = jit.floor(u * steps) / steps
         u = where(_repeats(mode), u - 2.0 * jit.floor(u * 0.5), jit.minimum(u, _LARGEST_NORMALIZED))
         x.value = u * size.to(F64)
     return jit.clamp(x.value, -_BEYOND_ANY_EDGE, _BEYOND_ANY_EDGE)
