@@ -48,7 +48,7 @@ _RESTRICTIONS = [
     ("mbarrier.init", "count", Only.WORD),
     ("mbarrier cp", "barrier", Only.SHARED),
     ("cp.bulk tcgen05", "barrier", Only.WIDE),
-    ("cp tcgen05", "multicast", Only.UNSIGNED),
+    ("tcgen05", "multicast", Only.UNSIGNED),
     ("cp", "present size left right", Only.INTEGER | Only.WORD),
     ("cp", "multicast byte_mask", Only.INTEGER),
     ("cp", "map", Only.WHOLE | Only.GLOBAL),

@@ -78,7 +78,7 @@ def _membar(scope: str) -> Fence:
 @instruction("membar.scope", scope="cta gl sys", ptx=1.4, newer={"sys": Since(20, 2.0)}, acts=Act.FENCES, fence=_membar)
 @instruction(
     "fence{.semantics}.scope", semantics="sc acq_rel acquire release", scope=SCOPES, sm=70, ptx=6.0,
-    newer={"cluster": Since(90, 7.8), "acquire release": Since(90, 8.6)}, acts=Act.FENCES, fence=_fence,
+    newer={"cluster": Since(90, 7.8)}, acts=Act.FENCES, fence=_fence,
 )  # fmt: skip
 def fence(warp: Warp, scope: str) -> None:
     """Accesses take effect at once and in order here, so there is nothing to wait for."""
