@@ -66,7 +66,7 @@ def test_an_unknown_architecture_is_noted(gpu):
 
 
 @pytest.mark.parametrize(
-    ("preamble", "complaint"), [("pass", "no NVIDIA GPU was found"), ("sys.modules['cuda'] = None", "ptxemu[gpu]")]
+    ("preamble", "complaint"), [("pass", "no NVIDIA GPU was found"), ("sys.modules['cuda'] = None", "[gpu]")]
 )
 def test_without_a_gpu_it_says_so(preamble, complaint):
     code = f"import sys; {preamble}; from ptxemu.cli import main; main()"
