@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ptxemu.host.libraries.catalogue import LIBRARIES
 from ptxemu.host.libraries.folder import private_folder
-from ptxemu.launch.cuda import nvcc
+from ptxemu.launch.cuda import nvcc, wheels
 from ptxemu.launch.cuda.headers import local_headers
 from ptxemu.launch.cuda.job import CompileJob
 from ptxemu.launch.cuda.results import remembered
@@ -42,8 +42,9 @@ def _build(jobs: Sequence[CompileJob], libraries: Path) -> tuple[tuple[str, str]
                 files += nvcc.files_read(other)
                 shutil.move(other / "ptxemu.o", folder / objects[-1])
         (folder / "ptxemu_libraries").symlink_to(libraries)
+        (folder / "ptxemu_wheel").symlink_to(wheels.nvcc_libraries())
         flags = ["--debug", "--output-file=ptxemu_program", "--cudart=shared", "--library-path=ptxemu_libraries"]
         flags += ["--linker-options=-rpath-link=ptxemu_libraries", *(f"--library={name}" for name in _LINKED)]
-        logs.append(nvcc.run(jobs[0], folder, [*flags, *objects]))
+        logs.append(nvcc.run(jobs[0], folder, [*flags, "--library-path=ptxemu_wheel", *objects]))
         program = base64.b64encode((folder / "ptxemu_program").read_bytes()).decode()
         return (program, "\n".join(filter(None, logs))), [*files, *nvcc.files_read(folder)]

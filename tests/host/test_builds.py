@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from ptxemu.host.libraries.build_tools import for_the_linker
-from ptxemu.launch.cuda.wheels import nvcc_executable
+from ptxemu.launch.cuda.wheels import nvcc_executable, nvcc_libraries
 from tests import extras
 from tests.commands import PROGRAMS, command, start_python, write
 
@@ -73,7 +73,7 @@ def test_the_linkers_arguments():
 
 
 def test_what_was_built_outside_is_told_how_to_rebuild():
-    subprocess.run([nvcc_executable(), write("a.cu", PRINTING)], check=True)
+    subprocess.run([nvcc_executable(), write("a.cu", PRINTING), f"-L{nvcc_libraries()}"], check=True)
     output = start_python("-m", "ptxemu", "exec", "./a.out").communicate()[0]
     assert "-cudart shared" in output and "built for" not in output
 

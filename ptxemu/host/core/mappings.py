@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ptxemu.host.status import ApiError, Status
+from ptxemu.host.status import ApiError, Status, require
 from ptxemu.jit import round_up
 from ptxemu.model.unwritten import UNWRITTEN_BYTES
 from ptxemu.runtime.pages import Bytes, host_address
@@ -20,6 +20,7 @@ from ptxemu.runtime.unwritten import GRAIN, FollowedBytes, Unwritten
 READ_AND_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 MAP_FAILED = (1 << 64) - 1
 _MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
+_MFD_CLOEXEC = 1
 _LAZY_FROM_BYTES = 1 << 18
 _TILE_BYTES = 16 << 20
 
@@ -29,6 +30,13 @@ _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_
 _libc.mmap.restype = ctypes.c_size_t
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+def memory_file() -> int:
+    """The descriptor of a new, empty file in RAM. The Pythons of conda and uv have no `os.memfd_create`."""
+    descriptor: int = _libc.memfd_create(b"ptxemu", _MFD_CLOEXEC)
+    require(descriptor >= 0, "the computer has no file descriptor or memory left", Status.OUT_OF_MEMORY)
+    return descriptor
 
 
 def shared_pages(descriptor: int, size: int) -> Bytes:
@@ -85,7 +93,7 @@ class _Tile:
 
     def __init__(self, pattern: bytes) -> None:
         self._pattern = pattern
-        self._lock, self._descriptor, self._size = threading.Lock(), os.memfd_create("unwritten"), 0
+        self._lock, self._descriptor, self._size = threading.Lock(), memory_file(), 0
 
     def of_at_least(self, size: int) -> int:
         with self._lock:

@@ -9,7 +9,7 @@ import os
 from collections import deque
 from dataclasses import dataclass
 
-from ptxemu.host.core.mappings import MAP_FAILED, READ_AND_WRITE, available_bytes, discard, shared_pages
+from ptxemu.host.core.mappings import MAP_FAILED, READ_AND_WRITE, available_bytes, discard, memory_file, shared_pages
 from ptxemu.host.link.caller import Caller
 from ptxemu.host.status import ApiError, Refusal, Status, require
 from ptxemu.jit import round_up
@@ -89,7 +89,7 @@ class SharedMemory:
         return address, mapping.pages[offset : offset + size]
 
     def _map(self, caller: Caller, size: int, name: str) -> _Mapping:
-        descriptor = os.memfd_create("ptxemu")
+        descriptor = memory_file()
         try:
             os.ftruncate(descriptor, size)
             pages = shared_pages(descriptor, size)

@@ -10,7 +10,7 @@ from pathlib import Path
 from ptxemu.base.errors import LaunchError
 from ptxemu.host.libraries.elf import SharedObject
 from ptxemu.host.libraries.forwarder import assembled
-from ptxemu.launch.cuda.wheels import OWN_HEADERS, nvcc_executable
+from ptxemu.launch.cuda.wheels import MIXED_RELEASES, OWN_HEADERS, nvcc_executable, nvcc_libraries
 
 DETOUR = "libptxemu-nvcc-detour.so"
 
@@ -46,4 +46,7 @@ def variables(folder: Path) -> dict[str, str]:
     if not shutil.which("nvcc"):
         with contextlib.suppress(LaunchError):
             changes["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{nvcc_executable().parent}"
+            changes["NVCC_APPEND_FLAGS"] = f"{os.environ.get('NVCC_APPEND_FLAGS', '')} {MIXED_RELEASES}".lstrip()
+    with contextlib.suppress(LaunchError):
+        changes["LIBRARY_PATH"] += f":{nvcc_libraries()}"
     return changes

@@ -30,6 +30,7 @@ _FLAGS = [
     "--extended-lambda",
     "--expt-relaxed-constexpr",
     "--allow-unsupported-compiler",
+    wheels.MIXED_RELEASES,
     f"--compiler-options=@{_RESPONSES}",
 ]
 

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 HEADERS = "nvidia-cuda-runtime", "nvidia-cuda-crt", "nvidia-cuda-cccl"
 NVCC = "nvidia-cuda-nvcc"
 
+MIXED_RELEASES = "-DCCCL_DISABLE_CTK_COMPATIBILITY_CHECK"
+"""PyTorch holds the runtime's wheel at an older release than nvcc's, and Thrust would refuse that."""
+
 OWN_HEADERS = Path(__file__).with_name("include")
 """For cuBLAS, whose wheel is too large to ask for. NVIDIA's own come first if they are there."""
 
@@ -34,3 +37,8 @@ def root_of(name: str) -> Path:
 
 def nvcc_executable() -> Path:
     return root_of(NVCC) / "bin" / "nvcc"
+
+
+def nvcc_libraries() -> Path:
+    """The nvcc of older wheels must be told of this folder, since it looks in `lib64`."""
+    return root_of(NVCC) / "lib"
