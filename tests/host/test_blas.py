@@ -13,7 +13,7 @@ from tests import extras
 from tests.host.client import Blas, Library, fetch, host, put, runtime
 from tests.host.running import run, under_exec
 
-INVALID, FAILED, UNSUPPORTED = 7, 13, 15
+INVALID, UNREACHABLE, FAILED, UNSUPPORTED = 7, 11, 13, 15
 
 
 @under_exec
@@ -127,8 +127,8 @@ def test_copies_and_handles():
     library.cublasSetMatrix(2, 2, 4, host("i", 1, 2, 3, 4), 2, there, 3)
     library.cublasGetVector(3, 4, there, 2, back, 1)
     assert (fetch("i", there, 6), struct.unpack_from("3i", back)) == ([1, 2, 0, 3, 4, 0], (1, 0, 4))
-    assert library.status("cublasSetVector", 1, 4, there, 1, back, 1) == INVALID
-    assert library.status("cublasGetVector", 1, 4, back, 1, there, 1) == INVALID
+    assert library.status("cublasSetVector", 1, 4, there, 1, back, 1) == UNREACHABLE
+    assert library.status("cublasGetVector", 1, 4, back, 1, there, 1) == UNREACHABLE
     light = Library("libcublasLt.so.13")
     light.cublasLtDestroy(handle := light.get("cublasLtCreate"))
     assert light.status("cublasLtDestroy", handle) == library.status("cublasSetStream_v2", 0, 0) == 1

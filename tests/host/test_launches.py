@@ -141,15 +141,13 @@ def test_the_heap_is_as_large_as_its_limit():
     body = """{ .param .b64 n; .param .b64 r; st.param.b64 [n], 10000000; call (r), malloc, (n);
         ld.param.b64 %q0, [r]; }
         setp.ne.u64 %c, %q0, 0; selp.u32 %r0, 1, 0, %c; st.u32 [%p], %r0;"""
-    function, succeeded = kernel(body, declaration), upload(7, 7)
-    launch(function, succeeded)
-    runtime.cudaDeviceSetLimit(2, 10_000_001)
-    launch(function, succeeded + 4)
-    assert (download(succeeded, 2), runtime.get("cudaDeviceGetLimit", 2)) == ([0, 1], 10_027_008)
+    launch(kernel(body, declaration), succeeded := upload(7))
+    assert download(succeeded, 1) == [0]
 
-    # As the runtime's header says, it is fixed from its first use until a reset.
-    assert runtime.status("cudaDeviceSetLimit", 2, 20_000_000) == INVALID_VALUE
+    # On an H200 it is fixed from its first use, even against being set to what it is.
+    assert runtime.status("cudaDeviceSetLimit", 2, runtime.get("cudaDeviceGetLimit", 2)) == INVALID_VALUE
     runtime.cudaDeviceReset()
-    runtime.cudaDeviceSetLimit(2, 15_000_000)
+    runtime.cudaDeviceSetLimit(2, 10_000_001)
+    assert runtime.get("cudaDeviceGetLimit", 2) == 10_027_008
     launch(kernel(body, declaration), succeeded := upload(7))
     assert download(succeeded, 1) == [1]

@@ -5,7 +5,7 @@ from ptxemu.host.core import properties
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.limits import HEAP_SIZE, STACK_SIZE, as_granted, limit_of
 from ptxemu.host.declaration import api
-from ptxemu.host.parameters import check_context_flags, check_device, check_flags
+from ptxemu.host.parameters import check_context_flags, check_device
 from ptxemu.host.status import ApiError, Status, require
 
 _MAPS_HOST_MEMORY = 8
@@ -35,10 +35,9 @@ def set_device(call: Call, device: Int) -> None:
 def initialize_device(call: Call, device: Int, context_flags: UInt, flags: UInt) -> None:
     """It does not become the thread's current one."""
     check_device(device)
-    check_flags(flags, _CONTEXT_FLAGS_ARE_VALID)
     call.process.initialize()
     context = call.process.primary_context
-    if flags:
+    if flags & _CONTEXT_FLAGS_ARE_VALID:
         check_context_flags(context_flags)
         context.flags = context_flags
     if not context.is_active:
@@ -120,12 +119,12 @@ def get_limit(call: Call, value: Out[Size], limit: Int) -> None:
 @api("cudaDeviceSetLimit cudaThreadSetLimit cuCtxSetLimit")
 def set_limit(call: Call, limit: Int, value: Size) -> None:
     context, memory = call.context, call.process.memory
-    current, highest = limit_of(context, limit), _LARGEST_STACK if limit == STACK_SIZE else memory.capacity
+    limit_of(context, limit)
+    highest = _LARGEST_STACK if limit == STACK_SIZE else memory.capacity
     require(value <= highest, f"the limit cannot be as high as {value}")
     call.synchronize()
-    value = as_granted(limit, value)
-    require(value == current or limit not in context.limits_in_use, "a kernel has already used what this limits")
-    context.limits[limit] = value
+    require(limit not in context.limits_in_use, "a kernel has already used what this limits")
+    value = context.limits[limit] = as_granted(limit, value)
     if limit == HEAP_SIZE:
         memory.device.heap.capacity = value
     elif limit == STACK_SIZE:

@@ -1,12 +1,13 @@
 """The copies that cuBLAS offers. A vector is a matrix of one row."""
 
 from ptxemu.host.arguments import Address, Int
+from ptxemu.host.blas_status import MAPPING_ERROR
 from ptxemu.host.core.buffers import Rows
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.streams import Stream
 from ptxemu.host.core.transfers import Direction, checked_copy
 from ptxemu.host.declaration import api
-from ptxemu.host.status import require
+from ptxemu.host.status import BadRange, require
 
 
 # fmt: off
@@ -55,4 +56,8 @@ def _copy(
     require(min(source[1], target[1]) >= max(rows, 1), "the columns overlap")
     to, of = (call.process.memory.area(at, Rows(rows * size, columns), step * size) for at, step in (target, source))
     is_upload = call.site.function.startswith("cublasSet")
-    checked_copy(call, to, of, Direction.HOST_TO_DEVICE if is_upload else Direction.DEVICE_TO_HOST, stream)
+    try:
+        checked_copy(call, to, of, Direction.HOST_TO_DEVICE if is_upload else Direction.DEVICE_TO_HOST, stream)
+    except BadRange as error:
+        error.status = MAPPING_ERROR
+        raise

@@ -9,10 +9,10 @@ from ptxemu.host.core.mirrors import Mirrors
 from ptxemu.host.core.process import Process
 from ptxemu.host.core.streams import Operation
 from ptxemu.host.link.channel import Disconnected
-from ptxemu.runtime.allocations import Allocation
 
 _NAP_SECONDS = 0.005
 _SECONDS_ALONE = 2.0
+_LIMIT_OF_CALL = {"malloc": HEAP_SIZE, "vprintf": PRINTF_FIFO_SIZE}
 
 
 class RunningKernel:
@@ -24,22 +24,17 @@ class RunningKernel:
     def run(self) -> KernelFault | None:
         execution, fault = self._runner.execution, None
         execution.may_be_released = self._may_be_released
-        execution.memory.on_map.append(self._mapped)
+        execution.memory.on_map.append(lambda slot, _: self._mirrors.fetch(slot))
         try:
             with self._process.client.unlocked(), self._runner:
                 self._runner.run(self._between_slices)
         except KernelFault as raised:
             fault = raised
         self._mirrors.store()
-        if execution.stdout:
-            self._process.printed += execution.stdout
-            self._operation.stream.context.limits_in_use.add(PRINTF_FIFO_SIZE)
+        self._process.printed += execution.stdout
+        in_use = self._operation.stream.context.limits_in_use
+        in_use.update(limit for name, limit in _LIMIT_OF_CALL.items() if execution.system_calls[name])
         return fault
-
-    def _mapped(self, slot: int, allocation: Allocation) -> None:
-        self._mirrors.fetch(slot)
-        if allocation.on_heap:
-            self._operation.stream.context.limits_in_use.add(HEAP_SIZE)
 
     def _may_be_released(self, fingerprint: bytes) -> bool:
         process = self._process
