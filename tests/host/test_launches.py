@@ -6,6 +6,7 @@ import struct
 import pytest
 
 from tests.host.client import (
+    HEADER,
     INVALID_VALUE,
     Dim3,
     Library,
@@ -17,6 +18,7 @@ from tests.host.client import (
     packed,
     runtime,
     upload,
+    words,
 )
 from tests.host.running import run, under_exec
 
@@ -151,3 +153,17 @@ def test_the_heap_is_as_large_as_its_limit():
     assert runtime.get("cudaDeviceGetLimit", 2) == 10_027_008
     launch(kernel(body, declaration), succeeded := upload(7))
     assert download(succeeded, 1) == [1]
+
+
+def test_a_program_that_ignores_an_unsupported_kernel_does_not_pass():
+    def program(body):
+        runtime.cudaSetDevice(0)
+        text, module, function = f"{HEADER}.entry k {{ .reg .b64 %d; .reg .b32 %r; {body} }}", words(0), words(0)
+        driver.status("cuModuleLoadData", module, text)
+        driver.status("cuModuleGetFunction", function, module[0], "k")
+        driver.status("cuLaunchKernel", function[0], *[1] * 6, 0, 0, 0, 0)
+
+    status, told = run(program, "txq.filter_mode.b32 %r, [%d];")
+    assert status == 4 and "txq.filter_mode" in told
+    status, told = run(program, "mull.b32 %r, %r;")  # A GPU refuses this too, and the program knows.
+    assert status == 0 and "mull" in told

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable, Sequence
 
-from ptxemu.base.errors import Caution, Error, KernelFault, with_others
+from ptxemu.base.errors import Caution, Error, KernelFault, UnsupportedError, with_others
 from ptxemu.base.places import SourcePlace
 from ptxemu.engine.observer import Observer
 from ptxemu.host.core.buffers import ApiBuffer
@@ -103,7 +103,9 @@ class Reporter:
                 self.tell(str(each))
 
     def refuse(self, error: Error) -> None:
-        """Report code that cannot be run. The program gets an error, and may have another way."""
+        """Report code that cannot be run. The program gets an error, as it does on a GPU if the code is invalid."""
+        if isinstance(error, UnsupportedError):  # A GPU would have run it, so going on without it proves nothing.
+            self.status = self.status or error.exit_status
         if self._is_new(str(error)):
             self.refusals.append(error)
             self.tell(str(error))
