@@ -94,7 +94,8 @@ def make(rng: random.Random, seeds: tuple[str, ...] = (*[IN_CUDA] * 9, *IN_PTX))
         line = expanded("command")
         return line if rng.random() < 0.9 else mutated_tokens(line.encode(), rng).decode(errors="replace")
 
-    start = [f"break {rng.choice([lines[-3], lines[-3], rng.choice(lines)])}", "continue"]
+    start = [f"break {rng.choice([lines[-3], lines[-3], rng.choice(lines)])}"]
+    start += [f"break {lines[-4]} if {expanded('value')}", "continue"]
     damage = rng.getrandbits(32) * (seed == IN_CUDA and rng.random() < 0.5)
     return Session(seed, damage, [*start, *(command() for _ in range(_COMMANDS))])
 
@@ -110,28 +111,31 @@ def _with_damaged_dwarf(text: str, rng: random.Random) -> str:
     return text
 
 
-def check(session: Session) -> Iterator[str]:
+def _opened(session: Session) -> tuple[ptxemu.Debugger, Console]:
     text, recipe = _compiled(session.seed)
-    consoles: list[Console] = []
+    if session.damage:
+        module = ptxemu.assemble(_with_damaged_dwarf(text, random.Random(session.damage)))
+    else:
+        module = ptxemu.load(campaign.SEED_FOLDER / session.seed, debug=session.seed == IN_CUDA)
+    launch = WrittenLaunch(module, recipe)
+    debugger = ptxemu.Debugger(launch.kernel, launch.grid, launch.block, launch.given(), **launch.keywords)
+    return debugger, Console(debugger, {label: name for name, label in launch.labels.items()}, lambda *_: None)
 
-    def start() -> None:
-        if session.damage:
-            module = ptxemu.assemble(_with_damaged_dwarf(text, random.Random(session.damage)))
-        else:
-            module = ptxemu.load(campaign.SEED_FOLDER / session.seed, debug=session.seed == IN_CUDA)
-        launch = WrittenLaunch(module, recipe)
-        debugger = ptxemu.Debugger(launch.kernel, launch.grid, launch.block, launch.given(), **launch.keywords)
-        consoles.append(Console(debugger, {label: name for name, label in launch.labels.items()}, lambda *_: None))
 
-    if campaign.ending_of(start) != "finished":
+def check(session: Session) -> Iterator[str]:
+    try:
+        debugger, console = _opened(session)
+    except ptxemu.Error:
         yield "refused at the start"
-    for console in consoles:
-        for command in session.commands:
-            try:
-                yield campaign.ending_of(list, console.execute(command))
-            except Exception as error:
-                error.add_note(f"The command was: {command}")
-                raise
+        return
+    for command in session.commands:
+        try:
+            yield campaign.ending_of(list, console.execute(command))
+            if command.startswith("print "):
+                yield campaign.ending_of(debugger.evaluate, command.removeprefix("print "))
+        except Exception as error:
+            error.add_note(f"The command was: {command}")
+            raise
 
 
 @click.command(help=__doc__)
