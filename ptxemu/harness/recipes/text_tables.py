@@ -15,7 +15,7 @@ from ptxemu.harness.comparison.closeness import rounded_to
 from ptxemu.harness.recipes.elements import converted, parse_number, type_name
 from ptxemu.isa.dtypes import is_floating
 
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")
 # What begins as a number, or stands for a missing one.
 _NO_NAME = re.compile(r"\W*\d|[-+\u2212]?(inf|infinity|nan)$|#|(n/?a|null|none|true|false|[-?])$", re.IGNORECASE)
 # `#` begins a comment, but `#N/A` and `#DIV/0!` are a spreadsheet's cells.

@@ -90,6 +90,7 @@ def test_special_floats():
         ("1,2,3\n4,5", "f32", "it has 2 cells, but line 1 has 3"),
         ('1,"2\n3,4', "f32", "a quote is not closed"),
         ("1,234;5\n6;7,000", "f32", "could be decimal, or separate thousands"),
+        ("1,234\t-1,000,000", "s32", "could be decimal, or separate thousands"),
         ("1.234;5", "s32", "could be decimal, or separate thousands"),
         ("1.234,5;6,5", "f32", "has a point"),
         ("1,05\n2,50", "f32", "decimal comma"),
