@@ -55,24 +55,13 @@ def _fields(declared: Any, name: str, at: int) -> Iterator[Field]:
         yield from _fields(parts[0], name, at)
     elif origin is Out or (origin is Annotated and parts[-1] == "*"):
         target = list(_fields(parts[0], name, 0))
-        width = target[0][1]
-        yield (
-            at,
-            8,
-            name,
-            "pointer",
-            target if target[1:] else [(n * width, *target[0][1:]) for n in range(_ARRAY_LENGTH)],
-        )
+        as_array = [(index * target[0][1], *target[0][1:]) for index in range(_ARRAY_LENGTH)]
+        yield at, 8, name, "pointer", target if target[1:] else as_array
     elif origin is Annotated:
         yield at, struct.calcsize(parts[1]), name, "number", None
     elif declared is str or issubclass(declared, Handle):
-        yield (
-            at,
-            8,
-            name,
-            "string" if declared is str else declared.__name__.replace("DriverModule", "DeviceModule"),
-            None,
-        )
+        kind = "string" if declared is str else declared.__name__.replace("DriverModule", "DeviceModule")
+        yield at, 8, name, kind, None
     elif issubclass(declared, ctypes.Structure):
         for member, type in declared._fields_:
             yield from _fields(type, member, at + getattr(declared, member).offset)

@@ -92,7 +92,7 @@ class Program:
             self._prepare_for(function["name"])
             if guess := self._accepted(function):
                 for _ in range(_WILD_CALLS):
-                    self._call(function, guess.spoiled())
+                    self._call(function, guess.spoiled(), guess.results)
         _function("libcudart.so.13", "cudaDeviceSynchronize")()
 
     def held(self, kind: str) -> int:
@@ -133,35 +133,29 @@ class Program:
             self._held["memory"].append(result.value)
         _function("libcuda.so.1", "cuModuleLoadData")(ctypes.byref(result), _PTX)
         self._held["DeviceModule"].append(result.value)
-        _function("libcudart.so.13", "__cudaRegisterVar")(
-            result, ctypes.c_size_t(self._held["memory"][-1]), 0, b"k_state"
-        )
+        symbol = ctypes.c_size_t(self._held["memory"][-1])
+        _function("libcudart.so.13", "__cudaRegisterVar")(result, symbol, 0, b"k_state")
 
     def _accepted(self, function: Any) -> "_Guess | None":
         for _ in range(_GUESSES):
             guess = _Guess(self, self._rng, function)
-            if not self._call(function, guess):
+            if not self._call(function, guess.image, guess.results):
                 return guess
         return None
 
-    def _call(self, function: Any, guess: "_Guess | _Spoiled") -> int:
-        self._arena[: len(guess.image)] = guess.image
+    def _call(self, function: Any, image: bytearray, results: list[tuple[str, int]]) -> int:
+        self._arena[: len(image)] = image
         words = self._arena[: 8 * _WORDS].cast("Q").tolist()
         status = _function(function["library"], function["name"])(*map(ctypes.c_uint64, words))
         print(function["name"], status)
-        for kind, at in guess.results if not status else ():
+        for kind, at in results if not status else ():
             if (made := int.from_bytes(self._arena[at : at + 8], "little")) >> 32:
                 self._held[kind].append(made)
         return status
 
 
-class _Spoiled:
-    def __init__(self, image: bytes, results: list[tuple[str, int]]) -> None:
-        self.image, self.results = image, results
-
-
 class _Guess:
-    """The start of the arena: the words of a call, and then what they point to."""
+    """`image` is the words of a call, then what they point to. `results` say where it puts each new object."""
 
     def __init__(self, program: Program, rng: random.Random, function: Any) -> None:
         self._program, self._rng, self._name = program, rng, function["name"]
@@ -171,14 +165,14 @@ class _Guess:
         self.image, self.results = bytearray(), list[tuple[str, int]]()
         self._block(function["fields"])
 
-    def spoiled(self) -> _Spoiled:
+    def spoiled(self) -> bytearray:
         rng, image = self._rng, self.image.copy()
         for at, width in rng.choices(self._fields, k=rng.choice([1, 1, 2])) if self._fields else ():
             old = int.from_bytes(image[at : at + width], "little")
             near = old + rng.choice([-1, 1, 4, _BUFFER_BYTES - 1]) if old >> 16 else rng.randrange(24)
             new = rng.choice([wild_number(rng), wild_number(rng), 0, -1, near, self._program.anything_held()])
             image[at : at + width] = (new % (1 << 8 * width)).to_bytes(width, "little")
-        return _Spoiled(image, self.results)
+        return image
 
     def _block(self, fields: list[Any], contents: bytes = b"") -> int:
         start = len(self.image)
@@ -204,9 +198,8 @@ class _Guess:
             return 0 if kind == "Stream" and rng.random() < 0.3 else self._program.held(kind)
         if name in ("x", "y", "z") and (width == 4 or "blas" in self._name):
             return self._program.held("memory") if width == 8 else 1
-        return self._number(
-            name, meaning if width == 8 or meaning in ("size", "pitch", "enum", "format", "kind") else ""
-        )
+        has_room = width == 8 or meaning in ("size", "pitch", "enum", "format", "kind")
+        return self._number(name, meaning if has_room else "")
 
     def _number(self, name: str, meaning: str) -> int:
         rng = self._rng
