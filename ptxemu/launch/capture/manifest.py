@@ -188,7 +188,7 @@ class _Reader:
 
     def _unit(self, described: Any, *, is_first: bool) -> Source:
         source = Source("", "") if is_first else self._read_text(self._path(described["file"]))
-        original = described["compiled-from"] and Source(_a(str, described["compiled-from"]), "")
+        original = None if described["compiled-from"] is None else Source(_a(str, described["compiled-from"]), "")
         return replace(source, original=original, is_embedded=_a(bool, described["embedded"]))
 
     def _spot(self, described: Any, size: int) -> Spot:

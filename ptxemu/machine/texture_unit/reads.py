@@ -139,13 +139,17 @@ def _announce(state: WarpState, image: Image, tap: Tap, lanes: Value, hooks: Hoo
         width, height, depth = (each.to(U64) for each in level_size(image, level.signed))
         rows = height * depth * jit.maximum(image.layers, 1).to(U64)
         extent = (rows * (width + padding) - padding) * size.to(U64)
-        offsets = tap.texel.view(U64) - jit.Array(image.address_of("levels"), U64)[level]
+        host = jit.Array(image.address_of("levels"), U64)[level]
+        offsets = tap.texel.view(U64) - host
         readers = lanes & tap.inside & lane_set(offsets < extent)
         later = jit.Array(image.address_of("later_addresses"), U64)[jit.maximum(level, 1) - 1]
         start = where(level == 0, image.address, later)
-        with when(readers != 0), when(mapped_window_at(state, Space.GLOBAL, start, Use.LOAD).holds(start, extent)):
-            for hook in hooks:
-                hook.texels_read(state, readers, start + offsets, tap.texel, size)
+        with when(readers != 0):
+            # Observers trust that an address and a pointer are the same memory, and a capture could say anything.
+            window = mapped_window_at(state, Space.GLOBAL, start, Use.LOAD)
+            with when(window.holds(start, extent) & (window.pointer(start).view(U64) == host)):
+                for hook in hooks:
+                    hook.texels_read(state, readers, start + offsets, tap.texel, size)
 
 
 def _place(request: Request) -> tuple[Lanes, list[Lanes], list[Lanes]]:
