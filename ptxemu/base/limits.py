@@ -57,6 +57,8 @@ MAX_ARRAY_LENGTH = 1 << 22
 # Graphs within graphs, and the nodes of one that is copied into another.
 MAX_GRAPH_NESTING = 64
 MAX_CHILD_GRAPH_NODES = 1 << 16
+# Products in one call of cuBLAS.
+MAX_BATCH = 1 << 20
 
 # The debugger: characters in an expression, bytes in its value for one lane, and elements that one `x` shows.
 MAX_EXPRESSION_LENGTH = 500

@@ -12,8 +12,10 @@ from ptxemu.host.status import ApiError
 from tests.host.client import (
     INVALID_VALUE,
     NOT_SUPPORTED,
+    Blas,
     count_of,
     driver,
+    host,
     new_context,
     packed,
     runtime,
@@ -124,9 +126,9 @@ def test_strings_and_arrays_have_limits():
 
 @under_exec
 def test_a_copy_of_wild_size_is_judged_before_room_is_made_for_it():
-    device, host = upload(0), words(0)
-    runtime.cudaMemcpy2DAsync(device, 4, host, 4, 0, -1, TO_DEVICE, 0)
-    assert runtime.status("cudaMemcpyAsync", host, host, 1 << 39, TO_HOST_ITSELF, 0) == INVALID_VALUE
+    device, own = upload(0), words(0)
+    runtime.cudaMemcpy2DAsync(device, 4, own, 4, 0, -1, TO_DEVICE, 0)
+    assert runtime.status("cudaMemcpyAsync", own, own, 1 << 39, TO_HOST_ITSELF, 0) == INVALID_VALUE
 
 
 def test_a_server_leaves_no_thread_waiting_for_connections():
@@ -138,3 +140,11 @@ def test_a_server_leaves_no_thread_waiting_for_connections():
     for thread in set(threading.enumerate()) - before:
         thread.join(30)
         assert not thread.is_alive()
+
+
+def test_a_batch_has_a_limit():
+    def program(count):
+        factors = 0, 0, 1, 1, 1, host("f", 1), upload(0), 1, 0, upload(0), 1, 0, host("f", 0), upload(0), 1, 0
+        assert Blas().status("SgemmStridedBatched", *factors, count)
+
+    assert f"limit of {1 << 20} products" in run(program, limits.MAX_BATCH + 1).told

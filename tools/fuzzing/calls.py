@@ -24,6 +24,7 @@ from unittest import mock
 import click
 
 import ptxemu
+from ptxemu.base import limits
 from ptxemu.host import declaration
 from ptxemu.host.arguments import Out, decoders_for
 from ptxemu.host.child import run_child
@@ -39,8 +40,8 @@ from ptxemu.launch.preparation import Options
 from ptxemu.observers.sanitizer.options import PROGRAM_KINDS
 from tools.fuzzing import campaign
 
-# To fill all of a real GPU's memory would be no bug, and would look like one.
-_MEMORY_BYTES = 64 << 20
+# To fill all of a real GPU's memory, or to do a million products, would be no bug and would look like one.
+_MEMORY_BYTES, _LARGEST_BATCH = 64 << 20, 4096
 _PLACES = [*INTEGER_REGISTERS, *STACK_WORDS]
 _ARRAY_LENGTH = 5
 _HOST_NODE = {"name": "Host", "fields": [[0, 8, "callback", "number", None]]}
@@ -124,6 +125,7 @@ def check(seed: int, accepted: set[str] | None = None) -> Iterator[str]:
         open(os.devnull, "wb") as nowhere,
         mock.patch.object(process.Process, "as_api_error", noting),
         mock.patch.object(process, "memory_bytes", lambda chip: _MEMORY_BYTES),
+        mock.patch.object(limits, "MAX_BATCH", _LARGEST_BATCH),
         # Handles are also passed as sizes, so they must not depend on earlier mutants.
         mock.patch.object(handles, "new_number", itertools.count((0x7F << 48) + 16 * (seed % 30_000), 16).__next__),
     ):

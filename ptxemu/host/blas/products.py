@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ptxemu.base import limits
 from ptxemu.host.arguments import Address, Int, Long
 from ptxemu.host.blas.handles import Blas
 from ptxemu.host.blas.operands import BY_NUMBER, BlasArray, Numbers, Scalar, letter_type, vector, widened
@@ -13,11 +14,10 @@ from ptxemu.host.blas.precision import Compute, precision_of
 from ptxemu.host.blas.work import check_arguments, submit
 from ptxemu.host.core.call import Call
 from ptxemu.host.declaration import api
-from ptxemu.host.status import Refusal
+from ptxemu.host.status import Refusal, Status, check_limit
 
 _PLAIN, _, _CONJUGATED = _OPERATIONS = range(3)
 _ADDRESS = np.dtype(np.uint64)
-_LARGEST_BATCH = 1 << 20
 
 
 class Stored(NamedTuple):
@@ -60,8 +60,7 @@ class Gemm:
         }
         check_arguments(self.call, validity)
         precision = precision_of(self.handle, a.dtype, b.dtype, c.dtype, mode)
-        if count > _LARGEST_BATCH:
-            raise Refusal(f"a batch of more than {_LARGEST_BATCH} products")
+        check_limit(count, limits.MAX_BATCH, "products in a batch", Status.NOT_SUPPORTED)
         if not (self.m and self.n and count):
             return
 
