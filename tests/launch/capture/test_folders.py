@@ -12,6 +12,7 @@ from ptxemu.base.source import KernelNames, Source
 from ptxemu.launch.module import Module
 from tests.commands import command, write
 from tests.kernels import kernel, kernel_text
+from tests.systems import native
 
 pytestmark = pytest.mark.usefixtures("scratch", "new_device")
 
@@ -114,7 +115,7 @@ def test_names_stay_text():
 
 def test_a_folder_of_several_launches_lists_them():
     capture("kept/a-1"), capture("kept/b-1")
-    assert "kept/b-1/k.ptx" in command("run kept", status=2).stderr
+    assert native("kept/b-1/k.ptx") in command("run kept", status=2).stderr
     assert "no captured launch" in command("run .", status=2).stderr
 
 
