@@ -12,6 +12,7 @@ import ptxemu.testing
 from ptxemu.launch.capture.keeping import FaultKeeper
 from tests.commands import PROGRAMS, SAXPY, command, write
 from tests.kernels import fault_of, kernel, kernel_text
+from tests.systems import native
 
 pytestmark = pytest.mark.usefixtures("scratch", "new_device")
 
@@ -165,7 +166,7 @@ def test_a_kept_launch_has_a_large_array_as_it_was_before_all_the_writes():
     k(4096, 256, [out], capture=keeper)
     assert not Path("kept").exists() and np.array_equal(out, np.arange(1 << 20) + 1)
     for _ in range(2):
-        assert "ptxemu debug kept/k-1" in str(fault_of(k, 4097, 256, [out], capture=keeper))
+        assert native("ptxemu debug kept/k-1") in str(fault_of(k, 4097, 256, [out], capture=keeper))
     assert [each.name for each in Path("kept").iterdir()] == ["k-1"]
     assert np.array_equal(np.load("kept/k-1/out.npy"), np.arange(1 << 20) + 1)
     assert "block (4096, 0, 0)" in command("run kept", status=1).stderr

@@ -61,7 +61,7 @@ def test_names_templates_and_chips(ending):
     assert results(module.kernel()) + results(module.kernel(), chip="a100") == [1, 2]
     made = pickle.loads(pickle.dumps(module.kernel("put<double, 6>")))
     assert (made.parameters[0].name, results(made, dtype=float)) == ("where", [908])
-    with pytest.raises(ptxemu.LaunchError, match="is not a kernel"):
+    with pytest.raises(ptxemu.LaunchError, match=r"is not a kernel|non-__global__"):
         module.kernel("helper<int>")
 
 
@@ -105,7 +105,7 @@ def test_each_file_finds_the_header_beside_it_and_then_those_to_include(ending):
     assert results(kernel) == [21 + len('\n    #include "config.h"\0')]
 
 
-def test_nvcc_follows_a_macro_to_a_header_unless_there_is_doubt():
+def test_nvcc_follows_a_macro_to_a_header_unless_there_is_doubt(host_compiler):
     write_two_headers_of_one_name()
     path = write("k.cu", "#include NAME\n__global__ void k(int* out) { *out = OWN; }" + HOST_CODE)
     assert results(ptxemu.load(path, defines={"NAME": '"config.h"'}).kernel()) == [1]
@@ -213,6 +213,8 @@ def test_device_code_needs_no_host_compiler(no_host_compiler):
     ],
 )
 def test_files_of_other_dialects(text):
+    if "concept" in text:
+        extras.require_host_compiler()
     write("stdint.h", "#undef INT_MAX\n#define INT_MAX 7\n")
     assert results(
         ptxemu.assemble(text + "\n__global__ void k(int* out) { *out = INT_MAX; }", name="k.cu").kernel()

@@ -11,6 +11,7 @@ from ptxemu.launch.cuda import nvrtc
 from ptxemu.launch.module import source_of
 from tests import extras
 from tests.commands import PROGRAMS, command, start_python, write
+from tests.systems import needs_any_header_name
 
 extras.require("cuda")
 pytestmark = pytest.mark.usefixtures("scratch")
@@ -95,6 +96,7 @@ def test_it_is_collected_as_a_test():
     assert "1 passed in" in process.communicate()[0]
 
 
+@needs_any_header_name
 def test_a_header_with_an_unusual_name():
     write("mon dossier/é.cuh", FILL)
     kernel = load('#include "mon dossier/é.cuh"').kernel()
