@@ -35,11 +35,12 @@ needs_modes = _lacking("file modes", not IS_WINDOWS)
 needs_change_times = _lacking("time of a file's last change that cannot be set", not IS_WINDOWS)
 needs_descriptors = _lacking("standard streams that can be closed or named", not IS_WINDOWS)
 needs_limits = _lacking("limits on a process's resources", not IS_WINDOWS)
-needs_any_file_name = _lacking("file names with quotes or control characters", not IS_WINDOWS)
+needs_any_file_name = _lacking("file names with quotes or backslashes", not IS_WINDOWS)
 needs_any_header_name = _lacking("NVRTC that opens headers whose names are not ASCII", not IS_WINDOWS)
 needs_symlinks = _lacking("symbolic links", _makes_symlinks())
 needs_whole_programs = _lacking("ELF programs for x86-64", (sys.platform, platform.machine()) == ("linux", "x86_64"))
 needs_real_clock = _lacking("clock that ticks as Dask expects of Windows", not _IS_WINE)
+needs_jupyter = _lacking("bcryptprimitives.dll, which Jupyter loads", not _IS_WINE)
 needs_windows = _lacking("drives, code pages or PowerShell", IS_WINDOWS)
 
 

@@ -8,6 +8,7 @@ from tests.commands import write
 from tests.extras import require, require_host_compiler
 from tests.kernels import kernel_text
 from tests.pages import Page
+from tests.systems import IS_WINDOWS
 
 pytest.importorskip("IPython")
 
@@ -94,7 +95,8 @@ def test_users_text_stays_text(shell):
         page, _ = run(shell, f"%%cuda --block 32 --arg {options}\n{text}")
         assert is_only_text(page, f"{HOSTILE}\\x1b[2J") and page.having("class", "mathjax_ignore")
     assert is_only_text(run(shell, f"%%cuda\n#error {HOSTILE}", fails=True)[0], HOSTILE)
-    kernel = ptxemu.assemble(text.replace("k(", "k$("), name="<b>k.cu").kernel()
+    # On Windows, NVRTC takes no `$` in a name.
+    kernel = ptxemu.assemble(text if IS_WINDOWS else text.replace("k(", "k$("), name="<b>k.cu").kernel()
     result = kernel(1, 32, [np.zeros(32, np.float32)], report=True)
     with pytest.raises(ptxemu.KernelFault) as caught:
         kernel(1, 32, [np.zeros(31, np.float32)], report=True)

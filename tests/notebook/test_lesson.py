@@ -7,11 +7,13 @@ from pathlib import Path
 import pytest
 
 import ptxemu
+from tests import systems
 from tests.commands import PROGRAMS
 from tests.extras import require
 from tests.pages import Page
 
 require("cuda")
+systems.require(systems.needs_jupyter)
 nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
 pytest.importorskip("ipykernel")
 

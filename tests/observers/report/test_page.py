@@ -7,9 +7,10 @@ import pytest
 from tests.commands import command, write
 from tests.kernels import kernel_text
 from tests.pages import Page
+from tests.systems import IS_WINDOWS
 
 HOSTILE = "<script>document.title='run'</script><img src=x>"
-NAME = "<script>k.ptx"
+NAME = "&lt;k.ptx" if IS_WINDOWS else "<script>k.ptx"
 BODY = f""".shared .b32 tile[1024]; // {HOSTILE} \x1b[2J
     .loc 1 1 0
     mov.u32 %r0, tile; and.b32 %r1, %t, 31; mad.lo.u32 %r0, %r1, 16, %r0;
