@@ -8,7 +8,7 @@
   which must exist, but need a GPU, outside data or minutes. The README's `bat` block is those two commands for Windows.
 
 A page's blocks run in order, in one namespace and one folder that holds a copy of `programs/`. In output, `...` stands
-for any text. A block that names a `.cu` file or PyTorch is left out if its extra is missing, and so is one that follows
+for any text. A block is left out if it needs an extra or a system that is not here, or if it follows
 `<!-- needs: gpu -->`.
 
 Links, paths and flags must exist, and what `tools/manual.py` generates must be fresh.
@@ -17,12 +17,9 @@ Links, paths and flags must exist, and what `tools/manual.py` generates must be 
 import contextlib
 import importlib.util
 import io
-import os
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 import tomllib
 from pathlib import Path
 from typing import NamedTuple
@@ -32,8 +29,8 @@ from click.testing import CliRunner
 
 import ptxemu
 from ptxemu.cli import main
-from tests import extras
-from tests.commands import PROGRAMS
+from tests import extras, systems
+from tests.commands import PROGRAMS, start_python
 from tools import manual
 
 ROOT = Path(__file__).parents[1]
@@ -43,7 +40,7 @@ PAGES = [page for pattern in PATTERNS for page in sorted(ROOT.glob(pattern))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```\n", re.MULTILINE | re.DOTALL)
 TOOL = re.compile(r"python (?:-m )?(tools[\w./]+)")
 FILE_NAME = re.compile(r"(?://|#) (\w+\.(?:ptx|cu|py))\n")
-EXTRAS = {"cuda": r"\.cu\b", "triton": r"\btorch\b|--ptx-cuda"}
+WHOLE_PROGRAM = re.compile(r" -- |bugs/\w+\.cu")
 PROMPT = "(ptxemu) "
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
@@ -74,22 +71,22 @@ def matches(shown, actual):
     """Whether `shown` is `actual`, with `...` for what is left out."""
 
     def tidy(text):
-        return "".join(f"{line.rstrip()}\n" for line in text.strip("\n").splitlines())
+        return systems.native("".join(f"{line.rstrip()}\n" for line in text.strip("\n").splitlines()))
 
     pattern = ".*".join(map(re.escape, re.split(r"(?m)^ *\.\.\.\n|\.\.\.", tidy(shown))))
     return re.fullmatch(pattern, tidy(actual), re.DOTALL) is not None
 
 
 def run_command(line, typed):
+    """With no shell, so that it runs on any system."""
+    name, *arguments = shlex.split(line)
     # A whole program writes to the real standard output.
-    if line.startswith("ptxemu ") and not re.search(r"[|<>;&*$]| -- ", line):
-        result = CliRunner().invoke(main, shlex.split(line)[1:], typed, prog_name="ptxemu", catch_exceptions=False)
+    if name == "ptxemu" and not WHOLE_PROGRAM.search(line):
+        result = CliRunner().invoke(main, arguments, typed, prog_name="ptxemu", catch_exceptions=False)
         return result.exit_code, result.output
-    functions = f'python() {{ {shlex.quote(sys.executable)} "$@"; }}\n'
-    functions += "".join(f'{name}() {{ python -m {name} "$@"; }}\n' for name in ("ptxemu", "pytest"))
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "env": os.environ | {"PYTHONPATH": str(ROOT)}}
-    finished = subprocess.run(["bash", "-c", functions + line], input=typed, text=True, **options)
-    return finished.returncode, finished.stdout
+    child = start_python("-m", name, *arguments)
+    output = child.communicate()[0]
+    return child.returncode, output
 
 
 def run_console(text):
@@ -138,6 +135,17 @@ def for_windows(line):
     return line.replace("python3", "python").replace(".venv/bin/", ".venv\\Scripts\\").replace("'", '"')
 
 
+def require_what_it_needs(example):
+    if re.search(r"\btorch\b|--ptx-cuda", example):
+        extras.require("triton")
+    if WHOLE_PROGRAM.search(example):
+        systems.require(systems.needs_whole_programs)
+    if re.search(r"\.cu\b", example):
+        extras.require("cuda")
+        if WHOLE_PROGRAM.search(example) or " -G" in example:
+            extras.require_host_compiler()
+
+
 def run_block(block, page, namespace):
     if named := FILE_NAME.match(block.text):
         Path(named[1]).write_text(block.text, encoding="utf-8")
@@ -163,9 +171,8 @@ def test_examples(page, scratch, monkeypatch):
     namespace, skipped = {"__name__": "example"}, None
     for block in blocks(page):
         try:
-            for extra, sign in EXTRAS.items():
-                if block.language in ("python", "console") and re.search(sign, block.text):
-                    extras.require(extra)
+            if block.language in ("python", "console"):
+                require_what_it_needs(block.text)
             if not block.needs_gpu:
                 run_block(block, page, namespace)
         except pytest.skip.Exception as skip:

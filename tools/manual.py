@@ -12,6 +12,7 @@ import click
 from click.testing import CliRunner
 
 from ptxemu import cli
+from ptxemu.base.errors import UnsupportedError
 from ptxemu.model.chips import CHIPS
 
 _REFERENCE = Path(__file__).parents[1] / "docs" / "reference"
@@ -75,7 +76,11 @@ def stale_pages() -> Iterator[tuple[Path, str]]:
     for page in sorted(_REFERENCE.glob("*.md")):
         text = page.read_text(encoding="utf-8")
         if page.name in _PRINTED_BY:
-            fresh = CliRunner().invoke(cli.main, _PRINTED_BY[page.name], catch_exceptions=False).stdout
+            printed = CliRunner().invoke(cli.main, _PRINTED_BY[page.name], catch_exceptions=False)
+            if printed.exit_code == UnsupportedError.exit_status:  # `exec` does not run on every system.
+                continue
+            assert printed.exit_code == 0, printed.output
+            fresh = printed.stdout
         else:
             fresh = _GENERATED.sub(lambda match: f"{match[1]}\n{_table(match[2])}\n", text)
         if fresh != text:
