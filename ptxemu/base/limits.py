@@ -57,8 +57,9 @@ MAX_ARRAY_LENGTH = 1 << 22
 # Graphs within graphs, and the nodes of one that is copied into another.
 MAX_GRAPH_NESTING = 64
 MAX_CHILD_GRAPH_NODES = 1 << 16
-# Products in one call of cuBLAS.
+# For cuBLAS: products in one call, and elements of a vector whose step is 0.
 MAX_BATCH = 1 << 20
+MAX_REPEATS = 1 << 25
 
 # The debugger: characters in an expression, bytes in its value for one lane, and elements that one `x` shows.
 MAX_EXPRESSION_LENGTH = 500

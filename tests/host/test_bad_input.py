@@ -142,9 +142,11 @@ def test_a_server_leaves_no_thread_waiting_for_connections():
         assert not thread.is_alive()
 
 
-def test_a_batch_has_a_limit():
-    def program(count):
+def test_what_no_allocation_bounds_has_a_limit_in_cublas():
+    def program(count, length):
         factors = 0, 0, 1, 1, 1, host("f", 1), upload(0), 1, 0, upload(0), 1, 0, host("f", 0), upload(0), 1, 0
         assert Blas().status("SgemmStridedBatched", *factors, count)
+        assert Blas().status("Sdot_v2", length, upload(0), 0, upload(0), 0, host("f", 0))
 
-    assert f"limit of {1 << 20} products" in run(program, limits.MAX_BATCH + 1).told
+    told = run(program, limits.MAX_BATCH + 1, limits.MAX_REPEATS + 1).told
+    assert f"limit of {1 << 20} products" in told and f"limit of {1 << 25} elements" in told

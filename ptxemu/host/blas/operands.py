@@ -10,11 +10,12 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ptxemu.base import limits
 from ptxemu.host.blas.handles import Blas
 from ptxemu.host.core.buffers import Area, Rows
 from ptxemu.host.core.call import Call
 from ptxemu.host.core.memory import AddressSpace
-from ptxemu.host.status import ApiError, Status, require
+from ptxemu.host.status import ApiError, Status, check_limit, require
 
 Numbers = NDArray[Any]
 
@@ -92,6 +93,8 @@ class BlasArray:
 
 
 def vector(call: Call, name: str, address: int, dtype: np.dtype[Any], count: int, step: int) -> BlasArray:
+    if not step:  # Then no allocation bounds the count.
+        check_limit(count, limits.MAX_REPEATS, "elements in a vector whose step is 0", Status.NOT_SUPPORTED)
     return BlasArray(name, call.process.memory, lambda: address, dtype, 1, count, step)
 
 
