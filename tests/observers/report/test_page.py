@@ -10,7 +10,7 @@ from tests.pages import Page
 from tests.systems import IS_WINDOWS
 
 HOSTILE = "<script>document.title='run'</script><img src=x>"
-NAME = "&lt;k.ptx" if IS_WINDOWS else "<script>k.ptx"
+NAME, CUDA_NAME = ("&lt;k.ptx", "&lt;k.cu") if IS_WINDOWS else ("<script>k.ptx", "<b>k.cu")
 BODY = f""".shared .b32 tile[1024]; // {HOSTILE} \x1b[2J
     .loc 1 1 0
     mov.u32 %r0, tile; and.b32 %r1, %t, 31; mad.lo.u32 %r0, %r1, 16, %r0;
@@ -24,8 +24,8 @@ BODY = f""".shared .b32 tile[1024]; // {HOSTILE} \x1b[2J
 @pytest.fixture
 def report(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write(NAME, kernel_text(BODY, before='.file 1 "<b>k.cu"'))
-    write("<b>k.cu", HOSTILE)
+    write(NAME, kernel_text(BODY, before=f'.file 1 "{CUDA_NAME}"'))
+    write(CUDA_NAME, HOSTILE)
 
     def make(flags="--arg u32:1", status=0):
         command(f"run '{NAME}' --block 64 --report r.html {flags}", status)
@@ -37,7 +37,7 @@ def report(tmp_path, monkeypatch):
 def check(page):
     assert not {"script", "img", "b", "link", "iframe"} & {each["tag"] for each in page.elements}
     assert all(each.get("href", "#").startswith("#") and "src" not in each for each in page.elements)
-    assert f"// {HOSTILE} \\x1b[2J" in page.text and f"<b>k.cu:1: {HOSTILE}" in page.text and NAME in page.text
+    assert f"// {HOSTILE} \\x1b[2J" in page.text and f"{CUDA_NAME}:1: {HOSTILE}" in page.text and NAME in page.text
     # A stride of four words puts lane i in bank 4 i mod 32, so all but the first eight lanes wait.
     cells = {
         (int(float(cell["y"]) // 10), int(float(cell["x"]) // 10))
