@@ -28,7 +28,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Any later, and a `conftest.py` would have found no GPU and skipped its tests."""
     options = early_config.known_args_namespace
     if options.ptx_cuda:
-        from ptxemu.testing.plugins.cuda import CudaPlugin
+        from ptxemu.testing.plugin.cuda import CudaPlugin
 
         early_config.pluginmanager.register(CudaPlugin(early_config))
     elif options.ptx_chip or options.ptx_autotune:
@@ -37,11 +37,11 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("ptx_cov") or config.getoption("ptx_lcov"):
-        from ptxemu.testing.plugins.coverage import CoveragePlugin
+        from ptxemu.testing.plugin.coverage import CoveragePlugin
 
         config.pluginmanager.register(CoveragePlugin(config))
     if config.getoption("ptx_capture") is not None:
-        from ptxemu.testing.plugins.capture import CapturePlugin
+        from ptxemu.testing.plugin.capture import CapturePlugin
 
         config.pluginmanager.register(CapturePlugin(config))
 
@@ -51,7 +51,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
         return None
     if not file_path.name.startswith("test_") and not parent.session.isinitpath(file_path):
         return None
-    from ptxemu.testing.plugins.collection import PtxFile
+    from ptxemu.testing.plugin.collection import PtxFile
     from ptxemu.testing.ptx_files import is_host_program
 
     if is_host_program(file_path) and not parent.session.isinitpath(file_path):
@@ -65,7 +65,7 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if report.failed and call.excinfo and "ptxemu" in sys.modules and not item.config.getoption("fulltrace"):
-        from ptxemu.testing.plugins.failures import reword
+        from ptxemu.testing.plugin.failures import reword
 
         reword(report, call.excinfo, keeps_faults=item.config.getoption("ptx_capture") is not None)
     return report

@@ -4,9 +4,12 @@ import random
 import numpy as np
 import pytest
 
+from tests.systems import needs_mprotect
 from tools.fuzzing.guard_pages import Guards
 from tools.fuzzing.kernels import SEEDS, run_once, try_mutant
 from tools.fuzzing.mutations import mutated
+
+pytestmark = needs_mprotect
 
 
 @pytest.mark.parametrize("seed", SEEDS, ids=lambda seed: seed.stem)

@@ -1,30 +1,27 @@
 """A few mutants for each fuzzer, of which some must be taken and some refused."""
 
-import platform
 import random
-import sys
 from pathlib import Path
 
 import pytest
 
 from tests.extras import require
+from tests.systems import needs_whole_programs
 from tools.fuzzing import campaign, captures, debugger, linking
-
-whole_programs = pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="`exec` needs it")
 
 
 def endings(make, check, count):
     return {ending for number in range(count) for ending in check(make(random.Random(number)))}
 
 
-@whole_programs
+@needs_whole_programs
 def test_images():
     from tools.fuzzing import images
 
     assert endings(images.make, images.check, 200) >= {"finished", "INVALID_IMAGE", "NO_BINARY_FOR_GPU"}
 
 
-@whole_programs
+@needs_whole_programs
 def test_calls():
     from tools.fuzzing import calls
 
@@ -49,7 +46,7 @@ def test_the_debugger(seed):
     assert endings(lambda rng: debugger.make(rng, (seed,)), debugger.check, 2) >= {"finished", "LaunchError"}
 
 
-@whole_programs
+@needs_whole_programs
 def test_a_campaign_keeps_the_first_mutant_of_each_bug_and_fails(scratch, capsys):
     with pytest.raises(SystemExit) as stop:
         campaign.run(lambda rng: 0, lambda mutant: [1 / mutant], Path("mutant.txt"), first=5, count=3, seconds=60)

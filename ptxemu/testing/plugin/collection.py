@@ -9,7 +9,7 @@ import pytest
 
 from ptxemu.base.errors import Error
 from ptxemu.base.source import printable
-from ptxemu.testing.plugins.failures import shortened
+from ptxemu.testing.plugin.failures import shortened
 from ptxemu.testing.ptx_files import PtxTest, read_tests
 
 
