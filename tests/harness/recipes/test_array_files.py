@@ -34,7 +34,7 @@ def table(contents, type="f32", notes=None):
 
 def zipped(name):
     with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
-        archive.writestr(name, b"\0\0\0\0")
+        archive.writestr(zipfile.ZipInfo(name), b"\0\0\0\0")  # Undated, so that all workers collect the same tests.
     return data.getvalue()
 
 
