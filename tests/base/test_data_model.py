@@ -10,7 +10,7 @@ from ptxemu.base.data_model import as_on_linux
 from ptxemu.base.source import Source
 from tests import extras
 
-FILES = {r"C:\\work\\k.cu": np.int32, r"\\\\server\\k.cu": np.int32, "/work/k.cu": np.int64, "k.cu": np.int64}
+FILES = {r"C:\\work\\k.cu": np.int32, r"\\\\server\\k.cu": np.int32, "/home/k.cu": np.int64, "k.cu": np.int64}
 # It is `void k(long*)`, and prints "%ld" of what that points to.
 PRINTING = """.version 8.0
 .target sm_90
