@@ -20,6 +20,7 @@ from ptxemu.harness.recipes import values
 from ptxemu.harness.recipes.launch import WrittenLaunch
 from ptxemu.harness.recipes.recipe import read_recipes
 from ptxemu.launch.module import source_of
+from ptxemu.runtime.device import Device, using
 from tools.fuzzing import campaign
 from tools.fuzzing.guard_pages import Guards
 from tools.fuzzing.mutations import mutated
@@ -52,7 +53,8 @@ def run_once(text: str, mode: str, rng: random.Random, launcher: Launcher = laun
         arrays.append(guards.copy(array))
         return arrays[-1]
 
-    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, PTXEMU_FUSE="always"):
+    # A new device gives the same addresses each time, and a kernel may store them.
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, PTXEMU_FUSE="always"), using(Device()):
         options = {
             "plain": {},
             "fused": {"max_steps": None},  # A launch that counts its steps is never fused.

@@ -6,7 +6,7 @@ import pytest
 
 from tests.systems import needs_mprotect
 from tools.fuzzing.guard_pages import Guards
-from tools.fuzzing.kernels import SEEDS, run_once, try_mutant
+from tools.fuzzing.kernels import SEEDS, try_mutant
 from tools.fuzzing.mutations import mutated
 
 pytestmark = needs_mprotect
@@ -15,7 +15,7 @@ pytestmark = needs_mprotect
 @pytest.mark.parametrize("seed", SEEDS, ids=lambda seed: seed.stem)
 def test_mutants_finish_or_fault_and_stay_inside_their_arrays(seed):
     text, rng = seed.read_text(), random.Random(1)
-    assert run_once(text, "plain", rng).ending == "finished"
+    assert try_mutant(text, "plain", rng) == "finished"
     endings = {try_mutant(mutated(text, rng), "seed", rng) for _ in range(20)}
     assert "finished" in endings
     assert endings - {"finished", "AssemblyError"}
