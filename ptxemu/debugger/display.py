@@ -175,11 +175,11 @@ class Display:
 
     def _condition(self, stop: Stop) -> Iterator[str]:
         if condition := self._inspector.points[stop.number or 0].condition:
-            (true, unknown, gap), text = condition.latest, printable(condition.text)
+            (true, unknown, reason), text = condition.latest, printable(condition.text)
             if true:
                 yield f"`{text}` holds in {spell_numbers('lane', true)}."
             if unknown:
-                yield f"`{text}` has no value in {spell_numbers('lane', unknown)}: {gap}."
+                yield f"`{text}` has no value in {spell_numbers('lane', unknown)}: {printable(reason)}."
 
     def _inlined_calls(self, pc: int) -> Iterator[str]:
         place = self._info.source_map.place_at(pc)

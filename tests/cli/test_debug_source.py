@@ -84,6 +84,13 @@ def test_a_condition_works_backwards_and_stops_where_it_cannot_be_told():
     assert "did you mean `sum`?" in answers[7][1] and answers[8] == ["2   break k.cu:13, if sum > 0"]
 
 
+@pytest.mark.parametrize("moves", ["{}; c", "c; {}; rc"])
+def test_a_condition_stops_if_only_its_values_show_a_slip(moves):
+    *_, stop, value = session(moves.format("b 14 if (pair.low@t)[0] > 0") + "; p t + 1")
+    assert "has no value in lanes 0-31: `t` must be a count" in stop[1]
+    assert value == ["t + 1 = 1  (lane 0)", "  lanes 0-31: 1..32"]
+
+
 def test_each_frame_has_its_own_variables():
     answers = session("b 4 if by == 2; c; bt; info args; p t; up; p pair.high; frame 2; p t; lane 9; p t", status=2)
     assert answers[2][:3] == [

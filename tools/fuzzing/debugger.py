@@ -15,6 +15,7 @@ import click
 
 import ptxemu
 from ptxemu.debugger.console import Console
+from ptxemu.debugger.session import inspector_of
 from ptxemu.harness.recipes.launch import WrittenLaunch
 from ptxemu.harness.recipes.recipe import Recipe, read_recipes
 from ptxemu.launch.module import source_of
@@ -133,6 +134,7 @@ def check(session: Session) -> Iterator[str]:
             yield campaign.ending_of(list, console.execute(command))
             if command.startswith("print "):
                 yield campaign.ending_of(debugger.evaluate, command.removeprefix("print "))
+            assert debugger.stop.steps == inspector_of(debugger).replay.position, "it has moved without stopping"
         except Exception as error:
             error.add_note(f"The command was: {command}")
             raise
