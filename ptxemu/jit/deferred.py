@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ptxemu.jit.emitter import Label, current
+from ptxemu.jit.memory import opaque
 from ptxemu.jit.types import Type
 from ptxemu.jit.values import Value, where
 
@@ -50,9 +51,9 @@ class _UnlessNan(_MaybeNan):
     """Its remedy only reports, so it must be `settled` while someone listens."""
 
 
-def replace_nan(number: Value, nan: Value) -> Value:
-    """`nan` wherever the float is a NaN. It costs nothing if the result only feeds more arithmetic."""
-    return _MaybeNan(number.any_nan, lambda plain: where(plain != plain, nan, plain), number.type)
+def replace_nan(number: Value, bits: int) -> Value:
+    """These bits wherever the float is a NaN. It costs nothing if the result only feeds more arithmetic."""
+    return _MaybeNan(number.any_nan, lambda plain: where(plain != plain, opaque(bits, plain.type), plain), number.type)
 
 
 @contextmanager

@@ -80,6 +80,13 @@ def table(data: bytes | NDArray[Any]) -> Value:
     return Value(name, POINTER)
 
 
+def opaque(bits: int, type: Type) -> Value:
+    """A constant that LLVM cannot see. It takes one NaN for another, and would drop code that chooses between them."""
+    name, integer = f"@opaque{type.bits}_{bits:x}", f"i{type.bits}"
+    current().declarations[name] = f"{name} = private externally_initialized constant {integer} u0x{bits:X}, align 8"
+    return load(Value(name, POINTER), type, invariant=True)
+
+
 def clear(pointer: Value, size: ValueLike, byte: int = 0) -> None:
     """Fill `size` bytes."""
     arguments = [("ptr", pointer.ir), ("i8", str(byte)), ("i64", _byte_count(size)), ("i1", "false")]

@@ -12,7 +12,7 @@ def test_a_nan_is_replaced_wherever_its_bits_can_be_seen(type):
     pattern = word.highest >> 1
 
     def replaced(a):
-        return jit.replace_nan(a, jit.constant(pattern, word).view(type))
+        return jit.replace_nan(a, pattern)
 
     def bits(a):
         return pattern if np.isnan(a) else int(a.view(word.dtype))
@@ -31,7 +31,7 @@ def test_a_nan_is_replaced_wherever_its_bits_can_be_seen(type):
 
 def test_a_value_first_needed_inside_a_block_can_be_used_after_it():
     def function(a, flag):
-        deferred = jit.replace_nan(a, jit.constant(S32.highest, U32).view(F32)).unsigned
+        deferred = jit.replace_nan(a, S32.highest).unsigned
         kept = jit.Variable(jit.constant(0, U32, LANES))
         with jit.when(flag):
             kept.value = deferred

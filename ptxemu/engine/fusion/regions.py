@@ -10,7 +10,7 @@ from ptxemu import jit
 from ptxemu.engine.fusion.context import Premises
 from ptxemu.engine.fusion.gates import LET_DOWN, WHOLE, count_visit
 from ptxemu.engine.fusion.planning import Outline, Planner, RegionPlan
-from ptxemu.engine.fusion.registers import Registers
+from ptxemu.engine.fusion.registers import Registers, save_all
 from ptxemu.engine.fusion.regularity import Regular
 from ptxemu.engine.fusion.splits import Split
 from ptxemu.jit import U32, U64, Label, Value, Variable, when
@@ -59,8 +59,7 @@ class FusedRegion:
         out = jit.label("out")
         for label, outer, split in self._exits.values():
             jit.place(label)
-            for registers in outer:
-                registers.copy().save(lambda register: True)
+            save_all(outer)
             if split:
                 split.record(self.state)
             jit.jump(out)

@@ -101,3 +101,9 @@ class Registers:
 
     def _pointer(self, register: Register) -> Value:
         return self.frame.pointer + register.offset
+
+
+def save_all(outer: Sequence[Registers]) -> None:
+    """On a way out of the region: what the enclosing calls and splits still have in hand."""
+    for registers in outer:
+        registers.copy().save(lambda register: True)

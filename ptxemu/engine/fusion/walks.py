@@ -12,7 +12,7 @@ from ptxemu.engine.fusion.instructions import emit_instruction, emit_straight, g
 from ptxemu.engine.fusion.junctions import Edge, Route, bring_together
 from ptxemu.engine.fusion.planning import Planner, RegionPlan, is_jump
 from ptxemu.engine.fusion.regions import Departure, FusedRegion, Scene
-from ptxemu.engine.fusion.registers import Registers
+from ptxemu.engine.fusion.registers import Registers, save_all
 from ptxemu.engine.fusion.regularity import Regular
 from ptxemu.engine.fusion.splits import MeetingPlace, Split, others_keep_out
 from ptxemu.jit import Value, when
@@ -110,6 +110,7 @@ class _Walk:
                 self.go(pc + 1, registers)
         elif form.flow in (Flow.NEXT, Flow.EXIT) and is_simple and not self._scene.split:
             registers.save(self._outline.live_before(pc))
+            save_all(registers.outer)
             self._region.count_steps()
             jit.leave(Step(emit_instruction(self._scene, pc, registers).next_step.value))
             return
@@ -118,7 +119,7 @@ class _Walk:
     # Calls
 
     def _call(self, pc: int, callee: InlinedCallee, registers: Registers) -> None:
-        """The callee gets its frame as usual, so a way out from within it has nothing to catch up on."""
+        """The callee gets its frame as usual, so a way out from within it need only save the callers' registers."""
         scene, planner, entry = self._scene, self._region.planner, callee.function.pcs.start
         emit_instruction(scene, pc, registers)
 

@@ -107,7 +107,7 @@ def power_of_two(exponent: Value) -> Value:
 
 def canonical(value: Value) -> Value:
     """The only NaN that f32 arithmetic gives is 0x7FFFFFFF."""
-    return jit.replace_nan(value, jit.constant(SINGLE.nan_bits, U32).view(F32))
+    return jit.replace_nan(value, SINGLE.nan_bits)
 
 
 def with_hardware_nan(result: Value, *operands: Value) -> Value:
@@ -118,7 +118,7 @@ def with_hardware_nan(result: Value, *operands: Value) -> Value:
         return hoped
     final = jit.Variable(result)
     with jit.when(jit.any_of(jit.is_nan(result)), unlikely=True):
-        nan = jit.constant(INVALID_DOUBLE, jit.U64)
+        nan = jit.opaque(INVALID_DOUBLE, jit.U64)
         for operand in reversed(operands):
             nan = where(jit.is_nan(operand), operand.unsigned | DOUBLE.quiet_bit, nan)
         final.value = where(jit.is_nan(result), nan.view(F64), result)

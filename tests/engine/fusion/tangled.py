@@ -119,7 +119,7 @@ def tangled_kernel(rng):
     before, names = ".shared .u32 ticket;", []
     for index in range(_FUNCTIONS):
         start = "ld.param.b32 %r0, [x]; ld.param.u16 %r1, [y+2]; ld.param.u16 %r4, [y];"
-        start += "mov.b32 %r2, %laneid; mov.b32 %r3, 6;"
+        start += "mov.b32 %r2, %laneid; mov.b32 %r3, 6;" + rng.choice(["", "", "", "barrier.sync 0;", "bar.sync 0;"])
         body = _Writer(rng, names[:]).body(1, start, "xor.b32 %r4, %r4, %r0; st.param.b32 [z], %r4; ret;")
         before += f".func (.param .b32 z) f{index}(.param .b32 x, .param .align 2 .b8 y[6]) {{ {_REGISTERS} {body} }}\n"
         names.append(f"f{index}")

@@ -203,3 +203,13 @@ def test_lanes_load_from_nearby_or_anywhere(bits, fusion):
     with fusing(fusion):
         launch(1, len(places), [places, table])
     assert places.tolist() == expected
+
+
+def test_the_root_of_a_negative_number_is_a_gpus_nan_and_not_the_hosts():
+    launch = kernel(
+        """mad.wide.u32 %d0, %t, 4, %out; ld.global.f32 %f0, [%d0]; sqrt.rn.f32 %f1, %f0;
+        bar.sync 0; st.global.f32 [%d0], %f1;"""
+    )
+    with fusing("always"):
+        launch(1, 32, [out := np.arange(-2, 30, dtype=np.float32)])
+    assert out.view(np.uint32)[:4].tolist() == [0x7FFFFFFF, 0x7FFFFFFF, 0, 0x3F800000]

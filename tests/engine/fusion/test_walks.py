@@ -16,13 +16,15 @@ from tests.kernels import kernel
 
 
 def outcome(launch, block, mode, words=0, **options):
-    out = np.zeros(words or block, np.uint32)
-    try:
-        with fusing(mode):
-            launch(1, block, [out], **options)
-    except ptxemu.KernelFault as fault:
-        return re.sub("0x\\w+", "", str(fault)), out.tolist()
-    return None, out.tolist()
+    """Of the second launch, since a warp leaves its region for the first call that it ever makes."""
+    for _ in range(2):
+        out, message = np.zeros(words or block, np.uint32), None
+        try:
+            with fusing(mode):
+                launch(1, block, [out], **options)
+        except ptxemu.KernelFault as fault:
+            message = re.sub("0x\\w+", "", str(fault))
+    return message, out.tolist()
 
 
 @settings(max_examples=3)
@@ -92,3 +94,11 @@ def test_parting_calling_and_looping_need_only_one_region():
     with mock.patch.object(fuser, "draft_region", wraps=fuser.draft_region) as drafts:
         assert outcome(launch, 32, "always")[1][:8] == [1, 7, 2, 5, 8, 16, 3, 19]
     assert drafts.call_count == 1
+
+
+def test_a_barrier_in_an_inlined_call_keeps_the_callers_registers():
+    launch = kernel(
+        "mad.lo.u32 %r0, %t, 3, 5; call meet; mad.wide.u32 %d0, %t, 4, %out; st.global.u32 [%d0], %r0;",
+        before=".func meet() { bar.sync 0; }",
+    )
+    assert outcome(launch, 64, "always") == (None, list(range(5, 197, 3)))
